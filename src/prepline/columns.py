@@ -1,0 +1,75 @@
+"""A typed column, as steps and statistics see it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from prepline.sql import Sql, cast, expr, name, sql
+
+WHOLE_TYPES = frozenset(
+    sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+)
+FLOAT_TYPES = frozenset({"FLOAT", "DOUBLE"})
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    TEXT = "text"
+    BOOLEAN = "boolean"
+    TIME = "date or timestamp"
+    OTHER = "other"
+
+
+def kind_of(type_name: str) -> Kind:
+    if type_name.endswith("]"):
+        return Kind.OTHER
+    if type_name in WHOLE_TYPES or type_name in FLOAT_TYPES or type_name.startswith("DECIMAL"):
+        return Kind.NUMBER
+    if type_name == "VARCHAR" or type_name.startswith("ENUM"):
+        return Kind.TEXT
+    if type_name == "DATE" or type_name.startswith("TIMESTAMP"):
+        return Kind.TIME
+    return Kind.BOOLEAN if type_name == "BOOLEAN" else Kind.OTHER
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.type)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.type in WHOLE_TYPES
+
+    @property
+    def sql(self) -> Sql:
+        return name(self.name)
+
+    @property
+    def value(self) -> Sql:
+        """The column with NaN as a gap, which is what it means in frames and Parquet files."""
+        if self.type in FLOAT_TYPES:
+            return sql("CASE WHEN NOT isnan({x}) THEN {x} END", x=self.sql)
+        return self.sql
+
+    @property
+    def number(self) -> Sql:
+        return self.value if self.type == "DOUBLE" else cast(self.value, "DOUBLE")
+
+    @property
+    def finite(self) -> Sql:
+        """As a double with infinities as gaps: what statistics are taken from."""
+        if self.type in FLOAT_TYPES:
+            return sql("CASE WHEN isfinite({x}) THEN CAST({x} AS DOUBLE) END", x=self.sql)
+        return self.number
+
+    @property
+    def is_missing(self) -> Sql:
+        return expr("{x} IS NULL", x=self.value)
+
+    def typed(self, value: object) -> Sql:
+        """A learned value, which JSON may have turned to text, in this column's type."""
+        return cast(value, self.type)

@@ -1,0 +1,145 @@
+"""The seam between prepline and an engine: a few calls that take SQL, and the relation built on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from prepline.columns import Column
+from prepline.names import OWN, TRACKING, resolve
+from prepline.sql import Sql, aliased, name, names, sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Past this many in one query, an engine's planning costs more than a second scan.
+_AGGREGATES_PER_SCAN = 600
+
+
+class Engine(ABC):
+    """Runs SQL given in DuckDB's dialect. Whatever an engine spells differently, it translates itself."""
+
+    @abstractmethod
+    def describe(self, query: Sql) -> dict[str, str]:
+        """The query's columns with DuckDB's names for their types, without running it."""
+
+    @abstractmethod
+    def fetch(self, query: Sql) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def arrow(self, query: Sql) -> "pa.Table": ...
+
+    @abstractmethod
+    def store(self, query: Sql) -> Sql:
+        """Run the query into a scratch table, which lives while a fragment holds its name."""
+
+    @abstractmethod
+    def from_arrow(self, data: "pa.Table") -> "Relation": ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def table(self, table: Sql) -> "Relation":
+        return Relation(self, table, self.describe(sql("SELECT * FROM {table}", table=table)), stored=True)
+
+    def query(self, template: str, /, **parts: object) -> "Relation":
+        query = sql(template, **parts)
+        return Relation(self, sql("({query})", query=query), self.describe(query), costly=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """Rows in an engine, in no particular order. Deriving one runs nothing."""
+
+    engine: Engine
+    sql: Sql
+    """What stands after FROM; it takes an alias."""
+    types: Mapping[str, str]
+    stored: bool = False
+    costly: bool = False
+    """Each scan repeats more than projections and filters."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.types)
+
+    @property
+    def data_columns(self) -> list[str]:
+        """The columns that prepline did not add."""
+        return [column for column in self.types if column not in OWN]
+
+    def column(self, spelling: str) -> Column:
+        found = resolve(spelling, self.types)
+        return Column(found, self.types[found])
+
+    def query(self, template: str, /, **parts: object) -> "Relation":
+        """Any query; `{rows}` stands for this relation."""
+        return self.engine.query(template, rows=self.sql, **parts)
+
+    def project(self, columns: Mapping[str, Sql]) -> "Relation":
+        """Exactly these columns, each an expression over one row."""
+        computed = {
+            key: value for key, value in columns.items() if key not in self.types or value != name(key)
+        }
+        types = {**self.types, **(self.engine.describe(self._selecting(computed)) if computed else {})}
+        source = sql("({query})", query=self._selecting(columns))
+        return Relation(self.engine, source, {key: types[key] for key in columns}, costly=self.costly)
+
+    def select(self, columns: Iterable[str]) -> "Relation":
+        wanted = list(columns)
+        return self if wanted == self.columns else self.project({column: name(column) for column in wanted})
+
+    def drop(self, columns: Iterable[str]) -> "Relation":
+        dropped = set(columns)
+        return self.select(column for column in self.types if column not in dropped)
+
+    def with_columns(self, columns: Mapping[str, Sql]) -> "Relation":
+        """Columns of the same name are replaced in place; the others come last."""
+        return self.project({**{key: name(key) for key in self.types}, **columns}) if columns else self
+
+    def where(self, condition: Sql) -> "Relation":
+        source = sql("(SELECT * FROM {rows} WHERE {condition})", rows=self.sql, condition=condition)
+        return Relation(self.engine, source, self.types, costly=self.costly)
+
+    def published(self) -> "Relation":
+        """As users see it: the data's columns, then prepline's, without those that only track rows."""
+        return self.select([*self.data_columns, *(c for c in self.types if c in OWN and c not in TRACKING)])
+
+    def store(self) -> "Relation":
+        if self.stored:
+            return self
+        table = self.engine.store(sql("SELECT * FROM {rows}", rows=self.sql))
+        return Relation(self.engine, table, self.types, stored=True)
+
+    def count(self) -> int:
+        return self.aggregate([sql("count(*)")])[0]
+
+    def aggregate(self, aggregates: Sequence[Sql]) -> list[Any]:
+        """The value of each aggregate over all rows, from as few scans as possible."""
+        wanted = list(dict.fromkeys(aggregates))
+        values: dict[Sql, Any] = {}
+        for start in range(0, len(wanted), _AGGREGATES_PER_SCAN):
+            batch = wanted[start : start + _AGGREGATES_PER_SCAN]
+            values.update(zip(batch, self.fetch("SELECT {batch} FROM {rows}", batch=batch)[0], strict=True))
+        return [values[aggregate] for aggregate in aggregates]
+
+    def fetch(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> list[tuple[Any, ...]]:
+        return self.engine.fetch(sql(template, rows=self.sql, **parts))
+
+    def arrow(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> "pa.Table":
+        return self.engine.arrow(sql(template, rows=self.sql, **parts))
+
+    def few(self, columns: Sequence[str], most: int = 3) -> list[tuple[Any, ...]]:
+        """The first few distinct values of the columns, for a message."""
+        template = "SELECT DISTINCT {columns} FROM {rows} ORDER BY {columns} LIMIT {most}"
+        return self.fetch(template, columns=names(columns), most=most)
+
+    def _selecting(self, columns: Mapping[str, Sql]) -> Sql:
+        items = [value if value == name(key) else aliased({key: value})[0] for key, value in columns.items()]
+        return sql("SELECT {items} FROM {rows}", items=items, rows=self.sql)

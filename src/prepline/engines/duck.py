@@ -1,0 +1,133 @@
+"""The DuckDB engine: one in-memory database that spills to a scratch folder."""
+
+import logging
+import re
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from prepline.engines.base import Engine, Relation
+from prepline.errors import QueryError
+from prepline.privacy import HIDDEN, sensitive_columns
+from prepline.sql import Sql, name, sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+log = logging.getLogger("prepline.sql")
+
+
+class _Lease:
+    """Held by every fragment that reads a scratch table."""
+
+
+class DuckEngine(Engine):
+    """Use it from one thread at a time."""
+
+    def __init__(
+        self, *, memory_limit: str | None = None, threads: int | None = None, scratch: Path | None = None
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="prepline-", dir=scratch)
+        self.scratch = Path(self._folder.name)
+        """For files that should last as long as the engine."""
+        settings = {
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(self.scratch / "spill"),
+            "memory_limit": memory_limit,
+            "threads": threads,
+        }
+        config: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+        with _translated():
+            self.connection = duckdb.connect(config=config)
+        self._numbers = count(1)
+        self._unused: list[Callable[[], object]] = []
+        # The machine's time zone must never shape a result.
+        self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
+
+    def execute(self, statement: Sql) -> None:
+        with _logged(statement):
+            self.connection.execute(statement.text)
+
+    def describe(self, query: Sql) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.fetch(sql("DESCRIBE {query}", query=query))}
+
+    def fetch(self, query: Sql) -> list[tuple[Any, ...]]:
+        with _logged(query):
+            return self.connection.execute(query.text).fetchall()
+
+    def arrow(self, query: Sql) -> "pa.Table":
+        with _logged(query):
+            return self.connection.sql(query.text).to_arrow_table()
+
+    def batches(self, query: Sql, size: int = 10_000) -> Iterator[list[tuple[Any, ...]]]:
+        """Stream a result of any size. The engine can run nothing else until the end is reached."""
+        with _logged(query):
+            result = self.connection.execute(query.text)
+            while batch := result.fetchmany(size):
+                yield batch
+
+    def store(self, query: Sql) -> Sql:
+        self._drop_unused()
+        table = name("memory", "main", f"scratch_{next(self._numbers)}")
+        self.execute(sql("CREATE TABLE {table} AS {query}", table=table, query=query))
+        drop, connection = sql("DROP TABLE {table}", table=table).text, self.connection
+        return self._leased(table, lambda: connection.execute(drop))
+
+    def from_arrow(self, data: "pa.Table | pa.RecordBatchReader") -> Relation:
+        """Nothing is copied. A stream can be scanned once, so store it."""
+        view, connection = f"arrow_{next(self._numbers)}", self.connection
+        with _translated():
+            connection.register(view, data)
+        table = self._leased(name(view), lambda: connection.unregister(view))
+        return Relation(self, table, self.table(table).types)
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
+
+    def _leased(self, table: Sql, release: Callable[[], object]) -> Sql:
+        lease = _Lease()
+        # The collector may run in the middle of a query, so it only takes a note.
+        weakref.finalize(lease, self._unused.append, release)
+        return Sql(table.text, frozenset({lease}))
+
+    def _drop_unused(self) -> None:
+        with _translated():
+            while self._unused:
+                self._unused.pop()()
+
+
+@contextmanager
+def _logged(statement: Sql) -> Iterator[None]:
+    started = time.perf_counter()
+    with _translated():
+        yield
+    # Learned values stand in the text, and may come from sensitive columns.
+    log.debug("%.3f s  %.2000s", time.perf_counter() - started, HIDDEN if sensitive_columns() else statement)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException as error:
+        raise KeyboardInterrupt from error
+    except duckdb.OutOfMemoryException as error:
+        raise QueryError(
+            f"{str(error).splitlines()[0]}. Raise `memory_limit`, or free disk space."
+        ) from error
+    except duckdb.Error as error:
+        # The rest points into generated SQL, which the user never saw.
+        message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
+        if sensitive_columns() and isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
+            kind = message.partition(":")[0]
+            raise QueryError(f"{kind}. Its details may quote a `sensitive` value and are left out.") from None
+        raise QueryError(message) from error

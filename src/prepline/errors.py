@@ -1,0 +1,75 @@
+"""The faults that prepline reports. The class decides the exit status and whether a task is retried."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class PreplineError(Exception):
+    """A fault with a message for people: the cause, then the remedy. `at` adds the place."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.places: list[str] = []
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.places)}: {self.message}" if self.places else self.message
+
+
+class UsageError(PreplineError):
+    """A wrong call or a faulty pipeline file."""
+
+    exit_status = 2
+
+
+class DataError(PreplineError):
+    """The data cannot be read, or does not suit what the pipeline asks of it."""
+
+
+class Blocked(DataError):
+    """A gate or a guard stopped the run."""
+
+
+class PassingFault(PreplineError):
+    """A fault that may be gone on a second try, such as a database that does not answer."""
+
+
+class QueryError(PreplineError):
+    """The engine refused a query, or failed while running it."""
+
+
+class UnknownColumn(DataError):
+    def __init__(self, column: str, known: Iterable[str]) -> None:
+        super().__init__(f"there is no column {column!r}. {suggest(column, known)}")
+        self.column = column
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Name the place of any prepline fault raised inside; outer places come first."""
+    try:
+        yield
+    except PreplineError as error:
+        error.places.insert(0, place)
+        raise
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else the first few."""
+    choices = {choice.lower(): choice for choice in valid}
+    if nearest := get_close_matches(wrong.lower(), choices, n=1):
+        return f"Did you mean {choices[nearest[0]]!r}?"
+    return f"Choose from: {listing(choices.values(), 25)}." if choices else "There are none."
+
+
+def listing(items: Iterable[str], most: int = 8) -> str:
+    names = list(items)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

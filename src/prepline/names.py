@@ -1,0 +1,63 @@
+"""Column names: the ones that prepline adds, and how people's spellings are found."""
+
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from prepline.errors import UnknownColumn
+
+SOURCE = "_source"
+SPLIT = "_split"
+FOLD = "_fold"
+ENTITY = "_entity"
+REASON = "_reason"
+
+# These travel with every row while a table is built, and are not published with it.
+ORDER = "_order"  # a unique BIGINT that sorts rows as they were read
+FILE = "_file"
+ROW = "_row"
+TRACKING = (ORDER, FILE, ROW)
+
+OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, *TRACKING})
+
+
+def normalise(name: str) -> str:
+    """`Body Mass (g)` becomes `body_mass_g`. Marks count as letters: many scripts write vowels so."""
+    lowered = unicodedata.normalize("NFC", name).lower()
+    spaced = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in lowered)
+    return "_".join(spaced.split())
+
+
+def distinct_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """The names in order, each repeat with a suffix that no other has. Letter case does not tell apart."""
+    names = list(wanted)
+    used = {name.lower() for name in taken}
+    reserved = used | {name.lower() for name in names}
+    last_suffix: dict[str, int] = {}
+    result = []
+    for name in names:
+        chosen = name
+        if name.lower() in used:
+            while chosen.lower() in reserved:
+                last_suffix[name] = last_suffix.get(name, 1) + 1
+                chosen = f"{name}_{last_suffix[name]}"
+        used.add(chosen.lower())
+        reserved.add(chosen.lower())
+        result.append(chosen)
+    return result
+
+
+def find(name: str, known: Collection[str]) -> str | None:
+    """The column that `name` means, in the file's spelling or in the normalised one."""
+    if name in known:
+        return name
+    plain = normalise(name)
+    if plain in known and not name.startswith("_"):
+        return plain
+    alike = [other for other in known if other not in OWN and normalise(other) == plain]
+    return alike[0] if len(alike) == 1 and name not in OWN else None
+
+
+def resolve(name: str, known: Collection[str]) -> str:
+    if (found := find(name, known)) is None:
+        raise UnknownColumn(name, [other for other in known if other not in TRACKING])
+    return found

@@ -1,0 +1,105 @@
+"""Turns a row step's `Change` into a projection, and counts what it did."""
+
+from dataclasses import replace
+
+from prepline.columns import Column, Kind, kind_of
+from prepline.engines import Relation
+from prepline.errors import DataError
+from prepline.names import OWN, REASON
+from prepline.report import StepReport
+from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
+from prepline.steps.base import Change, Outcome, clash
+
+# Up to this many distinct values, comparing with each beats a join.
+_FEW_VALUES = 48
+_ROWS_WORTH_A_LOOKUP = 50_000
+
+
+def apply_change(rows: Relation, change: Change, report: StepReport, *, counting: bool) -> Outcome:
+    if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
+        change = _once_per_value(rows, change)
+    kept, quarantined = rows, None
+    if change.quarantine:
+        failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
+        reasons = sql("concat_ws('; ', {each})", each=[case([branch]) for branch in change.quarantine])
+        quarantined = rows.where(failing).with_columns({REASON: reasons})
+        kept = _without(kept, failing)
+    filtered = 0
+    if change.remove:
+        before, kept = kept, _without(kept, change.remove)
+        filtered = before.count() - kept.count() if counting else 0
+    result = rewritten(kept, change)
+    if counting:
+        _count(rows, kept, result, change, report)
+        result = replace(result, costly=True) if change.per_value else result
+    return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
+
+
+def rewritten(rows: Relation, change: Change) -> Relation:
+    """The rows with the change's columns, each in its place."""
+    if not (change.columns or change.drop or change.renames):
+        return rows
+    if own := [column for column in (*change.columns, *change.renames.values()) if column in OWN]:
+        raise DataError(f"{own[0]!r} is a column that prepline writes. Choose another name.")
+    neighbours: dict[str, list[str]] = {}
+    for column, origin in change.beside.items():
+        neighbours.setdefault(origin, []).append(column)
+    dropped = set(change.drop)
+    layout: list[tuple[str, Sql]] = []
+    for column in rows.types:
+        if column not in dropped:
+            value = name(column) if column in change.beside else change.columns.get(column, name(column))
+            layout.append((change.renames.get(column, column), value))
+        layout += [(new, change.columns[new]) for new in neighbours.get(column, ())]
+    placed = {new for origin, news in neighbours.items() if origin in rows.types for new in news}
+    staying = rows.types.keys() - dropped
+    layout += [item for item in change.columns.items() if item[0] not in placed and item[0] not in staying]
+    seen: set[str] = set()
+    for column, _ in layout:
+        if column.lower() in seen:
+            raise clash(column)
+        seen.add(column.lower())
+    return rows.project(dict(layout))
+
+
+def _without(rows: Relation, condition: Sql) -> Relation:
+    return rows.where(sql("NOT coalesce({condition}, FALSE)", condition=condition))
+
+
+def _count(rows: Relation, kept: Relation, result: Relation, change: Change, report: StepReport) -> None:
+    changed = {
+        (column, "changed"): _differs(Column(column, rows.types[column]), value, result.types[column])
+        for column, value in change.columns.items()
+        if column in rows.types and column in result.types and (column, "changed") not in change.counts
+    }
+    # A row that is leaving may hold a value on which the new expression fails.
+    scans = [(rows, change.counts | changed)] if kept is rows else [(rows, change.counts), (kept, changed)]
+    for scanned, conditions in scans:
+        totals = scanned.aggregate([count_where(condition) for condition in conditions.values()])
+        for (column, label), count in zip(conditions, totals, strict=True):
+            report.counts.setdefault(column, {})[label] = count
+
+
+def _differs(old: Column, new: Sql, new_type: str) -> Sql:
+    if new_type == old.type or (kind_of(new_type) is old.kind and old.kind is not Kind.OTHER):
+        return sql("{new} IS DISTINCT FROM {old}", new=new, old=old.value)
+    return sql("CAST({new} AS VARCHAR) IS DISTINCT FROM CAST({old} AS VARCHAR)", new=new, old=old.value)
+
+
+def _once_per_value(rows: Relation, change: Change) -> Change:
+    """Replace slow expressions over columns of few values by a lookup of their results."""
+    columns, still_slow = dict(change.columns), []
+    for column in change.per_value:
+        x = name(column)
+        results = rows.fetch(
+            "SELECT {x}, {value} FROM (SELECT DISTINCT {x} FROM {rows} LIMIT {most})",
+            x=x,
+            value=change.columns[column],
+            most=_FEW_VALUES + 1,
+        )
+        if len(results) > _FEW_VALUES or not all(isinstance(v, str | None) for row in results for v in row):
+            still_slow.append(column)
+            continue
+        tests = {old: sql("{x} IS NOT DISTINCT FROM {old}", x=x, old=old) for old, _ in results}
+        columns[column] = case([(tests[old], new) for old, new in results if old != new], x)
+    return replace(change, columns=columns, per_value=still_slow)

@@ -1,0 +1,205 @@
+"""One table on its way through its steps."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from prepline.columns import Kind
+from prepline.engines import Relation
+from prepline.errors import DataError, at
+from prepline.names import FOLD, SPLIT, find
+from prepline.plain import plain
+from prepline.planner.changes import apply_change, rewritten
+from prepline.privacy import examples
+from prepline.report import StepReport
+from prepline.sql import FALSE, TRUE, Sql, cast, expr, name, sql
+from prepline.stats.asks import Learning, answer, together
+from prepline.steps.base import ColumnStep, Learned, Outcome, RowStep, Step, TableStep
+from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
+
+T = TypeVar("T")
+_TYPE_FOR_GAPS = {
+    Kind.NUMBER: "DOUBLE",
+    Kind.TEXT: "VARCHAR",
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.TIME: "TIMESTAMP",
+}
+
+
+@dataclass(frozen=True)
+class LearnedStep:
+    step: Step
+    values: Learned
+
+
+@dataclass
+class Plan:
+    """Row steps fold into one query, which runs when something asks for rows or statistics."""
+
+    rows: Relation
+    key: Sequence[str] = ()
+    target: str | None = None
+    seed: int = 0
+    warn: Callable[[str], None] = lambda message: None
+    outside: Surroundings = field(default_factory=Surroundings)
+    new_data: bool = False
+    """No row is removed or made, and no feature depends on the target."""
+    counting: bool = True
+    """Whether to count the cells that each step changed, which takes a scan."""
+
+    learned: list[LearnedStep] = field(default_factory=list)
+    quarantined: list[Relation] = field(default_factory=list)
+    beside: dict[str, Relation] = field(default_factory=dict)
+    state: dict[str, Relation] = field(default_factory=dict)
+    unique: Sequence[str] = ()
+    """Columns known to be unique together."""
+
+    def fit(self, steps: Sequence[Step]) -> Iterator[StepReport]:
+        """Learn each step from the training rows and apply it to all rows, as the reports are taken."""
+        waiting = list(steps)
+        while waiting:
+            batch = self._independent(waiting)
+            del waiting[: len(batch)]
+            if any(step.learns for step in batch):
+                self.settle()
+            with at(" and ".join(dict.fromkeys(f"step {step.step_name()}" for step in batch))):
+                values = self._mending_gaps(lambda batch=batch: self._learn(batch))  # type: ignore[misc]
+            for step, learned in zip(batch, values, strict=True):
+                yield self.apply(LearnedStep(step, learned))
+
+    def apply(self, learned: LearnedStep) -> StepReport:
+        """Apply a step with values that it learned, now or earlier."""
+        step, report = learned.step, StepReport(step=learned.step.step_name())
+        with at(f"step {report.step}"):
+            if self.new_data and step.reshapes:
+                raise DataError("it reshapes rows, so new data cannot get one row out for each row in.")
+            if not (self.new_data and step.only_removes_rows):
+                outcome = self._mending_gaps(lambda: self._outcome(learned, report))
+                self._take(outcome, report)
+                if outcome.learned is not None:
+                    learned = LearnedStep(step, plain(outcome.learned))
+        self.learned.append(learned)
+        return report
+
+    def undo(self, learned: LearnedStep) -> None:
+        """Invert a step, if it can be inverted. Call it on the steps from last to first."""
+        step = learned.step
+        with at(f"step {step.step_name()}"):
+            if isinstance(step, RowStep):
+                change = self._mending_gaps(lambda: step.undo(self.scope(step), learned.values))
+                self.rows = rewritten(self.rows, change) if change else self.rows
+
+    def settle(self) -> None:
+        """Store the rows if scanning them again would repeat real work."""
+        if self.rows.costly:
+            self.rows = self.rows.store()
+
+    def training_rows(self) -> Relation:
+        return self.rows.where(_TRAINS) if SPLIT in self.rows.types else self.rows
+
+    def scope(self, step: Step) -> Scope:
+        types = self.rows.types
+        return Scope(
+            types=types,
+            key=[find(column, types) or column for column in self.key],
+            target=self.target and (find(self.target, types) or self.target),
+            seed=self.seed,
+            may_use_target=self._may_use_target(),
+            new_data=self.new_data,
+            warn=lambda message: self.warn(f"step {step.step_name()}: {message}"),
+            outside=self.outside,
+        )
+
+    def _may_use_target(self) -> Sql:
+        if self.new_data:
+            return FALSE
+        if SPLIT in self.rows.types:
+            return _TRAINS
+        # With folds, every row is a test row once.
+        return FALSE if FOLD in self.rows.types else TRUE
+
+    def _independent(self, steps: Sequence[Step]) -> list[Step]:
+        """The first step, and those after it whose statistics the steps before cannot affect."""
+        batch: list[Step] = []
+        written: set[str | None] = set()
+        for step in steps:
+            if not isinstance(step, ColumnStep) or any(map(is_pattern, [*step.columns, *step.also_reads()])):
+                break
+            own = {find(column, self.rows.types) for column in step.columns}
+            read = own | {find(column, self.rows.types) for column in step.also_reads()}
+            target = self.target and find(self.target, self.rows.types)
+            if None in read or (read | {target}) & written:
+                break
+            batch.append(step)
+            written |= own
+            if not step.keeps_all_rows:
+                break
+        return batch or [steps[0]]
+
+    def _learn(self, steps: Sequence[Step]) -> list[Learned]:
+        learnings: list[Learning[Learned]] = [step.learn(self.scope(step)) for step in steps]
+        return plain(answer(together(learnings), self.training_rows()))
+
+    def _outcome(self, learned: LearnedStep, report: StepReport) -> Outcome:
+        step, scope = learned.step, self.scope(learned.step)
+        if isinstance(step, TableStep):
+            outcome = step.run(self.rows, scope, learned.values)
+            self.unique = outcome.unique or (self.unique if step.row_wise and not outcome.added else ())
+            return outcome
+        assert isinstance(step, RowStep)
+        change = step.change(scope, learned.values)
+        if self.new_data:
+            change = replace(change, remove=None, quarantine=[])
+        outcome = apply_change(self.rows, change, report, counting=self.counting)
+        if {*change.columns, *change.drop, *change.renames} & set(self.unique):
+            self.unique = ()
+        self._follow(change.renames, scope)
+        if not step.row_wise:
+            # Later filters and scans must not see a window or a subquery anew.
+            outcome.rows = replace(outcome.rows, costly=True)
+        return outcome
+
+    def _follow(self, renames: Mapping[str, str], scope: Scope) -> None:
+        self.key = [renames.get(column, column) for column in scope.key]
+        self.target = scope.target and renames.get(scope.target, scope.target)
+
+    def _take(self, outcome: Outcome, report: StepReport) -> None:
+        self.rows = outcome.rows
+        self.key = self.key if outcome.key is None else outcome.key
+        self.beside |= outcome.beside
+        self.state |= outcome.state
+        report.added, report.merged, report.filtered = outcome.added, outcome.merged, outcome.filtered
+        report.details = plain(outcome.details)
+        if outcome.quarantined is not None:
+            report.quarantined = self.quarantine(outcome.quarantined)
+
+    def quarantine(self, rows: Relation) -> int:
+        """Keep rows that have a `_reason`, and count them."""
+        stored = rows.store()
+        if count := stored.count():
+            self.quarantined.append(stored)
+        return count
+
+    def _mending_gaps(self, attempt: Callable[[], T]) -> T:
+        """A column of gaps has no type of its own, so it takes the one that a step needs."""
+        while True:
+            try:
+                return attempt()
+            except WrongKind as fault:
+                column, wanted = fault.column, _TYPE_FOR_GAPS.get(fault.wanted[0])
+                values = self._offending(fault)
+                if values or wanted is None or self.rows.types.get(column.name) != column.type:
+                    fault.message += f". It holds {examples(column.name, values)}" if values else ""
+                    fault.message += ". Declare its type in the source's `types`, or `cast` it first."
+                    raise
+                self.rows = self.rows.with_columns({column.name: cast(None, wanted)})
+
+    def _offending(self, fault: WrongKind) -> list[Any]:
+        if fault.column.name not in self.rows.types:
+            return []
+        present = self.rows.where(sql("NOT {missing}", missing=fault.column.is_missing))
+        words = present.where(sql("TRY_CAST(CAST({x} AS VARCHAR) AS DOUBLE) IS NULL", x=fault.column.sql))
+        return words.few([fault.column.name]) or present.few([fault.column.name])
+
+
+_TRAINS = expr("{split} = 'train'", split=name(SPLIT))

@@ -1,0 +1,123 @@
+"""The record of a run: what `run --json` prints, what is kept on disk and what the dashboard reads."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+RECORD_FORMAT = 1
+LEDGER = ("read", "added", "kept", "quarantined", "merged", "filtered")
+
+Status = Literal["running", "published", "unchanged", "passed", "blocked", "failed"]
+Verdict = Literal["pass", "warn", "fail", "error", "not_run"]
+OnFail = Literal["block", "quarantine", "warn"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class CheckReport(Record):
+    name: str
+    """The expectation's type, or the name of an implied check."""
+    description: str
+    """What is expected, in plain words. It identifies the check from run to run."""
+    verdict: Verdict
+    """`fail` with `on_fail: quarantine` means that rows left, and that the run went on."""
+    on_fail: OnFail = "block"
+    columns: list[str] = []
+    observed: str = ""
+    failing_rows: int | None = None
+    sample: list[dict[str, Any]] = []
+    result: dict[str, Any] | None = None
+    """Great Expectations' own result object, as JSON."""
+
+    @property
+    def blocks(self) -> bool:
+        if self.verdict == "error":
+            return self.on_fail != "warn"
+        return self.verdict == "fail" and self.on_fail == "block"
+
+
+class StepReport(Record):
+    step: str
+    added: int = 0
+    quarantined: int = 0
+    merged: int = 0
+    filtered: int = 0
+    counts: dict[str, dict[str, int]] = {}
+    """Cells by column and by what happened to them: `changed`, `unseen`, `out_of_range`, …"""
+    details: dict[str, Any] = {}
+
+
+class StageReport(Record):
+    name: str
+    rows: int = 0
+    """The rows that left the stage and its gate."""
+    seconds: float = 0
+    steps: list[StepReport] = []
+    checks: list[CheckReport] = []
+
+
+class TableReport(Record):
+    read: int = 0
+    added: int = 0
+    kept: int = 0
+    quarantined: int = 0
+    merged: int = 0
+    filtered: int = 0
+    sources: dict[str, int] = {}
+    """Rows read from each name in `from`."""
+    stages: list[StageReport] = []
+    details: dict[str, Any] = {}
+
+    @property
+    def expected(self) -> int:
+        """The rows that should be left, by the ledger."""
+        return self.read + self.added - self.quarantined - self.merged - self.filtered
+
+
+class OutputReport(Record):
+    """A cube, a sample or a summary."""
+
+    kind: Literal["cube", "sample", "summary"]
+    table: str
+    rows: int = 0
+    seconds: float = 0
+    checks: list[CheckReport] = []
+    details: dict[str, Any] = {}
+
+
+class RunReport(Record):
+    format: int = RECORD_FORMAT
+    run_id: str
+    status: Status = "running"
+    pipeline: str = ""
+    warehouse: str = ""
+    started_at: datetime
+    seconds: float = 0
+    error: str | None = None
+    prefect_url: str | None = None
+    warnings: list[str] = []
+    sources: dict[str, dict[str, Any]] = {}
+    """What reading found: dialect, types, renamed columns."""
+    tables: dict[str, TableReport] = {}
+    outputs: dict[str, OutputReport] = {}
+    exit_status: int = Field(default=0, exclude=True)
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("published", "unchanged", "passed")
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def checks(self) -> Iterator[tuple[str, str, CheckReport]]:
+        """Every check, after the name of its table or output and of its gate."""
+        for name, table in self.tables.items():
+            for stage in table.stages:
+                yield from ((name, stage.name, check) for check in stage.checks)
+        for name, output in self.outputs.items():
+            yield from ((name, output.kind, check) for check in output.checks)

@@ -1,0 +1,149 @@
+"""SQL in DuckDB's dialect, composed from templates so that no name or value is ever pasted in.
+
+>>> print(expr("{x} - {low}", x=name("unit price"), low=-1.5))
+("unit price" - (-1.5e0))
+
+A part is an `Sql` fragment, a list of parts (joined by commas), or a Python value, which becomes a literal.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from decimal import Decimal
+from numbers import Integral, Real
+
+
+@dataclass(frozen=True, slots=True)
+class Sql:
+    text: str
+    # Scratch tables that the text reads. The engine drops a table once no fragment holds it.
+    holds: frozenset[object] = field(default=frozenset(), compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+TRUE, FALSE, NULL = Sql("TRUE"), Sql("FALSE"), Sql("NULL")
+
+
+def sql(template: str, /, **parts: object) -> Sql:
+    """A query, a clause or a function call."""
+    filled = {key: _fragment(part) for key, part in parts.items()}
+    return Sql(template.format_map(filled), _held_by(filled.values()))
+
+
+def expr(template: str, /, **parts: object) -> Sql:
+    """An expression, in parentheses so that it keeps its meaning wherever it is put."""
+    return sql(f"({template})", **parts)
+
+
+def name(*path: str) -> Sql:
+    return Sql(".".join('"' + part.replace('"', '""') + '"' for part in path))
+
+
+def names(columns: Iterable[str]) -> list[Sql]:
+    return [name(column) for column in columns]
+
+
+def aliased(columns: Mapping[str, Sql]) -> list[Sql]:
+    return [sql("{value} AS {alias}", value=value, alias=name(alias)) for alias, value in columns.items()]
+
+
+def joined(separator: str, parts: Iterable[object]) -> Sql:
+    fragments = [_fragment(part) for part in parts]
+    return Sql(separator.join(fragment.text for fragment in fragments), _held_by(fragments))
+
+
+def balanced(operator: str, parts: Iterable[Sql], empty: Sql) -> Sql:
+    """The parts under an associative operator, nested in halves: parsers limit the depth of a chain."""
+    terms = list(parts)
+    if len(terms) <= 1:
+        return expr("{term}", term=terms[0]) if terms else empty
+    halves = terms[: len(terms) // 2], terms[len(terms) // 2 :]
+    return expr("{both}", both=joined(f" {operator} ", [balanced(operator, half, empty) for half in halves]))
+
+
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    return balanced("AND", conditions, TRUE)
+
+
+def any_of(conditions: Iterable[Sql]) -> Sql:
+    return balanced("OR", conditions, FALSE)
+
+
+def total(terms: Iterable[Sql]) -> Sql:
+    return balanced("+", terms, Sql("0"))
+
+
+def case(branches: Iterable[tuple[Sql, object]], otherwise: object = None) -> Sql:
+    whens = [sql("WHEN {test} THEN {value}", test=test, value=value) for test, value in branches]
+    if not whens:
+        return _fragment(otherwise)
+    return sql("CASE {whens} ELSE {otherwise} END", whens=joined(" ", whens), otherwise=otherwise)
+
+
+def cast(value: object, type_name: str) -> Sql:
+    """`type_name` comes from the engine, or has passed `user_sql.type_name`."""
+    return sql("CAST({value} AS {type})", value=value, type=Sql(type_name))
+
+
+def count_where(condition: Sql) -> Sql:
+    # FILTER clauses cost time in the square of their number.
+    return sql("count(CASE WHEN {condition} THEN 1 END)", condition=condition)
+
+
+def same(left: str, right: str, columns: Iterable[str]) -> Sql:
+    """Rows of the aliases `left` and `right` agree in the columns; two gaps agree."""
+    return all_of(
+        sql("{a} IS NOT DISTINCT FROM {b}", a=name(left, column), b=name(right, column)) for column in columns
+    )
+
+
+def literal(value: object) -> Sql:
+    match value:
+        case None:
+            return NULL
+        case bool():
+            return TRUE if value else FALSE
+        case str():
+            return _text(value)
+        case Integral():
+            return _number(str(value))
+        case Decimal() if value.is_finite():
+            return _number(format(value, "f"))
+        case Real() | Decimal():
+            return _double(float(value))
+        case datetime():
+            return cast(value.isoformat(sep=" "), "TIMESTAMPTZ" if value.tzinfo else "TIMESTAMP")
+        case date() | time():
+            return cast(value.isoformat(), "DATE" if isinstance(value, date) else "TIME")
+        case bytes():
+            return sql("unhex({digits})", digits=value.hex())
+    raise TypeError(f"no SQL literal for {type(value).__name__}")
+
+
+def _fragment(part: object) -> Sql:
+    if isinstance(part, Sql):
+        return part
+    return joined(", ", part) if isinstance(part, list | tuple) else literal(part)
+
+
+def _held_by(fragments: Iterable[Sql]) -> frozenset[object]:
+    return frozenset().union(*(fragment.holds for fragment in fragments if fragment.holds))
+
+
+def _text(value: str) -> Sql:
+    quoted = "'" + value.replace("'", "''") + "'"
+    return Sql("(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted)
+
+
+def _number(digits: str) -> Sql:
+    return Sql(f"({digits})" if digits.startswith("-") else digits)
+
+
+def _double(value: float) -> Sql:
+    if not math.isfinite(value):
+        return cast(repr(value), "DOUBLE")
+    # Without an exponent the engines read a decimal, not a double.
+    return _number(repr(value) if "e" in repr(value) else f"{value!r}e0")

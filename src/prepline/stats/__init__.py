@@ -1,0 +1,1 @@
+"""Mathematics that steps, samples, summaries and profiles share."""

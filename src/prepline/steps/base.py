@@ -1,0 +1,220 @@
+"""What a step is.
+
+A step is a frozen model: its fields are the YAML schema, the Python signature and the reference page. It
+asks for statistics and turns them into plain learned values; from those alone it gives SQL. The planner does
+the rest, so a load, `apply`, `Recipe` and `show --sql` all run the same logic.
+"""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from prepline.columns import Column, Kind
+from prepline.engines import Relation
+from prepline.errors import DataError
+from prepline.model import Model, SomeNames
+from prepline.sql import Sql, sql
+from prepline.stats.asks import Learning, known, together
+from prepline.steps.scope import Scope
+
+# Plain values that JSON holds. A step always gets them as JSON gives them back: lists, and text for dates.
+Learned = Any
+
+
+class Step(Model):
+    """Subclass `ColumnStep`, `RowStep` or `TableStep`. The name in a file is the class's in snake_case."""
+
+    learns_before_split: ClassVar[bool] = False
+    """What it learns is about identity, which the split itself needs."""
+
+    @classmethod
+    def step_name(cls) -> str:
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @property
+    def learns(self) -> bool:
+        """Whether the step takes values from the data, and so could carry them from test to training rows."""
+        return False
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether, given the learned values, each row's result depends on no other row of the table."""
+        return True
+
+    @property
+    def only_removes_rows(self) -> bool:
+        """Such a step is skipped on new data."""
+        return False
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether rows are made or combined. Such a step is refused on new data."""
+        return False
+
+    def inputs(self) -> list[str]:
+        """The other sources and tables that the step reads."""
+        return []
+
+    def files(self) -> list[str]:
+        """The files that the step reads."""
+        return []
+
+    def learn(self, scope: Scope) -> Learning[Learned]:
+        """Ask the training rows for statistics, and return the learned values."""
+        return known(None)
+
+    def settings(self) -> dict[str, Any]:
+        """The fields as the pipeline file gives them."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+@dataclass
+class Change:
+    """What a row step does, as expressions over the row before the step."""
+
+    columns: dict[str, Sql] = field(default_factory=dict)
+    """A column that exists is replaced in place."""
+    drop: list[str] = field(default_factory=list)
+    beside: dict[str, str] = field(default_factory=dict)
+    """For a new column, the one that it is made from. It stands there, and may not take a name in use."""
+    renames: dict[str, str] = field(default_factory=dict)
+    remove: Sql | None = None
+    """True for rows that are filtered out."""
+    quarantine: list[tuple[Sql, str]] = field(default_factory=list)
+    """Conditions under which a row is quarantined, each with its reason."""
+    counts: dict[tuple[str, str], Sql] = field(default_factory=dict)
+    """Conditions to count for the report, by column and label, such as `unseen` or `out_of_range`."""
+    details: dict[str, Any] = field(default_factory=dict)
+    per_value: list[str] = field(default_factory=list)
+    """Rewritten columns whose expression is slow and reads only that column: it is run once per value."""
+
+
+class RowStep(Step):
+    """A step whose result is a set of expressions over one row."""
+
+    @abstractmethod
+    def change(self, scope: Scope, learned: Learned) -> Change: ...
+
+    def undo(self, scope: Scope, learned: Learned) -> Change | None:
+        """The inverse, over the columns that `change` left. None where there is nothing to undo."""
+        return None
+
+
+class ColumnStep(RowStep):
+    """A step that treats each of its columns alone. Its author thinks about one column."""
+
+    columns: SomeNames
+    """Names or globs, or `numeric` or `text`."""
+    suffix: str = ""
+    """Write the result beside the column, under its name plus this."""
+
+    accepts: ClassVar[tuple[Kind, ...]] = ()
+    """The kinds of column that the step works on; none means all."""
+
+    def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
+        return known(None)
+
+    @abstractmethod
+    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
+        """The column's new value, or a `Change` where there is more to say. `suffix` is handled for you."""
+
+    def restore(self, column: str, learned: Learned, scope: Scope) -> Change | None:
+        """The inverse of `rewrite`. The column itself may be gone, so it comes as a name."""
+        return None
+
+    def also_reads(self) -> Sequence[str]:
+        """Names of other columns that shape the result, such as `by`."""
+        return ()
+
+    @property
+    def keeps_all_rows(self) -> bool:
+        """Say False if `rewrite` removes or quarantines rows: later steps must learn without them."""
+        return True
+
+    @property
+    def learns(self) -> bool:
+        return type(self).learn_column is not ColumnStep.learn_column
+
+    def learn(self, scope: Scope) -> Learning[Learned]:
+        columns = scope.pick(self.columns, *self.accepts)
+        values = yield from together(self.learn_column(column, scope) for column in columns)
+        return {column.name: value for column, value in zip(columns, values, strict=True)}
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        whole = Change()
+        for name, values in learned.items():
+            if not scope.lacks_target(name):
+                column = scope.column(name, *self.accepts)
+                part = self.rewrite(column, values, scope)
+                self._add(whole, column, Change({column.name: part}) if isinstance(part, Sql) else part)
+        return whole
+
+    def undo(self, scope: Scope, learned: Learned) -> Change | None:
+        whole = Change()
+        for name, values in learned.items():
+            if part := self.restore(name, values, scope):
+                whole.columns |= part.columns
+                whole.drop += part.drop
+                whole.beside |= part.beside
+        return whole
+
+    def _add(self, whole: Change, column: Column, part: Change) -> None:
+        for written, value in part.columns.items():
+            target = written + self.suffix if written == column.name else written
+            if target in whole.columns:
+                raise clash(target)
+            whole.columns[target] = value
+            if target != column.name:
+                whole.beside[target] = column.name
+        whole.drop += [] if self.suffix else part.drop
+        whole.per_value += [] if self.suffix else part.per_value
+        whole.quarantine += part.quarantine
+        whole.counts |= part.counts
+        whole.details |= {column.name: part.details} if part.details else {}
+        if part.remove:
+            whole.remove = sql("({a}) OR {b}", a=whole.remove, b=part.remove) if whole.remove else part.remove
+
+
+@dataclass
+class Outcome:
+    """The rows after a table step, and what became of the others. Rows keep their tracking columns."""
+
+    rows: Relation
+    added: int = 0
+    merged: int = 0
+    filtered: int = 0
+    quarantined: Relation | None = None
+    """Rows with a `_reason`."""
+    learned: Learned = None
+    """Replaces the learned values, for a step that learns while it runs."""
+    key: Sequence[str] | None = None
+    """The table's key from here on, where the step changes it."""
+    unique: Sequence[str] = ()
+    """Columns that the step has made unique together, which saves checking them."""
+    details: dict[str, Any] = field(default_factory=dict)
+    beside: dict[str, Relation] = field(default_factory=dict)
+    """Tables to publish as `<table>_<name>`."""
+    state: dict[str, Relation] = field(default_factory=dict)
+    """Tables that the next run gets from `Surroundings.state`."""
+
+
+class TableStep(Step):
+    """A step that needs other rows or other tables."""
+
+    @property
+    def row_wise(self) -> bool:
+        return False
+
+    def publishes(self) -> list[str]:
+        """The names in `Outcome.beside`."""
+        return []
+
+    @abstractmethod
+    def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
+        """With `scope.new_data`, give one row for each row that came."""
+
+
+def clash(column: str) -> DataError:
+    return DataError(f"the new column {column!r} would replace one of that name. Rename or drop that first.")

@@ -1,0 +1,3 @@
+"""Steps for missing values, noise and inconsistency."""
+
+STEPS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Steps that merge sources and resolve their redundancy."""
+
+STEPS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Steps that leave fewer columns."""
+
+STEPS: dict[str, str] = {}

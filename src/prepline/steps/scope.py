@@ -1,0 +1,107 @@
+"""What a step may know about the table that it works on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from prepline import user_sql
+from prepline.columns import Column, Kind
+from prepline.engines import Relation
+from prepline.errors import DataError, UsageError
+from prepline.names import find, resolve
+from prepline.sql import TRUE, Sql
+
+_BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
+
+
+class WrongKind(DataError):
+    """The planner adds a few of the offending values, or lets a column of gaps take the wanted type."""
+
+    def __init__(self, column: Column, wanted: Sequence[Kind]) -> None:
+        super().__init__(
+            f"{column.name!r} is {column.type}, but the step needs a {' or '.join(wanted)} column"
+        )
+        self.column = column
+        self.wanted = wanted
+
+
+class Surroundings:
+    """What lies outside the table. A load lends all of it; a `Recipe` has none."""
+
+    def rows_of(self, name: str) -> Relation:
+        """A source or another table of the pipeline."""
+        raise UsageError(f"{name!r} cannot be read here. Use this step in a pipeline.")
+
+    def file(self, path: str) -> Relation:
+        """A file that a person keeps, read as a source is."""
+        raise UsageError(f"{path} cannot be read here. Use this step in a pipeline.")
+
+    def path(self, path: str) -> Path:
+        """Where a path of the pipeline file points."""
+        return Path(path)
+
+    def state(self, name: str) -> Relation | None:
+        """What a step of this table left under that name in `Outcome.state`, in the last release."""
+        return None
+
+
+@dataclass(frozen=True)
+class Scope:
+    types: Mapping[str, str]
+    key: Sequence[str] = ()
+    target: str | None = None
+    seed: int = 0
+    may_use_target: Sql = TRUE
+    """True for the rows whose features may depend on their own target: training rows, and no others."""
+    new_data: bool = False
+    """Learned steps are being applied to rows outside a load. The target may be absent."""
+    warn: Callable[[str], None] = lambda message: None
+    outside: Surroundings = field(default_factory=Surroundings)
+
+    def column(self, spelling: str, *kinds: Kind) -> Column:
+        """One column by name, which must be of one of the `kinds` if any are given."""
+        found = resolve(spelling, self.types)
+        column = Column(found, self.types[found])
+        if kinds and column.kind not in kinds:
+            raise WrongKind(column, kinds)
+        return column
+
+    def pick(self, selectors: Sequence[str], *kinds: Kind) -> list[Column]:
+        """The columns that names, globs, `numeric` and `text` select, each once."""
+        picked = dict.fromkeys(found for selector in selectors for found in self._selected(selector))
+        return [self.column(found, *kinds) for found in picked]
+
+    def features(self) -> list[Column]:
+        """All columns but the key, the target and those that start with `_`."""
+        spared = {*self.key, self.target}
+        return [Column(*item) for item in self.types.items() if item[0] not in spared and item[0][:1] != "_"]
+
+    def target_column(self) -> Column:
+        if self.target is None:
+            raise UsageError("this step needs a target. Give the table a `target`.")
+        return self.column(self.target)
+
+    def lacks_target(self, spelling: str) -> bool:
+        """Whether the name is the target's, on new data that came without it."""
+        absent = self.new_data and self.target is not None and self.target not in self.types
+        return absent and find(spelling, [self.target or ""]) is not None
+
+    def expression(self, text: str) -> Sql:
+        return user_sql.expression(text, self.types)
+
+    def _selected(self, selector: str) -> list[str]:
+        if selector in self.types or not is_pattern(selector):
+            return [resolve(selector, self.types)]
+        if selector in _BY_KIND:
+            matches = [column.name for column in self.features() if column.kind is _BY_KIND[selector]]
+            if not matches:
+                self.warn(f"`{selector}` selects no column.")
+            return matches
+        matches = [c.name for c in self.features() if fnmatchcase(c.name.lower(), selector.lower())]
+        # A header such as `Paid?` or `Mass [g]` looks like a glob.
+        return matches or [resolve(selector, self.types)]
+
+
+def is_pattern(selector: str) -> bool:
+    return selector in _BY_KIND or any(char in selector for char in "*?[")

@@ -1,0 +1,5 @@
+"""Steps that scale, encode and discretize."""
+
+STEPS = {
+    "scale": "scale",
+}
