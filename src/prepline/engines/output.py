@@ -1,0 +1,17 @@
+"""What a sample or a summary hands to the warehouse."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from prepline.engines.base import Relation
+from prepline.sql import Sql
+
+
+@dataclass
+class Output:
+    tables: dict[str, Relation]
+    """By their names in the schema `main`: the output's own, and `<name>_…` for what stands beside it."""
+    views: dict[str, Sql] = field(default_factory=dict)
+    """Queries over those tables, by their bare names."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON for the report. It always has `size` and `error`."""

@@ -1,0 +1,114 @@
+"""How far one distribution of a column is from another: 0 for the same, 1 for nothing in common.
+
+Numbers and times get the Kolmogorov-Smirnov distance, the greatest difference in the share of rows up to
+some value. Text and booleans get the total variation distance, the share of rows that would have to change
+their category. Gaps count as one more value, after all others.
+
+A `Distribution` is plain JSON, so it can be kept and compared with later rows:
+
+    before = answer(distribution_of(column), old_rows)
+    drift = answer(distance_from(before, column), new_rows)
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, TypedDict
+
+from prepline.columns import Column, Kind
+from prepline.engines import Relation
+from prepline.sql import Sql, case, cast, sql
+from prepline.stats.asks import Learning, answer, query
+from prepline.stats.quantiles import extent, values_at
+
+# Numbers are compared at this many quantiles. Beyond this many categories, the rarest count as one.
+POINTS = 32
+CATEGORIES = 100
+
+
+class Distribution(TypedDict):
+    ordered: bool
+    points: list[Any]
+    """Values of the column: keep them out of reports if it is sensitive."""
+    shares: list[float]
+
+
+def distribution_of(column: Column) -> Learning[Distribution | None]:
+    """None without rows, and for lists, structs and the like."""
+    if column.kind is Kind.OTHER:
+        return None
+    ordered = _is_ordered(column)
+    points = yield from (_quantile_points(column) if ordered else _frequent_values(column))
+    shares = yield from _shares(column, points)
+    return Distribution(ordered=ordered, points=points, shares=shares) if shares else None
+
+
+def distance_from(reference: Distribution | None, column: Column) -> Learning[float | None]:
+    """None where either side has no rows, or the column is no longer of a kind that compares."""
+    if reference is None or column.kind is Kind.OTHER or reference["ordered"] != _is_ordered(column):
+        return None
+    if not (shares := (yield from _shares(column, reference["points"]))):
+        return None
+    gaps = [ours - theirs for ours, theirs in zip(shares, reference["shares"], strict=True)]
+    return round(max(map(abs, accumulate(gaps))) if reference["ordered"] else sum(map(abs, gaps)) / 2, 12)
+
+
+def sample_distance(sample: Relation, table: Relation, spelling: str) -> float | None:
+    column = table.column(spelling)
+    # Quantiles are cheaper in the sample. Which categories recur, only the table can tell.
+    first, second = (sample, table) if _is_ordered(column) else (table, sample)
+    return answer(distance_from(answer(distribution_of(column), first), column), second)
+
+
+def _is_ordered(column: Column) -> bool:
+    return column.kind in (Kind.NUMBER, Kind.TIME)
+
+
+def _position(column: Column) -> Sql:
+    return column.finite if column.kind is Kind.NUMBER else sql("epoch({x})", x=column.sql)
+
+
+def _quantile_points(column: Column) -> Learning[list[Any]]:
+    x = _position(column)
+    count, low, high = yield from extent(x)
+    if not count:
+        return []
+    found = yield from values_at(x, {(count - 1) * i // (POINTS - 1) for i in range(POINTS)}, low, high)
+    return sorted(set(found.values()))
+
+
+def _frequent_values(column: Column) -> Learning[list[Any]]:
+    """A value that occurs once says nothing about a distribution: no two sets of names or ids are alike."""
+    found = yield from query(
+        """SELECT v FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL
+        GROUP BY v HAVING count(*) > 1 ORDER BY count(*) DESC, v LIMIT {most}""",
+        x=cast(column.sql, "VARCHAR"),
+        most=CATEGORIES,
+    )
+    return [value for (value,) in found]
+
+
+def _shares(column: Column, points: Sequence[Any]) -> Learning[list[float]]:
+    """The share of the rows in each cell, with gaps in the last. Empty if there are no rows."""
+    v = Sql("v")
+    if _is_ordered(column):
+        x, cell, cells = _position(column), _place_among(v, points, 0, len(points)), 2 * len(points) + 1
+    else:
+        tests = [(sql("v = {point}", point=point), index) for index, point in enumerate(points)]
+        x, cell, cells = cast(column.sql, "VARCHAR"), case(tests, len(points)), len(points) + 1
+    found = yield from query(
+        "SELECT {cell}, count(*) FROM (SELECT {x} AS v FROM {rows}) GROUP BY 1",
+        cell=case([(Sql("v IS NULL"), cells)], cell),
+        x=x,
+    )
+    counts, rows = dict(found), sum(count for _, count in found)
+    return [counts.get(index, 0) / rows for index in range(cells + 1)] if rows else []
+
+
+def _place_among(x: Sql, points: Sequence[float], first: int, end: int) -> Sql:
+    """2i + 1 at point i, and 2i in the stretch below it."""
+    if first == end:
+        return sql("{cell}", cell=2 * first)
+    middle = (first + end) // 2
+    below, above = (sql(f"{{x}} {sign} {{point}}", x=x, point=points[middle]) for sign in "<>")
+    halves = _place_among(x, points, first, middle), _place_among(x, points, middle + 1, end)
+    return case(zip((below, above), halves, strict=True), 2 * middle + 1)
