@@ -67,7 +67,10 @@ def _count_buckets(
     inside = [sql("v BETWEEN {low} AND {high}", low=low, high=high) for low, high in ranges]
     numbers = [
         sql(
-            "{first} + floor({share} * {buckets})", first=2 * _BUCKETS * i, share=_share(*r), buckets=_BUCKETS
+            "{first} + floor({share} * {buckets})",
+            first=2 * _BUCKETS * i,
+            share=share_of_range(*r),
+            buckets=_BUCKETS,
         )
         for i, r in enumerate(ranges)
     ]
@@ -84,7 +87,8 @@ def _count_buckets(
     return buckets
 
 
-def _share(low: float, high: float) -> Sql:
+def share_of_range(low: float, high: float) -> Sql:
+    """Where the column `v` lies between the two, from 0 to 1."""
     if math.isinf(high - low):
         return sql("(v / 2 - {low}) / {span}", low=low / 2, span=high / 2 - low / 2)
     return sql("(v - {low}) / {span}", low=low, span=high - low)

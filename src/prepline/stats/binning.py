@@ -1,0 +1,108 @@
+"""Cut points, and the bin that a value falls in.
+
+Cuts ascend. Bin i is `[cuts[i - 1], cuts[i])` and the outer two are open-ended, so k cuts make k + 1 bins.
+Ties can leave fewer cuts than were asked for, and no value or a constant leaves none. In a learning, `x` is
+a double that is finite or missing, such as `Column.finite`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+from prepline.sql import Sql, case, cast, sql, total
+from prepline.stats.asks import Learning
+from prepline.stats.quantiles import extent
+from prepline.stats.runs import Run, runs_at
+
+MOST_BINS = 10_000
+# Up to this many cuts, adding up all comparisons beats a search that branches.
+_FEW_CUTS = 15
+
+
+def width_cuts(x: Sql, bins: int) -> Learning[list[float]]:
+    """Bins of equal width between the least and the greatest value."""
+    count, low, high = yield from extent(x)
+    return even_cuts(low, high, bins) if count else []
+
+
+def even_cuts(low: float, high: float, bins: int) -> list[float]:
+    """Worked out on the numbers as they are written, so a tenth of 0 to 1 starts at 0.3 and not above it."""
+    start, span = as_written(low), as_written(high) - as_written(low)
+    return sorted(cut for cut in {float(start + span * i / bins) for i in range(1, bins)} if cut > low)
+
+
+def depth_cuts(x: Sql, bins: int) -> Learning[list[float]]:
+    """Bins of equal count: the quantiles, each moved off a run of equal values to the nearer end of it."""
+    cuts = yield from cuts_at_shares(x, [Fraction(i, bins) for i in range(1, bins)])
+    return sorted(set(cuts.values()))
+
+
+def cuts_at_shares(x: Sql, shares: Sequence[Fraction]) -> Learning[dict[Fraction, float]]:
+    """For each share, the cut that leaves most nearly that much of the values below it."""
+    count, low, high = yield from extent(x)
+    if not count or low == high or not shares:
+        return {}
+    places = {share: share * (count - 1) for share in shares}
+    runs = yield from runs_at(x, {int(place) for place in places.values()}, count, low, high)
+    gaps = {share: _gap_near(runs[int(place)], place, share * count) for share, place in places.items()}
+    # Several cuts in one gap would leave empty bins, so they become its middle.
+    claims = Counter(gaps.values())
+    return {
+        share: between(*gap, places[share] % 1)
+        if claims[gap] == 1 and _is_past(runs[int(places[share])], places[share])
+        else between(*gap)
+        for share, gap in gaps.items()
+    }
+
+
+def v_optimal_cuts(x: Sql, bins: int) -> Learning[list[float]]:
+    """The bins whose values have the least squared distance from their bin's mean."""
+    from prepline.stats.slices import slices
+    from prepline.stats.v_optimal import least_variance_starts
+
+    found = yield from slices(x)
+    return found.cuts(least_variance_starts(found.means, found.counts, bins))
+
+
+def bin_number(x: Sql, cuts: Sequence[float]) -> Sql:
+    """From 0, in the smallest type that holds it; missing where `x` is. `x` is a number, and not NaN."""
+    kind = "TINYINT" if len(cuts) < 128 else "SMALLINT" if len(cuts) < 32_768 else "INTEGER"
+    if 0 < len(cuts) <= _FEW_CUTS:
+        return total(cast(sql("{x} >= {cut}", x=x, cut=float(cut)), kind) for cut in cuts)
+    return by_bin(x, cuts, [cast(number, kind) for number in range(len(cuts) + 1)])
+
+
+def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object]) -> Sql:
+    """The result (a value or an expression) of the bin that `x` falls in, found by halving."""
+
+    def search(first: int, last: int) -> object:
+        if first == last:
+            return results[first]
+        middle = (first + last) // 2
+        below = sql("{x} < {cut}", x=x, cut=float(cuts[middle]))
+        return case([(below, search(first, middle))], search(middle + 1, last))
+
+    return case([(sql("{x} IS NOT NULL", x=x), search(0, len(cuts)))])
+
+
+def between(low: float, high: float, share: Fraction = Fraction(1, 2)) -> float:
+    """A cut that parts two values, even where no double lies between them."""
+    cut = float(as_written(low) * (1 - share) + as_written(high) * share)
+    return float(cut if cut > low else high)
+
+
+def as_written(value: float) -> Fraction:
+    return Fraction(repr(float(value)))
+
+
+def _gap_near(run: Run, place: Fraction, wanted_below: Fraction) -> tuple[float, float]:
+    """The two neighbouring values between which to cut."""
+    lower_is_nearer = run.end - run.start == 1 or wanted_below - run.start <= run.end - wanted_below
+    if run.following is not None and (run.previous is None or _is_past(run, place) or not lower_is_nearer):
+        return run.value, run.following
+    assert run.previous is not None
+    return run.previous, run.value
+
+
+def _is_past(run: Run, place: Fraction) -> bool:
+    return place > run.end - 1
