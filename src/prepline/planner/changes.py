@@ -8,6 +8,7 @@ from prepline.errors import DataError
 from prepline.names import OWN, REASON
 from prepline.report import StepReport
 from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
+from prepline.stats.asks import answer
 from prepline.steps.base import Change, Outcome, clash
 
 # Up to this many distinct values, comparing with each beats a join.
@@ -16,6 +17,8 @@ _ROWS_WORTH_A_LOOKUP = 50_000
 
 
 def apply_change(rows: Relation, change: Change, report: StepReport, *, counting: bool) -> Outcome:
+    if change.inspect:
+        answer(change.inspect, rows)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
     kept, quarantined = rows, None

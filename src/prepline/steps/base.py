@@ -89,6 +89,8 @@ class Change:
     details: dict[str, Any] = field(default_factory=dict)
     per_value: list[str] = field(default_factory=list)
     """Rewritten columns whose expression is slow and reads only that column: it is run once per value."""
+    inspect: Learning[None] | None = None
+    """Asked of all rows before the change, test rows too, to warn or to fill `details`. It shapes no value."""
 
 
 class RowStep(Step):

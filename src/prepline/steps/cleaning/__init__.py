@@ -1,3 +1,8 @@
 """Steps for missing values, noise and inconsistency."""
 
-STEPS: dict[str, str] = {}
+STEPS = {
+    "tidy_text": "text",
+    "drop_missing": "drop_missing",
+    "impute": "impute",
+    "outliers": "outliers",
+}

@@ -1,0 +1,40 @@
+"""Removing rows with gaps."""
+
+from prepline.model import SomeNames
+from prepline.sql import Sql, any_of, count_where, sql
+from prepline.stats.asks import Learning, aggregate
+from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.scope import Scope
+
+_SHARE_WORTH_A_WARNING = 0.1
+
+
+class DropMissing(RowStep):
+    """Remove the rows that lack a value in any of the columns. Warns when over 10% of the rows go.
+
+    ```yaml
+    step: {drop_missing: {columns: [age]}}
+    rows: {name: [Ann, Bo, Cy], age: [31, null, 45]}
+    gives: {name: [Ann, Cy], age: [31, 45]}
+    ```
+    """
+
+    columns: SomeNames
+    """Names or globs, or `numeric` or `text`."""
+
+    @property
+    def only_removes_rows(self) -> bool:
+        return True
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        gaps = {(column.name, "missing"): column.is_missing for column in scope.pick(self.columns)}
+        incomplete = any_of(gaps.values())
+        return Change(remove=incomplete, counts=gaps, inspect=self._warn_of_many(incomplete, scope))
+
+    def _warn_of_many(self, incomplete: Sql, scope: Scope) -> Learning[None]:
+        rows, going = yield from aggregate(sql("count(*)"), count_where(incomplete))
+        if going > _SHARE_WORTH_A_WARNING * rows:
+            scope.warn(
+                f"{going:,} of {rows:,} rows ({going / rows:.0%}) are removed, which may bias the rest. "
+                "`impute` would keep them."
+            )

@@ -1,0 +1,88 @@
+"""A column's typical value: over all rows, and in each group."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from prepline.columns import Column, Kind
+from prepline.errors import DataError, listing
+from prepline.sql import Sql, aliased, all_of, case, cast, names, sql
+from prepline.stats.asks import Learning, aggregate, query
+from prepline.stats.quantiles import quantiles
+
+MOST_GROUPS = 1_000_000
+
+# Dividing by a power of two loses nothing, and keeps the sum of huge values finite.
+_AGGREGATES = {
+    "mean": "favg({x} / 1099511627776) * 1099511627776",
+    "median": "quantile_cont({x}, 0.5)",
+    "min": "min({x})",
+    "max": "max({x})",
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def typical(column: Column, statistic: str) -> Learning[Any]:
+    """The mean, median, mode, min or max; None where there is no value."""
+    x = _operand(column, statistic)
+    if statistic == "mode":
+        found = yield from query(
+            """SELECT v FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL
+            GROUP BY v ORDER BY count(*) DESC, v LIMIT 1""",
+            x=x,
+        )
+        return found[0][0] if found else None
+    if statistic == "median":
+        [value] = (yield from quantiles(x, [0.5])) or [None]
+    else:
+        [value] = yield from aggregate(sql(_AGGREGATES[statistic], x=x))
+    return _restored(column, statistic, value)
+
+
+def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning[list[list[Any]]]:
+    """For each group its keys and then its value, which is None if it has only gaps."""
+    keys = {f"k{index}": key.value for index, key in enumerate(by)}
+    x = _operand(column, statistic)
+    source = "(SELECT {items} FROM {rows} WHERE {keyed})"
+    if statistic == "mode":
+        grouped = f"""SELECT {{keys}}, v FROM (
+            SELECT {{keys}}, v, row_number() OVER (PARTITION BY {{keys}} ORDER BY count(v) DESC, v) AS place
+            FROM {source} GROUP BY {{keys}}, v
+        ) WHERE place = 1"""
+    else:
+        grouped = f"SELECT {{keys}}, {{value}} FROM {source} GROUP BY {{keys}}"
+    groups = yield from query(
+        grouped + " ORDER BY {keys} LIMIT {most}",
+        items=aliased({**keys, "v": x}),
+        keyed=all_of(sql("NOT {missing}", missing=key.is_missing) for key in by),
+        keys=names(keys),
+        value=sql(_AGGREGATES.get(statistic, "{x}"), x=Sql("v")),
+        most=MOST_GROUPS + 1,
+    )
+    if len(groups) > MOST_GROUPS:
+        raise DataError(
+            f"{listing(key.name for key in by)} make more than {MOST_GROUPS:,} groups. Use coarser ones."
+        )
+    return [[*group[:-1], _restored(column, statistic, group[-1])] for group in groups]
+
+
+def position(column: Column) -> Sql:
+    """A number or a time as a double that is finite or missing."""
+    if column.kind is not Kind.TIME:
+        return column.finite
+    return case([(sql("isfinite({x})", x=column.sql), cast(sql("epoch_us({x})", x=column.sql), "DOUBLE"))])
+
+
+def _operand(column: Column, statistic: str) -> Sql:
+    if statistic in ("mean", "median"):
+        return position(column)
+    return column.finite if column.type in ("FLOAT", "DOUBLE") else column.sql
+
+
+def _restored(column: Column, statistic: str, value: Any) -> Any:
+    if value is None or column.kind is not Kind.TIME or statistic not in ("mean", "median"):
+        return value
+    moment = _EPOCH + timedelta(microseconds=round(value))
+    if column.type == "DATE":
+        return moment.date()
+    return moment if column.type.endswith("ZONE") else moment.replace(tzinfo=None)
