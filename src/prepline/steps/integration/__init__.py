@@ -1,3 +1,6 @@
 """Steps that merge sources and resolve their redundancy."""
 
-STEPS: dict[str, str] = {}
+STEPS = {
+    "join": "join",
+    "dedupe": "dedupe",
+}

@@ -1,0 +1,197 @@
+"""Joining another source or table, with no row multiplied or lost unnoticed."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from prepline.columns import Column
+from prepline.engines import Relation
+from prepline.errors import Blocked, DataError, at, counted, listing
+from prepline.model import SomeNames
+from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
+from prepline.privacy import examples
+from prepline.sql import Sql, aliased, all_of, cast, literal, name, names, sql
+from prepline.steps.base import Learned, Outcome, TableStep
+from prepline.steps.integration.keys import comparable
+from prepline.steps.scope import Scope
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    """How the table's rows find those of the other side."""
+
+    columns: list[str]
+    """The table's key columns."""
+    keys: dict[str, Sql]
+    """What each key column of `other` is compared with."""
+    other: Relation
+    """The keys and the columns to bring, under names that the table does not have."""
+    brought: list[str]
+
+    @property
+    def condition(self) -> Sql:
+        return all_of(sql("{x} = {key}", x=x, key=name("r", key)) for key, x in self.keys.items())
+
+    def without_partner(self, rows: Relation) -> Relation:
+        return rows.query(
+            "SELECT * FROM {rows} WHERE NOT EXISTS (SELECT 1 FROM {other} AS r WHERE {condition})",
+            other=self.other.select(self.keys).sql,
+            condition=self.condition,
+        )
+
+    def irregular(self, rows: Relation) -> Relation:
+        """From one scan, the keys that have not exactly one partner, with their `_rows` and `_partners`."""
+        return rows.query(
+            """SELECT {columns}, count(*) AS _rows, coalesce(max(r._partners), 0) AS _partners
+            FROM {rows} LEFT JOIN (SELECT {keys}, count(*) AS _partners FROM {other} GROUP BY {keys}) AS r
+            ON {condition} WHERE coalesce(r._partners, 0) <> 1 GROUP BY {columns}""",
+            columns=names(self.columns),
+            keys=names(self.keys),
+            other=self.other.sql,
+            condition=self.condition,
+        ).store()
+
+
+class Join(TableStep):
+    """Bring in the columns of another source or table.
+
+    Missing keys never match. Keys of different types match by value: the text `007` finds the number 7.
+
+    ```yaml
+    step: {join: {with: customers, using: [customer_id]}}
+    inputs: {customers: {customer_id: [1, 2], city: [Urbana, Chicago]}}
+    rows: {customer_id: [2, 1, 3]}
+    gives: {customer_id: [2, 1, 3], city: [Chicago, Urbana, null]}
+    ```
+    """
+
+    with_: str = Field(alias="with")
+    """The source or table. In Python, write `with_`."""
+    using: SomeNames | None = None
+    """Key columns that have the same name on both sides."""
+    on: dict[str, str] | None = Field(default=None, min_length=1)
+    """Key columns as `{name here: name there}`."""
+    columns: SomeNames | None = None
+    """What to bring. Default: all but the keys and the columns that start with `_`."""
+    prefix: str = ""
+    """Put before the name of each column that is brought."""
+    how: Literal["left", "inner"] = "left"
+    """`inner` drops the rows that have no match."""
+    many: bool = False
+    """Let a row match several, which multiplies it. Otherwise that blocks the run."""
+    unmatched: Literal["warn", "quarantine", "block"] = "warn"
+    """What happens when a row has no match."""
+
+    @model_validator(mode="after")
+    def _has_keys(self) -> Self:
+        if (self.using is None) == (self.on is None):
+            raise ValueError("name the keys with either `using: [column]` or `on: {here: there}`")
+        return self
+
+    @property
+    def row_wise(self) -> bool:
+        return not self.many
+
+    @property
+    def reshapes(self) -> bool:
+        return self.many
+
+    def inputs(self) -> list[str]:
+        return [self.with_]
+
+    def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
+        pairing = self._pairing(rows, scope)
+        irregular = pairing.irregular(rows)
+        unmatched, added = irregular.aggregate(
+            [
+                sql("coalesce(sum(CASE WHEN _partners = 0 THEN _rows END), 0)"),
+                sql("coalesce(sum(CASE WHEN _partners > 1 THEN _rows * (_partners - 1) END), 0)"),
+            ]
+        )
+        if added and not self.many:
+            keys = _some_keys(irregular.where(sql("_partners > 1")), pairing.columns)
+            raise Blocked(
+                f"{self.with_!r} has several rows for the same key ({keys}), so the join would add "
+                f"{counted(added, 'row')}. Make that key unique there with `dedupe`, or say `many: true`."
+            )
+        action = "warn" if scope.new_data else self.unmatched
+        drops = bool(unmatched) and not scope.new_data and (self.how == "inner" or action == "quarantine")
+        outcome = Outcome(self._joined(rows, pairing, drops, renumber=bool(added)), added=added)
+        outcome.details = {"with": self.with_, "columns": pairing.brought, "unmatched": unmatched}
+        if unmatched and action == "quarantine":
+            reason = f"no match in {self.with_} for {listing(pairing.columns)}"
+            outcome.quarantined = pairing.without_partner(rows).with_columns({REASON: literal(reason)})
+        elif unmatched:
+            keys = _some_keys(irregular.where(sql("_partners = 0")), pairing.columns)
+            message = f"{counted(unmatched, 'row')} found no match in {self.with_!r} ({keys})"
+            if action == "block":
+                raise Blocked(f"{message}. Add the keys there, or say `unmatched: quarantine` or `warn`.")
+            scope.warn(
+                f"{message}; {'they are dropped' if drops else 'the joined columns are missing there'}."
+            )
+            outcome.filtered = unmatched if drops else 0
+        return outcome
+
+    def _pairing(self, rows: Relation, scope: Scope) -> _Pairing:
+        other = scope.outside.rows_of(self.with_)
+        pairs = self.on or {column: column for column in self.using or ()}
+        here = [scope.column(column) for column in pairs]
+        with at(f"in {self.with_!r}"):
+            there = [other.column(column) for column in pairs.values()]
+            brought = self._brought(Scope(other.types, [key.name for key in there], warn=scope.warn), rows)
+        compared = [self._compared(rows, a, other, b, scope) for a, b in zip(here, there, strict=True)]
+        keys = distinct_names([f"_key_{i}" for i in range(len(pairs))], [*rows.types, *brought])
+        other = other.project({key: pair[1] for key, pair in zip(keys, compared, strict=True)} | brought)
+        return _Pairing(
+            list(dict.fromkeys(column.name for column in here)),
+            {key: pair[0] for key, pair in zip(keys, compared, strict=True)},
+            other.store() if other.costly else other,
+            list(brought),
+        )
+
+    def _brought(self, there: Scope, rows: Relation) -> dict[str, Sql]:
+        columns = there.pick(self.columns) if self.columns else there.features()
+        wanted = [self.prefix + c.name.removeprefix("_") if self.prefix else c.name for c in columns]
+        free = distinct_names(wanted, [*rows.types, *(OWN - {ENTITY})])
+        if clashes := [repr(new) for new, chosen in zip(wanted, free, strict=True) if new != chosen]:
+            raise DataError(
+                f"the join would bring {listing(clashes)}, but the table already has such a name. "
+                "Give the join a `prefix`, or list the `columns` to bring."
+            )
+        return {new: column.sql for new, column in zip(wanted, columns, strict=True)}
+
+    def _compared(
+        self, rows: Relation, here: Column, other: Relation, there: Column, scope: Scope
+    ) -> tuple[Sql, Sql]:
+        pair = comparable(here, there)
+        if pair and here.kind is there.kind:
+            return pair
+        if any(
+            not side.aggregate([sql("count({x})", x=c.value)])[0]
+            for side, c in ((other, there), (rows, here))
+        ):
+            # A column of gaps has no type of its own, and matches nothing.
+            return cast(here.value, "VARCHAR"), cast(there.value, "VARCHAR")
+        types = f"the key {here.name!r} is {here.type}, but {there.name!r} in {self.with_!r} is {there.type}"
+        if pair is None:
+            raise DataError(f"{types}. Give them one type with the source's `types`, or with `cast`.")
+        scope.warn(f"{types}. They are compared by value, not by spelling.")
+        return pair
+
+    def _joined(self, rows: Relation, pairing: _Pairing, inner: bool, *, renumber: bool) -> Relation:
+        brought = {column: name("r", column) for column in pairing.brought}
+        columns = {column: name("l", column) for column in rows.types} | brought
+        if renumber and ORDER in columns:
+            columns[ORDER] = sql("row_number() OVER (ORDER BY {by})", by=[columns[ORDER], *brought.values()])
+        return rows.query(
+            "SELECT {columns} FROM {rows} AS l {how} JOIN {other} AS r ON {condition}",
+            columns=aliased(columns),
+            how=Sql("INNER" if inner else "LEFT"),
+            other=pairing.other.sql,
+            condition=pairing.condition,
+        )
+
+
+def _some_keys(keys: Relation, columns: list[str]) -> str:
+    return f"{listing(columns)}: {examples(columns, keys.few(columns))}"
