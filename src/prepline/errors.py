@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class PreplineError(Exception):
     """A fault with a message for people: the cause, then the remedy. `at` adds the place."""
 
     exit_status = 1
+    report: Any = None
+    """The `RunReport`, where the fault ended a run."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)

@@ -1,8 +1,20 @@
 """The base of everything that a pipeline file declares."""
 
-from typing import Annotated, TypeVar
+import re
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from prepline.errors import suggest
 
 
 class Model(BaseModel):
@@ -17,7 +29,35 @@ class Model(BaseModel):
         coerce_numbers_to_str=True,
         # Most commands use few of the models, and building them all would be felt at every start.
         defer_build=True,
+        # An address may hold a password.
+        hide_input_in_errors=True,
     )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_suggestions(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return handler(data)
+        except ValidationError as error:
+            options = [field.alias or name for name, field in cls.model_fields.items()]
+            faults = [_reworded(fault, options) for fault in error.errors()]
+            raise ValidationError.from_exception_data(error.title, faults, hide_input=True) from None
+
+
+def _reworded(fault: ErrorDetails, options: list[str]) -> InitErrorDetails:
+    kind, message = fault["type"], fault["msg"].removeprefix("Value error, ")
+    if kind == "extra_forbidden":
+        wrong = str(fault["loc"][-1])
+        kind, message = "unknown_option", f"there is no option {wrong!r}. {suggest(wrong, options)}"
+    elif kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+        wrong = str(fault["input"])
+        kind, message = "unknown_choice", f"{wrong!r} is not a choice here. {suggest(wrong, choices)}"
+    elif kind == "missing" and fault["loc"] and isinstance(fault["loc"][-1], str):
+        message = f"`{fault['loc'][-1]}` is required"
+    elif kind in ("model_type", "dict_type"):
+        kind, message = "no_mapping", "expected a mapping, such as {name: value}"
+    return InitErrorDetails(type=PydanticCustomError(kind, message), loc=fault["loc"], input=fault["input"])
 
 
 def _listed(value: object) -> object:

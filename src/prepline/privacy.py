@@ -9,24 +9,33 @@ from prepline.names import normalise
 
 HIDDEN = "(hidden)"
 _LONGEST_EXAMPLE = 60
-_sensitive: ContextVar[frozenset[str]] = ContextVar("sensitive", default=frozenset())
+_sensitive: ContextVar[set[str] | None] = ContextVar("sensitive", default=None)
 
 
 @contextmanager
-def hiding(columns: Iterable[str]) -> Iterator[None]:
-    token = _sensitive.set(_sensitive.get() | {normalise(column) for column in columns})
+def hiding(columns: Iterable[str]) -> Iterator[set[str]]:
+    """Treat the columns as sensitive. The set that it gives grows by the columns that are made from them."""
+    hidden = {*sensitive_columns(), *map(normalise, columns)}
+    token = _sensitive.set(hidden)
     try:
-        yield
+        yield hidden
     finally:
         _sensitive.reset(token)
 
 
 def sensitive_columns() -> frozenset[str]:
-    return _sensitive.get()
+    return frozenset(_sensitive.get() or ())
 
 
 def is_sensitive(*columns: str) -> bool:
-    return any(normalise(column) in _sensitive.get() for column in columns)
+    hidden = _sensitive.get()
+    return hidden is not None and bool(hidden) and any(normalise(column) in hidden for column in columns)
+
+
+def inherit(column: str, origins: Iterable[str]) -> None:
+    """A column that is made from a sensitive one is sensitive too."""
+    if (hidden := _sensitive.get()) and is_sensitive(*origins):
+        hidden.add(normalise(column))
 
 
 def examples(columns: str | Iterable[str], values: Iterable[object], most: int = 3) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 RECORD_FORMAT = 1
 LEDGER = ("read", "added", "kept", "quarantined", "merged", "filtered")
 
-Status = Literal["running", "published", "unchanged", "passed", "blocked", "failed"]
+Status = Literal["running", "published", "unchanged", "passed", "blocked", "failed", "rolled_back"]
 Verdict = Literal["pass", "warn", "fail", "error", "not_run"]
 OnFail = Literal["block", "quarantine", "warn"]
 
@@ -104,7 +104,8 @@ class RunReport(Record):
     """What reading found: dialect, types, renamed columns."""
     tables: dict[str, TableReport] = {}
     outputs: dict[str, OutputReport] = {}
-    exit_status: int = Field(default=0, exclude=True)
+    sensitive: list[str] = []
+    """The columns listed so, and those made from them."""
 
     @property
     def ok(self) -> bool:

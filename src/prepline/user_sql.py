@@ -1,6 +1,6 @@
 """SQL that users wrote. SQLGlot checks it and finds its columns; the engine gets the user's own text."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,14 +47,15 @@ def looks_across_rows(text: str) -> bool:
     return parse(text).find(exp.Window, exp.AggFunc, exp.Select) is not None
 
 
-def expression(text: str, known: Collection[str]) -> Sql:
+def expression(text: str, known: Collection[str], standing_for: Mapping[str, Sql] | None = None) -> Sql:
     """The user's expression over the `known` columns, which it may spell as their file did."""
     shift, bound = len("SELECT "), text
     for identifier in sorted(_column_identifiers(text), key=lambda found: -found.meta["start"]):
         if (column := find(identifier.name, known)) is None and _is_keyword(identifier):
             continue
         start, end = identifier.meta["start"] - shift, identifier.meta["end"] + 1 - shift
-        bound = bound[:start] + name(column or resolve(identifier.name, known)).text + bound[end:]
+        column = column or resolve(identifier.name, known)
+        bound = bound[:start] + (standing_for or {}).get(column, name(column)).text + bound[end:]
     # A line comment would swallow the closing parenthesis.
     return Sql(f"({bound}\n)" if "--" in bound else f"({bound})")
 

@@ -6,6 +6,7 @@ from prepline.columns import Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import OWN, REASON
+from prepline.privacy import inherit, is_sensitive
 from prepline.report import StepReport
 from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
 from prepline.stats.asks import answer
@@ -32,6 +33,7 @@ def apply_change(rows: Relation, change: Change, report: StepReport, *, counting
         before, kept = kept, _without(kept, change.remove)
         filtered = before.count() - kept.count() if counting else 0
     result = rewritten(kept, change)
+    _pass_on_sensitivity(rows, change)
     if counting:
         _count(rows, kept, result, change, report)
         result = replace(result, costly=True) if change.per_value else result
@@ -63,6 +65,13 @@ def rewritten(rows: Relation, change: Change) -> Relation:
             raise clash(column)
         seen.add(column.lower())
     return rows.project(dict(layout))
+
+
+def _pass_on_sensitivity(rows: Relation, change: Change) -> None:
+    for hidden in filter(is_sensitive, rows.types):
+        made = [column for column, value in change.columns.items() if name(hidden).text in value.text]
+        for column in (*made, change.renames.get(hidden, hidden)):
+            inherit(column, [hidden])
 
 
 def _without(rows: Relation, condition: Sql) -> Relation:

@@ -1,0 +1,154 @@
+"""Parting rows for training and testing. A row's part is 0 for test and 1 for training, or its fold less one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.errors import Blocked, counted
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT
+from prepline.planner.dealing import KNOWN, STRATUM, deal_groups, deal_rows
+from prepline.privacy import HIDDEN, examples, is_sensitive
+from prepline.spec.split import Split
+from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
+from prepline.stats.asks import answer
+from prepline.stats.chance import PART, key_text
+from prepline.stats.classes import is_categorical
+from prepline.steps.scope import Scope
+
+
+@dataclass
+class Splitter:
+    split: Split
+    scope: Scope
+    earlier: Relation | None = None
+    """The sides of earlier loads: `identity`, and `_part`."""
+
+    @property
+    def identity(self) -> list[str]:
+        return list(self.scope.key) or [ORDER]
+
+    def mark(self, rows: Relation) -> Relation:
+        """The rows with `_split` or `_fold`."""
+        parted = self._by_rule(rows) if self.split.test_where else self._by_chance(rows)
+        if self.split.folds:
+            marks = {FOLD: cast(sql("_part + 1"), "INTEGER")}
+        else:
+            marks = {SPLIT: case([(sql("_part = 0"), "test")], "train")}
+        return parted.project({**{column: name(column) for column in rows.types}, **marks})
+
+    def sides(self, marked: Relation) -> Relation:
+        """What a later load takes as `earlier`."""
+        part = sql("_fold - 1") if self.split.folds else case([(sql("_split = 'test'"), 0)], 1)
+        return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})
+
+    def unmatched(self, sides: Relation, others: Relation) -> Relation:
+        """The sides whose rows are not among the others."""
+        template = "SELECT a.* FROM {rows} AS a ANTI JOIN {others} AS b ON {same}"
+        return sides.query(template, others=others.sql, same=self._same_row(sides, others))
+
+    def _by_rule(self, rows: Relation) -> Relation:
+        held_out = expr("{rule} IS TRUE", rule=self.scope.expression(self.split.test_where or ""))
+        marked = rows.with_columns({PART: case([(held_out, 0)], 1)})
+        if (group := self._group(rows)) is None:
+            return marked
+        grouped = marked.query(
+            "SELECT {columns}, _part AS _by_rule, min(_part) OVER (PARTITION BY {group}) AS _part FROM {rows}",
+            columns=names(rows.types),
+            group=group,
+        ).store()
+        if moved := grouped.where(sql("_by_rule <> _part")).count():
+            self.scope.warn(
+                f"{counted(moved, 'row')} went to test with others of their group. `group: false` would "
+                "follow the rule alone."
+            )
+        return grouped
+
+    def _by_chance(self, rows: Relation) -> Relation:
+        strata = {f"{STRATUM}{i}": rows.column(c).value for i, c in enumerate(self.strata(rows))}
+        rows = self._with_known_parts(rows).with_columns(strata)
+        if (group := self._group(rows)) is not None:
+            return deal_groups(rows, group, list(strata), self.split, self.scope.seed)
+        return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+
+    def strata(self, rows: Relation) -> list[str]:
+        if isinstance(self.split.stratify, list):
+            return [self.scope.column(column).name for column in self.split.stratify]
+        return self.classes(rows) if self.split.stratify else []
+
+    def classes(self, rows: Relation) -> list[str]:
+        """The target, if it holds classes."""
+        if self.scope.target not in rows.types:
+            return []
+        if self._categorical is None:
+            self._categorical = answer(is_categorical(self.scope.target_column()), rows)
+        return [self.scope.target_column().name] if self._categorical else []
+
+    _categorical: bool | None = None
+
+    def _group(self, rows: Relation) -> Sql | None:
+        """Rows without a group's value are each a group of their own."""
+        group = self.split.group
+        if group is False or (group is None and ENTITY not in rows.types):
+            return None
+        columns = [self.scope.column(column) for column in group or [ENTITY]]
+        alone = sql("'row ' || {identity}", identity=key_text(names(self.identity)))
+        nameless = all_of(column.is_missing for column in columns)
+        return case([(nameless, alone)], key_text([column.value for column in columns]))
+
+    def _with_known_parts(self, rows: Relation) -> Relation:
+        if self.earlier is None:
+            return rows
+        return rows.query(
+            "SELECT a.*, b._part AS {known} FROM {rows} AS a LEFT JOIN {earlier} AS b ON {same}",
+            known=name(KNOWN),
+            earlier=self.earlier.sql,
+            same=self._same_row(rows, self.earlier),
+        ).store()
+
+    def _same_row(self, a: Relation, b: Relation) -> Sql:
+        def side(alias: str, column: str) -> Sql:
+            alike = a.column(column).kind is b.column(column).kind
+            return name(alias, column) if alike else cast(name(alias, column), "VARCHAR")
+
+        return all_of(sql("{a} = {b}", a=side("a", c), b=side("b", c)) for c in self.identity)
+
+
+def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:
+    """The rows of each class on each side, for the report. A class that training lacks blocks."""
+    side = FOLD if FOLD in marked.types else SPLIT
+    label = marked.column(classes[0]).value if classes else cast(None, "VARCHAR")
+    counts = marked.fetch(
+        "SELECT {label}, {side}, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2",
+        label=label,
+        side=name(side),
+    )
+    sides: dict[str, int] = {}
+    by_class: dict[Any, dict[str, int]] = {}
+    for value, mark, count in counts:
+        sides[str(mark)] = sides.get(str(mark), 0) + count
+        by_class.setdefault(value, {})[str(mark)] = count
+    if side == SPLIT and counts:
+        _check_holdout(sides, by_class, classes, warn)
+    shown = list(by_class.items())[:100] if classes else []
+    listed = [{"class": HIDDEN if is_sensitive(*classes) else value, "rows": rows} for value, rows in shown]
+    return {"rows": dict(sorted(sides.items())), "classes": listed}
+
+
+def _check_holdout(
+    sides: dict[str, int],
+    by_class: dict[Any, dict[str, int]],
+    classes: Sequence[str],
+    warn: Callable[[str], None],
+) -> None:
+    if "train" not in sides:
+        raise Blocked("every row is a test row, so nothing can be learned. Change the split.")
+    if lacking := [value for value, rows in by_class.items() if value is not None and "train" not in rows]:
+        raise Blocked(
+            f"no training row has {examples(classes, lacking)} in {classes[0]!r}, so a model could never "
+            "predict it. Change the split, or merge or filter out the rare class."
+        )
+    if "test" not in sides:
+        warn("no row is a test row.")
+    elif sides["test"] >= sides["train"]:
+        warn(f"{sides['test'] / sum(sides.values()):.0%} of the rows are test rows. Are the sides swapped?")

@@ -1,0 +1,158 @@
+"""The pipeline file as text: YAML 1.2, `${NAME}` from the environment, and the line of each value."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from prepline.errors import UsageError, counted
+
+Place = tuple[str | int, ...]
+Fault = tuple[Place, str]
+
+MOST_BYTES = 5_000_000
+MOST_VALUES = 500_000
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+class SpecError(UsageError):
+    """Everything that is wrong with a pipeline."""
+
+    def __init__(self, title: str, faults: Sequence[str]) -> None:
+        super().__init__(
+            "\n".join([f"{title} has {counted(len(faults), 'fault')}:", *(f"  {f}" for f in faults)])
+        )
+        self.faults = list(faults)
+
+
+@dataclass
+class Document:
+    path: Path
+    tree: Any
+    """As parsed, with positions."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            if path.stat().st_size > MOST_BYTES:
+                raise UsageError(f"{path} is larger than {MOST_BYTES:,} bytes, so it is not a pipeline file.")
+            tree = YAML().load(path.read_bytes())
+        except OSError as error:
+            raise UsageError(f"{path} cannot be read: {error.strerror}. Name a pipeline file.") from None
+        except MarkedYAMLError as error:
+            raise SpecError(str(path), [_syntax_fault(path, error)]) from None
+        except (YAMLError, ValueError, RecursionError) as error:
+            cause = str(error).splitlines()[0]
+            raise SpecError(str(path), [f"{path}: {cause}. Save it as YAML, in UTF-8."]) from None
+        if not isinstance(tree, Mapping):
+            raise SpecError(
+                str(path), [f"{path}:1: a pipeline file is a mapping with `sources` and `tables`."]
+            )
+        return cls(path, tree)
+
+    def values(self, keys: Iterable[str] | None = None) -> tuple[dict[str, Any], list[Fault]]:
+        """Plain values with the environment filled in and `root` made absolute, and the variables unset."""
+        filler = _Filler()
+        data = filler.filled(
+            self.tree if keys is None else {k: self.tree[k] for k in keys if k in self.tree}, ()
+        )
+        if isinstance(root := data.get("root") or "", str):
+            data["root"] = (self.path.parent / Path(root).expanduser()).resolve()
+        return data, filler.faults
+
+    def error(self, faults: Iterable[Fault]) -> SpecError:
+        located = sorted(((*self._locate(place), message) for place, message in faults), key=lambda f: f[0])
+        lines = (f"{self.path}:{line}: {described(place, message)}" for line, place, message in located)
+        return SpecError(str(self.path), list(dict.fromkeys(lines)))
+
+    def _locate(self, place: Place) -> tuple[int, Place]:
+        """The line, and the parts of the place that the file has: pydantic adds the names of types."""
+        node, line, found = self.tree, 0, []
+        for part in place:
+            if isinstance(node, Mapping) and part in node:
+                # A key that was merged in with `<<` has no position here.
+                line = (node.lc.data or {}).get(part, [line])[0]  # type: ignore[attr-defined]
+            elif isinstance(node, list) and isinstance(part, int) and part < len(node):
+                line = node.lc.item(part)[0]  # type: ignore[attr-defined]
+            else:
+                continue
+            node = node[part]  # type: ignore[index]
+            found.append(part)
+        return line + 1, tuple(found)
+
+
+def described(place: Place, message: str) -> str:
+    path = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    return f"{path}: {message}" if path else message
+
+
+def warehouse_in(root: Path, warehouse: Path | None, name: str) -> Path:
+    return (root / (warehouse or Path(f"{name}.duckdb")).expanduser()).resolve()
+
+
+def warehouse_of(file: Path) -> Path:
+    """Where a pipeline file publishes. Reading a release needs neither its secrets nor its plugins."""
+    document = Document.read(file)
+    data, faults = document.values(["root", "warehouse"])
+    faults += [
+        ((key,), "expected a path") for key, value in data.items() if not isinstance(value, str | Path)
+    ]
+    if faults:
+        raise document.error(faults)
+    return warehouse_in(data["root"], Path(data["warehouse"]) if "warehouse" in data else None, file.stem)
+
+
+class _Filler:
+    def __init__(self) -> None:
+        self.faults: list[Fault] = []
+        self._seen = 0
+
+    def filled(self, node: Any, place: Place) -> Any:
+        # A few lines of aliases can stand for billions of values, or hold themselves.
+        self._seen += 1
+        if self._seen > MOST_VALUES or len(place) > 50:
+            raise UsageError(
+                f"the pipeline file has over {MOST_VALUES:,} values or 50 levels. Check its aliases."
+            )
+        if isinstance(node, Mapping):
+            return {_scalar(key): self.filled(value, (*place, key)) for key, value in node.items()}
+        if isinstance(node, list):
+            return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
+        if isinstance(node, str):
+            return _VARIABLE.sub(lambda match: self._variable(match, place), str(node))
+        return _scalar(node)
+
+    def _variable(self, match: re.Match[str], place: Place) -> str:
+        if match[1]:
+            return match[0][1:]
+        if match[2] not in os.environ:
+            self.faults.append((place, f"the environment variable {match[2]} is not set"))
+        return os.environ.get(match[2], match[0])
+
+
+def _scalar(value: Any) -> Any:
+    """The parser's own subclasses, which remember spellings, as plain values."""
+    if isinstance(value, bool | ScalarBoolean):
+        return bool(value)
+    return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
+
+
+def _syntax_fault(path: Path, error: MarkedYAMLError) -> str:
+    # The parser's full message quotes the line, which may hold a password.
+    problem = (error.problem or "").split(" with value")[0]
+    if "'\\t'" in problem:
+        remedy = "Indent with spaces, not tabs"
+    elif "duplicate key" in problem:
+        remedy = "Give each name once"
+    elif "escape" in problem:
+        remedy = "Put text with backslashes in single quotes"
+    else:
+        remedy = "Check the indentation and the brackets, and put text with , : { or * in quotes"
+    mark = error.problem_mark or error.context_mark
+    return f"{path}:{mark.line + 1}: this is not valid YAML: {problem}. {remedy}."

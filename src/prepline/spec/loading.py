@@ -1,0 +1,100 @@
+"""From a pipeline file to its models, with all its faults at once."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from prepline.plain import fingerprint
+from prepline.spec.document import Document, Fault, SpecError, described
+from prepline.spec.gate import Check
+from prepline.spec.outline import Outline
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.references import reference_faults
+from prepline.steps.registry import built_in_modules, steps_in
+
+Spec = TypeVar("Spec", bound=PipelineSpec)
+# Only Great Expectations knows its names and arguments, and it lies in a layer above.
+CheckFaults = Callable[[Check, Path], Sequence[Fault]]
+
+
+def load(file: Path, model: type[Spec], check_faults: CheckFaults) -> Spec:
+    document = Document.read(file)
+    data, faults = document.values()
+    root = data["root"] if isinstance(data["root"], Path) else file.parent
+    plugins = data.get("plugins")
+    faults += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
+    unset = {place for place, _ in faults}
+    try:
+        spec = model.model_validate(data)
+    except ValidationError as error:
+        spec = None
+        faults += [f for f in _field_faults(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
+    faults += _wider_faults(spec or data, root, check_faults)
+    if faults or spec is None:
+        raise document.error(faults)
+    spec._file = file.resolve()
+    return spec
+
+
+def verify(spec: PipelineSpec, check_faults: CheckFaults) -> None:
+    """For a pipeline made in Python, what `load` checks beyond the models."""
+    faults = [*import_plugins(spec.plugins, spec.folder), *_wider_faults(spec, spec.folder, check_faults)]
+    if faults:
+        raise SpecError("the pipeline", [described(*fault) for fault in faults])
+
+
+def import_plugins(paths: Sequence[Any], root: Path) -> list[Fault]:
+    faults: list[Fault] = []
+    for index, path in enumerate(paths):
+        if problem := _import_plugin(root / str(path)):
+            faults.append((("plugins", index), f"{path} {problem}"))
+    return faults
+
+
+def _import_plugin(path: Path) -> str | None:
+    if not path.is_file() or path.suffix != ".py":
+        return f"is not a Python file in {path.parent}."
+    found = spec_from_file_location(f"prepline_plugin_{fingerprint(str(path))}", path)
+    assert found
+    module = sys.modules[found.name] = module_from_spec(found)
+    try:
+        # Compiled from the text each time: cached bytecode misses an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:  # noqa: BLE001 - a plugin is the user's code, and may raise anything
+        return f"cannot be imported: {type(error).__name__}: {error}"
+    own = {name for name, cls in steps_in(vars(module)).items() if cls.__module__ == found.name}
+    if taken := own & built_in_modules().keys():
+        return f"defines the step {min(taken)!r}, which is built in. Rename its class."
+    return None
+
+
+def _field_faults(error: ValidationError) -> Iterator[Fault]:
+    """One fault for each place. A value that fits no member of a union would otherwise give several."""
+    found = error.errors()
+    misspelt = [(fault["loc"][:-1], fault["msg"]) for fault in found if fault["type"] == "unknown_option"]
+    places = set()
+    for fault in found:
+        place = tuple(part for part in fault["loc"] if not _names_a_type(part))
+        offered = any(
+            place[:-1] == near and f"mean {place[-1]!r}" in text for near, text in misspelt if place
+        )
+        if place not in places and not (fault["type"] == "missing" and offered):
+            places.add(place)
+            yield place, fault["msg"]
+
+
+def _names_a_type(part: str | int) -> bool:
+    return isinstance(part, str) and ("[" in part or part in ("str", "int", "float", "bool"))
+
+
+def _wider_faults(pipeline: Any, root: Path, check_faults: CheckFaults) -> list[Fault]:
+    outline = Outline.of(pipeline)
+    faults = list(reference_faults(outline))
+    for table in outline.tables.values():
+        for place, check in table.checks:
+            faults += [((*place, *inner), message) for inner, message in check_faults(check, root)]
+    return faults

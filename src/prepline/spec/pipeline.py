@@ -1,0 +1,114 @@
+"""The whole pipeline."""
+
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_validator
+
+from prepline.errors import suggest
+from prepline.model import Model, Names
+from prepline.names import normalise
+from prepline.spec.cube import Cube
+from prepline.spec.document import warehouse_in
+from prepline.spec.sample import Sample
+from prepline.spec.source import Source
+from prepline.spec.summary import Summary
+from prepline.spec.table import Table
+
+OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
+
+
+def _known_zone(zone: str) -> str:
+    try:
+        ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f"{zone!r} is not a time zone. {suggest(zone, sorted(available_timezones()))}"
+        ) from None
+    return zone
+
+
+class Schedule(Model):
+    cron: str
+    """Five fields: minute, hour, day, month and weekday."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+
+
+class Notify(Model):
+    webhook: SecretStr
+    """Gets a JSON POST when a run is blocked or fails, and when one recovers."""
+
+
+class Keep(Model):
+    releases: int = Field(default=3, ge=1)
+    """Earlier releases that `rollback` can return to."""
+    runs: int = Field(default=1000, ge=1)
+    """Run records."""
+
+
+class PipelineSpec(Model):
+    root: Path = Path()
+    """Paths are relative to this folder. By default, the pipeline file's own."""
+    warehouse: Path | None = None
+    """The DuckDB file. By default `<file stem>.duckdb` in `root`."""
+    seed: int = 0
+    plugins: Names = Field(default_factory=list)
+    """Python files that define the project's own steps."""
+    memory_limit: str | None = Field(default=None, pattern=r"(?i)^[0-9]+(\.[0-9]+)? ?[KMGT]i?B$")
+    """Such as `4GB`. Beyond it the engine works on disk."""
+    schedule: Schedule | None = None
+    notify: Notify | None = None
+    keep: Keep = Field(default_factory=Keep)
+    sensitive: Names = Field(default_factory=list)
+    """Columns, of any table, whose values appear in no page, log, artifact or notice."""
+    sources: dict[str, Source] = Field(min_length=1)
+    tables: dict[str, Table] = Field(min_length=1)
+    cubes: dict[str, Cube] = Field(default_factory=dict)
+    samples: dict[str, Sample] = Field(default_factory=dict)
+    summaries: dict[str, Summary] = Field(default_factory=dict)
+
+    _file: Path | None = PrivateAttr(default=None)
+
+    @field_validator(*OUTPUT_SECTIONS.values(), mode="before")
+    @classmethod
+    def _may_be_blank(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    @property
+    def name(self) -> str:
+        return (self._file or self.warehouse or Path("pipeline")).stem
+
+    @property
+    def folder(self) -> Path:
+        return self.root.expanduser().resolve()
+
+    @property
+    def warehouse_path(self) -> Path:
+        return warehouse_in(self.folder, self.warehouse, self.name)
+
+    def outputs(self, kind: str) -> dict[str, Any]:
+        return getattr(self, OUTPUT_SECTIONS[kind])
+
+    def sensitive_columns(self) -> list[str]:
+        listed = [*self.sensitive, *(column for table in self.tables.values() for column in table.sensitive)]
+        plain = set(map(normalise, listed))
+        renames = [pair for source in self.sources.values() for pair in source.rename.items()]
+        return [*listed, *(name for pair in renames if plain & set(map(normalise, pair)) for name in pair)]
+
+    def is_table(self, name: str, reader: str | None = None) -> bool:
+        """A table hides a source of its name, except from itself."""
+        return name in self.tables and name != reader
+
+    def needs(self, table: str) -> list[str]:
+        """The other tables that a table is built from."""
+        spec = self.tables[table]
+        return [name for name in (*spec.from_, *spec.joined()) if self.is_table(name, table)]
+
+    def build_order(self) -> list[str]:
+        return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())

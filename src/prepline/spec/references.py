@@ -1,0 +1,120 @@
+"""Faults that lie between the parts of a pipeline: names, circles and leaks."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from prepline.errors import suggest
+from prepline.spec.document import Fault, Place
+from prepline.spec.outline import Outline
+from prepline.steps.base import Step, TableStep
+
+_RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
+
+
+def reference_faults(outline: Outline) -> Iterator[Fault]:
+    yield from _unknown_names(outline)
+    yield from _taken_names(outline)
+    needs = {
+        name: [read for _, read in t.reads() if _is_table(outline, read, name)]
+        for name, t in outline.tables.items()
+    }
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        circle = error.args[1]
+        yield ("tables", circle[0]), f"these tables are built from each other: {' → '.join(circle)}"
+        return
+    yield from _leaks(outline, order)
+
+
+def _is_table(outline: Outline, name: str, reader: str | None) -> bool:
+    return name in outline.tables and name != reader
+
+
+def _unknown_names(outline: Outline) -> Iterator[Fault]:
+    readers = [
+        *((name, t.reads()) for name, t in outline.tables.items()),
+        *((None, r) for r in outline.outputs.values()),
+    ]
+    for reader, reads in readers:
+        known = [*outline.sources, *(table for table in outline.tables if table != reader)]
+        for place, name in reads:
+            if name not in known and outline.sources:
+                yield place, f"there is no source or table {name!r}. {suggest(name, known)}"
+    for table in outline.tables.values():
+        seen = set()
+        for place, name in table.origins:
+            if name in seen:
+                yield place, f"{name!r} is listed twice, which would double its rows"
+            seen.add(name)
+
+
+def _taken_names(outline: Outline) -> Iterator[Fault]:
+    wanted: list[tuple[Place, str]] = []
+    for name, table in outline.tables.items():
+        beside = [s for _, _, step in table.steps if isinstance(step, TableStep) for s in step.publishes()]
+        beside += ["history"] if table.load == "history" else []
+        wanted += [
+            (("tables", name), full) for full in (name, *(f"{name}_{s}" for s in dict.fromkeys(beside)))
+        ]
+    wanted += [((section, name), name) for section, name in outline.outputs]
+    owners: dict[tuple[bool, str], Place] = {}
+    for place, name in wanted:
+        is_cube = place[0] == "cubes"
+        if not name or name.startswith("_") or (is_cube and name.lower() in _RESERVED_SCHEMAS):
+            yield place, f"the name {name!r} is reserved. Choose another."
+        elif (owner := owners.setdefault((is_cube, name.lower()), place)) != place:
+            yield place, f"{owner[0]}.{owner[1]} also publishes {name!r}. Rename one of them."
+
+
+def _leaks(outline: Outline, order: list[str]) -> Iterator[Fault]:
+    """A step that learns before the split would carry test rows' values into training."""
+    split: set[str] = set()
+    # For each table without a split, the steps that learned from all its rows, also in the tables before it.
+    learners: dict[str, list[tuple[Place, Step]]] = {}
+    for name in order:
+        table = outline.tables[name]
+        parents = [origin for _, origin in table.origins if _is_table(outline, origin, name)]
+        earlier = [learner for parent in parents for learner in learners.get(parent, ())]
+        own = [
+            (place, stage, step)
+            for place, stage, step in table.steps
+            if step.learns and not step.learns_before_split
+        ]
+        if inherited := split.intersection(parents):
+            yield from _inheritance_faults(outline, name, inherited)
+        if table.splits:
+            for place, step in (*earlier, *((p, step) for p, stage, step in own if stage == "integrate")):
+                yield (
+                    place,
+                    (
+                        f"{step.step_name()} learns from the data before {name!r} is split, so test rows would leak "
+                        f"into training. Move it to `clean` or a later stage of {name!r}."
+                    ),
+                )
+            yield from _after_split_faults(outline, name)
+        if table.splits or (inherited and not any(_drops_split(step) for _, _, step in table.steps)):
+            split.add(name)
+        else:
+            learners[name] = [*earlier, *((place, step) for place, _, step in own)]
+
+
+def _inheritance_faults(outline: Outline, name: str, inherited: set[str]) -> Iterator[Fault]:
+    table, parent = outline.tables[name], min(inherited)
+    if table.splits:
+        yield ("tables", name, "split"), f"{name!r} inherits the split of {parent!r}. Remove one of the two."
+    for place, origin in table.origins:
+        if origin not in inherited:
+            yield place, f"{parent!r} is split and {origin!r} is not. Stack them first, and split the result."
+
+
+def _after_split_faults(outline: Outline, name: str) -> Iterator[Fault]:
+    for place, stage, step in outline.tables[name].steps:
+        if stage != "integrate" and _drops_split(step):
+            remedy = "Move it to `integrate` or to a table of its own, or add `_split` or `_fold` to `by`."
+            yield place, f"{step.step_name()} would mix training and test rows. {remedy}"
+
+
+def _drops_split(step: Step) -> bool:
+    by = step.settings().get("by") or []
+    return step.step_name() == "aggregate" and "_split" not in by and "_fold" not in by

@@ -1,0 +1,120 @@
+"""A table: where its rows come from, its steps and its gates."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
+
+from prepline.errors import UsageError
+from prepline.model import Model, Names, SomeNames
+from prepline.spec.gate import Check
+from prepline.spec.split import Split
+from prepline.steps.base import Step
+from prepline.steps.registry import step_class
+
+STEP_STAGES = ("integrate", "clean", "transform", "reduce")
+GATES = ("extract", *STEP_STAGES)
+STEP_REFERENCE = "prepline:step"
+
+
+def parse_step(item: Any) -> Step:
+    """A step from `{name: fields}`, or from its bare name."""
+    if isinstance(item, Step):
+        return item
+    item = {item: None} if isinstance(item, str) else item
+    if not isinstance(item, dict) or len(item) != 1:
+        raise ValueError("a step is one name with its fields, such as `- scale: {columns: [price]}`")
+    [(name, fields)] = item.items()
+    try:
+        cls = step_class(str(name))
+    except UsageError as error:
+        raise ValueError(error.message) from None
+    # Validated under its name, so that a fault's path leads to its line.
+    adapter = TypeAdapter(dict[str, cls])  # type: ignore[valid-type]
+    return adapter.validate_python({name: {} if fields is None else fields})[name]
+
+
+Steps = list[
+    Annotated[
+        Step,
+        PlainValidator(parse_step, json_schema_input_type=Literal["prepline:step"]),
+        PlainSerializer(lambda step: {step.step_name(): step.settings()}),
+    ]
+]
+
+
+def _no_items(value: Any) -> Any:
+    """A heading with nothing under it, as when its items are commented out."""
+    return [] if value is None else value
+
+
+class Gates(Model):
+    """The checks that follow each stage."""
+
+    extract: list[Check] = Field(default_factory=list)
+    integrate: list[Check] = Field(default_factory=list)
+    clean: list[Check] = Field(default_factory=list)
+    transform: list[Check] = Field(default_factory=list)
+    reduce: list[Check] = Field(default_factory=list)
+
+    _lists = field_validator(*GATES, mode="before")(_no_items)
+
+
+class Table(Model):
+    from_: SomeNames = Field(alias="from")
+    """Sources or other tables. Several are stacked by column name."""
+    key: Names = Field(default_factory=list)
+    """The columns that tell rows apart. They must be unique and present once `integrate` is done."""
+    target: str | None = None
+    """The class or label, for steps and splits that need one."""
+    load: Literal["replace", "append", "merge", "history"] = "replace"
+    """Whether the table is built anew, or keeps the rows of earlier runs."""
+    deletes: bool = False
+    """For `merge` and `history`: the sources are a snapshot, and a key that is absent leaves."""
+    max_quarantined: float = Field(default=0.05, ge=0, le=1)
+    """A larger share of the rows read blocks the run."""
+    allow_empty: bool = False
+    """Whether a table or a source that had rows may now have none."""
+    sensitive: Names = Field(default_factory=list)
+    """Columns whose values appear in no page, log, artifact or notice."""
+    integrate: Steps = Field(default_factory=list)
+    split: Split | None = None
+    clean: Steps = Field(default_factory=list)
+    transform: Steps = Field(default_factory=list)
+    reduce: Steps = Field(default_factory=list)
+    expect: Gates = Field(default_factory=Gates)
+
+    _lists = field_validator(*STEP_STAGES, mode="before")(_no_items)
+
+    @field_validator("expect", mode="before")
+    @classmethod
+    def _by_gate(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            raise ValueError(f"put the checks under the name of a gate: {', '.join(GATES)}")
+        return value or {}
+
+    @model_validator(mode="after")
+    def _load_fits(self) -> Self:
+        if self.merges and not self.key:
+            raise ValueError(f"`load: {self.load}` needs a `key`")
+        if self.deletes and not self.merges:
+            raise ValueError("`deletes` needs `load: merge` or `load: history`")
+        return self
+
+    @property
+    def merges(self) -> bool:
+        return self.load in ("merge", "history")
+
+    def steps_of(self, stage: str) -> list[Step]:
+        return getattr(self, stage) if stage in STEP_STAGES else []
+
+    def checks_of(self, stage: str) -> list[Check]:
+        return getattr(self.expect, stage) if stage in GATES else []
+
+    def steps(self) -> Iterator[Step]:
+        for stage in STEP_STAGES:
+            yield from self.steps_of(stage)
+
+    def joined(self) -> list[str]:
+        """The sources and tables that its steps read."""
+        return list(dict.fromkeys(name for step in self.steps() for name in step.inputs()))

@@ -1,0 +1,106 @@
+"""Steps that are written as one mapping from column names."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from prepline import user_sql
+from prepline.names import OWN, find
+from prepline.sql import Sql
+from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.general.casting import altered_by, converted
+from prepline.steps.scope import Scope
+
+
+class MappingStep(RowStep):
+    """In Python: `Derive(amount="price * qty")`, or `Derive({"amount": "price * qty"})`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def __init__(self, mapping: Mapping[str, str] | None = None, /, **entries: Any) -> None:
+        super().__init__(**{**(mapping or {}), **entries})
+
+    @property
+    def entries(self) -> dict[str, str]:
+        return self.__pydantic_extra__ or {}
+
+    @model_validator(mode="after")
+    def _names_a_column(self) -> Self:
+        if not self.entries:
+            raise ValueError("name at least one column")
+        return self
+
+
+class Rename(MappingStep):
+    """Give columns new names: `{old: new}`. The key and the target follow.
+
+    ```yaml
+    step: {rename: {qty: quantity}}
+    rows: {qty: [2]}
+    gives: {quantity: [2]}
+    ```
+    """
+
+    __pydantic_extra__: dict[str, str] = Field(init=False)
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        present = {old: new for old, new in self.entries.items() if not scope.lacks_target(old)}
+        renames = {scope.column(old).name: new for old, new in present.items()}
+        copies = {renames.pop(old): scope.column(old).sql for old in OWN.intersection(renames)}
+        absent = {scope.target or old: new for old, new in self.entries.items() if old not in present}
+        return Change(copies, renames=renames | absent)
+
+    def undo(self, scope: Scope, learned: Learned) -> Change | None:
+        renamed = {new: old for old, new in self.entries.items() if new in scope.types and old not in OWN}
+        return Change(renames=renamed)
+
+
+class Cast(MappingStep):
+    """Change types: `{column: type}`. A row whose value would be altered is quarantined.
+
+    ```yaml
+    step: {cast: {qty: integer}}
+    rows: {qty: ["2", "2.6", "many"]}
+    gives: {qty: [2]}
+    ```
+    """
+
+    __pydantic_extra__: dict[str, user_sql.TypeName] = Field(init=False)
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        change = Change()
+        for spelling, type_name in self.entries.items():
+            if not scope.lacks_target(spelling):
+                column = scope.column(spelling)
+                change.columns[column.name] = converted(column, type_name)
+                reason = f"{column.name} cannot be held exactly as {type_name}"
+                change.quarantine.append((altered_by(column, type_name), reason))
+        return change
+
+
+class Derive(MappingStep):
+    """Compute columns: `{column: SQL expression}`. An expression may use the columns before it.
+
+    ```yaml
+    step: {derive: {amount: price * qty, large: amount > 20}}
+    rows: {price: [9.5, 4], qty: [3, 2]}
+    gives: {price: [9.5, 4], qty: [3, 2], amount: [28.5, 8], large: [true, false]}
+    ```
+    """
+
+    __pydantic_extra__: dict[str, user_sql.Expression] = Field(init=False)
+
+    @property
+    def row_wise(self) -> bool:
+        return not any(map(user_sql.looks_across_rows, self.entries.values()))
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        made: dict[str, Sql] = {}
+        for spelling, text in self.entries.items():
+            column = find(spelling, scope.types) or spelling
+            read = user_sql.columns_in(text)
+            if scope.lacks_target(column) and any(find(c, [*scope.types, *made]) is None for c in read):
+                continue
+            made[column] = user_sql.expression(text, [*scope.types, *made], made)
+        return Change(made)
