@@ -90,7 +90,7 @@ class Change:
     per_value: list[str] = field(default_factory=list)
     """Rewritten columns whose expression is slow and reads only that column: it is run once per value."""
     inspect: Learning[None] | None = None
-    """Asked of all rows before the change, test rows too, to warn or to fill `details`. It shapes no value."""
+    """Asked of all rows before the change, test rows too, to warn or fill `details`. It shapes no value."""
 
 
 class RowStep(Step):

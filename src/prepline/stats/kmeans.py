@@ -1,0 +1,77 @@
+"""k-means: fitted on a sample, applied as SQL."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from prepline.sql import Sql, expr, sql, total
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Further starts matter on small tables, where they cost little.
+_STARTS, _POINTS_WORTH_ALL_STARTS = 10, 5_000
+
+
+def standardised(
+    points: "NDArray[Any]", weights: "NDArray[Any]"
+) -> tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]"]:
+    """Points without gaps as z-scores, then each column's mean and deviation. A constant's deviation is 1."""
+    import numpy as np
+
+    # Squares of huge values would overflow.
+    unit = np.ldexp(1.0, np.frexp(np.abs(points).max(axis=0))[1] - 1)
+    scaled = points / unit
+    constant = np.ptp(scaled, axis=0) == 0
+    means = np.where(constant, scaled[0], np.average(scaled, axis=0, weights=weights))
+    deviations = np.sqrt(np.average((scaled - means) ** 2, axis=0, weights=weights))
+    scores = (scaled - means) / np.where(constant, 1.0, deviations)
+    return scores, means * unit, np.where(constant, 1.0, deviations * unit)
+
+
+def fit(
+    points: "NDArray[Any]", weights: "NDArray[Any]", k: int, seed: int
+) -> tuple["NDArray[Any]", "NDArray[Any]"]:
+    """At most k centroids in ascending order, and the number of each point's. There is at least one point."""
+    import numpy as np
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+    from threadpoolctl import threadpool_limits
+
+    starts = _STARTS if len(points) <= _POINTS_WORTH_ALL_STARTS else 3
+    model = KMeans(min(k, len(points)), n_init=starts, random_state=seed % 2**32)
+    # On several threads the sums, and so now and then the clusters, vary.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        labels = model.fit_predict(points, sample_weight=weights)
+    used, members = np.unique(labels, return_inverse=True)
+    means = [np.average(points[labels == label], axis=0, weights=weights[labels == label]) for label in used]
+    centroids, places = np.unique(means, axis=0, return_inverse=True)
+    return centroids, places.ravel()[members]
+
+
+def squared_distance(xs: Sequence[Sql], point: Sequence[float], scales: Sequence[float] | None = None) -> Sql:
+    """Each difference is divided by its scale. A missing coordinate adds nothing."""
+    steps = (
+        expr("({x} - {at}) / {scale}", x=x, at=float(at), scale=float(scale))
+        for x, at, scale in zip(xs, point, scales or [1.0] * len(xs), strict=True)
+    )
+    return total(sql("coalesce({step} * {step}, 0)", step=step) for step in steps)
+
+
+def nearest(
+    xs: Sequence[Sql], centroids: Sequence[Sequence[float]], scales: Sequence[float] | None = None
+) -> Sql:
+    """The number (from 0) of the nearest centroid; of two as near, the first."""
+    distances = [squared_distance(xs, centroid, scales) for centroid in centroids]
+    return expr("list_position([{each}], least({each})) - 1", each=distances)
+
+
+def at_nearest(
+    xs: Sequence[Sql],
+    centroids: Sequence[Sequence[float]],
+    scales: Sequence[float],
+    results: Sequence[object],
+) -> Sql:
+    """Of the results, one for each centroid, that of the nearest."""
+    number = nearest(xs, centroids, scales)
+    return sql("list_extract([{results}], {number} + 1)", results=list(results), number=number)

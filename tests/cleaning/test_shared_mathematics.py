@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LinearRegression
+from support import relation, values
+
+from prepline.sql import name
+from prepline.stats import kmeans
+from prepline.stats.asks import answer
+from prepline.stats.regression import least_squares, prediction
+from prepline.stats.samples import sample
+from prepline.steps.lookup import is_among, lookup
+
+X, Y, Z = name("x"), name("y"), name("z")
+
+
+def test_a_small_table_is_sampled_exactly(engine):
+    rows = relation({"x": [2.0, 1.0, 2.0, None], "y": ["b", "a", "b", None]}, engine)
+    drawn = answer(sample([X], [Y], seed=0), rows)
+    assert drawn.exact
+    np.testing.assert_array_equal(drawn.numbers, [[1], [2], [np.nan]])
+    assert (drawn.categories, drawn.weights.tolist()) == ([["a", "b", None]], [1, 2, 1])
+
+
+def test_a_sample_weighs_repeated_rows_and_ignores_row_order(engine):
+    x = np.concatenate([np.zeros(30_000), np.arange(1.0, 20_001)])
+    shuffled = np.random.default_rng(0).permutation(x)
+    first, second, reseeded = (
+        answer(sample([X], seed=seed, size=2000), relation({"x": data}, engine))
+        for data, seed in [(x, 1), (shuffled, 1), (x, 2)]
+    )
+    assert len(first) == 2000 and not first.exact
+    np.testing.assert_array_equal(first.numbers, second.numbers)
+    assert len(np.intersect1d(first.numbers, reseeded.numbers)) < 300
+    assert first.weights[0] == 30_000
+    assert first.weights.sum() == pytest.approx(len(x), rel=0.03)
+    assert np.average(first.numbers[:, 0], weights=first.weights) == pytest.approx(x.mean(), rel=0.06)
+
+
+def test_least_squares_agrees_with_scikit_learn_far_from_zero(engine):
+    random = np.random.default_rng(1)
+    xs = random.normal(size=(200, 2)) * [1e-3, 50] + [0, 1e9]
+    y = xs @ [4000, -0.1] + random.normal(size=200)
+    rows = relation({"x": [*xs[:, 0], None], "z": [*xs[:, 1], 1.0], "y": [*y, 5.0]}, engine)
+    line = answer(least_squares(Y, [X, Z]), rows)
+    model = LinearRegression(tol=1e-12).fit(xs, y)
+    assert line["coefficients"] == pytest.approx(model.coef_)
+    assert (line["count"], line["r_squared"]) == (200, pytest.approx(model.score(xs, y)))
+    assert line["deviation"] == pytest.approx(np.std(y - model.predict(xs)))
+    predicted = values(rows.with_columns({"p": prediction(line, [X, Z])}))["p"]
+    assert predicted[:-1] == pytest.approx(model.predict(xs), abs=1e-4) and predicted[-1] is None
+
+
+def test_least_squares_copes_with_repeated_and_constant_predictors(engine):
+    rows = relation({"x": [1.0, 2, 3], "z": [0.1] * 3, "y": [3.0, 5, 7]}, engine)
+    line = answer(least_squares(Y, [X, X, Z]), rows)
+    assert [line["intercept"], *line["coefficients"]] == pytest.approx([1, 1, 1, 0])
+    assert line["deviation"] == 0
+    assert answer(least_squares(Y, []), rows)["intercept"] == 5
+
+
+def test_the_nearest_centroid_in_sql_is_the_fitted_one(engine):
+    points = np.random.default_rng(2).normal(size=(90, 2)) + np.repeat([[0, 0], [9, 0], [4, 9]], 30, axis=0)
+    centroids, labels = kmeans.fit(points, np.ones(90), 3, seed=0)
+    assert labels.tolist() == [0] * 30 + [2] * 30 + [1] * 30
+    rows = relation({"x": points[:, 0], "y": points[:, 1]}, engine)
+    assert values(rows.with_columns({"n": kmeans.nearest([X, Y], centroids.tolist())}))["n"] == list(labels)
+
+
+awkward = st.none() | st.text("|;~^#='\\{}\0a ", max_size=3)
+
+
+@given(mapping=st.dictionaries(awkward, awkward, max_size=8), padding=st.sampled_from([0, 100]))
+def test_a_lookup_of_any_size_is_the_mapping(engine, mapping, padding):
+    mapping |= {f"key {index}": str(index) for index in range(padding)}
+    asked = [*mapping, "absent", None]
+    rows = relation({"x": asked}, engine)
+    keys = [rows.column("x")]
+    found = {
+        "plain": lookup(keys, mapping.items(), "VARCHAR"),
+        "kept": lookup(keys, mapping.items(), "VARCHAR", X),
+        "among": is_among(keys, [[key] for key in mapping]),
+    }
+    assert values(rows.with_columns(found)) == {
+        "x": asked,
+        "plain": [mapping.get(key) for key in asked],
+        "kept": [mapping.get(key, key) for key in asked],
+        "among": [key in mapping for key in asked],
+    }
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_lookup_on_several_typed_keys_is_exact(engine, size):
+    rows = relation({"x": [2**60 + 1, 2**60 + 2, 7], "y": [True, True, None]}, engine)
+    entries = [[2**60 + index, index % 2 == 1, 0.1 + index] for index in range(size)]
+    found = lookup([rows.column("x"), rows.column("y")], entries, "DOUBLE")
+    assert values(rows.with_columns({"z": found}))["z"] == [1.1, None, None]
