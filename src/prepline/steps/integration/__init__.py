@@ -3,4 +3,5 @@
 STEPS = {
     "join": "join",
     "dedupe": "dedupe",
+    "match": "match",
 }

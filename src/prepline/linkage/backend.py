@@ -1,0 +1,46 @@
+"""Where Splink runs. Another engine's back end goes beside this one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from prepline.engines import Engine, Relation
+from prepline.engines.duck import DuckEngine
+from prepline.errors import QueryError, UsageError
+from prepline.sql import name, sql
+
+
+@dataclass(frozen=True)
+class Backend:
+    lend: Callable[[Relation], Any]
+    """A relation as a Splink frame."""
+    take: Callable[[Any], Relation]
+    """A Splink frame as a relation, which lasts as long as the back end."""
+
+
+@contextmanager
+def splink_on(engine: Engine) -> Iterator[Backend]:
+    from splink import DuckDBAPI
+    from splink.internals.exceptions import SplinkException
+
+    if not isinstance(engine, DuckEngine):
+        raise UsageError("matching needs the DuckDB engine. Run without `--engine`.")
+    api, views = DuckDBAPI(engine.connection), []
+
+    def lend(rows: Relation) -> Any:
+        view = f"lent_to_splink_{len(views)}"
+        engine.execute(sql("CREATE TEMP VIEW {view} AS SELECT * FROM {rows}", view=name(view), rows=rows.sql))
+        views.append((view, rows))
+        return api.register(view)
+
+    try:
+        yield Backend(lend, lambda frame: engine.table(name(frame.physical_name)))
+    except SplinkException as error:
+        # Its message holds the whole query.
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise QueryError(f"Splink could not score the pairs: {cause}") from error
+    finally:
+        api.delete_tables_created_by_splink_from_db()
+        for view, _ in views:
+            engine.execute(sql("DROP VIEW {view}", view=name(view)))

@@ -1,0 +1,144 @@
+"""Choosing blocking rules: those that find the most damaged duplicates for the pairs that they cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepline.linkage.fields import Field
+from prepline.linkage.records import Records
+from prepline.sql import Sql, aliased, name, sql
+
+LARGEST_BLOCK = 100
+_MOST_RULES = 16
+_MOST_FIELDS = 10
+_TRIALS = 4000
+# A rule takes a pass over the records, which costs about as much as scoring this many pairs for each.
+_PASS_COST = 0.3
+# Duplicates are imagined with each field intact, mistyped, swapped or replaced, with these chances.
+_INTACT, _MISTYPED, _SWAPPED = 0.66, 0.2, 0.05
+
+
+@dataclass(frozen=True)
+class Key:
+    label: str
+    value: Sql
+
+
+Rule = Sequence[Key]
+
+
+@dataclass(frozen=True)
+class _Option:
+    keys: tuple[Key, ...]
+    slots: frozenset[str]
+    codes: NDArray[np.int64]
+    """A number for each sampled record's block; negative for a gap."""
+    finds: NDArray[np.bool_]
+    """Whether each imagined duplicate would still share its block."""
+
+    def __and__(self, other: "_Option") -> "_Option":
+        gap = (self.codes < 0) | (other.codes < 0)
+        codes = np.where(gap, -1, self.codes * (int(other.codes.max()) + 1) + other.codes)
+        return _Option(self.keys + other.keys, self.slots | other.slots, codes, self.finds & other.finds)
+
+
+def pairs_to_spend(records: Records) -> int:
+    return max(100_000, 5 * records.count)
+
+
+def choose_rules(records: Records) -> list[Rule]:
+    """A greedy cover of imagined duplicates, within the pairs that may be spent."""
+    budget = pairs_to_spend(records)
+    priced = _priced_options(records, budget)
+    missed, spent, rules = np.ones(_TRIALS, bool), 0.0, []
+    # Few records can afford rules that seldom find anything new.
+    least_gain = _TRIALS * (0.001 if records.count <= 20_000 else 0.01)
+    while len(rules) < _MOST_RULES:
+        offers = [
+            (gain / (cost + _PASS_COST * records.count + budget / 20), -index)
+            for index, (option, cost, reach) in enumerate(priced)
+            if spent + cost <= budget and (gain := reach * np.sum(option.finds & missed)) >= least_gain
+        ]
+        if not offers:
+            break
+        option, cost, reach = priced.pop(-max(offers)[1])
+        missed &= ~(option.finds & (np.arange(_TRIALS) < reach * _TRIALS))
+        spent += cost
+        rules.append(option.keys)
+    # Where every block is crowded, neighbours in sort order are still worth a look.
+    return rules or [[Key(field.column, field.sql)] for field in records.fields if field.form != "text"][:1]
+
+
+def _priced_options(records: Records, budget: int) -> list[tuple[_Option, float, float]]:
+    """Rules of up to three keys. A key is added only to a rule that is costly without it."""
+    singles = _single_keys(records)
+    priced, costly, wider = [], singles, singles
+    for size in (1, 2, 3):
+        prices = [(option, *_price(option, records)) for option in wider]
+        priced += [price for price in prices if price[1] <= budget]
+        costly = [option for option, cost, reach in prices if cost > budget / 30 or reach < 0.9]
+        if size == 1:
+            singles = costly
+            wider = [a & b for a, b in combinations(singles, 2) if not a.slots & b.slots]
+        elif size == 2:
+            wider = [a & b for a in costly for b in singles if max(a.slots) < min(b.slots)][:150]
+    return priced
+
+
+def _price(option: _Option, records: Records) -> tuple[float, float]:
+    """The pairs that a rule would give, and the share of records that it puts in blocks of usable size."""
+    share = len(option.codes) / records.count
+    sizes = np.unique(option.codes[option.codes >= 0], return_counts=True)[1]
+    usable = sizes[sizes <= max(3, LARGEST_BLOCK * share)]
+    return float(np.sum(usable * (usable - 1))) / 2 / share**2, float(usable.sum() / len(option.codes)) ** 0.5
+
+
+def _single_keys(records: Records) -> list[_Option]:
+    by_selectivity = sorted(zip(records.chance_agreement, records.fields, strict=True), key=lambda x: x[0])
+    fields = [field for _, field in by_selectivity if field.form != "text"][:_MOST_FIELDS]
+    random = np.random.default_rng(0)
+    fate = {field.slot: random.random(_TRIALS) for field in fields}
+    swapped = random.random(_TRIALS) < _SWAPPED
+    keys = [found for field in fields for found in _keys_of(field, fields, fate, swapped)]
+    if not keys:
+        return []
+    values = aliased({f"k{index}": key.value for index, (key, _, _) in enumerate(keys)})
+    table = records.sample.arrow("SELECT {values} FROM {rows} ORDER BY place", values=values)
+    codes = [column.combine_chunks().dictionary_encode().indices.fill_null(-1) for column in table.columns]
+    return [
+        _Option((key,), frozenset(slots), np.asarray(numbers, np.int64), finds)
+        for (key, slots, finds), numbers in zip(keys, codes, strict=True)
+    ]
+
+
+def _keys_of(
+    field: Field, fields: Sequence[Field], fate: dict[str, NDArray[np.float64]], swapped: NDArray[np.bool_]
+) -> list[tuple[Key, list[str], NDArray[np.bool_]]]:
+    own, x = fate[field.slot], field.sql
+    partner = next((other for other in fields if other.slot == field.swaps_with), None)
+    in_place = ~swapped if partner else np.ones(_TRIALS, bool)
+    intact = own < _INTACT
+    keys = [(Key(field.column, x), [field.slot], intact & in_place)]
+    if field.form != "amount":
+        # A typing error spares either the start of a value or its end.
+        where = (own - _INTACT) / _MISTYPED
+        length = {"word": 3, "words": 4, "email": 8}.get(field.form, 4)
+        ends = [("start", "left", where < 0.55), ("end", "right", intact | ((where > 0.5) & (where < 1)))]
+        for label, function, spared in ends:
+            value = sql("{function}({x}, {length})", function=Sql(function), x=x, length=length)
+            keys.append((Key(f"{label} of {field.column}", value), [field.slot], spared & in_place))
+    if field.form == "words":
+        value = sql("array_to_string(list_sort(string_split({x}, ' ')), ' ')", x=x)
+        keys.append(
+            (Key(f"words of {field.column}", value), [field.slot], (intact | (own > 0.95)) & in_place)
+        )
+    if partner and field.slot < partner.slot:
+        value = sql(
+            "CASE WHEN {a} < {b} THEN {a} || ' ' || {b} ELSE {b} || ' ' || {a} END", a=x, b=name(partner.slot)
+        )
+        key = Key(f"{field.column} and {partner.column} in any order", value)
+        keys.append((key, [field.slot, partner.slot], intact & (fate[partner.slot] < _INTACT)))
+    return keys

@@ -1,0 +1,167 @@
+"""From pairs to entities, without letting a chain of good links join strangers.
+
+Most groups are cliques, in which every two records match; the engine settles those. Only the links of the
+other groups come to Python, as numbers.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+
+from prepline.engines import Relation
+from prepline.linkage.records import Records
+from prepline.sql import sql
+
+Pair = tuple[int, int]
+# In a larger tangle, only the pairs that blocking found are consulted.
+_FULLY_COMPARED = 40
+# No one pair, however sure, outvotes many.
+_STRONGEST_FOR, _STRONGEST_AGAINST = 12.0, -16.0
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    same: Sequence[Pair] = ()
+    different: Sequence[Pair] = ()
+
+
+def cluster(
+    records: Records, scored: Relation, cut: float, verdicts: Verdicts, score: Callable[[Relation], Relation]
+) -> Relation:
+    """`id` and `root`, the least id of its entity, for the records that are not alone."""
+    links = scored.where(sql("weight >= {cut}", cut=cut))
+    judged = [record for pair in (*verdicts.same, *verdicts.different) for record in pair]
+    cliques = _cliques(links, _numbers(records, id=judged))
+    tangled = links.query(
+        "SELECT * FROM {rows} WHERE l NOT IN (SELECT id FROM {cliques})", cliques=cliques.sql
+    )
+    ranked = records.sides(tangled, ["source"]).fetch(
+        "SELECT l, r, weight, source_l, source_r FROM {rows} ORDER BY weight DESC, l, r"
+    )
+    votes = {(left, right): min(weight - cut, _STRONGEST_FOR) for left, right, weight, *_ in ranked}
+    groups = Groups(verdicts)
+    if records.link_only:
+        groups.sources = {
+            id_: {source} for row in ranked for id_, source in zip(row[:2], row[3:], strict=True)
+        }
+    if not records.link_only or len(records.sizes) > 2:
+        votes |= _further_votes(records, list(votes), cut, score)
+    for pair in verdicts.same:
+        groups.join(*pair)
+    for left, right, *_ in ranked:
+        if groups.may_join(left, right, votes):
+            groups.join(left, right)
+    roots = groups.roots()
+    untangled = _numbers(records, id=list(roots), root=list(roots.values()))
+    return cliques.query("SELECT * FROM {rows} UNION ALL SELECT * FROM {rest}", rest=untangled.sql).store()
+
+
+class Groups:
+    """Disjoint sets of records, each known by one of its members."""
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.sources: dict[int, set[int]] = {}
+        """Where sources are kept apart: those in each group."""
+        self._head: dict[int, int] = {}
+        self._members: dict[int, list[int]] = {}
+        self._foes: dict[int, set[int]] = {}
+        self._refused: set[tuple[int, ...]] = set()
+        for left, right in verdicts.different:
+            self._foes.setdefault(left, set()).add(right)
+            self._foes.setdefault(right, set()).add(left)
+
+    def head(self, record: int) -> int:
+        return self._head.get(record, record)
+
+    def join(self, left: int, right: int) -> None:
+        small, large = sorted((self.head(left), self.head(right)), key=lambda head: len(self._of(head)))
+        if small != large:
+            moved = self._members.pop(small, [small])
+            self._members.setdefault(large, [large]).extend(moved)
+            self._head.update(dict.fromkeys(moved, large))
+            for notes in (self.sources, self._foes):
+                if small in notes:
+                    notes.setdefault(large, set()).update(notes.pop(small))
+
+    def may_join(self, left: int, right: int, votes: dict[Pair, float]) -> bool:
+        """Whether nothing forbids it, and the pairs between the two groups are in favour on the whole."""
+        a, b = self.head(left), self.head(right)
+        if a == b or self.sources.get(a, set()) & self.sources.get(b, set()):
+            return False
+        if any(self.head(foe) == b for foe in self._foes.get(a, ())):
+            return False
+        ours, theirs = self._of(a), self._of(b)
+        if (attempt := (a, b, len(ours), len(theirs))) in self._refused:
+            return False
+        across = ((x, y) if x < y else (y, x) for x in _voters(ours, left) for y in _voters(theirs, right))
+        if sum(votes.get(pair, 0) for pair in across) >= 0:
+            return True
+        self._refused.add(attempt)
+        return False
+
+    def roots(self) -> dict[int, int]:
+        return {record: root for group in self._members.values() for root in [min(group)] for record in group}
+
+    def groups(self) -> Iterable[list[int]]:
+        return self._members.values()
+
+    def _of(self, head: int) -> list[int]:
+        return self._members.get(head) or [head]
+
+
+def _voters(group: list[int], linked: int) -> list[int]:
+    return group if len(group) <= _FULLY_COMPARED else [linked, *group[:_FULLY_COMPARED]]
+
+
+def _further_votes(
+    records: Records, links: Sequence[Pair], cut: float, score: Callable[[Relation], Relation]
+) -> dict[Pair, float]:
+    """How the unlinked pairs within each tangle vote. One that merely lacks evidence has no say."""
+    tangles, neighbours = Groups(Verdicts()), defaultdict(list)
+    for left, right in links:
+        tangles.join(left, right)
+        neighbours[left].append(right)
+        neighbours[right].append(left)
+    wanted: set[Pair] = set()
+    for tangle in tangles.groups():
+        # In a large tangle, the pairs that are two links apart, by each record's best links.
+        circles = (
+            [tangle] if len(tangle) <= _FULLY_COMPARED else [neighbours[record][:8] for record in tangle]
+        )
+        wanted.update(pair for circle in circles for pair in combinations(sorted(circle), 2))
+    wanted.difference_update(links)
+    if not wanted:
+        return {}
+    scored = score(_numbers(records, l=[pair[0] for pair in wanted], r=[pair[1] for pair in wanted]))
+    return {
+        (left, right): min(max(weight - cut, against, _STRONGEST_AGAINST), _STRONGEST_FOR)
+        for left, right, weight, against in scored.fetch("SELECT l, r, weight, against FROM {rows}")
+    }
+
+
+def _cliques(links: Relation, judged: Relation) -> Relation:
+    """`id` and `root` for the groups in which all are linked with each other, and with no one else."""
+    ends = links.query("SELECT l AS id, r AS other FROM {rows} UNION ALL SELECT r, l FROM {rows}")
+    nodes = ends.query(
+        "SELECT id, least(id, min(other)) AS root, count(*) AS degree FROM {rows} GROUP BY id"
+    ).store()
+    return nodes.query(
+        """SELECT id, root FROM {rows} WHERE root IN (
+            SELECT root FROM {rows} GROUP BY root HAVING min(degree) = count(*) - 1
+        ) AND root NOT IN (
+            SELECT a.root FROM {ends} AS e JOIN {rows} AS a ON a.id = e.id JOIN {rows} AS b ON b.id = e.other
+            WHERE a.root <> b.root
+            UNION ALL SELECT root FROM {rows} JOIN {judged} USING (id)
+        )""",
+        ends=ends.sql,
+        judged=judged.sql,
+    ).store()
+
+
+def _numbers(records: Records, **columns: Sequence[int]) -> Relation:
+    table = pa.table({column: np.asarray(values, np.int64) for column, values in columns.items()})
+    return records.rows.engine.from_arrow(table).store()

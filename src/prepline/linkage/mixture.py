@@ -1,0 +1,232 @@
+"""Expectation maximisation over three sorts of pair: true ones, strangers and lookalikes.
+
+Splink's own training knows only the first two, and so takes housemates, or the people of one town, for true
+pairs. It also has no prior, which a small table needs, and its sums vary with the number of threads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepline.linkage.comparisons import Comparison, comparisons_of
+from prepline.linkage.model import LinkModel, Lookalikes, Shares
+from prepline.linkage.records import Records
+from prepline.linkage.training import PairSample
+
+Floats = NDArray[np.float64]
+Table = Floats
+"""Shares, with a row for each comparison and a column for each level."""
+
+_ROUNDS = 40
+# What the expected shares count for, in pairs.
+_PRIOR_PAIRS = 10
+# The most that true pairs may disagree in a comparison that tells things apart, if it is one of several or alone.
+_MOST_DISAGREEMENT, _MOST_SOLE_DISAGREEMENT = 0.35, 0.05
+
+
+@dataclass
+class _Sort:
+    """A sort of lookalike, while it is fitted."""
+
+    kind: str
+    by_chance: NDArray[np.bool_]
+    """The comparisons in which it agrees only by chance."""
+    tied: NDArray[np.bool_]
+    """The levels at which it has the strangers' shares."""
+    expected: Table
+    shares: Table
+    count: float
+
+
+def fit(records: Records, sample: PairSample) -> LinkModel:
+    mixture = _Mixture(records, sample)
+    for _ in range(_ROUNDS):
+        mixture.improve()
+    return mixture.model()
+
+
+class _Mixture:
+    def __init__(self, records: Records, sample: PairSample) -> None:
+        self.records, self.sample = records, sample
+        self.comparisons = comparisons_of(records.fields)
+        self.expected = _normalised(self._table("expected"))
+        self.real, self.alike = self.expected > 0, self._table("alike") > 0
+        self.telling = _telling(records, self.comparisons)
+        width = self.expected.shape[1]
+        # Pairs with the same levels are worked out once. A gap takes the last place, which counts for nothing.
+        places = np.where(sample.levels < 0, width - 1, sample.levels)
+        packed = np.ascontiguousarray(places, np.uint8).view(f"V{places.shape[1]}").ravel()
+        _, first, self.pattern = np.unique(packed, return_index=True, return_inverse=True)
+        places = places + width * np.arange(len(self.comparisons))
+        self.places = places[first]
+        self.common = self._table("by_frequency").ravel()[places] * sample.commonness
+        self.ends = np.unique(sample.ends, return_inverse=True)[1].reshape(-1, 2)
+        self.total = max(records.pair_count, 1)
+
+        self.m = self.expected
+        self.matches = max(0.5, records.count / 10)
+        # At first, pairs that are alike in most of what they have are taken to be no strangers.
+        likeness = self.alike.ravel()[self.places].sum(1) / np.maximum(
+            1, self.real.ravel()[self.places].sum(1)
+        )
+        self.u = self._stranger_shares(sample.weights * np.where(likeness > 0.6, 0.1, 1)[self.pattern])
+        self.sorts = self._sorts()
+        self.factors = [
+            np.exp(self.common[:, columns].sum(1))
+            for columns in [slice(None), *(sort.by_chance for sort in self.sorts)]
+        ]
+
+    def improve(self) -> None:
+        weights = self.sample.weights
+        counts = [self._strangers(), *(sort.count for sort in self.sorts)]
+        tables = [self.u, *(sort.shares for sort in self.sorts)]
+        others = [n * self._likelihood(t) * f for n, t, f in zip(counts, tables, self.factors, strict=True)]
+        rest = sum(others) + 1e-300
+        odds = self.matches * self._crowding() * self._likelihood(self.m) / rest
+        true = _one_to_one(odds, self.ends) if self.records.link_only else odds / (1 + odds)
+        false = weights * (1 - true) / rest
+
+        self.matches = float(np.sum(weights * true)) + 0.5
+        self.m = self._capped(_normalised(self._tally(weights * true) + _PRIOR_PAIRS * self.expected))
+        self.u = self._stranger_shares(false * others[0])
+        for sort, part in zip(self.sorts, others[1:], strict=True):
+            sort.count = float(np.sum(false * part)) + 0.1
+            sort.shares = self._tied(self._tally(false * part) + _PRIOR_PAIRS * sort.expected, sort.tied)
+
+    def model(self) -> LinkModel:
+        names = [comparison.name for comparison in self.comparisons]
+        strangers = self._strangers()
+        lookalikes = [
+            Lookalikes(
+                sort.kind,
+                _rounded(sort.count / strangers),
+                self._listed(sort.shares),
+                [name for name, by_chance in zip(names, sort.by_chance, strict=True) if by_chance],
+            )
+            for sort in self.sorts
+        ]
+        odds = _rounded(self.matches * self._crowding() / strangers)
+        m, u = self._listed(self.m), self._listed(self.u)
+        return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes)
+
+    def _strangers(self) -> float:
+        return max(self.total - self.matches - sum(sort.count for sort in self.sorts), self.total / 2, 10)
+
+    def _crowding(self) -> float:
+        """Under `link_only` a record can pair only with those that are still free, which are fewer."""
+        if not self.records.link_only:
+            return 1.0
+        sizes = [size for size in self.records.sizes if size]
+        couples = [(a, b) for index, a in enumerate(sizes) for b in sizes[:index]]
+        possible = sum(min(couple) for couple in couples)
+        taken = min(0.9, self.matches / max(possible, 1))
+        free = sum((a - taken * min(a, b)) * (b - taken * min(a, b)) for a, b in couples)
+        return self.total / free if free else 1.0
+
+    def _sorts(self) -> list[_Sort]:
+        telling = self.telling[:, None]
+        apart = _normalised(np.where(self.alike, 0, self.real))
+        sorts = []
+        if self.telling.any() and not self.telling.all():
+            close = np.where(telling, apart, self.expected)
+            loose = np.where(telling, apart, (self.expected + self.u) / 2)
+            for kind, expected, count in [
+                ("close", close, self.matches / 2),
+                ("loose", loose, self.matches * 5),
+            ]:
+                tied = telling & self.alike
+                sorts.append(_Sort(kind, self.telling, tied, expected, self._tied(expected, tied), count))
+        named = np.array(
+            [c.field.role in ("name", "family") and c.field.form != "text" for c in self.comparisons]
+        )
+        email = np.array([c.field.form == "email" for c in self.comparisons])
+        if named.any() and (email.any() or np.sum(~named) >= 2):
+            # People's addresses are made from their names, so those of namesakes are close.
+            tied = ~named[:, None] & self.real
+            tied[email, 1:] = False
+            expected = np.where(named[:, None], self.expected, _normalised(self.real * 1.0))
+            sorts.append(
+                _Sort("namesakes", ~named, tied, expected, self._tied(expected, tied), self.matches / 50)
+            )
+        return sorts
+
+    def _tied(self, counts: Table, tied: NDArray[np.bool_]) -> Table:
+        fixed = np.where(tied, self.u, 0)
+        return fixed + _normalised(np.where(tied, 0, counts)) * np.maximum(
+            1e-6, 1 - fixed.sum(1, keepdims=True)
+        )
+
+    def _capped(self, m: Table) -> Table:
+        """Without a cap, a table with no duplicates would have its lookalikes taken for them."""
+        short = np.array([comparison.field.form != "text" for comparison in self.comparisons])
+        most = _MOST_SOLE_DISAGREEMENT if self.telling.sum() == 1 else _MOST_DISAGREEMENT
+        apart = np.where(self.alike, 0, m).sum(1, keepdims=True)
+        allowed = np.where((self.telling & short)[:, None], np.minimum(apart, most), apart)
+        return m * np.where(self.alike, (1 - allowed) / (1 - apart), allowed / apart)
+
+    def _stranger_shares(self, weights: Floats) -> Table:
+        counts = self._tally(weights)
+        last = self.real & ~np.roll(self.real, -1, axis=1)
+        shares = _normalised(counts + self.real * 0.02 + last * _PRIOR_PAIRS)
+        # The sample can miss a rare level, but a looser agreement is never better evidence than a closer one.
+        worth = np.minimum.accumulate(
+            np.where(self.real, self.m / np.maximum(shares, 1e-300), np.inf), axis=1
+        )
+        return np.where(self.real & (shares < 1e-3), np.minimum(1e-3, self.m / worth), shares)
+
+    def _likelihood(self, shares: Table) -> Floats:
+        logarithms = np.log(np.where(self.real, np.maximum(shares, 1e-300), 1)).ravel()
+        return np.exp(np.maximum(logarithms[self.places].sum(1), -600))[self.pattern]
+
+    def _tally(self, weights: Floats) -> Table:
+        by_pattern = np.bincount(self.pattern, weights, len(self.places))
+        counts = np.bincount(self.places.ravel(), np.repeat(by_pattern, self.places.shape[1]), self.real.size)
+        return counts.reshape(self.real.shape) * self.real
+
+    def _table(self, attribute: str) -> Table:
+        table = np.zeros((len(self.comparisons), 1 + max(len(c.levels) for c in self.comparisons)))
+        for row, comparison in zip(table, self.comparisons, strict=True):
+            row[: len(comparison.levels)] = [getattr(level, attribute) for level in comparison.levels]
+        return table
+
+    def _listed(self, table: Table) -> Shares:
+        return {
+            comparison.name: [_rounded(share) for share in row[: len(comparison.levels)]]
+            for comparison, row in zip(self.comparisons, table, strict=True)
+        }
+
+
+def _telling(records: Records, comparisons: Sequence[Comparison]) -> NDArray[np.bool_]:
+    """The comparisons that tell one thing from its lookalikes: by their names, else the most selective."""
+    slots = [f.slot for f in records.fields if f.role in ("name", "personal") or f.form == "email"]
+    if not any(field.role == "name" for field in records.fields):
+        ranked = sorted(
+            (chance, f.slot) for chance, f in zip(records.chance_agreement, records.fields, strict=True)
+        )
+        slots += [slot for chance, slot in ranked if chance > 0][:2]
+    return np.array([comparison.name in slots for comparison in comparisons])
+
+
+def _one_to_one(odds: Floats, ends: NDArray[np.int64]) -> Floats:
+    """Each pair's probability, given that its records have one partner at most: by belief propagation."""
+    live = odds > 1e-4
+    rivalled, (left, right) = np.minimum(odds[live], 1e12), ends[live].T
+    from_right = np.ones(len(rivalled))
+    for _ in range(8):
+        claims = rivalled * from_right
+        from_left = 1 / (1 + np.bincount(left, claims)[left] - claims)
+        claims = rivalled * from_left
+        from_right = 1 / (1 + np.bincount(right, claims)[right] - claims)
+    odds = odds.copy()
+    odds[live] = claims * from_right
+    return odds / (1 + odds)
+
+
+def _normalised(table: Table) -> Table:
+    return table / np.maximum(table.sum(1, keepdims=True), 1e-300)
+
+
+def _rounded(share: float) -> float:
+    return max(1e-30, float(f"{share:.5g}"))
