@@ -29,9 +29,17 @@ class Line(TypedDict):
 
 def least_squares(y: Sql, xs: Sequence[Sql], where: Sql = TRUE) -> Learning[Line | None]:
     """Over the rows that have all the values; None if there are none. It takes two scans."""
+    found = yield from covariances([*xs, y], where)
+    return solve(*found) if found else None
+
+
+def covariances(
+    xs: Sequence[Sql], where: Sql = TRUE
+) -> Learning[tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]", int] | None]:
+    """Of complete rows: the covariance of the variables over their units, the means, the units, the count."""
     import numpy as np
 
-    values = {f"v{index}": value for index, value in enumerate([*xs, y])}
+    values = {f"v{index}": value for index, value in enumerate(xs)}
     complete = "(SELECT * FROM (SELECT {items} FROM {rows} WHERE {where}) WHERE {present})"
     parts = {
         "items": aliased(values),
@@ -65,7 +73,7 @@ def least_squares(y: Sql, xs: Sequence[Sql], where: Sql = TRUE) -> Learning[Line
     )
     covariance = np.empty((len(values), len(values)))
     covariance[first, second] = covariance[second, first] = np.array(sums) / count
-    return solve(covariance, means, units, count)
+    return covariance, means, units, count
 
 
 def solve(covariance: "NDArray[Any]", means: "NDArray[Any]", units: "NDArray[Any]", count: int) -> Line:
