@@ -61,3 +61,11 @@ class Fitted:
         )
         reports = [plan.apply(learned) for learned in self.plan.learned]
         return values(plan.rows), reports
+
+    def undo(self, columns=None):
+        """The inverse of the learned steps, on these rows or on those that the steps gave."""
+        rows = relation(columns, self.plan.rows.engine) if columns else self.plan.rows
+        plan = Plan(rows, key=self.plan.key, target=self.plan.target, new_data=True)
+        for learned in reversed(self.plan.learned):
+            plan.undo(learned)
+        return values(plan.rows)

@@ -9,14 +9,12 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
-from prepline.sql import Sql, case, cast, sql, total
+from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning
 from prepline.stats.quantiles import extent
 from prepline.stats.runs import Run, runs_at
 
 MOST_BINS = 10_000
-# Up to this many cuts, adding up all comparisons beats a search that branches.
-_FEW_CUTS = 15
 
 
 def width_cuts(x: Sql, bins: int) -> Learning[list[float]]:
@@ -66,10 +64,13 @@ def v_optimal_cuts(x: Sql, bins: int) -> Learning[list[float]]:
 
 def bin_number(x: Sql, cuts: Sequence[float]) -> Sql:
     """From 0, in the smallest type that holds it; missing where `x` is. `x` is a number, and not NaN."""
-    kind = "TINYINT" if len(cuts) < 128 else "SMALLINT" if len(cuts) < 32_768 else "INTEGER"
-    if 0 < len(cuts) <= _FEW_CUTS:
-        return total(cast(sql("{x} >= {cut}", x=x, cut=float(cut)), kind) for cut in cuts)
+    kind = smallest_whole_type(len(cuts))
     return by_bin(x, cuts, [cast(number, kind) for number in range(len(cuts) + 1)])
+
+
+def smallest_whole_type(largest: float) -> str:
+    bits = {"TINYINT": 7, "SMALLINT": 15, "INTEGER": 31}
+    return next((kind for kind, size in bits.items() if largest < 2**size), "BIGINT")
 
 
 def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object]) -> Sql:

@@ -41,18 +41,29 @@ def slices(x: Sql, most: int = MOST_SLICES) -> Learning[Slices]:
     count, low, high = yield from extent(x)
     if not count or low == high:
         return Slices(*(np.array([value] if count else []) for value in (low, high, low, count)))
-    share = share_of_range(low, high)
     found = yield from query_arrow(
         """SELECT min(v) AS low, max(v) AS high, CAST(sum(size) AS BIGINT) AS size,
             fsum(v / {count} * size) / sum(size) * {count} AS mean
         FROM (
             SELECT v, size, row_number() OVER (ORDER BY v) - 1 AS place, count(*) OVER () AS places
-            FROM (SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL GROUP BY v)
-        ) GROUP BY CASE WHEN places <= {most} THEN place ELSE {blurred} END ORDER BY 1""",
+            FROM (
+                SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL GROUP BY v
+            )
+        ) GROUP BY {number} ORDER BY 1""",
         x=x,
         count=float(count),
-        most=most,
-        blurred=sql("floor(place * {half} / places) + floor({share} * {half})", half=most // 2, share=share),
+        number=slice_number(low, high, most),
     )
     lows, highs, counts, means = (column.to_numpy() for column in found.columns)
     return Slices(lows, highs, np.clip(means, lows, highs), counts)
+
+
+def slice_number(low: float, high: float, most: int) -> Sql:
+    """The slice of the value `v`, which has that `place` among so many `places`."""
+    return sql(
+        """CASE WHEN places <= {most} THEN place
+        ELSE floor(place * {half} / places) + floor({share} * {half}) END""",
+        most=most,
+        half=most // 2,
+        share=share_of_range(low, high),
+    )

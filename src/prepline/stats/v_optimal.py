@@ -10,7 +10,7 @@ Array = NDArray[Any]
 
 
 def least_variance_starts(values: Array, weights: Array, parts: int) -> list[int]:
-    """Where each part but the first starts. Exact, in time parts × n log n."""
+    """Where each part but the first starts. Exact, in n log n time for each part."""
     size = len(values)
     if size <= parts:
         return list(range(1, size))
@@ -28,7 +28,7 @@ def least_variance_starts(values: Array, weights: Array, parts: int) -> list[int
 
 
 def _squared_error(values: Array, weights: Array) -> Callable[[Array, Array], Array]:
-    """Of the values from a start up to an end. Sums run outward from the middle, so outliers drown nothing."""
+    """Of the values from a start to an end. Sums run outward from the middle, so outliers drown nothing."""
     middle = len(values) // 2
     offsets = values / 2 - values[middle] / 2
     offsets = np.ldexp(offsets, -np.frexp(np.abs(offsets).max())[1])

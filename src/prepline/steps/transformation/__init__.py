@@ -2,4 +2,8 @@
 
 STEPS = {
     "scale": "scale",
+    "encode": "encode",
+    "cyclic": "cyclic",
+    "discretize": "discretize",
+    "generalize": "generalize",
 }

@@ -1,9 +1,10 @@
 """Linear scaling."""
 
+import math
 from decimal import Decimal
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import FiniteFloat, model_validator
 
 from prepline.columns import Column, Kind
 from prepline.sql import Sql, case, expr, sql
@@ -12,6 +13,7 @@ from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import extent, quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
+from prepline.steps.transformation.inverse import restored, written_columns
 
 
 class Scale(ColumnStep):
@@ -26,7 +28,7 @@ class Scale(ColumnStep):
 
     method: Literal["minmax", "zscore", "decimal", "robust"] = "minmax"
     """`decimal` divides by a power of ten; `robust` uses the median and the interquartile range."""
-    range: tuple[float, float] = (0, 1)
+    range: tuple[FiniteFloat, FiniteFloat] = (0, 1)
     """Where `minmax` puts the least and the greatest value."""
     clip: bool = False
     """Hold later values within those that training had."""
@@ -46,10 +48,15 @@ class Scale(ColumnStep):
         if not count:
             scope.warn(f"{column.name!r} has no value to learn from, so it is not scaled.")
             return None
-        center, spread = yield from self._center_and_spread(column.finite, low, high)
+        # Where the values span more than a double holds, they are worked on in halves.
+        unit = 2 if math.isinf(high - low) and self.method != "decimal" else 1
+        center, spread = yield from self._center_and_spread(
+            _in_units(column.finite, unit), low / unit, high / unit
+        )
         if not spread:
             scope.warn(f"{column.name!r} has no spread, so it is shifted but not stretched.")
-        return {"center": center, "spread": spread or 1.0, "min": low, "max": high}
+        learned = {"center": center, "spread": spread or 1.0, "min": low, "max": high}
+        return learned if unit == 1 else learned | {"unit": unit}
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
         if learned is None:
@@ -57,7 +64,7 @@ class Scale(ColumnStep):
         x, low, high = column.number, learned["min"], learned["max"]
         below, above = sql("{x} < {low}", x=x, low=low), sql("{x} > {high}", x=x, high=high)
         held = case([(below, low), (above, high)], x) if self.clip else x
-        scaled = expr("({x} - {center}) / {spread}", x=held, **learned)
+        scaled = expr("({x} - {center}) / {spread}", x=_in_units(held, learned.get("unit", 1)), **learned)
         if self.range != (0, 1):
             # Unlike low + x * (high - low), this gives both ends exactly.
             scaled = expr("{low} * (1 - {x}) + {high} * {x}", x=scaled, low=self.range[0], high=self.range[1])
@@ -65,15 +72,13 @@ class Scale(ColumnStep):
         return Change({column.name: scaled}, counts={(column.name, "out_of_range"): outside})
 
     def restore(self, column: str, learned: Learned, scope: Scope) -> Change | None:
-        written = column + self.suffix
-        if learned is None or written not in scope.types:
+        written = written_columns([column + self.suffix], scope)
+        if learned is None or not written:
             return None
         low, high = self.range
-        x = expr(
-            "({x} - {low}) / {span}", x=scope.column(written, Kind.NUMBER).number, low=low, span=high - low
-        )
-        original = expr("{x} * {spread} + {center}", x=x, **learned)
-        return Change({column: original}, drop=[written] if self.suffix else [])
+        x = expr("({x} - {low}) / {span}", x=written[0].number, low=low, span=high - low)
+        original = expr("({x} * {spread} + {center}) * {unit}", x=x, **{"unit": 1} | learned)
+        return restored(column, original, written, scope)
 
     def _center_and_spread(self, x: Sql, low: float, high: float) -> Learning[tuple[float, float]]:
         if self.method == "minmax":
@@ -85,3 +90,7 @@ class Scale(ColumnStep):
             return (yield from mean_and_deviation(x)) or (0.0, 0.0)
         first, median, third = (yield from quantiles(x, [0.25, 0.5, 0.75])) or (0.0, 0.0, 0.0)
         return median, third - first
+
+
+def _in_units(x: Sql, unit: int) -> Sql:
+    return x if unit == 1 else expr("{x} / {unit}", x=x, unit=unit)

@@ -1,0 +1,107 @@
+"""Categories, learned or declared, are kept as text and compared as the column's type reads them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from prepline import user_sql
+from prepline.columns import FLOAT_TYPES, Column, Kind
+from prepline.privacy import examples
+from prepline.sql import Sql, cast, expr, sql
+from prepline.stats.asks import Learning, query
+from prepline.steps.lookup import is_among, lookup
+from prepline.steps.scope import Scope
+
+CATEGORY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.TIME)
+_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_MOST_DIGITS = 38
+
+
+def _as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, date) else value
+
+
+def each_once(values: list[str]) -> list[str]:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed more than once")
+    return values
+
+
+Category = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Order = Annotated[list[Category], Field(min_length=1), AfterValidator(each_once)]
+
+
+def coded(column: Column, codes: Iterable[tuple[str, Any]], code_type: str, otherwise: object = None) -> Sql:
+    """The code of the column's category."""
+    key, entries = _comparable(column, codes)
+    return lookup([key], entries, code_type, otherwise)
+
+
+def is_unlisted(column: Column, categories: Iterable[str]) -> Sql:
+    key, entries = _comparable(column, ((category, None) for category in categories))
+    listed = is_among([key], [entry[:1] for entry in entries])
+    return expr("NOT {missing} AND NOT {listed}", missing=column.is_missing, listed=listed)
+
+
+def category_at(place: Sql, categories: Sequence[str | None], type_name: str) -> Sql:
+    """The category at a place in the list, counted from 1, as a value of the type that it came from."""
+    listed = sql("[{categories}][{place}]", categories=list(categories), place=cast(place, "BIGINT"))
+    return cast(listed, user_sql.type_name(type_name))
+
+
+def own_type(column: Column) -> str:
+    """The type to give a category back in."""
+    return "VARCHAR" if column.kind is Kind.TEXT else column.type
+
+
+def warn_of_unlisted(column: Column, categories: Iterable[str], field: str, scope: Scope) -> Learning[None]:
+    found = yield from query(
+        "SELECT DISTINCT {x} FROM {rows} WHERE {unlisted} ORDER BY 1 LIMIT 3",
+        x=column.sql,
+        unlisted=is_unlisted(column, categories),
+    )
+    if found:
+        values = examples(column.name, found)
+        scope.warn(f"{column.name!r} holds values that `{field}` lacks, such as {values}. They get no code.")
+
+
+def _comparable(column: Column, codes: Iterable[tuple[str, Any]]) -> tuple[Column, list[tuple[Any, Any]]]:
+    """Leaves out the categories that the column cannot hold: cast to its type, 1.5 would match 2."""
+    entries: dict[Any, Any] = {}
+    for category, code in codes:
+        if (value := _read(category, column)) is not None:
+            entries.setdefault(value, code)
+    if column.is_whole:
+        type_name = "BIGINT" if all(abs(value) < 2**63 for value in entries) else "HUGEINT"
+    elif column.type.startswith("DECIMAL"):
+        type_name = f"DECIMAL({_MOST_DIGITS},{_scale(column)})"
+    else:
+        type_name = "TIMESTAMP" if column.type == "DATE" else column.type
+    return Column(column.name, type_name), list(entries.items())
+
+
+def _read(category: str, column: Column) -> Any:
+    try:
+        if column.kind is Kind.NUMBER:
+            return float(category) if column.type in FLOAT_TYPES else _exact(Decimal(category), column)
+        if column.kind is Kind.TIME:
+            return datetime.fromisoformat(category) and category
+    except (ValueError, ArithmeticError):
+        return None
+    return _TRUTHS.get(category.lower()) if column.kind is Kind.BOOLEAN else category
+
+
+def _exact(number: Decimal, column: Column) -> int | Decimal | None:
+    scale = _scale(column)
+    if not -_MOST_DIGITS <= number.adjusted() < _MOST_DIGITS - scale or Fraction(number) * 10**scale % 1:
+        return None
+    return int(number) if column.is_whole else number
+
+
+def _scale(column: Column) -> int:
+    return 0 if column.is_whole else int(column.type.rstrip(")").split(",")[1])
