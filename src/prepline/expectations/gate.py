@@ -1,0 +1,120 @@
+"""Runs the checks of one gate side by side, and parts the rows that go on from those that do not."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepline.engines import Relation
+from prepline.errors import QueryError
+from prepline.expectations.items import judges_of
+from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited
+from prepline.names import ORDER, REASON
+from prepline.report import CheckReport, Verdict
+from prepline.spec.gate import Check
+from prepline.sql import any_of, case, expr, name, sql
+from prepline.stats.asks import Learning, answer, together
+
+_SAMPLE_ROWS = 5
+
+_Outcome = Finding | Unsuited | QueryError
+
+
+@dataclass(frozen=True)
+class GateResult:
+    reports: list[CheckReport]
+    kept: Relation
+    quarantined: Relation | None
+    """Every failing row once, with `_reason`. None if there is none."""
+
+
+def run_gate(
+    rows: Relation, checks: Sequence[Check], *, root: Path, unique: Sequence[str] = ()
+) -> GateResult:
+    """Checks that quarantine judge all rows, and the others those that go on. A failure is only reported.
+
+    The rows carry `_order`. `unique` names columns that are known to be unique together.
+    """
+    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
+    _tell_apart(judges)
+    sifting = [judge for judge in judges if judge.on_fail == "quarantine"]
+    if sifting and rows.costly:
+        rows = rows.store()
+    outcomes = _outcomes(sifting, rows)
+    kept, quarantined = _part(rows, outcomes)
+    outcomes |= _outcomes([judge for judge in judges if judge not in outcomes], kept)
+    return GateResult([_report(judge, outcomes[judge]) for judge in judges], kept, quarantined)
+
+
+def _tell_apart(judges: Sequence[Judge]) -> None:
+    """A description identifies its check from run to run."""
+    seen: Counter[str] = Counter()
+    for judge in judges:
+        seen[judge.description] += 1
+        if (number := seen[judge.description]) > 1:
+            judge.description += f" ({number})"
+
+
+def _outcomes(judges: Sequence[Judge], rows: Relation) -> dict[Judge, _Outcome]:
+    read = {ORDER, *PLACE, *(column for judge in judges for column in judge.columns)}
+    # Many failing checks have the rows stored, and then only these columns.
+    narrow = rows if rows.stored else rows.select(column for column in rows.types if column in read)
+    try:
+        found = answer(together(_attempt(judge, rows) for judge in judges), narrow)
+    except QueryError as error:
+        if len(judges) > 1:
+            # They share their scans, so halving finds the one at fault.
+            half = len(judges) // 2
+            return _outcomes(judges[:half], rows) | _outcomes(judges[half:], rows)
+        # If the columns themselves cannot be derived, the fault is a step's, and is raised here.
+        narrow.aggregate([sql("count({x})", x=name(column)) for column in judges[0].columns])
+        return {judges[0]: error}
+    return dict(zip(judges, found, strict=True))
+
+
+def _attempt(judge: Judge, rows: Relation) -> Learning[_Outcome]:
+    try:
+        return (yield from judge.judge(rows))
+    except Unsuited as error:
+        return error
+
+
+def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Relation | None]:
+    failing = [
+        (found.failing, judge.description)
+        for judge, found in outcomes.items()
+        if isinstance(found, Finding) and found.failing and found.failing_rows
+    ]
+    if not failing:
+        return rows, None
+    leaves = any_of(condition for condition, _ in failing)
+    reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
+    kept = rows.where(expr("{leaves} IS NOT TRUE", leaves=leaves))
+    return kept, rows.where(leaves).with_columns({REASON: reason})
+
+
+def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
+    report = CheckReport(
+        name=judge.name,
+        description=judge.description,
+        verdict=_verdict(judge, outcome),
+        on_fail=judge.on_fail,
+        columns=judge.columns,
+    )
+    if not isinstance(outcome, Finding):
+        report.observed = f"cannot be checked: {outcome}"
+        report.result = judge.result(False, {}, str(outcome))
+        return report
+    report.observed = outcome.observed if outcome.saw_values else "no value was checked"
+    report.failing_rows = outcome.failing_rows
+    report.sample = outcome.sample[:_SAMPLE_ROWS]
+    report.result = outcome.result
+    return report
+
+
+def _verdict(judge: Judge, outcome: _Outcome) -> Verdict:
+    if not isinstance(outcome, Finding):
+        return "error"
+    if outcome.success:
+        return "pass" if outcome.saw_values else "warn"
+    return "warn" if judge.on_fail == "warn" else "fail"

@@ -1,0 +1,96 @@
+"""Faults in arguments that Great Expectations accepts, and would stumble over only when it has data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prepline.errors import UsageError, suggest
+from prepline.expectations.gx import conditions, queries, schema
+from prepline.expectations.gx.kinds import built_in_kind
+from prepline.expectations.gx.regexes import require_valid
+from prepline.expectations.gx.values import as_moment
+from prepline.expectations.judge import Fault
+
+INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
+
+
+def argument_faults(expectation: Any) -> Iterator[Fault]:
+    checked = _CHECKS if built_in_kind(expectation) else {"row_condition": _CHECKS["row_condition"]}
+    for key, value in expectation:
+        try:
+            if key in checked and value is not None:
+                # Where a list or a number is wanted it takes any mapping for a suite parameter.
+                if isinstance(value, Mapping):
+                    raise UsageError(f"`{key}` cannot be {value!r}.")
+                checked[key](value, expectation)
+        except UsageError as error:
+            yield (key,), error.message
+
+
+def _bounds(high: Any, expectation: Any) -> None:
+    low = expectation.min_value
+    if low is None or isinstance(low, Mapping):
+        return
+    moments = as_moment(low), as_moment(high)
+    if (moments[0] is None) != (moments[1] is None):
+        raise UsageError("one bound is a date, and the other is not.")
+    if moments[0] > moments[1] if moments[0] and moments[1] else low > high:
+        raise UsageError(f"`max_value` is below `min_value` ({low}), so nothing could pass.")
+
+
+def _plain_values(values: Any, _: Any) -> None:
+    if any(isinstance(value, Mapping | list | tuple | set) for value in values):
+        raise UsageError("a set lists single values.")
+
+
+def _pairs(pairs: Any, expectation: Any) -> None:
+    for pair in pairs:
+        _plain_values(pair, expectation)
+
+
+def _quantiles(ranges: Any, _: Any) -> None:
+    if len(ranges.quantiles) != len(ranges.value_ranges) or any(len(r) != 2 for r in ranges.value_ranges):
+        raise UsageError("each of the `quantiles` needs one of the `value_ranges`, as [least, greatest].")
+    if not all(0 <= share <= 1 for share in ranges.quantiles):
+        raise UsageError("quantiles lie between 0 and 1.")
+
+
+def _interpolation(value: Any, _: Any) -> None:
+    if isinstance(value, str) and value not in INTERPOLATIONS:
+        raise UsageError(f"{value!r} is no way to interpolate. {suggest(value, INTERPOLATIONS)}")
+
+
+def _regexes(value: Any, _: Any) -> None:
+    for pattern in [value] if isinstance(value, str) else value:
+        require_valid(pattern)
+
+
+def _types(value: Any, _: Any) -> None:
+    for spelling in [value] if isinstance(value, str) else value:
+        schema.type_test(spelling)
+
+
+def _names(value: Any, _: Any) -> None:
+    if not all(isinstance(column, str) for column in value):
+        raise UsageError("the names of columns are text. Put a number in quotes.")
+
+
+def _any_but_a_mapping(value: Any, _: Any) -> None:
+    pass
+
+
+_CHECKS = {
+    "row_condition": lambda _, expectation: conditions.columns_in(expectation),
+    "unexpected_rows_query": lambda text, _: queries.parse(text),
+    "max_value": _bounds,
+    "value_set": _plain_values,
+    "value_pairs_set": _pairs,
+    "quantile_ranges": _quantiles,
+    "allow_relative_error": _interpolation,
+    **dict.fromkeys(("regex", "regex_list"), _regexes),
+    **dict.fromkeys(("type_", "type_list"), _types),
+    **dict.fromkeys(("column_list", "column_set"), _names),
+    **dict.fromkeys(
+        ("min_value", "mostly", "value", "threshold", "sum_total", "like_pattern", "like_pattern_list"),
+        _any_but_a_mapping,
+    ),
+}

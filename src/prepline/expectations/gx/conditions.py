@@ -1,0 +1,169 @@
+"""Row conditions in SQL. As in pandas, a gap equals nothing and so differs from everything."""
+
+import ast
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from great_expectations.expectations import row_conditions as gx
+
+from prepline import user_sql
+from prepline.engines import Relation
+from prepline.errors import UsageError
+from prepline.expectations.gx import in_pandas
+from prepline.expectations.gx.values import compare, compare_columns, is_in
+from prepline.expectations.judge import among
+from prepline.sql import TRUE, Sql, all_of, any_of, expr
+
+_OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_OPERATORS |= {ast.In: "IN", ast.NotIn: "NOT_IN"}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+_NULL_TESTS = {"isnull": True, "isna": True, "notnull": False, "notna": False}
+_TOKENS = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|([&|])""")
+
+
+class _OnlyPandas(Exception):
+    pass
+
+
+def deserialized(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        return None
+    try:
+        return gx.deserialize_row_condition(value)
+    except (ValueError, TypeError, KeyError):
+        raise UsageError(
+            "this is not a row condition. Write one as text, such as 'country == \"DE\"', or as "
+            "{type: comparison, column: {name: country}, operator: '==', parameter: DE}."
+        ) from None
+
+
+def columns_in(expectation: Any) -> list[str]:
+    """As they are spelled. Raises if the condition cannot be read."""
+    condition = _condition(expectation)
+    if text := getattr(condition, "pass_through_filter", None):
+        query = _Query.read(text, expectation)
+        return list(query.columns.values()) if query else user_sql.columns_in(_as_sql(text))
+    return _named(condition.dict()) if condition else []
+
+
+def _named(part: Mapping[str, Any]) -> list[str]:
+    own = [part[key]["name"] for key in ("column", "other_column") if key in part]
+    return own + [column for inner in part.get("conditions", ()) for column in _named(inner)]
+
+
+def scope_of(expectation: Any, rows: Relation) -> Sql:
+    """True of the rows that the expectation is about."""
+    condition = _condition(expectation)
+    if text := getattr(condition, "pass_through_filter", None):
+        query = _Query.read(text, expectation)
+        return query.sql(rows) if query else user_sql.expression(_as_sql(text), rows.types)
+    return _sql(condition, rows) if condition else TRUE
+
+
+def _condition(expectation: Any) -> Any:
+    condition = getattr(expectation, "row_condition", None)
+    return gx.PassThroughCondition(pass_through_filter=condition) if isinstance(condition, str) else condition
+
+
+def _as_sql(text: str) -> str:
+    return _TOKENS.sub(lambda token: f'"{token[2]}"' if token[2] else token[0], text)
+
+
+def _sql(condition: Any, rows: Relation) -> Sql:
+    if condition.type in ("and", "or"):
+        parts = [_sql(inner, rows) for inner in condition.conditions]
+        return all_of(parts) if condition.type == "and" else any_of(parts)
+    if condition.type == "pass_through":
+        raise UsageError("a condition in text cannot stand inside another. Write the whole as text.")
+    if condition.type == "nullity":
+        return _is_null(rows, condition.column.name, condition.is_null)
+    other = condition.parameter if condition.type == "comparison" else condition.other_column
+    return _comparison(rows, condition.column.name, str(condition.operator), other)
+
+
+def _is_null(rows: Relation, spelling: str, wanted: bool) -> Sql:
+    missing = rows.column(spelling).is_missing
+    return missing if wanted else _not(missing)
+
+
+def _comparison(rows: Relation, spelling: str, operator: str, other: Any) -> Sql:
+    if operator in ("!=", "NOT_IN"):
+        return _not(_comparison(rows, spelling, "==" if operator == "!=" else "IN", other))
+    column, operator = rows.column(spelling), "=" if operator == "==" else operator
+    if isinstance(other, gx.Column):
+        return compare_columns(column, operator, rows.column(other.name))
+    return is_in(column, other) if operator == "IN" else compare(column, operator, other)
+
+
+def _not(condition: Sql) -> Sql:
+    return expr("{condition} IS NOT TRUE", condition=condition)
+
+
+class _Query:
+    """A condition as `DataFrame.query` takes it. The usual forms become SQL; pandas evaluates the rest."""
+
+    def __init__(self, text: str) -> None:
+        self._quoted: dict[str, str] = {}
+        self.text = _TOKENS.sub(self._as_python, text).strip()
+        self.tree = ast.parse(self.text, mode="eval").body
+        called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
+        found = [node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name) and node not in called]
+        self.columns = {word: self._quoted.get(word, word) for word in found}
+        """The spelling of the column that each name in the text stands for."""
+
+    @classmethod
+    def read(cls, text: str, expectation: Any) -> "_Query | None":
+        """None for SQL, which suites for Spark have, and which pandas would refuse."""
+        if getattr(expectation, "condition_parser", None) != "spark":
+            with suppress(SyntaxError, ValueError, RecursionError):
+                query = cls(text)
+                if not {"null", "true", "false"} & {w.lower() for w in query.columns}:
+                    return query
+        return None
+
+    def _as_python(self, token: re.Match[str]) -> str:
+        if token[2]:
+            word = f"quoted_column_{len(self._quoted)}"
+            self._quoted[word] = token[2]
+            return word
+        return token[1] or (" and " if token[3] == "&" else " or ")
+
+    def sql(self, rows: Relation) -> Sql:
+        try:
+            return self._translate(self.tree, rows)
+        except _OnlyPandas:
+            return among(in_pandas.rows_where(rows, self.text, self.columns))
+
+    def _translate(self, node: ast.expr, rows: Relation) -> Sql:
+        match node:
+            case ast.BoolOp(op, values):
+                parts = [self._translate(value, rows) for value in values]
+                return all_of(parts) if isinstance(op, ast.And) else any_of(parts)
+            case ast.UnaryOp(ast.Not() | ast.Invert(), inner):
+                return _not(self._translate(inner, rows))
+            case ast.Call(ast.Attribute(ast.Name(word), method), [], []) if method in _NULL_TESTS:
+                return _is_null(rows, self.columns[word], _NULL_TESTS[method])
+            case ast.Compare(first, operators, others):
+                links = zip([first, *others], operators, others, strict=False)
+                return all_of(self._link(left, operator, right, rows) for left, operator, right in links)
+        raise _OnlyPandas
+
+    def _link(self, left: ast.expr, link: ast.cmpop, right: ast.expr, rows: Relation) -> Sql:
+        operator = _OPERATORS.get(type(link))
+        if not isinstance(left, ast.Name):
+            left, operator, right = right, _MIRRORED.get(operator or ""), left
+        if operator is None or not isinstance(left, ast.Name):
+            raise _OnlyPandas
+        other = gx.Column(self.columns[right.id]) if isinstance(right, ast.Name) else _constant(right)
+        if isinstance(other, list | tuple) != operator.endswith("IN"):
+            raise _OnlyPandas
+        return _comparison(rows, self.columns[left.id], operator, other)
+
+
+def _constant(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise _OnlyPandas from None

@@ -1,0 +1,134 @@
+"""One expectation as it was declared: built by Great Expectations, with all that is wrong with it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from great_expectations.compatibility.pydantic import ValidationError
+from great_expectations.expectations import registry
+from great_expectations.expectations.expectation import Expectation
+
+from prepline.errors import UsageError, suggest
+from prepline.expectations.gx import conditions, queries, schema
+from prepline.expectations.gx.arguments import argument_faults
+from prepline.expectations.judge import NO_FAILING_ROWS, Fault
+from prepline.report import OnFail
+from prepline.spec.gate import ON_FAIL
+
+_NEED_OTHER_TABLES = (
+    "expect_table_row_count_to_equal_other_table",
+    "expect_query_results_to_match_comparison",
+)
+# A gate has one batch, and its results always have the same form.
+_SETTLED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_content")
+
+
+@dataclass(frozen=True)
+class Declared:
+    expectation: Any
+    on_fail: OnFail
+
+    def subjects(self) -> list[str]:
+        """The columns whose values it judges."""
+        if schema.is_about_names(self.expectation):
+            return []
+        single = (getattr(self.expectation, key, None) for key in ("column", "column_A", "column_B"))
+        return [*filter(None, single), *(getattr(self.expectation, "column_list", None) or ())]
+
+    def spellings(self) -> list[str]:
+        """Its subjects, and the columns of its row condition."""
+        return [*self.subjects(), *conditions.columns_in(self.expectation)]
+
+
+def declare(
+    kind: str,
+    arguments: Mapping[str, Any],
+    *,
+    on_fail: Any = None,
+    default: OnFail | None = None,
+    parameters: Mapping[str, Any] | None = None,
+) -> tuple[list[Declared], list[Fault]]:
+    """`on_fail` outranks what the expectation says of itself, and that outranks its suite's `default`."""
+    known = registry.list_registered_expectation_implementations()
+    if kind in _NEED_OTHER_TABLES:
+        return [], [((), f"{kind} needs a second table, and a gate sees one. Join it, and write a `check`.")]
+    if kind not in known:
+        return [], [((), f"there is no expectation {kind!r}. {suggest(kind, known)}")]
+    expectation, wrong = _build(registry.get_expectation_impl(kind), arguments, parameters or {})
+    meta = arguments.get("meta")
+    own = on_fail or (meta.get("on_fail") if isinstance(meta, Mapping) else None)
+    place = ("on_fail",) if on_fail else ("meta", "on_fail")
+    if own is not None and own not in ON_FAIL:
+        wrong.append((place, f"`on_fail` cannot be {own!r}. {suggest(str(own), ON_FAIL)}"))
+    if expectation is None:
+        return [], wrong
+    wrong += argument_faults(expectation)
+    if wrong:
+        return [], wrong
+    if own == "quarantine" and not _has_failing_rows(expectation):
+        return [], [(place, f"{kind} {NO_FAILING_ROWS}")]
+    if default == "quarantine" and not _has_failing_rows(expectation):
+        default = "block"
+    by_severity: OnFail | None = None if expectation.severity.value == "critical" else "warn"
+    return [Declared(expectation, own or by_severity or default or "block")], []
+
+
+def _has_failing_rows(expectation: Any) -> bool:
+    if queries.is_query(expectation):
+        return queries.selects_whole_rows(expectation)
+    return bool(getattr(expectation, "map_metric", None)) and not schema.is_about_types(expectation)
+
+
+def _build(
+    model: type[Expectation], arguments: Mapping[str, Any], parameters: Mapping[str, Any]
+) -> tuple[Any, list[Fault]]:
+    given, wrong = {}, []
+    for key, value in arguments.items():
+        try:
+            if key not in _SETTLED:
+                given[key] = _argument(model, key, value, parameters)
+        except UsageError as error:
+            wrong.append(((key,), error.message))
+    condition = given.get("row_condition")
+    if isinstance(condition, str) and condition.lstrip().startswith("col("):
+        given.setdefault("condition_parser", "great_expectations")
+    try:
+        expectation = model(**given)
+    except ValidationError as error:
+        # An argument that was misspelt is also missing, which needs no second mention.
+        refused = [fault for fault in _refusals(error) if fault[0] or not wrong]
+        return None, [*wrong, *refused]
+    except Exception as error:  # noqa: BLE001 - its validators, and those of plugins, raise what they like
+        return None, [*wrong, (("row_condition",) if condition else (), f"{error}")]
+    # It reads every bound as a float, which large whole numbers do not survive.
+    whole = {key: given[key] for key in ("min_value", "max_value") if type(given.get(key)) is int}
+    return expectation.copy(update=whole), wrong
+
+
+def _argument(model: type[Expectation], key: str, value: Any, parameters: Mapping[str, Any]) -> Any:
+    if key not in model.__fields__:
+        valid = [*(field for field in model.__fields__ if field not in _SETTLED), "on_fail"]
+        hint = "In a suite it belongs under `meta`." if key == "on_fail" else suggest(str(key), valid)
+        raise UsageError(f"{model.expectation_type} has no argument {key!r}. {hint}")
+    if isinstance(value, Mapping) and "$PARAMETER" in value:
+        if (parameter := str(value["$PARAMETER"])) not in parameters:
+            raise UsageError(f"the parameter {parameter!r} has no value. Give it in `suite_parameters`.")
+        return parameters[parameter]
+    return conditions.deserialized(value) if key == "row_condition" else value
+
+
+def _refusals(error: ValidationError) -> Iterator[Fault]:
+    """One for each argument: it complains once for every type that an argument may have."""
+    first: dict[Any, Any] = {}
+    for complaint in error.errors():
+        first.setdefault(complaint["loc"][0], complaint)
+    for key, complaint in first.items():
+        if key == "__root__":
+            if len(first) == 1:
+                yield (), f"{complaint['msg'].rstrip('.')}."
+        elif complaint["type"] == "value_error.missing" and len(complaint["loc"]) == 1:
+            yield (), f"the argument `{key}` is missing."
+        elif key in ("min_value", "max_value") and complaint["type"] == "type_error.float":
+            yield (key,), f"`{key}` must be a number, or a date such as 2024-12-31."
+        else:
+            yield (key,), f"`{'.'.join(map(str, complaint['loc']))}`: {complaint['msg'].rstrip('.')}."

@@ -1,0 +1,170 @@
+"""The expectations that judge rows, as conditions in SQL. They are keyed by the metric that they rest on."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import combinations
+
+from prepline.columns import FLOAT_TYPES, Column, Kind
+from prepline.expectations.gx import across_rows, in_pandas, values
+from prepline.expectations.gx.regexes import for_engine
+from prepline.expectations.gx.subject import NotCompiled, Subject
+from prepline.expectations.judge import Unsuited
+from prepline.sql import FALSE, TRUE, Sql, all_of, any_of, cast, expr, joined, sql, total
+from prepline.stats.asks import Learning
+
+# Comparing every column with every other grows with the square, and a chain of sums nests deeply.
+_MOST_COLUMNS = 50
+
+
+def judged(subject: Subject) -> Sql:
+    """True of the rows that have what the expectation looks at."""
+    if subject.expectation.map_metric in ("column_values.null", "column_values.nonnull"):
+        return TRUE
+    present = [expr("{x} IS NOT NULL", x=column.value) for column in subject.columns]
+    match getattr(subject.expectation, "ignore_row_if", None):
+        case "neither" | "never":
+            return TRUE
+        case "either_value_is_missing" | "any_value_is_missing":
+            return all_of(present)
+    return any_of(present)
+
+
+def passes(subject: Subject) -> Learning[Sql]:
+    """True of those judged rows that meet the expectation."""
+    metric = subject.expectation.map_metric
+    if metric in across_rows.TESTS:
+        return (yield from across_rows.TESTS[metric](subject, judged(subject)))
+    if metric not in _TESTS:
+        raise NotCompiled
+    return _TESTS[metric](subject)
+
+
+def _not(test: Callable[[Subject], Sql]) -> Callable[[Subject], Sql]:
+    return lambda subject: expr("NOT {test}", test=test(subject))
+
+
+def _is_missing(subject: Subject) -> Sql:
+    return subject.column.is_missing
+
+
+def _in_set(subject: Subject) -> Sql:
+    return values.is_in(subject.column, subject.expectation.value_set)
+
+
+def _length(subject: Subject, comparisons: list[tuple[str, object]]) -> Sql:
+    if any(not isinstance(bound, int | float) for _, bound in comparisons):
+        raise Unsuited("a length is a number, not a date.")
+    length = sql("length({x})", x=values.as_text(subject.column))
+    return all_of(expr("{n} {op} {bound}", n=length, op=Sql(op), bound=bound) for op, bound in comparisons)
+
+
+def _matches(subject: Subject, *, wanted: bool) -> Sql:
+    expectation = subject.expectation
+    patterns = [for_engine(p) for p in getattr(expectation, "regex_list", None) or [expectation.regex]]
+    if None in patterns:
+        return _by_value(subject)
+    text = values.as_text(subject.column)
+    found = _combined(subject, [sql("regexp_matches({x}, {p})", x=text, p=pattern) for pattern in patterns])
+    return found if wanted else expr("NOT {found}", found=found)
+
+
+def _is_like(subject: Subject) -> Sql:
+    expectation, text = subject.expectation, values.as_text(subject.column)
+    patterns = getattr(expectation, "like_pattern_list", None) or [expectation.like_pattern]
+    template = "{x} LIKE {pattern} ESCAPE {escape}" if expectation.escape else "{x} LIKE {pattern}"
+    return _combined(
+        subject, [expr(template, x=text, pattern=p, escape=expectation.escape) for p in patterns]
+    )
+
+
+def _combined(subject: Subject, tests: list[Sql]) -> Sql:
+    return all_of(tests) if getattr(subject.expectation, "match_on", None) == "all" else any_of(tests)
+
+
+def _by_value(subject: Subject) -> Sql:
+    return in_pandas.passes_by_value(subject.expectation, subject.rows.where(subject.scope), subject.column)
+
+
+def _is_date(subject: Subject) -> Sql:
+    return TRUE if subject.column.kind is Kind.TIME else _by_value(subject)
+
+
+def _has_format(subject: Subject) -> Sql:
+    if (column := subject.column).kind is Kind.TIME:
+        raise Unsuited(
+            f"{column.name} was read as {column.type}, so it has no spelling left to check. Give the format "
+            "as the source's `date_format`, or declare the column as VARCHAR in `types`."
+        )
+    return _by_value(subject)
+
+
+def _pair(subject: Subject, operator: str) -> Sql:
+    return values.compare_columns(subject.columns[0], operator, subject.columns[1])
+
+
+def _pair_in_set(subject: Subject) -> Sql:
+    seconds: dict[object, list[object]] = {}
+    for first, second in subject.expectation.value_pairs_set:
+        seconds.setdefault(first, []).append(second)
+    left, right = subject.columns
+    return any_of(
+        all_of([_is_one_of(left, [first]), _is_one_of(right, allowed)]) for first, allowed in seconds.items()
+    )
+
+
+def _is_one_of(column: Column, allowed: list[object]) -> Sql:
+    return any_of([values.is_in(column, allowed), column.is_missing if None in allowed else FALSE])
+
+
+def _agree(left: Column, right: Column) -> Sql:
+    """Two gaps agree."""
+    both_missing = all_of([left.is_missing, right.is_missing])
+    return expr("{same} IS TRUE", same=any_of([values.compare_columns(left, "=", right), both_missing]))
+
+
+def _all_differ(subject: Subject) -> Sql:
+    if len(subject.columns) > _MOST_COLUMNS:
+        raise NotCompiled
+    return expr("NOT {some}", some=any_of(_agree(a, b) for a, b in combinations(subject.columns, 2)))
+
+
+def _adds_up(subject: Subject) -> Sql:
+    values.require_numbers(*subject.columns)
+    wanted = subject.expectation.sum_total
+    if any(column.type in FLOAT_TYPES for column in subject.columns):
+        terms, wanted = [column.number for column in subject.columns], float(wanted)
+    else:
+        terms = [c.sql if c.type.startswith("DECIMAL") else cast(c.sql, "HUGEINT") for c in subject.columns]
+        wanted = Decimal(repr(wanted))
+    # From left to right, as pandas adds: with floats the order shows.
+    added = joined(" + ", terms) if len(terms) <= _MOST_COLUMNS else total(terms)
+    return expr("{added} = {wanted}", added=added, wanted=wanted)
+
+
+_TESTS: dict[str, Callable[[Subject], Sql]] = {
+    "column_values.null": _is_missing,
+    "column_values.nonnull": _not(_is_missing),
+    "column_values.between": lambda s: values.between(s.column, s.expectation),
+    "column_values.in_set": _in_set,
+    "column_values.not_in_set": _not(_in_set),
+    "column_values.value_length.between": lambda s: _length(s, values.bounds(s.expectation)),
+    "column_values.value_length.equals": lambda s: _length(s, [("=", s.expectation.value)]),
+    "column_values.match_regex": lambda s: _matches(s, wanted=True),
+    "column_values.match_regex_list": lambda s: _matches(s, wanted=True),
+    "column_values.not_match_regex": lambda s: _matches(s, wanted=False),
+    "column_values.not_match_regex_list": lambda s: _matches(s, wanted=False),
+    "column_values.match_like_pattern": _is_like,
+    "column_values.match_like_pattern_list": _is_like,
+    "column_values.not_match_like_pattern": _not(_is_like),
+    "column_values.not_match_like_pattern_list": _not(_is_like),
+    "column_values.dateutil_parseable": _is_date,
+    "column_values.match_strftime_format": _has_format,
+    "column_values.json_parseable": _by_value,
+    "column_values.match_json_schema": _by_value,
+    "column_pair_values.equal": lambda s: _pair(s, "="),
+    "column_pair_values.a_greater_than_b": lambda s: _pair(s, ">=" if s.expectation.or_equal else ">"),
+    "column_pair_values.in_set": _pair_in_set,
+    "multicolumn_values.equal": lambda s: all_of(_agree(s.column, other) for other in s.columns[1:]),
+    "multicolumn_sum.equal": _adds_up,
+    "select_column_values.unique.within_record": _all_differ,
+}

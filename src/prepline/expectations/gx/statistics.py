@@ -1,0 +1,75 @@
+"""Statistics of a column as pandas has them: infinities count, and the deviation is the sample's."""
+
+import math
+from collections.abc import Sequence
+
+from prepline.columns import FLOAT_TYPES
+from prepline.expectations.gx.subject import Subject
+from prepline.expectations.gx.values import comparable, require_numbers
+from prepline.sql import NULL, Sql, expr, sql
+from prepline.stats.asks import Learning, aggregate, together
+from prepline.stats.quantiles import extent, values_at
+
+
+def total(subject: Subject) -> Learning[float]:
+    if subject.column.type in FLOAT_TYPES:
+        found, infinite = yield from _with_infinities(subject, "fsum")
+        return infinite or found or 0
+    require_numbers(subject.column)
+    (exact,) = yield from aggregate(sql("sum({x})", x=subject.within(comparable(subject.column))))
+    return exact or 0
+
+
+def mean(subject: Subject) -> Learning[float | None]:
+    found, infinite = yield from _with_infinities(subject, "favg")
+    return infinite or found
+
+
+def deviation(subject: Subject) -> Learning[float | None]:
+    found, infinite = yield from _with_infinities(subject, "stddev_samp")
+    return None if infinite else found
+
+
+def _with_infinities(subject: Subject, function: str) -> Learning[list[float | None]]:
+    """The function over the finite values, and the sum of the others: an engine would refuse those."""
+    column = subject.column
+    require_numbers(column)
+    infinite = sql("sum(CASE WHEN isinf({x}) THEN {x} END)", x=subject.within(column.sql))
+    finite = sql("{function}({x})", function=Sql(function), x=subject.within(column.finite))
+    return (yield from aggregate(finite, infinite if column.type in FLOAT_TYPES else sql("max({n})", n=NULL)))
+
+
+def quantiles(subject: Subject, shares: Sequence[float], interpolation: str) -> Learning[list[float | None]]:
+    require_numbers(subject.column)
+    x = subject.within(subject.column.finite)
+    (count, low, high), (below, above) = yield from together([extent(x), _count_infinities(subject)])
+    if not (last := below + count + above):
+        return [None] * len(shares)
+    places = [_place(share * (last - 1), interpolation) for share in shares]
+    ranks = {rank for place in places for rank in (math.floor(place), math.ceil(place))}
+    finite = [rank - below for rank in ranks if below <= rank < below + count]
+    found = (yield from values_at(x, finite, low, high)) if finite else {}
+    ranked = {rank: found.get(rank - below, -math.inf if rank < below else math.inf) for rank in ranks}
+    return [_between(ranked[math.floor(place)], ranked[math.ceil(place)], place % 1) for place in places]
+
+
+def _count_infinities(subject: Subject) -> Learning[Sequence[int]]:
+    if subject.column.type not in FLOAT_TYPES:
+        return 0, 0
+    tests = (expr("{x} = {end}", x=subject.column.sql, end=end) for end in (-math.inf, math.inf))
+    return (yield from aggregate(*map(subject.count, tests)))
+
+
+def _place(exact: float, interpolation: str) -> float:
+    lower, higher = math.floor(exact), math.ceil(exact)
+    places = {"nearest": round(exact), "lower": lower, "higher": higher, "midpoint": (lower + higher) / 2}
+    return places.get(interpolation, exact)
+
+
+def _between(low: float, high: float, share: float) -> float:
+    if low == high:
+        return low
+    if math.isinf(low) or math.isinf(high) or share == 0.5:
+        return (low + high) / 2
+    # NumPy's own arithmetic, so that a bound is met to the last digit where it is in pandas.
+    return low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)

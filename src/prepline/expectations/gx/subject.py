@@ -1,0 +1,39 @@
+"""What an expectation is about, once its names are bound to a table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from prepline.columns import Column
+from prepline.engines import Relation
+from prepline.sql import TRUE, Sql, all_of, case, count_where, sql
+
+
+class NotCompiled(Exception):
+    """On these columns the expectation has no form in SQL."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    expectation: Any
+    rows: Relation
+    columns: list[Column]
+    scope: Sql
+    """The row condition."""
+    known_unique: bool
+    """No two rows agree in the columns."""
+
+    @property
+    def column(self) -> Column:
+        return self.columns[0]
+
+    def within(self, value: Sql) -> Sql:
+        """The value, and a gap where the row condition does not hold."""
+        return value if self.scope == TRUE else case([(self.scope, value)])
+
+    def where(self, *conditions: Sql) -> Sql:
+        return all_of(condition for condition in (self.scope, *conditions) if condition != TRUE)
+
+    def count(self, *conditions: Sql) -> Sql:
+        """The aggregate that counts the rows in scope that meet the conditions."""
+        condition = self.where(*conditions)
+        return sql("count(*)") if condition == TRUE else count_where(condition)

@@ -1,0 +1,87 @@
+"""`check: {where: SQL}`, judged without Great Expectations but reported in its form."""
+
+import re
+from typing import Any
+
+from prepline import user_sql
+from prepline.engines import Relation
+from prepline.expectations.judge import Finding, Judge, Unsuited, among, first_rows, tally
+from prepline.names import ORDER, find
+from prepline.privacy import HIDDEN, is_sensitive
+from prepline.report import OnFail
+from prepline.spec.gate import Rule
+from prepline.sql import NULL, Sql, aliased, cast, count_where, expr, name, sql
+from prepline.stats.asks import Learning, aggregate
+
+
+def is_about_the_table(rule: Rule) -> bool:
+    """Such as `sum(amount) > 0`: it has one answer, not one for each row."""
+    from sqlglot import exp
+
+    tree = user_sql.parse(rule.where)
+    return any(
+        found.parent_select is tree.parent_select and not found.find_ancestor(exp.Window)
+        for found in tree.find_all(exp.AggFunc)
+    )
+
+
+def without_texts(condition: str) -> str:
+    """SQL or Python with its quoted values hidden."""
+    return re.sub(r"'(?:[^']|'')*'", f"'{HIDDEN}'", condition)
+
+
+class RuleJudge(Judge):
+    name = "check"
+
+    def __init__(self, rule: Rule, on_fail: OnFail, rows: Relation) -> None:
+        self.rule, self.on_fail = rule, on_fail
+        self.holds = user_sql.expression(rule.where, rows.types)
+        found = (find(spelling, rows.types) for spelling in user_sql.columns_in(rule.where))
+        self.columns = list(dict.fromkeys(filter(None, found)))
+        self.text = without_texts(rule.where) if is_sensitive(*self.columns) else rule.where
+        share = f" in at least {rule.mostly * 100:g}% of rows" if rule.mostly < 1 else ""
+        self.description = rule.description or " ".join(self.text.split()) + share
+
+    def configuration(self) -> dict[str, Any]:
+        return {
+            "type": "unexpected_rows_expectation",
+            "kwargs": {"unexpected_rows_query": f"SELECT * FROM {{batch}} WHERE NOT ({self.text})"},
+            "meta": {},
+            "description": self.description,
+            "severity": "warning" if self.on_fail == "warn" else "critical",
+        }
+
+    def judge(self, rows: Relation) -> Learning[Finding]:
+        self._require_condition(rows)
+        if is_about_the_table(self.rule):
+            return (yield from self._judge_table())
+        judged, count, failing = yield from self._count(rows)
+        success = not judged or (judged - count) / judged >= self.rule.mostly
+        sample = (yield from first_rows(rows, failing, self.columns)) if count else []
+        result = self.result(success, {"observed_value": count})
+        return Finding(success, tally(count, judged), result, judged > 0, count, failing, sample)
+
+    def _judge_table(self) -> Learning[Finding]:
+        (holds,) = yield from aggregate(self.holds)
+        success = holds is not False
+        result = self.result(success, {"observed_value": int(not success)})
+        return Finding(success, "it holds" if success else "it does not hold", result, holds is not None)
+
+    def _count(self, rows: Relation) -> Learning[tuple[int, int, Sql]]:
+        if not user_sql.looks_across_rows(self.rule.where):
+            # Both aggregates share one evaluation of the rule, which they would not inside a CASE.
+            judged, met = yield from aggregate(
+                sql("count({holds})", holds=self.holds), sql("sum({one})", one=cast(self.holds, "INTEGER"))
+            )
+            return judged, judged - (met or 0), expr("NOT {holds}", holds=self.holds)
+        verdicts = rows.project({ORDER: name(ORDER), "holds": self.holds}).store()
+        broken = sql("NOT holds")
+        judged, count = verdicts.aggregate([sql("count(holds)"), count_where(broken)])
+        return judged, count, among(verdicts.where(broken))
+
+    def _require_condition(self, rows: Relation) -> None:
+        # One row of typed gaps binds at once, however wide or deeply derived the table is.
+        gaps = aliased({column: cast(NULL, rows.types[column]) for column in [ORDER, *self.columns]})
+        probe = sql("SELECT {holds} AS holds FROM (SELECT {gaps})", holds=self.holds, gaps=gaps)
+        if (found := rows.engine.describe(probe)["holds"]) != "BOOLEAN":
+            raise Unsuited(f"it gives {found}, not true or false. Compare it with something.")
