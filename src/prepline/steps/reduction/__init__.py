@@ -1,3 +1,7 @@
 """Steps that leave fewer columns."""
 
-STEPS: dict[str, str] = {}
+STEPS = {
+    "select_features": "select_features",
+    "pca": "pca",
+    "wavelet": "wavelet",
+}

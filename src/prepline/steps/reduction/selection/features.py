@@ -1,0 +1,169 @@
+"""Numbers and categories alike, as cells to count in and as bases to fit on."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import sparse
+
+from prepline.names import normalise
+
+Array = NDArray[Any]
+
+_MOST_CLASSES = 32
+_FOLDS = 5
+_ROWS_PER_MARK = 20
+_ID_NAME = re.compile(r"(^|_)([cgpsu]?id|[gu]uid|key|no|nr)$|^(index|idx|row)$")
+_FEWEST_IDS = 8
+
+
+@dataclass(frozen=True)
+class Target:
+    values: Array
+    """A row for each row, centred, with squares that sum to 1: the number, or an indicator of each class."""
+    classes: Array | None
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray, categorical: bool) -> Self | None:
+        """None if the target has only one value."""
+        classes = None
+        if categorical:
+            classes = np.minimum(_codes_by_frequency(column), _MOST_CLASSES - 1)
+            values = np.eye(classes.max() + 1)[classes]
+            values = values[:, 1:] if values.shape[1] == 2 else values
+        else:
+            numbers = _scaled(column.to_numpy())
+            # A few wild values would otherwise be all that there is to explain.
+            low, high = np.quantile(numbers, [0.001, 0.999], method="nearest")
+            values = (np.clip(numbers, low, high) if low < high else numbers)[:, None]
+        if not np.ptp(values):
+            return None
+        values = values - values.mean(axis=0)
+        values /= np.abs(values).max()
+        return cls(values / np.linalg.norm(values), classes)
+
+
+@dataclass(frozen=True)
+class Categories:
+    codes: Array
+    """From the most frequent. Those too rare to learn from share the last code."""
+
+    def cells(self, most: int) -> Array:
+        return np.minimum(self.codes, most - 1)
+
+    def basis(self, width: int, target: Target) -> sparse.csr_array:
+        cells = self.cells(4 * width)
+        if cells.max() == self.codes.max():
+            return indicators(cells)
+        return sparse.hstack([indicators(cells), self._means_of_other_rows(target)], format="csr")
+
+    def _means_of_other_rows(self, target: Target) -> Array:
+        """For categories too many to fit one by one. No row sees its own target, so chance gains nothing."""
+        means = np.zeros_like(target.values)
+        folds = np.arange(len(means)) % _FOLDS
+        member = indicators(self.codes)
+        for fold in range(_FOLDS):
+            others = (folds != fold).astype(float)[:, None]
+            learned = member.T @ (target.values * others) / (member.T @ others + 1)
+            means[folds == fold] = learned[self.codes[folds == fold]]
+        return means
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Array
+    """NaN is a gap."""
+
+    def cells(self, most: int) -> Array:
+        """Ordered bins from 1; gaps are in cell 0."""
+        cuts = self._marks(most + 1)[:-1]
+        cuts = cuts[1:] if len(cuts) == most else cuts
+        return np.where(np.isnan(self.values), 0, np.searchsorted(cuts, self.values) + 1)
+
+    def basis(self, width: int, target: Target) -> sparse.csr_array:
+        """Hat functions, which add up to any broken line, and an indicator of gaps."""
+        knots, gaps = self._marks(width), np.isnan(self.values)
+        place = np.interp(self.values, knots, np.arange(len(knots))) if len(knots) else self.values
+        place = np.where(gaps, len(knots), place)
+        left = place.astype(int)
+        size = len(knots) + 2
+        return (indicators(left, 1 - (place - left), size) + indicators(left + 1, place - left, size)).tocsr()
+
+    def _marks(self, most: int) -> Array:
+        """Quantiles from the least value to the greatest, of which one frequent value cannot take many."""
+        distinct, counts = np.unique(_tamed(self.values[~np.isnan(self.values)]), return_counts=True)
+        if len(distinct) > 2 and counts.sum() >= 100:
+            most = min(most, 2 + (counts.sum() - counts.max()) // _ROWS_PER_MARK)
+        if len(distinct) <= most:
+            return distinct
+        weights = np.minimum(counts, (counts.sum() - counts.max()) / 2 + 1).cumsum()
+        return np.unique(distinct[np.searchsorted(weights, np.linspace(0, weights[-1], most))])
+
+
+Feature = Categories | Numbers
+
+
+def feature(name: str, column: pa.ChunkedArray) -> Feature | None:
+    """None for a column that names rows: it fits any target in training, and no new row."""
+    if pa.types.is_floating(column.type):
+        values = column.to_numpy().astype(float)
+        present = values[~np.isnan(values)]
+        whole = len(present) and (present == np.floor(present)).all() and np.abs(present).max() < 2**62
+        if whole and _counts_rows(present.astype(np.int64), len(values)):
+            return None
+        # The order of ids means nothing, but one that repeats, such as a store's, is a category.
+        if not (whole and _ID_NAME.search(normalise(name))):
+            return Numbers(_scaled(values))
+    codes = _codes_by_frequency(column)
+    counts = np.bincount(codes)
+    if len(counts) >= max(_FEWEST_IDS, len(codes) / 2):
+        return None
+    enough = np.clip(len(codes) // 50, 2, 5)
+    return Categories(np.minimum(codes, (counts >= enough).sum()))
+
+
+def indicators(codes: Array, weights: Array | None = None, size: int | None = None) -> sparse.csr_array:
+    rows = len(codes)
+    entries = (np.ones(rows) if weights is None else weights, codes, np.arange(rows + 1))
+    return sparse.csr_array(entries, shape=(rows, size or codes.max() + 1))
+
+
+def _counts_rows(values: Array, rows: int) -> bool:
+    """Whether whole numbers are packed so closely that, had they been measured, many would be equal."""
+    distinct = np.unique(values)
+    if len(distinct) < max(_FEWEST_IDS, rows / 2):
+        return False
+    places = float(distinct[-1] - distinct[0]) / np.gcd.reduce(np.diff(distinct)) + 1
+    expected_repeats = len(values) + places * np.expm1(len(values) * np.log1p(-1 / places))
+    chance_of_none = np.exp(np.log1p(-np.arange(len(distinct)) / places).sum())
+    unbroken = places == len(distinct) and len(distinct) >= 0.75 * len(values) and len(distinct) >= 50
+    return unbroken or (len(values) - len(distinct) <= expected_repeats / 5 and chance_of_none < 0.003)
+
+
+def _codes_by_frequency(column: pa.ChunkedArray) -> Array:
+    """A gap is a value like any other. Ties break by value."""
+    ranks = pc.rank(column, tiebreaker="dense").to_numpy().astype(np.int64) - 1
+    return np.argsort(np.argsort(-np.bincount(ranks), kind="stable"))[ranks]
+
+
+def _tamed(values: Array) -> Array:
+    """With the outermost few drawn in. A lone far value would let a column fit that one row, and seem useful."""
+    ordered, few = np.sort(values), min(10, len(values) // 200)
+    if not few:
+        return values
+    low, high = ordered[few], ordered[-1 - few]
+    if low == high:
+        low, high = (
+            values[values < low].max(initial=ordered[0]),
+            values[values > high].min(initial=ordered[-1]),
+        )
+    return np.clip(values, low, high)
+
+
+def _scaled(values: Array) -> Array:
+    """By a power of two, so that no difference overflows."""
+    return np.ldexp(values, -np.frexp(np.abs(np.nan_to_num(values)).max())[1])
