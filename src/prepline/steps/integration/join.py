@@ -18,7 +18,7 @@ from prepline.steps.scope import Scope
 
 
 @dataclass(frozen=True)
-class _Pairing:
+class Pairing:
     """How the table's rows find those of the other side."""
 
     columns: list[str]
@@ -101,7 +101,9 @@ class Join(TableStep):
         return [self.with_]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
-        pairing = self._pairing(rows, scope)
+        return self.run_with(self.pairing(rows, scope), rows, scope)
+
+    def run_with(self, pairing: Pairing, rows: Relation, scope: Scope) -> Outcome:
         irregular = pairing.irregular(rows)
         unmatched, added = irregular.aggregate(
             [
@@ -118,7 +120,12 @@ class Join(TableStep):
         action = "warn" if scope.new_data else self.unmatched
         drops = bool(unmatched) and not scope.new_data and (self.how == "inner" or action == "quarantine")
         outcome = Outcome(self._joined(rows, pairing, drops, renumber=bool(added)), added=added)
-        outcome.details = {"with": self.with_, "columns": pairing.brought, "unmatched": unmatched}
+        outcome.details = {
+            "with": self.with_,
+            "keys": pairing.columns,
+            "columns": pairing.brought,
+            "unmatched": unmatched,
+        }
         if unmatched and action == "quarantine":
             reason = f"no match in {self.with_} for {listing(pairing.columns)}"
             outcome.quarantined = pairing.without_partner(rows).with_columns({REASON: literal(reason)})
@@ -133,7 +140,7 @@ class Join(TableStep):
             outcome.filtered = unmatched if drops else 0
         return outcome
 
-    def _pairing(self, rows: Relation, scope: Scope) -> _Pairing:
+    def pairing(self, rows: Relation, scope: Scope) -> Pairing:
         other = scope.outside.rows_of(self.with_)
         pairs = self.on or {column: column for column in self.using or ()}
         here = [scope.column(column) for column in pairs]
@@ -143,7 +150,7 @@ class Join(TableStep):
         compared = [self._compared(rows, a, other, b, scope) for a, b in zip(here, there, strict=True)]
         keys = distinct_names([f"_key_{i}" for i in range(len(pairs))], [*rows.types, *brought])
         other = other.project({key: pair[1] for key, pair in zip(keys, compared, strict=True)} | brought)
-        return _Pairing(
+        return Pairing(
             list(dict.fromkeys(column.name for column in here)),
             {key: pair[0] for key, pair in zip(keys, compared, strict=True)},
             other.store() if other.costly else other,
@@ -179,7 +186,7 @@ class Join(TableStep):
         scope.warn(f"{types}. They are compared by value, not by spelling.")
         return pair
 
-    def _joined(self, rows: Relation, pairing: _Pairing, inner: bool, *, renumber: bool) -> Relation:
+    def _joined(self, rows: Relation, pairing: Pairing, inner: bool, *, renumber: bool) -> Relation:
         brought = {column: name("r", column) for column in pairing.brought}
         columns = {column: name("l", column) for column in rows.types} | brought
         if renumber and ORDER in columns:

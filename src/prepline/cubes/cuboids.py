@@ -1,0 +1,99 @@
+"""Computing cuboids, each from the smallest finer one that is at hand."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from prepline.cubes.definition import Level, as_they_are, date_label, grouped, rolled_up
+from prepline.cubes.lattice import Levels
+from prepline.cubes.levels import grain
+from prepline.cubes.measures import Measures
+from prepline.engines import Relation
+from prepline.names import distinct_names
+from prepline.sql import Sql, name, names, sql
+
+
+class Cuboids:
+    """A built cuboid has its levels, the parts, and the measures that cannot be rolled up."""
+
+    def __init__(self, rows: Relation, levels: Mapping[str, Level], measures: Measures) -> None:
+        self.rows, self.levels, self.measures = rows, levels, measures
+        self.holistic = {k: Sql(m.direct) for k, m in measures.measures.items() if m.formula is None}
+        self._firsts = {key: Sql(part.first) for key, part in measures.parts.items()}
+        self._built: dict[Levels, Relation] = {}
+        self.sizes: dict[Levels, int] = {}
+        self.scans = 0
+        """How often all rows were grouped."""
+
+    def build(self, levels: Levels) -> Relation:
+        if levels not in self._built:
+            parent = None if self.holistic else self.parent(levels)
+            query = self._from_rows(levels) if parent is None else self.merged(parent, levels)
+            self.keep(levels, query)
+        return self._built[levels]
+
+    def keep(self, levels: Levels, cells: Relation) -> None:
+        self._built[levels] = cells.store()
+        self.sizes[levels] = self._built[levels].count()
+
+    def parent(self, levels: Collection[str]) -> Relation | None:
+        finer = [built for built in self._built if built.issuperset(levels)]
+        return self._built[min(finer, key=self.sizes.__getitem__)] if finer else None
+
+    def merged(self, cells: Relation, levels: Levels) -> Relation:
+        return self._relation(rolled_up(cells.sql, self.in_order(levels), self.measures.parts))
+
+    def members(self, levels: Sequence[str]) -> Relation:
+        if (parent := self.parent(levels)) is None:
+            grains, labels = self._grains(levels)
+            parent = self._relation(grouped(self.rows.sql, grains, {})).project(labels)
+        return parent.query("SELECT DISTINCT {levels} FROM {rows}", levels=names(levels))
+
+    def published(self, levels: Levels) -> Relation:
+        """Levels and measures as a BI tool wants them, and then the parts."""
+        measures = {
+            key: Sql(m.formula) if m.formula else name(key) for key, m in self.measures.measures.items()
+        }
+        layout = as_they_are(self.in_order(levels)) | measures | as_they_are(self.measures.parts)
+        return self.build(levels).project(layout)
+
+    def in_order(self, levels: Collection[str]) -> list[str]:
+        return [level for level in self.levels if level in levels]
+
+    def _from_rows(self, levels: Levels) -> Relation:
+        self.scans += 1
+        if self.holistic:
+            rows, columns = self._labelled
+            keys = {level: name(columns[level]) for level in self.in_order(levels)}
+            return self._relation(grouped(rows.sql, keys, self._firsts | self.holistic))
+        grains, labels = self._grains(self.in_order(levels))
+        cells = self._relation(grouped(self.rows.sql, grains, self._firsts))
+        cells = cells.project(labels | as_they_are(self._firsts))
+        return self.merged(cells, levels) if any(self.levels[level].unit for level in levels) else cells
+
+    def _grains(self, levels: Sequence[str]) -> tuple[dict[str, Sql], dict[str, Sql]]:
+        """What to group rows by, and each level over that. Dates are spelled out per cell, not per row."""
+        grains: dict[Sql, str] = {}
+        labels = {}
+        for key in levels:
+            level = self.levels[key]
+            value = Sql(level.source)
+            if level.unit:
+                units = [
+                    self.levels[k].unit or "" for k in levels if self.levels[k].dimension == level.dimension
+                ]
+                value = sql("date_trunc({unit}, {x})", unit=grain(units), x=value)
+            column = name(grains.setdefault(value, f"_{len(grains)}"))
+            labels[key] = date_label(level.unit, column) if level.unit else column
+        return {column: value for value, column in grains.items()}, labels
+
+    @cached_property
+    def _labelled(self) -> tuple[Relation, dict[str, str]]:
+        """The rows with a column for each level: every cuboid will read them."""
+        read = as_they_are(column for columns in self.measures.reads.values() for column in columns)
+        columns = dict(zip(self.levels, distinct_names(self.levels, read), strict=True))
+        rows = self.rows.project(read | {columns[key]: level.value for key, level in self.levels.items()})
+        cheap = self.rows.stored and not any(level.unit for level in self.levels.values())
+        return rows if cheap else rows.store(), columns
+
+    def _relation(self, query: Sql) -> Relation:
+        return self.rows.engine.query("{query}", query=query)
