@@ -1,6 +1,8 @@
 """Column names: the ones that prepline adds, and how people's spellings are found."""
 
+import re
 import unicodedata
+import zlib
 from collections.abc import Collection, Iterable
 
 from prepline.errors import UnknownColumn
@@ -46,10 +48,20 @@ def distinct_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str
     return result
 
 
+def stand_in(name: str) -> str:
+    """For a frame's column that engines would confuse with another, as `A` with `a`. `find` knows it."""
+    return f"{name.replace(chr(0), ' ')}‹{zlib.crc32(name.encode(errors='replace'))}›"
+
+
+def without_stand_ins(text: str) -> str:
+    return re.sub(r"‹\d+›", "", text)
+
+
 def find(name: str, known: Collection[str]) -> str | None:
     """The column that `name` means, in the file's spelling or in the normalised one."""
-    if name in known:
-        return name
+    for spelling in (stand_in(name), name):
+        if spelling in known:
+            return spelling
     plain = normalise(name)
     if plain in known and not name.startswith("_"):
         return plain

@@ -14,7 +14,7 @@ from prepline.privacy import examples
 from prepline.report import StepReport
 from prepline.sql import FALSE, TRUE, Sql, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
-from prepline.steps.base import ColumnStep, Learned, Outcome, RowStep, Step, TableStep
+from prepline.steps.base import Change, ColumnStep, Learned, Outcome, RowStep, Step, TableStep
 from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
 
 T = TypeVar("T")
@@ -53,6 +53,8 @@ class Plan:
     state: dict[str, Relation] = field(default_factory=dict)
     unique: Sequence[str] = ()
     """Columns known to be unique together."""
+    intact: dict[str, str] = field(default_factory=dict)
+    """Of the columns put here, those whose values no step has changed: their first name by their present."""
 
     def fit(self, steps: Sequence[Step]) -> Iterator[StepReport]:
         """Learn each step from the training rows and apply it to all rows, as the reports are taken."""
@@ -88,6 +90,7 @@ class Plan:
             if isinstance(step, RowStep):
                 change = self._mending_gaps(lambda: step.undo(self.scope(step), learned.values))
                 self.rows = rewritten(self.rows, change) if change else self.rows
+                self._note_written(change or Change())
 
     def settle(self) -> None:
         """Store the rows if scanning them again would repeat real work."""
@@ -144,6 +147,7 @@ class Plan:
         step, scope = learned.step, self.scope(learned.step)
         if isinstance(step, TableStep):
             outcome = step.run(self.rows, scope, learned.values)
+            self.intact = {}
             self.unique = outcome.unique or (self.unique if step.row_wise and not outcome.added else ())
             return outcome
         assert isinstance(step, RowStep)
@@ -154,10 +158,17 @@ class Plan:
         if {*change.columns, *change.drop, *change.renames} & set(self.unique):
             self.unique = ()
         self._follow(change.renames, scope)
+        self._note_written(change)
         if not step.row_wise:
             # Later filters and scans must not see a window or a subquery anew.
             outcome.rows = replace(outcome.rows, costly=True)
         return outcome
+
+    def _note_written(self, change: Change) -> None:
+        written = {*change.columns, *change.drop}
+        self.intact = {
+            change.renames.get(c, c): first for c, first in self.intact.items() if c not in written
+        }
 
     def _follow(self, renames: Mapping[str, str], scope: Scope) -> None:
         self.key = [renames.get(column, column) for column in scope.key]

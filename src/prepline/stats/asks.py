@@ -77,6 +77,8 @@ def together(learnings: Iterable[Learning[T]]) -> Learning[list[T]]:
 def answer(learning: Learning[T], rows: Relation) -> T:
     """Run a learning to its end on these rows."""
     reply: Any = None
+    # Learnings that build on each other ask again for the same, such as a column's extent.
+    values: dict[Sql, Any] = {}
     while True:
         try:
             asks = learning.send(reply)
@@ -84,8 +86,9 @@ def answer(learning: Learning[T], rows: Relation) -> T:
             return finished.value
         if sum(isinstance(ask, _Query) for ask in asks) > _QUERIES_WORTH_STORING:
             rows = rows.store()
-        values = iter(rows.aggregate([ask for ask in asks if isinstance(ask, Sql)]))
-        reply = [next(values) if isinstance(ask, Sql) else _result(ask, rows) for ask in asks]
+        new = [ask for ask in asks if isinstance(ask, Sql) and ask not in values]
+        values.update(zip(new, rows.aggregate(new), strict=True))
+        reply = [values[ask] if isinstance(ask, Sql) else _result(ask, rows) for ask in asks]
 
 
 def _result(ask: _Query, rows: Relation) -> Any:
