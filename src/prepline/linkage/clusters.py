@@ -154,7 +154,7 @@ def _cliques(links: Relation, judged: Relation) -> Relation:
             SELECT root FROM {rows} GROUP BY root HAVING min(degree) = count(*) - 1
         ) AND root NOT IN (
             SELECT a.root FROM {ends} AS e JOIN {rows} AS a ON a.id = e.id JOIN {rows} AS b ON b.id = e.other
-            WHERE a.root <> b.root
+            GROUP BY a.root HAVING max(abs(a.root - b.root)) > 0
             UNION ALL SELECT root FROM {rows} JOIN {judged} USING (id)
         )""",
         ends=ends.sql,

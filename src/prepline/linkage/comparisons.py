@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from prepline.linkage.fields import Field
-from prepline.sql import Sql, case, expr, name
+from prepline.names import SOURCE
+from prepline.sql import Sql, case, expr, literal, name, sql
 
 MISSING = -1
+Aspect = Literal["value", "cosine", "codes", "details", "source"]
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,16 @@ class Level:
 class Comparison:
     name: str
     field: Field
+    aspect: Aspect
     missing: Sql
     levels: Sequence[Level]
+
+    @property
+    def commonness(self) -> Sql:
+        """That of the pair's more common value."""
+        if self.aspect != "value":
+            return literal(1.0)
+        return sql("greatest({l}, {r})", **{side: name(f"{self.field.commonness}_{side}") for side in "lr"})
 
     @property
     def level(self) -> Sql:
@@ -50,6 +61,17 @@ _TYPO: _Row = (
     15,
     True,
     0.7,
+)
+# Flat 12 and flat 14 are no typing error.
+_NUMBER_L, _NUMBER_R = (f"regexp_extract({side}, '[0-9]+')" for side in ("{l}", "{r}"))
+_OTHER_NUMBER: _Row = (
+    "the same but for a number",
+    f"{_NUMBER_L} <> '' AND {_NUMBER_R} <> '' AND "
+    "regexp_replace({l}, '[0-9 ]+', '', 'g') = regexp_replace({r}, '[0-9 ]+', '', 'g') AND "
+    "replace({l}, ' ', '') <> replace({r}, ' ', '')",
+    1,
+    False,
+    0,
 )
 _EDITS = "levenshtein({l}, {r}) / greatest(length({l}), length({r}))"
 _JARO = "jaro_winkler_similarity({l}, {r})"
@@ -93,7 +115,7 @@ _LEVELS: dict[str, list[_Row]] = {
             True,
             1,
         ),
-        ("one typing error", _TYPO[1], 8, True, 0),
+        ("one typing error", _TYPO[1], 8, False, 0),
         (
             "two typing errors",
             "least(length({l}), length({r})) > 5 AND levenshtein({l}, {r}) <= 2",
@@ -133,43 +155,58 @@ _LEVELS: dict[str, list[_Row]] = {
 }
 _COSINES = {0.9: 20, 0.8: 14, 0.7: 10, 0.6: 7, 0.5: 4, 0.4: 2, 0.3: 1, 0.2: 0.5, 0.1: 0.3}
 _TEXT: list[_Row] = [
-    ("equal, and frequent", "{l} = {r} AND {frequent}", 2, True, 0),
-    ("equal", "{l} = {r}", 40, True, 0),
+    ("equal", "{l} = {r} AND NOT {frequent}", 40, True, 0),
     *(
-        (f"cosine from {low}", f"{{cosine}} >= {low}", share, low >= 0.8, 0)
+        (f"cosine from {low}", f"{{l}} <> {{r}} AND {{cosine}} >= {low}", share, low >= 0.8, 0)
         for low, share in _COSINES.items()
     ),
+    ("equal, but frequent", "{l} = {r}", 2, True, 0),
     ("different", "TRUE", 0.3, False, 0),
 ]
 _CODES: list[_Row] = [
-    ("a rare code in both", "{codes} = 3", 70, True, 0),
-    ("a rare code within a longer one", "{codes} = 2", 15, False, 0),
-    ("a frequent code in both", "{codes} = 1", 8, False, 0),
+    ("a rare code in both", "{shares_code} AND NOT {other_code}", 70, True, 0),
+    ("a rare code within a longer one", "{within_code} AND NOT {other_code}", 15, False, 0),
+    ("a rare code in both, and others that differ", "{shares_code} OR {within_code}", 4, False, 0),
+    ("a frequent code in both", "NOT {other_code}", 4, False, 0),
     ("different", "TRUE", 5, False, 0),
 ]
+_DETAILS: list[_Row] = [
+    ("a rare code in both", "({shares_code} OR {within_code}) AND NOT {other_code}", 30, True, 0),
+    ("no word replaced", "NOT {replaced} AND {other_code} IS NOT TRUE", 60, True, 0),
+    ("a word replaced", "{other_code} IS NOT TRUE", 3, False, 0),
+    ("a code replaced", "TRUE", 1, False, 0),
+]
+_SOURCES: list[_Row] = [("same source", "{l} = {r}", 1, True, 0), ("different sources", "TRUE", 1, False, 0)]
+TEXT_MEASURES = ("cosine", "frequent", "shares_code", "within_code", "other_code", "replaced")
+_GAP = "{l} IS NULL OR {r} IS NULL"
 
 
-def comparisons_of(fields: Sequence[Field]) -> list[Comparison]:
-    return [comparison for field in fields for comparison in _of_field(field)]
+def comparisons_of(fields: Sequence[Field], by_source: bool) -> list[Comparison]:
+    found = [comparison for field in fields for comparison in _of_field(field)]
+    source = _comparison(Field(SOURCE, "source", "source"), "source", _GAP, _SOURCES)
+    return [*found, source] if by_source else found
 
 
 def _of_field(field: Field) -> list[Comparison]:
+    if field.form != "text":
+        levels = list(_LEVELS[field.form])
+        if field.swaps_with:
+            levels.insert(1, _SWAPPED)
+        if field.form in ("word", "words", "email"):
+            levels.insert(0, _OTHER_NUMBER)
+        return [_comparison(field, "value", _GAP, [_EQUAL, *levels, _DIFFERENT])]
+    cosine = _comparison(field, "cosine", _GAP, _TEXT)
+    if field.has_variants:
+        return [cosine, _comparison(field, "details", _GAP, _DETAILS)]
+    return [cosine, _comparison(field, "codes", "{other_code} IS NULL", _CODES)]
+
+
+def _comparison(field: Field, aspect: Aspect, missing: str, rows: Sequence[_Row]) -> Comparison:
     parts = {
         **{side: name(f"{field.slot}_{side}") for side in "lr"},
         **{f"other_{side}": name(f"{field.swaps_with}_{side}") for side in "lr"},
-        **{measure: name(f"{measure}_{field.slot}") for measure in ("cosine", "codes", "frequent")},
+        **{measure: name(f"{measure}_{field.slot}") for measure in TEXT_MEASURES},
     }
-
-    def comparison(label: str, missing: str, rows: Sequence[_Row]) -> Comparison:
-        levels = [Level(label, expr(test, **parts), *rest) for label, test, *rest in rows]
-        return Comparison(label, field, expr(missing, **parts), levels)
-
-    gap = "{l} IS NULL OR {r} IS NULL"
-    if field.form == "text":
-        return [
-            comparison(field.slot, gap, _TEXT),
-            comparison(f"{field.slot}_codes", "{codes} IS NULL", _CODES),
-        ]
-    closest, *looser = _LEVELS[field.form]
-    swapped = [_SWAPPED] if field.swaps_with else []
-    return [comparison(field.slot, gap, [_EQUAL, closest, *swapped, *looser, _DIFFERENT])]
+    levels = [Level(label, expr(test, **parts), *rest) for label, test, *rest in rows]
+    label = f"{field.slot}_{aspect}" if aspect in ("codes", "details") else field.slot
+    return Comparison(label, field, aspect, expr(missing, **parts), levels)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from prepline.columns import Column, Kind
@@ -13,8 +13,8 @@ from prepline.sql import Sql, case, cast, count_where, expr, name, sql
 LONGEST_VALUE = 400
 """Characters of a value that are compared. Edit distance takes time in the square of the length."""
 
-Form = Literal["word", "words", "text", "code", "email", "date", "amount"]
-Role = Literal["name", "family", "personal", "other"]
+Form = Literal["word", "words", "text", "code", "email", "date", "amount", "source"]
+Role = Literal["name", "family", "personal", "edition", "other"]
 
 # Statistics cannot tell two people in one home from one person in two homes. Column names can.
 _ROLES: dict[Role, str] = {
@@ -22,6 +22,7 @@ _ROLES: dict[Role, str] = {
     "other": r"(city|town|street|state|country|county|region|file|user|brand|category|middle)_?name",
     "name": r"(first|given|fore|full|f|vor)?_?name|first|given|title|pr[eé]nom|nombre|nome|voornaam",
     "personal": r"dob|birth_?(date|day)|date_of_birth|birth_dt|born|geburtsdatum|ssn|soc_sec|passport",
+    "edition": r"year|edition|volume|version",
 }
 _ASCII_FOR = {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"}
 _STAND_INS = ("", "na", "n a", "nan", "null", "none", "unknown", "not available", "not known", "missing")
@@ -36,6 +37,8 @@ class Field:
     role: Role = "other"
     swaps_with: str | None = None
     """The slot of a field whose values are sometimes entered in this one, as first and last names are."""
+    has_variants: bool = False
+    """Whether two of its texts that differ in one word may be two things from one catalogue."""
 
     @property
     def sql(self) -> Sql:
@@ -69,11 +72,15 @@ def unless_stand_in(value: Sql) -> Sql:
     return case([(sql("{x} NOT IN ({words})", x=value, words=list(_STAND_INS)), value)])
 
 
-def choose_fields(sample: Relation, columns: Sequence[Column]) -> list[Field]:
-    return [
+def choose_fields(sample: Relation, columns: Sequence[Column], link_only: bool) -> list[Field]:
+    fields = [
         Field(column.name, f"c{index}", _form(sample, column), _role(column.name))
         for index, column in enumerate(columns)
     ]
+    # The text that names the thing, if a text does. With `link_only`, a variant loses to the true partner.
+    naming = [field for field in fields if field.role == "name"] or fields
+    title = next((field for field in naming if field.form == "text" and not link_only), None)
+    return [replace(field, has_variants=field is title) for field in fields]
 
 
 def _form(sample: Relation, column: Column) -> Form:
@@ -88,9 +95,7 @@ def _form(sample: Relation, column: Column) -> Form:
         [
             sql("count(*)"),
             sql("sum(length(x))"),
-            sql(
-                "sum(length({x}) + 1)", x=_replaced(_replaced(sql("trim(x)"), r"[^\s,]+", ""), r"[\s,]+", " ")
-            ),
+            sql("sum(len(regexp_extract_all(x, {word})))", word=r"[^\s,]+"),
             sql("sum(length({x}))", x=_replaced(x, r"\PN", "")),
             sql("sum(length({x}))", x=_replaced(x, r"\PL", "")),
             count_where(sql("x LIKE '%_@_%._%'")),
@@ -103,7 +108,7 @@ def _form(sample: Relation, column: Column) -> Form:
         return "email"
     if dates > count / 2:
         return "date"
-    if digits > letters / 2:
+    if digits > letters * 0.9 and _role(column.name) != "name":
         return "code"
     if words >= 4 * count and length >= 25 * count:
         return "text"

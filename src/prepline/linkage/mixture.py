@@ -4,13 +4,12 @@ Splink's own training knows only the first two, and so takes housemates, or the 
 pairs. It also has no prior, which a small table needs, and its sums vary with the number of threads.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prepline.linkage.comparisons import Comparison, comparisons_of
+from prepline.linkage.lookalikes import Kind, kinds_and_limits
 from prepline.linkage.model import LinkModel, Lookalikes, Shares
 from prepline.linkage.records import Records
 from prepline.linkage.training import PairSample
@@ -22,8 +21,7 @@ Table = Floats
 _ROUNDS = 40
 # What the expected shares count for, in pairs.
 _PRIOR_PAIRS = 10
-# The most that true pairs may disagree in a comparison that tells things apart, if it is one of several or alone.
-_MOST_DISAGREEMENT, _MOST_SOLE_DISAGREEMENT = 0.35, 0.05
+_EASILY_MISSED = 3e-5
 
 
 @dataclass
@@ -50,10 +48,12 @@ def fit(records: Records, sample: PairSample) -> LinkModel:
 class _Mixture:
     def __init__(self, records: Records, sample: PairSample) -> None:
         self.records, self.sample = records, sample
-        self.comparisons = comparisons_of(records.fields)
+        self.comparisons = records.comparisons
         self.expected = _normalised(self._table("expected"))
         self.real, self.alike = self.expected > 0, self._table("alike") > 0
-        self.telling = _telling(records, self.comparisons)
+        self.graded = self.expected > 0.04
+        kinds, limits = kinds_and_limits(records, self.comparisons)
+        self.limits = np.array([[limits.get(comparison.name, 1)] for comparison in self.comparisons])
         width = self.expected.shape[1]
         # Pairs with the same levels are worked out once. A gap takes the last place, which counts for nothing.
         places = np.where(sample.levels < 0, width - 1, sample.levels)
@@ -72,7 +72,7 @@ class _Mixture:
             1, self.real.ravel()[self.places].sum(1)
         )
         self.u = self._stranger_shares(sample.weights * np.where(likeness > 0.6, 0.1, 1)[self.pattern])
-        self.sorts = self._sorts()
+        self.sorts = [self._sort(kind) for kind in kinds]
         self.factors = [
             np.exp(self.common[:, columns].sum(1))
             for columns in [slice(None), *(sort.by_chance for sort in self.sorts)]
@@ -88,8 +88,10 @@ class _Mixture:
         true = _one_to_one(odds, self.ends) if self.records.link_only else odds / (1 + odds)
         false = weights * (1 - true) / rest
 
-        self.matches = float(np.sum(weights * true)) + 0.5
-        self.m = self._capped(_normalised(self._tally(weights * true) + _PRIOR_PAIRS * self.expected))
+        # One chance likeness among the other pairs would count for thousands.
+        found = weights * true * self.sample.candidate
+        self.matches = float(np.sum(found)) + 0.5
+        self.m = self._capped(_normalised(self._tally(found) + _PRIOR_PAIRS * self.expected))
         self.u = self._stranger_shares(false * others[0])
         for sort, part in zip(self.sorts, others[1:], strict=True):
             sort.count = float(np.sum(false * part)) + 0.1
@@ -125,32 +127,18 @@ class _Mixture:
         free = sum((a - taken * min(a, b)) * (b - taken * min(a, b)) for a, b in couples)
         return self.total / free if free else 1.0
 
-    def _sorts(self) -> list[_Sort]:
-        telling = self.telling[:, None]
-        apart = _normalised(np.where(self.alike, 0, self.real))
-        sorts = []
-        if self.telling.any() and not self.telling.all():
-            close = np.where(telling, apart, self.expected)
-            loose = np.where(telling, apart, (self.expected + self.u) / 2)
-            for kind, expected, count in [
-                ("close", close, self.matches / 2),
-                ("loose", loose, self.matches * 5),
-            ]:
-                tied = telling & self.alike
-                sorts.append(_Sort(kind, self.telling, tied, expected, self._tied(expected, tied), count))
-        named = np.array(
-            [c.field.role in ("name", "family") and c.field.form != "text" for c in self.comparisons]
-        )
-        email = np.array([c.field.form == "email" for c in self.comparisons])
-        if named.any() and (email.any() or np.sum(~named) >= 2):
+    def _sort(self, kind: Kind) -> _Sort:
+        differs = np.array([comparison.name in kind.differs for comparison in self.comparisons])
+        tied = differs[:, None] & self.alike
+        if kind.name == "namesakes":
             # People's addresses are made from their names, so those of namesakes are close.
-            tied = ~named[:, None] & self.real
+            email = np.array([comparison.field.form == "email" for comparison in self.comparisons])
+            tied = differs[:, None] & self.real
             tied[email, 1:] = False
-            expected = np.where(named[:, None], self.expected, _normalised(self.real * 1.0))
-            sorts.append(
-                _Sort("namesakes", ~named, tied, expected, self._tied(expected, tied), self.matches / 50)
-            )
-        return sorts
+        elsewhere = kind.closeness * self.expected + (1 - kind.closeness) * self.u
+        expected = np.where(differs[:, None], _normalised(np.where(tied, 0, self.real)), elsewhere)
+        count = self.matches * kind.first_guess
+        return _Sort(kind.name, differs, tied, expected, self._tied(expected, tied), count)
 
     def _tied(self, counts: Table, tied: NDArray[np.bool_]) -> Table:
         fixed = np.where(tied, self.u, 0)
@@ -160,10 +148,8 @@ class _Mixture:
 
     def _capped(self, m: Table) -> Table:
         """Without a cap, a table with no duplicates would have its lookalikes taken for them."""
-        short = np.array([comparison.field.form != "text" for comparison in self.comparisons])
-        most = _MOST_SOLE_DISAGREEMENT if self.telling.sum() == 1 else _MOST_DISAGREEMENT
         apart = np.where(self.alike, 0, m).sum(1, keepdims=True)
-        allowed = np.where((self.telling & short)[:, None], np.minimum(apart, most), apart)
+        allowed = np.minimum(apart, self.limits)
         return m * np.where(self.alike, (1 - allowed) / (1 - apart), allowed / apart)
 
     def _stranger_shares(self, weights: Floats) -> Table:
@@ -171,10 +157,9 @@ class _Mixture:
         last = self.real & ~np.roll(self.real, -1, axis=1)
         shares = _normalised(counts + self.real * 0.02 + last * _PRIOR_PAIRS)
         # The sample can miss a rare level, but a looser agreement is never better evidence than a closer one.
-        worth = np.minimum.accumulate(
-            np.where(self.real, self.m / np.maximum(shares, 1e-300), np.inf), axis=1
-        )
-        return np.where(self.real & (shares < 1e-3), np.minimum(1e-3, self.m / worth), shares)
+        worth = np.where(self.graded, self.m / np.maximum(shares, 1e-300), np.inf)
+        worth = np.minimum.accumulate(worth, axis=1)
+        return np.maximum(shares, np.minimum(_EASILY_MISSED, self.m / worth))
 
     def _likelihood(self, shares: Table) -> Floats:
         logarithms = np.log(np.where(self.real, np.maximum(shares, 1e-300), 1)).ravel()
@@ -196,17 +181,6 @@ class _Mixture:
             comparison.name: [_rounded(share) for share in row[: len(comparison.levels)]]
             for comparison, row in zip(self.comparisons, table, strict=True)
         }
-
-
-def _telling(records: Records, comparisons: Sequence[Comparison]) -> NDArray[np.bool_]:
-    """The comparisons that tell one thing from its lookalikes: by their names, else the most selective."""
-    slots = [f.slot for f in records.fields if f.role in ("name", "personal") or f.form == "email"]
-    if not any(field.role == "name" for field in records.fields):
-        ranked = sorted(
-            (chance, f.slot) for chance, f in zip(records.chance_agreement, records.fields, strict=True)
-        )
-        slots += [slot for chance, slot in ranked if chance > 0][:2]
-    return np.array([comparison.name in slots for comparison in comparisons])
 
 
 def _one_to_one(odds: Floats, ends: NDArray[np.int64]) -> Floats:

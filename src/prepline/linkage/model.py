@@ -38,7 +38,7 @@ class LinkModel:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        return comparisons_of(self.fields)
+        return comparisons_of(self.fields, by_source="source" in self.m)
 
     def plain(self) -> dict[str, Any]:
         return asdict(self)

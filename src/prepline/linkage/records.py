@@ -8,6 +8,7 @@ from itertools import combinations
 
 from prepline.columns import Column
 from prepline.engines import Relation
+from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_stand_in
 from prepline.names import ORDER, SOURCE
 from prepline.sql import FALSE, Sql, aliased, any_of, case, cast, expr, joined, name, names, sql
@@ -97,6 +98,15 @@ class Records:
     def pair_count(self) -> int:
         within = sum(math.comb(size, 2) for size in self.sizes) if self.link_only else 0
         return math.comb(self.count, 2) - within
+
+    @property
+    def by_source(self) -> bool:
+        """Whether it may say something about a pair that both its records are from one source."""
+        return len(self.sizes) > 1 and not self.link_only
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return comparisons_of(self.fields, self.by_source)
 
     @cached_property
     def sample(self) -> Relation:

@@ -18,7 +18,6 @@ from prepline.linkage.review import DOUBT, as_pairs
 from prepline.linkage.scoring import score, weight_of
 from prepline.linkage.text import TextIndex
 from prepline.linkage.training import sample_pairs
-from prepline.linkage.comparisons import comparisons_of
 from prepline.sql import name, sql
 
 # Below this many rows, chance agreement cannot be told from duplicates.
@@ -60,7 +59,7 @@ def resolve(
     texts = [TextIndex(records, field) for field in records.fields if field.form == "text"]
     pairs, blocking = _candidates(members, records, request, texts)
     if model is None:
-        model = fit(records, sample_pairs(records, pairs, comparisons_of(records.fields), texts))
+        model = fit(records, sample_pairs(records, pairs, texts))
     cut = weight_of(request.threshold)
     scored = score(records, pairs, model, texts, cut - DOUBT)
     roots = cluster(records, scored, cut, as_pairs(verdicts), lambda more: score(records, more, model, texts))
@@ -81,7 +80,7 @@ def _records(
 ) -> Records:
     count = members.count()
     judged = verdicts and verdicts.query("SELECT l AS id FROM {rows} UNION SELECT r FROM {rows}")
-    fields = model.fields if model else _fields(members, request.columns, count, request.seed)
+    fields = model.fields if model else _fields(members, request, count)
     records = records_of(members, fields, link_only=request.link_only, seed=request.seed, judged=judged)
     if model is None:
         _refuse_poor_columns(records, count, request.warn)
@@ -89,9 +88,10 @@ def _records(
     return records
 
 
-def _fields(members: Relation, columns: Sequence[Column], count: int, seed: int) -> list[Field]:
-    values = {column.name: name(f"v{index}") for index, column in enumerate(columns)}
-    return choose_fields(sample_of(members, count, seed).project(values), columns)
+def _fields(members: Relation, request: Request, count: int) -> list[Field]:
+    values = {column.name: name(f"v{index}") for index, column in enumerate(request.columns)}
+    sample = sample_of(members, count, request.seed).project(values)
+    return choose_fields(sample, request.columns, request.link_only)
 
 
 def _refuse_poor_columns(records: Records, count: int, warn: Callable[[str], None]) -> None:

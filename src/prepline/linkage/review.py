@@ -75,7 +75,7 @@ def doubtful_pairs(scored: Relation, entities: Relation, cut: float) -> Relation
         """SELECT l, r, weight, CASE WHEN weight < {cut} THEN {cut} - weight
             WHEN a.entity = b.entity THEN weight - {cut} ELSE least(weight - {cut}, {doubt}) END AS distance
         FROM {rows} JOIN {entities} AS a ON a.id = l JOIN {entities} AS b ON b.id = r
-        WHERE (a.entity <> b.entity OR weight < {cut} + {doubt})""",
+        WHERE a.entity - b.entity <> 0 OR weight < {cut} + {doubt}""",
         entities=entities.sql,
         cut=cut,
         doubt=DOUBT,

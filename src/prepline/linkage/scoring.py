@@ -28,8 +28,8 @@ def score(
     least: float | None = None,
 ) -> Relation:
     """`l`, `r`, `weight`, and `against`: the sum of what speaks against the pair. Only weights from `least`."""
-    short = [comparison for comparison in model.comparisons if comparison.field.form != "text"]
-    long = [comparison for comparison in model.comparisons if comparison.field.form == "text"]
+    short = [comparison for comparison in model.comparisons if comparison.aspect == "value"]
+    long = [comparison for comparison in model.comparisons if comparison.aspect != "value"]
     # A table that has grown has more true pairs in proportion, but more strangers in the square.
     prior = math.log2(model.odds * min(1, model.records / max(records.count, 1)))
     if short:
@@ -42,7 +42,7 @@ def score(
     for text in texts:
         pairs = text.measured(pairs)
     if long:
-        pairs = records.sides(pairs, [text.field.slot for text in texts])
+        pairs = records.sides(pairs, list(dict.fromkeys(comparison.field.slot for comparison in long)))
         pairs = pairs.with_columns({comparison.name + "_level": comparison.level for comparison in long})
     pairs = records.sides(pairs, [comparison.field.commonness for comparison in short])
     over_strangers = total(
@@ -128,10 +128,9 @@ def _over_lookalikes(model: LinkModel, sort: Lookalikes) -> Sql:
     terms = [expr("{x}", x=math.log2(model.odds / sort.odds))]
     for comparison in model.comparisons:
         terms.append(_weight(model.m, sort.shares, comparison))
-        if comparison.name in sort.by_chance and comparison.field.form != "text":
-            sides = {side: name(f"{comparison.field.commonness}_{side}") for side in "lr"}
+        if comparison.name in sort.by_chance:
             strength = _by_level(comparison, [float(level.by_frequency) for level in comparison.levels])
-            terms.append(expr("-{strength} * log2(greatest({l}, {r}))", strength=strength, **sides))
+            terms.append(expr("-{strength} * log2({x})", strength=strength, x=comparison.commonness))
     return total(terms)
 
 

@@ -5,13 +5,24 @@ from functools import cached_property
 from prepline.engines import Relation
 from prepline.linkage.fields import Field
 from prepline.linkage.records import Records
-from prepline.sql import Sql, name, sql
+from prepline.sql import NULL, Sql, aliased, case, expr, joined, name, sql
 
 # Weights are whole numbers, so that their sums are the same in any order.
 _UNIT = 30_000
 _GRAM_BITS = 28
 _SHORTEST_CODE = 4
 _RARE = 3
+
+_HAS_CODE_IN = "len(list_filter({this}.rare, lambda code: contains({that}.packed, code))) > 0"
+_LACKS_CODE = "len(list_filter({this}.codes, lambda code: NOT contains({that}.packed, code))) > 0"
+# A word is there if it is split or joined differently, or, unless it is a number, mistyped or cut short.
+_LACKS_WORD = """len(list_filter(string_split({this}.x, ' '), lambda word: CASE
+    WHEN contains(' ' || {that}.x || ' ', ' ' || word || ' ') THEN FALSE
+    WHEN length(word) > 3 AND contains({that}.packed, word) THEN FALSE
+    WHEN length(word) < 3 OR regexp_matches(word, '[0-9]') THEN TRUE
+    ELSE len(list_filter(string_split({that}.x, ' '), lambda other:
+        levenshtein(word, other) <= 1 OR jaro_winkler_similarity(word, other) >= 0.88)) = 0
+END)) > 0"""
 
 
 class TextIndex:
@@ -31,30 +42,31 @@ class TextIndex:
         ).where(sql("token IS NOT NULL"))
 
     def measured(self, pairs: Relation) -> Relation:
-        """The pairs with `cosine_<slot>`, `codes_<slot>` and `frequent_<slot>`."""
+        """The pairs with the measures that the comparisons of text read, each as `<measure>_<slot>`."""
         products = pairs.query(
             """SELECT p.l, p.r, sum(p.weight * b.weight) AS product FROM (
-                SELECT l, r, (r << {bits}) + gram AS place, weight FROM {rows} JOIN {grams} ON id = l
+                SELECT l, r, (r << {bits}) + gram AS place, a.weight FROM {rows} JOIN {grams} AS a ON id = l
             ) AS p JOIN {grams} AS b ON (b.id << {bits}) + b.gram = p.place GROUP BY p.l, p.r""",
             grams=self._grams.sql,
             bits=_GRAM_BITS,
         ).store()
+        cosine = expr("coalesce(product, 0) / {square}", square=float(_UNIT**2))
+        measures = {
+            "cosine": cosine,
+            "frequent": sql("a.copies > {rare}", rare=_RARE),
+            "shares_code": sql("list_has_any(a.rare, b.rare)"),
+            "within_code": _either_way(_HAS_CODE_IN, "OR"),
+            "other_code": case([(sql("len(a.codes) * len(b.codes) > 0"), _either_way(_LACKS_CODE, "AND"))]),
+            "replaced": case([(sql("{x} >= 0.4", x=cosine), _either_way(_LACKS_WORD, "AND"))], True)
+            if self.field.has_variants
+            else NULL,
+        }
         return pairs.query(
-            """SELECT p.*, coalesce(product, 0) / {square} AS {cosine}, a.copies > {rare} AS {frequent},
-                CASE WHEN list_has_any(a.rare, b.rare) THEN 3
-                    WHEN {a_in_b} OR {b_in_a} THEN 2
-                    WHEN len(a.rare) > 0 AND len(b.rare) > 0 THEN 0
-                    WHEN list_has_any(a.codes, b.codes) THEN 1
-                    WHEN len(a.codes) > 0 AND len(b.codes) > 0 THEN 0 END AS {codes}
-            FROM {rows} AS p LEFT JOIN {products} AS d ON d.l = p.l AND d.r = p.r
+            """SELECT p.*, {measures} FROM {rows} AS p LEFT JOIN {products} AS d ON d.l = p.l AND d.r = p.r
             LEFT JOIN {facts} AS a ON a.id = p.l LEFT JOIN {facts} AS b ON b.id = p.r""",
+            measures=aliased({f"{measure}_{self.field.slot}": x for measure, x in measures.items()}),
             products=products.sql,
             facts=self._facts.sql,
-            square=float(_UNIT**2),
-            rare=_RARE,
-            a_in_b=_has_code_in("a", "b"),
-            b_in_a=_has_code_in("b", "a"),
-            **{measure: name(f"{measure}_{self.field.slot}") for measure in ("cosine", "codes", "frequent")},
         ).store()
 
     @cached_property
@@ -91,7 +103,7 @@ class TextIndex:
             shortest=_SHORTEST_CODE,
         )
         return self.texts.query(
-            """SELECT id, replace(x, ' ', '') AS packed, count(*) OVER (PARTITION BY x) AS copies,
+            """SELECT id, x, replace(x, ' ', '') AS packed, count(*) OVER (PARTITION BY x) AS copies,
                 coalesce(codes, []) AS codes, coalesce(rare, []) AS rare
             FROM {rows} LEFT JOIN (
                 SELECT id, list(code) AS codes, list(code) FILTER (holders <= {rare}) AS rare
@@ -102,6 +114,6 @@ class TextIndex:
         ).store()
 
 
-def _has_code_in(holder: str, other: str) -> Sql:
-    template = "len(list_filter({codes}, lambda code: contains({text}, code))) > 0"
-    return sql(template, codes=name(holder, "rare"), text=name(other, "packed"))
+def _either_way(template: str, operator: str) -> Sql:
+    both = [expr(template, this=name(this), that=name(that)) for this, that in ("ab", "ba")]
+    return expr("{both}", both=joined(f" {operator} ", both))

@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepline.engines import Relation
-from prepline.linkage.comparisons import Comparison
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
-from prepline.sql import Sql, aliased, all_of, cast, expr, joined, name, sql
+from prepline.sql import TRUE, Sql, aliased, all_of, cast, expr, joined, name, names, sql
 from prepline.stats.chance import CHANCE_BITS, with_chance
 
 _MOST_CANDIDATES = 120_000
@@ -32,13 +31,13 @@ class PairSample:
     """Likewise: the logarithm of the commonness of the pair's more common value."""
     weights: NDArray[np.float64]
     """The number of pairs that each stands for."""
+    candidate: NDArray[np.bool_]
     ends: NDArray[np.int64]
     """Two numbers for each pair. Under `link_only`, of the pairs that share one only one can be true."""
 
 
-def sample_pairs(
-    records: Records, candidates: Relation, comparisons: Sequence[Comparison], texts: Sequence[TextIndex]
-) -> PairSample:
+def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextIndex]) -> PairSample:
+    comparisons = records.comparisons
     count = candidates.count()
     pairs = _some_candidates(records, candidates, count)
     if count < records.pair_count:
@@ -47,17 +46,19 @@ def sample_pairs(
             WHERE NOT EXISTS (SELECT 1 FROM {candidates} AS c WHERE c.l = p.l AND c.r = p.r)""",
             candidates=candidates.sql,
         )
-        pairs = pairs.query("SELECT * FROM {rows} UNION ALL SELECT * FROM {rest}", rest=rest.sql)
+        pairs = pairs.query("SELECT * FROM {rows} UNION ALL SELECT *, FALSE FROM {rest}", rest=rest.sql)
     pairs = pairs.store()
     for text in texts:
         pairs = text.measured(pairs)
     columns = [column for field in records.fields for column in (field.slot, field.commonness)]
-    common = [
-        sql("ln(greatest({l}, {r}))", **{side: name(f"{c.field.commonness}_{side}") for side in "lr"})
-        for c in comparisons
-    ]
+    common = [sql("ln({x})", x=comparison.commonness) for comparison in comparisons]
     ends = [sql(end, n=len(records.sizes)) for end in ("l * {n} + source_r", "r * {n} + source_l")]
-    values = [*(comparison.level for comparison in comparisons), *common, name("weight"), *ends]
+    values = [
+        *(comparison.level for comparison in comparisons),
+        *common,
+        *names(["weight", "candidate"]),
+        *ends,
+    ]
     compared = records.sides(pairs, ["source", *columns]).query(
         "SELECT l, r, {values} FROM {rows}",
         values=aliased({f"x{i}": value for i, value in enumerate(values)}),
@@ -65,7 +66,11 @@ def sample_pairs(
     table = compared.arrow("SELECT * FROM {rows} ORDER BY l, r")
     data, k = np.column_stack([column.to_numpy() for column in table.columns[2:]]), len(comparisons)
     return PairSample(
-        data[:, :k].astype(np.int64), data[:, k : 2 * k], data[:, -3], data[:, -2:].astype(np.int64)
+        data[:, :k].astype(np.int64),
+        data[:, k : 2 * k],
+        data[:, -4],
+        data[:, -3] > 0,
+        data[:, -2:].astype(np.int64),
     )
 
 
@@ -77,7 +82,9 @@ def _some_candidates(records: Records, candidates: Relation, count: int) -> Rela
         candidates = with_chance(candidates, ["l"], f"{records.seed}/pairs").where(
             sql("_chance < {x}", x=limit)
         )
-    return candidates.project({"l": name("l"), "r": name("r"), "weight": cast(1 / share, "DOUBLE")})
+    return candidates.project(
+        {"l": name("l"), "r": name("r"), "weight": cast(1 / share, "DOUBLE"), "candidate": TRUE}
+    )
 
 
 def _other_pairs(records: Records) -> Relation:
@@ -90,9 +97,9 @@ def _other_pairs(records: Records) -> Relation:
 
     def part(links: Sql, unequal: Sequence[Sql]) -> Sql:
         return sql(
-            """SELECT least(a.id, b.id) AS l, greatest(a.id, b.id) AS r, CAST(weight AS DOUBLE) AS weight
-            FROM ({links}) AS k JOIN {rows} AS a ON a.place = k.here JOIN {rows} AS b ON b.place = k.there
-            WHERE {wanted}""",
+            """SELECT least(a.id, b.id) AS l, greatest(a.id, b.id) AS r, CAST(weight AS DOUBLE) AS weight,
+                {wanted} AS wanted
+            FROM ({links}) AS k JOIN {rows} AS a ON a.place = k.here JOIN {rows} AS b ON b.place = k.there""",
             links=links,
             rows=rows.sql,
             wanted=all_of([records.may_pair(), *unequal]),
@@ -114,4 +121,6 @@ def _other_pairs(records: Records) -> Relation:
         steps=steps,
         weight=math.comb(records.count, 2) / (size * steps),
     )
-    return rows.engine.query("{parts}", parts=joined(" UNION ALL ", [*parts, part(ring, differs)]))
+    pairs = rows.engine.query("{parts}", parts=joined(" UNION ALL ", [*parts, part(ring, differs)]))
+    # Filtered only once stored: the engine would join all records with all on "they differ".
+    return pairs.store().where(name("wanted")).drop(["wanted"])

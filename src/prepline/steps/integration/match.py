@@ -185,9 +185,7 @@ def _comparisons(model: "LinkModel") -> list[dict[str, Any]]:
     return [
         {
             "column": comparison.field.column,
-            "compared_as": comparison.field.form
-            if comparison.name == comparison.field.slot
-            else "codes in text",
+            "compared_as": comparison.field.form if comparison.aspect == "value" else comparison.aspect,
             "level": level.label,
             "weight": round(math.log2(m / u), 1),
         }
