@@ -1,8 +1,8 @@
 """Choosing blocking rules: those that find the most damaged duplicates for the pairs that they cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from prepline.sql import Sql, aliased, name, sql
 LARGEST_BLOCK = 100
 _MOST_RULES = 16
 _MOST_FIELDS = 10
+_MOST_TRIPLES = 150
 _TRIALS = 4000
 # A rule takes a pass over the records, which costs about as much as scoring this many pairs for each.
 _PASS_COST = 0.3
@@ -59,41 +60,44 @@ def choose_rules(records: Records) -> list[Rule]:
     while len(rules) < _MOST_RULES:
         offers = [
             (gain / (cost + _PASS_COST * records.count + budget / 20), -index)
-            for index, (option, cost, reach) in enumerate(priced)
-            if spent + cost <= budget and (gain := reach * np.sum(option.finds & missed)) >= least_gain
+            for index, (_, cost, finds) in enumerate(priced)
+            if spent + cost <= budget and (gain := np.count_nonzero(finds & missed)) >= least_gain
         ]
         if not offers:
             break
-        option, cost, reach = priced.pop(-max(offers)[1])
-        missed &= ~(option.finds & (np.arange(_TRIALS) < reach * _TRIALS))
+        rule, cost, finds = priced.pop(-max(offers)[1])
+        missed &= ~finds
         spent += cost
-        rules.append(option.keys)
+        rules.append(rule)
     # Where every block is crowded, neighbours in sort order are still worth a look.
     return rules or [[Key(field.column, field.sql)] for field in records.fields if field.form != "text"][:1]
 
 
-def _priced_options(records: Records, budget: int) -> list[tuple[_Option, float, float]]:
+def _priced_options(records: Records, budget: int) -> list[tuple[Rule, float, NDArray[np.bool_]]]:
     """Rules of up to three keys. A key is added only to a rule that is costly without it."""
-    singles = _single_keys(records)
-    priced, costly, wider = [], singles, singles
-    for size in (1, 2, 3):
-        prices = [(option, *_price(option, records)) for option in wider]
-        priced += [price for price in prices if price[1] <= budget]
-        costly = [option for option, cost, reach in prices if cost > budget / 30 or reach < 0.9]
-        if size == 1:
-            singles = costly
-            wider = [a & b for a, b in combinations(singles, 2) if not a.slots & b.slots]
-        elif size == 2:
-            wider = [a & b for a in costly for b in singles if max(a.slots) < min(b.slots)][:150]
+    priced: list[tuple[Rule, float, NDArray[np.bool_]]] = []
+
+    def costly_among(options: Iterable[_Option]) -> Iterator[_Option]:
+        for option in options:
+            cost, usable, crowded = _price(option, records)
+            priced.append((option.keys, cost, option.finds & np.resize(usable, _TRIALS)))
+            if cost > budget / 30 or crowded > 0.1:
+                yield option
+
+    singles = list(costly_among(_single_keys(records)))
+    doubles = list(costly_among(a & b for a, b in combinations(singles, 2) if not a.slots & b.slots))
+    triples = (a & b for a in doubles for b in singles if max(a.slots) < min(b.slots))
+    list(costly_among(islice(triples, _MOST_TRIPLES)))
     return priced
 
 
-def _price(option: _Option, records: Records) -> tuple[float, float]:
-    """The pairs that a rule would give, and the share of records that it puts in blocks of usable size."""
+def _price(option: _Option, records: Records) -> tuple[float, NDArray[np.bool_], float]:
+    """The pairs that a rule would give, the sampled records in usable blocks, and the share in crowded ones."""
     share = len(option.codes) / records.count
-    sizes = np.unique(option.codes[option.codes >= 0], return_counts=True)[1]
-    usable = sizes[sizes <= max(3, LARGEST_BLOCK * share)]
-    return float(np.sum(usable * (usable - 1))) / 2 / share**2, float(usable.sum() / len(option.codes)) ** 0.5
+    _, block, sizes = np.unique(option.codes, return_inverse=True, return_counts=True)
+    size, present = sizes[block], option.codes >= 0
+    usable = present & (size <= max(3, LARGEST_BLOCK * share))
+    return float(np.sum(size[usable] - 1)) / 2 / share**2, usable, float(np.mean(present & ~usable))
 
 
 def _single_keys(records: Records) -> list[_Option]:

@@ -171,8 +171,9 @@ _CODES: list[_Row] = [
     ("different", "TRUE", 5, False, 0),
 ]
 _DETAILS: list[_Row] = [
-    ("a rare code in both", "({shares_code} OR {within_code}) AND NOT {other_code}", 30, True, 0),
+    ("a rare code in both", "{shares_code} AND NOT {other_code}", 30, True, 0),
     ("no word replaced", "NOT {replaced} AND {other_code} IS NOT TRUE", 60, True, 0),
+    ("a rare code within a longer one", "{within_code} AND NOT {other_code}", 3, False, 0),
     ("a word replaced", "{other_code} IS NOT TRUE", 3, False, 0),
     ("a code replaced", "TRUE", 1, False, 0),
 ]

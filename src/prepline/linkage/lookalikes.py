@@ -27,7 +27,9 @@ class Kind:
     """How the other comparisons are first expected: as in true pairs (1), or as in strangers (0)."""
 
 
-def kinds_and_limits(records: Records, comparisons: Sequence[Comparison]) -> tuple[list[Kind], dict[str, float]]:
+def kinds_and_limits(
+    records: Records, comparisons: Sequence[Comparison]
+) -> tuple[list[Kind], dict[str, float]]:
     """The lookalikes to allow for, and by comparison the greatest share of true pairs that are not alike."""
 
     def those(wanted: Callable[[Comparison], bool]) -> frozenset[str]:
@@ -51,9 +53,13 @@ def kinds_and_limits(records: Records, comparisons: Sequence[Comparison]) -> tup
 
 def _telling(records: Records) -> frozenset[str]:
     """The fields that tell one thing from its lookalikes: by their names, or else the most selective."""
-    slots = [field.slot for field in records.fields if field.role in ("name", "personal") or field.form == "email"]
+    slots = [
+        field.slot for field in records.fields if field.role in ("name", "personal") or field.form == "email"
+    ]
     if not any(field.role == "name" for field in records.fields):
         # A field in which no two rows agree may be a mere row number.
         chances = zip(records.chance_agreement, records.fields, strict=True)
-        slots += [slot for *_, slot in sorted((not chance, chance, field.slot) for chance, field in chances)[:2]]
+        slots += [
+            slot for *_, slot in sorted((not chance, chance, field.slot) for chance, field in chances)[:2]
+        ]
     return frozenset(slots)

@@ -99,7 +99,7 @@ class TextIndex:
         codes = self.texts.query(
             """SELECT id, code, count(*) OVER (PARTITION BY code) AS holders
             FROM (SELECT DISTINCT id, unnest(string_split(x, ' ')) AS code FROM {rows})
-            WHERE length(code) >= {shortest} AND regexp_matches(code, '[0-9]')""",
+            WHERE regexp_matches(code, '[0-9]') AND length(code) >= CASE WHEN regexp_matches(code, '^[a-z]') THEN 3 ELSE {shortest} END""",
             shortest=_SHORTEST_CODE,
         )
         return self.texts.query(
