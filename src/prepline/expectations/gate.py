@@ -8,7 +8,7 @@ from pathlib import Path
 from prepline.engines import Relation
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of
-from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited
+from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
 from prepline.names import ORDER, REASON
 from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
@@ -89,8 +89,9 @@ def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Re
         return rows, None
     leaves = any_of(condition for condition, _ in failing)
     reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
-    kept = rows.where(expr("{leaves} IS NOT TRUE", leaves=leaves))
-    return kept, rows.where(leaves).with_columns({REASON: reason})
+    # Decided once: a rule may be costly, or read the clock, and each row must be on exactly one side.
+    quarantined = rows.where(leaves).with_columns({REASON: reason}).store()
+    return rows.where(expr("NOT {left}", left=among(quarantined))), quarantined
 
 
 def _report(judge: Judge, outcome: _Outcome) -> CheckReport:

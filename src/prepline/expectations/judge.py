@@ -59,7 +59,7 @@ class Judge(ABC):
 
     def result(self, success: bool, found: dict[str, Any], error: str | None = None) -> dict[str, Any]:
         """In the form of Great Expectations' results, for what it has not judged itself."""
-        raised = {"raised_exception": bool(error), "exception_traceback": None, "exception_message": error}
+        raised = {"raised_exception": bool(error), "exception_traceback": error, "exception_message": error}
         return {
             "success": success,
             "expectation_config": self.configuration(),

@@ -1,4 +1,4 @@
-"""The items of a gate. Great Expectations is slow to import, so `prepline.expectations.faults` judges its part."""
+"""The items of a gate. What only Great Expectations can judge is left to `expectations.faults`."""
 
 from collections.abc import Mapping
 from pathlib import Path

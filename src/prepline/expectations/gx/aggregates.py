@@ -15,8 +15,6 @@ from prepline.stats.asks import Learning, aggregate, query, together
 
 _NOT_IN_SET = "column.distinct_values.not_in_set"
 _MISSING = "column.distinct_values.missing_from_column"
-# For these, a column without values is an answer and not the lack of one.
-_COUNT_ROWS = ("table.row_count", "column.non_null_proportion")
 
 
 @dataclass
@@ -40,10 +38,11 @@ def measure(subject: Subject) -> Learning[Measured]:
 
 
 def _seen(subject: Subject) -> Learning[Any]:
+    """To a count of rows or of gaps, finding no value is an answer and not the lack of one."""
     metric = subject.expectation.metric_dependencies[0]
     if metric == "table.row_count":
         return True
-    return (yield from _rows(subject) if metric in _COUNT_ROWS else _present(subject)) > 0
+    return (yield from _rows(subject) if metric == "column.non_null_proportion" else _present(subject)) > 0
 
 
 def _metric(subject: Subject, metric: str) -> Learning[Any]:
@@ -69,21 +68,25 @@ def _rows(subject: Subject) -> Learning[int]:
 
 
 def _present(subject: Subject) -> Learning[int]:
-    return _one(subject.count(expr("{x} IS NOT NULL", x=subject.column.value)))
+    return _count(subject, values.is_present(subject.column))
+
+
+def _count(subject: Subject, condition: Sql) -> Learning[int]:
+    if tally := subject.tally():
+        return tally.count(condition)[0]
+    return (yield from _one(subject.count(condition)))
 
 
 def _distinct(subject: Subject) -> Learning[int]:
     if subject.known_unique:
-        return _present(subject)
-    return _count_groups(subject, expr("{x} IS NOT NULL", x=subject.column.value))
-
-
-def _count_groups(subject: Subject, condition: Sql) -> Learning[int]:
+        return (yield from _present(subject))
+    if tally := subject.tally():
+        return tally.values.where(values.is_present(subject.column)).count()
     # A query of its own, so that a wide table's distinct values are not all held at once.
     found = yield from query(
-        "SELECT count(*) FROM (SELECT DISTINCT {x} FROM {rows} WHERE {condition})",
-        x=subject.column.value,
-        condition=subject.where(condition),
+        "SELECT count(*) FROM (SELECT DISTINCT {x} FROM {rows} WHERE {present})",
+        x=subject.column.sql,
+        present=subject.where(values.is_present(subject.column)),
     )
     return found[0][0]
 
@@ -122,7 +125,7 @@ def _quantiles(subject: Subject) -> Learning[list[float | None]]:
 def _not_in_set(subject: Subject) -> Learning[Measured]:
     x, listed = subject.column.value, values.is_in(subject.column, subject.expectation.value_set)
     outside = expr("{x} IS NOT NULL AND NOT {listed}", x=x, listed=listed)
-    if not (yield from _one(subject.count(outside))):
+    if not (yield from _count(subject, outside)):
         return Measured({_NOT_IN_SET: [], f"{_NOT_IN_SET}.count": 0})
     found = yield from query(
         """SELECT x, count(*) OVER () FROM (SELECT DISTINCT {x} AS x FROM {rows} WHERE {outside})
@@ -158,7 +161,7 @@ def _most_common(subject: Subject) -> Learning[Measured]:
         WHERE n = most ORDER BY listed DESC, x LIMIT {most}""",
         x=column.value,
         listed=values.is_in(column, subject.expectation.value_set),
-        present=subject.where(expr("{x} IS NOT NULL", x=column.value)),
+        present=subject.where(values.is_present(column)),
         most=LISTED,
     )
     listed = [shortened(value) for value, is_listed in found if is_listed]

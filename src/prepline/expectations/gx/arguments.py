@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from great_expectations.expectations.core.expect_column_quantile_values_to_be_between import QuantileRange
+
 from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
 from prepline.expectations.gx.kinds import built_in_kind
@@ -47,11 +49,16 @@ def _pairs(pairs: Any, expectation: Any) -> None:
         _plain_values(pair, expectation)
 
 
-def _quantiles(ranges: Any, _: Any) -> None:
+def quantile_range(value: Any) -> QuantileRange:
+    try:
+        ranges = QuantileRange.validate(value)
+    except (ValueError, TypeError):
+        raise UsageError("write it as {quantiles: [0.5], value_ranges: [[10, 20]]}.") from None
     if len(ranges.quantiles) != len(ranges.value_ranges) or any(len(r) != 2 for r in ranges.value_ranges):
         raise UsageError("each of the `quantiles` needs one of the `value_ranges`, as [least, greatest].")
     if not all(0 <= share <= 1 for share in ranges.quantiles):
         raise UsageError("quantiles lie between 0 and 1.")
+    return ranges
 
 
 def _interpolation(value: Any, _: Any) -> None:
@@ -84,7 +91,6 @@ _CHECKS = {
     "max_value": _bounds,
     "value_set": _plain_values,
     "value_pairs_set": _pairs,
-    "quantile_ranges": _quantiles,
     "allow_relative_error": _interpolation,
     **dict.fromkeys(("regex", "regex_list"), _regexes),
     **dict.fromkeys(("type_", "type_list"), _types),

@@ -9,6 +9,7 @@ from typing import Any
 from great_expectations.expectations import row_conditions as gx
 
 from prepline import user_sql
+from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import UsageError
 from prepline.expectations.gx import in_pandas
@@ -49,6 +50,8 @@ def columns_in(expectation: Any) -> list[str]:
 
 
 def _named(part: Mapping[str, Any]) -> list[str]:
+    if "pass_through_filter" in part:
+        raise UsageError("a condition in text cannot stand inside another. Write the whole as text.")
     own = [part[key]["name"] for key in ("column", "other_column") if key in part]
     return own + [column for inner in part.get("conditions", ()) for column in _named(inner)]
 
@@ -75,12 +78,14 @@ def _sql(condition: Any, rows: Relation) -> Sql:
     if condition.type in ("and", "or"):
         parts = [_sql(inner, rows) for inner in condition.conditions]
         return all_of(parts) if condition.type == "and" else any_of(parts)
-    if condition.type == "pass_through":
-        raise UsageError("a condition in text cannot stand inside another. Write the whole as text.")
     if condition.type == "nullity":
         return _is_null(rows, condition.column.name, condition.is_null)
-    other = condition.parameter if condition.type == "comparison" else condition.other_column
-    return _comparison(rows, condition.column.name, str(condition.operator), other)
+    if condition.type == "comparison":
+        return _comparison(rows, condition.column.name, str(condition.operator), condition.parameter)
+    # In this form alone a gap does not even differ.
+    both = condition.column.name, condition.other_column.name
+    holds = _comparison(rows, both[0], str(condition.operator), condition.other_column)
+    return all_of([holds, *(_is_null(rows, spelling, False) for spelling in both)])
 
 
 def _is_null(rows: Relation, spelling: str, wanted: bool) -> Sql:
@@ -145,6 +150,8 @@ class _Query:
                 return _not(self._translate(inner, rows))
             case ast.Call(ast.Attribute(ast.Name(word), method), [], []) if method in _NULL_TESTS:
                 return _is_null(rows, self.columns[word], _NULL_TESTS[method])
+            case ast.Name(word) if rows.column(self.columns[word]).kind is Kind.BOOLEAN:
+                return rows.column(self.columns[word]).sql
             case ast.Compare(first, operators, others):
                 links = zip([first, *others], operators, others, strict=False)
                 return all_of(self._link(left, operator, right, rows) for left, operator, right in links)

@@ -1,5 +1,6 @@
 """One expectation as it was declared: built by Great Expectations, with all that is wrong with it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from great_expectations.expectations.expectation import Expectation
 
 from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
-from prepline.expectations.gx.arguments import argument_faults
+from prepline.expectations.gx.arguments import argument_faults, quantile_range
 from prepline.expectations.judge import NO_FAILING_ROWS, Fault
 from prepline.report import OnFail
 from prepline.spec.gate import ON_FAIL
@@ -93,7 +94,9 @@ def _build(
     if isinstance(condition, str) and condition.lstrip().startswith("col("):
         given.setdefault("condition_parser", "great_expectations")
     try:
-        expectation = model(**given)
+        # Row conditions in text are deprecated there, but are the handiest form in a pipeline file.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            expectation = model(**given)
     except ValidationError as error:
         # An argument that was misspelt is also missing, which needs no second mention.
         refused = [fault for fault in _refusals(error) if fault[0] or not wrong]
@@ -113,7 +116,9 @@ def _argument(model: type[Expectation], key: str, value: Any, parameters: Mappin
     if isinstance(value, Mapping) and "$PARAMETER" in value:
         if (parameter := str(value["$PARAMETER"])) not in parameters:
             raise UsageError(f"the parameter {parameter!r} has no value. Give it in `suite_parameters`.")
-        return parameters[parameter]
+        value = parameters[parameter]
+    if key == "quantile_ranges":
+        return quantile_range(value)
     return conditions.deserialized(value) if key == "row_condition" else value
 
 

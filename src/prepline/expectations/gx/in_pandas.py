@@ -25,7 +25,7 @@ _LONGEST_MESSAGE = 300
 
 
 def validate(expectation: Any, rows: Relation, columns: list[str]) -> tuple[Any, int, Relation | None]:
-    """Its result, the number of values it was given, and the `_order` of all failing rows if rows can fail."""
+    """Its result, the number of values it saw, and the `_order` of all failing rows if rows can fail."""
     frame = _frame(rows, {column: column for column in columns})
     with _reported(columns):
         validator = _validator(frame)

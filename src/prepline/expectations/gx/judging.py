@@ -25,7 +25,7 @@ from prepline.names import ORDER, find, resolve
 from prepline.plain import plain
 from prepline.privacy import is_sensitive
 from prepline.sql import TRUE, expr
-from prepline.stats.asks import Learning, aggregate
+from prepline.stats.asks import Learning
 
 
 class ExpectationJudge(Judge):
@@ -82,10 +82,8 @@ class ExpectationJudge(Judge):
     def _judge_rows(self, subject: Subject) -> Learning[Finding]:
         judged, passes = row_tests.judged(subject), (yield from row_tests.passes(subject))
         fails = expr("{passes} IS NOT TRUE", passes=passes)
-        failing = subject.where(judged, fails)
-        total, seen, count = yield from aggregate(
-            subject.count(), subject.count(judged), subject.count(judged, fails)
-        )
+        failing = subject.where(fails, judged)
+        total, seen, count = yield from row_tests.count(subject, fails)
         sample = (yield from first_rows(subject.rows, failing, self.columns)) if count else []
         listed = [[row[column] for column in self.subjects] for row in sample]
         metric = self.expectation.map_metric

@@ -1,7 +1,7 @@
 """Python's regular expressions, which suites are written in, respelled for the engine's RE2.
 
-The two read the same text differently: in Python `\\d` and `\\w` know all scripts, and `$` also matches before
-a last line break. What RE2 cannot say at all, such as a look-ahead, is left to Python.
+The two read the same text differently: in Python `\\d` and `\\w` know all scripts, and `$` also matches
+before a last line break. What RE2 cannot say at all, such as a look-ahead, is left to Python.
 """
 
 import re

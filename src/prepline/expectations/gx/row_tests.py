@@ -9,18 +9,20 @@ from prepline.expectations.gx import across_rows, in_pandas, values
 from prepline.expectations.gx.regexes import for_engine
 from prepline.expectations.gx.subject import NotCompiled, Subject
 from prepline.expectations.judge import Unsuited
-from prepline.sql import FALSE, TRUE, Sql, all_of, any_of, cast, expr, joined, sql, total
-from prepline.stats.asks import Learning
+from prepline.names import distinct_names
+from prepline.sql import FALSE, NULL, TRUE, Sql, all_of, any_of, cast, expr, joined, names, sql, total
+from prepline.stats.asks import Learning, aggregate
 
 # Comparing every column with every other grows with the square, and a chain of sums nests deeply.
 _MOST_COLUMNS = 50
+_ABOUT_GAPS = ("column_values.null", "column_values.nonnull")
 
 
 def judged(subject: Subject) -> Sql:
     """True of the rows that have what the expectation looks at."""
-    if subject.expectation.map_metric in ("column_values.null", "column_values.nonnull"):
+    if subject.expectation.map_metric in _ABOUT_GAPS:
         return TRUE
-    present = [expr("{x} IS NOT NULL", x=column.value) for column in subject.columns]
+    present = [values.is_present(column) for column in subject.columns]
     match getattr(subject.expectation, "ignore_row_if", None):
         case "neither" | "never":
             return TRUE
@@ -39,12 +41,16 @@ def passes(subject: Subject) -> Learning[Sql]:
     return _TESTS[metric](subject)
 
 
+def count(subject: Subject, fails: Sql) -> Learning[list[int]]:
+    """The rows in scope, those of them that are judged, and those of them that fail."""
+    metric, seen = subject.expectation.map_metric, judged(subject)
+    if metric in _TESTS and metric not in _ABOUT_GAPS and (tally := subject.tally()):
+        return tally.count(TRUE, seen, all_of([fails, seen]))
+    return (yield from aggregate(subject.count(), subject.count(seen), subject.count(fails, seen)))
+
+
 def _not(test: Callable[[Subject], Sql]) -> Callable[[Subject], Sql]:
     return lambda subject: expr("NOT {test}", test=test(subject))
-
-
-def _is_missing(subject: Subject) -> Sql:
-    return subject.column.is_missing
 
 
 def _in_set(subject: Subject) -> Sql:
@@ -82,7 +88,8 @@ def _combined(subject: Subject, tests: list[Sql]) -> Sql:
 
 
 def _by_value(subject: Subject) -> Sql:
-    return in_pandas.passes_by_value(subject.expectation, subject.rows.where(subject.scope), subject.column)
+    rows = tally.values if (tally := subject.tally()) else subject.rows.where(subject.scope)
+    return in_pandas.passes_by_value(subject.expectation, rows, subject.column)
 
 
 def _is_date(subject: Subject) -> Sql:
@@ -103,17 +110,25 @@ def _pair(subject: Subject, operator: str) -> Sql:
 
 
 def _pair_in_set(subject: Subject) -> Sql:
-    seconds: dict[object, list[object]] = {}
-    for first, second in subject.expectation.value_pairs_set:
-        seconds.setdefault(first, []).append(second)
-    left, right = subject.columns
-    return any_of(
-        all_of([_is_one_of(left, [first]), _is_one_of(right, allowed)]) for first, allowed in seconds.items()
+    members = [
+        [
+            NULL if value is None else values.member_of(c, value)
+            for c, value in zip(subject.columns, pair, strict=True)
+        ]
+        for pair in subject.expectation.value_pairs_set
+    ]
+    if not (pairs := [expr("{pair}", pair=pair) for pair in members if all(pair)]):
+        return FALSE
+    first, second = names(distinct_names(["first", "second"], taken=[c.name for c in subject.columns]))
+    return expr(
+        """EXISTS (SELECT 1 FROM (VALUES {pairs}) AS allowed({first}, {second})
+        WHERE {first} IS NOT DISTINCT FROM {a} AND {second} IS NOT DISTINCT FROM {b})""",
+        pairs=pairs,
+        first=first,
+        second=second,
+        a=values.comparable(subject.columns[0]),
+        b=values.comparable(subject.columns[1]),
     )
-
-
-def _is_one_of(column: Column, allowed: list[object]) -> Sql:
-    return any_of([values.is_in(column, allowed), column.is_missing if None in allowed else FALSE])
 
 
 def _agree(left: Column, right: Column) -> Sql:
@@ -142,8 +157,8 @@ def _adds_up(subject: Subject) -> Sql:
 
 
 _TESTS: dict[str, Callable[[Subject], Sql]] = {
-    "column_values.null": _is_missing,
-    "column_values.nonnull": _not(_is_missing),
+    "column_values.null": lambda s: s.column.is_missing,
+    "column_values.nonnull": lambda s: values.is_present(s.column),
     "column_values.between": lambda s: values.between(s.column, s.expectation),
     "column_values.in_set": _in_set,
     "column_values.not_in_set": _not(_in_set),

@@ -5,6 +5,7 @@ from typing import Any
 
 from prepline.columns import Column
 from prepline.engines import Relation
+from prepline.expectations.gx.tallies import Tally, tally_of
 from prepline.sql import TRUE, Sql, all_of, case, count_where, sql
 
 
@@ -25,6 +26,10 @@ class Subject:
     @property
     def column(self) -> Column:
         return self.columns[0]
+
+    def tally(self) -> Tally | None:
+        alone = len(self.columns) == 1 and self.scope == TRUE
+        return tally_of(self.rows, self.column) if alone else None
 
     def within(self, value: Sql) -> Sql:
         """The value, and a gap where the row condition does not hold."""

@@ -8,11 +8,19 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from prepline.columns import Column, Kind
+from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.expectations.judge import Unsuited
 from prepline.sql import FALSE, Sql, all_of, cast, expr, literal, sql
 
 _GREATEST_FLOAT = 3.4e38
+
+
+def is_present(column: Column) -> Sql:
+    """Unknown for a gap, so never negate it."""
+    # Engines sort NaN above infinity, and comparing costs half of what `Column.is_missing` does.
+    if column.type in FLOAT_TYPES:
+        return expr("{x} <= {greatest}", x=column.sql, greatest=cast("inf", column.type))
+    return expr("{x} IS NOT NULL", x=column.sql)
 
 
 def comparable(column: Column) -> Sql:
@@ -46,6 +54,9 @@ def operand(column: Column, value: Any) -> Sql | None:
         moment = as_moment(value)
         if moment and column.type == "DATE" and moment.time() == time():
             return literal(moment.date())
+        if moment and column.type == "TIMESTAMP_NS":
+            # A bound such as 9999-12-31 lies beyond what nanoseconds can count.
+            moment = min(max(moment, datetime(1677, 9, 22)), datetime(2262, 4, 11))
         return literal(moment) if moment else None
     # YAML and Great Expectations both turn text that looks like a date into one.
     text = str(value) if isinstance(value, date | time) else value
@@ -68,13 +79,24 @@ def _number(column: Column, value: Any) -> Sql:
 def compare(column: Column, operator: str, value: Any) -> Sql:
     other = operand(column, value)
     if other is not None:
-        return expr("{x} {operator} {other}", x=comparable(column), operator=Sql(operator), other=other)
+        return _compared(_side(column), operator, other, [column] if ">" in operator else [])
     if operator == "=":
         return FALSE
     raise mismatch(column, value)
 
 
+def _side(column: Column) -> Sql:
+    return column.sql if column.type in FLOAT_TYPES else comparable(column)
+
+
+def _compared(left: Sql, operator: str, right: Sql, guarded: list[Column]) -> Sql:
+    holds = expr("{left} {operator} {right}", left=left, operator=Sql(operator), right=right)
+    return all_of([holds, *(is_present(column) for column in guarded if column.type in FLOAT_TYPES)])
+
+
 def mismatch(column: Column, value: object) -> Unsuited:
+    if column.kind is Kind.TIME:
+        return Unsuited(f"{column.name} is {column.type}. Compare it with a date written as 2024-12-31.")
     kind = "text" if isinstance(value, str) else "a date" if isinstance(value, date) else "a number"
     return Unsuited(
         f"{column.name} is {column.type}, which cannot be compared with {kind}. "
@@ -112,7 +134,7 @@ def member_of(column: Column, value: Any) -> Sql | None:
 def compare_columns(left: Column, operator: str, right: Column) -> Sql:
     kinds = {Kind.NUMBER if column.kind is Kind.BOOLEAN else column.kind for column in (left, right)}
     if len(kinds) == 1:
-        return expr("{a} {operator} {b}", a=comparable(left), operator=Sql(operator), b=comparable(right))
+        return _compared(_side(left), operator, _side(right), [left, right])
     if operator == "=":
         return FALSE
     raise Unsuited(

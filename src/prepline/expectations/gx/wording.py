@@ -65,7 +65,7 @@ _SENTENCES = {
     "column_stdev_to_be_between": "the standard deviation of {columns} is {range}",
     "column_quantile_values_to_be_between": "the quantiles {quantiles} of {columns} lie in {value_ranges}",
     "column_unique_value_count_to_be_between": "the number of distinct values of {columns} is {range}",
-    "column_proportion_of_unique_values_to_be_between": "the share of distinct values in {columns} is {range}",
+    "column_proportion_of_unique_values_to_be_between": "the share of distinct {columns} is {range}",
     "column_proportion_of_non_null_values_to_be_between": "the share of rows that have {columns} is {range}",
     "column_most_common_value_to_be_in_set": "the most common {columns} is one of {value_set}",
     "column_distinct_values_to_be_in_set": "{columns} holds no other values than {value_set}",
