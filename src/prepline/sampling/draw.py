@@ -36,7 +36,9 @@ def draw_sample(name: str, sample: Sample, rows: Relation, scope: Scope) -> Outp
         size = _size(sample, count, "row")
         urn = Urn.of(rows, scope.key, seed)
         drawn = urn.with_replacement(size) if sample.method == "srswr" else _simple(urn, size)
-    drawn = drawn.store()
+    # Sorted, so that even a reader who gives no order sees the same sample each time.
+    order = [column for column in scope.key if column in rows.types] or rows.columns
+    drawn = drawn.query("SELECT * FROM {rows} ORDER BY {order}", order=names(order)).store()
     distances = {column: sample_distance(drawn, rows, column) for column in rows.data_columns}
     measured = {column: distance for column, distance in distances.items() if distance is not None}
     greatest = max(measured.values(), default=None)
@@ -71,13 +73,14 @@ def _stratified(
 
     size = _size(sample, rows.count(), "row")
     strata = rows.query(
-        "SELECT {by}, count(*) AS _count, row_number() OVER (ORDER BY {by}) AS _stratum FROM {rows} GROUP BY {by}",
+        """SELECT {by}, count(*) AS _count, row_number() OVER (ORDER BY {by}) AS _stratum
+        FROM {rows} GROUP BY {by}""",
         by=names(by),
     ).store()
     if (found := strata.count()) > size:
         raise DataError(
-            f"{counted(size, 'row')} cannot cover the {found:,} strata of {', '.join(by)}: each gets at least "
-            f"one row. Ask for {found:,} rows or more, or stratify by a coarser column."
+            f"{counted(size, 'row')} cannot cover the {found:,} strata of {', '.join(by)}: each gets at "
+            f"least one row. Ask for {found:,} rows or more, or stratify by a coarser column."
         )
     counts = strata.arrow("SELECT _count FROM {rows} ORDER BY _stratum").column(0).to_pylist()
     shares = pa.table({"_stratum": range(1, found + 1), "_upto_0": stratum_shares(size, counts)})

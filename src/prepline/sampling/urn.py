@@ -27,6 +27,7 @@ class Urn:
     strata: Sequence[str]
     count: int
     seed: str
+    has_copies: bool
 
     @classmethod
     def of(cls, rows: Relation, key: Sequence[str], seed: str, strata: Sequence[str] = ()) -> "Urn":
@@ -40,12 +41,15 @@ class Urn:
         else:
             chance = case([(Sql("_copy = 1"), name(_LOT))], text_chance(names([_LOT, _COPY]), seed))
             tickets = _numbered(tickets, strata, [_LOT]).with_columns({CHANCE: chance}).store()
-        return cls(marked, tickets, strata, count, seed)
+        return cls(marked, tickets, strata, count, seed, distinct != count)
 
     def without_replacement(self, sizes: Relation) -> Relation:
         """`sizes` has the strata, and in `_upto_0` how many rows to draw from each."""
-        dealt = deal(self.tickets, self.strata, sizes)
-        return self._rows_for(dealt.where(sql("{part} = 0", part=name(PART))))
+        drawn = sql("{part} = 0", part=name(PART))
+        if self.has_copies:
+            return self._rows_for(deal(self.tickets, self.strata, sizes).where(drawn))
+        dealt = deal(self.rows.with_columns({CHANCE: name(_LOT)}), self.strata, sizes)
+        return dealt.where(drawn).drop([_LOT, CHANCE, PART])
 
     def with_replacement(self, size: int) -> Relation:
         drawn = self.tickets.query(

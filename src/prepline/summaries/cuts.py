@@ -52,8 +52,9 @@ def _widest_gaps(spec: Histogram, x: Sql, rows: Relation) -> Levels:
     for _ in range(spec.levels):
         widest = gaps.fetch(
             """SELECT below, above FROM (
-                SELECT below, above,
-                    row_number() OVER (PARTITION BY bucket ORDER BY above / 2 - below / 2 DESC, below) AS place
+                SELECT below, above, row_number() OVER (
+                    PARTITION BY bucket ORDER BY above / 2 - below / 2 DESC, below
+                ) AS place
                 FROM (SELECT below, above, {lower} AS bucket FROM {rows} WHERE {lower} = {upper})
             ) WHERE place < {buckets}""",
             lower=bin_number(Sql("below"), cuts),

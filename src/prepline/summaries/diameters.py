@@ -41,7 +41,8 @@ def _farthest(members: Relation, origins: Relation, axes: Sequence[str], most: i
     return members.query(
         """SELECT * FROM (
             SELECT *, row_number() OVER (PARTITION BY cluster ORDER BY far DESC, {axes}) AS place FROM (
-                SELECT m.cluster, {theirs}, {far} AS far FROM {rows} AS m JOIN {origins} AS o ON m.cluster = o.cluster
+                SELECT m.cluster, {theirs}, {far} AS far
+                FROM {rows} AS m JOIN {origins} AS o ON m.cluster = o.cluster
             )
         ) WHERE place <= {most}""",
         axes=names(axes),

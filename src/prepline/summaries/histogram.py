@@ -93,8 +93,8 @@ def _buckets(spec: Histogram, axis: _Axis, rows: Relation, scope: Scope) -> Resu
     # A power of two, which keeps sums and squares from overflowing and loses nothing.
     unit = math.ldexp(1.0, math.frexp(max(abs(low), abs(high)))[1] - 1) if count else 1.0
     leaves = rows.query(
-        """SELECT {leaf} AS leaf, count(*) AS n, min({value}) AS least, max({value}) AS greatest, {sum} AS total,
-            fsum({x} / {unit}) AS scaled, var_pop({x} / {unit}) AS variance
+        """SELECT {leaf} AS leaf, count(*) AS n, min({value}) AS least, max({value}) AS greatest,
+            {sum} AS total, fsum({x} / {unit}) AS scaled, var_pop({x} / {unit}) AS variance
         FROM {rows} WHERE {x} IS NOT NULL GROUP BY 1""",
         leaf=bin_number(x, levels[-1]),
         value=column.sql,

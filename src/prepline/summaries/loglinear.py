@@ -135,7 +135,7 @@ def _fitted(counts: Mapping[Margin, Relation], scope: Scope) -> tuple[dict[Margi
         sizes = listing(f"{column} ({length:,} values)" for column, length in lengths.items())
         raise DataError(
             f"the margins form a cycle over {sizes}, and fitting one is limited to {MOST_CELLS:,} cells and "
-            f"{_MOST_FITTED_COLUMNS} columns. `discretize` or `generalize` them, or drop a margin of the cycle."
+            f"{_MOST_FITTED_COLUMNS} columns. `discretize` or `generalize` them, or drop a margin."
         )
     numbered, dense, places = {}, [], []
     for margin, rows in counts.items():
@@ -185,7 +185,8 @@ def _error(cells: Relation, factors: Mapping[Margin, Relation]) -> tuple[float |
         for alias, (margin, rows) in zip(aliases, factors.items(), strict=True)
     ]
     [(error, g_squared)] = cells.fetch(
-        """SELECT fsum(greatest(n - estimate, 0)) / sum(n), 2 * fsum(n * (ln(n) - ln(greatest(estimate, 1e-300))))
+        """SELECT fsum(greatest(n - estimate, 0)) / sum(n),
+            2 * fsum(n * (ln(n) - ln(greatest(estimate, 1e-300))))
         FROM (SELECT c._count AS n, {estimate} AS estimate FROM {rows} AS c {joins})""",
         estimate=_product([name(alias, "_factor") for alias in aliases]),
         joins=joined(" ", joins),

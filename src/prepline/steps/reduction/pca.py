@@ -69,7 +69,7 @@ class Pca(RowStep):
             return None
         if (self.components or 0) > len(columns):
             raise UsageError(
-                f"{counted(len(columns), 'column')} cannot give {self.components} components. Lower `components`."
+                f"{counted(len(columns), 'column')} cannot give {self.components} components. Ask for fewer."
             )
         correlation, means, deviations = yield from _moments(numbers(scope, columns), scope)
         if flat := [column for column, deviation in zip(columns, deviations, strict=True) if not deviation]:
@@ -161,7 +161,7 @@ def _moments(
 
 
 def _axes(covariance: "NDArray[Any]") -> tuple["NDArray[Any]", "NDArray[Any]"]:
-    """The variances from the greatest, and a row for each axis. As in scikit-learn, its largest weight is positive."""
+    """Falling variances, and a row for each axis. As in scikit-learn, its largest weight is positive."""
     import numpy as np
 
     variances, vectors = np.linalg.eigh(-covariance)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from prepline.columns import Column, Kind
+from prepline.columns import Column
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.stats.asks import Learning
@@ -39,11 +39,11 @@ class SelectFeatures(RowStep):
     columns: SomeNames | None = None
     """The columns to choose from: names or globs, or `numeric` or `text`. By default all."""
     method: Literal["forward", "backward", "stepwise", "tree"] = "forward"
-    """Add the best column each time, remove the worst, do both, or keep those that a decision tree splits on."""
+    """Add the best column each time, remove the worst, do both, or keep what a decision tree splits on."""
     max_features: int | None = Field(default=None, ge=1)
     """The most columns to keep."""
     min_gain: float | None = Field(default=None, ge=0, le=1)
-    """The share of the target's variation that a column must add. By default, 98% of the information is kept."""
+    """The share of the target's variation that a column must add. By default nearly all information stays."""
 
     @property
     def learns(self) -> bool:
@@ -54,7 +54,7 @@ class SelectFeatures(RowStep):
         from prepline.steps.reduction.selection.search import Request
 
         target, candidates = scope.target_column(), self._candidates(scope)
-        if target.kind is Kind.OTHER:
+        if _is_nested(target):
             raise DataError(f"the target {target.name!r} is {target.type}, not a class or a number.")
         request = Request(self.method, self.max_features or len(candidates), self.min_gain)
         return choose(candidates, target, request, scope.seed, scope.warn)
@@ -70,10 +70,12 @@ class SelectFeatures(RowStep):
         picked = [column for column in picked if column.name not in (scope.target, *scope.key)]
         if own := [column.name for column in picked if column.name.startswith("_")]:
             raise UsageError(f"{own[0]!r} is not a feature. Leave it out of `columns`.")
-        if nested := [column.name for column in picked if column.kind is Kind.OTHER]:
-            scope.warn(
-                f"only numbers, times, booleans and text are judged, so these stay: {listing(nested)}."
-            )
+        if nested := [column.name for column in picked if _is_nested(column)]:
+            scope.warn(f"lists and structs cannot be judged, so these stay: {listing(nested)}.")
         if len(picked) > MOST_COLUMNS:
             raise UsageError(f"it chooses among at most {MOST_COLUMNS:,} columns. Narrow them by `columns`.")
-        return [column for column in picked if column.kind is not Kind.OTHER]
+        return [column for column in picked if not _is_nested(column)]
+
+
+def _is_nested(column: Column) -> bool:
+    return column.type.endswith("]") or column.type.startswith(("STRUCT", "MAP", "UNION"))

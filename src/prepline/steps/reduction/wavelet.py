@@ -32,11 +32,11 @@ class Wavelet(RowStep):
     """
 
     columns: SomeNames
-    """The signal's columns in order: names or globs, or `numeric`. Their number need not be a power of two."""
+    """The signal's columns in order: names or globs, or `numeric`. It may have any length."""
     keep: int | None = Field(default=None, ge=1)
     """How many coefficients to keep. By default all, which loses nothing."""
     basis: Literal["orthonormal", "averages"] = "orthonormal"
-    """`orthonormal` keeps distances between rows; `averages` writes the mean and half-differences of means."""
+    """`orthonormal` keeps distances between rows; `averages` writes a mean and half-differences."""
     prefix: str = Field(default="w", min_length=1)
     """What the new columns' names start with."""
 

@@ -25,7 +25,7 @@ def choose(
     categorical = yield from is_categorical(target)
     rows = yield from _labelled_rows(candidates, target, seed)
     names = [column.name for column in candidates]
-    outcome = Target.of(rows[target.name], categorical) if rows.num_rows else None
+    outcome = Target.of(rows[target.name], categorical or not _number(target)) if rows.num_rows else None
     if outcome is None:
         warn(f"the target {target.name!r} has fewer than two values to learn from, so no column is dropped.")
         return _learned(names, dict.fromkeys(names, 0.0), [], Choice({}, 0.0, 0.0), rows.num_rows)
@@ -64,8 +64,8 @@ def _learned(
 def _labelled_rows(candidates: Sequence[Column], target: Column, seed: int) -> Learning[pa.Table]:
     """A sample of the rows that have a target, all of equal weight, in a seeded order."""
     columns = [*candidates, target]
-    numbers = {column.name: _number(column) for column in columns if column.kind is not Kind.TEXT}
-    texts = {column.name: column.sql for column in columns if column.kind is Kind.TEXT}
+    numbers = {column.name: x for column in columns if (x := _number(column))}
+    texts = {column.name: column.sql for column in columns if column.name not in numbers}
     labelled = sql("{y} IS NOT NULL", y=(numbers | texts)[target.name])
     drawn = yield from sample([*numbers.values()], [*texts.values()], seed=seed, where=labelled)
     arrays = [pa.array(values, from_pandas=True) for values in drawn.numbers.T]
@@ -78,5 +78,7 @@ def _labelled_rows(candidates: Sequence[Column], target: Column, seed: int) -> L
     )
 
 
-def _number(column: Column) -> Sql:
-    return sql("epoch({x})", x=column.sql) if column.kind is Kind.TIME else column.finite
+def _number(column: Column) -> Sql | None:
+    if column.kind is Kind.TIME or column.type in ("TIME", "INTERVAL"):
+        return sql("epoch({x})", x=column.sql)
+    return column.finite if column.kind in (Kind.NUMBER, Kind.BOOLEAN) else None

@@ -151,7 +151,7 @@ def _codes_by_frequency(column: pa.ChunkedArray) -> Array:
 
 
 def _tamed(values: Array) -> Array:
-    """With the outermost few drawn in. A lone far value would let a column fit that one row, and seem useful."""
+    """With the outermost few drawn in. A lone far value would let a column fit that row and seem useful."""
     ordered, few = np.sort(values), min(10, len(values) // 200)
     if not few:
         return values

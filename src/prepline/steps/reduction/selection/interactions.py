@@ -24,8 +24,13 @@ class Interaction(NamedTuple):
     cells: Array
 
 
-def interactions(features: Sequence[Feature], ranked: Sequence[int], residuals: Array) -> list[Interaction]:
-    """Sets whose joint cells explain the residuals. If there are too many to try, the first `ranked` are."""
+def interactions(
+    features: Sequence[Feature], ranked: Sequence[int], residuals: Array, least: float = 0
+) -> list[Interaction]:
+    """Sets whose joint cells take `least` or more off the squared residuals, and more than chance would.
+
+    If there are too many sets to try, those of the first `ranked` columns are.
+    """
     directions = np.linalg.eigh(residuals.T @ residuals)[1][:, -_DIRECTIONS:]
     left = np.ascontiguousarray((residuals @ directions).T)
     found: list[Interaction] = []
@@ -34,7 +39,7 @@ def interactions(features: Sequence[Feature], ranked: Sequence[int], residuals: 
         while comb(len(tried), size) * (len(residuals) + _COST_OF_A_TRY_IN_ROWS) > work:
             tried.pop()
         cells = {index: _coarse(features[index], bins) for index in sorted(tried)}
-        found += _strongest(cells, size, left)
+        found += _strongest(cells, size, left, least)
     return found
 
 
@@ -43,7 +48,9 @@ def _coarse(feature: Feature, bins: int) -> tuple[Array, int]:
     return cells, int(cells.max()) + 1
 
 
-def _strongest(cells: dict[int, tuple[Array, int]], size: int, left: Array) -> list[Interaction]:
+def _strongest(
+    cells: dict[int, tuple[Array, int]], size: int, left: Array, least: float
+) -> list[Interaction]:
     """What each explains is taken out of `left`, so that sets which only contain it are not found too."""
     level = _FALSE_ALARM / max(1, comb(len(cells), size))
 
@@ -58,9 +65,12 @@ def _strongest(cells: dict[int, tuple[Array, int]], size: int, left: Array) -> l
     found = []
     for columns in hopeful[: 20 * _MOST_FOUND]:
         codes = np.unique(joint(columns), return_inverse=True)[1]
-        if len(found) < _MOST_FOUND and _surplus(codes, left, level) > 0:
+        means = np.array([(np.bincount(codes, row) / np.bincount(codes))[codes] for row in left])
+        # Chance takes one row's share off for each cell, and new rows give as much back.
+        gain = (means**2).sum() - 2 * codes.max() * (left**2).sum() / len(codes)
+        if len(found) < _MOST_FOUND and gain >= least and _surplus(codes, left, level) > 0:
             found.append(Interaction(frozenset(columns), codes))
-            left -= [(np.bincount(codes, row) / np.bincount(codes))[codes] for row in left]
+            left -= means
     return found
 
 

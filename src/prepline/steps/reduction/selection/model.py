@@ -20,7 +20,7 @@ Columns = frozenset[int]
 
 _WIDTHS_IN_ALL = 2_000
 _ROWS_AT_ONCE = 2_048
-# Makes every block invertible. Directions with less than `_FLAT` of their own are the ridge's, not the data's.
+# Makes every block invertible. Directions weaker than `_FLAT` are the ridge's, not the data's.
 _RIDGE, _FLAT = 1e-6, 1e-4
 # What is left unexplained below this share is the roughness of the broken lines.
 _EXACT = 1e-4

@@ -1,5 +1,6 @@
 """Forward, backward and stepwise search for the least set of columns that says as much as all of them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ from prepline.steps.reduction.selection.features import Feature, Target
 from prepline.steps.reduction.selection.interactions import interactions
 from prepline.steps.reduction.selection.model import Model, Move
 
-INFORMATION_KEPT = 0.98
 FALSE_ALARM = 0.01
+# Least squares sees faint interactions wherever a curve levels off. One counts if it adds this share of
+# the information that the columns have on their own.
+_WEIGHT_OF_AN_INTERACTION = 0.1
 # Differences this small are rounding, so the order of the columns decides.
 _TIE = 1e-6
 
@@ -57,9 +60,9 @@ class _Search:
         while move := _best((move for move in self.model.removals() if not self._is_real(move)), -1):
             self.model.make(move)
 
-    def trim(self, request: Request, path: list[Move] | None) -> None:
+    def trim(self, request: Request, share: float, path: list[Move] | None) -> None:
         """Remove the weakest columns, or else go back along the path, while the rest say enough."""
-        enough = INFORMATION_KEPT * self.model.information
+        enough = share * self.model.information
         while self.model.chosen:
             move = self.model.weigh(path.pop().columns) if path else _best(self.model.removals(), -1)
             assert move is not None
@@ -85,15 +88,19 @@ def search(features: Sequence[Feature], target: Target, request: Request) -> Cho
         added = state.grow(pruning=request.method == "stepwise")
         path = added if request.method == "forward" else None
     explained_by_all = model.explained
-    state.trim(request, path)
+    state.trim(request, information_kept(target), path)
     gains = {min(move.columns): move.share for move in model.removals()}
     return Choice(gains, model.explained, explained_by_all)
 
 
+def information_kept(target: Target) -> float:
+    """The last of the information moves an estimate of a number, but seldom changes the likeliest class."""
+    return 0.98 if target.classes is None else 0.97
+
+
 def strongest_alone(features: Sequence[Feature], target: Target) -> int:
-    move = _best(Model(features, target).additions(), 1)
-    assert move is not None
-    return min(move.columns)
+    moves = Model(features, target).additions()
+    return min(min(moves, key=lambda move: (round(move.p_value, 6), -round(move.share, 6))).columns)
 
 
 def _model(features: Sequence[Feature], target: Target) -> Model:
@@ -102,7 +109,8 @@ def _model(features: Sequence[Feature], target: Target) -> Model:
     path = _Search(additive).grow()
     rest = sorted(additive.additions(), key=lambda move: -round(move.information / _TIE))
     ranked = [index for move in (*path, *rest) for index in move.columns]
-    return Model(features, target, interactions(features, ranked, additive.residuals()))
+    least = -math.expm1(-2 * _WEIGHT_OF_AN_INTERACTION * additive.information) * additive.unexplained
+    return Model(features, target, interactions(features, ranked, additive.residuals(), least))
 
 
 def _best(moves: Iterable[Move], sign: int) -> Move | None:

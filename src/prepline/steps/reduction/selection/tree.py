@@ -1,7 +1,7 @@
 """Selection by a decision tree: a branch for each category, a threshold for a number, by information gain."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -11,7 +11,7 @@ from scipy.special import chdtrc, xlogy
 
 from prepline.steps.reduction.selection.features import Array, Feature, Numbers, Target
 from prepline.steps.reduction.selection.interactions import interactions
-from prepline.steps.reduction.selection.search import FALSE_ALARM, INFORMATION_KEPT, Choice, Request
+from prepline.steps.reduction.selection.search import FALSE_ALARM, Choice, Request, information_kept
 
 _THRESHOLDS, _BRANCHES = 64, 256
 _MOST_SPLITS = 256
@@ -28,7 +28,7 @@ class _Split:
     gain: float
     """The fall in impurity, summed over the rows."""
     merit: float
-    """The likelihood-ratio statistic, less what chance gives a split of that many branches."""
+    """The likelihood-ratio statistic, less a charge for the branches: plain gain favours many."""
     p_value: float
 
 
@@ -38,7 +38,8 @@ class _Tree:
         self.ordered = [isinstance(feature, Numbers) for feature in features]
         self.cells = [f.cells(_THRESHOLDS if isinstance(f, Numbers) else _BRANCHES) for f in features]
         self.joint = interactions(features, range(len(features)), target.values)
-        self.level = FALSE_ALARM / len(features) if len(target.values) >= _ROWS_FOR_A_TEST else np.inf
+        self.tested = len(target.values) >= _ROWS_FOR_A_TEST
+        self.level = FALSE_ALARM / len(features) if self.tested else np.inf
 
     def gains(self) -> Counter[int]:
         """The share of the target's impurity that each column removes. The best splits are made first."""
@@ -54,9 +55,16 @@ class _Tree:
             if not waiting:
                 break
             *_, rows, split = heappop(waiting)
-            gains.update(dict.fromkeys(split.columns, split.gain / whole / len(split.columns)))
+            for column in split.columns:
+                gains[self._first_alike(column, gains)] += split.gain / whole / len(split.columns)
             nodes = [rows[split.branches == branch] for branch in np.unique(split.branches)]
         return gains
+
+    def _first_alike(self, column: int, used: Collection[int]) -> int:
+        """A column in use may be this one under other labels, as a code is beside its name."""
+        if column in used or not self.tested:
+            return column
+        return next((other for other in used if _one_to_one(self.cells[column], self.cells[other])), column)
 
     def _best_split(self, rows: Array) -> _Split | None:
         if not np.ptp(self.target.values[rows], axis=0).any():
@@ -88,7 +96,8 @@ class _Tree:
         else:
             freedom, statistic = (filled - 1) * (np.count_nonzero(whole) - 1), 2 * (before - after)
         p_value = tried * float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0
-        return _Split(columns, branches, before - after, statistic - freedom - np.log(tried), p_value)
+        merit = statistic - freedom * (np.log(len(rows)) if self.tested else 1) - 2 * np.log(tried)
+        return _Split(columns, branches, before - after, merit, p_value)
 
     def _totals(self, rows: Array, cells: Array) -> Array:
         """For each cell the count of each class, or else the count, sum and sum of squares."""
@@ -108,13 +117,17 @@ class _Tree:
         return xlogy(sizes, sizes) - xlogy(totals, totals).sum(axis=1)
 
 
+def _one_to_one(first: Array, second: Array) -> bool:
+    return len({len(np.unique(cells)) for cells in (first, second, first * (second.max() + 1) + second)}) == 1
+
+
 def by_tree(features: Sequence[Feature], target: Target, request: Request) -> Choice:
     gains = _Tree(features, target).gains()
     whole = sum(gains.values())
     # For a number, as in the other methods, information is the logarithm of what is left unexplained.
-    enough = INFORMATION_KEPT * whole
+    enough = information_kept(target) * whole
     if target.classes is None:
-        enough = 1 - max(1 - whole, 1e-9) ** INFORMATION_KEPT
+        enough = 1 - max(1 - whole, 1e-9) ** information_kept(target)
     kept: dict[int, float] = {}
     for index in sorted(gains, key=lambda index: (-round(gains[index], 9), index))[: request.most]:
         if sum(kept.values()) >= enough if request.min_gain is None else gains[index] < request.min_gain:
