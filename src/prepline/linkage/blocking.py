@@ -130,10 +130,10 @@ def _keys_of(
         # A typing error spares either the start of a value or its end.
         where = (own - _INTACT) / _MISTYPED
         length = {"word": 3, "words": 4, "email": 8}.get(field.form, 4)
-        ends = [("start", "left", where < 0.55), ("end", "right", intact | ((where > 0.5) & (where < 1)))]
+        ends = [("first", "left", where < 0.55), ("last", "right", intact | ((where > 0.5) & (where < 1)))]
         for label, function, spared in ends:
             value = sql("{function}({x}, {length})", function=Sql(function), x=x, length=length)
-            keys.append((Key(f"{label} of {field.column}", value), [field.slot], spared & in_place))
+            keys.append((Key(f"{label} {length} of {field.column}", value), [field.slot], spared & in_place))
     if field.form == "words":
         value = sql("array_to_string(list_sort(string_split({x}, ' ')), ' ')", x=x)
         keys.append(

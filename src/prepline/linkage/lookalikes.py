@@ -36,7 +36,11 @@ def kinds_and_limits(
         return frozenset(comparison.name for comparison in comparisons if wanted(comparison))
 
     telling = those(lambda c: c.aspect == "details") or _telling(records)
-    kinds = [Kind("housemates or variants", telling, 0.5), Kind("neighbours", telling, 5, closeness=0.5)]
+    kinds = [
+        Kind("housemates or variants", telling, 0.5),
+        Kind("neighbours", telling, 5, closeness=0.5),
+        Kind("distant neighbours", telling, 50, closeness=0.1),
+    ]
     limited = telling - those(lambda c: c.aspect == "cosine")
     limits = dict.fromkeys(limited, _STRICT if len(telling) == 1 else _LENIENT)
     limits |= dict.fromkeys(those(lambda c: c.aspect == "source"), _ACROSS_SOURCES)

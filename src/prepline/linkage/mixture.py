@@ -18,10 +18,13 @@ Floats = NDArray[np.float64]
 Table = Floats
 """Shares, with a row for each comparison and a column for each level."""
 
-_ROUNDS = 40
+_ROUNDS = 60
 # What the expected shares count for, in pairs.
 _PRIOR_PAIRS = 10
+# A share that the sample of strangers may show no pair for.
 _EASILY_MISSED = 3e-5
+# However well two sources overlap, some records are taken to have no partner.
+_MOST_TAKEN = 0.8
 
 
 @dataclass
@@ -123,7 +126,7 @@ class _Mixture:
         sizes = [size for size in self.records.sizes if size]
         couples = [(a, b) for index, a in enumerate(sizes) for b in sizes[:index]]
         possible = sum(min(couple) for couple in couples)
-        taken = min(0.9, self.matches / max(possible, 1))
+        taken = min(_MOST_TAKEN, self.matches / max(possible, 1))
         free = sum((a - taken * min(a, b)) * (b - taken * min(a, b)) for a, b in couples)
         return self.total / free if free else 1.0
 
