@@ -4,6 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import ValidationError
 from sklearn.datasets import load_iris
 from sklearn.preprocessing import KBinsDiscretizer
@@ -33,6 +35,13 @@ def test_agrees_with_scikit_learn(method, strategy, seed):
     fitted = Fitted(Discretize(columns="x", method=method, bins=7), {"x": train.ravel()})
     assert fitted.learned[0]["x"]["cuts"] == pytest.approx(peer.bin_edges_[0][1:-1])
     assert fitted.apply({"x": new.ravel()})[0]["x"] == peer.transform(new).ravel().tolist()
+
+
+def test_depth_puts_ties_where_scikit_learn_does():
+    features = IRIS.drop(columns="target")
+    peer = KBinsDiscretizer(4, encode="ordinal", quantile_method="linear").fit_transform(features)
+    fitted = Fitted(Discretize(columns="numeric", method="depth", bins=4), features.to_dict("list"))
+    assert list(fitted.rows.values()) == peer.T.tolist()
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -109,6 +118,17 @@ def test_each_fine_bin_lies_in_one_coarse_bin(method):
     rows = Fitted(step, IRIS.to_dict("list"), target="target").rows
     coarse, fine = rows["sepal length (cm)_l1"], rows["sepal length (cm)_l2"]
     assert 1 < len(set(coarse)) < len(set(fine)) == len(set(zip(coarse, fine, strict=True)))
+
+
+@given(st.lists(st.floats(allow_nan=False) | st.sampled_from([0.0, 1.0]), min_size=1, max_size=20))
+def test_any_doubles_give_ascending_cuts_and_the_bins_that_they_mark(engine, values):
+    methods = ["width", "depth", "entropy", "cluster", "v_optimal", "natural"]
+    steps = [Discretize(columns="x", method=method, suffix=f"_{method}") for method in methods]
+    fitted = Fitted(steps, {"x": values, "y": [value > 0.5 for value in values]}, engine, target="y")
+    for method, learned in zip(methods, fitted.learned, strict=True):
+        cuts = learned["x"]["cuts"]
+        assert cuts == sorted(set(cuts))
+        assert fitted.rows[f"x_{method}"] == np.searchsorted(cuts, values, side="right").tolist()
 
 
 def test_values_past_the_edges_take_the_outer_bins_and_are_counted():

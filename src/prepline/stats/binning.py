@@ -30,19 +30,25 @@ def even_cuts(low: float, high: float, bins: int) -> list[float]:
 
 
 def depth_cuts(x: Sql, bins: int) -> Learning[list[float]]:
-    """Bins of equal count: the quantiles, each moved off a run of equal values to the nearer end of it."""
+    """Bins of equal count. A quantile that falls on a value moves to the gap below it.
+
+    Where that value alone would fill a bin, it moves to whichever side leaves the bins more even.
+    """
     cuts = yield from cuts_at_shares(x, [Fraction(i, bins) for i in range(1, bins)])
     return sorted(set(cuts.values()))
 
 
 def cuts_at_shares(x: Sql, shares: Sequence[Fraction]) -> Learning[dict[Fraction, float]]:
-    """For each share, the cut that leaves most nearly that much of the values below it."""
+    """The cut of `depth_cuts` at each of these evenly spaced shares."""
     count, low, high = yield from extent(x)
     if not count or low == high or not shares:
         return {}
     places = {share: share * (count - 1) for share in shares}
     runs = yield from runs_at(x, {int(place) for place in places.values()}, count, low, high)
-    gaps = {share: _gap_near(runs[int(place)], place, share * count) for share, place in places.items()}
+    depth = count / (len(shares) + 1)
+    gaps = {
+        share: _gap_near(runs[int(place)], place, share * count, depth) for share, place in places.items()
+    }
     # Several cuts in one gap would leave empty bins, so they become its middle.
     claims = Counter(gaps.values())
     return {
@@ -96,10 +102,10 @@ def as_written(value: float) -> Fraction:
     return Fraction(repr(float(value)))
 
 
-def _gap_near(run: Run, place: Fraction, wanted_below: Fraction) -> tuple[float, float]:
+def _gap_near(run: Run, place: Fraction, wanted_below: Fraction, depth: float) -> tuple[float, float]:
     """The two neighbouring values between which to cut."""
-    lower_is_nearer = run.end - run.start == 1 or wanted_below - run.start <= run.end - wanted_below
-    if run.following is not None and (run.previous is None or _is_past(run, place) or not lower_is_nearer):
+    above = run.end - run.start > max(depth, 1) and run.end - wanted_below < wanted_below - run.start
+    if run.following is not None and (run.previous is None or _is_past(run, place) or above):
         return run.value, run.following
     assert run.previous is not None
     return run.previous, run.value

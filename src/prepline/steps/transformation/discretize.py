@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, counted
-from prepline.sql import Sql, expr
+from prepline.sql import Sql, case, cast, expr
 from prepline.stats.asks import Learning
 from prepline.stats.binning import MOST_BINS, bin_number, by_bin, cuts_at_shares, even_cuts
 from prepline.stats.quantiles import extent, quantiles
@@ -27,7 +27,9 @@ class Discretize(ColumnStep):
     """Replace numbers by the bin that they fall in.
 
     Bins are `[a, b)`, numbered from 0, and the outer two are open-ended. Equal values always share a bin, so
-    ties can leave fewer bins than were asked for.
+    ties can leave fewer bins than were asked for. `width` works on the numbers as written: 0.3 starts the
+    fourth tenth of 0 to 1. `cluster` and `v_optimal` are exact up to 8,192 different values, and `entropy` up
+    to a million divided by the number of classes (at most 1,000); past that, close values are taken together.
 
     ```yaml
     step: {discretize: {columns: [price], method: depth, bins: 3}}
@@ -114,16 +116,22 @@ class Discretize(ColumnStep):
         )
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
-        x, cuts = column.number, learned["cuts"]
-        outside = expr(
-            "{x} NOT BETWEEN {low} AND {high}", x=x, low=float(learned["min"]), high=float(learned["max"])
-        )
-        counts = {(column.name, "out_of_range"): outside}
-        if self.levels == 1:
+        x, present = cast(column.sql, "DOUBLE"), expr("NOT {missing}", missing=column.is_missing)
+
+        def binned(cuts: list[float]) -> Sql:
             bins = by_bin(x, cuts, self._spread_labels(len(cuts) + 1)) if self.labels else bin_number(x, cuts)
-            return Change({column.name: bins}, counts=counts)
-        levels = enumerate([*learned["coarser"], cuts], start=1)
-        columns = {f"{column.name}{self.suffix}_l{level}": bin_number(x, cuts) for level, cuts in levels}
+            # The search names `x` once for each cut, so NaN is ruled out once, around it.
+            return case([(present, bins)])
+
+        ends = {end: float(learned[end]) for end in ("min", "max")}
+        counts = {
+            (column.name, "out_of_range"): expr("{x} NOT BETWEEN {min} AND {max}", x=column.number, **ends)
+        }
+        if self.levels == 1:
+            counts |= {} if self.suffix else {(column.name, "changed"): present}
+            return Change({column.name: binned(learned["cuts"])}, counts=counts)
+        levels = enumerate([*learned["coarser"], learned["cuts"]], start=1)
+        columns = {f"{column.name}{self.suffix}_l{level}": binned(cuts) for level, cuts in levels}
         return Change(columns, drop=[column.name], counts=counts)
 
     def _levels(self, x: Sql, low: float, high: float, scope: Scope) -> Learning[list[list[float]]]:

@@ -162,7 +162,7 @@ class Encode(ColumnStep):
         found = yield from query(
             """SELECT CAST(v AS VARCHAR), place FROM (
                 SELECT v, row_number() OVER (ORDER BY size DESC, v) AS place FROM (
-                    SELECT {x} AS v, count(*) AS size FROM {rows} GROUP BY 1
+                    SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows}) GROUP BY v
                     ORDER BY v IS NULL DESC, size DESC, v LIMIT {limit}
                 )
             ) ORDER BY v""",
