@@ -19,7 +19,9 @@ FILE = "_file"
 ROW = "_row"
 TRACKING = (ORDER, FILE, ROW)
 
-OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, *TRACKING})
+UNIT = "_unit"  # for kept rows, the file or database that they came from
+
+OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, UNIT, *TRACKING})
 
 
 def normalise(name: str) -> str:

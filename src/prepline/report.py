@@ -82,6 +82,7 @@ class OutputReport(Record):
     """A cube, a sample or a summary."""
 
     kind: Literal["cube", "sample", "summary"]
+    name: str
     table: str
     rows: int = 0
     seconds: float = 0
@@ -104,6 +105,7 @@ class RunReport(Record):
     """What reading found: dialect, types, renamed columns."""
     tables: dict[str, TableReport] = {}
     outputs: dict[str, OutputReport] = {}
+    """By kind and name, such as `cube:sales_cube`."""
     sensitive: list[str] = []
     """The columns listed so, and those made from them."""
 
@@ -120,5 +122,5 @@ class RunReport(Record):
         for name, table in self.tables.items():
             for stage in table.stages:
                 yield from ((name, stage.name, check) for check in stage.checks)
-        for name, output in self.outputs.items():
-            yield from ((name, output.kind, check) for check in output.checks)
+        for output in self.outputs.values():
+            yield from ((output.name, output.kind, check) for check in output.checks)

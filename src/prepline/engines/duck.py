@@ -56,6 +56,11 @@ class DuckEngine(Engine):
         with _logged(statement):
             self.connection.execute(statement.text)
 
+    def statements(self, text: str) -> list[tuple[str, str]]:
+        """The kind and the text of each statement."""
+        with _translated():
+            return [(found.type.name, found.query) for found in self.connection.extract_statements(text)]
+
     def describe(self, query: Sql) -> dict[str, str]:
         return {row[0]: row[1] for row in self.fetch(sql("DESCRIBE {query}", query=query))}
 

@@ -28,13 +28,14 @@ def deal_rows(
     ).store()
     _refuse_too_many(counts.count())
     found = counts.fetch("SELECT _size, {taken} FROM {rows} ORDER BY _number", taken=names(taken))
-    if not found:
-        return rows.with_columns({PART: cast(None, "INTEGER")})
+    if all(size == sum(had) for size, *had in found):
+        return rows.with_columns({PART: cast(known, "INTEGER")})
     wanted = _wanted([size for size, *_ in found], split)
     ends = [_ends(goal, had, size - sum(had)) for goal, (size, *had) in zip(wanted, found, strict=True)]
     columns = [f"_upto_{part}" for part in parts[:-1]]
     sizes = counts.query(
-        "SELECT {items} FROM {rows} AS c JOIN (VALUES {ends}) AS e (_number, {columns}) ON c._number = e._number",
+        """SELECT {items} FROM {rows} AS c
+        JOIN (VALUES {ends}) AS e (_number, {columns}) ON c._number = e._number""",
         items=names([*strata, *columns]),
         ends=[sql("({row})", row=[number, *row]) for number, row in enumerate(ends, 1)],
         columns=names(columns),
@@ -60,17 +61,20 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
     _refuse_too_many(rarity.count())
     # The greatest known part: of entities that joined, one that trained makes them all train.
     groups = rows.query(
-        """SELECT *, sum(_size) OVER (PARTITION BY _rarity) AS _all,
-            sum(CASE WHEN _known IS NULL THEN _size ELSE 0 END) OVER (PARTITION BY _rarity) AS _new,
-            sum(CASE WHEN _known = 0 THEN _size ELSE 0 END) OVER (PARTITION BY _rarity) AS _tested,
-            sum(CASE WHEN _known IS NULL THEN _size ELSE 0 END) OVER (PARTITION BY _rarity {queue}) AS _end,
-            count(CASE WHEN _known IS NULL THEN 1 END) OVER (PARTITION BY _rarity) AS _new_groups,
-            row_number() OVER (PARTITION BY _rarity ORDER BY _known NULLS LAST, _chance, _group) AS _turn
+        """SELECT *,
+            sum(_size) OVER stratum AS _all,
+            sum(_unplaced) OVER stratum AS _new,
+            sum(sign(_unplaced)) OVER stratum AS _new_groups,
+            sum(CASE WHEN _known = 0 THEN _size ELSE 0 END) OVER stratum AS _tested,
+            sum(_unplaced) OVER queue AS _end,
+            row_number() OVER queue AS _turn
         FROM (
-            SELECT _group, {chance} AS _chance, count(*) AS _size, min(_rarity) AS _rarity, max(_known) AS _known
+            SELECT _group, {chance} AS _chance, min(_rarity) AS _rarity, max(_known) AS _known,
+                count(*) AS _size, CASE WHEN max(_known) IS NULL THEN count(*) ELSE 0 END AS _unplaced
             FROM {rows} AS r JOIN {rarity} AS s ON {same} GROUP BY _group
-        )""",
-        queue=sql("ORDER BY _chance, _group"),
+        )
+        WINDOW stratum AS (PARTITION BY _rarity),
+            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _chance, _group)""",
         chance=text_chance([name("_group")], f"split {seed}"),
         rarity=rarity.sql,
         same=same("r", "s", strata),
@@ -90,7 +94,8 @@ def _group_part(split: Split) -> Sql:
     if split.folds:
         # Where new groups are few, taking turns fills every fold; each stratum starts at another.
         return expr(
-            "(CASE WHEN _new_groups < 4 * {k} THEN _turn ELSE floor({middle} * {k} / _new) END + _rarity) % {k}",
+            """(_rarity + CASE WHEN _new_groups < 4 * {k} THEN _turn ELSE floor({middle} * {k} / _new) END)
+            % {k}""",
             middle=middle,
             k=split.folds,
         )

@@ -1,7 +1,8 @@
 """One table on its way through its steps."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from prepline.columns import Kind
@@ -44,6 +45,8 @@ class Plan:
     outside: Surroundings = field(default_factory=Surroundings)
     new_data: bool = False
     """No row is removed or made, and no feature depends on the target."""
+    hides_target: bool = False
+    """No feature depends on the target, although the rows carry no split."""
     counting: bool = True
     """Whether to count the cells that each step changed, which takes a scan."""
 
@@ -53,6 +56,8 @@ class Plan:
     state: dict[str, Relation] = field(default_factory=dict)
     unique: Sequence[str] = ()
     """Columns known to be unique together."""
+    written: set[str] = field(default_factory=set)
+    """Columns that a row step has rewritten, dropped or renamed."""
     intact: dict[str, str] = field(default_factory=dict)
     """Of the columns put here, those whose values no step has changed: their first name by their present."""
 
@@ -65,9 +70,14 @@ class Plan:
             if any(step.learns for step in batch):
                 self.settle()
             with at(" and ".join(dict.fromkeys(f"step {step.step_name()}" for step in batch))):
-                values = self._mending_gaps(lambda batch=batch: self._learn(batch))  # type: ignore[misc]
+                values = self._mending_gaps(partial(self._learn, batch))
             for step, learned in zip(batch, values, strict=True):
                 yield self.apply(LearnedStep(step, learned))
+
+    def refresh(self, earlier: Iterable[LearnedStep]) -> Iterator[StepReport]:
+        """Apply steps with what they learned before. Those that only pick columns pick them anew."""
+        for learned in earlier:
+            yield from [self.apply(learned)] if learned.step.learns else self.fit([learned.step])
 
     def apply(self, learned: LearnedStep) -> StepReport:
         """Apply a step with values that it learned, now or earlier."""
@@ -114,7 +124,7 @@ class Plan:
         )
 
     def _may_use_target(self) -> Sql:
-        if self.new_data:
+        if self.new_data or self.hides_target:
             return FALSE
         if SPLIT in self.rows.types:
             return _TRAINS
@@ -155,7 +165,10 @@ class Plan:
         if self.new_data:
             change = replace(change, remove=None, quarantine=[])
         outcome = apply_change(self.rows, change, report, counting=self.counting)
-        if {*change.columns, *change.drop, *change.renames} & set(self.unique):
+        moved = {column for column, value in change.columns.items() if value == name(column)}
+        written = {*change.columns, *change.drop, *change.renames} - moved
+        self.written |= written
+        if written.intersection(self.unique):
             self.unique = ()
         self._follow(change.renames, scope)
         self._note_written(change)

@@ -1,4 +1,7 @@
-"""Parting rows for training and testing. A row's part is 0 for test and 1 for training, or its fold less one."""
+"""Parting rows for training and testing.
+
+A row's part is 0 for test and 1 for training, or its fold less one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.split import Split
 from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
 from prepline.stats.asks import answer
-from prepline.stats.chance import PART, key_text
+from prepline.stats.chance import CHANCE_BITS, PART, key_text, with_chance
 from prepline.stats.classes import is_categorical
 from prepline.steps.scope import Scope
 
@@ -23,6 +26,10 @@ class Splitter:
     scope: Scope
     earlier: Relation | None = None
     """The sides of earlier loads: `identity`, and `_part`."""
+    trained: Sequence[str] = ()
+    """What `trained_strata` gave in the last load."""
+    categorical: bool | None = None
+    """Whether the target holds classes, where an earlier load has found out."""
 
     @property
     def identity(self) -> list[str]:
@@ -47,13 +54,23 @@ class Splitter:
         template = "SELECT a.* FROM {rows} AS a ANTI JOIN {others} AS b ON {same}"
         return sides.query(template, others=others.sql, same=self._same_row(sides, others))
 
+    def trained_strata(self, marked: Relation) -> list[str]:
+        """The strata that have had training rows, as digests: their values may be sensitive."""
+        strata = self._strata(marked)
+        training = marked.where(sql("_split = 'train'")) if SPLIT in marked.types else marked
+        found = training.project({"_one": sql("1"), **strata}).fetch(
+            "SELECT {digest} FROM (SELECT DISTINCT * FROM {rows})", digest=_digest(list(strata))
+        )
+        return sorted({*self.trained, *(digest for (digest,) in found)})
+
     def _by_rule(self, rows: Relation) -> Relation:
         held_out = expr("{rule} IS TRUE", rule=self.scope.expression(self.split.test_where or ""))
         marked = rows.with_columns({PART: case([(held_out, 0)], 1)})
         if (group := self._group(rows)) is None:
             return marked
         grouped = marked.query(
-            "SELECT {columns}, _part AS _by_rule, min(_part) OVER (PARTITION BY {group}) AS _part FROM {rows}",
+            """SELECT {columns}, _part AS _by_rule, min(_part) OVER (PARTITION BY {group}) AS _part
+            FROM {rows}""",
             columns=names(rows.types),
             group=group,
         ).store()
@@ -65,26 +82,41 @@ class Splitter:
         return grouped
 
     def _by_chance(self, rows: Relation) -> Relation:
-        strata = {f"{STRATUM}{i}": rows.column(c).value for i, c in enumerate(self.strata(rows))}
+        strata = self._strata(rows)
         rows = self._with_known_parts(rows).with_columns(strata)
         if (group := self._group(rows)) is not None:
             return deal_groups(rows, group, list(strata), self.split, self.scope.seed)
+        if self.earlier is not None and self.trained:
+            rows = self._with_drawn_parts(rows, list(strata))
         return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
 
-    def strata(self, rows: Relation) -> list[str]:
-        if isinstance(self.split.stratify, list):
-            return [self.scope.column(column).name for column in self.split.stratify]
-        return self.classes(rows) if self.split.stratify else []
+    def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
+        """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
+        rows = with_chance(rows, self.identity, f"later {self.scope.seed}")
+        share = expr("_chance / {top}", top=float(2**CHANCE_BITS))
+        if self.split.folds:
+            drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
+        else:
+            drawn = case([(sql("{share} < {test}", share=share, test=self.split.test), 0)], 1)
+        familiar = sql("{digest} IN ({trained})", digest=_digest(strata), trained=list(self.trained))
+        known = case([(sql("_known IS NOT NULL"), name(KNOWN)), (familiar, cast(drawn, "TINYINT"))])
+        return rows.with_columns({KNOWN: known}).store()
+
+    def _strata(self, rows: Relation) -> dict[str, Sql]:
+        listed = self.split.stratify
+        columns = listed if isinstance(listed, list) else self.classes(rows) if listed else []
+        return {f"{STRATUM}{index}": rows.column(column).value for index, column in enumerate(columns)}
 
     def classes(self, rows: Relation) -> list[str]:
         """The target, if it holds classes."""
         if self.scope.target not in rows.types:
             return []
-        if self._categorical is None:
-            self._categorical = answer(is_categorical(self.scope.target_column()), rows)
-        return [self.scope.target_column().name] if self._categorical else []
+        if self.categorical is None:
+            self.categorical = answer(is_categorical(self.scope.target_column()), rows)
+        return [self.scope.target_column().name] if self.categorical else []
 
-    _categorical: bool | None = None
+    def is_grouped(self, rows: Relation) -> bool:
+        return self._group(rows) is not None
 
     def _group(self, rows: Relation) -> Sql | None:
         """Rows without a group's value are each a group of their own."""
@@ -104,7 +136,7 @@ class Splitter:
             known=name(KNOWN),
             earlier=self.earlier.sql,
             same=self._same_row(rows, self.earlier),
-        ).store()
+        )
 
     def _same_row(self, a: Relation, b: Relation) -> Sql:
         def side(alias: str, column: str) -> Sql:
@@ -112,6 +144,10 @@ class Splitter:
             return name(alias, column) if alike else cast(name(alias, column), "VARCHAR")
 
         return all_of(sql("{a} = {b}", a=side("a", c), b=side("b", c)) for c in self.identity)
+
+
+def _digest(strata: Sequence[str]) -> Sql:
+    return sql("substr(md5({text}), 1, 16)", text=key_text(names(strata) or [sql("1")]))
 
 
 def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:

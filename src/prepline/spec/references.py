@@ -88,8 +88,8 @@ def _leaks(outline: Outline, order: list[str]) -> Iterator[Fault]:
                 yield (
                     place,
                     (
-                        f"{step.step_name()} learns from the data before {name!r} is split, so test rows would leak "
-                        f"into training. Move it to `clean` or a later stage of {name!r}."
+                        f"{step.step_name()} learns from the data before {name!r} is split, so test rows "
+                        f"would leak into training. Move it to `clean` or a later stage of {name!r}."
                     ),
                 )
             yield from _after_split_faults(outline, name)

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from prepline.cli.options import File
+
+
+def run(
+    file: File,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Do everything but publish.")] = False,
+    refit: Annotated[bool, typer.Option("--refit", help="Learn anew, also for incremental loads.")] = False,
+    direct: Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect.")] = False,
+) -> None:
+    """Run one load."""
+    from prepline.cli.progress import progress
+    from prepline.cli.summary import print_report
+    from prepline.pipeline import Pipeline
+    from prepline.runner.direct import drive
+    from prepline.runner.run import Options, Run
+
+    with progress() as show:
+        load = Run(Pipeline.from_file(file), Options(dry_run, refit, show))
+        try:
+            if direct:
+                drive(load)
+            else:
+                from prepline.flows import run_in_flow
+
+                run_in_flow(load)
+        finally:
+            show(None)
+            print_report(load.report, as_json)

@@ -1,0 +1,1 @@
+"""The stages and their order, written once. Prefect and `--direct` both drive a `Run`."""

@@ -1,0 +1,58 @@
+"""What the parts of one run share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.report import RunReport, StepReport
+from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.draft import Draft
+from prepline.warehouse.release import OWN_SCHEMA, Address
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How rows differ from those of the last release."""
+
+    added: Relation
+    removed: Relation | None = None
+
+
+@dataclass
+class BuiltTable:
+    """A table that this run has finished with, as later tables and outputs see it."""
+
+    version: str
+    """The run that last changed it."""
+    key: Sequence[str]
+    target: str | None
+    steps: Sequence[StepReport] = ()
+    difference: Difference | None = None
+    earlier_version: str | None = None
+
+
+@dataclass
+class Context:
+    spec: PipelineSpec
+    draft: Draft
+    report: RunReport
+    refit: bool = False
+    dry_run: bool = False
+    tables: dict[str, BuiltTable] = field(default_factory=dict)
+
+    @property
+    def engine(self) -> DuckEngine:
+        return self.draft.engine
+
+    def warner(self, place: str) -> Callable[[str], None]:
+        return lambda message: self.report.warn(f"{place}: {message}")
+
+    def may_reuse(self, earlier: str | None, signature: str) -> bool:
+        """Whether something in the last release stands as it was made, and from the same things."""
+        return earlier == signature and self.draft.trusted and not self.refit
+
+
+def state_address(table: str, title: str) -> Address:
+    """Where a table keeps rows for its later runs."""
+    return Address(OWN_SCHEMA, f"{table}/{title}")

@@ -1,0 +1,102 @@
+"""Telling whether anything that a table is built from has changed."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from secrets import token_hex
+
+from prepline import __version__
+from prepline.engines import Relation
+from prepline.names import TRACKING
+from prepline.plain import fingerprint
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.table import GATES
+from prepline.sql import names, sql
+
+# Up to here, reading files to compare them is cheap beside loading them.
+_BYTES_COMPARED_BY_CONTENT = 50_000_000
+# SQL whose value depends on when it runs, or on files that prepline does not know of.
+_VOLATILE = re.compile(
+    r"(?i)\b(current_(date|time\w*|localtime\w*)|localtime\w*"
+    r"|(now|today|age|random|uuid\w*|gen_random_uuid|get_current_\w+|read_\w+|\w+_scan)\s*\()"
+)
+
+
+def content_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(path: Path) -> list[int]:
+    """Unlike the time of modification, the time of change cannot be set back."""
+    found = path.stat()
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def files_version(paths: Sequence[Path]) -> str:
+    present = [path for path in paths if path.is_file()]
+    small = sum(path.stat().st_size for path in present) <= _BYTES_COMPARED_BY_CONTENT
+    return fingerprint([(path.name, content_digest(path) if small else stamp(path)) for path in present])
+
+
+def rows_version(relations: Iterable[Relation | None]) -> str:
+    """The engine's hash may change with its version, which at worst causes one needless rebuild."""
+    sums = [
+        (
+            rows.types,
+            rows.aggregate(
+                [sql("sum(hash({columns}))", columns=names(c for c in rows.types if c not in TRACKING))]
+            ),
+        )
+        for rows in relations
+        if rows is not None
+    ]
+    return fingerprint(sums)
+
+
+def source_options(spec: PipelineSpec, name: str) -> str:
+    """What shapes the rows as they are read."""
+    left_out = {"path", "url", "lookback", "freshness"}
+    return fingerprint(spec.sources[name].model_dump(exclude_defaults=True, exclude=left_out))
+
+
+def definition(spec: PipelineSpec, name: str) -> str:
+    """What a table's learned values rest on. Editing any of it has them learned anew."""
+    table = spec.tables[name]
+    settings = table.model_dump(
+        exclude_defaults=True, exclude={"max_quarantined", "allow_empty", "sensitive"}
+    )
+    origins = [
+        definition(spec, other)
+        if spec.is_table(other, name)
+        else [source_options(spec, other), spec.sources[other].path]
+        for other in (*table.from_, *table.joined())
+    ]
+    modules = dict.fromkeys(type(step).__module__ for step in table.steps())
+    return fingerprint([settings, origins, spec.seed, [_code_of(module) for module in modules]])
+
+
+def circumstances(spec: PipelineSpec, name: str) -> str:
+    """What else shapes a table or its verdicts, its inputs' rows aside."""
+    table = spec.tables[name]
+    suites = [
+        check.suite for gate in GATES for check in table.checks_of(gate) if isinstance(check.suite, str)
+    ]
+    files = [*suites, *spec.plugins, *(path for step in table.steps() for path in step.files())]
+    feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
+    limits = [table.max_quarantined, table.allow_empty, spec.sensitive_columns(), feeds_others]
+    return fingerprint(
+        [__version__, files_version([spec.folder / file for file in files]), limits, moment(table)]
+    )
+
+
+def moment(declared: object) -> str | None:
+    """Never the same twice, if the declaration's SQL can give another answer for the same rows."""
+    return token_hex() if _VOLATILE.search(repr(declared)) else None
+
+
+def _code_of(module: str) -> str | None:
+    file = None if module.startswith("prepline.") else getattr(sys.modules.get(module), "__file__", None)
+    return content_digest(Path(file)) if file and Path(file).is_file() else None

@@ -1,0 +1,101 @@
+"""The checks that a pipeline implies without naming them."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from statistics import median
+
+from prepline.engines import Relation
+from prepline.errors import counted
+from prepline.planner import LearnedStep
+from prepline.privacy import examples
+from prepline.report import CheckReport, OnFail
+from prepline.sql import any_of, count_where, name, names, sql
+
+_RUNS_FOR_A_NORM = 3
+_LEAST_ROWS_FOR_A_NORM = 20
+
+
+def verdict_of(
+    check: str, description: str, fault: str | None, on_fail: OnFail = "block", columns: Sequence[str] = ()
+) -> CheckReport:
+    failed = "fail" if on_fail == "block" else "warn"
+    return CheckReport.model_validate(
+        {
+            "name": check,
+            "description": description,
+            "verdict": failed if fault else "pass",
+            "on_fail": on_fail,
+            "observed": fault or "",
+            "columns": list(columns),
+        }
+    )
+
+
+def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> list[CheckReport]:
+    """`unique` names columns that a step has made unique."""
+    columns = [rows.column(column) for column in key]
+    key, listed = [column.name for column in columns], ", ".join(column.name for column in columns)
+    keyless = any_of(column.is_missing for column in columns)
+    gaps, repeats = None, None
+    if missing := rows.aggregate([count_where(keyless)])[0]:
+        [place] = rows.where(keyless).fetch(
+            "SELECT coalesce(_file, '?'), _row FROM {rows} ORDER BY _order LIMIT 1"
+        )
+        where = f" (first: {place[0]} row {place[1]})".replace("? ", "") if place[1] else ""
+        gaps = f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
+    if not (unique and set(unique) <= set(key)):
+        repeated = rows.where(sql("NOT {keyless}", keyless=keyless)).query(
+            "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1", key=names(key)
+        )
+        if count := repeated.count():
+            some = examples(key, repeated.few(key))
+            repeats = f"{counted(count, 'key')} repeated, such as {some}. Add `dedupe` to `integrate`, or extend the key."
+    return [
+        verdict_of("key_present", f"the key ({listed}) is present", gaps, columns=key),
+        verdict_of("key_unique", f"the key ({listed}) is unique", repeats, columns=key),
+    ]
+
+
+def filled_check(rows: Relation, learned: LearnedStep) -> list[CheckReport]:
+    """For a step that promises to leave no gaps."""
+    columns = getattr(learned.step, "filled_columns", lambda values: [])(learned.values)
+    if not columns:
+        return []
+    gaps = rows.aggregate([count_where(sql("{x} IS NULL", x=name(column))) for column in columns])
+    left = [
+        f"{column} has {counted(count, 'gap')}" for column, count in zip(columns, gaps, strict=True) if count
+    ]
+    what = (
+        columns[0]
+        if len(columns) == 1
+        else ", ".join(columns)
+        if len(columns) < 6
+        else f"{len(columns)} columns"
+    )
+    return [verdict_of("imputed", f"no gaps are left in {what}", "; ".join(left) or None, columns=columns)]
+
+
+def not_emptied_check(what: str, before: int, now: int) -> CheckReport:
+    fault = f"it had {counted(before, 'row')}, and now has none. If that is right, set `allow_empty: true`."
+    return verdict_of("not_empty", f"{what} still has rows", fault if before and not now else None)
+
+
+def volume_check(what: str, earlier: Sequence[int], now: int) -> list[CheckReport]:
+    """Against earlier published runs alone, and beyond anything that they saw."""
+    if len(earlier) < _RUNS_FOR_A_NORM or (usual := median(earlier)) < _LEAST_ROWS_FOR_A_NORM:
+        return []
+    odd = now < min(usual / 2, 0.8 * min(earlier)) or now > max(usual * 2, 1.25 * max(earlier))
+    fault = f"{now:,}, where earlier runs had about {usual:,.0f}" if odd else None
+    return [verdict_of("volume", f"the number of {what} is usual", fault, "warn")]
+
+
+def freshness_check(source: str, newest: datetime | None, now: datetime, allowed: timedelta) -> CheckReport:
+    fault = None
+    if newest is None:
+        fault = "nothing tells its age. Give it a `cursor` that holds a time, or files."
+    elif now - newest > allowed:
+        age = timedelta(seconds=round((now - newest).total_seconds()))
+        fault = (
+            f"its newest data is from {newest:%Y-%m-%d %H:%M} UTC, {age} ago. Renew it, or raise `freshness`."
+        )
+    return verdict_of("freshness", f"source {source} is at most {allowed} old", fault)

@@ -1,0 +1,137 @@
+"""The sources and tables that a run reads, each source once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.errors import Blocked, DataError, at, counted
+from prepline.runner.context import Context, state_address
+from prepline.runner.fingerprints import files_version, rows_version
+from prepline.runner.quarantine import quarantine_table, too_many
+from prepline.sources import Reading, read_source, source_files
+from prepline.spec.source import Source
+from prepline.steps.scope import Surroundings
+from prepline.warehouse.release import Address
+
+
+class Inputs:
+    def __init__(self, context: Context) -> None:
+        self.context, self.spec = context, context.spec
+        self._whole: dict[str, Reading] = {}
+        self._versions: dict[str, str] = {}
+        self._settled: dict[str, Any] = {}
+
+    def files(self, name: str) -> list[Path]:
+        with at(f"source {name}"):
+            return source_files(self.spec.sources[name], self.spec.folder)
+
+    def whole(self, name: str) -> Reading:
+        if name not in self._whole:
+            self._whole[name] = self.read(name)
+        return self._whole[name]
+
+    def read(self, name: str, *, files: Sequence[Path] | None = None, since: object = None) -> Reading:
+        owner, draft = f"source:{name}", self.context.draft
+        if name not in self._settled:
+            self._settled[name] = draft.earlier_document(owner, "settled")
+        with at(f"source {name}"):
+            reading = read_source(
+                self.spec.sources[name],
+                self.context.engine,
+                name=name,
+                root=self.spec.folder,
+                warn=self.context.warner(f"source {name}"),
+                settled=self._settled[name],
+                files=files,
+                since=since,
+            )
+        self._settled[name] = reading.settled
+        draft.put(owner, "settled", reading.settled)
+        self.context.report.sources[name] = reading.details
+        return reading
+
+    def tracked(self, name: str, reader: str) -> Reading:
+        """What `from` names, with the columns that track rows."""
+        if self.spec.is_table(name, reader):
+            return Reading(self.context.draft.table(state_address(name, "tracked")))
+        return self.whole(name)
+
+    def version(self, name: str, reader: str | None = None) -> str:
+        """Changes whenever the rows may have. It is taken before files are read, so a later edit shows."""
+        if self.spec.is_table(name, reader):
+            return self.context.tables[name].version
+        if name not in self._versions:
+            if self.spec.sources[name].path:
+                self._versions[name] = files_version(self.files(name))
+            else:
+                reading = self.whole(name)
+                self._versions[name] = rows_version([reading.rows, reading.rejected])
+        return self._versions[name]
+
+    def newest_file(self, name: str) -> datetime | None:
+        times = [path.stat().st_mtime for path in self.files(name)]
+        return datetime.fromtimestamp(max(times), UTC) if times else None
+
+    def release(self, needed: set[str]) -> None:
+        """Let the engine free the sources that nothing will read again."""
+        self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
+
+
+@dataclass
+class Lent(Surroundings):
+    """What a load lends to the steps of one table, or to an output."""
+
+    inputs: Inputs
+    reader: str | None = None
+    max_quarantined: float = 0.05
+
+    def __post_init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        """The rows of each source that was read."""
+
+    def rows_of(self, name: str) -> Relation:
+        context = self.inputs.context
+        if context.spec.is_table(name, self.reader):
+            return context.draft.table(Address("main", name))
+        reading = self.inputs.whole(name)
+        if name not in self.counts:
+            self.counts[name] = reading.rows.count()
+            self._account_for_rejected(name, reading)
+        return reading.rows
+
+    def file(self, path: str) -> Relation:
+        context = self.inputs.context
+        return read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
+
+    def path(self, path: str) -> Path:
+        return self.inputs.spec.folder / path
+
+    def state(self, name: str) -> Relation | None:
+        return self.inputs.context.draft.earlier(state_address(self.reader or "", f"step {name}"))
+
+    def _account_for_rejected(self, name: str, reading: Reading) -> None:
+        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
+        context, owner = self.inputs.context, f"source:{name}"
+        if not (rejected := reading.rejected.count() if reading.rejected else 0):
+            context.draft.drop(context.draft.owned_by(owner))
+            return
+        assert reading.rejected
+        rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
+        if rejected > self.max_quarantined * read:
+            raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
+        table = name if name not in context.spec.tables else f"{name} (source)"
+        context.draft.write(owner, Address("quarantine", table), rows)
+        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see quarantine.{table}.")
+
+
+def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:
+    """Corrections and verdicts. A line that cannot be read is refused, or a person's work would be lost."""
+    with at(path):
+        reading = read_source(Source(path=path), engine, name=path, root=root, warn=warn)
+        if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
+            raise DataError(f"line {first[0][0]}: {first[0][1]}. Mend the line.")
+    return reading.rows

@@ -1,0 +1,41 @@
+"""Set operations on relations, for working out what a load changes."""
+
+from collections.abc import Sequence
+
+from prepline.engines import Relation
+from prepline.names import ORDER
+from prepline.sql import Sql, name, names, same, sql
+
+
+def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
+    """The rows that agree in `by` with one of the others or, with `absent`, with none. Two gaps agree."""
+    return rows.query(
+        "SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same}",
+        kind=Sql("ANTI" if absent else "SEMI"),
+        others=others.sql,
+        same=same("a", "b", by),
+    )
+
+
+def without(rows: Relation, others: Relation) -> Relation:
+    return among(rows, others, [ORDER], absent=True)
+
+
+def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
+    """The rows beyond those that the others have. Of three equal rows against two, the last is left."""
+    numbered = "SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY _order) AS _copy FROM {rows}"
+    ours, theirs = (part.query(numbered, by=names(by)) for part in (rows, others))
+    return among(ours, theirs, [*by, "_copy"], absent=True).drop(["_copy"]).store()
+
+
+def outdated(rows: Relation, by: Sequence[str], cursor: Sql | None) -> Relation:
+    """All but the latest row of each group. Only the groups that repeat are sorted."""
+    repeated = rows.query("SELECT {by} FROM {rows} GROUP BY {by} HAVING count(*) > 1", by=names(by)).store()
+    latest_first = [sql("{x} DESC NULLS LAST", x=x) for x in (cursor, name(ORDER)) if x]
+    template = """SELECT {columns} FROM (
+        SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY {latest_first}) AS _rank FROM {rows}
+    ) WHERE _rank > 1"""
+    contested = among(rows, repeated, by)
+    return contested.query(
+        template, columns=names(rows.types), by=names(by), latest_first=latest_first
+    ).store()

@@ -1,0 +1,61 @@
+"""The table of rows that did not pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.engines.stacking import stack
+from prepline.errors import counted
+from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE
+from prepline.plain import plain
+from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
+from prepline.sql import FALSE, cast, name
+
+_FIRST = {REASON: "VARCHAR", SOURCE: "VARCHAR", FILE: "VARCHAR", ROW: "BIGINT"}
+_SHOWN_ROWS = 50
+_SHOWN_COLUMNS = 40
+_SHOWN_CHARACTERS = 200
+
+
+def quarantine_table(parts: Sequence[Relation], like: Relation) -> Relation:
+    """The reason and the place, then each row's values as they were when it left."""
+    rows = stack([like.select([*like.data_columns, ORDER]).where(FALSE), *parts])
+    first = {column: name(column) if column in rows.types else cast(None, t) for column, t in _FIRST.items()}
+    values = [column for column in rows.types if column not in OWN]
+    return rows.project({**first, **{column: name(column) for column in (*values, ORDER)}})
+
+
+def too_many(quarantined: Relation, read: int, share: float) -> str:
+    count = quarantined.count()
+    reasons = quarantined.fetch(
+        """SELECT _reason, count(*), min_by(concat_ws(' ', coalesce(_file, _source), 'row ' || _row), _row)
+        FROM {rows} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3"""
+    )
+    lines = [f"\n  {counted(rows, 'row')}: {reason} (first: {place})" for reason, rows, place in reasons]
+    return (
+        f"{count:,} of {counted(read, 'row')} ({count / read:.1%}) would be quarantined, and `max_quarantined` "
+        f"allows {share * 100:g}%. Mend the rows or the rule, or raise it.{''.join(lines)}"
+    )
+
+
+def summary(quarantined: Relation) -> dict[str, Any]:
+    """For the run's record, which is all that a blocked run leaves."""
+    reasons = quarantined.fetch(
+        "SELECT _reason, _source, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT {most}",
+        most=_SHOWN_ROWS,
+    )
+    columns = [column for column in quarantined.types if column != ORDER][:_SHOWN_COLUMNS]
+    shown = quarantined.project({column: cast(name(column), "VARCHAR") for column in columns}).fetch(
+        "SELECT * FROM {rows} ORDER BY _source, _file, CAST(_row AS BIGINT), _reason LIMIT {most}",
+        most=_SHOWN_ROWS,
+    )
+    # A malformed line's text may hold any column's value.
+    hidden = [is_sensitive(column) or (column == "_text" and bool(sensitive_columns())) for column in columns]
+    rows = [
+        [
+            HIDDEN if hide else value and value[:_SHOWN_CHARACTERS]
+            for hide, value in zip(hidden, row, strict=True)
+        ]
+        for row in shown
+    ]
+    return plain({"reasons": reasons, "columns": columns, "rows": rows})

@@ -1,0 +1,135 @@
+"""One load: its units of work, in order, between taking the lock and publishing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prepline.errors import PreplineError, UsageError, at
+from prepline.privacy import hiding
+from prepline.runner.context import Context
+from prepline.runner.inputs import Inputs
+from prepline.runner.outputs import OutputBuild, OutputKind
+from prepline.runner.table import TableBuild
+from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.session import Session
+
+TABLE_STAGES = ("extract", "integrate", "split", "clean", "transform", "reduce", "write")
+OUTPUT_STAGES: dict[str, OutputKind] = {"aggregate": "cube", "sample": "sample", "summarize": "summary"}
+# A unit that raises `PassingFault` is tried again after each of these pauses, in seconds.
+RETRY_DELAYS = (1, 3, 8)
+
+
+class Unit(NamedTuple):
+    stage: str
+    name: str = ""
+    """The table, cube, sample or summary."""
+
+    def __str__(self) -> str:
+        return f"{self.stage} {self.name}".strip()
+
+
+@dataclass(frozen=True)
+class Options:
+    dry_run: bool = False
+    """Do everything but publish."""
+    refit: bool = False
+    """Learn anew, also for tables that are loaded incrementally."""
+    progress: Callable[[str], None] = lambda message: None
+
+
+class Run:
+    """Within `open`, perform each of the `units` in order. The report is complete once `open` is left."""
+
+    def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
+        self.spec, self.options = spec, options or Options()
+        self.session = session_for(spec)
+        self.report = self.session.report
+        self.report.sensitive = spec.sensitive_columns()
+        self._tables: dict[str, TableBuild] = {}
+
+    def units(self) -> list[Unit]:
+        units = [
+            Unit(stage, table)
+            for table in self.spec.build_order()
+            for stage in TABLE_STAGES
+            if stage != "split" or self.spec.tables[table].split
+        ]
+        units += [
+            Unit(stage, name) for stage, kind in OUTPUT_STAGES.items() for name in self.spec.outputs(kind)
+        ]
+        return [*units, Unit("publish")]
+
+    @contextmanager
+    def open(self) -> Iterator["Run"]:
+        """A fault inside ends the run as blocked or failed, and carries the report as `.report`."""
+        waiting = f"waiting for another run of {self.spec.warehouse_path.name}"
+        with self.session.open(self.spec.memory_limit, lambda: self.options.progress(waiting)) as draft:
+            self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
+            self._inputs = Inputs(self._context)
+            self._waiting = self.units()
+            yield self
+            if self.report.status == "running":
+                raise PreplineError(f"the run was left before `{self._waiting[0]}`, so nothing is published.")
+
+    def perform(self, unit: Unit) -> None:
+        if unit not in self._waiting[:1]:
+            raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
+        self.options.progress(str(unit))
+        with hiding(self.report.sensitive):
+            if unit.stage in TABLE_STAGES:
+                self._perform_for_table(unit)
+            elif kind := OUTPUT_STAGES.get(unit.stage):
+                with at(f"{kind} {unit.name}"):
+                    OutputBuild(kind, unit.name, self._context, self._inputs).perform()
+            else:
+                self._publish()
+        del self._waiting[0]
+
+    def _perform_for_table(self, unit: Unit) -> None:
+        if unit.stage == "extract":
+            self._tables[unit.name] = TableBuild(unit.name, self._context, self._inputs)
+        with at(f"table {unit.name}"):
+            self._tables[unit.name].perform(unit.stage)
+        if unit.stage == "extract":
+            self._inputs.release({*self.spec.tables[unit.name].joined(), *self._read_later()})
+        elif unit.stage == "write":
+            del self._tables[unit.name]
+
+    def _read_later(self) -> Iterator[str]:
+        for stage, name in self._waiting[1:]:
+            if stage == "extract":
+                yield from (*self.spec.tables[name].from_, *self.spec.tables[name].joined())
+            elif kind := OUTPUT_STAGES.get(stage):
+                output = self.spec.outputs(kind)[name]
+                yield from output.inputs() if kind == "cube" else [output.from_]
+
+    def _publish(self) -> None:
+        draft = self._context.draft
+        self._drop_what_is_no_longer_declared()
+        if self.options.dry_run:
+            self.report.status = "passed"
+        elif not draft.started:
+            self.report.status = "unchanged"
+        else:
+            self.session.publish(draft, draft.previous and draft.previous.run_id)
+
+    def _drop_what_is_no_longer_declared(self) -> None:
+        draft, spec = self._context.draft, self.spec
+        declared = {f"table:{name}" for name in spec.tables} | {f"source:{name}" for name in spec.sources}
+        declared |= {f"{kind}:{name}" for kind in OUTPUT_STAGES.values() for name in spec.outputs(kind)}
+        # Another pipeline file may publish to the same warehouse.
+        for owner in sorted({o.owner for o in draft.objects.values() if o.pipeline == spec.name} - declared):
+            if (draft.earlier_document(owner, "memory") or {}).get("load"):
+                self.report.warn(
+                    f"{owner.replace(':', ' ', 1)} is no longer declared. It stays, as its rows may not be had "
+                    "again; to be rid of it, run it once with `load: replace`."
+                )
+            else:
+                draft.forget(owner)
+
+
+def session_for(spec: PipelineSpec) -> Session:
+    warehouse = Warehouse(spec.warehouse_path)
+    return Session(warehouse, spec.name, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)

@@ -1,0 +1,56 @@
+"""A table's split, and the sides that its rows keep from load to load."""
+
+from prepline.engines import Relation
+from prepline.engines.stacking import stack
+from prepline.errors import at
+from prepline.plain import fingerprint
+from prepline.planner import Plan
+from prepline.planner.splitting import Splitter, balance
+from prepline.runner.context import Context, state_address
+from prepline.runner.memory import TableMemory
+from prepline.spec.split import Split
+from prepline.steps.scope import Scope
+
+
+class Sides:
+    def __init__(self, context: Context, table: str, split: Split, plan: Plan, earlier: TableMemory) -> None:
+        self.context, self.table, self.plan = context, table, plan
+        self.address = state_address(table, "sides")
+        self.warn = context.warner(f"table {table}, split")
+        self.fingerprint = fingerprint([split.model_dump(exclude_defaults=True), plan.seed, plan.key])
+        # A rule gives its sides anew, and rows without a key are known only where they are kept.
+        self.lasting = not split.test_where and bool(plan.key or context.spec.tables[table].load != "replace")
+        kept = (
+            context.draft.earlier(self.address)
+            if self.lasting and earlier.split == self.fingerprint
+            else None
+        )
+        target = plan.target and plan.rows.column(plan.target).name
+        scope = Scope(plan.rows.types, plan.key, target, plan.seed, warn=self.warn)
+        self.splitter = Splitter(split, scope)
+        if kept is not None and earlier.trained:
+            self.splitter = Splitter(split, scope, kept, earlier.trained, earlier.classes)
+        self.grouped = self.splitter.is_grouped(plan.rows)
+
+    def mark(self, memory: TableMemory) -> None:
+        with at("split"):
+            self.plan.rows = self.splitter.mark(self.plan.rows)
+            self.plan.settle()
+        memory.split = self.fingerprint
+        memory.classes = bool(self.splitter.classes(self.plan.rows))
+        if self.lasting:
+            memory.trained = self.splitter.trained_strata(self.plan.rows)
+            self._keep(self.splitter.sides(self.plan.rows))
+
+    def balance(self, rows: Relation) -> dict[str, object]:
+        with at("split"):
+            return balance(rows, self.splitter.classes(rows), self.warn)
+
+    def _keep(self, sides: Relation) -> None:
+        """Also those of rows that are gone, which may come back."""
+        draft, earlier = self.context.draft, self.splitter.earlier
+        if earlier is not None and not self.grouped and earlier.types == sides.types:
+            draft.append(self.address, self.splitter.unmatched(sides, earlier))
+            return
+        absent = [] if earlier is None else [self.splitter.unmatched(earlier, sides)]
+        draft.write(f"table:{self.table}", self.address, stack([sides, *absent]))

@@ -1,0 +1,64 @@
+"""A table's rows on their way through steps, split and gates, with the ledger kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from prepline.errors import Blocked, at
+from prepline.expectations import run_gate
+from prepline.planner import LearnedStep, Plan
+from prepline.report import CheckReport, StageReport, StepReport, TableReport
+from prepline.runner.implied import filled_check, key_checks
+from prepline.spec.table import Table
+
+
+@dataclass
+class Stages:
+    table: Table
+    plan: Plan
+    report: TableReport
+    root: Path
+    earlier: Sequence[LearnedStep] | None = None
+    """Learned values to keep. Without them, the steps learn."""
+
+    def steps(self, stage: StageReport) -> None:
+        for report in self._reports(stage.name):
+            stage.steps.append(report)
+            for entry in ("added", "quarantined", "merged", "filtered"):
+                setattr(self.report, entry, getattr(self.report, entry) + getattr(report, entry))
+            stage.checks += filled_check(self.plan.rows, self.plan.learned[-1])
+
+    def gate(self, stage: StageReport) -> None:
+        plan = self.plan
+        with at(f"gate {stage.name}"):
+            if checks := self.table.checks_of(stage.name):
+                result = run_gate(plan.rows, checks, root=self.root, unique=plan.unique)
+                stage.checks += result.reports
+                plan.rows = result.kept
+                if result.quarantined is not None:
+                    self.report.quarantined += plan.quarantine(result.quarantined)
+            if stage.name == "integrate" and plan.key:
+                stage.checks += key_checks(plan.rows, plan.key, plan.unique)
+                plan.key = plan.unique = [plan.rows.column(column).name for column in plan.key]
+        stage.rows = self.report.expected
+
+    def _reports(self, stage: str) -> Iterator[StepReport]:
+        steps = self.table.steps_of(stage)
+        if self.earlier is None:
+            return self.plan.fit(steps)
+        done = len(self.plan.learned)
+        return self.plan.refresh(islice(self.earlier, done, done + len(steps)))
+
+
+def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], None]) -> None:
+    """Stop the run if a check blocks, naming them all; pass the warnings on."""
+    for check in checks:
+        if check.verdict == "warn" or (check.verdict == "error" and not check.blocks):
+            warn(f"{place}: {check.description}: {check.observed}")
+    if blocking := [check for check in checks if check.blocks]:
+        lines = [
+            f"\n  expected: {check.description}\n  found:    {check.observed}" for check in blocking[:10]
+        ]
+        more = f"\n  and {len(blocking) - 10} more" if len(blocking) > 10 else ""
+        raise Blocked(f"{place} failed.{''.join(lines)}{more}")

@@ -1,0 +1,1 @@
+"""The DuckDB file that users read, and how one release replaces another."""

@@ -1,0 +1,214 @@
+"""The next release, built aside in a copy of the last one."""
+
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import Any, BinaryIO
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.plain import plain
+from prepline.sql import Sql, all_of, name, names, sql
+from prepline.warehouse.folder import Warehouse, WarehouseError
+from prepline.warehouse.release import (
+    OWN_SCHEMA,
+    WAREHOUSE_FORMAT,
+    Address,
+    Owned,
+    Release,
+    attach,
+    existing,
+    folded,
+)
+
+# Without it, DuckDB 2 writes files that 1.5 cannot open. A draft needs no log: it is whole or thrown away.
+_OPTIONS = sql("STORAGE_VERSION 'v1.5.0', RECOVERY_MODE 'no_wal_writes'")
+_CATALOG = "_draft"
+_BYTES_WORTH_RECLAIMING = 16_000_000
+_OWN_TABLES = """
+    CREATE SCHEMA IF NOT EXISTS {own};
+    CREATE TABLE IF NOT EXISTS {own}.documents (owner VARCHAR, title VARCHAR, body JSON);
+    CREATE OR REPLACE TABLE {own}.objects (
+        schema_name VARCHAR, name VARCHAR, owner VARCHAR, pipeline VARCHAR, kind VARCHAR
+    )"""
+
+
+class Draft:
+    """Made under the warehouse's lock. Nothing is copied until the first write."""
+
+    def __init__(self, engine: DuckEngine, warehouse: Warehouse, pipeline: str, closing: ExitStack) -> None:
+        self.engine, self.warehouse, self.pipeline = engine, warehouse, pipeline
+        self.previous: Release | None = None
+        self.trusted = warehouse.is_as_published()
+        """Whether prepline's tables in the last release are sure to be as prepline wrote them."""
+        self._file: BinaryIO | None = None
+        if warehouse.path.exists():
+            self._open_previous(closing)
+        self.objects = dict(self.previous.objects) if self.previous else {}
+        self.started = False
+        self._path = warehouse.scratch / "draft.duckdb"
+        self._present: dict[Address, str] = {}
+        self._touched: set[str] = set()
+        self._documents: dict[tuple[str, str], Any] = {}
+
+    def earlier(self, address: Address) -> Relation | None:
+        return self.previous.find(address) if self.previous else None
+
+    def earlier_document(self, owner: str, title: str) -> Any:
+        return self.previous.document(owner, title) if self.previous else None
+
+    def table(self, address: Address) -> Relation:
+        """As it stands in the draft."""
+        if self.started or self.previous is None:
+            return self.engine.table(self.sql(address))
+        return self.previous.table(address)
+
+    def sql(self, address: Address) -> Sql:
+        return name(_CATALOG, *address)
+
+    def write(
+        self,
+        owner: str,
+        address: Address,
+        rows: Relation,
+        columns: Sequence[str] = (),
+        in_order: bool = False,
+    ) -> Relation:
+        """`in_order` sorts the rows as they were read."""
+        self._claim(address, Owned(owner, self.pipeline))
+        self.execute(
+            "CREATE TABLE {table} AS SELECT {columns} FROM {rows} {ordered}",
+            table=self.sql(address),
+            columns=names(columns or rows.types),
+            rows=rows.sql,
+            ordered=Sql("ORDER BY _order" if in_order else ""),
+        )
+        return self.table(address)
+
+    def write_view(self, owner: str, address: Address, query: Sql) -> None:
+        """The query names tables without a database, as the file's readers each call it differently."""
+        self._claim(address, Owned(owner, self.pipeline, "VIEW"))
+        self.execute("CREATE VIEW {view} AS {query}", view=self.sql(address), query=query)
+        self.put(owner, f"view {address.name}", query.text)
+
+    def touched(self, owner: str) -> bool:
+        return owner in self._touched
+
+    def append(self, address: Address, rows: Relation) -> None:
+        self._touched.add(self.objects[address].owner)
+        self.execute(
+            "INSERT INTO {table} BY NAME SELECT * FROM {rows}", table=self.sql(address), rows=rows.sql
+        )
+
+    def delete(self, address: Address, rows: Relation, by: Sequence[str]) -> None:
+        self._touched.add(self.objects[address].owner)
+        matches = all_of(sql("{a} = {b}", a=name("t", column), b=name("gone", column)) for column in by)
+        template = "DELETE FROM {table} AS t USING {rows} AS gone WHERE {matches}"
+        self.execute(template, table=self.sql(address), rows=rows.sql, matches=matches)
+
+    def put(self, owner: str, title: str, document: Any) -> None:
+        self._documents[owner, title] = document
+
+    def owned_by(self, owner: str) -> list[Address]:
+        return [address for address, owned in self.objects.items() if owned.owner == owner]
+
+    def drop(self, addresses: Iterable[Address]) -> None:
+        for address in list(addresses):
+            if address in self.objects:
+                self.start()
+                kind = self._present.pop(folded(address))
+                self.execute("DROP {kind} {table}", kind=Sql(kind), table=self.sql(address))
+                del self.objects[address]
+
+    def forget(self, owner: str) -> None:
+        """Remove an owner's tables, its documents and a schema that is left empty."""
+        schemas = {address.schema for address in self.owned_by(owner)} - {"main", "quarantine", OWN_SCHEMA}
+        self.drop(self.owned_by(owner))
+        self.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
+        for schema in schemas:
+            functions = "SELECT 1 FROM duckdb_functions() WHERE (database_name, schema_name) = ({at})"
+            in_use = any(address.schema == schema.lower() for address in self._present)
+            if not in_use and not self.engine.fetch(sql(functions, at=[_CATALOG, schema])):
+                self.execute("DROP SCHEMA {schema}", schema=name(_CATALOG, schema))
+
+    def publish(self, run_id: str, parent: str | None, keep: int) -> None:
+        """`parent` is the release that a rollback of this one returns to."""
+        self._write_own_tables(run_id, parent)
+        self.execute("CHECKPOINT {draft}; DETACH {draft}", draft=name(_CATALOG))
+        if self.previous is None and self.warehouse.path.exists():
+            raise WarehouseError(f"{self.warehouse.path} appeared during the run. Run again.")
+        self.warehouse.replace_with(self._path, self.previous and self.previous.run_id, keep)
+
+    def start(self) -> None:
+        if self.started:
+            return
+        if self._file:
+            with self._path.open("wb") as copy:
+                self._file.seek(0)
+                shutil.copyfileobj(self._file, copy, 1 << 20)
+        attach(self.engine, self._path, _CATALOG, _OPTIONS)
+        self.started = True
+        self._present = existing(self.engine, _CATALOG)
+        self.execute(_OWN_TABLES)
+
+    def _open_previous(self, closing: ExitStack) -> None:
+        path = self.warehouse.path
+        if self.warehouse.log.exists():
+            # The log holds a user's committed work, and beside the next release it would stop that opening.
+            Release(self.engine, path, "_probe")
+            self.engine.execute(sql("DETACH _probe"))
+            attach(self.engine, path, "_recovering", sql("READ_WRITE"))
+            self.engine.execute(sql("CHECKPOINT _recovering; DETACH _recovering"))
+        # Closing any handle on the file drops this process's lock on it, so the one to copy from stays open.
+        self._file = closing.enter_context(path.open("rb"))
+        self.previous = Release(self.engine, path, "_previous")
+        if not self.trusted:
+            self.previous.verify()
+
+    def _claim(self, address: Address, owned: Owned) -> None:
+        self.start()
+        self._touched.add(owned.owner)
+        if folded(address) in self._present:
+            ours = [other for other in self.objects if folded(other) == folded(address)]
+            if not ours:
+                raise WarehouseError(
+                    f"{self.warehouse.path} already has {'.'.join(address)}, which prepline did not make. "
+                    "Rename one of the two."
+                )
+            self.drop(ours)
+            if self._path.stat().st_size > _BYTES_WORTH_RECLAIMING:
+                # Only then can the new table use the old one's blocks.
+                self.execute("CHECKPOINT {draft}", draft=name(_CATALOG))
+        self.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=name(_CATALOG, address.schema))
+        self.objects[address], self._present[folded(address)] = owned, owned.kind
+
+    def _write_own_tables(self, run_id: str, parent: str | None) -> None:
+        if self._documents:
+            bodies = {
+                key: json.dumps(plain(body), ensure_ascii=False) for key, body in self._documents.items()
+            }
+            keys = [sql("({key})", key=key) for key in bodies]
+            self.execute("DELETE FROM {own}.documents WHERE (owner, title) IN ({keys})", keys=keys)
+            self.insert("documents", [(*key, body) for key, body in bodies.items()])
+        self.insert("objects", [(*at, o.owner, o.pipeline, o.kind) for at, o in self.objects.items()])
+        self.execute(
+            """CREATE OR REPLACE TABLE {own}.release AS SELECT {format} AS format, {run_id} AS run_id,
+                CAST({parent} AS VARCHAR) AS parent, {now} AS published_at""",
+            format=WAREHOUSE_FORMAT,
+            run_id=run_id,
+            parent=parent,
+            now=datetime.now(UTC),
+        )
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Add rows to one of the tables in `_prepline`."""
+        if rows:
+            values = [sql("({row})", row=row) for row in rows]
+            self.execute("INSERT INTO {own}.{table} VALUES {values}", table=name(table), values=values)
+
+    def execute(self, template: str, /, **parts: object) -> None:
+        """`{own}` stands for the schema `_prepline`."""
+        self.start()
+        self.engine.execute(sql(template, own=name(_CATALOG, OWN_SCHEMA), **parts))

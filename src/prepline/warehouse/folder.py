@@ -1,0 +1,108 @@
+"""The warehouse file and the folder beside it: the lock, scratch space and earlier releases."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepline.errors import PreplineError
+
+LOCK_WAIT_SECONDS = 3600
+
+
+class WarehouseError(PreplineError):
+    """The warehouse cannot be read or replaced. It is left as it was."""
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    path: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.path.with_name(self.path.name + ".prepline")
+
+    @property
+    def scratch(self) -> Path:
+        """On the warehouse's own disk, so that a draft can be renamed into place."""
+        return self.folder / "scratch"
+
+    @property
+    def log(self) -> Path:
+        """DuckDB's write-ahead log, which a writer that died leaves behind."""
+        return self.path.with_name(self.path.name + ".wal")
+
+    @contextmanager
+    def locked(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """The system releases the lock when its holder dies, so a killed run holds nobody up."""
+        from filelock import FileLock, Timeout
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "lock", thread_local=False)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            on_wait()
+            try:
+                lock.acquire(timeout=LOCK_WAIT_SECONDS)
+            except Timeout:
+                raise WarehouseError(
+                    f"another run has held {self.path} for over an hour. Stop it first."
+                ) from None
+        try:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch.mkdir()
+            yield
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            lock.release()
+
+    def kept_releases(self) -> dict[str, Path]:
+        """By the run that published each, oldest first."""
+        return {path.stem: path for path in sorted(self.folder.glob("releases/*.duckdb"))}
+
+    def is_as_published(self) -> bool:
+        """Whether nobody has written to the file since prepline put it there."""
+        with suppress(FileNotFoundError):
+            return (self.folder / "stamp").read_text() == self._stamp() and not self.log.exists()
+        return False
+
+    def replace_with(self, draft: Path, leaving: str | None, keep: int) -> None:
+        """The one moment at which readers start to see another release. `leaving` names the old one."""
+        if self.path.exists():
+            shutil.copymode(self.path, draft)
+            if leaving:
+                self._keep_as(leaving)
+        _flush(draft)
+        draft.replace(self.path)
+        # The release is out. Nothing that fails from here on may call the run a failure.
+        with suppress(OSError):
+            _flush(self.path.parent)
+            (self.folder / "stamp").write_text(self._stamp())
+            others = [path for release, path in self.kept_releases().items() if release != leaving]
+            for path in others[: max(0, len(others) - keep + 1)]:
+                path.unlink()
+
+    def _keep_as(self, release: str) -> None:
+        kept, aside = self.folder / "releases" / f"{release}.duckdb", self.scratch / "kept.duckdb"
+        kept.parent.mkdir(exist_ok=True)
+        try:
+            aside.hardlink_to(self.path)
+        except OSError:
+            # Some file systems have no links.
+            shutil.copy(self.path, aside)
+        aside.replace(kept)
+
+    def _stamp(self) -> str:
+        found = self.path.stat()
+        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

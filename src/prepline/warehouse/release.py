@@ -1,0 +1,164 @@
+"""Reading a release."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.errors import QueryError, UsageError
+from prepline.sql import Sql, name, sql
+from prepline.warehouse.folder import WarehouseError
+
+WAREHOUSE_FORMAT = 1
+OWN_SCHEMA = "_prepline"
+
+
+class Address(NamedTuple):
+    schema: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Owned:
+    """A table or view that prepline made. All others in the file are the user's."""
+
+    owner: str
+    """Such as `table:sales` or `cube:sales_cube`."""
+    pipeline: str
+    kind: str = "TABLE"
+
+
+class Release:
+    """A warehouse file attached to an engine, read-only. While it is, nobody can open the file for writing."""
+
+    def __init__(self, engine: DuckEngine, path: Path, catalog: str = "warehouse") -> None:
+        self.engine, self.path, self.catalog = engine, path, catalog
+        self.run_id: str | None = None
+        self.parent: str | None = None
+        self.published_at: datetime | None = None
+        attach(engine, path, catalog, sql("READ_ONLY"))
+        listed = "SELECT 1 FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = ({at})"
+        if engine.fetch(sql(listed, at=[catalog, OWN_SCHEMA, "release"])):
+            self._read_header()
+
+    def sql(self, address: Address) -> Sql:
+        return name(self.catalog, *address)
+
+    def table(self, address: Address) -> Relation:
+        return self.engine.table(self.sql(address))
+
+    def find(self, address: Address) -> Relation | None:
+        """One of prepline's tables, if the release has it."""
+        return self.table(address) if address in self.objects else None
+
+    @cached_property
+    def objects(self) -> dict[Address, Owned]:
+        present = existing(self.engine, self.catalog)
+        listed = self._own("SELECT schema_name, name, owner, pipeline, kind FROM {table}", "objects")
+        return {Address(*row[:2]): Owned(*row[2:]) for row in listed if folded(Address(*row[:2])) in present}
+
+    def document(self, owner: str, title: str) -> Any:
+        found = self._own(
+            "SELECT body FROM {table} WHERE owner = {owner} AND title = {title}",
+            "documents",
+            owner=owner,
+            title=title,
+        )
+        return json.loads(found[0][0]) if found else None
+
+    def owners(self, kind: str) -> list[str]:
+        """The names of its tables, cubes, samples or summaries."""
+        owners = (owned.owner.partition(":") for owned in self.objects.values())
+        return sorted({owner for found, _, owner in owners if found == kind})
+
+    def query(self, text: str) -> Relation:
+        """A user's query. The release must be the engine's current database."""
+        statements = self.engine.statements(text)
+        if [kind for kind, _ in statements] != ["SELECT"]:
+            raise UsageError("give one query, such as a SELECT. Only a run changes a release.")
+        return self.engine.table(sql("query({text})", text=statements[0][1]))
+
+    def verify(self) -> None:
+        """Read every block, so that DuckDB compares it with its checksum."""
+        for address, kind in existing(self.engine, self.catalog).items():
+            if kind == "TABLE":
+                try:
+                    self.engine.fetch(
+                        sql("SELECT max(hash(COLUMNS(*))) FROM {table}", table=self.sql(address))
+                    )
+                except QueryError as error:
+                    raise _damaged(self.path, error) from error
+
+    def _own(self, template: str, table: str, /, **parts: object) -> list[tuple[Any, ...]]:
+        if self.run_id is None:
+            return []
+        return self.engine.fetch(sql(template, table=self.sql(Address(OWN_SCHEMA, table)), **parts))
+
+    def _read_header(self) -> None:
+        header = self.sql(Address(OWN_SCHEMA, "release"))
+        try:
+            [(found,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
+        except QueryError as error:
+            raise _damaged(self.path, error) from error
+        if found != WAREHOUSE_FORMAT:
+            raise WarehouseError(
+                f"{self.path} has format {found}, and this prepline reads format {WAREHOUSE_FORMAT}. Upgrade prepline."
+            )
+        template = "SELECT run_id, parent, epoch(published_at) FROM {header}"
+        [(self.run_id, self.parent, seconds)] = self.engine.fetch(sql(template, header=header))
+        self.published_at = datetime.fromtimestamp(seconds, UTC)
+
+
+@contextmanager
+def open_release(path: Path, memory_limit: str | None = None) -> Iterator[Release]:
+    """The release as it is now, as the current database of a new engine."""
+    if not path.exists():
+        raise WarehouseError(f"nothing has been published to {path} yet. Run the pipeline first.")
+    with DuckEngine(memory_limit=memory_limit) as engine:
+        release = Release(engine, path, "_release")
+        engine.execute(sql("USE {catalog}", catalog=name(release.catalog)))
+        yield release
+
+
+def attach(engine: DuckEngine, path: Path, catalog: str, options: Sql) -> None:
+    statement = "ATTACH {path} AS {catalog} (TYPE duckdb, {options})"
+    try:
+        engine.execute(sql(statement, path=str(path), catalog=name(catalog), options=options))
+    except QueryError as error:
+        if re.search(
+            r"(?i)conflicting lock|already open|being used by another|file handle conflict", error.message
+        ):
+            holder = re.search(r"(?:held|open) in\s+(.+? \(PID \d+\))", error.message, re.DOTALL)
+            raise _in_use(path, holder[1] if holder else "another program") from error
+        raise _damaged(path, error) from error
+
+
+def existing(engine: DuckEngine, catalog: str) -> dict[Address, str]:
+    """Every table and view of a database, by its name in lower case."""
+    template = """SELECT schema_name, table_name, 'TABLE' FROM duckdb_tables() WHERE database_name = {catalog}
+        UNION ALL SELECT schema_name, view_name, 'VIEW' FROM duckdb_views()
+        WHERE database_name = {catalog} AND NOT internal"""
+    return {folded(Address(*row[:2])): row[2] for row in engine.fetch(sql(template, catalog=catalog))}
+
+
+def folded(address: Address) -> Address:
+    """DuckDB ignores the case of ASCII letters, and of no others."""
+    return Address(*(part.encode().lower().decode() for part in address))
+
+
+def _in_use(path: Path, holder: str) -> WarehouseError:
+    return WarehouseError(f"{path} is open for writing in {holder}. Close it there, or open it read-only.")
+
+
+def _damaged(path: Path, error: QueryError) -> WarehouseError:
+    return WarehouseError(
+        f"{path} cannot be read as a DuckDB file, and is left untouched: {error.message.splitlines()[0]} "
+        f"Move it away, or replace it by a copy from {path.name}.prepline/releases."
+    )

@@ -1,0 +1,79 @@
+"""What a run and a rollback both do around their work: the lock, the draft and the record."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+from prepline.engines.duck import DuckEngine
+from prepline.errors import Blocked, PreplineError
+from prepline.report import RunReport, Status
+from prepline.warehouse.draft import Draft
+from prepline.warehouse.folder import Warehouse, WarehouseError
+from prepline.warehouse.records import RunLog, new_report
+
+
+class Session:
+    def __init__(self, warehouse: Warehouse, pipeline: str, *, keep_releases: int, keep_runs: int) -> None:
+        self.warehouse, self.log = warehouse, RunLog(warehouse)
+        self.report = new_report(warehouse, pipeline)
+        self._keep_releases, self._keep_runs = keep_releases, keep_runs
+
+    @contextmanager
+    def open(
+        self, memory_limit: str | None = None, on_wait: Callable[[], None] = lambda: None
+    ) -> Iterator[Draft]:
+        """A fault inside is recorded, and carries the report on its way out."""
+        with self._noting_faults(), self.warehouse.locked(on_wait), ExitStack() as closing:
+            # Ids give the order of releases, so one is taken only once it is this run's turn.
+            fresh = new_report(self.warehouse, self.report.pipeline)
+            self.report.run_id, self.report.started_at = fresh.run_id, fresh.started_at
+            closing.callback(self._record)
+            with self._noting_faults():
+                self.log.save(self.report)
+                engine = closing.enter_context(
+                    DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
+                )
+                draft = Draft(engine, self.warehouse, self.report.pipeline, closing)
+                self.log.close_killed(self.report.run_id, draft.previous and draft.previous.run_id)
+                yield draft
+
+    def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:
+        self._stop_clock()
+        # If the process dies just after the switch, this is the record that is left.
+        self.log.save(self.report)
+        self.log.copy_into(draft, self.report.model_copy(update={"status": status}), self._keep_runs)
+        draft.publish(self.report.run_id, parent, self._keep_releases)
+        self.report.status = status
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            place = error.filename or self.warehouse.folder
+            fault = WarehouseError(
+                f"{place}: {error.strerror or error}. Check the disk's space and permissions."
+            )
+            _note(self.report, fault)
+            raise fault from error
+        except BaseException as error:
+            _note(self.report, error)
+            raise
+
+    def _record(self) -> None:
+        self._stop_clock()
+        # On a full disk the run's own outcome matters more than its record.
+        with suppress(OSError):
+            self.log.save(self.report)
+            self.log.prune(self._keep_runs)
+
+    def _stop_clock(self) -> None:
+        self.report.seconds = (datetime.now(UTC) - self.report.started_at).total_seconds()
+
+
+def _note(report: RunReport, error: BaseException) -> None:
+    if isinstance(error, PreplineError):
+        error.report = report
+    if report.status == "running":
+        report.status = "blocked" if isinstance(error, Blocked) else "failed"
+        report.error = str(error) if isinstance(error, PreplineError) else f"{type(error).__name__}: {error}"
