@@ -80,9 +80,11 @@ def test_all_faults_come_at_once(tmp_path):
     assert {path[1] for path, _ in faults(check, tmp_path)} == {"colum", "min_value", "mostly", "on_fail"}
 
 
-def test_a_rule_about_the_whole_table_cannot_quarantine(tmp_path):
-    ((path, _),) = faults(Check(check="sum(x) > 0", on_fail="quarantine"), tmp_path)
-    assert path == ("on_fail",)
+@pytest.mark.parametrize(
+    ("where", "path"), [("sum(x) > 0", ("on_fail",)), ("COLUMNS(*) > 0", ("check", "where"))]
+)
+def test_a_rule_that_cannot_name_its_failing_rows(where, path, tmp_path):
+    assert [fault[0] for fault in faults(Check(check=where, on_fail="quarantine"), tmp_path)] == [path]
 
 
 @pytest.mark.parametrize(

@@ -199,6 +199,28 @@ def test_sets_on_other_types(cells, allowed):
     assert (found[0].failing_rows, found[1].verdict, found[2].verdict) == (1, "pass", "pass")
 
 
+def test_a_long_set():
+    check = expect("column_values_to_be_in_set", column="n", value_set=[*range(0, 5000, 2), None, "7"])
+    assert report({"n": [None, *range(10)]}, check).failing_rows == 5
+
+
+def test_the_middle_of_dates():
+    bounds = {"column": "x", "min_value": "2024-01-02", "max_value": "2024-01-02"}
+    days = {"x": [date(2024, 1, day) for day in (1, 2, 9)]}
+    found = gate(
+        days, *(expect(f"column_{kind}_to_be_between", **bounds) for kind in ("median", "mean"))
+    ).reports
+    assert [(one.verdict, one.observed[:10]) for one in found] == [
+        ("pass", "2024-01-02"),
+        ("fail", "2024-01-04"),
+    ]
+
+
+def test_a_text_that_is_no_json_fails_a_schema():
+    check = expect("column_values_to_match_json_schema", column="x", json_schema={"type": "object"})
+    assert [row["x"] for row in report({"x": ["{}", "[1]", "{", None]}, check).sample] == ["[1]", "{"]
+
+
 def test_a_far_bound_suits_nanoseconds():
     rows = {"x": pa.array([datetime(2024, 1, 1)], pa.timestamp("ns"))}
     check = expect("column_values_to_be_between", column="x", min_value="1000-01-01", max_value="9999-12-31")

@@ -8,7 +8,7 @@ from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import UsageError, at
 from prepline.expectations.judge import NO_FAILING_ROWS, Fault, Judge
-from prepline.expectations.rules import RuleJudge, is_about_the_table
+from prepline.expectations.rules import RuleJudge, expands_columns, is_about_the_table
 from prepline.expectations.startup import warm_up
 from prepline.spec.gate import Check
 
@@ -43,6 +43,8 @@ def judges_of(check: Check, root: Path, rows: Relation, unique: Sequence[str]) -
 
 def _read(check: Check, root: Path) -> tuple[list["Declared"], list[Fault]]:
     if rule := check.check:
+        if expands_columns(rule):
+            return [], [(("check", "where"), "a rule cannot use COLUMNS(…). Name each column.")]
         if (rule.on_fail or check.on_fail) == "quarantine" and is_about_the_table(rule):
             path = ("check", "on_fail") if rule.on_fail else ("on_fail",)
             return [], [(path, f"this rule {NO_FAILING_ROWS}")]

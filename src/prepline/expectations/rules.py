@@ -25,6 +25,12 @@ def is_about_the_table(rule: Rule) -> bool:
     )
 
 
+def expands_columns(rule: Rule) -> bool:
+    from sqlglot import exp
+
+    return user_sql.parse(rule.where).find(exp.Columns) is not None
+
+
 def without_texts(condition: str) -> str:
     """SQL or Python with its quoted values hidden."""
     return re.sub(r"'(?:[^']|'')*'", f"'{HIDDEN}'", condition)

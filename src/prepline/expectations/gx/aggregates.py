@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -10,8 +10,9 @@ from prepline.columns import Kind
 from prepline.expectations.gx import statistics, values
 from prepline.expectations.gx.subject import NotCompiled, Subject
 from prepline.expectations.judge import LISTED, shortened
-from prepline.sql import Sql, expr, sql
+from prepline.sql import Sql, cast, expr, sql
 from prepline.stats.asks import Learning, aggregate, query, together
+from prepline.stats.quantiles import quantiles
 
 _NOT_IN_SET = "column.distinct_values.not_in_set"
 _MISSING = "column.distinct_values.missing_from_column"
@@ -55,6 +56,8 @@ def _metric(subject: Subject, metric: str) -> Learning[Any]:
         return Measured({metric: float(value) if isinstance(value, Decimal) else value})
     if all(type(limit) is date for limit in [value, *limits.values()]):
         return Measured({metric: value})
+    if stray := [limit for limit in limits.values() if not isinstance(limit, date)]:
+        raise values.mismatch(subject.column, stray[0])
     # Python will not compare dates, timestamps and timestamps with a zone with each other.
     return Measured({metric: values.as_moment(value)}, {k: values.as_moment(v) for k, v in limits.items()})
 
@@ -98,11 +101,8 @@ def _share(part: Learning[int], whole: Learning[int]) -> Learning[float]:
 
 def _extreme(subject: Subject, function: str) -> Learning[Any]:
     column = subject.column
-    for _, bound in values.bounds(subject.expectation):
-        if values.operand(column, bound) is None:
-            raise values.mismatch(column, bound)
     if column.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.TIME):
-        raise NotCompiled
+        raise values.mismatch(column, next((bound for _, bound in values.bounds(subject.expectation)), 0))
     found = sql("{function}({x})", function=Sql(function), x=subject.within(values.comparable(column)))
     if column.type == "FLOAT":
         # Through its shortest spelling, by which 0.1 stays 0.1.
@@ -110,10 +110,25 @@ def _extreme(subject: Subject, function: str) -> Learning[Any]:
     return _one(found)
 
 
-def _median(subject: Subject) -> Learning[float | None]:
+def _median(subject: Subject) -> Learning[float | datetime | None]:
     if subject.column.kind is Kind.TIME:
-        raise NotCompiled
+        found = yield from quantiles(_microseconds(subject), [0.5])
+        return _moment(found[0] if found else None)
     return (yield from statistics.quantiles(subject, [0.5], "linear"))[0]
+
+
+def _mean(subject: Subject) -> Learning[float | datetime | None]:
+    if subject.column.kind is Kind.TIME:
+        return _moment((yield from _one(sql("favg({x})", x=_microseconds(subject)))))
+    return (yield from statistics.mean(subject))
+
+
+def _microseconds(subject: Subject) -> Sql:
+    return subject.within(cast(sql("epoch_us({x})", x=cast(subject.column.sql, "TIMESTAMP")), "DOUBLE"))
+
+
+def _moment(microseconds: float | None) -> datetime | None:
+    return None if microseconds is None else datetime(1970, 1, 1) + timedelta(microseconds=microseconds)
 
 
 def _quantiles(subject: Subject) -> Learning[list[float | None]]:
@@ -173,7 +188,7 @@ _VALUES: dict[str, Callable[[Subject], Learning[Any]]] = {
     "column.min": lambda subject: _extreme(subject, "min"),
     "column.max": lambda subject: _extreme(subject, "max"),
     "column.sum": statistics.total,
-    "column.mean": statistics.mean,
+    "column.mean": _mean,
     "column.standard_deviation": statistics.deviation,
     "column.median": _median,
     "column.quantile_values": _quantiles,

@@ -13,17 +13,19 @@ from prepline.expectations.gx.values import as_moment
 from prepline.expectations.judge import Fault
 
 INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
+_MAPPINGS = ("meta", "library_metadata", "json_schema", "partition_object")
 
 
 def argument_faults(expectation: Any) -> Iterator[Fault]:
-    checked = _CHECKS if built_in_kind(expectation) else {"row_condition": _CHECKS["row_condition"]}
     for key, value in expectation:
+        if value is None or not (built_in_kind(expectation) or key == "row_condition"):
+            continue
         try:
-            if key in checked and value is not None:
-                # Where a list or a number is wanted it takes any mapping for a suite parameter.
-                if isinstance(value, Mapping):
-                    raise UsageError(f"`{key}` cannot be {value!r}.")
-                checked[key](value, expectation)
+            # Where a list or a number is wanted, it takes any mapping for a suite parameter.
+            if isinstance(value, Mapping) and key not in _MAPPINGS:
+                raise UsageError(f"`{key}` cannot be {value!r}.")
+            if key in _CHECKS:
+                _CHECKS[key](value, expectation)
         except UsageError as error:
             yield (key,), error.message
 
@@ -81,10 +83,6 @@ def _names(value: Any, _: Any) -> None:
         raise UsageError("the names of columns are text. Put a number in quotes.")
 
 
-def _any_but_a_mapping(value: Any, _: Any) -> None:
-    pass
-
-
 _CHECKS = {
     "row_condition": lambda _, expectation: conditions.columns_in(expectation),
     "unexpected_rows_query": lambda text, _: queries.parse(text),
@@ -95,8 +93,4 @@ _CHECKS = {
     **dict.fromkeys(("regex", "regex_list"), _regexes),
     **dict.fromkeys(("type_", "type_list"), _types),
     **dict.fromkeys(("column_list", "column_set"), _names),
-    **dict.fromkeys(
-        ("min_value", "mostly", "value", "threshold", "sum_total", "like_pattern", "like_pattern_list"),
-        _any_but_a_mapping,
-    ),
 }

@@ -83,7 +83,7 @@ def _has_failing_rows(expectation: Any) -> bool:
 def _build(
     model: type[Expectation], arguments: Mapping[str, Any], parameters: Mapping[str, Any]
 ) -> tuple[Any, list[Fault]]:
-    given, wrong = {}, []
+    given, wrong = {}, list[Fault]()
     for key, value in arguments.items():
         try:
             if key not in _SETTLED:
@@ -117,6 +117,9 @@ def _argument(model: type[Expectation], key: str, value: Any, parameters: Mappin
         if (parameter := str(value["$PARAMETER"])) not in parameters:
             raise UsageError(f"the parameter {parameter!r} has no value. Give it in `suite_parameters`.")
         value = parameters[parameter]
+    if key == "unexpected_rows_query":
+        # Before Great Expectations sees it, which prints its objections.
+        queries.parse(str(value))
     if key == "quantile_ranges":
         return quantile_range(value)
     return conditions.deserialized(value) if key == "row_condition" else value

@@ -8,7 +8,7 @@ _MEANING = ("_validate", "get_validation_dependencies", "map_metric", "metric_de
 
 def built_in_kind(expectation: Any) -> str | None:
     """Its name, also for a subclass that only gives one of them other defaults."""
-    return _kind_of(type(expectation))
+    return _kind_of(expectation.__class__)
 
 
 @cache

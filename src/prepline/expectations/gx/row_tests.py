@@ -1,8 +1,11 @@
 """The expectations that judge rows, as conditions in SQL. They are keyed by the metric that they rest on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from itertools import combinations
+
+from great_expectations.expectations.core import ExpectColumnValuesToBeJsonParseable
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.expectations.gx import across_rows, in_pandas, values
@@ -92,6 +95,14 @@ def _by_value(subject: Subject) -> Sql:
     return in_pandas.passes_by_value(subject.expectation, rows, subject.column)
 
 
+def _meets_schema(subject: Subject) -> Sql:
+    """Great Expectations would stop at a text that is no JSON. Here its row fails."""
+    is_json = _by_value(
+        replace(subject, expectation=ExpectColumnValuesToBeJsonParseable(column=subject.column.name))
+    )
+    return all_of([is_json, _by_value(replace(subject, scope=subject.where(is_json)))])
+
+
 def _is_date(subject: Subject) -> Sql:
     return TRUE if subject.column.kind is Kind.TIME else _by_value(subject)
 
@@ -175,7 +186,7 @@ _TESTS: dict[str, Callable[[Subject], Sql]] = {
     "column_values.dateutil_parseable": _is_date,
     "column_values.match_strftime_format": _has_format,
     "column_values.json_parseable": _by_value,
-    "column_values.match_json_schema": _by_value,
+    "column_values.match_json_schema": _meets_schema,
     "column_pair_values.equal": lambda s: _pair(s, "="),
     "column_pair_values.a_greater_than_b": lambda s: _pair(s, ">=" if s.expectation.or_equal else ">"),
     "column_pair_values.in_set": _pair_in_set,

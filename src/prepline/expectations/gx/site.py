@@ -9,6 +9,7 @@ from typing import Any
 
 import great_expectations as gx
 from great_expectations.core import ExpectationSuiteValidationResult, ExpectationValidationResult
+from great_expectations.data_context.data_context.ephemeral_data_context import EphemeralDataContext
 from great_expectations.data_context.types.base import DataContextConfig, InMemoryStoreBackendDefaults
 from great_expectations.data_context.types.resource_identifiers import (
     ExpectationSuiteIdentifier,
@@ -27,11 +28,11 @@ _DRAWN = ("expect_column_quantile_values_to_be_between", "expect_column_kl_diver
 
 def build_site(reports: Sequence[RunReport], folder: Path) -> Path:
     defaults = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
-    context = gx.data_context.EphemeralDataContext(
+    context = EphemeralDataContext(
         DataContextConfig(store_backend_defaults=defaults, analytics_enabled=False)
     )
     # The pages would put it into the address of their logo.
-    context.variables.data_context_id = None
+    context.variables.data_context_id = None  # type: ignore[assignment]
     for report in reports:
         for key, result in _gates(report):
             context.validation_results_store.set(key, result)

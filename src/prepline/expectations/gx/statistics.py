@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from prepline.columns import FLOAT_TYPES
 from prepline.expectations.gx.subject import Subject
@@ -42,7 +43,8 @@ def _with_infinities(subject: Subject, function: str) -> Learning[list[float | N
 def quantiles(subject: Subject, shares: Sequence[float], interpolation: str) -> Learning[list[float | None]]:
     require_numbers(subject.column)
     x = subject.within(subject.column.finite)
-    (count, low, high), (below, above) = yield from together([extent(x), _count_infinities(subject)])
+    learnings: list[Learning[Any]] = [extent(x), _count_infinities(subject)]
+    (count, low, high), (below, above) = yield from together(learnings)
     if not (last := below + count + above):
         return [None] * len(shares)
     places = [_place(share * (last - 1), interpolation) for share in shares]

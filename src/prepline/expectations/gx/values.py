@@ -13,6 +13,8 @@ from prepline.expectations.judge import Unsuited
 from prepline.sql import FALSE, Sql, all_of, cast, expr, literal, sql
 
 _GREATEST_FLOAT = 3.4e38
+# The engine tries the members of a list one by one, and those of a subquery all at once.
+_SHORT_LIST = 32
 
 
 def is_present(column: Column) -> Sql:
@@ -118,10 +120,11 @@ def between(column: Column, expectation: Any) -> Sql:
 
 def is_in(column: Column, values: Iterable[Any]) -> Sql:
     """Never unknown where the column has a value."""
-    members = [member for value in values if (member := member_of(column, value))]
+    members = list(dict.fromkeys(member for value in values if (member := member_of(column, value))))
     if not members:
         return FALSE
-    return expr("({x} IN ({members})) IS TRUE", x=comparable(column), members=list(dict.fromkeys(members)))
+    listed = members if len(members) <= _SHORT_LIST else sql("SELECT unnest([{members}])", members=members)
+    return expr("({x} IN ({listed})) IS TRUE", x=comparable(column), listed=listed)
 
 
 def member_of(column: Column, value: Any) -> Sql | None:
