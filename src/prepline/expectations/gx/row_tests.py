@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from itertools import combinations
+from typing import Any
 
-from great_expectations.expectations.core import ExpectColumnValuesToBeJsonParseable
+from great_expectations.expectations.registry import get_expectation_impl
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.expectations.gx import across_rows, in_pandas, values
@@ -97,9 +98,8 @@ def _by_value(subject: Subject) -> Sql:
 
 def _meets_schema(subject: Subject) -> Sql:
     """Great Expectations would stop at a text that is no JSON. Here its row fails."""
-    is_json = _by_value(
-        replace(subject, expectation=ExpectColumnValuesToBeJsonParseable(column=subject.column.name))
-    )
+    parseable: Any = get_expectation_impl("expect_column_values_to_be_json_parseable")
+    is_json = _by_value(replace(subject, expectation=parseable(column=subject.column.name)))
     return all_of([is_json, _by_value(replace(subject, scope=subject.where(is_json)))])
 
 
