@@ -16,21 +16,23 @@ _STARTS, _POINTS_WORTH_ALL_STARTS = 10, 5_000
 def standardised(
     points: "NDArray[Any]", weights: "NDArray[Any]"
 ) -> tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]"]:
-    """Points without gaps as z-scores, then each column's mean and deviation. A constant's deviation is 1."""
+    """The points as z-scores, then each column's mean and deviation. A constant's is 1; NaN is a gap."""
     import numpy as np
 
+    present = ~np.isnan(points)
+    shares = present * weights[:, None] / np.maximum(weights @ present, np.finfo(float).tiny)
     # Squares of huge values would overflow.
-    unit = np.ldexp(1.0, np.frexp(np.abs(points).max(axis=0))[1] - 1)
+    unit = np.ldexp(1.0, np.frexp(np.abs(np.nan_to_num(points)).max(axis=0))[1] - 1)
     scaled = points / unit
-    constant = np.ptp(scaled, axis=0) == 0
-    means = np.where(constant, scaled[0], np.average(scaled, axis=0, weights=weights))
-    deviations = np.sqrt(np.average((scaled - means) ** 2, axis=0, weights=weights))
-    scores = (scaled - means) / np.where(constant, 1.0, deviations)
-    return scores, means * unit, np.where(constant, 1.0, deviations * unit)
+    low, high = np.nan_to_num([np.fmin.reduce(scaled), np.fmax.reduce(scaled)])
+    means = np.clip(np.nansum(scaled * shares, axis=0), low, high)
+    deviations = np.sqrt(np.nansum((scaled - means) ** 2 * shares, axis=0))
+    scores = (scaled - means) / np.where(low == high, 1.0, deviations)
+    return scores, means * unit, np.where(low == high, 1.0, deviations * unit)
 
 
 def fit(
-    points: "NDArray[Any]", weights: "NDArray[Any]", k: int, seed: int
+    points: "NDArray[Any]", weights: "NDArray[Any]", k: int, seed: int, starts: int | None = None
 ) -> tuple["NDArray[Any]", "NDArray[Any]"]:
     """At most k centroids in ascending order, and the number of each point's. There is at least one point."""
     import numpy as np
@@ -38,7 +40,7 @@ def fit(
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
 
-    starts = _STARTS if len(points) <= _POINTS_WORTH_ALL_STARTS else 3
+    starts = starts or (_STARTS if len(points) <= _POINTS_WORTH_ALL_STARTS else 3)
     model = KMeans(min(k, len(points)), n_init=starts, random_state=seed % 2**32)
     # On several threads the sums, and so now and then the clusters, vary.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -16,7 +16,7 @@ from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, sql
 # A column, or an expression that gives text.
 Key = Column | Sql
 
-_MOST_BRANCHES = 48
+_MOST_BRANCHES = 50
 _PRIVATE_USE = range(0xE000, 0x110000)
 
 

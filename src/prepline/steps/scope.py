@@ -8,9 +8,10 @@ from pathlib import Path
 from prepline import user_sql
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.errors import DataError, UsageError
+from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
 from prepline.sql import TRUE, Sql
+from prepline.steps.sheets import Sheet, read_sheet, sheet_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
 
@@ -36,6 +37,21 @@ class Surroundings:
     def file(self, path: str) -> Relation:
         """A file that a person keeps, read as a source is."""
         raise UsageError(f"{path} cannot be read here. Use this step in a pipeline.")
+
+    def sheet(self, path: str) -> Sheet | None:
+        """The cells of a file that a person marks; None if there is none yet. CSV is read as it was typed."""
+        place = self.path(path)
+        if place.suffix.lower() == ".csv" and place.exists():
+            return read_sheet(place)
+        try:
+            return sheet_of(self.file(path))
+        except PreplineError:
+            if place.exists():
+                raise
+            return None
+
+    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
+        """Put rows before a person. Only a real run does so, by `sheets.append_to_sheet`."""
 
     def path(self, path: str) -> Path:
         """Where a path of the pipeline file points."""

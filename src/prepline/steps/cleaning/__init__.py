@@ -2,7 +2,12 @@
 
 STEPS = {
     "tidy_text": "text",
+    "replace": "replace",
+    "fix_spelling": "fix_spelling",
+    "repair": "repair",
+    "correct": "correct",
     "drop_missing": "drop_missing",
     "impute": "impute",
     "outliers": "outliers",
+    "smooth": "smooth",
 }

@@ -1,54 +1,237 @@
-"""Filling gaps."""
+"""Filling gaps.
 
-from collections.abc import Sequence
-from typing import Literal
+A column learns its overall `value` and a `rule`, which holds the values of groups or a model. Where the user
+names the target, a second rule that uses it serves the rows that may.
+"""
 
-from prepline.columns import Column, Kind
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from prepline.columns import FLOAT_TYPES, Column, Kind
+from prepline.errors import DataError
 from prepline.model import Names
-from prepline.sql import Sql, case, cast, sql
-from prepline.stats.asks import Learning, together
+from prepline.names import ORDER
+from prepline.sql import FALSE, Sql, all_of, case, cast, sql
+from prepline.stats.asks import Learning, known, together
+from prepline.stats.quantiles import extent
 from prepline.steps.base import Change, ColumnStep, Learned
+from prepline.steps.cleaning.fills.sequence import interpolated_value, previous_value
+from prepline.steps.cleaning.given import Scalar, read_as
+from prepline.steps.cleaning.predictors import MEASURED, USABLE, predictors_for, recalled, remembered
 from prepline.steps.cleaning.typical import typical, typical_by
-from prepline.steps.cleaning.widths import type_holding, widened
-from prepline.steps.lookup import lookup
-from prepline.steps.scope import Scope
+from prepline.steps.cleaning.widths import fractional_type, is_huge, type_holding, widened
+from prepline.steps.lookup import is_among, lookup
+from prepline.steps.scope import Scope, WrongKind
+
+_STATISTICS = ("median", "mean", "mode", "min", "max")
+_MODELS = ("nearest", "regression", "tree", "bayes")
+_SERIES = ("previous", "interpolate")
+_FRACTIONAL = ("mean", "regression", "interpolate")
+_NEEDS = {
+    "median": MEASURED,
+    "mean": MEASURED,
+    "regression": (Kind.NUMBER,),
+    "interpolate": (Kind.NUMBER,),
+    **dict.fromkeys(("nearest", "tree", "bayes"), USABLE),
+}
 
 
 class Impute(ColumnStep):
-    """Fill gaps with a statistic.
+    """Fill gaps with a statistic, a constant, a prediction or a neighbour in time.
 
     ```yaml
-    step: {impute: {columns: [price], method: mean, by: [kind]}}
+    step: {impute: {columns: [price], method: mean, by: [kind], indicator: true}}
     rows: {kind: [a, a, a, b], price: [1, 2, null, 9]}
-    gives: {kind: [a, a, a, b], price: [1, 2, 1.5, 9]}
+    gives: {kind: [a, a, a, b], price: [1, 2, 1.5, 9], price_missing: [false, false, true, false]}
     ```
     """
 
-    method: Literal["median", "mean", "mode", "min", "max"] | None = None
-    """By default `median` for numbers and times, and `mode` for the rest."""
-    by: Names = []
-    """Take the value from the row's group."""
+    method: (
+        Literal[
+            "median", "mean", "mode", "min", "max", "constant",
+            "nearest", "regression", "tree", "bayes", "previous", "interpolate",
+        ]
+        | None
+    ) = None  # fmt: skip
+    """By default `median` for numbers and times, `mode` for the rest, and `constant` with a `value`."""
+    value: Scalar | None = None
+    """The constant."""
+    by: Names = Field(default_factory=list)
+    """Fill from the row's group. An unseen group gets the overall value. Test rows ignore the target."""
+    order_by: Names = Field(default_factory=list)
+    """The order for `previous`, or the one number or time for `interpolate`. By default as read."""
+    using: Names = Field(default_factory=list)
+    """The predictors of `nearest`, `regression`, `tree` and `bayes`. By default up to 20 other features."""
     indicator: bool = False
-    """Add `<column>_missing`."""
+    """Add `<column>_missing`, which is true where there was a gap."""
+
+    @model_validator(mode="after")
+    def _fields_fit(self) -> Self:
+        if self.method == "constant" and self.value is None:
+            raise ValueError("`method: constant` needs a `value`")
+        if self.value is not None and self.method not in (None, "constant"):
+            raise ValueError("`value` belongs to `method: constant`")
+        if self.by and (self.value is not None or self.method in _MODELS):
+            raise ValueError(
+                "`by` belongs to statistics, `previous` and `interpolate`. A model takes `using`"
+            )
+        if self.using and self.method not in _MODELS:
+            raise ValueError("`using` belongs to `nearest`, `regression`, `tree` and `bayes`")
+        if self.order_by and self.method not in _SERIES:
+            raise ValueError("`order_by` belongs to `previous` and `interpolate`")
+        if self.method == "interpolate" and len(self.order_by) > 1:
+            raise ValueError("`interpolate` takes one number or time as `order_by`")
+        return self
+
+    @property
+    def learns(self) -> bool:
+        return self.value is None
+
+    @property
+    def row_wise(self) -> bool:
+        return self.method not in _SERIES
 
     def also_reads(self) -> Sequence[str]:
-        return self.by
+        return (self.using or ["*"]) if self.method in _MODELS else [*self.by, *self.order_by]
 
     def filled_columns(self, learned: Learned) -> list[str]:
         """The written columns that have no gaps afterwards."""
         return [column + self.suffix for column, values in learned.items() if values["value"] is not None]
 
-    def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
-        method = self.method or ("median" if column.kind in (Kind.NUMBER, Kind.TIME) else "mode")
-        by = [key for key in scope.pick(self.by) if key.name != scope.target]
-        value, *groups = yield from together(
-            [typical(column, method), *([typical_by(column, method, by)] if by else [])]
+    def learn(self, scope: Scope) -> Learning[Learned]:
+        columns = scope.pick(self.columns, *_NEEDS.get(self.method or "", ()))
+        if self.method in _MODELS:
+            kinds = (Kind.NUMBER,) if self.method == "regression" else USABLE
+            others = yield from predictors_for(columns, self.using, scope, kinds)
+        else:
+            by = scope.pick(self.by)
+            others = [[key for key in by if key != column] for column in columns]
+        values = yield from together(
+            self._learn_column(column, reads, scope, len(columns))
+            for column, reads in zip(columns, others, strict=True)
         )
-        return {"value": value, "by": [key.name for key in by], "groups": groups[0] if by else []}
+        return {column.name: value for column, value in zip(columns, values, strict=True)}
 
-    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
-        written = type_holding(column, [learned["value"], *(group[-1] for group in learned["groups"])])
-        grouped = lookup([scope.column(key) for key in learned["by"]], learned["groups"], written)
-        fill = sql("coalesce({a}, {b})", a=grouped, b=cast(learned["value"], written))
-        columns = {column.name: case([(column.is_missing, fill)], widened(column, written))}
-        return Change(columns | ({f"{column.name}_missing": column.is_missing} if self.indicator else {}))
+    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
+        change = Change({column.name: column.value})
+        if learned["value"] is not None:
+            change = self._filled(scope.column(column.name, Kind(learned["kind"])), learned, scope)
+        if self.indicator:
+            change.columns[f"{column.name}_missing"] = column.is_missing
+        return change
+
+    def _learn_column(
+        self, column: Column, others: Sequence[Column], scope: Scope, among: int
+    ) -> Learning[Learned]:
+        overall = typical(column, self._statistic(column)) if self.learns else known(self._constant(column))
+        value, huge = yield from together([overall, self._is_huge(column)])
+        if value is None:
+            scope.warn(f"{column.name!r} has no value to learn from, so its gaps stay.")
+            return {"value": None}
+        features = [other for other in others if other.name != scope.target]
+        variants = {"rule": features} | ({"rule_with_target": others} if features != others else {})
+        rules = yield from together(
+            self._learn_rule(column, reads, scope, huge, among) for reads in variants.values()
+        )
+        if self.method in _MODELS and not any(rules):
+            scope.warn(
+                f"{column.name!r} has no other column to be predicted from, so it takes its usual value."
+            )
+        found = {"huge": huge, **dict(zip(variants, rules, strict=True))}
+        return {"value": value, "kind": column.kind.value} | {key: it for key, it in found.items() if it}
+
+    def _learn_rule(
+        self, column: Column, others: Sequence[Column], scope: Scope, huge: bool, among: int
+    ) -> Learning[Learned]:
+        if self.method in _MODELS:
+            from prepline.steps.cleaning.fills.models import learn_model
+
+            return (yield from learn_model(self.method, column, others, scope, huge=huge, among=among))
+        if not others:
+            return None
+        groups = yield from typical_by(column, self._statistic(column), others)
+        return {"by": remembered(others), "groups": groups}
+
+    def _statistic(self, column: Column) -> str:
+        """The method itself, or what stands in where a model or a series has no answer."""
+        if self.method in _STATISTICS:
+            return self.method
+        if column.kind not in MEASURED:
+            return "mode"
+        return "middle" if self.method else "median"
+
+    def _constant(self, column: Column) -> Any:
+        try:
+            return read_as(self.value, column)
+        except ValueError:
+            fault = WrongKind(column, [Kind.TEXT if isinstance(self.value, str) else Kind.NUMBER])
+            fault.message = f"{column.name!r} is {column.type}, which the value {self.value!r} is not"
+            raise fault from None
+
+    def _is_huge(self, column: Column) -> Learning[bool]:
+        if column.kind is not Kind.NUMBER or column.type in FLOAT_TYPES:
+            return False
+        _, low, high = yield from extent(column.finite)
+        return is_huge(low, high)
+
+    def _filled(self, column: Column, learned: Learned, scope: Scope) -> Change:
+        written, rule = self._written_type(column, learned), learned.get("rule")
+        fills = [*self._fills(column, rule, written, scope), cast(learned["value"], written)]
+        if "rule_with_target" in learned and scope.may_use_target != FALSE:
+            own = self._fills(column, learned["rule_with_target"], written, scope)
+            fills = [*(case([(scope.may_use_target, fill)]) for fill in own), *fills]
+        counts = {(column.name + self.suffix, "changed"): column.is_missing}
+        if rule and "groups" in rule:
+            by = recalled(rule["by"], scope)
+            seen = is_among(by, (group[:-1] for group in rule["groups"]))
+            absent = [seen, *(key.is_missing for key in by)]
+            counts[column.name, "unseen"] = all_of(
+                [column.is_missing, *(sql("NOT {c}", c=c) for c in absent)]
+            )
+        filled = sql("coalesce({each})", each=[widened(column, written), *fills])
+        return Change({column.name: filled}, counts=counts)
+
+    def _fills(self, column: Column, rule: Learned, written: str, scope: Scope) -> Iterator[Sql]:
+        """What the rule offers, best first. Each may be missing."""
+        if self.method in _MODELS:
+            from prepline.steps.cleaning.fills.models import predicted
+
+            if rule:
+                yield predicted(self.method, rule, column, written, scope)
+            return
+        by = recalled(rule["by"], scope) if rule else []
+        if self.method == "previous":
+            yield previous_value(widened(column, written), by, self._order(column, scope), scope)
+        if self.method == "interpolate":
+            [order, *_] = self._order(column, scope, *MEASURED)
+            yield cast(interpolated_value(column.finite, by, order, scope), written)
+        if rule:
+            yield lookup(by, rule["groups"], written)
+
+    def _order(self, column: Column, scope: Scope, *kinds: Kind) -> list[Column]:
+        if not self.order_by and ORDER not in scope.types:
+            raise DataError(f"these rows have no order of their own. Give `{self.method}` an `order_by`.")
+        order = [scope.column(key, *kinds) for key in self.order_by or [ORDER]]
+        if column.name != scope.target and any(key.name == scope.target for key in order):
+            raise DataError(
+                f"`order_by` holds the target, which would leak into {column.name!r}. Leave it out."
+            )
+        return order
+
+    def _written_type(self, column: Column, learned: Learned) -> str:
+        huge = learned.get("huge", False)
+        rules = [learned[key] for key in ("rule", "rule_with_target") if key in learned]
+        averages = self.method in _FRACTIONAL or any(rule.get("classes") is False for rule in rules)
+        if averages and column.kind is Kind.NUMBER:
+            return fractional_type(column, huge=huge)
+        values = [learned["value"]]
+        for rule in rules:
+            if self.method in _MODELS:
+                from prepline.steps.cleaning.fills.models import possible_values
+
+                values += possible_values(self.method, rule)
+            else:
+                values += [group[-1] for group in rule["groups"]]
+        return type_holding(column, values, huge=huge)

@@ -1,18 +1,29 @@
 """Finding values that lie far from the rest."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
 
 from prepline.columns import Column, Kind
-from prepline.sql import Sql, case, cast, sql
-from prepline.stats.asks import Learning
-from prepline.stats.quantiles import quantiles
+from prepline.model import Names
+from prepline.names import normalise
+from prepline.sql import case, cast
+from prepline.stats.asks import Learning, together
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.widths import type_holding, widened
+from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_crowds, of_nearest
+from prepline.steps.cleaning.fences import Fences, fixed_limits
+from prepline.steps.cleaning.linear import learn_lines, on_line
+from prepline.steps.cleaning.predictors import MEASURED, refuse_target
+from prepline.steps.cleaning.review import review
+from prepline.steps.cleaning.widths import fractional_type, is_huge, type_holding, widened
 from prepline.steps.scope import Scope
+
+_MOST_CLUSTERED_TOGETHER = 12
 
 
 class Outliers(ColumnStep):
-    """Find numbers that lie far from the rest.
+    """Find numbers that lie far from the rest, and flag, clip, blank or hold them.
 
     ```yaml
     step: {outliers: {columns: [price], action: clip}}
@@ -21,24 +32,128 @@ class Outliers(ColumnStep):
     ```
     """
 
-    method: Literal["iqr"] = "iqr"
-    """How far is measured."""
-    threshold: float = 1.5
-    """How far is too far."""
-    action: Literal["flag", "clip"] = "flag"
-    """`flag` adds `<column>_outlier`."""
+    method: Literal["iqr", "zscore", "mad", "cluster", "regression"] = "iqr"
+    """Far from the quartiles, the mean, the median, the nearest centroid, or the regression line."""
+    threshold: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """How far is too far: by default 1.5 interquartile ranges for `iqr`, and 3 deviations for the others."""
+    action: Literal["flag", "clip", "blank", "quarantine", "review"] = "flag"
+    """`flag` adds `<column>_outlier`; `review` holds the rows until a person has marked them in a file."""
+    using: Names = Field(default_factory=list)
+    """The predictors of `regression` (by default up to 20 other numbers), or more columns to cluster by."""
+    clusters: int | None = Field(None, ge=1, le=MOST_CLUSTERS)
+    """How many clusters there are. By default the clearest number up to 8."""
+    path: str | None = None
+    """The CSV file of `review`. By default `review/<columns>.csv`."""
 
     accepts = (Kind.NUMBER,)
 
-    def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
-        first, third = (yield from quantiles(column.finite, [0.25, 0.75])) or (0, 0)
-        reach = self.threshold * (third - first)
-        return {"low": first - reach, "high": third + reach} if reach else {"low": None, "high": None}
+    @model_validator(mode="after")
+    def _fields_fit(self) -> Self:
+        if self.using and self.method not in ("regression", "cluster"):
+            raise ValueError("`using` belongs to `regression` and `cluster`")
+        if self.clusters and self.method != "cluster":
+            raise ValueError("`clusters` belongs to `method: cluster`")
+        if self.suffix and self.action not in ("clip", "blank"):
+            raise ValueError("`suffix` belongs to the actions `clip` and `blank`, which rewrite the column")
+        if self.path is not None and (self.action != "review" or not self.path.lower().endswith(".csv")):
+            raise ValueError("`path` belongs to `action: review`, and ends in .csv")
+        return self
 
-    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
-        below, above = (sql(t, x=column.number, **learned) for t in ("{x} < {low}", "{x} > {high}"))
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def keeps_all_rows(self) -> bool:
+        return self.action not in ("quarantine", "review")
+
+    @property
+    def only_removes_rows(self) -> bool:
+        return self.action == "quarantine"
+
+    def also_reads(self) -> Sequence[str]:
+        return self.using or (["*"] if self.method == "regression" else [])
+
+    def files(self) -> list[str]:
+        if self.action != "review":
+            return []
+        return [self.path or f"review/{normalise(' '.join(self.columns))[:60] or 'outliers'}.csv"]
+
+    def learn(self, scope: Scope) -> Learning[Learned]:
+        columns = scope.pick(self.columns, *self.accepts)
+        if self.method == "regression":
+            lines = yield from learn_lines(columns, self.using, scope)
+            values = [line if line and line["deviation"] else None for line in lines]
+        elif self.method == "cluster":
+            values = yield from self._learn_clusters(columns, scope)
+        else:
+            values = yield from together(fixed_limits(c.finite, self.method, self._reach) for c in columns)
+        for column, value in zip(columns, values, strict=True):
+            if value is None:
+                scope.warn(
+                    f"{column.name!r} has zero spread by `{self.method}`, so no value counts as an outlier."
+                )
+        return {column.name: value for column, value in zip(columns, values, strict=True)}
+
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        if self.action != "review":
+            return super().change(scope, learned)
+        columns = [scope.column(name, *self.accepts) for name in learned if not scope.lacks_target(name)]
+        return review(self.files()[0], {c: self._fences(c, learned[c.name], scope) for c in columns}, scope)
+
+    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
+        fences = self._fences(column, learned, scope)
+        change = Change(counts={(column.name, "outliers"): fences.outside})
         if self.action == "flag":
-            return Change({f"{column.name}_outlier": case([(below, True), (above, True)], False)})
-        written = type_holding(column, learned.values())
-        held = [(below, cast(learned["low"], written)), (above, cast(learned["high"], written))]
-        return case(held, widened(column, written))
+            change.columns[f"{column.name}_outlier"] = fences.outside
+        elif self.action == "quarantine":
+            change.quarantine.append((fences.outside, f"{column.name} is an outlier by {self.method}"))
+        else:
+            written = self._clipped_type(column, learned) if self.action == "clip" else column.type
+            limits = [(fences.below, cast(fences.low, written)), (fences.above, cast(fences.high, written))]
+            branches = limits if self.action == "clip" else [(fences.outside, None)]
+            change.columns[column.name] = case(branches, widened(column, written))
+            change.counts[column.name + self.suffix, "changed"] = fences.outside
+        return change
+
+    @property
+    def _reach(self) -> float:
+        return self.threshold or (1.5 if self.method == "iqr" else 3.0)
+
+    def _learn_clusters(self, columns: Sequence[Column], scope: Scope) -> Learning[list[Learned]]:
+        using = scope.pick(self.using, *MEASURED)
+        features = [column for column in columns if column.name != scope.target]
+        for column in features:
+            refuse_target(using, column, scope)
+        jointly = features if len(features) <= _MOST_CLUSTERED_TOGETHER else []
+        spaces = [tuple(dict.fromkeys([*jointly, column, *using])) for column in columns]
+        distinct = list(dict.fromkeys(spaces))
+        models = yield from together(learn_crowds(space, self.clusters, scope) for space in distinct)
+        found = dict(zip(distinct, models, strict=True))
+        values = []
+        for column, space in zip(columns, spaces, strict=True):
+            model, place = found[space], space.index(column)
+            values.append({**model, "place": place} if model and model["deviations"][0][place] else None)
+        return values
+
+    def _fences(self, column: Column, learned: Learned, scope: Scope) -> Fences:
+        if learned is None:
+            return Fences.fixed(column)
+        if self.method == "regression":
+            return Fences.around(column, on_line(learned, scope), self._reach * learned["deviation"])
+        if self.method == "cluster":
+            place = learned["place"]
+            pairs = [
+                (c[place], d[place]) for c, d in zip(learned["centroids"], learned["deviations"], strict=True)
+            ]
+            sides = ([center + sign * self._reach * spread for center, spread in pairs] for sign in (-1, 1))
+            return Fences(column, *(of_nearest(learned, side, scope) for side in sides))
+        return Fences.fixed(column, learned["low"], learned["high"])
+
+    def _clipped_type(self, column: Column, learned: Learned) -> str:
+        if learned is None:
+            return column.type
+        if self.method in ("regression", "cluster"):
+            return fractional_type(column)
+        limits = [float(learned["low"]), float(learned["high"])]
+        return type_holding(column, limits, huge=is_huge(*limits))

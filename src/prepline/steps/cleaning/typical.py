@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from prepline.columns import Column, Kind
+from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.errors import DataError, listing
 from prepline.sql import Sql, aliased, all_of, case, cast, names, sql
 from prepline.stats.asks import Learning, aggregate, query
@@ -16,6 +16,7 @@ MOST_GROUPS = 1_000_000
 _AGGREGATES = {
     "mean": "favg({x} / 1099511627776) * 1099511627776",
     "median": "quantile_cont({x}, 0.5)",
+    "middle": "quantile_disc({x}, 0.5)",
     "min": "min({x})",
     "max": "max({x})",
 }
@@ -23,7 +24,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def typical(column: Column, statistic: str) -> Learning[Any]:
-    """The mean, median, mode, min or max; None where there is no value."""
+    """The mean, median, mode, min or max; None without values. `middle` is a median that does occur."""
     x = _operand(column, statistic)
     if statistic == "mode":
         found = yield from query(
@@ -35,7 +36,7 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
     if statistic == "median":
         [value] = (yield from quantiles(x, [0.5])) or [None]
     else:
-        [value] = yield from aggregate(sql(_AGGREGATES[statistic], x=x))
+        [value] = yield from aggregate(typical_of(x, statistic))
     return _restored(column, statistic, value)
 
 
@@ -56,7 +57,7 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
         items=aliased({**keys, "v": x}),
         keyed=all_of(sql("NOT {missing}", missing=key.is_missing) for key in by),
         keys=names(keys),
-        value=sql(_AGGREGATES.get(statistic, "{x}"), x=Sql("v")),
+        value=None if statistic == "mode" else typical_of(Sql("v"), statistic),
         most=MOST_GROUPS + 1,
     )
     if len(groups) > MOST_GROUPS:
@@ -64,6 +65,11 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
             f"{listing(key.name for key in by)} make more than {MOST_GROUPS:,} groups. Use coarser ones."
         )
     return [[*group[:-1], _restored(column, statistic, group[-1])] for group in groups]
+
+
+def typical_of(x: Sql, statistic: str) -> Sql:
+    """Any statistic but the mode, as an aggregate."""
+    return sql(_AGGREGATES[statistic], x=x)
 
 
 def position(column: Column) -> Sql:
@@ -76,7 +82,11 @@ def position(column: Column) -> Sql:
 def _operand(column: Column, statistic: str) -> Sql:
     if statistic in ("mean", "median"):
         return position(column)
-    return column.finite if column.type in ("FLOAT", "DOUBLE") else column.sql
+    if column.type in FLOAT_TYPES:
+        return column.finite
+    return (
+        case([(sql("isfinite({x})", x=column.sql), column.sql)]) if column.kind is Kind.TIME else column.sql
+    )
 
 
 def _restored(column: Column, statistic: str, value: Any) -> Any:

@@ -10,26 +10,30 @@ from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.sql import Sql, cast
 
 _EXACT_IN_A_DOUBLE = 2**53
+_ROOM_IN_A_DECIMAL = 1e28
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _GREATEST_FLOAT = 3.4e38
 
 
 def is_huge(*values: float | None) -> bool:
-    """Whether whole numbers of this size would lose digits as doubles."""
-    return any(value is not None and abs(value) >= _EXACT_IN_A_DOUBLE for value in values)
+    """Whether whole numbers of this size would lose digits as doubles, but not as decimals."""
+    return _EXACT_IN_A_DOUBLE <= max(abs(value or 0) for value in values) < _ROOM_IN_A_DECIMAL
 
 
 def fractional_type(column: Column, *, huge: bool = False) -> str:
     """A type for the column's own values and for any fraction."""
-    return "DECIMAL(38,9)" if huge and column.is_whole else "DOUBLE"
+    if column.type in FLOAT_TYPES:
+        return column.type
+    return "DECIMAL(38,9)" if huge else "DOUBLE"
 
 
 def type_holding(column: Column, values: Iterable[Any], *, huge: bool = False) -> str:
     """The column's own type if the values fit it exactly, else a wider one."""
     if column.kind is not Kind.NUMBER:
         return "VARCHAR" if column.kind is Kind.TEXT else column.type
-    fit = column.type == "DOUBLE" or all(_fits(value, column) for value in values if value is not None)
-    return column.type if fit else fractional_type(column, huge=huge)
+    if column.type == "DOUBLE" or all(_fits(value, column) for value in set(values) - {None}):
+        return column.type
+    return "DOUBLE" if column.type == "FLOAT" else fractional_type(column, huge=huge)
 
 
 def widened(column: Column, type_name: str) -> Sql:

@@ -1,0 +1,108 @@
+"""Clusters of rows, for finding outliers and for smoothing."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from prepline.columns import Column
+from prepline.sql import Sql, all_of, sql
+from prepline.stats import kmeans
+from prepline.stats.asks import Learning
+from prepline.stats.samples import SIZE, Sample
+from prepline.steps.base import Learned
+from prepline.steps.cleaning.predictors import recalled, remembered, sample_of
+from prepline.steps.cleaning.typical import position
+from prepline.steps.scope import Scope
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MOST_CLUSTERS = 100
+_MOST_BY_DEFAULT = 8
+_ROWS_TO_SEARCH = 5_000
+# Cutting up one normal or uniform crowd scores just under 0.7.
+_SILHOUETTE_OF_REAL_CLUSTERS = 0.75
+# So many deviations from its centroid, a point would stretch its cluster and hide other outliers.
+_STRAY = 5
+_ROUNDS = 5
+
+
+def learn_clusters(columns: Sequence[Column], k: int, scope: Scope) -> Learning[Learned]:
+    """Plain k-means on z-scores. None without a complete row."""
+    if not len(drawn := (yield from _complete_rows(columns, scope, SIZE))):
+        return None
+    scores, _, scales = kmeans.standardised(drawn.numbers, drawn.weights)
+    _, labels = kmeans.fit(scores, drawn.weights, k, scope.seed)
+    return _described(columns, drawn.numbers, drawn.weights, labels, scales)
+
+
+def learn_crowds(columns: Sequence[Column], k: int | None, scope: Scope) -> Learning[Learned]:
+    """Clusters without the strays, to which k-means would give centroids of their own."""
+    import numpy as np
+
+    if not len(drawn := (yield from _complete_rows(columns, scope, _ROWS_TO_SEARCH))):
+        return None
+    points, weights = drawn.numbers, drawn.weights
+    for _ in range(_ROUNDS):
+        scores, _, scales = kmeans.standardised(points, weights)
+        labels = (
+            kmeans.fit(scores, weights, k, scope.seed)[1] if k else _clearest(scores, weights, scope.seed)
+        )
+        sizes = np.bincount(labels, weights)
+        least = max(2, sizes.sum() / max(20, 5 * len(sizes)))
+        stays = sizes[labels] >= min(least, sizes.max())
+        for own in (labels == label for label in range(len(sizes))):
+            stays[own] &= np.abs(kmeans.standardised(points[own], weights[own])[0]).max(axis=1) <= _STRAY
+        points, weights, labels = points[stays], weights[stays], labels[stays]
+        if stays.all():
+            break
+    return _described(columns, points, weights, labels, scales)
+
+
+def of_nearest(clusters: Learned, results: Sequence[float], scope: Scope) -> Sql:
+    """Of one result for each cluster, that of the row's."""
+    if len(results) == 1:
+        return sql("{only}", only=results[0])
+    xs = [position(column) for column in recalled(clusters["columns"], scope)]
+    return kmeans.at_nearest(xs, clusters["centroids"], clusters["scales"], results)
+
+
+def _complete_rows(columns: Sequence[Column], scope: Scope, size: int) -> Learning[Sample]:
+    return sample_of(columns, scope, size, all_of(sql("{x} IS NOT NULL", x=position(c)) for c in columns))
+
+
+def _clearest(scores: "NDArray[Any]", weights: "NDArray[Any]", seed: int) -> "NDArray[Any]":
+    """The labels of the k with the best silhouette, measured to centroids; one cluster if none is clear."""
+    import numpy as np
+
+    best, best_labels = _SILHOUETTE_OF_REAL_CLUSTERS, np.zeros(len(scores), dtype=int)
+    for k in range(2, min(_MOST_BY_DEFAULT, math.ceil(math.sqrt(len(scores) / 2))) + 1):
+        centroids, labels = kmeans.fit(scores, weights, k, seed, starts=2)
+        if len(centroids) == k:
+            own, other = np.sort(np.linalg.norm(scores[:, None] - centroids, axis=2), axis=1)[:, :2].T
+            if (silhouette := np.average(1 - own / other, weights=weights)) > best:
+                best, best_labels = silhouette, labels
+    return best_labels
+
+
+def _described(
+    columns: Sequence[Column],
+    points: "NDArray[Any]",
+    weights: "NDArray[Any]",
+    labels: "NDArray[Any]",
+    scales: "NDArray[Any]",
+) -> Learned:
+    import numpy as np
+
+    members = [labels == label for label in np.unique(labels)]
+    moments = [kmeans.standardised(points[own], weights[own]) for own in members]
+    deviations = np.array([np.where(scores.any(axis=0), spread, 0) for scores, _, spread in moments])
+    sizes = [weights[own].sum() for own in members]
+    pooled = np.sqrt(np.average((deviations / scales) ** 2, axis=0, weights=sizes)) * scales
+    return {
+        "columns": remembered(columns),
+        "scales": scales.tolist(),
+        "centroids": [means.tolist() for _, means, _ in moments],
+        # A small cluster may be tight by chance.
+        "deviations": np.maximum(deviations, pooled).tolist(),
+    }

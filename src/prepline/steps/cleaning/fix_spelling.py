@@ -1,0 +1,106 @@
+"""Giving rare misspellings the frequent spelling."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from prepline.columns import Column, Kind
+from prepline.model import Names
+from prepline.privacy import examples
+from prepline.sql import Sql, all_of, case, cast, expr, sql
+from prepline.stats.asks import Learning, query
+from prepline.steps.base import Change, ColumnStep, Learned
+from prepline.steps.cleaning.spellings import LEAST_FREQUENT, find_spellings, long_words
+from prepline.steps.lookup import is_among, lookup, packed_table
+from prepline.steps.scope import Scope
+
+_MOST_VALUES = 200_000
+_LONGEST_VALUE = 500
+_MOST_WORDS_TO_COMPARE = 1_000
+_CODED = r"[\p{N}@]|://"
+_HAS_A_WORD = r"(^|\s)[^\s\p{N}@]*\p{L}{2}[^\s\p{N}@]*(\s|$)"
+
+
+class FixSpelling(ColumnStep):
+    """Give rare misspellings the frequent spelling. Codes, numbers and short words are left alone.
+
+    ```yaml
+    step: {fix_spelling: {columns: [city]}}
+    rows: {city: [Chicago, Chicago, Chicgao, Chicago, Urbana]}
+    gives: {city: [Chicago, Chicago, Chicago, Chicago, Urbana]}
+    ```
+    """
+
+    keep: Names = Field(default_factory=list)
+    """Values that are right, however rare and however like another, such as Iceland beside Ireland."""
+
+    accepts = (Kind.TEXT,)
+
+    def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
+        counts = yield from query(
+            """SELECT v, size FROM (SELECT {x} AS v, count(*) AS size FROM {rows} GROUP BY 1)
+            WHERE length(v) <= {longest} AND regexp_matches(v, {word}) ORDER BY size DESC, v LIMIT {most}""",
+            x=cast(column.sql, "VARCHAR"),
+            longest=_LONGEST_VALUE,
+            word=_HAS_A_WORD,
+            most=_MOST_VALUES + 1,
+        )
+        if len(counts) > _MOST_VALUES:
+            scope.warn(
+                f"{column.name!r} has over {_MOST_VALUES:,} values. Only the most frequent are checked."
+            )
+        found = find_spellings(dict(counts[:_MOST_VALUES]))
+        corrections = [pair for pair in found.corrections.items() if pair[0] not in self.keep]
+        return {"corrections": corrections, "right": found.right and list(found.right.items())}
+
+    def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
+        x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
+        change = Change({column.name: lookup([x], corrections, "VARCHAR", x)})
+        if right := learned["right"]:
+            seen = [*self.keep, *(value for value, _ in [*right, *corrections])]
+            unseen = all_of([sql("NOT {seen}", seen=is_among([x], zip(seen))), _is_plain(x)])
+            meant = _meant(x, unseen, [value for value, count in right if count >= LEAST_FREQUENT])
+            fixed = lookup([x], corrections, "VARCHAR")
+            change.columns[column.name] = sql(
+                "coalesce({fixed}, {meant}, {x})", fixed=fixed, meant=meant, x=x
+            )
+            change.counts[column.name, "unseen"] = unseen
+        if corrections:
+            change.details = {
+                "spellings": len(corrections),
+                "such_as": examples(column.name, map(tuple, corrections), 10),
+            }
+        return change
+
+
+def _is_plain(x: Sql) -> Sql:
+    return sql(
+        "length({x}) <= {longest} AND regexp_matches({x}, {word}) AND NOT regexp_matches({x}, {coded})",
+        x=x,
+        longest=_LONGEST_VALUE,
+        word=_HAS_A_WORD,
+        coded=_CODED,
+    )
+
+
+def _meant(x: Sql, unseen: Sql, frequent: Sequence[str]) -> Sql:
+    """For a value that training lacked, the one frequent value that is one slip in a long word away."""
+    words = [(value, word) for value in frequent for word in long_words(value)][:_MOST_WORDS_TO_COMPARE]
+    if not words:
+        return cast(None, "VARCHAR")
+    frames = [(value, value[: word.start() + 1], value[word.end() :]) for value, word in words]
+    replaced = expr(
+        """SELECT CASE WHEN min(_right) = max(_right) THEN min(_right) END FROM {frames}
+        WHERE {unseen} AND starts_with({x}, _start) AND ends_with({x}, _end) AND levenshtein({x}, _right) = 1
+            AND regexp_replace({x}, {letters}, '', 'g') = regexp_replace(_right, {letters}, '', 'g')""",
+        frames=packed_table(dict.fromkeys(["_right", "_start", "_end"], "VARCHAR"), frames),
+        unseen=unseen,
+        x=x,
+        letters=r"\p{L}",
+    )
+    swaps = {
+        value[:i] + value[i + 1] + value[i] + value[i + 2 :]: value
+        for value, word in words
+        for i in range(word.start() + 1, word.end() - 1)
+    }
+    return sql("coalesce({a}, {b})", a=replaced, b=case([(unseen, lookup([x], swaps.items(), "VARCHAR"))]))

@@ -1,0 +1,124 @@
+"""The other columns that a model of one column rests on."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from prepline.columns import Column, Kind
+from prepline.errors import DataError
+from prepline.sql import TRUE, Sql, cast
+from prepline.stats.asks import Learning
+from prepline.stats.samples import Sample, sample
+from prepline.steps.cleaning.typical import position
+from prepline.steps.scope import Scope
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MEASURED = (Kind.NUMBER, Kind.TIME)
+USABLE = (*MEASURED, Kind.TEXT, Kind.BOOLEAN)
+MOST_LEVELS = 50
+MOST_BY_DEFAULT = 20
+_MOST_NAMED = 200
+_ROWS_TO_CHOOSE_BY = 5_000
+_LEVELS_TO_CHOOSE_BY = 5
+
+
+def remembered(columns: Iterable[Column]) -> list[list[str]]:
+    """Names with their kinds: in new data a column of gaps has no type of its own."""
+    return [[column.name, column.kind.value] for column in columns]
+
+
+def recalled(columns: Iterable[Sequence[str]], scope: Scope) -> list[Column]:
+    return [scope.column(name, Kind(kind)) for name, kind in columns]
+
+
+def category(column: Column) -> Sql:
+    return cast(column.value, "VARCHAR")
+
+
+def parted(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
+    """The numbers and times, then the categories."""
+    return [c for c in columns if c.kind in MEASURED], [c for c in columns if c.kind not in MEASURED]
+
+
+def sample_of(columns: Sequence[Column], scope: Scope, size: int, where: Sql = TRUE) -> Learning[Sample]:
+    numbers, categories = parted(columns)
+    values = list(map(position, numbers)), list(map(category, categories))
+    return sample(*values, seed=scope.seed, size=size, where=where)
+
+
+def frequent_levels(
+    values: Sequence[str | None], weights: "NDArray[Any]", most: int = MOST_LEVELS
+) -> list[str]:
+    counts: Counter[str] = Counter()
+    for value, weight in zip(values, weights.tolist(), strict=True):
+        if value is not None:
+            counts[value] += weight
+    return sorted(sorted(counts, key=lambda value: (-counts[value], value))[:most])
+
+
+def refuse_target(using: Sequence[Column], column: Column, scope: Scope) -> None:
+    if column.name != scope.target and any(other.name == scope.target for other in using):
+        raise DataError(
+            f"`using` holds the target {scope.target!r}, which would leak into {column.name!r}. Leave it out."
+        )
+
+
+def predictors_for(
+    columns: Sequence[Column], using: Sequence[str], scope: Scope, kinds: Sequence[Kind]
+) -> Learning[list[list[Column]]]:
+    """For each column those of `using`; by default the features of these kinds that tell most about it."""
+    if using:
+        named = scope.pick(using, *USABLE)
+        if len(named) > _MOST_NAMED:
+            raise DataError(
+                f"`using` names {len(named):,} columns, and the limit is {_MOST_NAMED}. Name fewer."
+            )
+        return [[other for other in named if other != column] for column in columns]
+    features = [feature for feature in scope.features() if feature.kind in kinds]
+    if len(features) <= MOST_BY_DEFAULT and not parted(features)[1]:
+        return [[other for other in features if other != column] for column in columns]
+    return (yield from _most_related(columns, features, scope))
+
+
+def _most_related(
+    columns: Sequence[Column], features: Sequence[Column], scope: Scope
+) -> Learning[list[list[Column]]]:
+    import numpy as np
+
+    numbers, categories = parted(list(dict.fromkeys([*features, *columns])))
+    drawn = yield from sample_of([*numbers, *categories], scope, _ROWS_TO_CHOOSE_BY)
+    if not len(drawn):
+        return [[] for _ in columns]
+    blocks = {column: drawn.numbers[:, [index]] for index, column in enumerate(numbers)}
+    unfit = set()
+    for column, values in zip(categories, drawn.categories, strict=True):
+        levels = frequent_levels(values, drawn.weights, _LEVELS_TO_CHOOSE_BY) or [""]
+        blocks[column] = np.array([[value == level for level in levels] for value in values], dtype=float)
+        # Names, ids and free text say nothing about other rows.
+        if len(set(values) - {None}) > min(MOST_LEVELS, max(3, drawn.weights.sum() / 2)):
+            unfit.add(column)
+    strengths = _strongest_correlations(list(blocks.values()), drawn.weights)
+    place = {column: index for index, column in enumerate(blocks)}
+    candidates = [feature for feature in features if feature not in unfit]
+    places = [place[feature] for feature in candidates]
+    chosen = []
+    for column in columns:
+        ranked = np.argsort(-strengths[place[column], places], kind="stable")[: MOST_BY_DEFAULT + 1]
+        best = [index for index in ranked if candidates[index] != column][:MOST_BY_DEFAULT]
+        chosen.append([candidates[index] for index in sorted(best)])
+    return chosen
+
+
+def _strongest_correlations(blocks: Sequence["NDArray[Any]"], weights: "NDArray[Any]") -> "NDArray[Any]":
+    """For each two blocks of columns, the greatest correlation between a column of each."""
+    import numpy as np
+
+    from prepline.stats.kmeans import standardised
+
+    scores = np.nan_to_num(standardised(np.hstack(blocks), weights)[0])
+    correlations = np.abs((scores.T * weights) @ scores) / weights.sum()
+    starts = np.cumsum([0, *(block.shape[1] for block in blocks[:-1])])
+    # Rounded, so that the order of the sums cannot break a tie.
+    return np.maximum.reduceat(np.maximum.reduceat(correlations, starts, axis=0), starts, axis=1).round(9)

@@ -1,0 +1,171 @@
+"""Which values are misspellings of which.
+
+Nearness alone would merge Austria with Australia and `north` with `south`. So a value is read word by word:
+codes and numbers must stay, a word that frequent values use is taken as meant, and any other may differ from
+a frequent one only as slips of the hand do.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations, islice, product, takewhile
+from operator import eq
+
+LEAST_FREQUENT = 3
+SHORTEST_WORD = 5
+# In a column of names or free text, most rare values are right, and only a long word is strong evidence.
+_SHORTEST_IN_OPEN_COLUMNS = 7
+_SHORTEST_FOR_TWO_SLIPS = 8
+_LONGEST_WORD = 40
+_MOST_FREQUENT = 20_000
+_MOST_IN_CLOSED_COLUMNS = 2_000
+_RARE_IN_ANY_COLUMN = 50
+_MOST_READINGS = 64
+
+_CODE = re.compile(r"(?<!\S)(?=\S*(?:[\d@\0]|://))\S+")
+_WORD = re.compile(r"([^\W\d_]+)")
+_MASK = "\0"
+
+
+@dataclass(frozen=True)
+class Spellings:
+    corrections: dict[str, str]
+    right: dict[str, int] | None
+    """The values taken as right, with their counts, if the column has a closed set of them."""
+
+
+def find_spellings(counts: Mapping[str, int]) -> Spellings:
+    """Codes are masked, so `3 patixnts` learns from `12 patients`."""
+    masks = {value: _CODE.sub(_MASK, value) for value in counts}
+    forms: Counter[str] = Counter()
+    for value, count in counts.items():
+        forms[masks[value]] += count
+    ranked = sorted(forms.items(), key=lambda form: (-form[1], form[0]))
+    mended = _mend(ranked, closed=False)
+    closed = False
+    if len(forms) - len(mended) <= 10 * _MOST_IN_CLOSED_COLUMNS:
+        freely = _mend(ranked, closed=True)
+        left = [count for form, count in ranked if form not in freely]
+        rare = sum(count < LEAST_FREQUENT for count in left)
+        closed = len(left) <= _MOST_IN_CLOSED_COLUMNS and rare <= max(_RARE_IN_ANY_COLUMN, len(freely))
+        mended = freely if closed else mended
+    corrections = {value: _unmasked(mended[form], value) for value, form in masks.items() if form in mended}
+    right = {value: counts[value] for value, form in masks.items() if form == value and form not in mended}
+    return Spellings(corrections, right if closed else None)
+
+
+def long_words(value: str) -> Iterator[re.Match[str]]:
+    """The words in which one slip of any kind is taken for a misspelling."""
+    return (
+        word
+        for word in _WORD.finditer(value)
+        if len(word[0]) >= SHORTEST_WORD and not _is_acronym(word[0], value)
+    )
+
+
+def _mend(ranked: Iterable[tuple[str, int]], *, closed: bool) -> dict[str, str]:
+    """From the most frequent down, each form is either a misspelling of an earlier one, or right."""
+    vocabulary, mended = _Vocabulary(closed), {}
+    for form, count in ranked:
+        # One against three, two against eight, and from eight on, ten times as many.
+        if right := vocabulary.meant_by(form, count * min(10, count + 2)):
+            mended[form] = right
+        elif count >= LEAST_FREQUENT and len(vocabulary.forms) < _MOST_FREQUENT:
+            vocabulary.add(form, count)
+    return mended
+
+
+@dataclass
+class _Vocabulary:
+    closed: bool
+    forms: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """By their text without case and space."""
+    words: set[str] = field(default_factory=set)
+    shortened: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Words by what is left of them when letters are taken out. Near words share such a rest."""
+
+    def add(self, form: str, count: int) -> None:
+        self.forms.setdefault(_folded(form), (form, count))
+        for word in set(_WORD.findall(form.lower())) - self.words:
+            self.words.add(word)
+            for rest in self._rests(word):
+                self.shortened[rest].append(word)
+
+    def meant_by(self, form: str, least: int) -> str | None:
+        """The one frequent form that this may be a misspelling of."""
+        if sum(map(str.isalpha, form)) < SHORTEST_WORD - 1:
+            return None
+        found = [self.forms[_folded(form)]] if _folded(form) in self.forms else self._near(form)
+        return found[0][0] if len(found) == 1 and found[0][1] >= least else None
+
+    def _near(self, form: str) -> list[tuple[str, int]]:
+        choices = []
+        for index, part in enumerate(_WORD.split(form)):
+            stays = index % 2 == 0 or part.lower() in self.words or _is_acronym(part, form)
+            choices.append([part] if stays else self._words_meant_by(part.lower()))
+            if not choices[-1]:
+                return []
+        readings = {_folded("".join(parts)) for parts in islice(product(*choices), _MOST_READINGS)}
+        return [self.forms[reading] for reading in readings if reading in self.forms]
+
+    def _words_meant_by(self, word: str) -> list[str]:
+        near = {other for rest in self._rests(word) for other in self.shortened.get(rest, ())}
+        return sorted(other for other in near if self._is_slip(word, other))
+
+    def _rests(self, word: str) -> set[str]:
+        if not SHORTEST_WORD - 2 <= len(word) <= _LONGEST_WORD:
+            return set()
+        rests = {word, *(word[:i] + word[i + 1 :] for i in range(1, len(word)))}
+        if self.closed and len(word) >= _SHORTEST_FOR_TWO_SLIPS:
+            rests |= {
+                word[:i] + word[i + 1 : j] + word[j + 1 :] for i, j in combinations(range(1, len(word)), 2)
+            }
+        return rests
+
+    def _is_slip(self, word: str, right: str) -> bool:
+        """The first letter is never doubted: typical and atypical, Gambia and Zambia."""
+        wrong_part, right_part = _differing(word, right)
+        swapped = len(wrong_part) == 2 and wrong_part == right_part[::-1]
+        if swapped or max(len(wrong_part), len(right_part)) == 1:
+            # Short words often differ by one letter in the same place: Iran and Iraq.
+            replaced = len(wrong_part) == len(right_part) == 1
+            shortest = SHORTEST_WORD - (not replaced) if self.closed else _SHORTEST_IN_OPEN_COLUMNS
+            return len(right) >= shortest
+        return (
+            self.closed and len(right) >= _SHORTEST_FOR_TWO_SLIPS and _are_two_apart(wrong_part, right_part)
+        )
+
+
+def _differing(first: str, second: str) -> tuple[str, str]:
+    """What is left of each without the start and the end that they share."""
+    start = _shared_start(first, second)
+    end = _shared_start(first[start:][::-1], second[start:][::-1])
+    return first[start : len(first) - end], second[start : len(second) - end]
+
+
+def _shared_start(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
+
+
+def _are_two_apart(wrong: str, right: str) -> bool:
+    """A wrong letter at each end, and right ones between. Real words differ in one stretch: -east, -west."""
+    trims = [(1, 1), (1, 0), (0, 1)]
+    return any(
+        len(middle := wrong[a : len(wrong) - c]) >= 2 and middle == right[b : len(right) - d]
+        for (a, b), (c, d) in product(trims, trims)
+    )
+
+
+def _is_acronym(word: str, form: str) -> bool:
+    """A short word in capitals is a code, unless it is one of several that all are in capitals."""
+    return word.isupper() and len(word) <= SHORTEST_WORD and (not form.isupper() or " " not in form)
+
+
+def _folded(form: str) -> str:
+    return "".join(form.lower().split())
+
+
+def _unmasked(form: str, value: str) -> str:
+    codes = iter(_CODE.findall(value))
+    return re.sub(_MASK, lambda _: next(codes), form)

@@ -1,0 +1,114 @@
+"""CSV files that people edit in a spreadsheet. Cells are read as typed, and rows are only ever appended."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepline.engines import Relation
+from prepline.errors import DataError
+from prepline.names import ROW, normalise
+from prepline.sql import cast, name
+
+_MOST_BYTES, _MOST_ROWS = 100_000_000, 1_000_000
+# Text that a spreadsheet would run as a formula. Quotes in front count too, so guarding can be undone.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    """Normalised, as column names are."""
+    rows: dict[int, dict[str, str]]
+    """By line number, the cells that are not empty."""
+    decimal_comma: bool = False
+
+
+def read_sheet(path: Path) -> Sheet:
+    text, _ = _decoded(path)
+    delimiter = _delimiter(text)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    rows = {}
+    try:
+        header = [normalise(name) for name in next(reader, [])]
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise csv.Error(f"it has more cells than the header. Quote a value that holds {delimiter!r}")
+            filled = zip(header, map(str.strip, cells), strict=False)
+            if row := {name: _unguarded(cell) for name, cell in filled if cell}:
+                rows[reader.line_num] = row
+    except csv.Error as error:
+        raise DataError(f"line {reader.line_num} cannot be read: {error}.") from None
+    return Sheet(header, rows, decimal_comma=delimiter == ";")
+
+
+def sheet_of(rows: Relation) -> Sheet:
+    """A workbook or another file that was read as a source."""
+    if rows.count() > _MOST_ROWS:
+        raise DataError(f"it has over {_MOST_ROWS:,} rows. Bring so many values in by `join`.")
+    header = [normalise(column) for column in rows.data_columns]
+    texts = [cast(name(column), "VARCHAR") for column in rows.data_columns]
+    found = rows.fetch("SELECT {row}, {texts} FROM {rows} ORDER BY 1", row=name(ROW), texts=texts)
+    cells = {line: {h: cell for h, cell in zip(header, row, strict=True) if cell} for line, *row in found}
+    return Sheet(header, cells)
+
+
+def append_to_sheet(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
+    """Add rows under the file's own header, in its own dialect. What it holds stays, byte for byte."""
+    text, encoding = _decoded(path) if path.exists() else ("", "utf-8")
+    added = io.StringIO(newline="")
+    writer = csv.writer(added, delimiter=_delimiter(text))
+    if text:
+        header = read_sheet(path).header
+        added.write("" if text.endswith(("\n", "\r")) else "\r\n")
+    else:
+        header = list(rows[0])
+        # Without this mark, Excel does not take the file for UTF-8.
+        added.write("" if path.exists() and path.stat().st_size else "\ufeff")
+        writer.writerow(header)
+    writer.writerows([_guarded(row.get(name, "")) for name in header] for row in rows)
+    try:
+        data = added.getvalue().encode(encoding)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(data)
+    except UnicodeEncodeError:
+        raise DataError(
+            f"{path} is in {encoding}, which cannot hold the new rows. Save it as UTF-8."
+        ) from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be written: {error.strerror}. Close it if it is open.") from None
+
+
+def _decoded(path: Path) -> tuple[str, str]:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise DataError(
+                f"it is larger than {_MOST_BYTES // 10**6} MB. Bring so many values in by `join`."
+            )
+        data = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"it cannot be read: {error.strerror}.") from None
+    # The three ways in which a spreadsheet saves text.
+    for encoding in ["utf-16-le"] if data.startswith(codecs.BOM_UTF16_LE) else ["utf-8", "cp1252"]:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff"), encoding
+        except UnicodeDecodeError:
+            continue
+    raise DataError("it is not text. Save it as CSV in UTF-8.")
+
+
+def _delimiter(text: str) -> str:
+    return max(",;\t", key=text.partition("\n")[0].count)
+
+
+def _guarded(cell: str) -> str:
+    return "'" + cell if _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell) else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
