@@ -1,20 +1,26 @@
 """From a declared source to typed rows."""
 
-import os
-import sqlite3
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from prepline import sql as s
 from prepline.engines.duck import DuckEngine
-from prepline.engines.stacking import stack
-from prepline.errors import DataError
-from prepline.names import FILE, ORDER, ROW, SOURCE, distinct_names, normalise, resolve
+from prepline.errors import DataError, QueryError, UsageError, at
+from prepline.sources.assembly import Misjudged, assemble
+from prepline.sources.databases import read_database
+from prepline.sources.delimited import read_delimited
+from prepline.sources.documents import read_json
+from prepline.sources.encoding import first_bytes
 from prepline.sources.files import source_files
+from prepline.sources.frames import read_frame
+from prepline.sources.parquet import read_parquet
+from prepline.sources.parts import Job, Part
 from prepline.sources.reading import Reading
-from prepline.spec.source import Source
+from prepline.sources.workbooks import read_workbooks
+from prepline.spec.source import FILE_OPTIONS, Source
+
+_MOST_WARNINGS = 20
 
 
 def read_source(
@@ -29,39 +35,77 @@ def read_source(
     since: object | None = None,
     head: int | None = None,
 ) -> Reading:
-    found = []
-    if source.path:
-        for path in source_files(source, root) if files is None else files:
-            parquet = path.suffix == ".parquet"
-            reader = "read_parquet({path})" if parquet else "read_csv({path}, sample_size = -1)"
-            found.append(
-                (os.path.relpath(path, root), engine.query("FROM " + reader, path=str(path)), 2 - parquet)
-            )
-    else:
-        import pyarrow as pa
+    """Read a source, or just some of its `files`, the rows from cursor value `since`, or its first rows.
 
-        data = source.frame
-        if source.url:
-            with closing(sqlite3.connect(root / source.url.partition(":///")[2])) as connection:
-                cursor = connection.execute(source.query or f"SELECT * FROM {s.name(source.table or '')}")
-                rows = cursor.fetchall()
-                data = {c[0]: [row[i] for row in rows] for i, c in enumerate(cursor.description)}
-        found.append((None, engine.from_arrow(pa.table(data)), 1))
-    if not found:
-        raise DataError(f"no file matches {source.path}.")
-    parts = []
-    for number, (file, rows, first) in enumerate(found):
-        plain = distinct_names(normalise(column) or "column" for column in rows.columns)
-        renames = {resolve(old, plain): new for old, new in source.rename.items()}
-        columns = {renames.get(new, new): s.name(old) for new, old in zip(plain, rows.columns, strict=True)}
-        columns |= {
-            resolve(c, columns): s.cast(columns[resolve(c, columns)], t) for c, t in source.types.items()
-        }
-        tracking = {
-            SOURCE: s.literal(name),
-            FILE: s.cast(file, "VARCHAR"),
-            ROW: s.expr("rowid + {first}", first=first),
-            ORDER: s.expr("rowid + {start}", start=number << 36),
-        }
-        parts.append(rows.project(columns).store().with_columns(tracking))
-    return Reading(stack(parts))
+    `settled` is that of an earlier reading, whose types and spellings then hold.
+    """
+    paths = source_files(source, root) if files is None else files
+    if source.path and not paths:
+        raise DataError(f"no file matches {source.path} in {root}.")
+
+    def attempt(*, may_trust: bool) -> Reading:
+        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
+            job = Job(source, engine, root, Path(folder), paths, head, since, may_trust)
+            try:
+                parts = _parts(job)
+                with at(job.labels[0] if len(paths) == 1 else source.place):
+                    reading = assemble(job, parts, name, settled or {})
+            except QueryError as error:
+                if job.trusted:
+                    raise Misjudged from error
+                raise
+        _pass_on(job.warnings, warn, reading.details)
+        return reading
+
+    try:
+        return attempt(may_trust=head is None)
+    except Misjudged:
+        return attempt(may_trust=False)
+
+
+def _pass_on(warnings: Sequence[str], warn: Callable[[str], None], details: dict[str, Any]) -> None:
+    for warning in warnings[:_MOST_WARNINGS]:
+        warn(warning)
+    if len(warnings) > _MOST_WARNINGS:
+        details["more_warnings"] = warnings[_MOST_WARNINGS : 50 * _MOST_WARNINGS]
+        warn(
+            f"{len(warnings) - _MOST_WARNINGS:,} more warnings about this source are in the report's details."
+        )
+
+
+def _parts(job: Job) -> list[Part]:
+    if job.source.url:
+        with at(job.source.place):
+            return [read_database(job)]
+    if not job.files:
+        return [read_frame(job)]
+    by_reader: dict[Callable[[Job, Sequence[int]], list[Part]], list[int]] = {}
+    try:
+        for file, path in enumerate(job.files):
+            by_reader.setdefault(_reader(path), []).append(file)
+        if len(by_reader) == 1:
+            _check_options(job, next(iter(by_reader)))
+        return [part for reader, files in by_reader.items() for part in reader(job, files)]
+    except OSError as error:
+        raise DataError(f"{error.filename or job.source.place} cannot be read: {error.strerror}.") from None
+
+
+def _reader(path: Path) -> Callable[[Job, Sequence[int]], list[Part]]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".parquet", ".pq") or first_bytes(path, 5) == b"PAR1\x15":
+        return read_parquet
+    if suffix in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"):
+        return read_workbooks
+    return read_json if suffix in (".json", ".jsonl", ".ndjson", ".geojson") else read_delimited
+
+
+def _check_options(job: Job, reader: Callable[[Job, Sequence[int]], list[Part]]) -> None:
+    kind, allowed = {
+        read_delimited: ("delimited text", ("header", "names", "delimiter", "encoding")),
+        read_workbooks: ("a workbook", ("sheet", "range", "header", "names")),
+        read_json: ("JSON", ("records", "encoding")),
+        read_parquet: ("Parquet", ()),
+    }[reader]
+    for option in FILE_OPTIONS:
+        if option not in allowed and getattr(job.source, option) is not None:
+            raise UsageError(f"`{option}` does not apply to {kind}, which {job.labels[0]} is read as.")

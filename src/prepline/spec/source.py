@@ -23,7 +23,7 @@ _UNITS = {
 _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?\b[\s,]*"
 _SCHEMES = ("sqlite", "duckdb", "postgresql", "postgres")
-_ONLY_FOR_FILES = ("sheet", "range", "records", "header", "names", "delimiter", "encoding")
+FILE_OPTIONS = ("sheet", "range", "records", "header", "names", "delimiter", "encoding")
 
 
 def _duration(value: object) -> object:
@@ -180,7 +180,7 @@ class Source(Model):
             raise ValueError("a `url` needs either a `table` or a `query`")
         if not self.url and (self.table or self.query):
             raise ValueError("`table` and `query` belong to a `url`, such as `sqlite:///file`")
-        for option in () if self.path else _ONLY_FOR_FILES:
+        for option in () if self.path else FILE_OPTIONS:
             if getattr(self, option) is not None:
                 raise ValueError(f"`{option}` belongs to a source with a `path`")
         if self.lookback is not None and self.cursor is None:

@@ -1,0 +1,177 @@
+"""Puts the parts of a source together: names, types, places, and the rows that are turned away."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from prepline.columns import Column, Kind
+from prepline.engines import Relation
+from prepline.engines.stacking import stack
+from prepline.errors import DataError
+from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
+from prepline.sources import remarks
+from prepline.sources.limits import check_columns
+from prepline.sources.naming import Naming
+from prepline.sources.parts import Holds, Job, Part, Span
+from prepline.sources.places import located
+from prepline.sources.reading import Reading
+from prepline.sources.spelling.conversion import MISFIT, Converted, convert
+from prepline.sources.spelling.rules import TEXT, Asked
+from prepline.sql import Sql, all_of, case, cast, literal, name, sql
+
+LINE_TEXT = "_text"
+
+
+class Misjudged(Exception):
+    """A file that went to the engine unchecked has lines that need a closer look."""
+
+
+def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping[str, Any]) -> Reading:
+    earlier = settled.get("columns", {})
+    if not parts and not earlier:
+        raise DataError("there is nothing to read: neither rows nor a header.")
+    naming = Naming(job.source.rename, earlier)
+    rows, holds, spans = _stacked(job, parts or [_no_rows(job, list(earlier))], naming)
+    columns = _asked(job, naming, holds, earlier)
+    size = sum(span.size for span in spans)
+    if partial := job.head is not None and size >= job.head:
+        rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
+    converted = convert(rows, columns, partial=partial)
+    if job.trusted:
+        _check_trust(converted.stored, size)
+    placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
+    sound = placed.where(sql("{misfit} IS NULL", misfit=name(MISFIT))) if converted.failed else placed
+    filled = remarks.filled_columns(job, sound, columns)
+    kept = [
+        each for each in columns if each.column in filled or not _is_padding(job, each, naming)
+    ] or columns
+    remarks.remark(job, naming, converted.verdicts)
+    result = sound.select([*(asked.column for asked in kept), SOURCE, FILE, ROW, ORDER])
+    now = {asked.column: _settled(asked, converted, asked.column in filled) for asked in kept}
+    rejected = _rejected(job, placed, columns, converted, source_name)
+    return Reading(_from_cursor(job, result, naming), rejected, {"columns": {**earlier, **now}}, job.details)
+
+
+def _no_rows(job: Job, columns: list[str]) -> Part:
+    gaps = [sql("CAST(NULL AS VARCHAR) AS {column}", column=name(column)) for column in columns]
+    rows = job.engine.query("SELECT {gaps} WHERE FALSE", gaps=gaps)
+    return Part(rows, columns, [Holds.WRITTEN] * len(columns), [])
+
+
+def _stacked(
+    job: Job, parts: Sequence[Part], naming: Naming
+) -> tuple[Relation, dict[str, Holds], list[Span]]:
+    ordered = sorted(parts, key=lambda part: part.spans[:1])
+    holds: dict[str, Holds] = {}
+    named = []
+    for part in ordered:
+        columns = naming.names(part.headers)
+        for column, held in zip(columns, part.holds, strict=True):
+            holds[column] = max(held, holds.get(column, held))
+        named.append(part.rows.project(dict(zip(columns, map(name, part.rows.columns), strict=True))))
+    check_columns(len(holds))
+    naming.check_renames(holds)
+    remarks.name_absent_columns(job, ordered, named, naming)
+
+    def as_text(column: str, types: list[str]) -> None:
+        holds[column] = Holds.PRINTED
+
+    rows = stack(named, as_text)
+    # A text column of gaps takes the type that other files give it.
+    holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
+    return rows, holds, [span for part in ordered for span in part.spans]
+
+
+def _asked(job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mapping[str, Any]) -> list[Asked]:
+    source = job.source
+    types = naming.by_column("types", source.types, holds)
+    each_format = source.date_format if isinstance(source.date_format, dict) else {}
+    formats = naming.by_column("date_format", each_format, holds)
+    each_missing = source.missing if isinstance(source.missing, dict) else {}
+    missing = naming.by_column("missing", each_missing, holds)
+    chosen = list(naming.resolved("columns", source.columns, holds)) if source.columns else list(holds)
+    if not chosen:
+        raise DataError("none of the `columns` is there.")
+    return [
+        Asked(
+            column,
+            holds[column],
+            declared=types.get(column),
+            decimal=source.decimal,
+            date_format=source.date_format if isinstance(source.date_format, str) else formats.get(column),
+            own_format=column in formats,
+            timezone=source.timezone,
+            missing=source.missing if isinstance(source.missing, list) else missing.get(column, ()),
+            earlier=earlier.get(column, {}),
+        )
+        for column in chosen
+    ]
+
+
+def _check_trust(stored: Relation, size: int) -> None:
+    empty = all_of(sql("{x} IS NULL", x=name(column)) for column in stored.columns)
+    if stored.count() != size or stored.where(empty).count():
+        raise Misjudged
+
+
+def _is_padding(job: Job, asked: Asked, naming: Naming) -> bool:
+    return asked.column in naming.unnamed and not asked.wanted and not job.source.columns
+
+
+def _settled(asked: Asked, converted: Converted, filled: bool) -> dict[str, Any]:
+    if not filled:
+        return dict(asked.settled)
+    verdict = converted.verdicts.get(asked.column)
+    found = {"type": converted.stored.types[asked.column], "options": asked.options}
+    return {**asked.settled, **found, **(verdict.settles if verdict else {})}
+
+
+def _rejected(
+    job: Job, placed: Relation, columns: Sequence[Asked], converted: Converted, source_name: str
+) -> Relation | None:
+    parts = []
+    if converted.failed:
+        misfit = name(MISFIT)
+        failing = sql("string_split({misfit}[1], ' ')", misfit=misfit)
+        reasons = [
+            case(
+                [
+                    (
+                        sql("list_contains({failing}, {n})", failing=failing, n=str(n)),
+                        _reason(columns[n], placed),
+                    )
+                ]
+            )
+            for n in converted.failed
+        ]
+        values = {each.column: sql("{misfit}[{n}]", misfit=misfit, n=n) for n, each in enumerate(columns, 2)}
+        values[REASON] = sql("concat_ws('; ', {reasons})", reasons=reasons)
+        values |= {column: name(column) for column in (SOURCE, FILE, ROW)}
+        parts.append(placed.where(sql("{misfit} IS NOT NULL", misfit=misfit)).project(values))
+    if job.malformed.spans:
+        file, row, reason, text = map(name, ("c0", "c1", "c2", "c3"))
+        line = {
+            LINE_TEXT: text,
+            REASON: reason,
+            SOURCE: literal(source_name),
+            FILE: file,
+            ROW: cast(row, "BIGINT"),
+        }
+        parts.append(job.malformed.rows().project(line))
+    return stack(parts).store() if parts else None
+
+
+def _reason(asked: Asked, placed: Relation) -> str:
+    origin = "" if asked.declared or not asked.settled else ", as an earlier release settled; see `types`"
+    return f"{asked.column} cannot be read as {placed.types[asked.column]}{origin}"
+
+
+def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
+    """A database is asked for a little more than is wanted, as it may not compare as prepline does."""
+    column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
+    if job.since is None or not job.source.url or column not in rows.types:
+        return rows
+    cursor = Column(column, rows.types[column])
+    since: Sql = literal(job.since)
+    if isinstance(job.since, str) or cursor.kind is Kind.TEXT or cursor.type == "DATE":
+        since = cursor.typed(since)
+    return rows.where(sql("{x} IS NULL OR {x} >= {since}", x=cursor.value, since=since))

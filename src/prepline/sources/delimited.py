@@ -1,0 +1,259 @@
+"""Delimited text. Python finds the table and takes out malformed lines; the engine reads the rest."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import BinaryIO
+
+from prepline.errors import DataError, at, counted
+from prepline.sources.dialect import NONE, WHITESPACE, Dialect, Record, find_dialect
+from prepline.sources.encoding import CHUNK, TextFile, chunks, text_file
+from prepline.sources.footer import TAIL_ROWS, data_end, find_footer, name_totals
+from prepline.sources.layout import HEAD_ROWS, Layout, Row, find_layout
+from prepline.sources.limits import LONGEST_RECORD, too_long
+from prepline.sources.parts import Holds, Job, Part, Span, Spool, delimited_rows
+
+_REMEDY = "Check that this is delimited text."
+
+
+@dataclass
+class _Format:
+    """What files that begin alike have in common."""
+
+    dialect: Dialect
+    layout: Layout
+    opening: bytes
+    """All that comes before the data."""
+    header: bytes
+
+    @cached_property
+    def regular(self) -> re.Pattern[bytes]:
+        return self.dialect.regular_lines(len(self.layout.headers), self.header)
+
+
+def read_delimited(job: Job, files: Sequence[int]) -> list[Part]:
+    reader = _Reader(job)
+    for file in files:
+        with at(job.labels[file]):
+            reader.add(file, text_file(job, job.files[file]))
+    return reader.parts()
+
+
+class _Reader:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._formats: list[_Format] = []
+        self._spools: dict[tuple[str, ...], Spool] = {}
+        self._trusted: list[Part] = []
+
+    def add(self, file: int, text: TextFile) -> None:
+        with text.path.open("rb") as stream:
+            stream.seek(text.start)
+            head = _whole_lines(stream)
+            if not head.strip(b" \t\r\n\x1a"):
+                return self.job.warnings.append(f"{self.job.labels[file]} is empty.")
+            form = self._format(file, head)
+            self._report(file, text, form)
+            if part := self._as_it_is(file, text, form, head):
+                return self._trusted.append(part)
+            stream.seek(text.start + len(form.opening))
+            return _Sorter(self.job, file, form, self._spool(form)).sort(stream, whole=text.whole)
+
+    def parts(self) -> list[Part]:
+        spooled = [
+            Part(spool.rows(), list(key[1:]), [Holds.WRITTEN] * spool.width, spool.spans)
+            for key, spool in self._spools.items()
+        ]
+        return [*spooled, *self._trusted]
+
+    def _format(self, file: int, head: bytes) -> _Format:
+        known = (form for form in self._formats[-20:] if form.header and head.startswith(form.opening))
+        if form := next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None):
+            return form
+        source = self.job.source
+        # Excel's own way to name the delimiter.
+        hint = re.match(rb'"?sep=([^\r\n"])"?(?:\r?\n|\r)', head)
+        start = hint.end() if hint else 0
+        above = source.header - 1 if source.header and not hint else 0
+        judged = b"".join(head.splitlines(keepends=True)[above:]) if above else head[start:]
+        dialect = find_dialect(judged, source.delimiter or (hint[1].decode("latin-1") if hint else None))
+        found = _numbered(dialect.records(head, start), 2 if hint else 1)
+        records = list(islice(found, HEAD_ROWS + above))
+        rows = [row for row, record in records if not record.fault or row is records[0][0]]
+        if not rows:
+            raise DataError("the file holds separators but no values.")
+        if (fault := records[0][1].fault) and len(rows) == 1:
+            raise DataError(f"row {rows[0].number} cannot be read: {fault}.")
+        layout = find_layout(rows, source)
+        before = [(row, record) for row, record in records if row.number < layout.first_row]
+        if before:
+            layout.first_row, start = before[-1][0].number + before[-1][1].lines, before[-1][1].end
+        else:
+            layout.first_row = 2 if hint else 1
+        header = next(
+            (head[r.start : r.end].rstrip(b"\r\n") for row, r in before if row is layout.header), b""
+        )
+        name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
+        self._formats.append(_Format(dialect, layout, head[:start], header))
+        return self._formats[-1]
+
+    def _report(self, file: int, text: TextFile, form: _Format) -> None:
+        job, layout = self.job, form.layout
+        layout.report(job, file)
+        found = {
+            "delimiter": None if form.dialect.delimiter == NONE else form.dialect.delimiter,
+            "encoding": text.encoding,
+            "header": layout.header.number if layout.header else False,
+        }
+        if found not in job.details.setdefault("dialects", []):
+            job.details["dialects"].append(found)
+
+    def _spool(self, form: _Format) -> Spool:
+        delimiter = "," if form.dialect.delimiter == WHITESPACE else form.dialect.delimiter
+        key = (delimiter, *form.layout.headers)
+        if key not in self._spools:
+            self._spools[key] = Spool(self.job, len(form.layout.headers), delimiter)
+        return self._spools[key]
+
+    def _as_it_is(self, file: int, text: TextFile, form: _Format, head: bytes) -> Part | None:
+        """A large file that begins and ends well is not copied. Reading starts over if the engine objects."""
+        job, layout, size = self.job, form.layout, text.path.stat().st_size
+        if not job.may_trust or not text.whole or size < 2 * CHUNK or len(layout.headers) < 2:
+            return None
+        with text.path.open("rb") as stream:
+            stream.seek(size - CHUNK // 16)
+            ending = stream.read()
+        body = ending.rstrip(b"\r\n")
+        tail = body.partition(b"\n")[2] + b"\n"
+        if not (form.regular.fullmatch(head, len(form.opening)) and form.regular.fullmatch(tail)):
+            return None
+        last = [row for row, _ in _numbered(form.dialect.records(tail), 0)][-TAIL_ROWS:]
+        if find_footer(layout, last, whole=False) or (lines := _count_lines(text, form)) is None:
+            return None
+        lines -= ending.count(b"\n", len(body)) - 1
+        name_totals(job, file, [Row(lines - last[-1].number + row.number, row.cells) for row in last])
+        job.trusted = True
+        line_end, width = "\r\n" if head.endswith(b"\r\n") else "\n", len(layout.headers)
+        skip = layout.first_row - 1
+        rows = delimited_rows(job.engine, text.path, width, form.dialect.delimiter, line_end, skip=skip)
+        return Part(rows, layout.headers, [Holds.WRITTEN] * width, [Span(file, skip + 1, lines - skip)])
+
+
+class _Sorter:
+    """Sends each line of one file to the spool, to quarantine or aside."""
+
+    def __init__(self, job: Job, file: int, form: _Format, spool: Spool) -> None:
+        self.job, self.file, self.form, self.spool = job, file, form, spool
+        self.line = form.layout.first_row
+
+    def sort(self, stream: BinaryIO, *, whole: bool) -> None:
+        if not whole:
+            data = _whole_lines(stream, 3 * CHUNK)
+            self._sort(data, len(data) * 2 // 3)
+            return
+        data = b""
+        # A record's length is always kept in hand, so that none is judged before its end is seen.
+        while len(data := data + stream.read(2 * LONGEST_RECORD - len(data))) == 2 * LONGEST_RECORD:
+            data = data[self._sort(data, LONGEST_RECORD) :]
+        data = data.rstrip(b"\r\n\x1a") + b"\n"
+        self._sort_tail(data, self._sort(data, _last_lines(data, TAIL_ROWS)))
+
+    def _sort(self, data: bytes, stop: int) -> int:
+        position = 0
+        while position < stop:
+            if end := self._pass_regular(data, position, stop):
+                position = end
+            else:
+                record = self.form.dialect.record(data, position)
+                self._take(data, record, self.line)
+                position, self.line = record.end, self.line + record.lines
+        return position
+
+    def _pass_regular(self, data: bytes, start: int, stop: int) -> int | None:
+        found = self.form.regular.match(data, start, min(stop, start + CHUNK))
+        lines = found[0] if found else b""
+        try:
+            lines.decode()
+        except UnicodeDecodeError as error:
+            lines = lines[: lines.rfind(b"\n", 0, error.start) + 1]
+        if not lines:
+            return None
+        plain = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
+        count = plain.count(b"\n")
+        self.spool.add_lines(self.file, self.line, plain, count)
+        self.line += count
+        return start + len(lines)
+
+    def _sort_tail(self, data: bytes, start: int) -> None:
+        whole = self.line == self.form.layout.first_row
+        tail = list(_numbered(self.form.dialect.records(data, start), self.line))
+        # A line with faulty quotes is a record gone wrong, never a note.
+        judged = [
+            row if not record.fault else Row(row.number, ["0"] * self.spool.width) for row, record in tail
+        ]
+        end = data_end(self.job, self.file, self.form.layout, judged, whole=whole)
+        for row, record in tail[:end]:
+            self._take(data, record, row.number)
+
+    def _take(self, data: bytes, record: Record, line: int) -> None:
+        layout, cells, width = self.form.layout, record.cells, self.spool.width
+        if record.end - record.start > LONGEST_RECORD:
+            raise too_long(line, _REMEDY)
+        if not "".join(cells).strip():
+            return
+        text = data[record.start : record.end].rstrip(b"\r\n")
+        if text.removeprefix(b"\xef\xbb\xbf") == self.form.header and (layout.typed or width > 1):
+            self.job.set_aside(self.file, line, "repeated header", cells)
+        elif record.fault or len(cells) < layout.named_width or "".join(cells[width:]).strip():
+            reason = record.fault or f"{counted(len(cells), 'value')} where {width} are expected"
+            self.job.reject(
+                self.file, line, f"malformed line: {reason}", text.decode(errors="backslashreplace")
+            )
+        else:
+            quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
+            written = '"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n'
+            self.spool.add_lines(self.file, line, written.encode(), 1)
+
+
+def _whole_lines(stream: BinaryIO, size: int = CHUNK // 4) -> bytes:
+    """About `size` bytes, and at least two lines."""
+    data = stream.read(size)
+    if len(data) == size and len(data.splitlines()) < 3:
+        size, data = LONGEST_RECORD, data + stream.read(LONGEST_RECORD - size)
+    if len(data) < size:
+        return data
+    if not (end := max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1):
+        raise too_long(1, _REMEDY)
+    return data[:end]
+
+
+def _last_lines(data: bytes, count: int) -> int:
+    line_end, position = b"\n" if b"\n" in data[:-1] else b"\r", len(data) - 1
+    for _ in range(count):
+        if (position := data.rfind(line_end, 0, position)) < 0:
+            break
+    return position + 1
+
+
+def _numbered(records: Iterator[Record], line: int) -> Iterator[tuple[Row, Record]]:
+    """The records that are not blank, each with its line."""
+    for record in records:
+        cells = [cell.strip() for cell in record.cells]
+        if any(cells):
+            yield Row(line, cells), record
+        line += record.lines
+
+
+def _count_lines(text: TextFile, form: _Format) -> int | None:
+    """None if the header comes again, as in files that were put end to end."""
+    lines = headers = 0
+    carried = b""
+    for chunk in chunks(text.path):
+        lines += chunk.count(b"\n")
+        if form.header:
+            reach = len(form.header) - 1
+            headers += chunk.count(form.header) + (form.header in carried + chunk[:reach])
+            carried = chunk[-reach:]
+    return None if headers > 1 else lines

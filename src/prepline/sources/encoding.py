@@ -1,0 +1,131 @@
+"""From the bytes of a text file, perhaps gzipped, to a file in UTF-8."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepline.errors import DataError
+from prepline.sources.parts import Job
+
+CHUNK = 2**20
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive. Unpack it first",
+    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
+    b"SQLite format 3": "a SQLite database. Give it as `url: sqlite:///file` with a `table`",
+    b"%PDF": "a PDF document, not a table",
+}
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    """In UTF-8, but for stray bytes."""
+    start: int
+    """Where the text begins, after a byte-order mark."""
+    encoding: str
+    whole: bool
+    """False if only the first rows are wanted, and the file is long."""
+
+
+def text_file(job: Job, path: Path, *, whole: bool = False) -> TextFile:
+    most = None if job.head is None or whole else max(4 * CHUNK, job.head * 1024)
+    if first_bytes(path, 2) == b"\x1f\x8b":
+        path = _written(job, _unzipped(path, most))
+    start = first_bytes(path, 4096)
+    for signature, kind in _NOT_TEXT.items():
+        if start.startswith(signature):
+            raise DataError(f"this is {kind}.")
+    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    if start.startswith(codecs.BOM_UTF8):
+        marked = "utf-8"
+    encoding = marked or job.source.encoding or _detected(path, start, most)
+    complete = most is None or path.stat().st_size < most
+    if encoding not in ("utf-8", "utf-8-sig"):
+        path = _written(job, _recoded(path, encoding, None if complete else most))
+    return TextFile(path, 3 if first_bytes(path, 3) == codecs.BOM_UTF8 else 0, encoding, complete)
+
+
+def first_bytes(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def chunks(path: Path, most: int | None = None) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while (most is None or file.tell() < most) and (chunk := file.read(CHUNK)):
+            yield chunk
+
+
+def _detected(path: Path, start: bytes, most: int | None) -> str:
+    wide = start.count(0) > len(start) // 8
+    sample = start if wide else _beyond_ascii(path, most)
+    text = sample.decode(errors="replace")
+    broken = text.count("\ufffd")
+    # A few stray bytes in UTF-8 spoil their own lines, not the whole file.
+    if not wide and broken <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(sample)["encoding"]
+    if found is None or (wide and not found.lower().startswith("utf")):
+        raise DataError("this is not text, Parquet or a workbook. If it is text, name its `encoding`.")
+    return "cp1252" if not wide and _reads_as_western(sample) else codecs.lookup(found).name
+
+
+def _beyond_ascii(path: Path, most: int | None) -> bytes:
+    """The first lines that tell encodings apart."""
+    sample = b""
+    for chunk in chunks(path, most):
+        if not chunk.isascii():
+            sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii()) + b"\n"
+        if len(sample) > 20_000:
+            break
+    return sample[:100_000]
+
+
+def _reads_as_western(sample: bytes) -> bool:
+    """A few accents are too little for statistics, which then prefer some rare code page."""
+    text = sample.decode("cp1252", errors="replace")
+    unlikely = r"[\ufffd¤¦¨¬¯¸þÞðÐýÝ]|[^\x00-\x7f\xa0]{4}|[a-z][³¹¾¼¿£¥±¶][a-z]|[a-z][ìøèù][a-z]*[íáì]"
+    return not re.search(unlikely, text) and sum(byte > 127 for byte in sample) < len(sample) / 3
+
+
+def _unzipped(path: Path, most: int | None) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) as file:
+            while (most is None or file.tell() < most) and (chunk := file.read(CHUNK)):
+                yield chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise DataError(f"the gzip file is cut off or damaged ({error}). Fetch it again.") from None
+
+
+def _recoded(path: Path, encoding: str, most: int | None) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    try:
+        for chunk in chunks(path, most):
+            text = decoder.decode(chunk)
+            line += text.count("\n")
+            yield text.encode()
+        yield decoder.decode(b"", final=most is None).encode()
+    except UnicodeError as error:
+        line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+        raise DataError(f"line {line:,} is not valid {encoding}. Name the file's `encoding`.") from None
+
+
+def _written(job: Job, content: Iterator[bytes]) -> Path:
+    path = job.scratch_file()
+    with path.open("wb") as out:
+        out.writelines(content)
+    return path

@@ -1,0 +1,214 @@
+"""The records of JSON text, one at a time, so that no file has to fit in memory."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from prepline.errors import DataError, suggest
+from prepline.sources.encoding import CHUNK, TextFile
+from prepline.sources.limits import DEEPEST_JSON, LONGEST_RECORD, too_long
+
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+
+
+class Malformed(NamedTuple):
+    reason: str
+    text: str
+
+
+def _fraction(text: str) -> float | str:
+    """Text, where a double would lose digits."""
+    value = float(text)
+    exact = (len(text) < 16 and "e" not in text.lower()) or Decimal(repr(value)) == Decimal(text)
+    return value if exact else text
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        fields = {}
+        for key, value in pairs:
+            # Space makes no difference to a column's name, so the repeat gets a suffix as any clash does.
+            while key in fields:
+                key += " "
+            fields[key] = value
+    return fields
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=_fraction, parse_constant=str, object_pairs_hook=_object, strict=False
+)
+
+
+def too_deep() -> DataError:
+    return DataError(f"the JSON is nested more than {DEEPEST_JSON} deep, which is the limit.")
+
+
+def _opened(text: TextFile) -> io.TextIOWrapper:
+    return text.path.open(encoding="utf-8-sig", errors="surrogateescape")
+
+
+def is_one_record_a_line(text: TextFile, *, named_so: bool) -> bool:
+    with _opened(text) as stream:
+        lines = [line for line in stream.read(CHUNK).split("\n") if line.strip()][:20]
+    whole = sum(isinstance(_decoded(line), dict) for line in lines if line.startswith("{"))
+    if not lines or lines[0].strip() in ("{", "[") or lines[0].lstrip().startswith("["):
+        return False
+    return (named_so and (whole > 0 or len(lines) == 1)) or (len(lines) > 1 and whole * 2 >= len(lines))
+
+
+def lines_of(text: TextFile) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value."""
+    with _opened(text) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_RECORD), ""), 1):
+            if len(line) == LONGEST_RECORD:
+                raise too_long(number, "Write one record a line, or name the file .json.")
+            if stripped := line.strip(" \t\n\ufeff\x1e"):
+                yield number, _decoded(stripped)
+
+
+def _decoded(line: str) -> Any:
+    try:
+        line.isascii() or line.encode()
+        return _DECODER.decode(line.removesuffix(","))
+    except UnicodeEncodeError:
+        return Malformed("the line is not valid UTF-8; see `encoding`", line)
+    except ValueError as error:
+        return Malformed(f"not valid JSON: {getattr(error, 'msg', 'a number is too long')}", line)
+
+
+def pick(value: Any, path: list[str]) -> list[Any]:
+    """The records at the path in a value that is already in memory."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, list) else [Malformed("`records` names no array here", "")]
+
+
+class Document:
+    """A reader that walks down to the array of records, and decodes only one of them at a time."""
+
+    def __init__(self, text: TextFile) -> None:
+        self._file = text
+        self._text, self._at, self._lines_before, self._ended = "", 0, 0, False
+
+    def records(self, path: list[str] | None) -> Iterator[Any]:
+        """The elements of the array at the path; without one, the top-level values."""
+        with _opened(self._file) as self._stream:
+            while self._next():
+                if path or self._next() == "[":
+                    yield from self._down(path or [])
+                else:
+                    yield self._value()
+
+    def find_arrays(self) -> list[list[str]]:
+        """The paths of the arrays of objects in a document that is one object."""
+        with _opened(self._file) as self._stream:
+            found = list(self._arrays([])) if self._next() == "{" else []
+            return [] if self._next() else found
+
+    def _arrays(self, path: list[str]) -> Iterator[list[str]]:
+        if self._next() == "{":
+            for key in self._keys():
+                yield from self._arrays([*path, key])
+        elif self._next() != "[":
+            self._value()
+        elif dict in {type(self._value()) for _ in self._items("[]")}:
+            yield path
+
+    def _down(self, path: list[str]) -> Iterator[Any]:
+        if not path and self._next() == "[":
+            yield from (self._value() for _ in self._items("[]"))
+        elif not path:
+            if (value := self._value()) is not None and not isinstance(value, dict):
+                raise DataError("`records` leads to a single value, not to an array.")
+            yield from [value] if value else []
+        elif self._next() == "[":
+            for _ in self._items("[]"):
+                yield from self._down(path)
+        else:
+            yield from self._within(path)
+
+    def _within(self, path: list[str]) -> Iterator[Any]:
+        others = []
+        found = False
+        for key in self._keys() if self._next() == "{" else ():
+            # A key may itself have a point in it.
+            if path[: (depth := key.count(".") + 1)] == key.split("."):
+                found = True
+                yield from self._down(path[depth:])
+            else:
+                others.append(key)
+                list(self._arrays([]))
+        if not found:
+            raise DataError(f"`records` names {path[0]!r}, which is not there. {suggest(path[0], others)}")
+
+    def _keys(self) -> Iterator[str]:
+        for _ in self._items("{}"):
+            if self._next() != '"':
+                raise self._fault("Expecting a name in double quotes", self._at)
+            key = self._value()
+            self._expect(":")
+            yield key
+
+    def _items(self, brackets: str) -> Iterator[None]:
+        self._expect(brackets[0])
+        while self._next() != brackets[1]:
+            yield None
+            if self._next() != brackets[1]:
+                self._expect(",")
+        self._at += 1
+
+    def _expect(self, mark: str) -> None:
+        if self._next() != mark:
+            raise self._fault(f"Expecting {mark!r}", self._at)
+        self._at += 1
+
+    def _next(self) -> str:
+        """The next character that is not space; empty at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _value(self) -> Any:
+        self._next()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except ValueError as error:
+                position = getattr(error, "pos", self._at) - self._at
+                if len(self._text) - self._at > LONGEST_RECORD or not self._read_more():
+                    raise self._fault(
+                        getattr(error, "msg", "A number is too long"), self._at + position
+                    ) from None
+            else:
+                # A number at the end of the buffer may go on.
+                if end + 2 < len(self._text) or self._ended:
+                    self._at = end
+                    return value
+                self._read_more()
+
+    def _read_more(self) -> bool:
+        more = self._stream.read(max(CHUNK, len(self._text) - self._at))
+        if not more.isascii() and re.search("[\udc80-\udcff]", more):
+            raise DataError("the file is not valid UTF-8. Name its `encoding`.")
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at, self._ended = self._text[self._at :] + more, 0, not more
+        return bool(more)
+
+    def _fault(self, problem: str, position: int) -> DataError:
+        line = self._lines_before + self._text.count("\n", 0, position) + 1
+        if self._ended and (position >= len(self._text) or problem.startswith("Unterminated")):
+            return DataError(
+                f"the JSON ends too early, in line {line:,}. The file may be cut off; fetch it again."
+            )
+        return DataError(
+            f"line {line:,} is not valid JSON ({problem}), or has a record over the limit of "
+            f"{LONGEST_RECORD // 2**20} MB."
+            if len(self._text) - self._at > LONGEST_RECORD
+            else f"line {line:,} is not valid JSON: {problem}."
+        )

@@ -1,0 +1,75 @@
+"""From the names that a source has to the names of the columns, and back for the options that use either."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from prepline.errors import UnknownColumn, UsageError, at
+from prepline.names import OWN, distinct_names, find, normalise
+
+T = TypeVar("T")
+
+
+class Naming:
+    def __init__(self, rename: Mapping[str, str], known_before: Collection[str] = ()) -> None:
+        self._rename = rename
+        # A column that an earlier release had may be absent from today's files.
+        self._known_before = known_before
+        self._spellings: dict[str, str] = {}
+        self._renamed: set[str] = set()
+        self.changed: dict[str, str] = {}
+        """New names by the source's own spelling."""
+        self.clashes: dict[str, str] = {}
+        self.unnamed: set[str] = set()
+
+    def names(self, headers: Sequence[str]) -> list[str]:
+        wanted = [normalise(header) or f"column_{n}" for n, header in enumerate(headers, 1)]
+        plain = distinct_names(wanted)
+        renamed = self._renames(headers, plain)
+        final = [renamed.get(column, column) for column in plain]
+        for header, first_choice, old, new in zip(headers, wanted, plain, final, strict=True):
+            self._spellings.setdefault(header, new)
+            self._spellings.setdefault(old, new)
+            if not header and old == new:
+                self.unnamed.add(new)
+            elif header != new:
+                self.changed.setdefault(header, new)
+            if header and first_choice != old == new:
+                self.clashes[new] = header
+        if taken := [new for new, fit in zip(final, distinct_names(final, OWN), strict=True) if new != fit]:
+            raise UsageError(f"`rename` would give a second column the name {taken[0]!r}. Choose another.")
+        return final
+
+    def check_renames(self, columns: Collection[str]) -> None:
+        for old, new in self._rename.items():
+            if old not in self._renamed and new not in columns and new not in self._known_before:
+                with at("`rename`"):
+                    raise UnknownColumn(old, columns)
+
+    def find(self, spelling: str, columns: Collection[str]) -> str | None:
+        """The column that an option means, by its new name, its old one or the source's spelling."""
+        if spelling in columns:
+            return spelling
+        found = self._spellings.get(spelling) or find(spelling, columns)
+        return found or self._spellings.get(normalise(spelling))
+
+    def resolved(self, option: str, spellings: Iterable[str], columns: Collection[str]) -> dict[str, str]:
+        """Spellings by the column that each means."""
+        result = {}
+        for spelling in spellings:
+            if (column := self.find(spelling, columns)) in columns:
+                result[column] = spelling
+            elif find(self._rename.get(spelling, spelling), self._known_before) is None:
+                with at(f"`{option}`"):
+                    raise UnknownColumn(spelling, columns)
+        return result
+
+    def by_column(self, option: str, values: Mapping[str, T], columns: Collection[str]) -> dict[str, T]:
+        return {column: values[key] for column, key in self.resolved(option, values, columns).items()}
+
+    def _renames(self, headers: Sequence[str], plain: Sequence[str]) -> dict[str, str]:
+        renamed = {}
+        for old, new in self._rename.items():
+            if column := plain[headers.index(old)] if old in headers else find(old, plain):
+                renamed[column] = new
+                self._renamed.add(old)
+        return renamed

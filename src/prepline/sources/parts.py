@@ -1,0 +1,168 @@
+"""What every reader gives: rows as they were found, and where each came from."""
+
+import csv
+import glob
+import io
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prepline import privacy
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.sources.limits import LONGEST_RECORD
+from prepline.spec.source import Source
+from prepline.sql import Sql, sql
+
+_BUFFERED = 2**20
+
+
+class Holds(IntEnum):
+    """How much of a column's type is still to be found. Where files disagree, the greatest counts."""
+
+    TYPED = 0
+    MAYBE_DATES = 1
+    """Text to keep as it is, unless it is all dates in ISO form."""
+    WRITTEN = 2
+    """Text in any spelling."""
+    PRINTED = 3
+    """Text among which are numbers that the reader printed, so their decimal mark is known."""
+
+
+class Span(NamedTuple):
+    """Rows that follow each other in a file."""
+
+    file: int
+    row: int
+    size: int
+
+
+@dataclass
+class Part:
+    """Rows of one layout. Scanned in order, they are the rows of the spans."""
+
+    rows: Relation
+    headers: list[str]
+    """A name for each column as the source spells it; empty for a column without one."""
+    holds: list[Holds]
+    spans: list[Span]
+    all_named: bool = True
+    """False for records, which name only the columns that they have."""
+
+
+@dataclass
+class Job:
+    """One attempt at reading a source."""
+
+    source: Source
+    engine: DuckEngine
+    root: Path
+    folder: Path
+    """For files that are needed only until the rows are stored."""
+    files: Sequence[Path] = ()
+    head: int | None = None
+    since: object | None = None
+    may_trust: bool = True
+    """A large file that begins and ends well may go to the engine unchecked."""
+    trusted: bool = False
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    _numbers: "count[int]" = field(default_factory=count)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [Path(os.path.relpath(path, self.root)).as_posix() for path in self.files]
+
+    @cached_property
+    def malformed(self) -> "Spool":
+        return Spool(self, 4)
+
+    def scratch_file(self) -> Path:
+        return self.folder / str(next(self._numbers))
+
+    def reject(self, file: int, row: int, reason: str, text: str) -> None:
+        self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])
+
+    def set_aside(self, file: int, row: int, kind: str, cells: Iterable[str]) -> None:
+        text = " ".join(filter(None, cells))
+        shown = privacy.HIDDEN if privacy.sensitive_columns() else text[:100]
+        entry = {"file": self.labels[file], "row": row, "kind": kind, "text": shown}
+        self.details.setdefault("set_aside", []).append(entry)
+
+
+class Spool:
+    """Well-formed delimited text in a scratch file: the quickest way from Python into the engine."""
+
+    def __init__(self, job: Job, width: int, delimiter: str = ",") -> None:
+        self.job, self.width, self.delimiter = job, width, delimiter
+        self.spans: list[Span] = []
+        self._path = job.scratch_file()
+        self._pending = io.BytesIO()
+
+    def add_lines(self, file: int, row: int, lines: bytes, size: int) -> None:
+        self.note(file, row, size)
+        self._write(lines)
+
+    def add_rows(self, file: int, row: int, rows: Sequence[Sequence[object]]) -> None:
+        self.note(file, row, len(rows))
+        self.write_rows(rows)
+
+    def write_rows(self, rows: Iterable[Sequence[object]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
+        self._write(text.getvalue().encode(errors="backslashreplace"))
+
+    def note(self, file: int, row: int, size: int) -> None:
+        extend(self.spans, Span(file, row, size))
+
+    def rows(self) -> Relation:
+        self._flush()
+        return delimited_rows(self.job.engine, self._path, self.width, self.delimiter, "\n", skip=0)
+
+    def _write(self, lines: bytes) -> None:
+        self._pending.write(lines)
+        if self._pending.tell() > _BUFFERED:
+            self._flush()
+
+    def _flush(self) -> None:
+        # No file stays open, as a glob may bring thousands of layouts.
+        with self._path.open("ab") as out:
+            out.write(self._pending.getbuffer())
+        self._pending = io.BytesIO()
+
+
+def extend(spans: list[Span], span: Span) -> None:
+    last = spans[-1] if spans else None
+    if last and (last.file, last.row + last.size) == (span.file, span.row):
+        spans[-1] = Span(last.file, last.row, last.size + span.size)
+    elif span.size:
+        spans.append(span)
+
+
+def delimited_rows(
+    engine: DuckEngine, path: Path, width: int, delimiter: str, line_end: str, *, skip: int
+) -> Relation:
+    """The file as text columns, with nothing left for the engine to guess."""
+    types = {f"c{index}": "VARCHAR" for index in range(width)}
+    reader = sql(
+        "read_csv({path}, columns = {{{columns}}}, auto_detect = false, header = false, skip = {skip}, "
+        "delim = {delimiter}, quote = '\"', escape = '\"', new_line = {line_end}, compression = 'none', "
+        "hive_partitioning = false, max_line_size = {longest}, buffer_size = {longest})",
+        path=exact_path(path),
+        columns=[sql("{column}: 'VARCHAR'", column=column) for column in types],
+        skip=skip,
+        delimiter=delimiter,
+        line_end=line_end.encode("unicode_escape").decode(),
+        longest=LONGEST_RECORD + 2**20,
+    )
+    return Relation(engine, reader, types, costly=True)
+
+
+def exact_path(path: Path) -> Sql:
+    """The engine takes every path for a glob."""
+    return sql("{path}", path=glob.escape(str(path.absolute())))

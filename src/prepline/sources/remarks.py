@@ -1,0 +1,90 @@
+"""What the reader of a source should be told: warnings, and details for the report."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from prepline.engines import Relation
+from prepline.errors import counted, listing
+from prepline.privacy import examples
+from prepline.sources.cells import ERROR_CELLS, MARKERS
+from prepline.sources.naming import Naming
+from prepline.sources.parts import Holds, Job, Part
+from prepline.sources.spelling.moments import in_repeated_hour
+from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Verdict
+from prepline.sql import count_where, name, sql
+
+_MOST_DETAILS = 100
+_MARKER_SPELLINGS = sorted(
+    {form for word in MARKERS for form in (word, word.lower(), word.upper())} | {*ERROR_CELLS}
+)
+
+
+def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[str]:
+    """The columns with any value. The same scan finds the values that are worth a warning."""
+    texts = [each for each in columns if rows.types[each.column] == TEXT and each.holds >= Holds.WRITTEN]
+    zone = job.source.timezone
+    local = [each.column for each in columns if zone and each.holds and rows.types[each.column] == ZONED]
+    counts = {each.column: sql("count({x})", x=name(each.column)) for each in columns}
+    markers = {
+        each.column: count_where(sql("{x} IN ({words})", x=name(each.column), words=_MARKER_SPELLINGS))
+        for each in texts
+    }
+    repeated = {column: count_where(in_repeated_hour(name(column), zone or "")) for column in local}
+    asks = [*counts.values(), *markers.values(), *repeated.values()]
+    found = dict(zip(asks, rows.aggregate(asks), strict=True))
+    if marked := [each.column for each in texts if found[markers[each.column]] and not each.declared]:
+        template = "SELECT DISTINCT {x} FROM {rows} WHERE {x} IN ({words}) ORDER BY 1"
+        words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=_MARKER_SPELLINGS))
+        job.warnings.append(
+            f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it marks a gap, list it "
+            "under `missing`; if not, declare the column VARCHAR under `types`."
+        )
+    job.warnings += [
+        f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its clocks go "
+        "back. Without an offset, such a time is taken for the later one."
+        for column, ask in repeated.items()
+        if found[ask]
+    ]
+    only_markers = {column for column, ask in markers.items() if found[ask] == found[counts[column]]}
+    return {column for column, ask in counts.items() if found[ask] and column not in only_markers}
+
+
+def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relation], naming: Naming) -> None:
+    """Files of a glob may lack columns by design, or because a name is spelled in two ways."""
+    columns = dict.fromkeys(c for rows in named for c in rows.columns if c not in naming.unnamed)
+    absent = {
+        job.labels[part.spans[0].file]: lacking
+        for part, rows in zip(parts, named, strict=True)
+        if part.spans and part.all_named and (lacking := [c for c in columns if c not in rows.types])
+    }
+    if absent:
+        job.details["absent"] = dict(list(absent.items())[:_MOST_DETAILS])
+        file, lacking = next(iter(absent.items()))
+        job.warnings.append(
+            f"{file} lacks {listing(map(repr, lacking))}, which other files have; there the values are missing. "
+            "If a column has two names, join them with `rename`."
+        )
+
+
+def remark(job: Job, naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
+    job.warnings += [f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings]
+    if naming.changed:
+        job.details["renamed"] = naming.changed
+    if naming.clashes:
+        job.details["name_clashes"] = naming.clashes
+        pairs = listing(f"{header!r} is {column}" for column, header in naming.clashes.items())
+        job.warnings.append(f"some columns have the same name, so {pairs}.")
+    if aside := job.details.get("set_aside"):
+        job.details |= {"set_aside": aside[:_MOST_DETAILS], "rows_set_aside": len(aside)}
+        file, entries = next(groupby(aside, key=lambda entry: entry["file"]))
+        rows = [_described(entry) for entry in entries]
+        more = (
+            f", and {counted(len(aside) - len(rows), 'row')} of other files" if len(aside) > len(rows) else ""
+        )
+        job.warnings.append(
+            f"set aside as not data: in {file}, {listing(rows)}{more}. See `header` and `range`."
+        )
+
+
+def _described(entry: Mapping[str, str]) -> str:
+    return f"row {entry['row']:,} ({entry['kind']}: {entry['text'][:40]!r})"

@@ -1,0 +1,245 @@
+"""Numbers: their shapes, which decimal mark a column uses, and reading them exactly."""
+
+from collections.abc import Sequence
+
+from prepline.columns import FLOAT_TYPES, WHOLE_TYPES
+from prepline.privacy import examples
+from prepline.sources.parts import Holds
+from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict
+from prepline.sql import Sql, all_of, case, expr, sql
+
+_MARKS = {".": "point", ",": "comma"}
+_SPACE = "[ '’\xa0\u2009\u202f]"
+_SIGN, _WHOLE, _LEAD, _POWER = "[-+−]?", r"(?:0|[1-9]\d*)", r"[1-9]\d{0,2}", r"(?:[eE][-+]?\d+)?"
+# A longer number after a plus is a telephone's.
+_BARE_WHOLE = rf"[-−]?{_WHOLE}|\+(?:0|[1-9]\d{{0,5}})"
+_SPACED = rf"{_LEAD}(?:{_SPACE}\d{{3}})+"
+_GROUPED = {
+    ".": rf"(?:{_LEAD}(?:,\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}|{_SPACED})",
+    ",": rf"(?:{_LEAD}(?:\.\d{{3}})+|{_SPACED})",
+}
+_FRACTION = {
+    ".": rf"(?:{_WHOLE}(?:\.\d*)?|\.\d+){_POWER}",
+    ",": rf"(?:{_WHOLE}(?:,\d+)?|,\d+){_POWER}",
+}
+_UNIT = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|JPY|CAD|AUD|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł|%)"
+_DIGITS = "[.,]?\\d(?:[\\d.,'’ \xa0\u2009\u202f]*\\d)?"
+_BEFORE, _AFTER = rf"{_SIGN}{_UNIT}{_SPACE}?[-−]?", f"{_SPACE}?{_UNIT}"
+_AMOUNT = (
+    rf"{_BEFORE}{_DIGITS}-?|{_SIGN}{_DIGITS}{_AFTER}|{_DIGITS}-|"
+    rf"(?:{_BEFORE})?\((?:{_BEFORE})?{_DIGITS}(?:{_AFTER})?\)"
+)
+INFINITE = "(?i:[-+]?inf(?:inity)?)"
+
+# The first that matches counts.
+SHAPES = {
+    "whole": _BARE_WHOLE,
+    "code": rf"{_SIGN}\d+|\+[\d ]+",
+    "point or group": rf"{_SIGN}{_LEAD}\.\d{{3}}",
+    "comma or group": rf"{_SIGN}{_LEAD},\d{{3}}",
+    "power or code": r"[1-9]\d*E\d+",
+    "power": rf"{_SIGN}{_WHOLE}[eE][-+]?\d+",
+    "point fraction": _SIGN + _FRACTION["."],
+    "comma fraction": _SIGN + _FRACTION[","],
+    "spaced": _SIGN + _SPACED,
+    "address or group": rf"{_LEAD}(?:\.[012]\d\d){{3}}",
+    "point whole": _SIGN + _GROUPED["."],
+    "comma whole": _SIGN + _GROUPED[","],
+    "point grouped": rf"{_SIGN}{_GROUPED['.']}\.\d*",
+    "comma grouped": rf"{_SIGN}{_GROUPED[',']},\d+",
+}
+NUMBER_SHAPES = frozenset({*SHAPES, "infinite"}) - {"code"}
+_SHOWING = {
+    mark: {f"{word} {form}" for form in ("fraction", "whole", "grouped")} for mark, word in _MARKS.items()
+}
+_EITHER = {"point or group", "comma or group"}
+_UNGROUPED = {"whole", "power", "power or code", "point fraction", "comma fraction", "infinite", "code"}
+
+
+def matches(x: Sql, pattern: str) -> Sql:
+    return sql("regexp_matches({x}, {pattern})", x=x, pattern=f"^(?:{pattern})$")
+
+
+def is_amount(x: Sql) -> Sql:
+    return matches(x, _AMOUNT)
+
+
+def digits_of(x: Sql) -> Sql:
+    return sql("regexp_extract({x}, {digits}, 0)", x=x, digits=_DIGITS)
+
+
+def bare(x: Sql, mark: str) -> Sql:
+    """With a point for the mark, and without grouping."""
+    groups = ("." if mark == "," else ",") + _SPACE[1:-1]
+    return sql("translate({x}, {old}, '.-')", x=x, old=f"{mark}−{groups}")
+
+
+def is_long(x: Sql) -> Sql:
+    return expr(r"length({x}) > 15 OR regexp_matches({x}, '[eE][-+]?\d\d\d')", x=x)
+
+
+def fits_double(x: Sql) -> Sql:
+    """Whether a double gives the digits of the bare number back."""
+    return sql(
+        r"CASE WHEN CAST({d} AS VARCHAR) = {x} THEN TRUE WHEN regexp_matches({x}, '[eE]') "
+        r"THEN isfinite({d}) AND ({d} <> 0 OR NOT regexp_matches({x}, '^[^eE]*[1-9]')) "
+        r"ELSE trim(printf('%.*f', CAST(least({scale}, 400) AS INTEGER), abs({d})), '0.') = trim({x}, '+-0.') END",
+        x=x,
+        d=sql("TRY_CAST({x} AS DOUBLE)", x=x),
+        scale=scale_of(x),
+    )
+
+
+def scale_of(x: Sql) -> Sql:
+    return sql("length(rtrim(split_part({x}, '.', 2), '0'))", x=x)
+
+
+def marks_shown(seen: Sequence[Seen]) -> set[str]:
+    shapes = {each.shape for each in seen}
+    return {mark for mark, showing in _SHOWING.items() if shapes & showing}
+
+
+def looks_like_codes(seen: Sequence[Seen]) -> bool:
+    """Part numbers such as `12E3`, telephone numbers and addresses have the shape of numbers too."""
+    shapes = {each.shape for each in seen}
+    one_length = len({length for each in seen for length in (each.shortest, each.longest)}) == 1
+    if shapes == {"spaced"}:
+        return one_length and seen[0].longest > 8
+    return shapes in ({"power or code"}, {"power or code", "whole"}, {"address or group"}, {"infinite"})
+
+
+def number_verdict(asked: Asked, seen: Sequence[Seen], file_mark: str | None) -> Verdict:
+    """`seen` has only the shapes of numbers."""
+    shown, shapes = marks_shown(seen), {each.shape for each in seen}
+    given = asked.decimal or ("." if asked.holds is Holds.PRINTED else asked.settled.get("decimal"))
+    own = given or (min(shown) if len(shown) == 1 else None)
+    mark = own or file_mark or "."
+    other = _SHOWING["," if mark == "." else "."]
+    fitting = [each for each in seen if each.shape not in other]
+    if len(fitting) < len(seen) and not asked.wanted:
+        odd = examples(asked.column, (each.example for each in seen if each.shape in other), 1)
+        warning = (
+            f"stays text, as it mixes decimal marks, such as in {odd}. Set `decimal` and `types` to read it."
+        )
+        return Verdict(Spelling(TEXT), warnings=[warning])
+    type_name = asked.declared or _type(asked.settled.get("type"), fitting, mark)
+    if type_name == TEXT:
+        return Verdict(Spelling(TEXT))
+    verdict = Verdict(Spelling(type_name, mark, features=_features(asked, fitting, mark)))
+    if own or shapes & _EITHER:
+        verdict.settles["decimal"] = mark
+    if not own:
+        _doubt(verdict, asked, seen, file_mark)
+    signs = sorted({each.sign for each in seen if each.sign})
+    if asked.declared and len(signs) > 1:
+        verdict.warnings.append(f"mixes the signs {', '.join(signs)}, which are dropped without converting.")
+    return verdict
+
+
+def _doubt(verdict: Verdict, asked: Asked, seen: Sequence[Seen], file_mark: str | None) -> None:
+    example = {each.shape: examples(asked.column, [each.example]) for each in seen}
+    remedy = 'Set `decimal` to "," or ".".'
+    if len(marks_shown(seen)) > 1 and not file_mark:
+        verdict.refusal = f"has numbers with a decimal point and others with a decimal comma. {remedy}"
+    elif "comma or group" in example and not file_mark:
+        verdict.refusal = (
+            f"has numbers such as {example['comma or group']}, whose comma may be a decimal mark or may "
+            f"separate thousands. {remedy}"
+        )
+    elif "point or group" in example and file_mark == ",":
+        verdict.warnings.append(
+            f"has numbers such as {example['point or group']}, read as thousands because other columns have "
+            "decimal commas. Set `decimal` to settle it."
+        )
+
+
+def _type(settled: str | None, seen: Sequence[Seen], mark: str) -> str:
+    word = _MARKS[mark]
+    fractional = {
+        f"{word} fraction",
+        f"{word} grouped",
+        f"{word} or group",
+        "power",
+        "power or code",
+        "infinite",
+    }
+    if settled in FLOAT_TYPES:
+        return "DOUBLE"
+    was_decimal = settled is not None and settled.startswith("DECIMAL")
+    if not was_decimal and not any(each.shape in fractional for each in seen):
+        return settled if settled in ("UBIGINT", "HUGEINT") else "BIGINT"
+    if not was_decimal and all(each.precision != "inexact" for each in seen):
+        return "DOUBLE"
+    scale = max([scale_of_type(settled or ""), *(each.scale for each in seen)])
+    unbounded = any(each.shape == "infinite" or "e" in each.example.lower() for each in seen)
+    if not unbounded and max((each.whole_digits for each in seen), default=0) + scale <= 38:
+        return f"DECIMAL(38,{scale})"
+    return TEXT if settled is None else settled if was_decimal else "DOUBLE"
+
+
+def scale_of_type(type_name: str) -> int:
+    return int(type_name.rstrip(")").rpartition(",")[2]) if type_name.startswith("DECIMAL") else 0
+
+
+def _features(asked: Asked, seen: Sequence[Seen], mark: str) -> frozenset[str]:
+    ungrouped = _UNGROUPED | {f"{_MARKS[mark]} or group"}
+    present = {
+        "grouped": any(each.shape not in ungrouped for each in seen),
+        "long": any(each.precision != "short" for each in seen),
+        "infinite": any(each.shape == "infinite" for each in seen),
+        "signed": any(each.example.startswith(("+", "−", "-0")) or each.shape == "code" for each in seen),
+        "amounts": bool(asked.declared) and any(each.sign is not None for each in seen),
+        "fractions": bool(asked.declared) and any(each.shape != "whole" for each in seen),
+    }
+    return frozenset(feature for feature, is_present in present.items() if is_present)
+
+
+def quick_number(x: Sql, spelling: Spelling) -> Sql | None:
+    """For the commonest spellings. A whole number is right only if it prints as it was written."""
+    if spelling.type in WHOLE_TYPES and spelling.features <= {"long"}:
+        return sql("TRY_CAST({x} AS {type})", x=x, type=Sql(spelling.type))
+    if spelling.type == "DOUBLE" and spelling.decimal == "." and spelling.features <= {"fractions"}:
+        usual = matches(x, rf"-?{_WHOLE}(?:\.\d+)?(?:e[-+]\d\d?)?")
+        return sql("CASE WHEN strlen({x}) < 16 AND {usual} THEN CAST({x} AS DOUBLE) END", x=x, usual=usual)
+    return None
+
+
+def number(x: Sql, spelling: Spelling, *, declared: bool) -> Sql:
+    """The value, or NULL where the type cannot give it back."""
+    if "amounts" in spelling.features:
+        minus = sql("CASE WHEN regexp_matches({x}, '[-−(]') THEN '-' ELSE '' END", x=x)
+        percent = sql("CASE WHEN contains({x}, '%') THEN 'e-2' ELSE '' END", x=x)
+        plain = expr("{minus} || {digits} || {percent}", minus=minus, digits=digits_of(x), percent=percent)
+        x = case([(is_amount(x), plain)], x)
+    type_name, features = spelling.type, spelling.features
+    rewritten = spelling.decimal == "," or features & {"grouped", "signed", "careful"}
+    digits = bare(x, spelling.decimal) if rewritten else x
+    value = sql("TRY_CAST({x} AS {type})", x=digits, type=Sql(type_name))
+    tests = [matches(x, _pattern(spelling, declared))]
+    if type_name not in FLOAT_TYPES:
+        kept = matches(digits, rf"[-+]?\d*(?:\.\d{{0,{scale_of_type(type_name)}}}0*)?")
+        same = "regexp_matches({x}, '[eE]') AND CAST({value} AS DOUBLE) = TRY_CAST({x} AS DOUBLE)"
+        tests.append(expr("{kept} OR " + same, kept=kept, x=digits, value=value))
+    elif not declared:
+        exact = fits_double(digits) if "long" in features else False
+        tests.append(case([(is_long(digits), exact)], True))
+    elif "infinite" not in features:
+        tests.append(sql("isfinite({value})", value=value))
+    return case([(all_of(tests), value)])
+
+
+def _pattern(spelling: Spelling, declared: bool) -> str:
+    mark, point = spelling.decimal, f"[{spelling.decimal}]"
+    fractions = declared or spelling.type not in WHOLE_TYPES
+    forms = [_BARE_WHOLE]
+    if declared:
+        forms.append(rf"{_SIGN}(?:\d+{point}?\d*|{point}\d+){_POWER}")
+    elif fractions:
+        forms.append(
+            rf"(?:[-−]?{_FRACTION[mark]}|\+{_WHOLE}(?:{point}\d*{_POWER}|[eE][-+]?\d+)|\+{point}\d+)"
+        )
+    if "grouped" in spelling.features:
+        forms.append(_SIGN + _GROUPED[mark] + (rf"(?:{point}\d*)?(?:e-2)?" if fractions else ""))
+    if "infinite" in spelling.features:
+        forms.append(INFINITE)
+    return "|".join(forms)

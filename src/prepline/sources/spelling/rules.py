@@ -1,0 +1,107 @@
+"""What is asked of a column, what was seen in it, and the verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from prepline.plain import fingerprint
+from prepline.sources.parts import Holds
+from prepline.sql import Sql, any_of, sql
+
+TEXT = "VARCHAR"
+ZONED = "TIMESTAMP WITH TIME ZONE"
+GAP_SHAPES = frozenset({"blank", "marker", "error"})
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The options that bear on one column, and what an earlier release settled about it."""
+
+    column: str
+    holds: Holds = Holds.WRITTEN
+    declared: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    own_format: bool = False
+    """`date_format` names this column, so it holds dates."""
+    timezone: str | None = None
+    missing: Sequence[int | float | str] = ()
+    earlier: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def options(self) -> str:
+        return fingerprint([self.declared, self.decimal, self.date_format, self.timezone, self.missing])
+
+    @property
+    def settled(self) -> Mapping[str, Any]:
+        """Editing an option opens the question again."""
+        return self.earlier if self.earlier and self.earlier.get("options") == self.options else {}
+
+    @property
+    def wanted(self) -> str | None:
+        return self.declared or self.settled.get("type")
+
+    @property
+    def missing_numbers(self) -> list[int | float]:
+        return [marker for marker in self.missing if not isinstance(marker, str)]
+
+    def tidied(self, x: Sql) -> Sql:
+        """Without space around it; empty text and the user's markers are gaps."""
+        return self.unmarked(sql("NULLIF({x}, '')", x=trimmed(x)))
+
+    def unmarked(self, x: Sql) -> Sql:
+        words = [marker.strip() for marker in self.missing if isinstance(marker, str)]
+        tests = [sql("{x} IN ({words})", x=x, words=words)] if words else []
+        if self.missing_numbers:
+            template = r"TRY_CAST(regexp_replace({x}, ',(\d\d?)$', '.\1') AS DOUBLE) IN ({numbers})"
+            tests.append(sql(template, x=x, numbers=self.missing_numbers))
+        return sql("CASE WHEN {marked} THEN NULL ELSE {x} END", marked=any_of(tests), x=x) if tests else x
+
+
+def trimmed(x: Sql) -> Sql:
+    # Trimming by a list of characters is slow, so it is kept for the values that need it.
+    return sql(
+        "CASE WHEN {x} >= '!' AND {x} < '\x7f' AND right({x}, 1) BETWEEN '!' AND '~' THEN {x} "
+        "ELSE trim({x}, {space}) END",
+        x=x,
+        space=" \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff",
+    )
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The values of one column that have the same shape."""
+
+    shape: str
+    padded: bool
+    sign: str | None
+    """A currency or percent sign; empty for an accountant's minus; None for a bare number."""
+    precision: str
+    """`short`, `long` where a double still gives the digits back, else `inexact`."""
+    count: int
+    example: str
+    shortest: int
+    longest: int
+    whole_digits: int
+    scale: int
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How the text of one column becomes values."""
+
+    type: str
+    decimal: str = "."
+    formats: tuple[str, ...] = ()
+    features: frozenset[str] = frozenset()
+    """The irregular forms to expect. Without any, the quickest reading is used."""
+
+
+@dataclass
+class Verdict:
+    spelling: Spelling
+    sure: bool = True
+    """False if rows not yet seen could change it although they fit it."""
+    settles: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    refusal: str | None = None

@@ -1,0 +1,129 @@
+"""From what a survey saw to a column's type, and from that to the SQL that reads it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from prepline.columns import Kind, kind_of
+from prepline.privacy import examples
+from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS
+from prepline.sources.parts import Holds
+from prepline.sources.spelling import moments, numbers
+from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict
+from prepline.sources.spelling.survey import Survey
+from prepline.sql import Sql, case, sql
+
+# These are also countries, grades and counts, so they are booleans only in a column that is declared so.
+_ALSO_TRUE, _ALSO_FALSE = (
+    ("yes", "y", "t", "1", "1.0", "on", "ja", "oui"),
+    ("no", "n", "f", "0", "0.0", "off", "nein", "non"),
+)
+
+
+def verdicts(columns: Sequence[Asked], surveys: Mapping[str, Survey]) -> dict[str, Verdict]:
+    marks: set[str] = set()
+    for asked in columns:
+        seen = surveys[asked.column].values
+        if asked.holds is Holds.WRITTEN and asked.wanted != TEXT and _are_numbers(seen):
+            marks |= {asked.settled["decimal"]} if "decimal" in asked.settled else numbers.marks_shown(seen)
+    file_mark = marks.pop() if len(marks) == 1 else None
+    return {asked.column: _verdict(asked, surveys[asked.column], file_mark) for asked in columns}
+
+
+def _verdict(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+    verdict = _as_wanted(asked, survey, file_mark) if asked.wanted else _as_found(asked, survey, file_mark)
+    if verdict.spelling.type == TEXT:
+        return verdict
+    features = set(verdict.spelling.features)
+    if asked.missing or any(each.padded for each in survey.seen):
+        features.add("careful")
+    if errors := [each.example for each in survey.seen if each.shape == "error"]:
+        features.add("errors")
+        verdict.warnings.append(f"has spreadsheet errors such as {errors[0]}, which are read as missing.")
+    verdict.spelling = replace(verdict.spelling, features=frozenset(features))
+    return verdict
+
+
+def _as_wanted(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+    wanted, seen = asked.wanted or TEXT, survey.values
+    if kind_of(wanted) is Kind.NUMBER:
+        shapes = numbers.NUMBER_SHAPES | ({"code"} if asked.declared else set())
+        fitting = [each for each in seen if each.shape in shapes and (asked.declared or each.sign is None)]
+        return numbers.number_verdict(asked, fitting, file_mark)
+    if kind_of(wanted) is Kind.TIME:
+        verdict = moments.moment_verdict(asked, seen, survey.text(asked))
+        assert verdict
+        return verdict
+    return Verdict(Spelling(wanted))
+
+
+def _as_found(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+    seen = survey.values
+    shapes = {each.shape for each in seen}
+    if not seen:
+        return Verdict(Spelling(TEXT), sure=False)
+    dated = asked.date_format or _share(seen, {shape for shape in shapes if moments.is_moment(shape)}) >= 0.5
+    if dated and (verdict := moments.moment_verdict(asked, seen, survey.text(asked))):
+        return verdict
+    if asked.holds is Holds.MAYBE_DATES:
+        return Verdict(Spelling(TEXT))
+    if shapes in ({"boolean"}, {"time"}):
+        return Verdict(Spelling(shapes.pop().upper()))
+    if not _are_numbers(seen):
+        return Verdict(Spelling(TEXT), warnings=_strays(asked, seen))
+    if signed := [each.example for each in seen if each.sign is not None]:
+        warning = (
+            f"stays text, as its numbers carry a sign, such as {examples(asked.column, signed, 1)}. "
+            f"To read them (5% as 0.05), declare `types: {{{asked.column}: DOUBLE}}`."
+        )
+        return Verdict(Spelling(TEXT), warnings=[warning])
+    if numbers.looks_like_codes(seen):
+        return Verdict(Spelling(TEXT), sure=False)
+    return numbers.number_verdict(asked, seen, file_mark)
+
+
+def _are_numbers(seen: Sequence[Seen]) -> bool:
+    return all(each.shape in numbers.NUMBER_SHAPES for each in seen)
+
+
+def _share(seen: Sequence[Seen], shapes: frozenset[str] | set[str]) -> float:
+    return sum(each.count for each in seen if each.shape in shapes) / sum(each.count for each in seen)
+
+
+def _strays(asked: Asked, seen: Sequence[Seen]) -> list[str]:
+    if any(each.shape == "code" for each in seen):
+        return []
+    for kind, shapes in (("numbers", numbers.NUMBER_SHAPES), ("booleans", frozenset({"boolean"}))):
+        if _share(seen, shapes) >= 0.5:
+            odd = examples(asked.column, (each.example for each in seen if each.shape not in shapes))
+            return [
+                f"holds mostly {kind}, but stays text because of values such as {odd}. Declare it under "
+                "`types` to quarantine those rows, or list such values under `missing`."
+            ]
+    return []
+
+
+def quickly(x: Sql, spelling: Spelling) -> Sql | None:
+    """The value of untidied text in the plainest spelling, where there is such a short cut."""
+    return numbers.quick_number(x, spelling) or moments.quick_moment(x, spelling)
+
+
+def carefully(x: Sql, spelling: Spelling, asked: Asked) -> Sql:
+    """The value of tidied text; NULL if it does not fit."""
+    declared = asked.declared is not None
+    match kind_of(spelling.type):
+        case Kind.NUMBER:
+            return numbers.number(x, spelling, declared=declared)
+        case Kind.TIME:
+            return moments.moment(x, spelling, asked.timezone, declared=declared)
+        case Kind.BOOLEAN:
+            true, false = (_ALSO_TRUE, _ALSO_FALSE) if asked.wanted else ((), ())
+            test = "lower({x}) IN ({words})"
+            return case(
+                [
+                    (sql(test, x=x, words=TRUE_WORDS + true), True),
+                    (sql(test, x=x, words=FALSE_WORDS + false), False),
+                ]
+            )
+    if spelling.type == "TIME":
+        return moments.time_of_day(x)
+    return sql("TRY_CAST({x} AS {type})", x=x, type=Sql(spelling.type))
