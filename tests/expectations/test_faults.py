@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from support import relation
 
 from prepline.expectations import columns_of, faults, run_gate
+from prepline.expectations.locality import judges_rows_alone
 from prepline.spec.gate import Check
 
 BETWEEN, MEAN = "expect_column_values_to_be_between", "expect_column_mean_to_be_between"
@@ -134,3 +135,15 @@ def test_a_suite_as_great_expectations_saves_it(tmp_path):
         ("block", "fail"),
     ]
     assert json.loads(result.reports[0].model_dump_json())["result"]["result"]["element_count"] == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "alone"),
+    [
+        (BETWEEN, {"min_value": 0, "row_condition": "y.notna() and (y > 1)"}, True),
+        (BETWEEN, {"min_value": 0, "row_condition": "y > y.mean()"}, False),
+        ("expect_column_values_to_not_be_outliers", {}, False),
+    ],
+)
+def test_which_checks_need_no_other_rows(kind, arguments, alone, tmp_path):
+    assert judges_rows_alone(Check.model_validate({kind: {"column": "x", **arguments}}), tmp_path) is alone

@@ -1,5 +1,6 @@
 """Which checks can judge new rows without the old ones."""
 
+import re
 from pathlib import Path
 
 from prepline import user_sql
@@ -15,7 +16,9 @@ _ROW_BY_ROW = (
     "expect_column_to_exist",
     "expect_table_column",
 )
-_ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing")
+_ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_outliers")
+# In a row condition any call but a test for gaps may look at other rows, as `price > price.mean()` does.
+_CALL = re.compile(r"\b(?!(?:isna|isnull|notna|notnull|and|or|not|in)\b)\w+\s*\(", re.IGNORECASE)
 
 
 def judges_rows_alone(check: Check, root: Path) -> bool:
@@ -27,5 +30,6 @@ def judges_rows_alone(check: Check, root: Path) -> bool:
         and found.expectation_type.startswith(_ROW_BY_ROW)
         and not found.expectation_type.endswith(_ACROSS_ROWS)
         and getattr(found, "mostly", 1) in (1, None)
+        and not _CALL.search(getattr(getattr(found, "row_condition", None), "pass_through_filter", ""))
         for found in (declared.expectation for declared in _read(check, root)[0])
     )
