@@ -16,6 +16,7 @@ from prepline.errors import PreplineError
 COMMANDS = {
     "run": "run",
     "query": "query",
+    "cube": "cube",
 }
 
 

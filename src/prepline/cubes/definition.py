@@ -114,7 +114,7 @@ class Definition:
 def grouped(rows: Sql, keys: Mapping[str, Sql], aggregates: Mapping[str, Sql]) -> Sql:
     """By position, as a key may have the name of a column that it is made from."""
     positions = [sql("GROUP BY {positions}", positions=list(range(1, len(keys) + 1)))] if keys else []
-    items = aliased({**keys, **aggregates})
+    items = [x if x == name(key) else aliased({key: x})[0] for key, x in {**keys, **aggregates}.items()]
     return joined(" ", [sql("SELECT {items} FROM {rows}", items=items, rows=rows), *positions])
 
 

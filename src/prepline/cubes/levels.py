@@ -131,9 +131,7 @@ class Hierarchies:
             )
         for finer, coarser in (pair for chain in chains for pair in pairwise(chain)):
             if self._parents_per_member(dimension, finer, coarser) > 1:
-                warn(
-                    f"dimension {dimension}: a {finer} may lie in more than one {coarser}. Query by both to part them."
-                )
+                warn(f"dimension {dimension}: a {finer} may lie in more than one {coarser}.")
         return chains
 
     def _parents_per_member(self, dimension: str, finer: str, coarser: str) -> float:

@@ -8,7 +8,8 @@ from prepline.cubes.definition import Cuboid, Definition, as_they_are, grouped, 
 from prepline.engines import Engine, Relation
 from prepline.errors import UsageError, at, listing, suggest
 from prepline.names import find
-from prepline.sql import Sql, aliased, name, sql
+from prepline.sql import Sql, name, sql
+from prepline.warehouse.release import Release
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,19 @@ def route(
     """The engine's current database is the release. No `measures` means all."""
     with at(f"cube {name}"):
         return _Query(name, Definition.read(definition), engine, by, where, measures or ()).routed()
+
+
+def ask(
+    release: Release,
+    name: str,
+    by: Sequence[str] = (),
+    where: str | None = None,
+    measures: Sequence[str] | None = None,
+) -> Routed:
+    """`route` for a cube of an open release."""
+    if (definition := release.document(f"cube:{name}", "definition")) is None:
+        raise UsageError(f"the release has no cube {name!r}. {suggest(name, release.owners('cube'))}")
+    return route(name, definition, release.engine, by, where, measures)
 
 
 class _Query:
@@ -102,8 +116,7 @@ class _Query:
             parts = {part: self.cube.parts[part] for m in measures.values() for part in ("_rows", *m.parts)}
             cells = sql("({cells})", cells=rolled_up(cells, self.by, parts))
             items |= {key: Sql(measure.formula or "") for key, measure in measures.items()}
-        listed = [value if value == name(key) else aliased({key: value})[0] for key, value in items.items()]
-        query = sql("SELECT {items} FROM {cells}", items=listed, cells=cells)
+        query = grouped(cells, {}, items)
         return self._answer(f"{self.schema}.{cuboid.table}", cuboid.rows, query, why)
 
     def _from_table(self, why: str) -> Routed:

@@ -21,7 +21,7 @@ class DateDimension(Model):
 
     date: str
     """The column."""
-    levels: Annotated[Listed[DateLevel], Field(min_length=1)] = ["month", "quarter", "year"]
+    levels: Listed[DateLevel] = Field(default=["month", "quarter", "year"], min_length=1)
     """In any order. A month is `2024-01`, a quarter `2024-Q1`, a week `2024-W01`; Monday is weekday 1."""
     timezone: str = "UTC"
     """Where the days begin. A timestamp without a zone counts as UTC."""
@@ -60,7 +60,7 @@ class Cube(Model):
 
     from_: str = Field(alias="from")
     """The table."""
-    joins: list[Join] = []
+    joins: list[Join] = Field(default_factory=list)
     """The dimension tables of a star schema, each with the fields of the `join` step."""
     dimensions: dict[str, Dimension] = Field(min_length=1)
     """Each a list of columns, finest first, or `{date: column, levels: […]}`, or `{auto: [columns]}`."""
@@ -95,7 +95,7 @@ class Cube(Model):
         return list(dict.fromkeys([self.from_, *(join.with_ for join in self.joins)]))
 
     def level_names(self) -> dict[str, dict[str, str]]:
-        """By dimension, each level's name in the cube. A date level that clashes takes its dimension's too."""
+        """By dimension, each level's name. Date levels that clash take the dimension's too."""
         declared = {dimension: _declared(value) for dimension, value in self.dimensions.items()}
         uses = Counter(level.lower() for levels in declared.values() for level in levels)
         dated = {

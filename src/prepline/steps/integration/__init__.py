@@ -2,6 +2,9 @@
 
 STEPS = {
     "join": "join",
+    "align": "align",
     "dedupe": "dedupe",
     "match": "match",
+    "fuse": "fuse",
+    "drop_redundant": "drop_redundant",
 }

@@ -1,0 +1,106 @@
+"""Which of very many pairs of columns are worth measuring exactly, estimated from one bounded sample."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prepline.columns import Column, Kind
+from prepline.stats.asks import Learning, together
+from prepline.stats.association import MEASURED_KINDS, Association, association, variety
+from prepline.stats.samples import sample
+
+_MOST_ROWS = 20_000
+_MOST_CELLS = 2_000_000
+_SCORINGS = 2
+
+Matrix = NDArray[Any]
+
+
+def strongest_associations(
+    columns: Sequence[Column], *, seed: int, most: int = 15
+) -> Learning[list[Association]]:
+    """Up to `most` pairs for each measure, the strongest first. Constants and ids take no part."""
+    columns = [column for column in columns if column.kind in MEASURED_KINDS]
+    varieties = yield from together(map(variety, columns))
+    columns = [c for c, v in zip(columns, varieties, strict=True) if not (v.is_constant or v.names_rows)]
+    pairs = strongest_pairs(columns, (yield from estimates(columns, seed=seed)), most)
+    found = yield from together(association(columns[a], columns[b]) for a, b in pairs)
+    return sorted(filter(None, found), key=lambda one: (-round(abs(one.value), 9), one.columns))
+
+
+def strongest_pairs(columns: Sequence[Column], strength: Matrix, most: int) -> list[tuple[int, int]]:
+    """For each measure, the places of its `most` strongest pairs."""
+    first, second = np.triu_indices(len(columns), 1)
+    numeric = np.array([column.kind is Kind.NUMBER for column in columns], dtype=int)
+    order = np.argsort(-strength[first, second], kind="stable")
+    kinds = (numeric[first] + numeric[second])[order]
+    return [(int(first[i]), int(second[i])) for kind in range(3) for i in order[kinds == kind][:most]]
+
+
+def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
+    """A symmetric matrix of rough strengths. The columns are numbers and categories that vary."""
+    strength = np.zeros((len(columns), len(columns)))
+    if len(columns) < 2:
+        return strength
+    numbers = [place for place, column in enumerate(columns) if column.kind is Kind.NUMBER]
+    categories = [place for place, column in enumerate(columns) if column.kind is not Kind.NUMBER]
+    drawn = yield from sample(
+        [columns[place].finite for place in numbers],
+        [columns[place].sql for place in categories],
+        seed=seed,
+        size=min(_MOST_ROWS, _MOST_CELLS // len(columns)),
+    )
+    codes = [_coded(values) for values in drawn.categories]
+    # If one category settles another, it also settles any score given to the other's values. So a few random
+    # scores stand for a category, and no pair needs a table of its own.
+    random = np.random.default_rng(abs(seed))
+    scores = [np.append(random.normal(size=c.max() + 1), np.nan)[c] for c in codes for _ in range(_SCORINGS)]
+    with np.errstate(all="ignore"):
+        x, present = _centred(np.column_stack([drawn.numbers, *scores]))
+        count = len(numbers)
+        strength[np.ix_(numbers, numbers)] = _correlations(x[:, :count], present[:, :count], drawn.weights)
+        terms = [np.ascontiguousarray(term * drawn.weights[:, None]) for term in (present, x, x * x)]
+        for place, code in zip(categories, codes, strict=True):
+            ratios = _ratios(code, *terms)
+            strength[place, numbers] = ratios[:count]
+            strength[place, categories] = ratios[count:].reshape(-1, _SCORINGS).max(axis=1)
+    strength = np.nan_to_num(strength, posinf=0)
+    return np.maximum(strength, strength.T).round(6)
+
+
+def _coded(values: Sequence[str | None]) -> Matrix:
+    """Numbers from 0, and -1 for a gap."""
+    codes: dict[str | None, int] = {None: -1}
+    return np.array([codes.setdefault(value, len(codes) - 1) for value in values])
+
+
+def _centred(matrix: Matrix) -> tuple[Matrix, Matrix]:
+    """With 0 for gaps, and a matrix that has 1 where there is a value."""
+    present = ~np.isnan(matrix)
+    x = np.where(present, matrix, 0)
+    x = np.nan_to_num(x / np.abs(x).max(axis=0))
+    return np.where(present, x - x.sum(axis=0) / present.sum(axis=0), 0), present.astype(float)
+
+
+def _correlations(x: Matrix, present: Matrix, weights: Matrix) -> Matrix:
+    """Each pair on the rows that have both."""
+    weighted = present * weights[:, None]
+    rows, sums = present.T @ weighted, x.T @ weighted
+    spread = (x * x).T @ weighted - sums * sums / rows
+    return np.abs(x.T @ (x * weights[:, None]) - sums * sums.T / rows) / np.sqrt(spread * spread.T)
+
+
+def _ratios(code: Matrix, present: Matrix, x: Matrix, squares: Matrix) -> Matrix:
+    """The correlation ratio of one category with every column, less what chance would give."""
+    from scipy.sparse import csr_array
+
+    filled = np.flatnonzero(code >= 0)
+    groups = csr_array((np.ones(len(filled)), (code[filled], filled)), shape=(code.max() + 1, len(code)))
+    counts, sums = groups @ present, groups @ x
+    rows, all_squares = counts.sum(axis=0), (code >= 0).astype(float) @ squares
+    within = all_squares - np.nan_to_num(sums * sums / counts).sum(axis=0)
+    overall = all_squares - sums.sum(axis=0) ** 2 / rows
+    chance = len(filled) / max(1, len(filled) - groups.shape[0])
+    return np.sqrt(np.clip(1 - within / overall * chance, 0, 1))
