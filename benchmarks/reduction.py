@@ -51,6 +51,7 @@ CASES = {
 
 def write_table(path, rows):
     with duckdb.connect(path) as connection:
+        connection.execute("SET enable_progress_bar = false")
         connection.execute("CREATE MACRO u(i, salt) AS hash(i * 8 + salt) % 10000000 / 1e7")
         connection.execute(
             """CREATE TABLE t AS SELECT *, 3 * x1 + (kind = 'k1')::INT + u(id, 7) AS y FROM (

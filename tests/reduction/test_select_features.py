@@ -91,10 +91,10 @@ def test_ids_do_not_fool_it_even_where_rows_are_sorted_by_class(method):
 @each_method
 def test_distinct_amounts_dates_gaps_and_many_categories_are_features(method):
     random = np.random.default_rng(3)
-    days, shops = random.integers(0, 900, ROWS), random.integers(0, 60, ROWS)
+    days, shops = random.permutation(ROWS), random.integers(0, 60, ROWS)
     signals = {
         "cents": (cents := random.choice(10**8, ROWS, replace=False), cents / 1e8),
-        "day": ([date(2020, 1, 1) + timedelta(int(day)) for day in days], days / 900),
+        "day": ([date(2020, 1, 1) + timedelta(int(day)) for day in days], days / ROWS),
         "gappy": (gappy := np.where(days % 2, np.nan, 1.0), np.isnan(gappy)),
         "shop_id": (shops, random.random(60)[shops]),
     }

@@ -18,7 +18,6 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, answer, query
-from prepline.stats.quantiles import extent, values_at
 
 # Numbers are compared at this many quantiles. Beyond this many categories, the rarest count as one.
 POINTS = 32
@@ -68,12 +67,15 @@ def _position(column: Column) -> Sql:
 
 
 def _quantile_points(column: Column) -> Learning[list[Any]]:
-    x = _position(column)
-    count, low, high = yield from extent(x)
-    if not count:
-        return []
-    found = yield from values_at(x, {(count - 1) * i // (POINTS - 1) for i in range(POINTS)}, low, high)
-    return sorted(set(found.values()))
+    found = yield from query(
+        """SELECT DISTINCT max(v) FROM (
+            SELECT v, ntile({parts}) OVER (ORDER BY v) AS part FROM (SELECT {x} AS v FROM {rows})
+            WHERE v IS NOT NULL
+        ) GROUP BY part ORDER BY 1""",
+        x=_position(column),
+        parts=POINTS,
+    )
+    return [value for (value,) in found]
 
 
 def _frequent_values(column: Column) -> Learning[list[Any]]:

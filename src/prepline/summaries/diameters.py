@@ -37,17 +37,30 @@ def diameters(members: Relation, centroids: Relation, axes: Sequence[str]) -> di
 
 
 def _farthest(members: Relation, origins: Relation, axes: Sequence[str], most: int) -> Relation:
-    steps = [sql("({a} - {b})", a=name("m", axis), b=name("o", axis)) for axis in axes]
-    return members.query(
-        """SELECT * FROM (
-            SELECT *, row_number() OVER (PARTITION BY cluster ORDER BY far DESC, {axes}) AS place FROM (
-                SELECT m.cluster, {theirs}, {far} AS far
-                FROM {rows} AS m JOIN {origins} AS o ON m.cluster = o.cluster
-            )
-        ) WHERE place <= {most}""",
-        axes=names(axes),
+    """Rows are counted in narrow bands of distance first, so that only the outer bands are sorted."""
+    # Rounded, so that the order in which the engine summed a centroid cannot break a tie.
+    steps = [sql("({a} - round({b}, 9))", a=name("m", axis), b=name("o", axis)) for axis in axes]
+    measured = members.query(
+        """SELECT *, floor(ln(far + 1e-300) * 64) AS band FROM (
+            SELECT m.cluster, {theirs}, {far} AS far FROM {rows} AS m JOIN {origins} AS o USING (cluster)
+        )""",
         theirs=[name("m", axis) for axis in axes],
         far=total(sql("{step} * {step}", step=step) for step in steps),
-        origins=origins.sql,
+        origins=origins.store().sql,
+    )
+    innermost = measured.query(
+        """SELECT cluster, min(band) AS band FROM (
+            SELECT cluster, band, sum(count(*)) OVER (PARTITION BY cluster ORDER BY band DESC) - count(*) AS n
+            FROM {rows} GROUP BY cluster, band
+        ) WHERE n < {most} GROUP BY cluster""",
+        most=most,
+    ).store()
+    return measured.query(
+        """SELECT * FROM (
+            SELECT r.*, row_number() OVER (PARTITION BY r.cluster ORDER BY far DESC, {axes}) AS place
+            FROM {rows} AS r JOIN {innermost} AS i ON r.cluster = i.cluster WHERE r.band >= i.band
+        ) WHERE place <= {most}""",
+        axes=names(axes),
+        innermost=innermost.sql,
         most=most,
     ).store()

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from prepline.model import SomeNames
-from prepline.sql import Sql, cast, count_where, expr, sql, total
-from prepline.stats.asks import Learning, aggregate, together
+from prepline.sql import Sql, aliased, cast, expr, names, sql, total
+from prepline.stats.asks import Learning, query, together
 from prepline.stats.quantiles import extent
 from prepline.stats.savings import savings
 from prepline.steps.base import Change, Learned, RowStep
@@ -142,11 +142,15 @@ def _energies(signal: Sequence[Sql], scope: Scope) -> Learning[tuple[list[float]
     """Each orthonormal coefficient's mean square, in a unit that keeps squares from overflowing."""
     extents = yield from together(extent(x) for x in signal)
     unit = max((max(abs(low), abs(high)) for count, low, high in extents if count), default=0) or 1.0
-    squares = [
-        sql("avg(power({w} / {unit}, 2))", w=haar.orthonormal(signal), unit=unit)
-        for haar in _basis(len(signal))
-    ]
-    incomplete, *energies = yield from aggregate(count_where(any_gap(signal)), *squares)
+    scaled = {f"v{place}": sql("{x} / {unit}", x=x, unit=unit) for place, x in enumerate(signal)}
+    coefficients = {f"w{i}": haar.orthonormal(names(scaled)) for i, haar in enumerate(_basis(len(signal)))}
+    [(incomplete, *energies)] = yield from query(
+        """SELECT count(*) - count(w0), {squares}
+        FROM (SELECT {coefficients} FROM (SELECT {scaled} FROM {rows}))""",
+        squares=[sql("avg({w} * {w})", w=w) for w in names(coefficients)],
+        coefficients=aliased(coefficients),
+        scaled=aliased(scaled),
+    )
     if incomplete:
         scope.warn("some rows have gaps, so the coefficients that cover them are missing. `impute` first.")
     if not any(energies):

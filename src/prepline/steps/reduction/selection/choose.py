@@ -29,7 +29,7 @@ def choose(
     if outcome is None:
         warn(f"the target {target.name!r} has fewer than two values to learn from, so no column is dropped.")
         return _learned(names, dict.fromkeys(names, 0.0), [], Choice({}, 0.0, 0.0), rows.num_rows)
-    found = {column: feature(column, rows[column]) for column in names}
+    found = {c.name: feature(c.name, rows[c.name], c.kind is Kind.TIME) for c in candidates}
     if ids := [column for column in names if found[column] is None]:
         warn(f"dropped as ids, whose values name rows and say nothing of new ones: {listing(ids)}.")
     judged = [column for column in names if found[column] is not None]

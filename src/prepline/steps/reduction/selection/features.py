@@ -107,12 +107,18 @@ class Numbers:
 Feature = Categories | Numbers
 
 
-def feature(name: str, column: pa.ChunkedArray) -> Feature | None:
+def feature(name: str, column: pa.ChunkedArray, is_time: bool) -> Feature | None:
     """None for a column that names rows: it fits any target in training, and no new row."""
     if pa.types.is_floating(column.type):
         values = column.to_numpy().astype(float)
         present = values[~np.isnan(values)]
-        whole = len(present) and (present == np.floor(present)).all() and np.abs(present).max() < 2**62
+        # One row a day is no list of ids: its trend may go on.
+        whole = (
+            not is_time
+            and len(present)
+            and (present == np.floor(present)).all()
+            and np.abs(present).max() < 2**62
+        )
         if whole and _counts_rows(present.astype(np.int64), len(values)):
             return None
         # The order of ids means nothing, but one that repeats, such as a store's, is a category.

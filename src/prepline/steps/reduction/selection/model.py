@@ -51,6 +51,7 @@ class Model:
         width = int(np.clip(min(self.rows ** (1 / 3) / 1.5, _WIDTHS_IN_ALL / len(features)), 3, 16))
         bases = [feature.basis(width, target) for feature in features]
         bases += [indicators(interaction.cells) for interaction in joint]
+        bases = [_lean(basis) for basis in bases]
         ends = np.cumsum([basis.shape[1] for basis in bases])
         self._spans = [np.arange(end - basis.shape[1], end) for end, basis in zip(ends, bases, strict=True)]
         self._design = sparse.hstack(bases, format="csr")
@@ -129,6 +130,11 @@ class Model:
         outputs = max(1.0, self.unexplained**2 / max(float((spread**2).sum()), 1e-300))
         ratio = (change / parameters) / ((left + _EXACT) / free)
         return float(fdtrc(parameters * outputs, free * outputs, ratio))
+
+
+def _lean(basis: sparse.csr_array) -> sparse.csr_array:
+    """Without the empty functions, and without the first, which the others and the mean imply."""
+    return basis[:, np.flatnonzero(abs(basis).sum(axis=0))[1:]]
 
 
 def _cross_products(design: sparse.csr_array, target: Array) -> tuple[Array, Array, Array]:
