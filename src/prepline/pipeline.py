@@ -41,6 +41,9 @@ class Pipeline(PipelineSpec):
         try:
             if direct:
                 return drive(run)
+            from prepline.flows.server import start_early
+
+            start_early()
             from prepline.flows import run_in_flow
 
             return run_in_flow(run)

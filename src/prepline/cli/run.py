@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from prepline.cli.options import File
+from prepline.cli.process import end_cleanly_on_sigterm, keep_prefect_quiet
 
 
 def run(
@@ -13,6 +14,13 @@ def run(
     direct: Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect.")] = False,
 ) -> None:
     """Run one load."""
+    end_cleanly_on_sigterm()
+    if not direct:
+        from prepline.flows.server import start_early
+
+        keep_prefect_quiet()
+        start_early()
+
     from prepline.cli.progress import progress
     from prepline.cli.summary import print_report
     from prepline.pipeline import Pipeline

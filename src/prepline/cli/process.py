@@ -1,0 +1,15 @@
+"""How a command that loads data behaves as a process."""
+
+import os
+import signal
+import sys
+
+
+def end_cleanly_on_sigterm() -> None:
+    """As on Ctrl-C: the run is recorded, and its scratch files are removed."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+
+def keep_prefect_quiet() -> None:
+    """The command words its own messages. Prefect's log still goes to its server."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

@@ -1,0 +1,69 @@
+"""A run's ledger and gate results, as Prefect artifacts."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.context import FlowRunContext
+
+from prepline.report import LEDGER, CheckReport, RunReport
+
+MOST_ROWS = 500
+_LONGEST_CELL = 2000
+# All that Markdown, HTML or an automatic link could act on.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#!$@:]|(?<=www)\.", re.IGNORECASE)
+
+
+def attach(report: RunReport, context: FlowRunContext) -> None:
+    assert context.flow_run
+    name = re.sub("[^a-z0-9]+", "-", report.pipeline.lower()).strip("-") or "pipeline"
+    for title, page in (("ledger", ledger_page(report)), ("gates", gates_page(report))):
+        artifact = ArtifactCreate(
+            key=f"{name}-{title}",
+            type="markdown",
+            description=f"The {title} of run {report.run_id}",
+            data=page,
+            flow_run_id=context.flow_run.id,
+        )
+        context.client.create_artifact(artifact)
+
+
+def ledger_page(report: RunReport) -> str:
+    ledgers = [(name, *(getattr(table, entry) for entry in LEDGER)) for name, table in report.tables.items()]
+    outputs = [(output.name, output.kind, output.table, output.rows) for output in report.outputs.values()]
+    parts = [
+        f"# {_text(report.pipeline)}: {report.status}",
+        _text(report.error or ""),
+        _table(["table", *LEDGER], ledgers),
+        _table(["output", "kind", "from", "rows"], outputs),
+        _table(["warning"], [[warning] for warning in report.warnings]),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def gates_page(report: RunReport) -> str:
+    """The worst first. Failing rows are left out: they stay on the machine that has the data."""
+    checks = sorted(report.checks(), key=lambda found: (not found[2].blocks, found[2].verdict == "pass"))
+    rows = [
+        (table, gate, c.description, _verdict(c), c.observed, c.failing_rows) for table, gate, c in checks
+    ]
+    table = _table(["table", "gate", "check", "verdict", "observed", "failing rows"], rows)
+    return f"# Gates of {_text(report.pipeline)}\n\n{table or 'No check ran.'}"
+
+
+def _verdict(check: CheckReport) -> str:
+    return f"{check.verdict} ({check.on_fail})" if check.verdict in ("fail", "error") else check.verdict
+
+
+def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
+    if not rows:
+        return ""
+    cells = [header, ["---"] * len(header), *(map(_text, row) for row in rows[:MOST_ROWS])]
+    more = f"\n\nAnd {len(rows) - MOST_ROWS:,} more." if len(rows) > MOST_ROWS else ""
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells) + more
+
+
+def _text(value: object) -> str:
+    text = "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    text = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_CELL])
+    return _MARKUP.sub(r"\\\g<0>", text)

@@ -1,0 +1,112 @@
+"""Starting a Prefect server of our own. Nothing heavy is imported here, so that it starts early."""
+
+import atexit
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from urllib.request import getproxies
+
+from prepline.errors import PreplineError
+from prepline.flows import children
+
+HOST = "127.0.0.1"
+READY = b"ready"
+
+
+class ServerError(PreplineError):
+    """Prefect's server cannot be reached or started."""
+
+
+class Server:
+    """A server process on Prefect's own database, so `prefect server start` shows its runs later."""
+
+    def __init__(self, listener: socket.socket, kind: str, settings: Mapping[str, str]) -> None:
+        self.address = f"http://{HOST}:{listener.getsockname()[1]}"
+        self.api_url = f"{self.address}/api"
+        self._verdict: bytes | None = None
+        _bypass_proxies()
+        with listener:
+            self._process = children.start(
+                "prepline.flows.server_process",
+                kind,
+                listener.fileno(),
+                settings=settings,
+                pass_fds=[listener.fileno()],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if kind == "private" else None,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_until_ready(self) -> None:
+        if self._verdict is None:
+            assert self._process.stdout
+            with self._process.stdout as answer:
+                self._verdict = answer.read()
+        if self._verdict != READY:
+            self.stop()
+            cause = self._verdict.decode(errors="replace") or "its process ended"
+            raise ServerError(
+                f"Prefect's server did not start: {cause}. Set PREFECT_HOME to a new folder that you can "
+                "write to, or run without Prefect: `prepline run --direct`."
+            )
+
+    def stop(self) -> None:
+        children.stop(self._process)
+        assert self._process.stdout
+        self._process.stdout.close()
+
+
+class PrivateServer(Server):
+    """For this process alone: a free port, and a password that no other user can read."""
+
+    def __init__(self) -> None:
+        self.password = f"prepline:{secrets.token_urlsafe()}"
+        settings = {
+            "PREFECT_SERVER_API_AUTH_STRING": self.password,
+            "PREFECT_SERVER_API_BASE_PATH": "/api",
+            "PREFECT_SERVER_UI_ENABLED": "false",
+        }
+        super().__init__(socket.create_server((HOST, 0)), "private", settings)
+
+
+_private: list[PrivateServer] = []
+_starting = threading.Lock()
+
+
+def private_server() -> PrivateServer:
+    """One serves all the runs of this process."""
+    with _starting:
+        if not (_private and _private[-1].alive):
+            _private.append(PrivateServer())
+        return _private[-1]
+
+
+def is_private(api_url: str) -> bool:
+    return any(server.api_url == api_url for server in _private)
+
+
+def start_early() -> None:
+    """Let the server load while this process does. If a profile then names another, it is stopped unused."""
+    if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
+        private_server()
+
+
+@atexit.register
+def stop_private_server() -> None:
+    while _private:
+        _private.pop().stop()
+
+
+def _bypass_proxies() -> None:
+    """Prefect's clients would send even requests for this machine through a configured proxy."""
+    proxies = getproxies()
+    exempt = [host for host in proxies.pop("no", "").split(",") if host]
+    if proxies and not {HOST, "*"} & set(exempt):
+        os.environ["no_proxy"] = ",".join([*exempt, HOST])

@@ -1,0 +1,79 @@
+"""One thin task for each stage. What a stage does is the runner's business."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from prefect import State, Task, task
+from prefect.cache_policies import NO_CACHE
+
+from prepline.errors import PassingFault, PreplineError, UsageError
+from prepline.runner.run import RETRY_DELAYS, Run, Unit
+
+# Prefect walks and hashes a task's arguments, so the run is not one of them.
+_current: ContextVar[Run] = ContextVar("run")
+_TASKS: dict[str, Task[..., None]] = {}
+
+
+@contextmanager
+def working_on(run: Run) -> Iterator[None]:
+    token = _current.set(run)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def perform(unit: Unit) -> None:
+    """Run the task of this unit's stage."""
+    _TASKS[unit.stage](unit.name)
+
+
+def _stage(stage: str, description: str) -> Task[..., None]:
+    def work(name: str = "") -> None:
+        if (run := _current.get(None)) is None:
+            raise UsageError(f"the task `{stage}` needs a run. Call it within `prepline.flows.open_run`.")
+        run.perform(Unit(stage, name))
+
+    # Prefect tells tasks apart by their functions' names.
+    work.__name__ = work.__qualname__ = stage
+    _TASKS[stage] = task(
+        name=stage,
+        description=description,
+        task_run_name=lambda parameters: str(Unit(stage, parameters["name"])),
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=list(RETRY_DELAYS),
+        retry_condition_fn=_may_pass,
+    )(work)
+    return _TASKS[stage]
+
+
+def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, PassingFault)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Our faults explain themselves, and the faults behind them may quote passwords or sensitive values."""
+    if record.exc_info and isinstance(error := record.exc_info[1], PreplineError):
+        record.msg, record.args, record.exc_info = str(error), (), None
+    return True
+
+
+for _logger in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+    logging.getLogger(_logger).addFilter(_without_traceback)
+
+extract = _stage("extract", "Read a table's sources, and pass their gate.")
+integrate = _stage("integrate", "Join, match and fuse.")
+split = _stage("split", "Set test rows or folds apart.")
+clean = _stage("clean", "Fill gaps, and treat noise and outliers.")
+transform = _stage("transform", "Derive, scale, encode and discretize.")
+reduce = _stage("reduce", "Select and project columns.")
+write = _stage("write", "Write a table to the draft of the release.")
+aggregate = _stage("aggregate", "Build a cube.")
+sample = _stage("sample", "Draw a sample.")
+summarize = _stage("summarize", "Build a summary.")
+publish = _stage("publish", "Make the draft the release, all at once.")
