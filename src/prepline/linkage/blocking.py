@@ -134,7 +134,7 @@ def _keys_of(
         for label, function, spared in ends:
             value = sql("{function}({x}, {length})", function=Sql(function), x=x, length=length)
             keys.append((Key(f"{label} {length} of {field.column}", value), [field.slot], spared & in_place))
-    if field.form == "words":
+    if field.form == "words" and field.role == "name":
         value = sql("array_to_string(list_sort(string_split({x}, ' ')), ' ')", x=x)
         keys.append(
             (Key(f"words of {field.column}", value), [field.slot], (intact | (own > 0.95)) & in_place)

@@ -55,10 +55,10 @@ def _blocks(rows: Relation, rule: Rule) -> Relation:
     keys = {f"k{index}": key.value for index, key in enumerate(rule)}
     keyed = rows.query("SELECT id, source, {keys} FROM {rows}", keys=aliased(keys))
     return keyed.query(
-        """SELECT id, source, block, size FROM {rows} JOIN (
-            SELECT {keys}, min(id) AS block, count(*) AS size FROM {rows} WHERE {present}
-            GROUP BY {keys} HAVING count(*) > 1
-        ) USING ({keys})""",
+        """SELECT * FROM (
+            SELECT id, source, min(id) OVER w AS block, count(*) OVER w AS size FROM {rows} WHERE {present}
+            WINDOW w AS (PARTITION BY {keys})
+        ) WHERE size > 1""",
         keys=names(keys),
         present=all_of(sql("{key} IS NOT NULL", key=name(key)) for key in keys),
     ).store()

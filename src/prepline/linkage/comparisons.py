@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from prepline.linkage.fields import Field
 from prepline.names import SOURCE
@@ -46,138 +46,130 @@ class Comparison:
         return case([(self.missing, MISSING), *tests], len(self.levels) - 1)
 
 
-# label, test, expected share, alike, by frequency
-_Row = tuple[str, str, float, bool, float]
+class _Row(NamedTuple):
+    """A level whose test is a template over `{l}` and `{r}`."""
 
-_EQUAL: _Row = ("equal", "{l} = {r}", 60, True, 1)
-_SWAPPED: _Row = ("in the other column", "{l} = {other_r} OR {r} = {other_l}", 3, True, 0)
-_ONE_EDIT = (
-    "levenshtein({l}, {r}) <= 1 OR (levenshtein({l}, {r}) = 2 AND jaccard({l}, {r}) = 1 "
-    "AND damerau_levenshtein({l}, {r}) = 1)"
-)
-_TYPO: _Row = (
-    "one typing error",
-    f"greatest(length({{l}}), length({{r}})) > 2 AND ({_ONE_EDIT})",
-    15,
-    True,
-    0.7,
-)
-# Flat 12 and flat 14 are no typing error.
-_NUMBER_L, _NUMBER_R = (f"regexp_extract({side}, '[0-9]+')" for side in ("{l}", "{r}"))
-_OTHER_NUMBER: _Row = (
-    "the same but for a number",
-    f"{_NUMBER_L} <> '' AND {_NUMBER_R} <> '' AND "
-    "regexp_replace({l}, '[0-9 ]+', '', 'g') = regexp_replace({r}, '[0-9 ]+', '', 'g') AND "
-    "replace({l}, ' ', '') <> replace({r}, ' ', '')",
-    1,
-    False,
-    0,
-)
-_EDITS = "levenshtein({l}, {r}) / greatest(length({l}), length({r}))"
-_JARO = "jaro_winkler_similarity({l}, {r})"
+    label: str
+    test: str
+    expected: float
+    alike: bool = True
+    by_frequency: float = 0
+
+
+def _edits(most: str, jaro: float) -> str:
+    """Edit distance is ten times as slow as Jaro's measure, so that screens the pairs."""
+    return f"jaro_similarity({{l}}, {{r}}) >= {jaro} AND levenshtein({{l}}, {{r}}) <= {most}"
+
+
+_LENGTH = "greatest(length({l}), length({r}))"
+# Two letters that changed places are one error, but two edits.
+_ONE = "CASE WHEN length({l}) = length({r}) AND jaccard({l}, {r}) = 1 THEN 2 ELSE 1 END"
+_WINKLER = "jaro_winkler_similarity({l}, {r})"
 _WORDS_L, _WORDS_R = "string_split({l}, ' ')", "string_split({r}, ' ')"
-_LAST_L, _LAST_R = "split_part({l}, ' ', -1)", "split_part({r}, ' ', -1)"
-_FIRST_L, _FIRST_R = "split_part({l}, ' ', 1)", "split_part({r}, ' ', 1)"
-_DIFFERENT: _Row = ("different", "TRUE", 5, False, 0)
+_SHORTENED = " OR ".join(
+    f"contains(' ' || {whole}, ' ' || {part}) OR (starts_with({whole}, split_part({part}, ' ', 1)) "
+    f"AND ends_with({whole}, ' ' || split_part({part}, ' ', -1)))"
+    for whole, part in (("{l}", "{r}"), ("{r}", "{l}"))
+)
+
+_EQUAL = _Row("equal", "{l} = {r}", 60, by_frequency=1)
+_SWAPPED = _Row("in the other column", "{l} = {other_r} OR {r} = {other_l}", 3)
+_DIFFERENT = _Row("different", "TRUE", 5, alike=False)
+# Flat 12 and flat 14 are no typing error.
+_OTHER_NUMBER = _Row(
+    "the same but for a number",
+    f"{_WINKLER} >= 0.75 AND regexp_matches({{l}}, '[0-9]') AND regexp_matches({{r}}, '[0-9]') "
+    "AND regexp_replace({l}, '[0-9 ]+', '', 'g') = regexp_replace({r}, '[0-9 ]+', '', 'g') "
+    "AND replace({l}, ' ', '') <> replace({r}, ' ', '')",
+    1,
+    alike=False,
+)
 
 _LEVELS: dict[str, list[_Row]] = {
     "word": [
-        _TYPO,
-        ("very close", f"{_JARO} >= 0.9", 5, True, 0.5),
-        ("shortened", "starts_with({l}, {r}) OR starts_with({r}, {l})", 3, True, 0),
-        ("close", f"{_JARO} >= 0.8", 3, True, 0),
-        ("somewhat alike", f"{_JARO} >= 0.68", 2, False, 0),
+        _Row("one typing error", f"{_LENGTH} > 2 AND {_edits(_ONE, 0.7)}", 15, by_frequency=0.7),
+        _Row("very close", f"{_WINKLER} >= 0.9", 5, by_frequency=0.5),
+        _Row("shortened", "starts_with({l}, {r}) OR starts_with({r}, {l})", 3),
+        _Row("close", f"{_WINKLER} >= 0.8", 3),
+        _Row("somewhat alike", f"{_WINKLER} >= 0.68", 2, alike=False),
     ],
     "words": [
-        _TYPO,
-        ("same words", f"list_sort({_WORDS_L}) = list_sort({_WORDS_R})", 3, True, 0.7),
-        ("very close", f"{_EDITS} <= 0.17", 6, True, 0.5),
-        (
-            "shortened",
-            f"list_has_all({_WORDS_L}, {_WORDS_R}) OR list_has_all({_WORDS_R}, {_WORDS_L}) "
-            "OR starts_with({l}, {r}) OR starts_with({r}, {l}) "
-            f"OR ({_LAST_L} = {_LAST_R} AND {_FIRST_L} <> {_FIRST_R} "
-            f"AND (starts_with({_FIRST_L}, {_FIRST_R}) OR starts_with({_FIRST_R}, {_FIRST_L})))",
-            6,
-            True,
-            0,
+        _Row("one typing error", _edits(_ONE, 0.8), 15, by_frequency=0.7),
+        _Row(
+            "same words",
+            f"length({{l}}) = length({{r}}) AND list_sort({_WORDS_L}) = list_sort({_WORDS_R})",
+            3,
+            by_frequency=0.7,
         ),
-        ("close", f"{_EDITS} <= 0.3", 2, False, 0),
-        ("somewhat alike", f"{_JARO} >= 0.85 OR list_has_any({_WORDS_L}, {_WORDS_R})", 2, False, 0),
+        _Row("very close", _edits(f"0.17 * {_LENGTH}", 0.82), 6, by_frequency=0.5),
+        _Row("shortened", _SHORTENED, 6),
+        _Row("close", _edits(f"0.3 * {_LENGTH}", 0.78), 2, alike=False),
+        _Row("somewhat alike", f"{_WINKLER} >= 0.85 OR list_has_any({_WORDS_L}, {_WORDS_R})", 2, alike=False),
     ],
     "code": [
-        (
-            "same but for a prefix",
-            "least(length({l}), length({r})) >= 7 AND abs(length({l}) - length({r})) <= 5 "
-            "AND (ends_with({l}, ltrim({r}, '0')) OR ends_with({r}, ltrim({l}, '0'))) "
-            "AND ltrim({l}, '0') <> '' AND ltrim({r}, '0') <> ''",
+        _Row(
+            "the same but for a prefix",
+            "abs(length({l}) - length({r})) BETWEEN 1 AND 5 AND (ltrim({l}, '0') = ltrim({r}, '0') "
+            "OR length(ltrim({r}, '0')) >= 7 AND ends_with({l}, ltrim({r}, '0')) "
+            "OR length(ltrim({l}, '0')) >= 7 AND ends_with({r}, ltrim({l}, '0')))",
             3,
-            True,
-            1,
+            by_frequency=1,
         ),
-        ("one typing error", _TYPO[1], 8, False, 0),
-        (
-            "two typing errors",
-            "least(length({l}), length({r})) > 5 AND levenshtein({l}, {r}) <= 2",
-            2,
-            False,
-            0,
-        ),
+        # Numbers that are given out in sequence are one digit apart.
+        _Row("one typing error", f"{_LENGTH} > 2 AND {_edits(_ONE, 0.7)}", 8, alike=False),
+        _Row("two typing errors", f"{_LENGTH} > 5 AND {_edits('2', 0.7)}", 2, alike=False),
     ],
     "date": [
-        (
+        _Row(
             "one typing error, or day and month swapped",
-            f"{_ONE_EDIT} OR {{l}} = substr({{r}}, 1, 4) || substr({{r}}, 7, 2) || substr({{r}}, 5, 2)",
+            f"{_edits(_ONE, 0.8)} OR {{l}} = substr({{r}}, 1, 4) || substr({{r}}, 7, 2) || substr({{r}}, 5, 2)",
             10,
-            True,
-            0,
         ),
-        ("two typing errors", "levenshtein({l}, {r}) <= 2", 3, False, 0),
-        ("same year", "substr({l}, 1, 4) = substr({r}, 1, 4)", 1, False, 0),
-        ("three typing errors", "levenshtein({l}, {r}) <= 3", 1, False, 0),
+        _Row("two typing errors", _edits("2", 0.72), 3, alike=False),
+        _Row("same year", "substr({l}, 1, 4) = substr({r}, 1, 4)", 1, alike=False),
+        _Row("same day and month", "substr({l}, 5, 4) = substr({r}, 5, 4)", 1, alike=False),
     ],
     "email": [
-        ("one typing error", _TYPO[1], 8, True, 0),
-        ("same mailbox", "split_part({l}, '@', 1) = split_part({r}, '@', 1)", 4, True, 0),
-        ("very close", "levenshtein({l}, {r}) <= 3", 3, False, 0),
-        ("close", f"{_EDITS} <= 0.3", 2, False, 0),
+        _Row("one typing error", _edits(_ONE, 0.85), 8),
+        _Row("same mailbox", "starts_with({l}, split_part({r}, '@', 1) || '@')", 4),
+        _Row("very close", _edits("3", 0.85), 3, alike=False),
+        _Row("close", f"{_WINKLER} >= 0.88", 2, alike=False),
     ],
     "amount": [
-        (
+        _Row(
             f"within {share:.0%}",
             f"abs({{l}} - {{r}}) <= {share} * greatest(abs({{l}}), abs({{r}}))",
             8,
-            alike,
-            0,
+            share < 0.1,
         )
-        for share, alike in ((0.01, True), (0.1, False), (0.3, False), (0.5, False))
+        for share in (0.01, 0.1, 0.3, 0.5)
     ],
 }
 _COSINES = {0.9: 20, 0.8: 14, 0.7: 10, 0.6: 7, 0.5: 4, 0.4: 2, 0.3: 1, 0.2: 0.5, 0.1: 0.3}
-_TEXT: list[_Row] = [
-    ("equal", "{l} = {r} AND NOT {frequent}", 40, True, 0),
+_TEXT = [
+    _Row("equal", "{l} = {r} AND NOT {frequent}", 40),
     *(
-        (f"cosine from {low}", f"{{l}} <> {{r}} AND {{cosine}} >= {low}", share, low >= 0.8, 0)
+        _Row(f"cosine from {low}", f"{{l}} <> {{r}} AND {{cosine}} >= {low}", share, alike=low >= 0.8)
         for low, share in _COSINES.items()
     ),
-    ("equal, but frequent", "{l} = {r}", 2, True, 0),
-    ("different", "TRUE", 0.3, False, 0),
+    _Row("equal, but frequent", "{l} = {r}", 2),
+    _Row("different", "TRUE", 0.3, alike=False),
 ]
-_CODES: list[_Row] = [
-    ("a rare code in both", "{shares_code} AND NOT {other_code}", 70, True, 0),
-    ("a rare code within a longer one", "{within_code} AND NOT {other_code}", 15, False, 0),
-    ("a rare code in both, and others that differ", "{shares_code} OR {within_code}", 4, False, 0),
-    ("a frequent code in both", "NOT {other_code}", 4, False, 0),
-    ("different", "TRUE", 5, False, 0),
+_CODES = [
+    _Row("a rare code in both", "{shares_code} AND NOT {other_code}", 70),
+    _Row("a rare code within a longer one", "{within_code} AND NOT {other_code}", 15, alike=False),
+    _Row("a rare code in both, and others that differ", "{shares_code} OR {within_code}", 4, alike=False),
+    _Row("a frequent code in both", "NOT {other_code}", 4, alike=False),
+    _DIFFERENT,
 ]
-_DETAILS: list[_Row] = [
-    ("a rare code in both", "{shares_code} AND NOT {other_code}", 30, True, 0),
-    ("no word replaced", "NOT {replaced} AND {other_code} IS NOT TRUE", 60, True, 0),
-    ("a rare code within a longer one", "{within_code} AND NOT {other_code}", 3, False, 0),
-    ("a word replaced", "{other_code} IS NOT TRUE", 3, False, 0),
-    ("a code replaced", "TRUE", 1, False, 0),
+_DETAILS = [
+    _Row("a rare code in both", "{shares_code} AND NOT {other_code}", 30),
+    _Row("no word replaced", "NOT {replaced} AND {other_code} IS NOT TRUE", 60),
+    _Row("a rare code within a longer one", "{within_code} AND NOT {other_code}", 3, alike=False),
+    _Row("a word replaced", "{other_code} IS NOT TRUE", 3, alike=False),
+    _Row("a code replaced", "TRUE", 1, alike=False),
 ]
-_SOURCES: list[_Row] = [("same source", "{l} = {r}", 1, True, 0), ("different sources", "TRUE", 1, False, 0)]
+_SOURCES = [_Row("same source", "{l} = {r}", 1), _Row("different sources", "TRUE", 1, alike=False)]
 TEXT_MEASURES = ("cosine", "frequent", "shares_code", "within_code", "other_code", "replaced")
 _GAP = "{l} IS NULL OR {r} IS NULL"
 
@@ -193,7 +185,7 @@ def _of_field(field: Field) -> list[Comparison]:
         levels = list(_LEVELS[field.form])
         if field.swaps_with:
             levels.insert(1, _SWAPPED)
-        if field.form in ("word", "words", "email"):
+        if field.has_numbers and field.form in ("word", "words", "email"):
             levels.insert(0, _OTHER_NUMBER)
         return [_comparison(field, "value", _GAP, [_EQUAL, *levels, _DIFFERENT])]
     cosine = _comparison(field, "cosine", _GAP, _TEXT)

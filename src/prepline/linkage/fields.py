@@ -35,6 +35,7 @@ class Field:
     """Its name among the records, which is safe to hand to Splink."""
     form: Form
     role: Role = "other"
+    has_numbers: bool = False
     swaps_with: str | None = None
     """The slot of a field whose values are sometimes entered in this one, as first and last names are."""
     has_variants: bool = False
@@ -55,16 +56,20 @@ class Field:
             return (
                 column.finite if column.kind is Kind.NUMBER else sql("TRY_CAST({x} AS DOUBLE)", x=column.sql)
             )
-        value = _folded(_as_text(column))
+        text = _as_text(column)
+        lowered, value = sql("lower({x})", x=text), _folded(text)
         if self.form == "email":
-            value = sql("replace({x}, ' ', '')", x=value)
-        elif self.form in ("code", "date"):
+            return sql("replace({x}, ' ', '')", x=value)
+        if self.form in ("code", "date"):
+            plain, quick = "[A-Za-z0-9-]+", sql("replace({x}, '-', '')", x=lowered)
             value = _replaced(value, r"[^\pL\pM\pN]+", "")
         else:
+            plain, quick = "[A-Za-z0-9]+( [A-Za-z0-9]+)*", lowered
             # In long text a hyphen mostly stands inside a model number, which others write without it.
             value = _replaced(value, "['’`-]" if self.form == "text" else "['’`]", "")
             value = sql("trim({x})", x=_replaced(value, r"[^\pL\pM\pN]+", " "))
-        return value
+        # Most values have nothing to remove, and to see that is four times as fast.
+        return case([(sql("regexp_full_match({x}, {plain})", x=text, plain=plain), quick)], value)
 
 
 def unless_stand_in(value: Sql) -> Sql:
@@ -74,8 +79,9 @@ def unless_stand_in(value: Sql) -> Sql:
 
 def choose_fields(sample: Relation, columns: Sequence[Column], link_only: bool) -> list[Field]:
     fields = [
-        Field(column.name, f"c{index}", _form(sample, column), _role(column.name))
+        Field(column.name, f"c{index}", form, _role(column.name), has_numbers)
         for index, column in enumerate(columns)
+        for form, has_numbers in [_form(sample, column)]
     ]
     # The text that names the thing, if a text does. With `link_only`, a variant loses to the true partner.
     naming = [field for field in fields if field.role == "name"] or fields
@@ -83,15 +89,16 @@ def choose_fields(sample: Relation, columns: Sequence[Column], link_only: bool) 
     return [replace(field, has_variants=field is title) for field in fields]
 
 
-def _form(sample: Relation, column: Column) -> Form:
+def _form(sample: Relation, column: Column) -> tuple[Form, bool]:
+    """The form, and whether more values hold a digit than typing errors would explain."""
     if column.kind is Kind.TIME:
-        return "date"
+        return "date", True
     if column.kind is Kind.NUMBER:
         (fractions,) = sample.aggregate([count_where(sql("{x} <> round({x})", x=column.finite))])
-        return "amount" if fractions else "code"
+        return "amount" if fractions else "code", True
     x = name("x")
     values = sample.project({"x": _as_text(column)}).where(sql("trim(x) <> ''"))
-    count, length, words, digits, letters, emails, dates = values.aggregate(
+    count, length, words, digits, letters, emails, dates, numbered = values.aggregate(
         [
             sql("count(*)"),
             sql("sum(length(x))"),
@@ -100,19 +107,21 @@ def _form(sample: Relation, column: Column) -> Form:
             sql("sum(length({x}))", x=_replaced(x, r"\PL", "")),
             count_where(sql("x LIKE '%_@_%._%'")),
             count_where(sql("regexp_matches(x, {iso})", iso=r"^\s*\d{4}-\d\d-\d\d")),
+            count_where(sql("regexp_matches(x, '[0-9]')")),
         ]
     )
+    form: Form
     if not count:
-        return "word"
-    if emails > count / 2:
-        return "email"
-    if dates > count / 2:
-        return "date"
-    if digits > letters * 0.9 and _role(column.name) != "name":
-        return "code"
-    if words >= 4 * count and length >= 25 * count:
-        return "text"
-    return "words" if words >= 1.2 * count else "word"
+        form = "word"
+    elif max(emails, dates) > count / 2:
+        form = "email" if emails > dates else "date"
+    elif digits > letters * 0.9 and _role(column.name) != "name":
+        form = "code"
+    elif words >= 4 * count and length >= 25 * count:
+        form = "text"
+    else:
+        form = "words" if words >= 1.2 * count else "word"
+    return form, numbered > count * 0.02
 
 
 def _role(column: str) -> Role:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Self
 
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_stand_in
 from prepline.names import ORDER, SOURCE
-from prepline.sql import FALSE, Sql, aliased, any_of, case, cast, expr, joined, name, names, sql
+from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
 from prepline.stats.chance import key_text, with_chance
 
 _SAMPLED_RECORDS = 20_000
@@ -28,41 +29,33 @@ def members_of(rows: Relation, columns: Sequence[Column], key: Sequence[str]) ->
     values = [column.sql for column in columns]
     known_by = _key_label(names(key)) if key else sql("substr(md5({x}), 1, 20)", x=key_text(values))
     named = rows.with_columns({"_member": sql("{source} || ':' || {key}", source=source, key=known_by)})
+    order = [*names([SOURCE] if SOURCE in rows.types else []), *(names(key) or [name("_member")])]
+    member = name("_member")
+    if named.aggregate([sql("count(*) > count(DISTINCT _member)")])[0]:
+        # Rows with one name are numbered by all their values; rows that are equal even so can trade places.
+        order += [sql("md5({text})", text=key_text(names(rows.data_columns))), name(ORDER)]
+        nth = sql("row_number() OVER (PARTITION BY _member ORDER BY {order})", order=order)
+        member = sql("_member || coalesce('#' || CAST(nullif({nth}, 1) AS VARCHAR), '')", nth=nth)
     return named.query(
-        """SELECT id, _order, origin, {slots},
-            CASE WHEN nth > 1 THEN member || '#' || CAST(nth AS VARCHAR) ELSE member END AS member
-        FROM (
-            SELECT *, id + 1 - max(CASE WHEN member IS DISTINCT FROM previous THEN id END)
-                OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS nth
-            FROM (
-                SELECT row_number() OVER by_value AS id, lag(_member) OVER by_value AS previous,
-                    _member AS member, {source} AS origin, _order, {values}
-                FROM {rows} WINDOW by_value AS (ORDER BY {order})
-            )
-        )""",
+        """SELECT row_number() OVER (ORDER BY {order}) AS id, {member} AS member, {source} AS origin, _order,
+            {values}
+        FROM {rows}""",
+        order=order,
+        member=member,
         source=source,
-        slots=[name(f"v{index}") for index in range(len(values))],
         values=aliased({f"v{index}": value for index, value in enumerate(values)}),
-        order=_by_value(named, key),
     ).store()
 
 
 def _key_label(parts: Sequence[Sql]) -> Sql:
     """Readable, and different for any two keys."""
-    escaped = sql(
-        "regexp_replace({x}, {special}, {escape}, 'g')", x=Sql("{x}"), special=r"[\\/#]", escape=r"\\\0"
-    )
-    texts = [sql(escaped.text, x=cast(part, "VARCHAR")) for part in parts]
-    return expr("{parts}", parts=joined(" || '/' || ", [sql("coalesce({x}, '\\N')", x=x) for x in texts]))
-
-
-def _by_value(named: Relation, key: Sequence[str]) -> list[Sql]:
-    order = [*names([SOURCE] if SOURCE in named.types else []), *names(key), name("_member")]
-    rest = [column for column in named.data_columns if column not in (*key, "_member")]
-    (repeats,) = named.aggregate([sql("count(*) - count(DISTINCT _member)")])
-    if repeats and rest:
-        order.append(sql("md5({text})", text=key_text(names(rest))))
-    return [*order, name(ORDER)]
+    labels = []
+    for part in parts:
+        text = cast(part, "VARCHAR")
+        for special in "\\/#":
+            text = sql("replace({x}, {special}, {escaped})", x=text, special=special, escaped="\\" + special)
+        labels.append(sql("coalesce({x}, {gap})", x=text, gap="\\N"))
+    return expr("{parts}", parts=joined(" || '/' || ", labels))
 
 
 def sample_of(rows: Relation, count: int, seed: int) -> Relation:
@@ -132,78 +125,83 @@ def records_of(
     """`judged` has the `id` of each row that a verdict names: those are never left out as copies."""
     origins = [origin for (origin,) in members.fetch("SELECT DISTINCT origin FROM {rows} ORDER BY origin")]
     source = case([(sql("origin = {x}", x=origin), index) for index, origin in enumerate(origins)], 0)
-    comparable = {field.slot: field.comparable(members.column(f"v{field.slot[1:]}")) for field in fields}
-    rows = members.project({"id": name("id"), "source": source, **comparable}).store()
-    rows = rows.with_columns({f.slot: unless_stand_in(f.sql) for f in fields if f.form != "amount"})
-    rows = rows.where(any_of(sql("{x} IS NOT NULL", x=field.sql) for field in fields))
-    copies = _further_copies(rows.where(FALSE) if link_only else rows, fields, judged)
-    counts = [rows.query(_VALUE_COUNTS, x=field.sql).store() for field in fields]
-    moments = [_moments(rows, field, repeated) for field, repeated in zip(fields, counts, strict=True)]
-    kept = rows.query(
-        "SELECT r.*, {commonness} FROM {rows} AS r {joins} WHERE r.id NOT IN (SELECT id FROM {copies})",
-        commonness=aliased(
-            {
-                field.commonness: sql(
-                    "coalesce({n}, 1) / {typical}", n=name(f"n{field.slot}", "n"), typical=m[0]
-                )
-                for field, m in zip(fields, moments, strict=True)
-            }
-        ),
-        joins=joined(
-            " ",
-            [
-                sql(
-                    "LEFT JOIN {t} AS {n} ON {n}.x = r.{x}",
-                    t=table.sql,
-                    n=name(f"n{field.slot}"),
-                    x=field.sql,
-                )
-                for field, table in zip(fields, counts, strict=True)
-            ],
-        ),
-        copies=copies.sql,
-    ).store()
-    sizes = dict(kept.fetch("SELECT source, count(*) FROM {rows} GROUP BY source"))
-    chances = [chance for _, chance in moments]
+    comparable = {f.slot: f.comparable(members.column(f"v{index}")) for index, f in enumerate(fields)}
+    rows = members.project({"id": name("id"), "source": source, **comparable})
+    rows = rows.with_columns({f.slot: unless_stand_in(f.sql) for f in fields if f.form != "amount"}).store()
+    counts = [_Counts.of(rows, field) for field in fields]
+    # A row can have many copies only if each of its values is frequent, and few rows are like that.
+    filled = (
+        _with_commonness(rows, counts).where(any_of(sql("{x} IS NOT NULL", x=f.sql) for f in fields)).store()
+    )
+    suspects = filled.where(all_of([literal(not link_only), *(count.is_frequent for count in counts)]))
+    copies = _further_copies(suspects, fields, judged)
+    if copies.count():
+        filled = filled.where(sql("id NOT IN (SELECT id FROM {copies})", copies=copies.sql)).store()
+    found = dict(filled.fetch("SELECT source, count(*) FROM {rows} GROUP BY source"))
+    sizes = [found.get(index, 0) for index in range(len(origins))]
     return Records(
-        kept, fields, [sizes.get(i, 0) for i in range(len(origins))], copies, chances, link_only, seed
+        filled, fields, sizes, copies, [count.chance_agreement for count in counts], link_only, seed
     )
 
 
-_VALUE_COUNTS = (
-    "SELECT {x} AS x, count(*) AS n FROM {rows} WHERE {x} IS NOT NULL GROUP BY {x} HAVING count(*) > 1"
-)
+@dataclass(frozen=True)
+class _Counts:
+    field: Field
+    repeated: Relation
+    """`x` and `n`, for the values that several rows hold."""
+    present: int
+    agreeing: int
+    """Ordered pairs of rows with one value."""
+
+    @classmethod
+    def of(cls, rows: Relation, field: Field) -> Self:
+        repeated = rows.query(
+            "SELECT {x} AS x, count(*) AS n FROM {rows} WHERE {x} IS NOT NULL GROUP BY {x} HAVING count(*) > 1",
+            x=field.sql,
+        ).store()
+        (present,) = rows.aggregate([sql("count({x})", x=field.sql)])
+        return cls(field, repeated, present, repeated.aggregate([sql("coalesce(sum(n * (n - 1)), 0)")])[0])
+
+    @property
+    def typical(self) -> float:
+        """How many rows hold the typical row's value."""
+        return 1 + self.agreeing / max(self.present, 1)
+
+    @property
+    def chance_agreement(self) -> float:
+        return self.agreeing / (self.present * (self.present - 1)) if self.present > 1 else 1.0
+
+    @property
+    def is_frequent(self) -> Sql:
+        least = _MOST_COPIES / self.typical
+        return expr(
+            "{x} IS NULL OR {c} >= {least}", x=self.field.sql, c=name(self.field.commonness), least=least
+        )
 
 
-def _moments(rows: Relation, field: Field, repeated: Relation) -> tuple[float, float]:
-    """How many rows hold the typical row's value, and the chance that two values agree."""
-    (present,) = rows.aggregate([sql("count({x})", x=field.sql)])
-    (agreeing,) = repeated.aggregate([sql("coalesce(sum(n * (n - 1)), 0)")])
-    if present < 2:
-        return 1.0, 1.0
-    return 1 + agreeing / present, agreeing / (present * (present - 1))
+def _with_commonness(rows: Relation, counts: Sequence[_Counts]) -> Relation:
+    for count in counts:
+        rows = rows.query(
+            "SELECT r.*, coalesce(n, 1) / {typical} AS {c} FROM {rows} AS r LEFT JOIN {repeated} ON x = r.{x}",
+            typical=count.typical,
+            c=name(count.field.commonness),
+            repeated=count.repeated.sql,
+            x=count.field.sql,
+        )
+    return rows
 
 
 def _further_copies(rows: Relation, fields: Sequence[Field], judged: Relation | None) -> Relation:
-    values = [field.sql for field in fields]
     free = rows.where(sql("id NOT IN (SELECT id FROM {judged})", judged=judged.sql)) if judged else rows
-    crowds = free.query(
-        "SELECT {x} FROM {rows} GROUP BY {x} HAVING count(*) > {most}", x=values, most=_MOST_COPIES
-    )
-    crowds = crowds.store()
-    return (
-        (free if crowds.count() else free.where(FALSE))
-        .query(
-            """SELECT id, first, second FROM (
-                SELECT id, row_number() OVER w AS nth, first_value(id) OVER w AS first,
-                    nth_value(id, 2) OVER w AS second
-                FROM {rows} WINDOW w AS (PARTITION BY {x} ORDER BY id)
-            ) WHERE nth > {most}""",
-            x=values,
-            most=_MOST_COPIES,
-        )
-        .store()
-    )
+    return free.query(
+        """SELECT id, first, second FROM (
+            SELECT id, row_number() OVER w AS nth, first_value(id) OVER w AS first,
+                nth_value(id, 2) OVER w AS second
+            FROM {rows} WINDOW w AS (PARTITION BY {values} ORDER BY id)
+        ) WHERE nth > {most}""",
+        values=[field.sql for field in fields],
+        most=_MOST_COPIES,
+    ).store()
 
 
 def with_swaps(records: Records) -> Records:

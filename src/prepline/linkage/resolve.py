@@ -97,7 +97,8 @@ def _fields(members: Relation, request: Request, count: int) -> list[Field]:
 def _refuse_poor_columns(records: Records, count: int, warn: Callable[[str], None]) -> None:
     columns = listing(repr(field.column) for field in records.fields)
     if not records.count:
-        raise DataError(f"there are no values in {columns} to match on. Name other `columns`.")
+        warn(f"there are no values in {columns} to match on, so each row is its own entity.")
+        return
     chance = math.prod(records.chance_agreement)
     if count >= _ROWS_TO_JUDGE_COLUMNS and (chance * count > _MOST_STRANGERS_ALIKE or chance > 0.1):
         raise DataError(

@@ -17,10 +17,10 @@ from prepline.linkage.text import TextIndex
 from prepline.sql import TRUE, Sql, aliased, all_of, cast, expr, joined, name, names, sql
 from prepline.stats.chance import CHANCE_BITS, with_chance
 
-_MOST_CANDIDATES = 120_000
+_MOST_CANDIDATES = 50_000
 _RECORDS_FOR_THE_REST = 5_000
-_MOST_EQUAL_PAIRS = 40_000
-_RANDOM_PAIRS = 20_000
+_MOST_EQUAL_PAIRS = 30_000
+_RANDOM_PAIRS = 15_000
 
 
 @dataclass(frozen=True)
