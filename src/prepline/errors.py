@@ -44,6 +44,10 @@ class QueryError(PreplineError):
     """The engine refused a query, or failed while running it."""
 
 
+class NameClash(DataError):
+    """A step would give a column a name that another has."""
+
+
 class UnknownColumn(DataError):
     def __init__(self, column: str, known: Iterable[str]) -> None:
         super().__init__(f"there is no column {column!r}. {suggest(column, known)}")

@@ -1,26 +1,40 @@
 """A pipeline in Python: the same models as the file, and what can be done with them."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from prepline.errors import PreplineError
+from prepline.reader import Reader, as_frame
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.direct import drive
-from prepline.runner.run import Options, Run
+from prepline.runner.reuse.applying import apply_steps
+from prepline.runner.reuse.as_sql import steps_as_sql
+from prepline.runner.reuse.exporting import Exported, write_file
+from prepline.runner.reuse.published import published
+from prepline.runner.reuse.tables import table_rows
+from prepline.runner.run import Options, Run, session_for
 from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.release import open_release
+from prepline.warehouse.rollback import roll_back
 
 if TYPE_CHECKING:
-    pass
+    import pandas as pd
+
+Warn = Callable[[str], None]
 
 
 class Pipeline(PipelineSpec):
-    """`Pipeline.from_file("flows/retail.yaml")`, or `Pipeline(sources={…}, tables={…})` with the file's fields."""
+    """Read with `from_file`, or made with the file's fields: `Pipeline(sources={…}, tables={…})`."""
 
     @classmethod
-    def from_file(cls, file: str | PathLike[str]) -> Self:
-        return load_pipeline(str(file), cls)
+    def from_file(cls, file: str | PathLike[str], *, judge_checks: bool = True) -> Self:
+        """Raises with all the file's faults. Those of its checks wait for a run without `judge_checks`."""
+        return load_pipeline(str(file), cls, judge_checks)
 
     def run(
         self,
@@ -51,3 +65,69 @@ class Pipeline(PipelineSpec):
             if raise_on_failure or error.report is None:
                 raise
             return error.report
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        """The release, for several questions in a row. Meanwhile nobody can open the file for writing."""
+        with open_release(self.warehouse_path, self.memory_limit) as release:
+            yield Reader(release)
+
+    def query(self, statement: str) -> "pd.DataFrame":
+        with self.open() as reader:
+            return reader.query(statement)
+
+    def cube(
+        self,
+        name: str,
+        by: Sequence[str] | str = (),
+        where: str | None = None,
+        measures: Sequence[str] | str = (),
+    ) -> "pd.DataFrame":
+        with self.open() as reader:
+            return reader.cube(name, by, where, measures)
+
+    def learned(self, table: str) -> dict[str, Any]:
+        with self.open() as reader:
+            return reader.learned(table)
+
+    def sql(self, table: str, *, warn: Warn = warnings.warn) -> str:
+        """The table's learned steps as one query."""
+        with published(self, warn) as release:
+            return steps_as_sql(release, table)
+
+    def apply(
+        self,
+        table: str,
+        data: Any,
+        *,
+        source: str | None = None,
+        inverse: bool = False,
+        warn: Warn = warnings.warn,
+    ) -> "pd.DataFrame":
+        """The table's learned steps on a file or a frame: one row out for each row in."""
+        with published(self, warn) as release:
+            return as_frame(apply_steps(release, table, data, source=source, inverse=inverse))
+
+    def table(
+        self, name: str, *, split: str | None = None, fold: int | None = None, warn: Warn = warnings.warn
+    ) -> "pd.DataFrame":
+        """With `fold`, the steps learn anew without that fold, which is marked `test` in `_split`."""
+        with published(self, warn) as release:
+            return as_frame(table_rows(release, name, split=split, fold=fold))
+
+    def export(
+        self,
+        table: str,
+        out: str | PathLike[str],
+        *,
+        compression: str | None = None,
+        split: str | None = None,
+        fold: int | None = None,
+        warn: Warn = warnings.warn,
+    ) -> Exported:
+        with published(self, warn) as release:
+            return write_file(table_rows(release, table, split=split, fold=fold), Path(out), compression)
+
+    def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
+        """Gives the id of the release that is restored."""
+        return roll_back(session_for(self), to=to, undo=undo)

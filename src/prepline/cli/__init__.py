@@ -15,7 +15,15 @@ from prepline.errors import PreplineError
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
     "run": "run",
+    "check": "check",
     "query": "query",
+    "show": "learned",
+    "apply": "learned",
+    "export": "learned",
+    "runs": "history",
+    "rollback": "history",
+    "schema": "schema",
+    "preview": "preview",
     "cube": "cube",
 }
 

@@ -1,10 +1,12 @@
 """Printing: results to standard output, messages to standard error."""
 
+import csv
+import json
 import re
 import shutil
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from prepline.cli.options import Format
@@ -16,11 +18,16 @@ if TYPE_CHECKING:
 
 MOST_TABLE_ROWS = 10_000
 _WIDEST_CELL = 60
+_LONGEST_JSON_LINE = 100
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
 
 
 def printable(text: str) -> str:
@@ -51,8 +58,31 @@ def print_rows(rows: "Relation", form: Format) -> None:
     sys.stdout.buffer.flush()
 
 
+def print_records(records: Sequence[Mapping[str, object]], form: Format) -> None:
+    """For the few rows that do not come from an engine."""
+    if form is Format.JSON:
+        print(json.dumps(records, indent=1))
+    elif not records:
+        say("There are none.")
+    elif form is Format.CSV:
+        csv.writer(sys.stdout, lineterminator="\n").writerows([records[0], *(r.values() for r in records)])
+    else:
+        print(table_text(list(records[0]), [list(record.values()) for record in records]))
+
+
+def compact_json(value: object, indent: str = "") -> str:
+    """Indented, with whatever fits kept on one line."""
+    flat, inner = json.dumps(value, ensure_ascii=False), indent + "  "
+    if len(indent) + len(flat) <= _LONGEST_JSON_LINE or not isinstance(value, dict | list):
+        return flat
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(inner + compact_json(item, inner) for item in value) + f"\n{indent}]"
+    entries = (f"{inner}{compact_json(key)}: {compact_json(item, inner)}" for key, item in value.items())
+    return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+
+
 def table_text(header: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[bool] = ()) -> str:
-    """Aligned columns. Whole numbers get thousands separators and stand to the right, unless `right` is given."""
+    """Aligned columns. Numbers stand to the right, unless `right` says which columns do."""
     right = right or [any(isinstance(row[i], int | float) for row in rows) for i in range(len(header))]
     cells = [[_cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]

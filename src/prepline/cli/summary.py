@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from prepline.cli.output import printable, say, table_text
+from prepline.cli.output import printable, table_text, warn
 from prepline.errors import counted
 from prepline.report import LEDGER, CheckReport, RunReport, StageReport, TableReport
 
@@ -21,7 +21,7 @@ def print_report(report: RunReport, as_json: bool) -> None:
         return
     print(report.model_dump_json(indent=2) if as_json else printable(summary(report)), flush=True)
     for warning in report.warnings:
-        say(f"warning: {warning}")
+        warn(warning)
 
 
 def summary(report: RunReport) -> str:

@@ -111,6 +111,12 @@ class Relation:
         """As users see it: the data's columns, then prepline's, without those that only track rows."""
         return self.select([*self.data_columns, *(c for c in self.types if c in OWN and c not in TRACKING)])
 
+    def in_order(self) -> "Relation":
+        """As `published`, sorted as the rows were read. Only printing or writing it out keeps that order."""
+        return self.query(
+            "SELECT {columns} FROM {rows} ORDER BY _order", columns=names(self.published().types)
+        )
+
     def store(self) -> "Relation":
         if self.stored:
             return self

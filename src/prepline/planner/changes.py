@@ -36,7 +36,7 @@ def apply_change(rows: Relation, change: Change, report: StepReport, *, counting
     _pass_on_sensitivity(rows, change)
     if counting:
         _count(rows, kept, result, change, report)
-        result = replace(result, costly=True) if change.per_value else result
+        result = replace(result, costly=True) if change.per_value or change.costly else result
     return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
 
 

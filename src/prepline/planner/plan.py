@@ -47,6 +47,8 @@ class Plan:
     """No row is removed or made, and no feature depends on the target."""
     hides_target: bool = False
     """No feature depends on the target, although the rows carry no split."""
+    any_rows: bool = False
+    """The SQL will be run on other rows than these."""
     counting: bool = True
     """Whether to count the cells that each step changed, which takes a scan."""
 
@@ -119,6 +121,7 @@ class Plan:
             seed=self.seed,
             may_use_target=self._may_use_target(),
             new_data=self.new_data,
+            any_rows=self.any_rows,
             warn=lambda message: self.warn(f"step {step.step_name()}: {message}"),
             outside=self.outside,
         )

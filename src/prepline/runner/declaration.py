@@ -8,8 +8,9 @@ from prepline.spec.loading import Spec
 from prepline.spec.pipeline import PipelineSpec
 
 
-def load_pipeline(file: Path | str, model: type[Spec]) -> Spec:
-    return loading.load(Path(file), model, expectations.faults)
+def load_pipeline(file: Path | str, model: type[Spec], judge_checks: bool = True) -> Spec:
+    """Judging the checks takes Great Expectations' import, which work without gates can spare."""
+    return loading.load(Path(file), model, expectations.faults if judge_checks else lambda check, root: [])
 
 
 def verify_pipeline(spec: PipelineSpec) -> None:

@@ -58,8 +58,7 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
 
 def filled_check(rows: Relation, learned: LearnedStep) -> list[CheckReport]:
     """For a step that promises to leave no gaps."""
-    columns = getattr(learned.step, "filled_columns", lambda values: [])(learned.values)
-    if not columns:
+    if not (columns := learned.step.filled_columns(learned.values)):
         return []
     gaps = rows.aggregate([count_where(sql("{x} IS NULL", x=name(column))) for column in columns])
     left = [

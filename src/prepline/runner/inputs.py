@@ -1,6 +1,6 @@
 """The sources and tables that a run reads, each source once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from prepline.runner.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, read_source, source_files
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
+from prepline.steps.sheets import append_to_sheet
 from prepline.warehouse.release import Address
 
 
@@ -106,6 +107,10 @@ class Lent(Surroundings):
     def file(self, path: str) -> Relation:
         context = self.inputs.context
         return read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
+
+    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
+        if not self.inputs.context.dry_run:
+            append_to_sheet(self.path(path), rows)
 
     def path(self, path: str) -> Path:
         return self.inputs.spec.folder / path

@@ -113,7 +113,7 @@ class Run:
         elif not draft.started:
             self.report.status = "unchanged"
         else:
-            self.session.publish(draft, draft.previous and draft.previous.run_id)
+            self.session.publish(draft, draft.previous_id)
 
     def _drop_what_is_no_longer_declared(self) -> None:
         draft, spec = self._context.draft, self.spec

@@ -227,7 +227,12 @@ class TableBuild:
         memory.learned_from = self.report.kept if self.stages.earlier is None else self.earlier.learned_from
         memory.row_by_row = self.load is not None and self._is_row_by_row()
         draft.put(self.owner, "memory", memory.model_dump())
-        about = {"table": self.name, "key": self.table.key, "target": self.table.target}
+        about = {
+            "table": self.name,
+            "from": self.table.from_,
+            "key": self.table.key,
+            "target": self.table.target,
+        }
         columns = {column: self.intake.rows.types[column] for column in self.intake.rows.data_columns}
         draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about, "columns": columns})
         self.context.tables[self.name] = BuiltTable(

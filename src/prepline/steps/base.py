@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.errors import DataError
+from prepline.errors import NameClash
 from prepline.model import Model, SomeNames
 from prepline.sql import Sql, sql
 from prepline.stats.asks import Learning, known, together
@@ -28,6 +28,8 @@ class Step(Model):
 
     learns_before_split: ClassVar[bool] = False
     """What it learns is about identity, which the split itself needs."""
+    needs_python: ClassVar[bool] = False
+    """Applying it takes more than one query, so `show --sql` refuses it."""
 
     @classmethod
     def step_name(cls) -> str:
@@ -61,6 +63,10 @@ class Step(Model):
         """The files that the step reads."""
         return []
 
+    def filled_columns(self, learned: Learned) -> list[str]:
+        """The columns in which the step promises to leave no gaps. A load checks that."""
+        return []
+
     def learn(self, scope: Scope) -> Learning[Learned]:
         """Ask the training rows for statistics, and return the learned values."""
         return known(None)
@@ -89,6 +95,8 @@ class Change:
     details: dict[str, Any] = field(default_factory=dict)
     per_value: list[str] = field(default_factory=list)
     """Rewritten columns whose expression is slow and reads only that column: it is run once per value."""
+    costly: bool = False
+    """The expressions are slow, so the rows are worth storing before later steps scan them."""
     inspect: Learning[None] | None = None
     """Asked of all rows before the change, test rows too, to warn or fill `details`. It shapes no value."""
 
@@ -172,6 +180,7 @@ class ColumnStep(RowStep):
                 whole.beside[target] = column.name
         whole.drop += [] if self.suffix else part.drop
         whole.per_value += [] if self.suffix else part.per_value
+        whole.costly |= part.costly
         whole.quarantine += part.quarantine
         whole.counts |= part.counts
         whole.details |= {column.name: part.details} if part.details else {}
@@ -218,5 +227,5 @@ class TableStep(Step):
         """With `scope.new_data`, give one row for each row that came."""
 
 
-def clash(column: str) -> DataError:
-    return DataError(f"the new column {column!r} would replace one of that name. Rename or drop that first.")
+def clash(column: str) -> NameClash:
+    return NameClash(f"the new column {column!r} would replace one of that name. Rename or drop that first.")

@@ -10,10 +10,11 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
-from prepline.sql import TRUE, Sql
+from prepline.sql import TRUE, Sql, cast, name
 from prepline.steps.sheets import Sheet, read_sheet, sheet_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
+_SMALL_TYPES = ("TINYINT", "SMALLINT")
 
 
 class WrongKind(DataError):
@@ -72,6 +73,8 @@ class Scope:
     """True for the rows whose features may depend on their own target: training rows, and no others."""
     new_data: bool = False
     """Learned steps are being applied to rows outside a load. The target may be absent."""
+    any_rows: bool = False
+    """The SQL will be run on other rows than these, so it may take no shortcut from them."""
     warn: Callable[[str], None] = lambda message: None
     outside: Surroundings = field(default_factory=Surroundings)
 
@@ -103,8 +106,11 @@ class Scope:
         absent = self.new_data and self.target is not None and self.target not in self.types
         return absent and find(spelling, [self.target or ""]) is not None
 
-    def expression(self, text: str) -> Sql:
-        return user_sql.expression(text, self.types)
+    def expression(self, text: str, made: Mapping[str, Sql] | None = None) -> Sql:
+        """`made` has columns that the step has computed so far."""
+        # Bin numbers and flags are stored small, and in their own type `bin * 100` would overflow.
+        small = {c: cast(name(c), "INTEGER") for c, kind in self.types.items() if kind.endswith(_SMALL_TYPES)}
+        return user_sql.expression(text, [*self.types, *(made or ())], {**small, **(made or {})})
 
     def _selected(self, selector: str) -> list[str]:
         if selector in self.types or not is_pattern(selector):

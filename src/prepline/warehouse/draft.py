@@ -46,7 +46,8 @@ class Draft:
         self._file: BinaryIO | None = None
         if warehouse.path.exists():
             self._open_previous(closing)
-        self.objects = dict(self.previous.objects) if self.previous else {}
+        self.objects: dict[Address, Owned] = dict(self.previous.objects) if self.previous else {}
+        self.previous_id = self.previous.run_id if self.previous else None
         self.started = False
         self._path = warehouse.scratch / "draft.duckdb"
         self._present: dict[Address, str] = {}
@@ -139,7 +140,7 @@ class Draft:
         self.execute("CHECKPOINT {draft}; DETACH {draft}", draft=name(_CATALOG))
         if self.previous is None and self.warehouse.path.exists():
             raise WarehouseError(f"{self.warehouse.path} appeared during the run. Run again.")
-        self.warehouse.replace_with(self._path, self.previous and self.previous.run_id, keep)
+        self.warehouse.replace_with(self._path, self.previous_id, keep)
 
     def start(self) -> None:
         if self.started:

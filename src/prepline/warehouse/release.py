@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import QueryError, UsageError
+from prepline.errors import QueryError, UsageError, suggest
 from prepline.sql import Sql, name, sql
 from prepline.warehouse.folder import WarehouseError
 
@@ -72,6 +72,11 @@ class Release:
             title=title,
         )
         return json.loads(found[0][0]) if found else None
+
+    def learned(self, table: str) -> dict[str, Any]:
+        if (found := self.document(f"table:{table}", "learned")) is None:
+            raise UsageError(f"the release has no table {table!r}. {suggest(table, self.owners('table'))}")
+        return found
 
     def owners(self, kind: str) -> list[str]:
         """The names of its tables, cubes, samples or summaries."""

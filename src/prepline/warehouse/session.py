@@ -34,7 +34,7 @@ class Session:
                     DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
                 )
                 draft = Draft(engine, self.warehouse, self.report.pipeline, closing)
-                self.log.close_killed(self.report.run_id, draft.previous and draft.previous.run_id)
+                self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 
     def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:

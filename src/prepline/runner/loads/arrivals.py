@@ -136,8 +136,8 @@ class Arrivals:
             self.memory.newest[origin] = max(newest, self.memory.newest.get(origin, newest))
         greatest = sql("max({x})", x=cursor.value)
         if earlier := self.memory.cursors.get(origin):
-            value = sql("TRY_CAST({value} AS {type})", value=earlier.value, type=Sql(cursor.type))
-            greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=value)
+            before = sql("TRY_CAST({value} AS {type})", value=earlier.value, type=Sql(cursor.type))
+            greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=before)
         [value] = rows.aggregate([greatest])
         if value is None:
             return

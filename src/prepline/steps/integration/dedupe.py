@@ -47,7 +47,7 @@ class Dedupe(TableStep):
         gaps = [column.is_missing for column in by] if self.by else [FALSE]
         direction = Sql("ASC" if self.keep == "first" else "DESC")
         repeats = (
-            _suspects(rows, by)
+            (rows if scope.any_rows else _suspects(rows, by))
             .query(
                 """SELECT _order, _blank, _partial FROM (
                     SELECT _order, {blank} AS _blank, {partial} AS _partial,
@@ -71,7 +71,7 @@ class Dedupe(TableStep):
             scope.warn(
                 f"{counted(partial, 'duplicate')} had a gap in {listing(columns)}; gaps counted as equal."
             )
-        if merged:
+        if merged or scope.any_rows:
             rows = rows.query(
                 """SELECT * FROM {rows} AS r
                 WHERE NOT EXISTS (SELECT 1 FROM {repeats} AS d WHERE d._order = r._order AND NOT d._blank)""",

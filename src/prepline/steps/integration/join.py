@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column
 from prepline.engines import Relation
-from prepline.errors import Blocked, DataError, at, counted, listing
+from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
 from prepline.privacy import examples
@@ -118,7 +118,8 @@ class Join(TableStep):
                 f"{counted(added, 'row')}. Make that key unique there with `dedupe`, or say `many: true`."
             )
         action = "warn" if scope.new_data else self.unmatched
-        drops = bool(unmatched) and not scope.new_data and (self.how == "inner" or action == "quarantine")
+        may_drop = not scope.new_data and (self.how == "inner" or action == "quarantine")
+        drops = may_drop and bool(unmatched or scope.any_rows)
         outcome = Outcome(self._joined(rows, pairing, drops, renumber=bool(added)), added=added)
         outcome.details = {
             "with": self.with_,
@@ -162,7 +163,7 @@ class Join(TableStep):
         wanted = [self.prefix + c.name.removeprefix("_") if self.prefix else c.name for c in columns]
         free = distinct_names(wanted, [*rows.types, *(OWN - {ENTITY})])
         if clashes := [repr(new) for new, chosen in zip(wanted, free, strict=True) if new != chosen]:
-            raise DataError(
+            raise NameClash(
                 f"the join would bring {listing(clashes)}, but the table already has such a name. "
                 "Give the join a `prefix`, or list the `columns` to bring."
             )

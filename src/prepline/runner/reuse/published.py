@@ -1,0 +1,88 @@
+"""A pipeline together with its release."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.errors import at
+from prepline.planner import LearnedStep, Plan
+from prepline.planner.learned import load_steps
+from prepline.privacy import hiding
+from prepline.runner.context import state_address
+from prepline.runner.inputs import read_persons_file
+from prepline.runner.memory import TableMemory
+from prepline.sources import Reading, read_source
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import Source
+from prepline.steps.scope import Surroundings
+from prepline.warehouse.release import Address, Release, open_release
+
+
+@dataclass
+class Published:
+    spec: PipelineSpec
+    release: Release
+    warn: Callable[[str], None]
+    _readings: dict[str, Reading] = field(default_factory=dict)
+
+    def learned(self, table: str) -> dict[str, Any]:
+        return self.release.learned(table)
+
+    def steps(self, table: str) -> list[LearnedStep]:
+        return load_steps(self.learned(table))
+
+    def memory(self, table: str) -> TableMemory:
+        self.learned(table)
+        return TableMemory.model_validate(self.release.document(f"table:{table}", "memory"))
+
+    def plan(self, table: str, rows: Relation, **options: Any) -> Plan:
+        learned = self.learned(table)
+        return Plan(
+            rows, learned["key"], learned["target"], self.spec.seed, self.warn, _Lent(self, table), **options
+        )
+
+    def settled(self, source: str) -> Any:
+        return self.release.document(f"source:{source}", "settled")
+
+    def read(self, name: str, source: Source, *, settled: Any = None, head: int | None = None) -> Reading:
+        engine, root = self.release.engine, self.spec.folder
+        warn = self.warn if head is None else lambda message: None
+        return read_source(source, engine, name=name, root=root, warn=warn, settled=settled, head=head)
+
+    def source(self, name: str) -> Reading:
+        """One of the pipeline's sources as it is today."""
+        if name not in self._readings:
+            with at(f"source {name}"):
+                self._readings[name] = self.read(name, self.spec.sources[name], settled=self.settled(name))
+        return self._readings[name]
+
+
+@contextmanager
+def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Published]:
+    with open_release(spec.warehouse_path, spec.memory_limit) as release, hiding(spec.sensitive_columns()):
+        yield Published(spec, release, warn)
+
+
+@dataclass
+class _Lent(Surroundings):
+    published: Published
+    table: str
+
+    def rows_of(self, name: str) -> Relation:
+        if self.published.spec.is_table(name, self.table):
+            return self.published.release.table(Address("main", name))
+        return self.published.source(name).rows
+
+    def file(self, path: str) -> Relation:
+        return read_persons_file(
+            path, self.published.release.engine, self.published.spec.folder, self.published.warn
+        )
+
+    def path(self, path: str) -> Path:
+        return self.published.spec.folder / path
+
+    def state(self, name: str) -> Relation | None:
+        return self.published.release.find(state_address(self.table, f"step {name}"))
