@@ -84,15 +84,14 @@ def _sheet(job: Job, file: int) -> Any:
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
             shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
             wanted = job.source.sheet
-            for name in shown or book.sheet_names if wanted is None else [_named(wanted, book.sheet_names)]:
-                job.warnings += [f"{job.labels[file]} {text}" for text in inspect_sheet(path, name)]
-                if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start is not None:
-                    break
+            names = (shown or book.sheet_names) if wanted is None else [_named(wanted, book.sheet_names)]
+            sheet, warnings = _first_table(path, book, names)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
             f"this is not a workbook that can be read ({error}). It may be cut off, locked with a password, or "
             "text under another name."
         ) from None
+    job.warnings += [f"{job.labels[file]} {text}" for text in warnings]
     if wanted is None and len(shown) > 1:
         others = listing(repr(other) for other in shown if other != sheet.name)
         job.warnings.append(
@@ -100,6 +99,18 @@ def _sheet(job: Job, file: int) -> Any:
         )
     job.details["sheet"] = sheet.name
     return sheet
+
+
+def _first_table(path: Path, book: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
+    """A cover sheet of a few lines gives way to a later one that holds a table."""
+    passed = []
+    for name in names:
+        warnings = inspect_sheet(path, name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if sheet.height > 1 and (sheet.width > 1 or sheet.height > 10):
+            return sheet, warnings
+        passed.append((sheet, warnings))
+    return next((each for each in passed if each[0].start is not None), passed[0])
 
 
 def _check_size(path: Path) -> None:

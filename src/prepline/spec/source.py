@@ -22,6 +22,8 @@ _UNITS = {
 }
 _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?\b[\s,]*"
+SERIAL = "excel"
+"""The `date_format` of a spreadsheet's day numbers."""
 _SCHEMES = ("sqlite", "duckdb", "postgresql", "postgres")
 FILE_OPTIONS = ("sheet", "range", "records", "header", "names", "delimiter", "encoding")
 
@@ -75,7 +77,7 @@ class Source(Model):
     decimal: Literal[".", ","] | None = None
     """The decimal mark."""
     date_format: str | dict[str, str] | None = None
-    """A strptime format such as `%d/%m/%Y`, or one for each column."""
+    """A strptime format such as `%d/%m/%Y`, or one for each column, where `excel` reads day numbers."""
     timezone: str | None = None
     """The zone of timestamps that carry no offset, such as `Europe/Berlin`."""
 
@@ -160,7 +162,9 @@ class Source(Model):
     @classmethod
     def _formats_are_strptime(cls, formats: str | dict[str, str] | None) -> str | dict[str, str] | None:
         for text in formats.values() if isinstance(formats, dict) else [formats]:
-            if text is not None and "%" not in text:
+            if text == SERIAL and not isinstance(formats, dict):
+                raise ValueError(f"any number could be a day, so name the column, as in `{{day: {SERIAL}}}`")
+            if text not in (None, SERIAL) and "%" not in str(text):
                 raise ValueError(f"{text!r} is not a strptime format. Write it like `%d/%m/%Y`")
         return formats
 

@@ -8,6 +8,7 @@ from prepline.privacy import examples
 from prepline.sources.parts import Holds
 from prepline.sources.spelling.numbers import matches
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Seen, Spelling, Verdict
+from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, cast, count_where, expr, name, sql
 
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -46,6 +47,11 @@ def outline(x: Sql) -> Sql:
 
 def is_moment(shape: str) -> bool:
     return shape.startswith(("iso ", "moment "))
+
+
+def look_like_serials(column: str, seen: Sequence[Seen]) -> bool:
+    named_so = re.search(r"(^|_)(date|datum|day|dob|datetime|timestamp)($|_)|_(at|on)$", column)
+    return bool(named_so) and all(each.whole_digits == 5 and "25" < each.example < "55" for each in seen)
 
 
 def format_of(example: str, order: str) -> str:
@@ -127,6 +133,8 @@ def _spelling(asked: Asked, seen: Sequence[Seen], order: str) -> Spelling:
     features = {each.shape for each in seen if each.shape.startswith("iso ")}
     zoned = "iso zoned" in features or any("%z" in text for text in formats)
     timed = features - {"iso date"} or any(re.search("%-?[HIMScTX]", text) for text in formats)
+    if SERIAL in formats and any(each.shape.endswith("fraction") for each in seen):
+        timed = True
     found_type = "TIMESTAMP_NS" if "iso fine" in features else "TIMESTAMP" if timed else "DATE"
     if zoned or (timed and asked.timezone):
         found_type = ZONED
@@ -215,7 +223,7 @@ def moment(x: Sql, spelling: Spelling, timezone: str | None, *, declared: bool) 
         spelling.type == "TIMESTAMP" and "iso fine" not in spelling.features
     )
     timeless = spelling.features <= {"iso date", "careful"} and not any(
-        ":" in text for text in spelling.formats
+        ":" in text or text == SERIAL for text in spelling.formats
     )
     if lossless or (timeless and not declared):
         return value
@@ -247,6 +255,11 @@ def _zoned(x: Sql, spelling: Spelling) -> Sql:
 def _first(x: Sql, formats: list[str], otherwise: Sql) -> Sql:
     if not formats:
         return otherwise
+    if formats[0] == SERIAL:
+        # Day 25569 is 1 January 1970. Spreadsheets print too few digits for parts of a second.
+        days = sql("TRY_CAST(replace({x}, ',', '.') AS DOUBLE) - 25569", x=x)
+        instant = sql("epoch_ms(CAST(round(({days}) * 86400) AS BIGINT) * 1000)", days=days)
+        return case([(matches(x, r"\d{3,6}(?:[.,]\d+)?"), instant)], _first(x, formats[1:], otherwise))
     parsed = sql("try_strptime({x}, [{formats}])", x=x, formats=formats)
     # strptime also takes words such as `epoch`, and `24` for the year 24.
     sound = expr(

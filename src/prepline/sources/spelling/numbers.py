@@ -29,6 +29,7 @@ _AMOUNT = (
     rf"{_BEFORE}{_DIGITS}-?|{_SIGN}{_DIGITS}{_AFTER}|{_DIGITS}-|"
     rf"(?:{_BEFORE})?\((?:{_BEFORE})?{_DIGITS}(?:{_AFTER})?\)"
 )
+USUAL = rf"-?{_WHOLE}(?:\.\d+)?(?:e[-+]\d\d?)?"
 INFINITE = "(?i:[-+]?inf(?:inity)?)"
 
 # The first that matches counts.
@@ -171,7 +172,7 @@ def _type(settled: str | None, seen: Sequence[Seen], mark: str) -> str:
     if not was_decimal and all(each.precision != "inexact" for each in seen):
         return "DOUBLE"
     scale = max([scale_of_type(settled or ""), *(each.scale for each in seen)])
-    unbounded = any(each.shape == "infinite" or "e" in each.example.lower() for each in seen)
+    unbounded = any(each.shape == "infinite" for each in seen)
     if not unbounded and max((each.whole_digits for each in seen), default=0) + scale <= 38:
         return f"DECIMAL(38,{scale})"
     return TEXT if settled is None else settled if was_decimal else "DOUBLE"
@@ -187,7 +188,6 @@ def _features(asked: Asked, seen: Sequence[Seen], mark: str) -> frozenset[str]:
         "grouped": any(each.shape not in ungrouped for each in seen),
         "long": any(each.precision != "short" for each in seen),
         "infinite": any(each.shape == "infinite" for each in seen),
-        "signed": any(each.example.startswith(("+", "−", "-0")) or each.shape == "code" for each in seen),
         "amounts": bool(asked.declared) and any(each.sign is not None for each in seen),
         "fractions": bool(asked.declared) and any(each.shape != "whole" for each in seen),
     }
@@ -199,7 +199,7 @@ def quick_number(x: Sql, spelling: Spelling) -> Sql | None:
     if spelling.type in WHOLE_TYPES and spelling.features <= {"long"}:
         return sql("TRY_CAST({x} AS {type})", x=x, type=Sql(spelling.type))
     if spelling.type == "DOUBLE" and spelling.decimal == "." and spelling.features <= {"fractions"}:
-        usual = matches(x, rf"-?{_WHOLE}(?:\.\d+)?(?:e[-+]\d\d?)?")
+        usual = matches(x, USUAL)
         return sql("CASE WHEN strlen({x}) < 16 AND {usual} THEN CAST({x} AS DOUBLE) END", x=x, usual=usual)
     return None
 
@@ -212,8 +212,8 @@ def number(x: Sql, spelling: Spelling, *, declared: bool) -> Sql:
         plain = expr("{minus} || {digits} || {percent}", minus=minus, digits=digits_of(x), percent=percent)
         x = case([(is_amount(x), plain)], x)
     type_name, features = spelling.type, spelling.features
-    rewritten = spelling.decimal == "," or features & {"grouped", "signed", "careful"}
-    digits = bare(x, spelling.decimal) if rewritten else x
+    # Rewriting is slow, and most values need none.
+    digits = case([(matches(x, r"[-\d]*"), x)], bare(x, spelling.decimal))
     value = sql("TRY_CAST({x} AS {type})", x=digits, type=Sql(type_name))
     tests = [matches(x, _pattern(spelling, declared))]
     if type_name not in FLOAT_TYPES:

@@ -73,7 +73,8 @@ class Seen:
     """The values of one column that have the same shape."""
 
     shape: str
-    padded: bool
+    unusual: bool
+    """Padded, or a number in another spelling than the plainest."""
     sign: str | None
     """A currency or percent sign; empty for an accountant's minus; None for a bare number."""
     precision: str

@@ -19,11 +19,12 @@ numbers AS (SELECT *, {bare} AS bare FROM shapes)
 SELECT
     col,
     CASE WHEN shape = 'whole' AND length(x) > 18 AND TRY_CAST(bare AS BIGINT) IS NULL THEN 'code' ELSE shape END,
-    x <> raw OR x = '',
+    x <> raw OR x IN ('', '-0') OR (bare IS NOT NULL AND NOT {usual}),
     sign,
     CASE WHEN bare IS NULL OR NOT {long} THEN 'short' WHEN {fits} THEN 'long' ELSE 'inexact' END,
     count(*), min(substring(x, 1, 100)), min(length(x)), max(length(x)),
-    coalesce(max(length(split_part(bare, '.', 1))), 0), coalesce(max({scale}), 0)
+    coalesce(max(length(split_part(bare, '.', 1))), 0), 
+    coalesce(max(CASE WHEN regexp_matches(bare, '[eE]') THEN 99 ELSE {scale} END), 0)
 FROM numbers GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 6 DESC, 7
 """
 
@@ -61,6 +62,7 @@ def survey(rows: Relation, columns: Sequence[Asked], *, whole: bool) -> dict[str
         digits=numbers.digits_of(x),
         shape=_shape(x, Sql("core")),
         bare=_bare(Sql("core")),
+        usual=matches(x, numbers.USUAL),
         long=numbers.is_long(bare),
         fits=numbers.fits_double(bare),
         scale=numbers.scale_of(bare),

@@ -10,6 +10,7 @@ from prepline.sources.parts import Holds
 from prepline.sources.spelling import moments, numbers
 from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict
 from prepline.sources.spelling.survey import Survey
+from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, sql
 
 # These are also countries, grades and counts, so they are booleans only in a column that is declared so.
@@ -34,7 +35,7 @@ def _verdict(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
     if verdict.spelling.type == TEXT:
         return verdict
     features = set(verdict.spelling.features)
-    if asked.missing or any(each.padded for each in survey.seen):
+    if asked.missing or any(each.unusual for each in survey.seen):
         features.add("careful")
     if errors := [each.example for each in survey.seen if each.shape == "error"]:
         features.add("errors")
@@ -78,7 +79,13 @@ def _as_found(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
         return Verdict(Spelling(TEXT), warnings=[warning])
     if numbers.looks_like_codes(seen):
         return Verdict(Spelling(TEXT), sure=False)
-    return numbers.number_verdict(asked, seen, file_mark)
+    verdict = numbers.number_verdict(asked, seen, file_mark)
+    if moments.look_like_serials(asked.column, seen):
+        verdict.warnings.append(
+            "may hold a spreadsheet's day numbers, which are read as numbers. To read them as dates, set "
+            f"`date_format: {{{asked.column}: {SERIAL}}}`."
+        )
+    return verdict
 
 
 def _are_numbers(seen: Sequence[Seen]) -> bool:

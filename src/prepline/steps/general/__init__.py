@@ -8,4 +8,6 @@ STEPS = {
     "cast": "mapping",
     "derive": "mapping",
     "aggregate": "aggregate",
+    "unpivot": "reshaping",
+    "unnest": "reshaping",
 }
