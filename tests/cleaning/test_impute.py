@@ -162,7 +162,9 @@ def test_regression_takes_categories_and_predictors_with_gaps(fill):
     assert fill(rows, method="regression", using=["a", "c"])[4:] == pytest.approx([16, 2 * 1.8])
 
 
-def test_nearest_agrees_with_scikit_learn_on_z_scores(fill, points):
+@pytest.mark.parametrize("joins", [0, 1])
+def test_nearest_agrees_with_scikit_learn_on_z_scores(fill, points, monkeypatch, joins):
+    monkeypatch.setattr("prepline.steps.cleaning.fills.nearest._MOST_JOINS", joins)
     xs, y = points
     xs[::7, 0] = np.nan
     scores = xs / np.nanstd(xs[30:], axis=0)

@@ -71,7 +71,7 @@ def test_the_nearest_centroid_in_sql_is_the_fitted_one(engine):
 awkward = st.none() | st.text("|;~^#='\\{}\0a ", max_size=3)
 
 
-@given(mapping=st.dictionaries(awkward, awkward, max_size=8), padding=st.sampled_from([0, 100]))
+@given(mapping=st.dictionaries(awkward, awkward, max_size=8), padding=st.sampled_from([0, 300, 2100]))
 def test_a_lookup_of_any_size_is_the_mapping(engine, mapping, padding):
     mapping |= {f"key {index}": str(index) for index in range(padding)}
     asked = [*mapping, "absent", None]

@@ -1,12 +1,13 @@
 """A learned mapping as an SQL expression.
 
-A few entries become a CASE. More become a subquery, which engines run as a hash join, so the rows may come
-out in another order. Its entries are packed into one text literal, which is parsed a hundred times as fast
-as VALUES.
+A few entries become a CASE, and some hundreds a search in lists. More become a subquery, which engines run as
+a hash join: the fastest by the row, but the rows may come out in another order, and planning slows down past a
+hundred of them in one query. Entries are packed into text, which is parsed a hundred times as fast as VALUES.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from prepline.columns import Column, Kind
@@ -17,6 +18,7 @@ from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, sql
 Key = Column | Sql
 
 _MOST_BRANCHES = 50
+_MOST_SEARCHED, _LONGEST_LIST = 2_000, 128
 _PRIVATE_USE = range(0xE000, 0x110000)
 
 
@@ -29,7 +31,10 @@ def lookup(
     if len(table) <= _MOST_BRANCHES:
         branches = [(_equals(typed, entry[:-1]), _constant(entry[-1], value_type)) for entry in table]
         return case(branches, cast(None, value_type) if otherwise is None else otherwise)
-    found = _joined(typed, table, value_type)
+    if _is_searchable(typed, table):
+        found = _searched(typed[0], table, value_type)
+    else:
+        found = _joined(typed, table, value_type)
     if otherwise is None:
         return found
     gaps = [entry[:-1] for entry in table if entry[-1] is None]
@@ -42,15 +47,23 @@ def is_among(keys: Sequence[Key], entries: Iterable[Sequence[Any]]) -> Sql:
     return lookup(keys, ((*entry, True) for entry in entries), "BOOLEAN", False)
 
 
-def packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
-    """At least one row of plain values as a subquery with these columns."""
-    cells = [["" if value is None else f"={plain(value)}" for value in row] for row in rows]
-    used = set("".join(chain.from_iterable(cells)))
-    unused = (char for char in chain("|;~^#", map(chr, _PRIVATE_USE)) if char not in used)
-    in_row, between_rows = islice(unused, 2)
-    cell = "substr(nullif(split_part(_packed, {mark}, {place}), ''), 2)"
+def packed_list(values: Iterable[Any], type_name: str) -> Sql:
+    """At least one plain value as a constant list."""
+    cells = [_cell(value) for value in values]
+    mark = next(_unused_marks(cells))
+    return sql(
+        "list_transform(string_split({text}, {mark}), lambda _cell: {value})",
+        text=mark.join(cells),
+        mark=mark,
+        value=_unpacked(name("_cell"), type_name),
+    )
+
+
+def _packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
+    cells = [[_cell(value) for value in row] for row in rows]
+    in_row, between_rows = islice(_unused_marks(chain.from_iterable(cells)), 2)
     columns = {
-        column: cast(sql(cell, mark=in_row, place=place), type_name)
+        column: _unpacked(sql("split_part(_packed, {mark}, {place})", mark=in_row, place=place), type_name)
         for place, (column, type_name) in enumerate(types.items(), 1)
     }
     return expr(
@@ -59,6 +72,46 @@ def packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
         text=between_rows.join(in_row.join(row) for row in cells),
         mark=between_rows,
     )
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else f"={plain(value)}"
+
+
+def _unpacked(cell: Sql, type_name: str) -> Sql:
+    return cast(sql("substr(nullif({cell}, ''), 2)", cell=cell), type_name)
+
+
+def _unused_marks(cells: Iterable[str]) -> Iterator[str]:
+    used = set("".join(cells))
+    return (char for char in chain("|;~^#", map(chr, _PRIVATE_USE)) if char not in used)
+
+
+def _is_searchable(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]]) -> bool:
+    """Whether there is one key, which Python and the engine sort alike."""
+    if len(keys) > 1 or len(table) > _MOST_SEARCHED:
+        return False
+    kinds = {type(entry[0]) for entry in table if entry[0] is not None}
+    return kinds == {str} if keys[0][1] == "VARCHAR" else kinds <= {int, float}
+
+
+def _searched(key: tuple[Sql, str], table: Sequence[Sequence[Any]], value_type: str) -> Sql:
+    x, key_type = key
+
+    def search(entries: Sequence[Sequence[Any]]) -> Sql:
+        if len(entries) > _LONGEST_LIST:
+            half = len(entries) // 2
+            below = sql("{x} < {middle}", x=x, middle=_constant(entries[half][0], key_type))
+            return case([(below, search(entries[:half]))], search(entries[half:]))
+        keys, results = (
+            packed_list((entry[i] for entry in entries), t) for i, t in enumerate([key_type, value_type])
+        )
+        return sql(
+            "list_extract({results}, nullif(list_position({keys}, {x}), 0))", results=results, keys=keys, x=x
+        )
+
+    gaps = [(sql("{x} IS NULL", x=x), _constant(result, value_type)) for at, result in table if at is None]
+    return case(gaps, search(sorted((entry for entry in table if entry[0] is not None), key=itemgetter(0))))
 
 
 def _typed(key: Key, values: Iterable[Any]) -> tuple[Sql, str]:
@@ -95,6 +148,6 @@ def _joined(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], val
     )
     return expr(
         "SELECT min(_result) FROM {table} WHERE {matches}",
-        table=packed_table({**types, "_result": value_type}, table),
+        table=_packed_table({**types, "_result": value_type}, table),
         matches=matches,
     )

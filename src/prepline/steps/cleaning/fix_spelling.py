@@ -7,16 +7,16 @@ from pydantic import Field
 from prepline.columns import Column, Kind
 from prepline.model import Names
 from prepline.privacy import examples
-from prepline.sql import Sql, all_of, case, cast, expr, sql
+from prepline.sql import Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.spellings import LEAST_FREQUENT, find_spellings, long_words
-from prepline.steps.lookup import is_among, lookup, packed_table
+from prepline.steps.lookup import is_among, lookup, packed_list
 from prepline.steps.scope import Scope
 
 _MOST_VALUES = 200_000
 _LONGEST_VALUE = 500
-_MOST_WORDS_TO_COMPARE = 1_000
+_MOST_WORDS_TO_COMPARE = 300
 _CODED = r"[\p{N}@]|://"
 _HAS_A_WORD = r"(^|\s)[^\s\p{N}@]*\p{L}{2}[^\s\p{N}@]*(\s|$)"
 
@@ -45,6 +45,8 @@ class FixSpelling(ColumnStep):
             word=_HAS_A_WORD,
             most=_MOST_VALUES + 1,
         )
+        if not counts:
+            scope.warn(f"{column.name!r} has no words to learn spellings from.")
         if len(counts) > _MOST_VALUES:
             scope.warn(
                 f"{column.name!r} has over {_MOST_VALUES:,} values. Only the most frequent are checked."
@@ -55,11 +57,13 @@ class FixSpelling(ColumnStep):
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
-        change = Change({column.name: lookup([x], corrections, "VARCHAR", x)})
+        change = Change(
+            {column.name: lookup([x], corrections, "VARCHAR", x)}, per_value=[column.name], costly=True
+        )
         if right := learned["right"]:
             seen = [*self.keep, *(value for value, _ in [*right, *corrections])]
             unseen = all_of([sql("NOT {seen}", seen=is_among([x], zip(seen))), _is_plain(x)])
-            meant = _meant(x, unseen, [value for value, count in right if count >= LEAST_FREQUENT])
+            meant = case([(unseen, _meant(x, [value for value, count in right if count >= LEAST_FREQUENT]))])
             fixed = lookup([x], corrections, "VARCHAR")
             change.columns[column.name] = sql(
                 "coalesce({fixed}, {meant}, {x})", fixed=fixed, meant=meant, x=x
@@ -83,24 +87,29 @@ def _is_plain(x: Sql) -> Sql:
     )
 
 
-def _meant(x: Sql, unseen: Sql, frequent: Sequence[str]) -> Sql:
+def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
     """For a value that training lacked, the one frequent value that is one slip in a long word away."""
     words = [(value, word) for value in frequent for word in long_words(value)][:_MOST_WORDS_TO_COMPARE]
     if not words:
         return cast(None, "VARCHAR")
     frames = [(value, value[: word.start() + 1], value[word.end() :]) for value, word in words]
-    replaced = expr(
-        """SELECT CASE WHEN min(_right) = max(_right) THEN min(_right) END FROM {frames}
-        WHERE {unseen} AND starts_with({x}, _start) AND ends_with({x}, _end) AND levenshtein({x}, _right) = 1
-            AND regexp_replace({x}, {letters}, '', 'g') = regexp_replace(_right, {letters}, '', 'g')""",
-        frames=packed_table(dict.fromkeys(["_right", "_start", "_end"], "VARCHAR"), frames),
-        unseen=unseen,
+    replaced = sql(
+        """list_distinct(list_transform(list_zip({frames}), lambda _frame: CASE
+            WHEN starts_with({x}, {start}) AND ends_with({x}, {end}) AND levenshtein({x}, {right}) = 1
+                AND regexp_replace({x}, {letters}, '', 'g') = regexp_replace({right}, {letters}, '', 'g')
+            THEN {right} END))""",
+        frames=[packed_list(parts, "VARCHAR") for parts in zip(*frames, strict=True)],
         x=x,
         letters=r"\p{L}",
+        **{
+            part: sql("struct_extract(_frame, {i})", i=i)
+            for i, part in enumerate(["right", "start", "end"], 1)
+        },
     )
     swaps = {
         value[:i] + value[i + 1] + value[i] + value[i + 2 :]: value
         for value, word in words
         for i in range(word.start() + 1, word.end() - 1)
     }
-    return sql("coalesce({a}, {b})", a=replaced, b=case([(unseen, lookup([x], swaps.items(), "VARCHAR"))]))
+    only = case([(sql("len({found}) = 1", found=replaced), sql("list_extract({found}, 1)", found=replaced))])
+    return sql("coalesce({only}, {swapped})", only=only, swapped=lookup([x], swaps.items(), "VARCHAR"))

@@ -191,7 +191,7 @@ class Impute(ColumnStep):
                 [column.is_missing, *(sql("NOT {c}", c=c) for c in absent)]
             )
         filled = sql("coalesce({each})", each=[widened(column, written), *fills])
-        return Change({column.name: filled}, counts=counts)
+        return Change({column.name: filled}, counts=counts, costly=self.method in _MODELS)
 
     def _fills(self, column: Column, rule: Learned, written: str, scope: Scope) -> Iterator[Sql]:
         """What the rule offers, best first. Each may be missing."""

@@ -103,7 +103,7 @@ class Outliers(ColumnStep):
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         fences = self._fences(column, learned, scope)
-        change = Change(counts={(column.name, "outliers"): fences.outside})
+        change = Change(counts={(column.name, "outliers"): fences.outside}, costly=self.method == "cluster")
         if self.action == "flag":
             change.columns[f"{column.name}_outlier"] = fences.outside
         elif self.action == "quarantine":

@@ -45,7 +45,7 @@ class Repair(RowStep):
         return {"determinant": remembered(keys), "dependent": by_column}
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        change = Change()
+        change = Change(costly=True)
         determinant = [name for name, _ in learned["determinant"]]
         for name, values in learned["dependent"].items():
             # A test row's target neither shapes its features nor is made to agree with training.
@@ -90,6 +90,8 @@ def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learnin
         most=MOST_GROUPS + 1,
     )
     determinant = [key.name for key in keys]
+    if not groups:
+        scope.warn(f"no row has both {listing(determinant)} and {column.name!r}, so nothing is learned.")
     if len(groups) > MOST_GROUPS and groups[-1][-2]:
         raise DataError(
             f"over {MOST_GROUPS:,} groups of {listing(determinant)} disagree about {column.name!r}. "

@@ -28,7 +28,7 @@ def learn_model(
         [gaps] = yield from aggregate(count_where(column.is_missing))
         size = examples_to_keep(gaps, len(using), among)
         examples = yield from examples_of(column, using, scope, huge=huge, size=size)
-        return examples and learn_nearest(examples)
+        return examples and learn_nearest(examples, among)
     if not (examples := (yield from examples_of(column, using, scope, huge=huge))):
         return None
     if method == "bayes":
