@@ -28,9 +28,9 @@ def test_fuzzy_months_give_the_worked_shares(fields, values):
 
 
 @given(st.lists(st.floats(-100, 100), min_size=1), st.sets(st.integers(0, 23), min_size=2, max_size=5))
-def test_fuzzy_shares_sum_to_one(values, peaks):
+def test_fuzzy_shares_sum_to_one(engine, values, peaks):
     step = Cyclic(columns="x", period=24, peaks={f"at{peak}": peak for peak in peaks})
-    shares = np.array(list(Fitted(step, {"x": values}).rows.values()))
+    shares = np.array(list(Fitted(step, {"x": values}, engine).rows.values()))
     assert shares.min() >= 0
     assert shares.sum(axis=0) == pytest.approx(1)
 

@@ -59,10 +59,10 @@ def test_listed_values_match_the_columns_type_exactly():
 
 
 @given(st.lists(st.text("aB'\"é {", max_size=3), min_size=1) | st.lists(st.integers(-9, 20), min_size=1))
-def test_agrees_with_scikit_learn_and_inverts(values):
+def test_agrees_with_scikit_learn_and_inverts(engine, values):
     matrix = np.array(values, dtype=object).reshape(-1, 1)
     for method, peer in [("onehot", OneHotEncoder(sparse_output=False)), ("ordinal", OrdinalEncoder())]:
-        fitted = Fitted(Encode(columns="x", method=method), {"x": values})
+        fitted = Fitted(Encode(columns="x", method=method), {"x": values}, engine)
         assert np.array_equal(np.array(list(fitted.rows.values())).T, peer.fit_transform(matrix))
         assert fitted.undo() == {"x": values}
 

@@ -50,8 +50,8 @@ def test_agrees_with_scikit_learn(fields, peer):
     st.sampled_from(METHODS),
     st.sampled_from(["", "_s"]),
 )
-def test_the_inverse_gives_the_values_back(values, method, suffix):
-    fitted = Fitted(Scale(columns="x", method=method, suffix=suffix), {"x": values})
+def test_the_inverse_gives_the_values_back(engine, values, method, suffix):
+    fitted = Fitted(Scale(columns="x", method=method, suffix=suffix), {"x": values}, engine)
     assert fitted.undo() == {"x": pytest.approx(values, abs=1e-12 * max(map(abs, values)))}
 
 
