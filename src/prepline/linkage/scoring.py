@@ -31,7 +31,7 @@ def score(
     short = [comparison for comparison in model.comparisons if comparison.aspect == "value"]
     long = [comparison for comparison in model.comparisons if comparison.aspect != "value"]
     # A table that has grown has more true pairs in proportion, but more strangers in the square.
-    prior = math.log2(model.odds * min(1, model.records / max(records.count, 1)))
+    prior = math.log2(model.odds * min(1, max(model.records, 1) / max(records.count, 1)))
     if short:
         most_from_text = sum(max(0, *_weights(model.m, model.u, comparison)) for comparison in long)
         pairs = _by_splink(

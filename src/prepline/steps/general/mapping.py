@@ -102,5 +102,5 @@ class Derive(MappingStep):
             read = user_sql.columns_in(text)
             if scope.lacks_target(column) and any(find(c, [*scope.types, *made]) is None for c in read):
                 continue
-            made[column] = user_sql.expression(text, [*scope.types, *made], made)
+            made[column] = scope.expression(text, made)
         return Change(made)
