@@ -17,6 +17,7 @@ from prepline.spec.summary import Clusters
 from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, names, sql, total
 from prepline.stats import kmeans
 from prepline.stats.asks import answer
+from prepline.stats.moments import unit_for
 from prepline.stats.samples import Sample, sample
 from prepline.steps.scope import Scope
 from prepline.summaries.diameters import diameters
@@ -46,7 +47,7 @@ class _Space:
         scores, means, deviations = kmeans.standardised(drawn.numbers, drawn.weights)
         if standardize:
             return cls(means, deviations, 1.0)
-        unit = math.ldexp(1.0, math.frexp(deviations[scores.any(axis=0)].max(initial=0))[1] - 1)
+        unit = unit_for(*deviations[scores.any(axis=0)])
         return cls(means, np.full(len(means), unit), unit)
 
 

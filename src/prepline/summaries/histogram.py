@@ -14,6 +14,7 @@ from prepline.spec.summary import Histogram
 from prepline.sql import Sql, aliased, cast, expr, name, sql
 from prepline.stats.asks import answer
 from prepline.stats.binning import bin_number
+from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
 from prepline.steps.scope import Scope
 from prepline.summaries.cuts import cuts_by_level
@@ -90,8 +91,7 @@ def _buckets(spec: Histogram, axis: _Axis, rows: Relation, scope: Scope) -> Resu
         scope.warn(f"{column.name!r} has no value, so the histogram is empty.")
     elif len(levels[0]) + 1 < spec.buckets:
         scope.warn(f"the values of {column.name!r} fill only {counted(len(levels[0]) + 1, 'bucket')}.")
-    # A power of two, which keeps sums and squares from overflowing and loses nothing.
-    unit = math.ldexp(1.0, math.frexp(max(abs(low), abs(high)))[1] - 1) if count else 1.0
+    unit = unit_for(low, high) if count else 1.0
     leaves = rows.query(
         """SELECT {leaf} AS leaf, count(*) AS n, min({value}) AS least, max({value}) AS greatest,
             {sum} AS total, fsum({x} / {unit}) AS scaled, var_pop({x} / {unit}) AS variance

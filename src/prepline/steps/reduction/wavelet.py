@@ -9,6 +9,7 @@ from pydantic import Field
 from prepline.model import SomeNames
 from prepline.sql import Sql, aliased, cast, expr, names, sql, total
 from prepline.stats.asks import Learning, query, together
+from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
 from prepline.stats.savings import savings
 from prepline.steps.base import Change, Learned, RowStep
@@ -141,7 +142,7 @@ def _basis(length: int) -> list[_Haar]:
 def _energies(signal: Sequence[Sql], scope: Scope) -> Learning[tuple[list[float], float]]:
     """Each orthonormal coefficient's mean square, in a unit that keeps squares from overflowing."""
     extents = yield from together(extent(x) for x in signal)
-    unit = max((max(abs(low), abs(high)) for count, low, high in extents if count), default=0) or 1.0
+    unit = unit_for(*(end for count, *ends in extents if count for end in ends))
     scaled = {f"v{place}": sql("{x} / {unit}", x=x, unit=unit) for place, x in enumerate(signal)}
     coefficients = {f"w{i}": haar.orthonormal(names(scaled)) for i, haar in enumerate(_basis(len(signal)))}
     [(incomplete, *energies)] = yield from query(

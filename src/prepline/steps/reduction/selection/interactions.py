@@ -62,7 +62,7 @@ def _strongest(
 
     surplus = {columns: _surplus(joint(columns), left, level) for columns in combinations(cells, size)}
     hopeful = sorted((c for c in surplus if surplus[c] > 0), key=lambda c: -round(log(surplus[c]), 6))
-    found = []
+    found: list[Interaction] = []
     for columns in hopeful[: 20 * _MOST_FOUND]:
         codes = np.unique(joint(columns), return_inverse=True)[1]
         means = np.array([(np.bincount(codes, row) / np.bincount(codes))[codes] for row in left])

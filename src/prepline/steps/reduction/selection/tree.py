@@ -1,6 +1,6 @@
 """Selection by a decision tree: a branch for each category, a threshold for a number, by information gain."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
@@ -41,11 +41,11 @@ class _Tree:
         self.tested = len(target.values) >= _ROWS_FOR_A_TEST
         self.level = FALSE_ALARM / len(features) if self.tested else np.inf
 
-    def gains(self) -> Counter[int]:
+    def gains(self) -> dict[int, float]:
         """The share of the target's impurity that each column removes. The best splits are made first."""
         everything = np.arange(len(self.target.values))
         whole = float(self._impurity(self._totals(everything, np.zeros_like(everything)))[0])
-        gains: Counter[int] = Counter()
+        gains: dict[int, float] = defaultdict(float)
         waiting: list[tuple[float, int, Array, _Split]] = []
         nodes, numbers = [everything], count()
         for _ in range(min(_MOST_SPLITS, _MOST_SPLITS_TIMES_COLUMNS // len(self.cells))):
@@ -94,7 +94,7 @@ class _Tree:
             freedom = filled - 1
             statistic = max(0, len(rows) - filled - 1) * np.log((before + 1e-15) / (after + 1e-15))
         else:
-            freedom, statistic = (filled - 1) * (np.count_nonzero(whole) - 1), 2 * (before - after)
+            freedom, statistic = (filled - 1) * int(np.count_nonzero(whole) - 1), 2 * (before - after)
         p_value = tried * float(chdtrc(freedom, max(statistic, 0))) if freedom else 1.0
         merit = statistic - freedom * (np.log(len(rows)) if self.tested else 1) - 2 * np.log(tried)
         return _Split(columns, branches, before - after, merit, p_value)
