@@ -22,6 +22,7 @@ COMMANDS = {
     "export": "learned",
     "runs": "history",
     "rollback": "history",
+    "serve": "serve",
     "schema": "schema",
     "preview": "preview",
     "cube": "cube",
@@ -53,7 +54,8 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_prepline)
     for command, module in COMMANDS.items():
-        app.command(command)(getattr(import_module(f"prepline.cli.{module}"), command))
+        # SQL may start with a comment, which looks like an option.
+        app.command(command, context_settings={"ignore_unknown_options": command == "query"})(getattr(import_module(f"prepline.cli.{module}"), command))
     return app
 
 

@@ -5,9 +5,9 @@ import signal
 import sys
 
 
-def end_cleanly_on_sigterm() -> None:
+def end_cleanly_on_sigterm(status: int = 128 + signal.SIGTERM) -> None:
     """As on Ctrl-C: the run is recorded, and its scratch files are removed."""
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(status))
 
 
 def keep_prefect_quiet() -> None:

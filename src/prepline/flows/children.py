@@ -15,7 +15,7 @@ GRACE_SECONDS = 30
 def start(
     module: str, *arguments: object, settings: Mapping[str, str] = {}, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Run a module that calls `end_with_parent`. In a session of its own, Ctrl-C reaches it only through us."""
+    """Run a module that calls `end_with_parent`. In its own session, it gets no Ctrl-C but ours."""
     # -P keeps files in the working folder from standing in for libraries.
     command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
     environment = {**os.environ, **settings}
@@ -35,13 +35,13 @@ def stop(child: subprocess.Popen[bytes]) -> None:
     child.stdin.close()
 
 
-def end_with_parent(first_signal: int = signal.SIGTERM) -> None:
+def end_with_parent(seconds: float = GRACE_SECONDS) -> None:
     """The system closes our standard input when the parent dies, even by `kill -9`."""
 
     def watch() -> None:
         os.read(0, 1)
-        os.kill(os.getpid(), first_signal)
-        threading.Event().wait(GRACE_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait(seconds)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,9 +1,9 @@
 """Which Prefect server a flow talks to."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
-from urllib.parse import urlsplit
 
 import httpx
 from prefect import get_client
@@ -53,11 +53,14 @@ def unusable(error: Exception) -> ServerError:
         )
         if status in (401, 403):
             remedy = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING"
-    address = urlsplit(get_current_settings().api.url or HOST)
-    shown = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
+    shown = without_account(get_current_settings().api.url) or HOST
     return ServerError(
         f"the Prefect server at {shown} {cause}. {remedy}; or run without Prefect: `prepline run --direct`."
     )
+
+
+def without_account(url: str | None) -> str | None:
+    return url and re.sub("(?<=//)[^/]*@", "", url, count=1)
 
 
 @contextmanager

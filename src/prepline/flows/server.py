@@ -1,13 +1,16 @@
 """Starting a Prefect server of our own. Nothing heavy is imported here, so that it starts early."""
 
 import atexit
+import errno
 import os
 import secrets
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.request import getproxies
 
 from prepline.errors import PreplineError
@@ -15,6 +18,7 @@ from prepline.flows import children
 
 HOST = "127.0.0.1"
 READY = b"ready"
+_PORT_SECONDS = 5
 
 
 class ServerError(PreplineError):
@@ -25,7 +29,8 @@ class Server:
     """A server process on Prefect's own database, so `prefect server start` shows its runs later."""
 
     def __init__(self, listener: socket.socket, kind: str, settings: Mapping[str, str]) -> None:
-        self.address = f"http://{HOST}:{listener.getsockname()[1]}"
+        self.port: int = listener.getsockname()[1]
+        self.address = f"http://{HOST}:{self.port}"
         self.api_url = f"{self.address}/api"
         self._verdict: bytes | None = None
         _bypass_proxies()
@@ -74,6 +79,36 @@ class PrivateServer(Server):
             "PREFECT_SERVER_UI_ENABLED": "false",
         }
         super().__init__(socket.create_server((HOST, 0)), "private", settings)
+
+
+class UiServer(Server):
+    """With the scheduler and the UI, as `prefect server start` gives it."""
+
+    def __init__(self, port: int, pages: Path) -> None:
+        listener = _listen(port)
+        settings = {
+            "PREFECT_SERVER_API_BASE_PATH": "/api",
+            "PREFECT_SERVER_UI_API_URL": "/api",
+            # Else Prefect writes the UI's pages into its own package, and lets any web page call the API.
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(pages),
+            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{listener.getsockname()[1]}",
+        }
+        super().__init__(listener, "ui", settings)
+
+
+def _listen(port: int) -> socket.socket:
+    # The server of a `serve` that was just killed takes a moment to let go.
+    deadline = time.monotonic() + _PORT_SECONDS
+    while True:
+        try:
+            return socket.create_server((HOST, port))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise ServerError(
+                    f"port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with "
+                    f"`--port`; to use a Prefect server there, set PREFECT_API_URL=http://{HOST}:{port}/api."
+                ) from None
+            time.sleep(0.2)
 
 
 _private: list[PrivateServer] = []

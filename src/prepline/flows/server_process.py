@@ -1,4 +1,4 @@
-"""The process of a server that `prepline.flows.server` starts. Its standard output says how the start went."""
+"""The process of a server that `prepline.flows.server` starts. It answers once, on standard output."""
 
 import asyncio
 import gc

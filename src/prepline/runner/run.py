@@ -1,14 +1,15 @@
 """One load: its units of work, in order, between taking the lock and publishing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prepline.errors import PreplineError, UsageError, at
-from prepline.privacy import hiding
+from prepline.privacy import hiding, sensitive_columns
 from prepline.runner.context import Context
 from prepline.runner.inputs import Inputs
+from prepline.runner.notify import announcing
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.table import TableBuild
 from prepline.spec.pipeline import PipelineSpec
@@ -65,7 +66,10 @@ class Run:
     def open(self) -> Iterator["Run"]:
         """A fault inside ends the run as blocked or failed, and carries the report as `.report`."""
         waiting = f"waiting for another run of {self.spec.warehouse_path.name}"
-        with self.session.open(self.spec.memory_limit, lambda: self.options.progress(waiting)) as draft:
+        with (
+            nullcontext() if self.options.dry_run else announcing(self.spec, self.report, self.session.died),
+            self.session.open(self.spec.memory_limit, lambda: self.options.progress(waiting)) as draft,
+        ):
             self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
             self._inputs = Inputs(self._context)
             self._waiting = self.units()
@@ -77,7 +81,7 @@ class Run:
         if unit not in self._waiting[:1]:
             raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(unit))
-        with hiding(self.report.sensitive):
+        with hiding(self.report.sensitive), _discreetly(unit):
             if unit.stage in TABLE_STAGES:
                 self._perform_for_table(unit)
             elif kind := OUTPUT_STAGES.get(unit.stage):
@@ -128,6 +132,19 @@ class Run:
                 )
             else:
                 draft.forget(owner)
+
+
+@contextmanager
+def _discreetly(unit: Unit) -> Iterator[None]:
+    """The message of a plugin or a library goes to records and notices, and knows nothing of `sensitive`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, PreplineError | OSError) or not sensitive_columns():
+            raise
+        raise PreplineError(
+            f"{unit}: {type(error).__name__}. Its details may quote a `sensitive` value; `--debug` shows them."
+        ) from error
 
 
 def session_for(spec: PipelineSpec) -> Session:

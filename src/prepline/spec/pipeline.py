@@ -1,18 +1,18 @@
 """The whole pipeline."""
 
+from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any
-from zoneinfo import ZoneInfo, available_timezones
+from typing import Any
 
-from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
-from prepline.errors import suggest
 from prepline.model import Model, Names
 from prepline.names import normalise
 from prepline.spec.cube import Cube
 from prepline.spec.document import warehouse_in
 from prepline.spec.sample import Sample
+from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.source import Source
 from prepline.spec.summary import Summary
 from prepline.spec.table import Table
@@ -20,25 +20,12 @@ from prepline.spec.table import Table
 OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
 
 
-def _known_zone(zone: str) -> str:
-    try:
-        ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(
-            f"{zone!r} is not a time zone. {suggest(zone, sorted(available_timezones()))}"
-        ) from None
-    return zone
-
-
-class Schedule(Model):
-    cron: str
-    """Five fields: minute, hour, day, month and weekday."""
-    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
-
-
-class Notify(Model):
-    webhook: SecretStr
-    """Gets a JSON POST when a run is blocked or fails, and when one recovers."""
+def maker_of(name: str, reader: str | None, tables: Mapping[str, Sequence[str]]) -> str | None:
+    """`tables` gives the endings that each publishes. A table hides a source of its name, save from itself."""
+    makers = (
+        table for table, endings in tables.items() if name in (table, *(f"{table}_{e}" for e in endings))
+    )
+    return next((table for table in makers if table != reader), None)
 
 
 class Keep(Model):
@@ -101,14 +88,17 @@ class PipelineSpec(Model):
         renames = [pair for source in self.sources.values() for pair in source.rename.items()]
         return [*listed, *(name for pair in renames if plain & set(map(normalise, pair)) for name in pair)]
 
+    def maker(self, name: str, reader: str | None = None) -> str | None:
+        """The table that publishes this name; None for a source."""
+        return maker_of(name, reader, {table: declared.beside() for table, declared in self.tables.items()})
+
     def is_table(self, name: str, reader: str | None = None) -> bool:
-        """A table hides a source of its name, except from itself."""
-        return name in self.tables and name != reader
+        return self.maker(name, reader) is not None
 
     def needs(self, table: str) -> list[str]:
         """The other tables that a table is built from."""
         spec = self.tables[table]
-        return [name for name in (*spec.from_, *spec.joined()) if self.is_table(name, table)]
+        return [maker for name in (*spec.from_, *spec.joined()) if (maker := self.maker(name, table))]
 
     def build_order(self) -> list[str]:
         return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())

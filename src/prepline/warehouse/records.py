@@ -13,6 +13,7 @@ from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.release import OWN_SCHEMA, Address
 
+DIED = "the process ended before the run did."
 _TABLES = """
     CREATE TABLE IF NOT EXISTS {own}.runs (
         run_id VARCHAR, pipeline VARCHAR, status VARCHAR, started_at TIMESTAMPTZ, seconds DOUBLE,
@@ -66,15 +67,16 @@ class RunLog:
         aside.write_text(report.model_dump_json(), encoding="utf-8")
         aside.replace(self.path(report.run_id))
 
-    def close_killed(self, but: str, published: str | None) -> None:
-        """Under the lock, another run that still says `running` is dead. It may have published first."""
+    def close_killed(self, but: str, published: str | None) -> Iterator[RunReport]:
+        """Under the lock, another run that still says `running` is dead. Yields those that had not published."""
         for report in self.read(run_id for run_id in reversed(self.ids()) if run_id != but):
             if report.status != "running":
                 return
             if report.run_id == published:
                 report.status = "published"
             else:
-                report.status, report.error = "failed", "the process ended before the run did."
+                report.status, report.error = "failed", DIED
+                yield report
             self.save(report)
 
     def prune(self, keep: int) -> None:

@@ -16,6 +16,8 @@ class Session:
     def __init__(self, warehouse: Warehouse, pipeline: str, *, keep_releases: int, keep_runs: int) -> None:
         self.warehouse, self.log = warehouse, RunLog(warehouse)
         self.report = new_report(warehouse, pipeline)
+        self.died: list[RunReport] = []
+        """The earlier runs that this one found killed."""
         self._keep_releases, self._keep_runs = keep_releases, keep_runs
 
     @contextmanager
@@ -34,7 +36,7 @@ class Session:
                     DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
                 )
                 draft = Draft(engine, self.warehouse, self.report.pipeline, closing)
-                self.log.close_killed(self.report.run_id, draft.previous_id)
+                self.died += self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 
     def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:
@@ -77,3 +79,5 @@ def _note(report: RunReport, error: BaseException) -> None:
     if report.status == "running":
         report.status = "blocked" if isinstance(error, Blocked) else "failed"
         report.error = str(error) if isinstance(error, PreplineError) else f"{type(error).__name__}: {error}"
+        if not isinstance(error, Exception):
+            report.error = "the run was interrupted."

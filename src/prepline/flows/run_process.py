@@ -1,0 +1,47 @@
+"""The process of a run that `prepline.flows.scheduled` starts."""
+
+import gc
+import signal
+import sys
+from contextlib import suppress
+from uuid import UUID
+
+from prepline.flows.children import end_with_parent
+
+# The exit status of a run that came far enough to record and announce its own outcome.
+REPORTED = 0
+# Its server may have died with the parent, and is not waited for longer than this.
+_LAST_SECONDS = 5
+
+
+def main(file: str, flow_run: str, *switches: str) -> int:
+    end_with_parent(_LAST_SECONDS)
+    gc.set_threshold(200_000, 50, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    import httpx
+    from prefect import get_client
+    from prefect.flow_engine import run_flow
+
+    from prepline.flows.loading import drive, pipeline_flow
+    from prepline.runner.declaration import load_pipeline
+    from prepline.runner.run import Options, Run
+    from prepline.spec.pipeline import PipelineSpec
+
+    runs: list[Run] = []
+
+    def prepare() -> Run:
+        options = Options(dry_run="dry_run" in switches, refit="refit" in switches)
+        runs.append(Run(load_pipeline(file, PipelineSpec), options))
+        return runs[0]
+
+    with suppress(KeyboardInterrupt, httpx.HTTPError), get_client(sync_client=True) as client:
+        planned = client.read_flow_run(UUID(flow_run))
+        flow = pipeline_flow(client.read_flow(planned.flow_id).name, lambda: drive(prepare()))
+        run_flow(flow, planned, parameters={}, return_type="state")
+    return REPORTED if runs and runs[0].report.status != "running" else 1
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        sys.exit(main(*sys.argv[1:]))
+    sys.exit(1)
