@@ -55,7 +55,7 @@ def is_one_record_a_line(text: TextFile, *, named_so: bool) -> bool:
     with _opened(text) as stream:
         lines = [line for line in stream.read(CHUNK).split("\n") if line.strip()][:20]
     whole = sum(isinstance(_decoded(line), dict) for line in lines if line.startswith("{"))
-    if not lines or lines[0].strip() in ("{", "[") or lines[0].lstrip().startswith("["):
+    if not lines or lines[0].rstrip().endswith(("{", "[")) or lines[0].lstrip().startswith("["):
         return False
     return (named_so and (whole > 0 or len(lines) == 1)) or (len(lines) > 1 and whole * 2 >= len(lines))
 
