@@ -115,6 +115,21 @@ def test_keys_must_be_named_once():
             Join.model_validate({"with": "x", **fields})
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "unmatched"),
+    [
+        ([1, 3], [1, 2, 3], 0),
+        ([0, 3], [1, 2, 3], 1),
+        ([1, 4], [1, 2, 3], 1),
+        ([1, None], [1, 2], 1),
+        ([2], [1, 3], 1),
+    ],
+)
+def test_serial_keys_hide_no_unmatched_row(left, right, unmatched):
+    done = join({"k": left}, {"k": right, "v": right})
+    assert (done.rows["k"], done.reports[0].details["unmatched"]) == (left, unmatched)
+
+
 KEYS = st.lists(st.sampled_from([None, 1, 2, 3]), max_size=6)
 
 

@@ -11,6 +11,19 @@ from prepline.engines import Relation
 from prepline.names import distinct_names
 from prepline.sql import Sql, name, names, sql
 
+# How rows are grouped by time, and how a group becomes a moment again. Whole numbers group fastest.
+_MONTHS = (
+    "year({x}) * 12 + month({x}) - 1",
+    "make_date(CAST(floor({x} / 12) AS INTEGER), CAST(({x} % 12 + 12) % 12 + 1 AS INTEGER), 1)",
+)
+_GRAINS = {
+    "hour": ("date_trunc('hour', CAST({x} AS TIMESTAMP))", "{x}"),
+    "day": ("CAST({x} AS DATE)", "{x}"),
+    "month": _MONTHS,
+    "quarter": _MONTHS,
+    "year": ("year({x})", "make_date(CAST({x} AS INTEGER), 1, 1)"),
+}
+
 
 class Cuboids:
     """A built cuboid has its levels, the parts, and the measures that cannot be rolled up."""
@@ -76,14 +89,10 @@ class Cuboids:
         labels = {}
         for key in levels:
             level = self.levels[key]
-            value = Sql(level.source)
-            if level.unit:
-                units = [
-                    self.levels[k].unit or "" for k in levels if self.levels[k].dimension == level.dimension
-                ]
-                value = sql("date_trunc({unit}, {x})", unit=grain(units), x=value)
-            column = name(grains.setdefault(value, f"_{len(grains)}"))
-            labels[key] = date_label(level.unit, column) if level.unit else column
+            own = [self.levels[k].unit for k in levels if self.levels[k].dimension == level.dimension]
+            number, moment = _GRAINS[grain(own)] if level.unit else ("{x}", "{x}")
+            column = name(grains.setdefault(sql(number, x=Sql(level.source)), f"_{len(grains)}"))
+            labels[key] = date_label(level.unit, sql(moment, x=column)) if level.unit else column
         return {column: value for value, column in grains.items()}, labels
 
     @cached_property

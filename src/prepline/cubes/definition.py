@@ -18,7 +18,7 @@ _DATE_LABELS = {
     "day": "CAST({x} AS DATE)",
     "weekday": "isodow({x})",
     "week": "CAST(isoyear({x}) AS VARCHAR) || '-W' || lpad(CAST(weekofyear({x}) AS VARCHAR), 2, '0')",
-    "month": "strftime({x}, '%Y-%m')",
+    "month": "CAST(year({x}) AS VARCHAR) || '-' || lpad(CAST(month({x}) AS VARCHAR), 2, '0')",
     "quarter": "CAST(year({x}) AS VARCHAR) || '-Q' || CAST(quarter({x}) AS VARCHAR)",
     "year": "year({x})",
 }
@@ -100,7 +100,8 @@ class Definition:
         fields = {key: value for key, value in stored.items() if key != "format"}
         for key, kind in (("levels", Level), ("parts", Part), ("measures", Measure)):
             fields[key] = {item: kind(**values) for item, values in stored[key].items()}
-        return cls(**fields | {"cuboids": [Cuboid(**values) for values in stored["cuboids"]]})
+        fields["cuboids"] = [Cuboid(**values) for values in stored["cuboids"]]
+        return cls(**fields)
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}

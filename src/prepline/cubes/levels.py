@@ -46,7 +46,7 @@ def levels_of(cube: Cube, rows: Relation, warn: Warn) -> dict[str, Level]:
     return dict(found)
 
 
-def grain(units: Collection[str]) -> str:
+def grain(units: Collection[str | None]) -> str:
     """The coarsest unit of time from which all these levels can be told."""
     return next(unit for unit in reversed(_CALENDAR) if set(units) <= _SETTLES[unit])
 

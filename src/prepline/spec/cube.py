@@ -43,7 +43,7 @@ class AutoDimension(Model):
 
 def _form(dimension: object) -> str:
     if isinstance(dimension, dict | Model):
-        return "AutoDimension" if "auto" in dict(dimension) else "DateDimension"
+        return "DateDimension" if dict(dimension).keys() & {"date", "levels"} else "AutoDimension"
     return "list"
 
 

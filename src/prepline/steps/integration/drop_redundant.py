@@ -97,7 +97,8 @@ class _Search:
 
     def choose(self) -> list[Pair]:
         """Sets `dropped`, and returns the pairs for which it had to trust an estimate."""
-        self.dropped, kept, guessed = {}, [], []
+        self.dropped, guessed = {}, []
+        kept: list[int] = []
         for later, column in enumerate(self.columns):
             for earlier in () if column.name in self.spared else self._rivals(kept, later):
                 if (earlier, later) not in self.measured:

@@ -77,7 +77,8 @@ class Fuse(TableStep):
         agreed = _agreed(shared, list(rules))
         counts = agreed.aggregate([count_where(name(f"differs_{place}")) for place in range(len(rules))])
         conflicts = {column: count for column, count in zip(rules, counts, strict=True) if count}
-        winners = {column: _winners(shared, column, rules[column]) for column in conflicts}
+        disputed = rules if scope.any_rows else conflicts
+        winners = {column: _winners(shared, column, rules[column]) for column in disputed}
         golden = _golden(rows, shared, agreed, list(rules), winners).store()
 
         [blank] = golden.aggregate([count_where(all_of(column.is_missing for column in by))])

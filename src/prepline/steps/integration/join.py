@@ -11,7 +11,7 @@ from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
 from prepline.privacy import examples
-from prepline.sql import Sql, aliased, all_of, cast, literal, name, names, sql
+from prepline.sql import FALSE, Sql, aliased, all_of, cast, literal, name, names, sql
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.keys import comparable
 from prepline.steps.scope import Scope
@@ -39,6 +39,20 @@ class Pairing:
             other=self.other.select(self.keys).sql,
             condition=self.condition,
         )
+
+    def covers(self, rows: Relation) -> bool:
+        """A quick proof that each row has one partner: serial keys without a hole, and no row beyond them."""
+        [(key, x), *more] = self.keys.items()
+        if more or not self.other.column(key).is_whole or not rows.column(self.columns[0]).is_whole:
+            return False
+        ends = [sql("count(*) - count({x})", x=x), sql("min({x})", x=x), sql("max({x})", x=x)]
+        [(count, distinct, first, last)] = self.other.fetch(
+            "SELECT count({key}), count(DISTINCT {key}), min({key}), max({key}) FROM {rows}", key=name(key)
+        )
+        if not count or not count == distinct == last - first + 1:
+            return False
+        gaps, low, high = rows.aggregate(ends)
+        return not gaps and low is not None and first <= low and high <= last
 
     def irregular(self, rows: Relation) -> Relation:
         """From one scan, the keys that have not exactly one partner, with their `_rows` and `_partners`."""
@@ -104,7 +118,7 @@ class Join(TableStep):
         return self.run_with(self.pairing(rows, scope), rows, scope)
 
     def run_with(self, pairing: Pairing, rows: Relation, scope: Scope) -> Outcome:
-        irregular = pairing.irregular(rows)
+        irregular = pairing.irregular(rows.where(FALSE) if pairing.covers(rows) else rows)
         unmatched, added = irregular.aggregate(
             [
                 sql("coalesce(sum(CASE WHEN _partners = 0 THEN _rows END), 0)"),
@@ -120,7 +134,10 @@ class Join(TableStep):
         action = "warn" if scope.new_data else self.unmatched
         may_drop = not scope.new_data and (self.how == "inner" or action == "quarantine")
         drops = may_drop and bool(unmatched or scope.any_rows)
-        outcome = Outcome(self._joined(rows, pairing, drops, renumber=bool(added)), added=added)
+        # Where every row has a partner, an inner join gives the same rows in half the time.
+        inner = drops or not (unmatched or scope.any_rows)
+        renumber = bool(added) or (self.many and scope.any_rows)
+        outcome = Outcome(self._joined(rows, pairing, inner=inner, renumber=renumber), added=added)
         outcome.details = {
             "with": self.with_,
             "keys": pairing.columns,
@@ -187,7 +204,7 @@ class Join(TableStep):
         scope.warn(f"{types}. They are compared by value, not by spelling.")
         return pair
 
-    def _joined(self, rows: Relation, pairing: Pairing, inner: bool, *, renumber: bool) -> Relation:
+    def _joined(self, rows: Relation, pairing: Pairing, *, inner: bool, renumber: bool) -> Relation:
         brought = {column: name("r", column) for column in pairing.brought}
         columns = {column: name("l", column) for column in rows.types} | brought
         if renumber and ORDER in columns:

@@ -1,0 +1,38 @@
+import json
+
+from guides import follow
+from typer.testing import CliRunner
+
+from prepline import Pipeline
+from prepline.cli import build_app
+
+
+def test_the_guide_prints_what_it_shows(tmp_path):
+    assert follow("cubes.md", tmp_path) == 6
+
+
+def test_an_incremental_load_updates_the_cube(tmp_path):
+    file = tmp_path / "p.yaml"
+    file.write_text(
+        """
+sources: {parts: "part*.csv"}
+tables: {sales: {from: parts, key: [id], load: merge}}
+cubes: {c: {from: sales, dimensions: {kind: kind}, measures: {total: sum(v), mean: avg(v)}}}
+"""
+    )
+    for number, rows in enumerate(["1,a,1\n2,b,2\n3,a,3\n", "2,a,8\n4,c,\n"]):
+        (tmp_path / f"part{number}.csv").write_text("id,kind,v\n" + rows)
+        report = Pipeline.from_file(file).run(direct=True)
+    assert [output.details.get("updated") for output in report.outputs.values()] == [True]
+
+    def cube(*options):
+        return json.loads(
+            CliRunner().invoke(build_app(), ["cube", str(file), "c", "--format", "json", *options]).stdout
+        )
+
+    assert cube("--by", "kind") == [
+        {"kind": "a", "total": 12, "mean": 4},
+        {"kind": "c", "total": None, "mean": None},
+    ]
+    [plan] = cube("--where", "v > 1", "--where", "kind = 'a'", "--explain")
+    assert (plan["cuboid"], plan["rows"]) == ("main.sales", 4)
