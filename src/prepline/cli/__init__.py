@@ -1,5 +1,6 @@
 """The `prepline` command. Each command's module imports what it needs only when it runs."""
 
+import atexit
 import gc
 import logging
 import os
@@ -16,6 +17,7 @@ from prepline.errors import PreplineError
 COMMANDS = {
     "run": "run",
     "check": "check",
+    "init": "init",
     "query": "query",
     "show": "learned",
     "apply": "learned",
@@ -32,6 +34,8 @@ COMMANDS = {
 def main() -> None:
     # Imports make millions of objects that never die, and the collector would walk them again and again.
     gc.set_threshold(200_000, 50, 100)
+    # At exit it would walk them for most of a second.
+    atexit.register(gc.freeze)
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     if debug:
@@ -55,7 +59,9 @@ def build_app() -> typer.Typer:
     app.callback()(_prepline)
     for command, module in COMMANDS.items():
         # SQL may start with a comment, which looks like an option.
-        app.command(command, context_settings={"ignore_unknown_options": command == "query"})(getattr(import_module(f"prepline.cli.{module}"), command))
+        app.command(command, context_settings={"ignore_unknown_options": command == "query"})(
+            getattr(import_module(f"prepline.cli.{module}"), command)
+        )
     return app
 
 

@@ -26,7 +26,7 @@ from prepline.spec.split import Split
 from prepline.spec.table import GATES
 from prepline.sql import literal
 from prepline.steps.base import Step
-from prepline.steps.scope import Scope, Surroundings, WrongKind
+from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
@@ -98,7 +98,9 @@ class _Trial(Surroundings):
                     if table.split:
                         self._try_split((*place, "split"), plan, table.split)
             self._need((*place, "target"), seen, [table.target] if table.target else [])
-            self.tables[name] = plan.rows
+            self.tables |= {name: plan.rows} | {
+                f"{name}_{title}": rows for title, rows in plan.beside.items()
+            }
 
     def try_output(self, kind: str, name: str) -> None:
         from prepline.cubes.build import draft_of
@@ -109,7 +111,7 @@ class _Trial(Surroundings):
             if kind == "cube":
                 draft_of(name, output, rows, Scope(rows.types, outside=self))
             else:
-                self._need(place, rows, output.columns_read())
+                self._need(place, rows, (name for name in output.columns_read() if not is_pattern(name)))
 
     def rows_of(self, name: str) -> Relation:
         found = self.tables if self.spec.is_table(name, self.reader) else self.sources

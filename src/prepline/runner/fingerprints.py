@@ -69,8 +69,8 @@ def definition(spec: PipelineSpec, name: str) -> str:
         exclude_defaults=True, exclude={"max_quarantined", "allow_empty", "sensitive"}
     )
     origins = [
-        definition(spec, other)
-        if spec.is_table(other, name)
+        definition(spec, maker)
+        if (maker := spec.maker(other, name))
         else [source_options(spec, other), spec.sources[other].path]
         for other in (*table.from_, *table.joined())
     ]

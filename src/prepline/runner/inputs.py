@@ -63,8 +63,8 @@ class Inputs:
 
     def version(self, name: str, reader: str | None = None) -> str:
         """Changes whenever the rows may have. It is taken before files are read, so a later edit shows."""
-        if self.spec.is_table(name, reader):
-            return self.context.tables[name].version
+        if maker := self.spec.maker(name, reader):
+            return self.context.tables[maker].version
         if name not in self._versions:
             if self.spec.sources[name].path:
                 self._versions[name] = files_version(self.files(name))

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from prepline.spec.cube import Cube
 from prepline.spec.document import Place
 from prepline.spec.gate import Check
-from prepline.spec.pipeline import OUTPUT_SECTIONS
-from prepline.spec.table import GATES, STEP_STAGES, parse_step
+from prepline.spec.pipeline import OUTPUT_SECTIONS, maker_of
+from prepline.spec.table import GATES, STEP_STAGES, parse_step, published_beside
 from prepline.steps.base import Step
 
 T = TypeVar("T")
@@ -25,6 +25,9 @@ class TableOutline:
     """Each with its place and stage."""
     checks: list[tuple[Place, Check]]
 
+    def beside(self) -> list[str]:
+        return published_beside((step for _, _, step in self.steps), self.load)
+
     def reads(self) -> list[tuple[Place, str]]:
         return [*self.origins, *((place, name) for place, _, step in self.steps for name in step.inputs())]
 
@@ -35,6 +38,12 @@ class Outline:
     tables: dict[str, TableOutline]
     outputs: dict[tuple[str, str], list[tuple[Place, str]]]
     """What each cube, sample and summary reads, by its section and name."""
+
+    def maker(self, name: str, reader: str | None) -> str | None:
+        return maker_of(name, reader, {table: outline.beside() for table, outline in self.tables.items()})
+
+    def published_by(self, table: str) -> list[str]:
+        return [table, *(f"{table}_{ending}" for ending in self.tables[table].beside())]
 
     @classmethod
     def of(cls, pipeline: Any) -> "Outline":

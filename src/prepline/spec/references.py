@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
 from prepline.spec.outline import Outline
-from prepline.steps.base import Step, TableStep
+from prepline.steps.base import Step
 
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
 
@@ -15,7 +15,7 @@ def reference_faults(outline: Outline) -> Iterator[Fault]:
     yield from _unknown_names(outline)
     yield from _taken_names(outline)
     needs = {
-        name: [read for _, read in t.reads() if _is_table(outline, read, name)]
+        name: [maker for _, read in t.reads() if (maker := outline.maker(read, name))]
         for name, t in outline.tables.items()
     }
     try:
@@ -27,36 +27,33 @@ def reference_faults(outline: Outline) -> Iterator[Fault]:
     yield from _leaks(outline, order)
 
 
-def _is_table(outline: Outline, name: str, reader: str | None) -> bool:
-    return name in outline.tables and name != reader
-
-
 def _unknown_names(outline: Outline) -> Iterator[Fault]:
     readers = [
         *((name, t.reads()) for name, t in outline.tables.items()),
         *((None, r) for r in outline.outputs.values()),
     ]
     for reader, reads in readers:
-        known = [*outline.sources, *(table for table in outline.tables if table != reader)]
+        known = [
+            *outline.sources,
+            *(n for t in outline.tables if t != reader for n in outline.published_by(t)),
+        ]
         for place, name in reads:
             if name not in known and outline.sources:
                 yield place, f"there is no source or table {name!r}. {suggest(name, known)}"
-    for table in outline.tables.values():
+    for reader, table in outline.tables.items():
         seen = set()
         for place, name in table.origins:
+            if outline.maker(name, reader) not in (None, name):
+                yield place, f"{name!r} can be joined, but a table cannot be built from it"
             if name in seen:
                 yield place, f"{name!r} is listed twice, which would double its rows"
             seen.add(name)
 
 
 def _taken_names(outline: Outline) -> Iterator[Fault]:
-    wanted: list[tuple[Place, str]] = []
-    for name, table in outline.tables.items():
-        beside = [s for _, _, step in table.steps if isinstance(step, TableStep) for s in step.publishes()]
-        beside += ["history"] if table.load == "history" else []
-        wanted += [
-            (("tables", name), full) for full in (name, *(f"{name}_{s}" for s in dict.fromkeys(beside)))
-        ]
+    wanted: list[tuple[Place, str]] = [
+        (("tables", table), name) for table in outline.tables for name in outline.published_by(table)
+    ]
     wanted += [((section, name), name) for section, name in outline.outputs]
     owners: dict[tuple[bool, str], Place] = {}
     for place, name in wanted:
@@ -74,7 +71,7 @@ def _leaks(outline: Outline, order: list[str]) -> Iterator[Fault]:
     learners: dict[str, list[tuple[Place, Step]]] = {}
     for name in order:
         table = outline.tables[name]
-        parents = [origin for _, origin in table.origins if _is_table(outline, origin, name)]
+        parents = [origin for _, origin in table.origins if outline.maker(origin, name) == origin]
         earlier = [learner for parent in parents for learner in learners.get(parent, ())]
         own = [
             (place, stage, step)

@@ -1,6 +1,6 @@
 """A table: where its rows come from, its steps and its gates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
@@ -9,12 +9,11 @@ from prepline.errors import UsageError
 from prepline.model import Model, Names, SomeNames
 from prepline.spec.gate import Check
 from prepline.spec.split import Split
-from prepline.steps.base import Step
+from prepline.steps.base import Step, TableStep
 from prepline.steps.registry import step_class
 
 STEP_STAGES = ("integrate", "clean", "transform", "reduce")
 GATES = ("extract", *STEP_STAGES)
-STEP_REFERENCE = "prepline:step"
 
 
 def parse_step(item: Any) -> Step:
@@ -37,10 +36,16 @@ def parse_step(item: Any) -> Step:
 Steps = list[
     Annotated[
         Step,
-        PlainValidator(parse_step, json_schema_input_type=Literal["prepline:step"]),
+        PlainValidator(parse_step, json_schema_input_type=Any),
         PlainSerializer(lambda step: {step.step_name(): step.settings()}),
     ]
 ]
+
+
+def published_beside(steps: Iterable[Step], load: str) -> list[str]:
+    """The endings of the further tables that a table publishes, such as `members`."""
+    endings = [ending for step in steps if isinstance(step, TableStep) for ending in step.publishes()]
+    return list(dict.fromkeys([*endings, *(["history"] if load == "history" else [])]))
 
 
 def _no_items(value: Any) -> Any:
@@ -114,6 +119,9 @@ class Table(Model):
     def steps(self) -> Iterator[Step]:
         for stage in STEP_STAGES:
             yield from self.steps_of(stage)
+
+    def beside(self) -> list[str]:
+        return published_beside(self.steps(), self.load)
 
     def joined(self) -> list[str]:
         """The sources and tables that its steps read."""
