@@ -1,0 +1,98 @@
+"""The full load against its peers, as whole processes, each into a fresh warehouse.
+
+python benchmarks/load.py --rows 150 5000000 20000000 --peers pandas dbt polars duckdb
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+import job
+from harness import PREPLINE, print_table, run_process
+
+PEERS = Path(__file__).parent / "peers"
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+# These need an environment of their own, with the same DuckDB.
+OWN_PACKAGES = {"dbt": ["dbt-duckdb", "dbt-core<1.12"], "polars": ["polars", "pyarrow"]}
+
+
+def peer_command(peer, folder):
+    programs = Path(sys.executable).parent
+    if peer in OWN_PACKAGES:
+        environment = Path(tempfile.gettempdir()) / f"prepline-peer-{peer}"
+        packages = [*OWN_PACKAGES[peer], f"duckdb=={duckdb.__version__}"]
+        subprocess.run(
+            ["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, environment], check=True
+        )
+        subprocess.run(
+            ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", environment, *packages], check=True
+        )
+        programs = environment / "bin"
+    if peer != "dbt":
+        return [programs / "python", PEERS / f"with_{peer}.py"]
+    shutil.copytree(PEERS / "dbt", folder, dirs_exist_ok=True)
+    return [programs / "dbt", "build", "--quiet"]
+
+
+def measure(command, warehouse, repeats):
+    """The best run. The first also warms the caches that a user's second run would find."""
+    runs = []
+    for _ in range(repeats):
+        warehouse.unlink(missing_ok=True)
+        shutil.rmtree(f"{warehouse}.prepline", ignore_errors=True)
+        environment = {
+            **os.environ,
+            **QUIET,
+            "PREFECT_HOME": str(Path(tempfile.gettempdir()) / "prepline-peer-prefect"),
+        }
+        runs.append(run_process(*command, cwd=warehouse.parent, env=environment))
+    found = job.statistics(warehouse)
+    warehouse.unlink()
+    return min(runs, key=lambda run: run.seconds), found
+
+
+def compare(rows, options):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        pipeline = job.generate(folder, rows)
+        versions = {"prepline": ([PREPLINE, "run", pipeline], "job")}
+        if options.direct:
+            versions["prepline --direct"] = ([PREPLINE, "run", pipeline, "--direct"], "job")
+        if options.memory_limit:
+            limited = folder / "limited.yaml"
+            limited.write_text(f"memory_limit: {options.memory_limit}\n{pipeline.read_text()}")
+            versions[f"prepline, {options.memory_limit} limit"] = ([PREPLINE, "run", limited], "limited")
+        versions |= {peer: (peer_command(peer, folder), peer) for peer in options.peers}
+        results = {
+            name: measure(command, folder / f"{stem}.duckdb", options.repeats)
+            for name, (command, stem) in versions.items()
+        }
+    ours, our_statistics = results["prepline"]
+    for name, (run, found) in results.items():
+        if wrong := job.disagreements(our_statistics, found):
+            sys.exit(f"{name} disagrees with prepline: {wrong}")
+        yield f"{rows:,}", name, run.seconds, run.seconds / ours.seconds, run.peak_gb
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[150, 5_000_000])
+    parser.add_argument(
+        "--peers", nargs="*", default=["pandas"], choices=["pandas", "dbt", "polars", "duckdb"]
+    )
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--direct", action="store_true", help="also time prepline without Prefect")
+    parser.add_argument("--memory-limit", help="also time prepline under this limit")
+    options = parser.parse_args()
+    lines = [line for rows in options.rows for line in compare(rows, options)]
+    print_table(["Rows", "Version", "Seconds", "Against prepline", "Peak GB"], lines)
