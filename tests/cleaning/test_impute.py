@@ -245,6 +245,11 @@ def test_series_follow_dates_or_the_source(fill):
     assert fill({"x": ["b", None, "a", None]}, method="previous") == ["b", "b", "a", "a"]
 
 
+def test_rows_that_tie_in_a_series_are_taken_by_value(fill):
+    for x in ([None, 3, 7, None], [7, 3, None, None]):
+        assert sorted(fill({"t": [1, 1, 1, 2], "x": x}, method="previous", order_by=["t"])) == [3, 7, 7, 7]
+
+
 def test_a_wrong_type_is_named(fill):
     with pytest.raises(DataError, match=r"step impute: 'x' is VARCHAR.*'tall'"):
         fill({"x": ["tall", None]}, method="mean")

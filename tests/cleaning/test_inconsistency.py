@@ -151,7 +151,7 @@ def test_slips_that_training_lacked_are_mended_too(engine):
     new = ["Chicgo", "Chicagp", "Chiacgo", "Iceland", "Plan B", "Chicago1", "Urbana", None]
     rows, [report] = fitted.apply({"x": new})
     assert rows["x"] == ["Chicago"] * 3 + new[3:]
-    assert report.counts["x"] == {"unseen": 4, "changed": 3}
+    assert report.counts["x"] == {"unseen": 2, "changed": 3}
 
 
 def test_repair_mends_against_a_clear_majority_and_reports_the_rest(engine):

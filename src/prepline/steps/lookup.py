@@ -1,8 +1,8 @@
 """A learned mapping as an SQL expression.
 
-A few entries become a CASE, and some hundreds a search in lists. More become a subquery, which engines run as
-a hash join: the fastest by the row, but the rows may come out in another order, and planning slows down past a
-hundred of them in one query. Entries are packed into text, which is parsed a hundred times as fast as VALUES.
+A few entries become a CASE, and some hundreds a search in lists. More become a subquery, which engines run
+as a hash join: the fastest by the row, but the rows may come out in another order, and planning slows down
+past a hundred in one query. Entries are packed into text, which is parsed far faster than VALUES.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

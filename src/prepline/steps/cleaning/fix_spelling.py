@@ -68,7 +68,7 @@ class FixSpelling(ColumnStep):
             change.columns[column.name] = sql(
                 "coalesce({fixed}, {meant}, {x})", fixed=fixed, meant=meant, x=x
             )
-            change.counts[column.name, "unseen"] = unseen
+            change.counts[column.name, "unseen"] = all_of([unseen, sql("{meant} IS NULL", meant=meant)])
         if corrections:
             change.details = {
                 "spellings": len(corrections),

@@ -97,7 +97,9 @@ def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learnin
             f"over {MOST_GROUPS:,} groups of {listing(determinant)} disagree about {column.name!r}. "
             "Check that the one does settle the other."
         )
-    majorities, contested, alone = [], [], []
+    majorities = []
+    contested: list[list[object]] = []
+    alone: list[list[object]] = []
     for *key, value, size, runner_up, everyone in groups[:MOST_GROUPS]:
         if _is_clear(size, runner_up, everyone):
             majorities.append([*key, value])

@@ -34,7 +34,8 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
         )
         return found[0][0] if found else None
     if statistic == "median":
-        [value] = (yield from quantiles(x, [0.5])) or [None]
+        middle = yield from quantiles(x, [0.5])
+        value = middle[0] if middle else None
     else:
         [value] = yield from aggregate(typical_of(x, statistic))
     return _restored(column, statistic, value)

@@ -23,7 +23,8 @@ _MOST_JOINS = 40
 
 
 def examples_to_keep(gaps: int, predictors: int, columns: int) -> int:
-    affordable = min(_MOST_PAIRS // max(gaps, 1), _MOST_CELLS // (predictors + 1)) // columns
+    pairs = _MOST_PAIRS if columns <= _MOST_JOINS else _MOST_PAIRS // 8
+    affordable = min(pairs // max(gaps, 1), _MOST_CELLS // (predictors + 1)) // columns
     return max(_FEWEST_EXAMPLES, min(_MOST_EXAMPLES, affordable))
 
 

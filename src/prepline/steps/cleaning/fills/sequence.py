@@ -13,7 +13,7 @@ _TRAINS = expr("{split} = 'train'", split=name(SPLIT))
 
 def previous_value(x: Sql, by: Sequence[Column], order: Sequence[Column], scope: Scope) -> Sql:
     def among(usable: Sql) -> Sql:
-        return _last(x, usable, by, [column.value for column in order], x, "ASC")
+        return _neighbour(x, usable, by, [column.value for column in order], before=True)[0]
 
     return _without_leaks(among, [*by, *order], scope)
 
@@ -23,10 +23,8 @@ def interpolated_value(x: Sql, by: Sequence[Column], order: Column, scope: Scope
     t = position(order)
 
     def among(usable: Sql) -> Sql:
-        usable = expr("{usable} AND {x} IS NOT NULL AND {t} IS NOT NULL", usable=usable, x=x, t=t)
-        x0, t0, x1, t1 = (
-            _last(value, usable, by, [t], x, way) for way in ("ASC", "DESC") for value in (x, t)
-        )
+        usable = expr("{usable} AND {t} IS NOT NULL", usable=usable, t=t)
+        (x0, t0), (x1, t1) = (_neighbour(x, usable, by, [t], before=before) for before in (True, False))
         share = expr("({t} - {t0}) / nullif({t1} - {t0}, 0)", t=t, t0=t0, t1=t1)
         # Halved, as the difference of two huge values may overflow.
         return sql(
@@ -43,13 +41,21 @@ def _without_leaks(among: Callable[[Sql], Sql], placing: Sequence[Column], scope
     return case((all_of([placed, who]), among(usable)) for who, usable in [*views, (TRUE, placed)])
 
 
-def _last(value: Sql, usable: Sql, by: Sequence[Column], order: Sequence[Sql], x: Sql, way: str) -> Sql:
-    """Rows that tie in the order are sorted by `x`, gaps last, so arrival never decides."""
-    return sql(
-        """last_value({value} IGNORE NULLS) OVER (
-            {within} ORDER BY {order}, {x} NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)""",
-        value=case([(usable, value)]),
+def _neighbour(
+    x: Sql, usable: Sql, by: Sequence[Column], order: Sequence[Sql], *, before: bool
+) -> tuple[Sql, Sql]:
+    """The nearest value on one side, and its first key. Rows that tie in the order see each other.
+
+    Unlike `last_value`, taking an extreme lets values break ties while all columns share one sort.
+    """
+    extreme, way = ("max", "ASC") if before else ("min", "DESC")
+    found = sql(
+        f"{extreme}(CASE WHEN {{usable}} AND {{x}} IS NOT NULL THEN struct_pack({{keys}}, x := {{x}}) END) "
+        "OVER ({within} ORDER BY {order})",
+        usable=usable,
+        x=x,
+        keys=[sql(f"k{index} := {{key}}", key=key) for index, key in enumerate(order)],
         within=joined(" ", [sql("PARTITION BY {by}", by=[column.value for column in by])] if by else []),
         order=[sql(f"{{key}} {way}", key=key) for key in order],
-        x=x,
     )
+    return sql("struct_extract({found}, 'x')", found=found), sql("struct_extract({found}, 'k0')", found=found)
