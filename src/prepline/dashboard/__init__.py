@@ -1,0 +1,1 @@
+"""The data-quality dashboard, and the shell of every page that prepline writes."""
