@@ -255,6 +255,8 @@ def test_a_wrong_type_is_named(fill):
         fill({"x": ["tall", None]}, method="mean")
     with pytest.raises(DataError, match="'x' is BIGINT, which the value 'none' is not"):
         fill({"x": [1, None]}, value="none")
+    with pytest.raises(DataError, match="needs single values"):
+        fill({"x": [{"a": 1}, None]})
     assert fill({"x": [None]}, value="none") == ["none"]
 
 

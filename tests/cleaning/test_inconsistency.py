@@ -191,4 +191,4 @@ def test_the_hospital_data_is_mended_and_its_clean_copy_left_alone(engine):
     changed, wrong = mended != dirty, dirty != clean
     hits = (changed & (mended == clean)).sum().sum()
     assert hits / changed.sum().sum() >= 0.95 and hits / wrong.sum().sum() >= 0.90
-    assert (pd.DataFrame(Fitted(steps, dict(clean), engine).rows) != clean).sum().sum() <= 5
+    assert (pd.DataFrame(Fitted(steps, dict(clean), engine).rows) != clean).sum().sum() == 0

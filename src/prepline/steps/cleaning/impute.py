@@ -9,19 +9,18 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from prepline.columns import FLOAT_TYPES, Column, Kind
+from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.model import Names
 from prepline.names import ORDER
 from prepline.sql import FALSE, Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, known, together
-from prepline.stats.quantiles import extent
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.fills.sequence import interpolated_value, previous_value
 from prepline.steps.cleaning.given import Scalar, read_as
 from prepline.steps.cleaning.predictors import MEASURED, USABLE, predictors_for, recalled, remembered
 from prepline.steps.cleaning.typical import typical, typical_by
-from prepline.steps.cleaning.widths import fractional_type, is_huge, type_holding, widened
+from prepline.steps.cleaning.widths import fractional_type, holds_huge, type_holding, widened
 from prepline.steps.lookup import is_among, lookup
 from prepline.steps.scope import Scope, WrongKind
 
@@ -126,7 +125,7 @@ class Impute(ColumnStep):
         self, column: Column, others: Sequence[Column], scope: Scope, among: int
     ) -> Learning[Learned]:
         overall = typical(column, self._statistic(column)) if self.learns else known(self._constant(column))
-        value, huge = yield from together([overall, self._is_huge(column)])
+        value, huge = yield from together([overall, holds_huge(column)])
         if value is None:
             scope.warn(f"{column.name!r} has no value to learn from, so its gaps stay.")
             return {"value": None}
@@ -169,12 +168,6 @@ class Impute(ColumnStep):
             fault = WrongKind(column, [Kind.TEXT if isinstance(self.value, str) else Kind.NUMBER])
             fault.message = f"{column.name!r} is {column.type}, which the value {self.value!r} is not"
             raise fault from None
-
-    def _is_huge(self, column: Column) -> Learning[bool]:
-        if column.kind is not Kind.NUMBER or column.type in FLOAT_TYPES:
-            return False
-        _, low, high = yield from extent(column.finite)
-        return is_huge(low, high)
 
     def _filled(self, column: Column, learned: Learned, scope: Scope) -> Change:
         written, rule = self._written_type(column, learned), learned.get("rule")

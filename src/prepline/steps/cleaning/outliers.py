@@ -16,7 +16,7 @@ from prepline.steps.cleaning.fences import Fences, fixed_limits
 from prepline.steps.cleaning.linear import learn_lines, on_line
 from prepline.steps.cleaning.predictors import MEASURED, refuse_target
 from prepline.steps.cleaning.review import review
-from prepline.steps.cleaning.widths import fractional_type, is_huge, type_holding, widened
+from prepline.steps.cleaning.widths import fractional_type, holds_huge, is_huge, type_holding, widened
 from prepline.steps.scope import Scope
 
 _MOST_CLUSTERED_TOGETHER = 12
@@ -88,6 +88,9 @@ class Outliers(ColumnStep):
             values = yield from self._learn_clusters(columns, scope)
         else:
             values = yield from together(fixed_limits(c.finite, self.method, self._reach) for c in columns)
+        if self.action == "clip" and self.method in ("regression", "cluster"):
+            sizes = yield from together(map(holds_huge, columns))
+            values = [value and {**value, "huge": huge} for value, huge in zip(values, sizes, strict=True)]
         for column, value in zip(columns, values, strict=True):
             if value is None:
                 scope.warn(
@@ -154,6 +157,6 @@ class Outliers(ColumnStep):
         if learned is None:
             return column.type
         if self.method in ("regression", "cluster"):
-            return fractional_type(column)
+            return fractional_type(column, huge=learned["huge"])
         limits = [float(learned["low"]), float(learned["high"])]
         return type_holding(column, limits, huge=is_huge(*limits))

@@ -10,7 +10,7 @@ from prepline.sql import FALSE, TRUE, aliased, all_of, case, names, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.predictors import recalled, remembered
-from prepline.steps.cleaning.typical import MOST_GROUPS
+from prepline.steps.cleaning.typical import MOST_GROUPS, refuse_nested
 from prepline.steps.cleaning.widths import type_holding, widened
 from prepline.steps.lookup import is_among, lookup
 from prepline.steps.scope import Scope
@@ -40,6 +40,7 @@ class Repair(RowStep):
         columns = [column for column in scope.pick(self.dependent) if column not in keys]
         if not keys or not columns:
             raise DataError("`determinant` and `dependent` each need a column that the other does not have.")
+        refuse_nested([*keys, *columns])
         found = yield from together(_majorities(keys, column, scope) for column in columns)
         by_column = {column.name: values for column, values in zip(columns, found, strict=True)}
         return {"determinant": remembered(keys), "dependent": by_column}

@@ -25,6 +25,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 def typical(column: Column, statistic: str) -> Learning[Any]:
     """The mean, median, mode, min or max; None without values. `middle` is a median that does occur."""
+    refuse_nested([column])
     x = _operand(column, statistic)
     if statistic == "mode":
         found = yield from query(
@@ -43,6 +44,7 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
 
 def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning[list[list[Any]]]:
     """For each group its keys and then its value, which is None if it has only gaps."""
+    refuse_nested(by)
     keys = {f"k{index}": key.value for index, key in enumerate(by)}
     x = _operand(column, statistic)
     source = "(SELECT {items} FROM {rows} WHERE {keyed})"
@@ -66,6 +68,16 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
             f"{listing(key.name for key in by)} make more than {MOST_GROUPS:,} groups. Use coarser ones."
         )
     return [[*group[:-1], _restored(column, statistic, group[-1])] for group in groups]
+
+
+def refuse_nested(columns: Sequence[Column]) -> None:
+    """A learned value is a single number, text or time."""
+    for column in columns:
+        if column.type.endswith("]") or column.type.startswith(("STRUCT", "MAP", "UNION")):
+            raise DataError(
+                f"{column.name!r} is {column.type}, but the step needs single values. Leave it out, or "
+                "`cast` it to VARCHAR first."
+            )
 
 
 def typical_of(x: Sql, statistic: str) -> Sql:

@@ -8,6 +8,8 @@ from typing import Any
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.sql import Sql, cast
+from prepline.stats.asks import Learning
+from prepline.stats.quantiles import extent
 
 _EXACT_IN_A_DOUBLE = 2**53
 _ROOM_IN_A_DECIMAL = 1e28
@@ -18,6 +20,13 @@ _GREATEST_FLOAT = 3.4e38
 def is_huge(*values: float | None) -> bool:
     """Whether whole numbers of this size would lose digits as doubles, but not as decimals."""
     return _EXACT_IN_A_DOUBLE <= max(abs(value or 0) for value in values) < _ROOM_IN_A_DECIMAL
+
+
+def holds_huge(column: Column) -> Learning[bool]:
+    if column.kind is not Kind.NUMBER or column.type in FLOAT_TYPES:
+        return False
+    _, low, high = yield from extent(column.finite)
+    return is_huge(low, high)
 
 
 def fractional_type(column: Column, *, huge: bool = False) -> str:
