@@ -47,12 +47,13 @@ _NEAR = [
     "stddev_pop(amount_z)",
     "avg(age_scaled)",
     "avg(amount_bin)",
-    "avg(channel_web)",
+    "avg(channel_is_web)",
 ]
 
 
 def write_orders(path, rows, first=0):
     with duckdb.connect() as connection:
+        connection.execute("SET enable_progress_bar = false")
         values = {"first": first, "rows": rows, "customers": CUSTOMERS}
         connection.sql(_ORDERS, params=values).write_csv(str(path))
 

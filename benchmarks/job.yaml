@@ -22,7 +22,7 @@ tables:
       - scale: {columns: [price, amount], method: zscore, suffix: _z}
       - scale: {columns: [age], method: minmax, suffix: _scaled}
       - discretize: {columns: [amount], method: depth, bins: 10, suffix: _bin}
-      - encode: {columns: [channel], method: onehot, suffix: _}
+      - encode: {columns: [channel], method: onehot, suffix: _is}
     expect:
       integrate:
         - expect_column_values_to_not_be_null: {column: order_id}

@@ -81,7 +81,7 @@ def transform(sales):
     sales["amount_bin"] = learned(bins, ["amount"])[:, 0].astype("int8")
     one_hot = OneHotEncoder(sparse_output=False, dtype="int8")
     codes = learned(one_hot, ["channel"])
-    sales[list(one_hot.get_feature_names_out())] = codes
+    sales[[f"channel_is_{value}" for value in one_hot.categories_[0]]] = codes
     gate(
         sales,
         gxe.ExpectColumnMeanToBeBetween(column="price_z", min_value=-0.2, max_value=0.2),

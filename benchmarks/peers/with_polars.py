@@ -35,7 +35,7 @@ cuts = [amounts[len(amounts) * tenth // 10] for tenth in range(1, 10)]
 sales = sales.with_columns(
     *(((col(c) - training[c].mean()) / training[c].std(ddof=0)).alias(f"{c}_z") for c in ("price", "amount")),
     *(
-        (col("channel") == value).cast(pl.Int8).alias(f"channel_{value}")
+        (col("channel") == value).cast(pl.Int8).alias(f"channel_is_{value}")
         for value in training["channel"].unique()
     ),
     age_scaled=(col("age") - ages.min()) / (ages.max() - ages.min()),

@@ -13,5 +13,5 @@ select derived.*,
     (amount - amount_mean) / amount_sd as amount_z,
     (age - youngest) / (oldest - youngest) as age_scaled,
     {% for cut in range(1, 10) %}(amount >= cuts[{{ cut }}])::tinyint + {% endfor %}0::tinyint as amount_bin
-    {% for value in ['app', 'phone', 'store', 'web'] %}, (channel = '{{ value }}')::tinyint as channel_{{ value }}{% endfor %}
+    {% for value in ['app', 'phone', 'store', 'web'] %}, (channel = '{{ value }}')::tinyint as channel_is_{{ value }}{% endfor %}
 from derived, learned
