@@ -33,7 +33,7 @@ def ledger_page(report: RunReport) -> str:
     outputs = [(output.name, output.kind, output.table, output.rows) for output in report.outputs.values()]
     parts = [
         f"# {_text(report.pipeline)}: {report.status}",
-        _text(report.error or ""),
+        f"Cause: {_text(report.error)}" if report.error else "",
         _table(["table", *LEDGER], ledgers),
         _table(["output", "kind", "from", "rows"], outputs),
         _table(["warning"], [[warning] for warning in report.warnings]),

@@ -70,6 +70,7 @@ def _private() -> Iterator[None]:
     settings = {
         "api.url": server.api_url,
         "api.auth_string": server.password,
+        "client.csrf_support_enabled": False,
         "client.server_version_check_enabled": False,
     }
     with temporary_settings(settings):

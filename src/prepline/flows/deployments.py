@@ -16,9 +16,14 @@ from prefect.states import Cancelled, Pending
 from prepline.flows.crashes import UNFINISHED, mark_crashed
 from prepline.flows.loading import flow_name
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.schedule import Schedule
 
 # What may be set for a run that is started from Prefect's UI. The file is not among them.
 SWITCHES = ("dry_run", "refit")
+
+
+def prefect_schedule(schedule: Schedule) -> CronSchedule:
+    return CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,13 @@ class Deployment:
     def register(cls, client: SyncPrefectClient, spec: PipelineSpec) -> Self:
         """Also closes the runs that an earlier `serve` left unfinished."""
         assert spec.schedule
-        schedule = CronSchedule(cron=spec.schedule.cron, timezone=spec.schedule.timezone)
         switches = {name: {"type": "boolean", "title": name, "default": False} for name in SWITCHES}
         found = client.create_deployment(
             flow_id=client.create_flow_from_name(flow_name(spec)),
             # Many projects have a `pipeline.yaml`, and may share a server.
             name=f"serve-{sha256(bytes(spec.warehouse_path)).hexdigest()[:8]}",
             description="Run by `prepline serve`.",
-            schedules=[DeploymentScheduleCreate(schedule=schedule, active=True)],
+            schedules=[DeploymentScheduleCreate(schedule=prefect_schedule(spec.schedule), active=True)],
             parameter_openapi_schema={"type": "object", "title": "Parameters", "properties": switches},
             tags=["prepline"],
             paused=False,

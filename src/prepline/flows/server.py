@@ -77,6 +77,9 @@ class PrivateServer(Server):
             "PREFECT_SERVER_API_AUTH_STRING": self.password,
             "PREFECT_SERVER_API_BASE_PATH": "/api",
             "PREFECT_SERVER_UI_ENABLED": "false",
+            "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "false",
+            # Written every few seconds and at the end. One by one they would lag, and be lost at the end.
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100000",
         }
         super().__init__(socket.create_server((HOST, 0)), "private", settings)
 

@@ -13,6 +13,8 @@ from typing import Any
 from prepline.flows.children import end_with_parent
 from prepline.flows.server import READY
 
+_ROUTES_OF_A_RUN = ("/flows", "/flow_runs", "/events", "/logs", "/artifacts")
+
 
 def main(kind: str, descriptor: str) -> None:
     end_with_parent()
@@ -27,9 +29,13 @@ def main(kind: str, descriptor: str) -> None:
 
 async def _serve(listener: socket.socket, private: bool) -> None:
     import uvicorn
-    from prefect.server.api.server import create_app
+    from prefect.server.api import server as api
+    from sqlalchemy.orm import configure_mappers
 
-    app = create_app(ephemeral=private)
+    # FastAPI builds each router that a request passes on its way to the right one.
+    api.API_ROUTERS = sorted(api.API_ROUTERS, key=lambda router: router.prefix not in _ROUTES_OF_A_RUN)  # type: ignore[assignment]
+    app = api.create_app(ephemeral=private)
+    configure_mappers()
     config = uvicorn.Config(
         app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=2
     )

@@ -1,5 +1,6 @@
 """When a pipeline runs by itself, and who is told how it went."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -12,6 +13,8 @@ from prepline.model import Model
 
 _SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 _FORM = 'Give five fields: minute, hour, day, month and weekday, such as "30 2 * * *".'
+_DAYS = re.compile(r"(?i)([^LW]+|([0-9]+,)*L) [^L#]+|\* \w+#[1-5]")
+_SPECIAL_DAYS = "It knows the day `L` (the last), and after the day `*` a weekday like `1#2` (second Monday)."
 
 
 def _valid_cron(cron: str) -> str:
@@ -25,8 +28,8 @@ def _valid_cron(cron: str) -> str:
         checked = [fields[5], *fields[:5]]
     elif len(fields) != 5:
         raise ValueError(f"{cron!r} is not a cron schedule. {_FORM}")
-    elif "W" in fields[2].upper() or "L" in fields[4].upper():
-        raise ValueError(f"{cron!r} is not a schedule for Prefect, which has no `LW` day or `5L` weekday.")
+    elif not _DAYS.fullmatch(f"{fields[2]} {fields[4]}"):
+        raise ValueError(f"{cron!r} has days that Prefect cannot plan. {_SPECIAL_DAYS}")
     else:
         # Prefect gives up on a day that its months never have, whatever the weekday.
         checked = [*fields[:4], "*"]

@@ -1,0 +1,231 @@
+"""Runs as users start them, on real Prefect servers."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import duckdb
+import httpx
+import psutil
+import pytest
+from flow_support import (
+    BAD,
+    PREPLINE,
+    STAGES,
+    alive,
+    caught_waiting,
+    finished,
+    free_port,
+    obedient_project,
+    project,
+    recorded,
+    started,
+    until,
+)
+from support import ROOT
+
+slow = pytest.mark.slow
+
+
+def test_direct_never_imports_prefect(tmp_path, webhook):
+    file = project(tmp_path, schedule={"cron": "0 2 * * *"}, notify={"webhook": webhook.url})
+    done = finished(sys.executable, "-X", "importtime", PREPLINE, "run", file, "--direct")
+    assert done.returncode == 0
+    assert "| duckdb" in re.sub(" +", " ", done.stderr)
+    assert "prefect" not in done.stderr
+
+
+def test_a_profile_s_server_that_does_not_answer_fails_the_run_with_one_message(tmp_path, webhook):
+    home, port = Path(os.environ["PREFECT_HOME"]), free_port()
+    home.mkdir()
+    address = f"http://ada:SECRET@127.0.0.1:{port}/api"
+    (home / "profiles.toml").write_text(f'active = "work"\n[profiles.work]\nPREFECT_API_URL = "{address}"\n')
+    done = finished(PREPLINE, "run", project(tmp_path, notify={"webhook": webhook.url}), "--json")
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "failed")
+    [message] = done.stderr.splitlines()
+    assert f"http://127.0.0.1:{port}/api does not answer" in message
+    assert "--direct" in message
+    assert webhook.events() == ["failed"]
+    assert not (home / "prefect.db").exists()
+
+
+@slow
+def test_a_damaged_prefect_database_is_named_and_left(tmp_path):
+    database = Path(os.environ["PREFECT_HOME"]) / "prefect.db"
+    database.parent.mkdir()
+    database.write_text("not a database " * 100)
+    done = finished(PREPLINE, "run", project(tmp_path))
+    [message] = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert "PREFECT_HOME" in message and "--direct" in message
+    assert database.read_text() == "not a database " * 100
+
+
+@slow
+def test_two_first_runs_at_once_one_published_and_one_blocked(tmp_path):
+    many = {f"t{number}": {"from": ["orders"]} for number in range(20)}
+    good, bad = project(tmp_path / "a", "R&D", tables=many), project(tmp_path / "b", sensitive=["id"])
+    (tmp_path / "b" / "in" / "1.csv").write_text("id,price\nSECRET,1\nSECRET,2\n")
+    with started(PREPLINE, "run", good, "--json") as one, started(PREPLINE, "run", bad, "--json") as two:
+        (published, _), (blocked, message) = one.communicate(), two.communicate()
+    assert (one.returncode, two.returncode) == (0, 1)
+    assert [json.loads(report)["status"] for report in (published, blocked)] == ["published", "blocked"]
+    assert json.loads(published)["prefect_url"] is None
+    assert message.count("blocked: table sales") == 1
+    assert "Traceback" not in message and "Task run" not in message
+    assert recorded("SELECT state_name FROM flow_run ORDER BY 1") == ["Blocked", "Completed"]
+    assert len(recorded("SELECT id FROM task_run WHERE state_type = 'COMPLETED'")) == 20 * len(STAGES) + 2
+    assert recorded("SELECT name || run_count FROM task_run WHERE state_type = 'FAILED'") == [
+        "integrate sales1"
+    ]
+    assert recorded("SELECT key FROM artifact ORDER BY 1") == [
+        "r-d-gates",
+        "r-d-ledger",
+        "shop-gates",
+        "shop-ledger",
+    ]
+    stored = [file for file in (tmp_path / "prefect").rglob("*") if file.is_file()]
+    assert not any(b"SECRET" in file.read_bytes() or file.parent.name == "storage" for file in stored)
+
+
+@slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_the_hand_wired_flow_reports_and_no_process_connects_beyond_the_machine(tmp_path):
+    for folder in ("flows", "tasks", "expectations", "data", "warehouse"):
+        shutil.copytree(
+            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.duckdb*", "reports")
+        )
+    # Nothing that would switch telemetry off for prepline, and a proxy that must not be used.
+    proxy = free_port()
+    environment = {name: os.environ[name] for name in ("PATH", "PREFECT_HOME")}
+    environment |= {"HOME": str(tmp_path), "HTTP_PROXY": f"http://127.0.0.1:{proxy}"}
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,bind,sendto,sendmmsg",
+        "-s0",
+        "-o",
+        tmp_path / "calls",
+    ]
+    done = finished(*trace, sys.executable, "-B", tmp_path / "flows" / "nightly.py", env=environment)
+    assert done.returncode == 0, done.stderr
+    calls = (tmp_path / "calls").read_text()
+    assert set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(.+?)"', calls)) - {"::1"} == {"127.0.0.1"}
+    assert not {"53", str(proxy)} & set(re.findall(r"htons\((\d+)\)", calls))
+    assert len((tmp_path / "warehouse" / "reports" / "top_customers.csv").read_text().splitlines()) == 11
+    assert {"clean sales", "aggregate sales_cube", "report top_customers"} < set(
+        recorded("SELECT name FROM task_run")
+    )
+    assert recorded("SELECT key FROM artifact ORDER BY 1") == ["retail-gates", "retail-ledger"]
+
+
+@slow
+def test_a_run_that_is_stopped_or_killed_leaves_no_process_and_does_not_stay_running(tmp_path):
+    file = obedient_project(tmp_path)
+    (tmp_path / "order").touch()
+    for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]:
+        with started(PREPLINE, "run", file, "--json", start_new_session=True) as run:
+            [server] = caught_waiting(tmp_path).children(recursive=True)
+            [address] = [c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN]
+            assert address.ip == "127.0.0.1"
+            assert httpx.post(f"http://127.0.0.1:{address.port}/api/flows/filter").status_code == 401
+            # As a terminal does, to the whole group.
+            os.killpg(run.pid, number)
+            report, messages = run.communicate()
+        assert run.returncode == status
+        assert "Traceback" not in messages
+        until(lambda server=server: not alive([server]), 20)
+        if number != signal.SIGKILL:
+            assert json.loads(report)["error"] == "the run was interrupted."
+            assert not (tmp_path / "shop.duckdb.prepline" / "scratch").exists()
+    assert recorded("SELECT state_type FROM flow_run") == ["CRASHED"] * 3
+    assert set(recorded("SELECT state_type FROM task_run")) == {"COMPLETED", "CRASHED"}
+
+
+SCRIPT = """
+import json, sys
+from concurrent.futures import ThreadPoolExecutor
+from prepline import Pipeline, tasks
+from prepline.errors import Blocked, PassingFault
+from prepline.flows import load, open_run, prefect_server
+from prepline.runner.run import Run
+from prefect import flow
+
+good, other, bad = sys.argv[1:]
+perform, faults = Run.perform, [PassingFault("the database is busy.")]
+
+def unsteady(run, unit):
+    if faults:
+        raise faults.pop()
+    perform(run, unit)
+
+Run.perform = unsteady
+found = [Pipeline.from_file(good).run().status]
+with ThreadPoolExecutor() as threads:
+    found += threads.map(lambda file: Pipeline.from_file(file).run().status, [good, other])
+
+@flow
+def mine():
+    found.append(Pipeline.from_file(bad).run(raise_on_failure=False).status)
+    found.append(load(good, dry_run=True).status)
+    try:
+        load(bad)
+    except Blocked as fault:
+        found.append(fault.report.status)
+    with open_run(Pipeline.from_file(good)) as run:
+        for stage in "extract", "integrate", "clean", "transform", "reduce", "write":
+            getattr(tasks, stage)("sales")
+        tasks.publish()
+    found.append(run.report.status)
+
+with prefect_server():
+    mine()
+print(json.dumps(found))
+"""
+
+
+@slow
+def test_runs_in_one_process_retried_in_threads_as_subflows_and_wired_by_hand(tmp_path):
+    files = [project(tmp_path / name) for name in ("good", "other", "bad")]
+    (tmp_path / "bad" / "in" / "1.csv").write_text(BAD)
+    done = finished(sys.executable, "-c", SCRIPT, *files)
+    assert "Traceback" not in done.stderr
+    statuses = ["published", "unchanged", "published", "blocked", "passed", "blocked", "unchanged"]
+    assert json.loads(done.stdout) == statuses
+    assert recorded("SELECT name FROM task_run WHERE run_count > 1") == ["extract sales"]
+    assert len(recorded("SELECT id FROM flow_run WHERE parent_task_run_id IS NOT NULL")) == 3
+    assert len(recorded("SELECT id FROM task_run WHERE name = 'publish' AND state_type = 'COMPLETED'")) == 5
+
+
+@slow
+def test_a_run_shows_on_a_real_server_with_its_tasks_and_artifacts(tmp_path, monkeypatch):
+    port = free_port()
+    address, prefect = f"http://127.0.0.1:{port}", Path(PREPLINE).with_name("prefect")
+    command = [prefect, "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
+
+    def listed(kind):
+        try:
+            return httpx.post(f"{address}/api/{kind}/filter", timeout=30).json()
+        except httpx.ConnectError:
+            return None
+
+    with (tmp_path / "log").open("w") as log, started(*command, stdout=log, stderr=log):
+        until(lambda: listed("flows") == [])
+        monkeypatch.setenv("PREFECT_API_URL", f"{address}/api")
+        report = json.loads(finished(PREPLINE, "run", project(tmp_path), "--json").stdout)
+        [flow_run] = listed("flow_runs")
+        assert (report["status"], flow_run["state_type"]) == ("published", "COMPLETED")
+        assert report["prefect_url"].startswith(address) and report["prefect_url"].endswith(flow_run["id"])
+        expected = {(name, "COMPLETED") for name in [*(f"{stage} sales" for stage in STAGES), "publish"]}
+        until(lambda: {(task["name"], task["state_type"]) for task in listed("task_runs")} == expected)
+        pages = {artifact["key"]: artifact["data"] for artifact in listed("artifacts")}
+    assert "| sales | 2 | 0 | 2 | 0 | 0 | 0 |" in pages["shop-ledger"]
+    assert "| sales | integrate | the key (id) is unique | pass |" in pages["shop-gates"]
+    with duckdb.connect(tmp_path / "shop.duckdb", read_only=True) as release:
+        assert release.sql("SELECT prefect_url FROM _prepline.runs").fetchall() == [(report["prefect_url"],)]
