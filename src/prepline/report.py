@@ -100,14 +100,15 @@ class RunReport(Record):
     seconds: float = 0
     error: str | None = None
     prefect_url: str | None = None
+    sensitive: list[str] = []
+    """The columns listed so, and those made from them."""
     warnings: list[str] = []
+    """`RunLog.heads` reads a record only up to here."""
     sources: dict[str, dict[str, Any]] = {}
     """What reading found: dialect, types, renamed columns."""
     tables: dict[str, TableReport] = {}
     outputs: dict[str, OutputReport] = {}
     """By kind and name, such as `cube:sales_cube`."""
-    sensitive: list[str] = []
-    """The columns listed so, and those made from them."""
 
     @property
     def ok(self) -> bool:

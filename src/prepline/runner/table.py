@@ -25,6 +25,7 @@ from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.memory import REMEMBERED_RUNS, TableMemory
 from prepline.runner.sides import Sides
+from prepline.runner.snapshots import as_written, keep_snapshot
 from prepline.runner.stages import Stages, enforce
 from prepline.runner.writing import TableWriter
 from prepline.spec.table import GATES
@@ -63,6 +64,8 @@ class TableBuild:
             else:
                 self.stages.steps(report)
                 self._gate(report)
+        if stage == "write":
+            self._keep_snapshot()
 
     @property
     def plan(self) -> Plan:
@@ -135,6 +138,7 @@ class TableBuild:
         for entry, count in earlier.ledger.items():
             setattr(self.report, entry, count)
         report.rows, self.report.details["unchanged"] = self.report.kept, True
+        self.report.details["built_by"] = earlier.version
         self.context.report.sensitive = sorted({*self.context.report.sensitive, *earlier.sensitive})
         self.context.tables[self.name] = BuiltTable(
             earlier.version, earlier.key, earlier.target, earlier.joins
@@ -172,7 +176,7 @@ class TableBuild:
         self._limit_quarantine(self.report.quarantined)
 
     def _write(self, report: StageReport) -> None:
-        writer = TableWriter(self.context, self.name, self.plan, self.intake.rows)
+        writer = self.writer = TableWriter(self.context, self.name, self.plan, self.intake.rows)
         difference = writer.write(self.difference, self.only_difference)
         published = writer.published()
         self._close_ledger(writer)
@@ -191,6 +195,15 @@ class TableBuild:
             self.load.tables() if self.load else [], keeps_sides=bool(self.sides and self.sides.lasting)
         )
         self._remember(difference)
+
+    def _keep_snapshot(self) -> None:
+        if self.difference and self.only_difference:
+            before, after = self.difference.added, self.plan.rows
+        else:
+            before = self.intake.rows
+            after = as_written(self.writer.published(), self.plan.rows, in_order=self.writer.small)
+        with hiding(self.context.report.sensitive):
+            keep_snapshot(self.context, self.name, before, after, whole=not self.only_difference)
 
     def _close_ledger(self, writer: TableWriter) -> None:
         report = self.report

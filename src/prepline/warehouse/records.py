@@ -1,6 +1,7 @@
 """The record of every run. Runs that do not publish may not touch the release, so records lie beside it."""
 
 import json
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +15,9 @@ from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.release import OWN_SCHEMA, Address
 
 DIED = "the process ended before the run did."
+_HEAD_BYTES = 32_768
+# Within a JSON string the quotes would be escaped, so no value can pass for this.
+_END_OF_HEAD = re.compile(rb',\s*"warnings":')
 _TABLES = """
     CREATE TABLE IF NOT EXISTS {own}.runs (
         run_id VARCHAR, pipeline VARCHAR, status VARCHAR, started_at TIMESTAMPTZ, seconds DOUBLE,
@@ -57,6 +61,16 @@ class RunLog:
                         f"{self.path(run_id)} was written by a newer prepline. Upgrade prepline."
                     )
                 yield RunReport.model_validate(record)
+
+    def heads(self) -> Iterator[RunReport]:
+        """Every run, oldest first, with only the fields before `warnings`. It costs the same at any size."""
+        for run_id in self.ids():
+            with suppress(FileNotFoundError, ValueError), self.path(run_id).open("rb") as file:
+                start = file.read(_HEAD_BYTES)
+                if end := _END_OF_HEAD.search(start):
+                    yield RunReport.model_validate_json(start[: end.start()] + b"}")
+                else:
+                    yield from self.read([run_id])
 
     def newest_first(self) -> Iterator[RunReport]:
         return self.read(reversed(self.ids()))
