@@ -2,7 +2,8 @@
 
     python benchmarks/matching.py [--rows 100000 1000000] [--data FOLDER]
 
-Splink gets the blocking rules that prepline chose. Each side is a whole process that reads Parquet, learns,
+Splink gets the blocking rules that prepline chose, and its library's comparisons.
+Each side is a whole process that reads Parquet, learns,
 scores, clusters and writes the entities.
 """
 
@@ -89,10 +90,13 @@ def with_splink(source, target, blocking):
     settings = SettingsCreator(
         link_type="dedupe_only",
         comparisons=[
-            compare.LevenshteinAtThresholds(column, [1, 2])
-            if column in ("birth_date", "postcode")
-            else compare.JaroWinklerAtThresholds(column).configure(term_frequency_adjustments=True)
-            for column in COLUMNS
+            compare.NameComparison("first_name"),
+            compare.NameComparison("last_name"),
+            compare.DateOfBirthComparison("birth_date", input_is_string=True),
+            compare.JaroWinklerAtThresholds("street"),
+            compare.JaroWinklerAtThresholds("city").configure(term_frequency_adjustments=True),
+            compare.LevenshteinAtThresholds("postcode"),
+            compare.EmailComparison("email"),
         ],
         blocking_rules_to_generate_predictions=[
             block_on(*map(key_sql, rule.split(" + "))) for rule in json.loads(blocking)

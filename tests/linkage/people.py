@@ -6,6 +6,7 @@ names: all the ways in which strangers agree more than independent columns would
 
 import random
 from datetime import date, timedelta
+from functools import cache
 from itertools import accumulate
 
 COLUMNS = ["first_name", "last_name", "birth_date", "street", "city", "postcode", "email"]
@@ -33,9 +34,15 @@ def people(count, seed=0, duplicated=0.3):
             yield {"id": made, "person": person, **version}
 
 
-def _skewed(chance, size, syllables):
+@cache
+def _vocabulary(size, syllables):
+    chance = random.Random(size)
     words = ["".join(chance.choices(_SYLLABLES, k=syllables)).title() for _ in range(size)]
-    weights = list(accumulate(1 / (rank + 20) for rank in range(size)))
+    return words, list(accumulate(1 / (rank + 20) for rank in range(size)))
+
+
+def _skewed(chance, size, syllables):
+    words, weights = _vocabulary(size, syllables)
     return lambda: chance.choices(words, cum_weights=weights)[0]
 
 

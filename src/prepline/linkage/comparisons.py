@@ -130,9 +130,9 @@ _LEVELS: dict[str, list[_Row]] = {
         _Row("same day and month", "substr({l}, 5, 4) = substr({r}, 5, 4)", 1, alike=False),
     ],
     "email": [
-        _Row("one typing error", _edits(_ONE, 0.85), 8),
+        _Row("one typing error", _edits(_ONE, 0.9), 8),
         _Row("same mailbox", "starts_with({l}, split_part({r}, '@', 1) || '@')", 4),
-        _Row("very close", _edits("3", 0.85), 3, alike=False),
+        _Row("very close", "jaro_similarity({l}, {r}) >= 0.9", 3, alike=False),
         _Row("close", f"{_WINKLER} >= 0.88", 2, alike=False),
     ],
     "amount": [

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from prepline.linkage.lookalikes import Kind, kinds_and_limits
 from prepline.linkage.model import LinkModel, Lookalikes, Shares
 from prepline.linkage.records import Records
+from prepline.linkage.screening import hopeless_sets
 from prepline.linkage.training import PairSample
 
 Floats = NDArray[np.float64]
@@ -25,6 +26,7 @@ _PRIOR_PAIRS = 10
 _EASILY_MISSED = 3e-5
 # However well two sources overlap, some records are taken to have no partner.
 _MOST_TAKEN = 0.8
+_STRANGERS_AMONG_ALIKE = 0.03
 
 
 @dataclass
@@ -35,7 +37,7 @@ class _Sort:
     by_chance: NDArray[np.bool_]
     """The comparisons in which it agrees only by chance."""
     tied: NDArray[np.bool_]
-    """The levels at which it has the strangers' shares."""
+    """The levels at which it has the shares of all false pairs together."""
     expected: Table
     shares: Table
     count: float
@@ -44,8 +46,8 @@ class _Sort:
 def fit(records: Records, sample: PairSample) -> LinkModel:
     mixture = _Mixture(records, sample)
     for _ in range(_ROUNDS):
-        mixture.improve()
-    return mixture.model()
+        true = mixture.improve()
+    return mixture.model(hopeless_sets(records, sample, true))
 
 
 class _Mixture:
@@ -70,18 +72,21 @@ class _Mixture:
 
         self.m = self.expected
         self.matches = max(0.5, records.count / 10)
+        alike, present = (table.ravel()[self.places].sum(1) for table in (self.alike, self.real))
         # At first, pairs that are alike in most of what they have are taken to be no strangers.
-        likeness = self.alike.ravel()[self.places].sum(1) / np.maximum(
-            1, self.real.ravel()[self.places].sum(1)
-        )
-        self.u = self._stranger_shares(sample.weights * np.where(likeness > 0.6, 0.1, 1)[self.pattern])
+        estranged = np.where(alike > 0.6 * present, _STRANGERS_AMONG_ALIKE, 1)
+        self.u = self.chance = self._stranger_shares(sample.weights * estranged[self.pattern])
+        # A lone field has nothing to be checked against, so that first guess stands.
+        compared = zip(self.comparisons, (sample.levels >= 0).any(0), strict=True)
+        self.unchecked = sum(bool(seen) for comparison, seen in compared if comparison.aspect != "source") < 2
         self.sorts = [self._sort(kind) for kind in kinds]
         self.factors = [
             np.exp(self.common[:, columns].sum(1))
             for columns in [slice(None), *(sort.by_chance for sort in self.sorts)]
         ]
 
-    def improve(self) -> None:
+    def improve(self) -> Floats:
+        """One round. Gives each pair's probability of being true."""
         weights = self.sample.weights
         counts = [self._strangers(), *(sort.count for sort in self.sorts)]
         tables = [self.u, *(sort.shares for sort in self.sorts)]
@@ -95,12 +100,15 @@ class _Mixture:
         found = weights * true * self.sample.candidate
         self.matches = float(np.sum(found)) + 0.5
         self.m = self._capped(_normalised(self._tally(found) + _PRIOR_PAIRS * self.expected))
-        self.u = self._stranger_shares(false * others[0])
+        if not self.unchecked:
+            self.u = self._stranger_shares(false * others[0])
+            self.chance = self._stranger_shares(false * rest)
         for sort, part in zip(self.sorts, others[1:], strict=True):
             sort.count = float(np.sum(false * part)) + 0.1
             sort.shares = self._tied(self._tally(false * part) + _PRIOR_PAIRS * sort.expected, sort.tied)
+        return true
 
-    def model(self) -> LinkModel:
+    def model(self, hopeless: list[int]) -> LinkModel:
         names = [comparison.name for comparison in self.comparisons]
         strangers = self._strangers()
         lookalikes = [
@@ -114,7 +122,7 @@ class _Mixture:
         ]
         odds = _rounded(self.matches * self._crowding() / strangers)
         m, u = self._listed(self.m), self._listed(self.u)
-        return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes)
+        return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes, hopeless)
 
     def _strangers(self) -> float:
         return max(self.total - self.matches - sum(sort.count for sort in self.sorts), self.total / 2, 10)
@@ -144,7 +152,7 @@ class _Mixture:
         return _Sort(kind.name, differs, tied, expected, self._tied(expected, tied), count)
 
     def _tied(self, counts: Table, tied: NDArray[np.bool_]) -> Table:
-        fixed = np.where(tied, self.u, 0)
+        fixed = np.where(tied, self.chance, 0)
         return fixed + _normalised(np.where(tied, 0, counts)) * np.maximum(
             1e-6, 1 - fixed.sum(1, keepdims=True)
         )

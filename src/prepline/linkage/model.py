@@ -35,6 +35,8 @@ class LinkModel:
     m: Shares
     u: Shares
     lookalikes: Sequence[Lookalikes]
+    hopeless: Sequence[int]
+    """See `screening`."""
 
     @cached_property
     def comparisons(self) -> list[Comparison]:

@@ -13,7 +13,7 @@ from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_stand_in
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
-from prepline.stats.chance import key_text, with_chance
+from prepline.stats.chance import CHANCE_BITS, key_text, with_chance
 
 _SAMPLED_RECORDS = 20_000
 # Enough to show the model that a record repeats. Further copies would only multiply the pairs.
@@ -59,13 +59,11 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
 
 
 def sample_of(rows: Relation, count: int, seed: int) -> Relation:
-    """Up to 20,000 of the rows, numbered from 0 in `place` in random order."""
-    return (
-        with_chance(rows, ["id"], seed)
-        .query("SELECT * FROM {rows} ORDER BY _chance, id LIMIT {most}", most=min(count, _SAMPLED_RECORDS))
-        .query("SELECT *, row_number() OVER (ORDER BY _chance, id) - 1 AS place FROM {rows}")
-        .store()
-    )
+    """The rows, or about 20,000 of them, numbered from 0 in `place` in random order."""
+    drawn = with_chance(rows, ["id"], seed)
+    if count > _SAMPLED_RECORDS:
+        drawn = drawn.where(sql("_chance < {limit}", limit=2**CHANCE_BITS * _SAMPLED_RECORDS // count))
+    return drawn.query("SELECT *, row_number() OVER (ORDER BY _chance, id) - 1 AS place FROM {rows}").store()
 
 
 @dataclass(frozen=True)
@@ -128,15 +126,13 @@ def records_of(
     comparable = {f.slot: f.comparable(members.column(f"v{index}")) for index, f in enumerate(fields)}
     rows = members.project({"id": name("id"), "source": source, **comparable})
     rows = rows.with_columns({f.slot: unless_stand_in(f.sql) for f in fields if f.form != "amount"}).store()
-    counts = [_Counts.of(rows, field) for field in fields]
+    filled, counts = _counted(rows, fields)
     # A row can have many copies only if each of its values is frequent, and few rows are like that.
-    filled = (
-        _with_commonness(rows, counts).where(any_of(sql("{x} IS NOT NULL", x=f.sql) for f in fields)).store()
-    )
     suspects = filled.where(all_of([literal(not link_only), *(count.is_frequent for count in counts)]))
     copies = _further_copies(suspects, fields, judged)
     if copies.count():
-        filled = filled.where(sql("id NOT IN (SELECT id FROM {copies})", copies=copies.sql)).store()
+        rows = rows.where(sql("id NOT IN (SELECT id FROM {copies})", copies=copies.sql)).store()
+        filled, counts = _counted(rows, fields)
     found = dict(filled.fetch("SELECT source, count(*) FROM {rows} GROUP BY source"))
     sizes = [found.get(index, 0) for index in range(len(origins))]
     return Records(
@@ -179,7 +175,9 @@ class _Counts:
         )
 
 
-def _with_commonness(rows: Relation, counts: Sequence[_Counts]) -> Relation:
+def _counted(rows: Relation, fields: Sequence[Field]) -> tuple[Relation, list[_Counts]]:
+    """The rows that have a value, with the commonness of each."""
+    counts = [_Counts.of(rows, field) for field in fields]
     for count in counts:
         rows = rows.query(
             "SELECT r.*, coalesce(n, 1) / {typical} AS {c} FROM {rows} AS r LEFT JOIN {repeated} ON x = r.{x}",
@@ -188,7 +186,7 @@ def _with_commonness(rows: Relation, counts: Sequence[_Counts]) -> Relation:
             repeated=count.repeated.sql,
             x=count.field.sql,
         )
-    return rows
+    return rows.where(any_of(sql("{x} IS NOT NULL", x=field.sql) for field in fields)).store(), counts
 
 
 def _further_copies(rows: Relation, fields: Sequence[Field], judged: Relation | None) -> Relation:

@@ -16,6 +16,7 @@ from prepline.linkage.model import LinkModel
 from prepline.linkage.records import Records, records_of, sample_of, with_swaps
 from prepline.linkage.review import DOUBT, as_pairs
 from prepline.linkage.scoring import score, weight_of
+from prepline.linkage.screening import screened
 from prepline.linkage.text import TextIndex
 from prepline.linkage.training import sample_pairs
 from prepline.sql import name, sql
@@ -61,7 +62,7 @@ def resolve(
     if model is None:
         model = fit(records, sample_pairs(records, pairs, texts))
     cut = weight_of(request.threshold)
-    scored = score(records, pairs, model, texts, cut - DOUBT)
+    scored = score(records, screened(records, pairs, model.hopeless), model, texts, cut - DOUBT)
     roots = cluster(records, scored, cut, as_pairs(verdicts), lambda more: score(records, more, model, texts))
     groups = members.query(
         """SELECT m.id, member, _order, coalesce(own.root, copied.root, m.id) AS root

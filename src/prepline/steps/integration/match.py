@@ -60,6 +60,7 @@ class Match(TableStep):
     """A file of pairs that a person has marked `same` or `different`, in the form of `<table>_pairs`."""
 
     learns_before_split = True
+    needs_python = True
 
     @property
     def learns(self) -> bool:
@@ -78,13 +79,13 @@ class Match(TableStep):
         from prepline.linkage.resolve import resolve
         from prepline.linkage.scoring import weight_of
 
-        request = self._request(scope)
+        model = learned and LinkModel.from_plain(learned)
+        request = self._request(scope, model)
         rows = rows.drop([ENTITY])
         rows = rows.store() if rows.costly else rows
         key = [column for column in scope.key if column in rows.types]
         members = members_of(rows, request.read, key if len(key) == len(scope.key) else [])
-        count, model = members.count(), learned and LinkModel.from_plain(learned)
-        self._check_rows(members, count, model, scope)
+        self._check_rows(members, model, scope)
         verdicts = None
         if self.verdicts and not scope.new_data:
             with at(self.verdicts):
@@ -102,7 +103,7 @@ class Match(TableStep):
                 entities=entities.sql,
                 order=name(ORDER),
             ),
-            learned=found.model.plain() if count > 1 else None,
+            learned=found.model.plain() if found.model.records > 1 else None,
             beside={REVIEW: pairs},
             state={REGISTER: identity.updated_register(entities, register)},
             details={
@@ -117,14 +118,14 @@ class Match(TableStep):
             },
         )
 
-    def _request(self, scope: Scope) -> "Request":
+    def _request(self, scope: Scope, model: "LinkModel | None") -> "Request":
         from prepline.linkage.resolve import Request
 
-        def picked(selectors: list[str]) -> list[Column]:
-            return scope.pick(selectors, Kind.TEXT, Kind.NUMBER, Kind.TIME, Kind.BOOLEAN, Kind.OTHER)
-
-        columns = picked(self.columns)
-        rules = [picked(rule) for rule in self.block_by or []]
+        # A glob may select more columns today than when the model was learned.
+        columns = (
+            [scope.column(field.column) for field in model.fields] if model else scope.pick(self.columns)
+        )
+        rules = [scope.pick(rule) for rule in self.block_by or []]
         if not columns or not all(rules):
             raise DataError("there is no column to match or block on. Name the columns.")
         if len(columns) > MOST_COLUMNS:
@@ -136,7 +137,8 @@ class Match(TableStep):
             scope.warn(f"matching on the target {scope.target!r} lets it shape the entities.")
         return Request(columns, rules, self.threshold, self.link_only, scope.seed, scope.warn)
 
-    def _check_rows(self, members: Relation, count: int, model: "LinkModel | None", scope: Scope) -> None:
+    def _check_rows(self, members: Relation, model: "LinkModel | None", scope: Scope) -> None:
+        count = members.count()
         if count < 2 and not scope.new_data:
             scope.warn("there are fewer than two rows, so there is nothing to match.")
         elif self.link_only and not scope.new_data and len(members.few(["origin"])) < 2:
