@@ -66,7 +66,8 @@ def _source(data: str, settings: list[str]) -> "Source":
 
 
 def _parsed(option: str, text: str) -> object:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe", pure=True).load(text)

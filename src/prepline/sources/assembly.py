@@ -15,6 +15,7 @@ from prepline.sources.parts import Holds, Job, Part, Span
 from prepline.sources.places import located
 from prepline.sources.reading import Reading
 from prepline.sources.spelling.conversion import MISFIT, Converted, convert
+from prepline.sources.spelling.marks import with_one_mark
 from prepline.sources.spelling.rules import TEXT, Asked
 from prepline.sql import Sql, all_of, case, cast, literal, name, sql
 
@@ -71,6 +72,10 @@ def _stacked(
     check_columns(len(holds))
     naming.check_renames(holds)
     remarks.name_absent_columns(job, ordered, named, naming)
+
+    if job.source.decimal is None:
+        named, rewritten = with_one_mark(named, [part.delimiter for part in ordered])
+        holds |= dict.fromkeys(rewritten, Holds.PRINTED)
 
     def as_text(column: str, types: list[str]) -> None:
         holds[column] = Holds.PRINTED
@@ -168,7 +173,7 @@ def _reason(asked: Asked, placed: Relation) -> str:
 def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
     """A database is asked for a little more than is wanted, as it may not compare as prepline does."""
     column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
-    if job.since is None or not job.source.url or column not in rows.types:
+    if job.since is None or not job.source.url or not column or column not in rows.types:
         return rows
     cursor = Column(column, rows.types[column])
     since: Sql = literal(job.since)

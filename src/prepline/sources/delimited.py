@@ -63,7 +63,7 @@ class _Reader:
 
     def parts(self) -> list[Part]:
         spooled = [
-            Part(spool.rows(), list(key[1:]), [Holds.WRITTEN] * spool.width, spool.spans)
+            Part(spool.rows(), list(key[1:]), [Holds.WRITTEN] * spool.width, spool.spans, spool.delimiter)
             for key, spool in self._spools.items()
         ]
         return [*spooled, *self._trusted]
@@ -138,7 +138,8 @@ class _Reader:
         line_end, width = "\r\n" if head.endswith(b"\r\n") else "\n", len(layout.headers)
         skip = layout.first_row - 1
         rows = delimited_rows(job.engine, text.path, width, form.dialect.delimiter, line_end, skip=skip)
-        return Part(rows, layout.headers, [Holds.WRITTEN] * width, [Span(file, skip + 1, lines - skip)])
+        spans = [Span(file, skip + 1, lines - skip)]
+        return Part(rows, layout.headers, [Holds.WRITTEN] * width, spans, form.dialect.delimiter)
 
 
 class _Sorter:
@@ -147,6 +148,7 @@ class _Sorter:
     def __init__(self, job: Job, file: int, form: _Format, spool: Spool) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
         self.line = form.layout.first_row
+        self._doubted_until = 0
 
     def sort(self, stream: BinaryIO, *, whole: bool) -> None:
         if not whole:
@@ -161,7 +163,7 @@ class _Sorter:
         self._sort_tail(data, self._sort(data, _last_lines(data, TAIL_ROWS)))
 
     def _sort(self, data: bytes, stop: int) -> int:
-        position = 0
+        position = self._doubted_until = 0
         while position < stop:
             if end := self._pass_regular(data, position, stop):
                 position = end
@@ -172,8 +174,7 @@ class _Sorter:
         return position
 
     def _pass_regular(self, data: bytes, start: int, stop: int) -> int | None:
-        found = self.form.regular.match(data, start, min(stop, start + CHUNK))
-        lines = found[0] if found else b""
+        lines = self._regular(data, start, min(stop, start + CHUNK))
         try:
             lines.decode()
         except UnicodeDecodeError as error:
@@ -185,6 +186,18 @@ class _Sorter:
         self.spool.add_lines(self.file, self.line, plain, count)
         self.line += count
         return start + len(lines)
+
+    def _regular(self, data: bytes, start: int, stop: int) -> bytes:
+        form = self.form
+        if start >= self._doubted_until:
+            lines = data[start : data.rfind(b"\n", start, stop) + 1]
+            if form.dialect.are_bare_lines(lines, self.spool.width) and not (
+                form.header and form.header in lines
+            ):
+                return lines
+            self._doubted_until = stop
+        found = form.regular.match(data, start, stop)
+        return found[0] if found else b""
 
     def _sort_tail(self, data: bytes, start: int) -> None:
         whole = self.line == self.form.layout.first_row

@@ -68,6 +68,18 @@ class Dialect:
         repeated = b"(?!" + re.escape(header) + rb"[\r\n])" if header else b""
         return re.compile(b"(?:" + blank + repeated + line.encode() + b")*+")
 
+    def are_bare_lines(self, lines: bytes, width: int) -> bool:
+        """A quicker proof that lines are regular, where they have no quotes and none begins with a gap."""
+        gap = self.delimiter.encode()
+        if len(gap) > 1 or self.quote != '"' or not lines:
+            return False
+        marks = lines.translate(None, bytes(set(range(256)) - {*gap, *b'"\r\n'}))
+        line = gap * (width - 1) + (b"\r\n" if marks.endswith(b"\r\n") else b"\n")
+        count = len(marks) // len(line)
+        if marks != line * count or (b"\r" in line and lines.count(b"\r\n") != count):
+            return False
+        return not re.search(rb"\n[\s\xc2\xef" + re.escape(gap) + b"]", b"\n" + lines)
+
     def _quoted(self, data: bytes, start: int) -> Record | None:
         cells, position = [], start
         while found := self._value.match(data, position):

@@ -1,189 +1,66 @@
-"""JSON and JSON Lines. Objects are flattened into columns of text; arrays become lists."""
+"""JSON and JSON Lines: finding the records."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
-from prepline.engines import Relation
-from prepline.engines.stacking import stack
 from prepline.errors import DataError, at, listing
-from prepline.names import distinct_names
-from prepline.sources.encoding import text_file
-from prepline.sources.json_text import Document, Malformed, is_one_record_a_line, lines_of, pick, too_deep
-from prepline.sources.limits import DEEPEST_JSON, check_columns
-from prepline.sources.parts import Holds, Job, Part, Span, Spool, extend
-from prepline.sql import Sql, name, sql
-
-_BATCH_CELLS = 200_000
+from prepline.sources.encoding import TextFile, text_file
+from prepline.sources.json_table import RecordTable
+from prepline.sources.json_text import (
+    Document,
+    decoded_lines,
+    is_one_record_a_line,
+    line_batches,
+    pick,
+    too_deep,
+)
+from prepline.sources.parts import Job, Part
 
 
 def read_json(job: Job, files: Sequence[int]) -> list[Part]:
-    table = _Table(job)
+    table = RecordTable(job)
     for file in files:
         with at(job.labels[file]):
             try:
-                for row, record in islice(_records(job, file), job.head):
-                    table.add(file, row, record)
+                _read(job, file, table)
             except RecursionError:
                 raise too_deep() from None
     return table.parts()
 
 
-def _records(job: Job, file: int) -> Iterator[tuple[int, Any]]:
+def _read(job: Job, file: int, table: RecordTable) -> None:
     text, records = text_file(job, job.files[file], whole=True), job.source.records
     path = None if records is None else [key for key in re.split(r"[./]|\[\*?\]", records.lstrip("$")) if key]
     named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", job.files[file].name.lower()))
-    if is_one_record_a_line(text, named_so=named_so):
-        lines = lines_of(text)
-        if path:
-            return (
-                (n, each)
-                for n, value in lines
-                for each in ([value] if isinstance(value, Malformed) else pick(value, path))
-            )
-        return lines
-    if path is None and (arrays := Document(text).find_arrays()):
-        if len(arrays) > 1:
-            choices = listing(".".join(each) for each in arrays)
-            raise DataError(
-                f"the document has several arrays of records: {choices}. Choose one with `records`."
-            )
-        job.details["records"] = ".".join(arrays[0])
-        path = job.details["records"].split(".")
-        job.warnings.append(
-            f"{job.labels[file]}: the rows are those of `records: {job.details['records']}`, and the rest of the "
-            "document is left out. Set `records` to settle it; `$` is the document itself."
+    if not is_one_record_a_line(text, named_so=named_so):
+        found = Document(text).records(_only_array(job, file, text) if path is None else path)
+        for position, record in enumerate(islice(found, job.head), 1):
+            table.add(file, position, record)
+        return
+    for first, lines in line_batches(text):
+        if job.head and first > job.head:
+            break
+        if not path:
+            table.add_lines(file, first, lines)
+            continue
+        for number, value in decoded_lines(first, lines):
+            for record in pick(value, path):
+                table.add(file, number, record)
+
+
+def _only_array(job: Job, file: int, text: TextFile) -> list[str]:
+    """Where a document that is one object keeps its records."""
+    arrays = [".".join(path) for path in Document(text).find_arrays()]
+    if not arrays:
+        return []
+    if len(arrays) > 1:
+        raise DataError(
+            f"the document has several arrays of records: {listing(arrays)}. Choose one with `records`."
         )
-    return enumerate(Document(text).records(path), 1)
-
-
-class _Key:
-    """A key's place in the records, and the kinds of value that it has had."""
-
-    __slots__ = ("index", "inner", "kinds", "path")
-
-    def __init__(self, path: tuple[str, ...]) -> None:
-        self.path = path
-        self.index: int | None = None
-        self.inner: dict[str, _Key] = {}
-        self.kinds: set[type] = set()
-
-
-class _Table:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self._root = _Key(())
-        self._columns: list[_Key] = []
-        self._rows: list[list[Any]] = []
-        self._spans: list[Span] = []
-        self._spools: list[Spool] = []
-
-    def add(self, file: int, row: int, record: Any) -> None:
-        if type(record) is not dict:
-            fault = (
-                record if isinstance(record, Malformed) else Malformed("not an object", json.dumps(record))
-            )
-            self.job.reject(file, row, f"malformed record: {fault.reason}", fault.text)
-            return
-        cells: list[Any] = [None] * len(self._columns)
-        self._flatten(record, self._root, cells)
-        self._rows.append(cells)
-        extend(self._spans, Span(file, row, 1))
-        if len(self._rows) * len(cells) > _BATCH_CELLS:
-            self._flush()
-
-    def parts(self) -> list[Part]:
-        if not self._columns:
-            if self.job.malformed.spans:
-                raise DataError(
-                    f'{self.job.source.place} has no JSON object. Rows are objects such as {{"id": 1}}.'
-                )
-            return []
-        self._flush()
-        rows = stack([spool.rows() for spool in self._spools])
-        # A key that is an object in some records and null in the others has no column of its own.
-        keys = [key for key in self._in_order(self._root) if key.kinds - {type(None)} or not key.inner]
-        values = {f"c{key.index}": _value(rows, key) for key in keys}
-        headers = ["_".join(key.path) for key in keys]
-        return [
-            Part(rows.project(values), headers, [_holds(key) for key in keys], self._spans, all_named=False)
-        ]
-
-    def _in_order(self, parent: _Key) -> Iterator[_Key]:
-        for key in parent.inner.values():
-            yield from [key] if key.index is not None else []
-            yield from self._in_order(key)
-
-    def _flatten(self, record: dict[str, Any], parent: _Key, cells: list[Any]) -> None:
-        for label, value in record.items():
-            key, kind = parent.inner.get(label) or self._new_key(parent, label), type(value)
-            if kind is dict:
-                self._flatten(value, key, cells)
-                continue
-            if key.index is None:
-                key.index = len(cells)
-                self._columns.append(key)
-                cells.append(None)
-                check_columns(len(cells), "If the keys are ids, make them values first.")
-            key.kinds.add(kind)
-            if kind is list:
-                value = json.dumps(_exact(value, len(key.path)), ensure_ascii=False)
-            elif kind is bool:
-                value = "true" if value else "false"
-            elif kind is float and self.job.source.decimal == ",":
-                value = repr(value).replace(".", ",")
-            cells[key.index] = value
-
-    def _new_key(self, parent: _Key, label: str) -> _Key:
-        if len(parent.path) >= DEEPEST_JSON:
-            raise too_deep()
-        parent.inner[label] = _Key((*parent.path, label))
-        return parent.inner[label]
-
-    def _flush(self) -> None:
-        width = len(self._columns)
-        if not self._spools or self._spools[-1].width < width:
-            self._spools.append(Spool(self.job, width))
-        self._spools[-1].write_rows(row + [None] * (width - len(row)) for row in self._rows)
-        self._rows = []
-
-
-def _exact(value: Any, depth: int) -> Any:
-    """Whole numbers that a double cannot hold become text, as a list may also have fractions."""
-    if depth > DEEPEST_JSON:
-        raise too_deep()
-    if type(value) is list:
-        return [_exact(item, depth + 1) for item in value]
-    if type(value) is dict:
-        # The engine does not tell apart fields that differ only in letter case.
-        keys = distinct_names(key.strip() or "field" for key in value)
-        return {key: _exact(item, depth + 1) for key, item in zip(keys, value.values(), strict=True)}
-    return str(value) if type(value) is int and abs(value) > 2**53 else value
-
-
-def _is_list(key: _Key) -> bool:
-    return key.kinds - {type(None)} == {list}
-
-
-def _holds(key: _Key) -> Holds:
-    return Holds.TYPED if _is_list(key) else Holds.PRINTED if float in key.kinds else Holds.WRITTEN
-
-
-def _value(rows: Relation, key: _Key) -> Sql:
-    x = name(f"c{key.index}")
-    if not _is_list(key):
-        return x
-    [structure] = rows.aggregate([sql("json_group_structure(CAST({x} AS JSON))", x=x)])
-    return sql("json_transform({x}, {structure})", x=x, structure=json.dumps(_widest(json.loads(structure))))
-
-
-def _widest(structure: Any) -> Any:
-    if isinstance(structure, list):
-        return [_widest(structure[0])]
-    if isinstance(structure, dict):
-        return {key: _widest(inner) for key, inner in structure.items()}
-    return {"UBIGINT": "BIGINT", "HUGEINT": "BIGINT", "JSON": "VARCHAR", "NULL": "VARCHAR"}.get(
-        structure, structure
+    job.details["records"] = arrays[0]
+    job.warnings.append(
+        f"{job.labels[file]}: the rows are those of `records: {arrays[0]}`, and the rest of the document is "
+        "left out. Set `records` to settle it; `$` is the document itself."
     )
+    return arrays[0].split(".")

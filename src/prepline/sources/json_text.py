@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -60,14 +60,22 @@ def is_one_record_a_line(text: TextFile, *, named_so: bool) -> bool:
     return (named_so and (whole > 0 or len(lines) == 1)) or (len(lines) > 1 and whole * 2 >= len(lines))
 
 
-def lines_of(text: TextFile) -> Iterator[tuple[int, Any]]:
-    """Each line's number and value."""
+def line_batches(text: TextFile) -> Iterator[tuple[int, list[str]]]:
+    """Lines in order, each batch with the number of its first."""
+    number = 1
     with _opened(text) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_RECORD), ""), 1):
-            if len(line) == LONGEST_RECORD:
-                raise too_long(number, "Write one record a line, or name the file .json.")
-            if stripped := line.strip(" \t\n\ufeff\x1e"):
-                yield number, _decoded(stripped)
+        while block := stream.read(CHUNK // 8) + stream.readline(LONGEST_RECORD):
+            lines = block.removesuffix("\n").split("\n")
+            if len(lines[-1]) >= LONGEST_RECORD:
+                raise too_long(number + len(lines) - 1, "Write one record a line, or name the file .json.")
+            yield number, lines
+            number += len(lines)
+
+
+def decoded_lines(first: int, lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, first):
+        if stripped := line.strip(" \t\ufeff\x1e"):
+            yield number, _decoded(stripped)
 
 
 def _decoded(line: str) -> Any:
@@ -81,10 +89,15 @@ def _decoded(line: str) -> Any:
 
 
 def pick(value: Any, path: list[str]) -> list[Any]:
-    """The records at the path in a value that is already in memory."""
+    """The records at the path in the value of one line."""
+    if isinstance(value, Malformed):
+        return [value]
+    whole = value
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, list) else [Malformed("`records` names no array here", "")]
+    return (
+        value if isinstance(value, list) else [Malformed("`records` names no array here", json.dumps(whole))]
+    )
 
 
 class Document:

@@ -222,7 +222,9 @@ def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
 def _are_units(head: _Head, row: Row) -> bool:
     words = [row.cell(index) for index in head.typed if is_word(row.cell(index))]
     if all(_UNIT.fullmatch(word) for word in words):
-        return len(words) > 1 or not any(is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells[1:])
+        return len(words) > 1 or not any(
+            is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells[1:]
+        )
     # Words in one or two columns may be a row of data with remarks in place of numbers.
     return len(set(words)) == len(head.typed) > 2
 

@@ -56,7 +56,7 @@ class Naming:
         """Spellings by the column that each means."""
         result = {}
         for spelling in spellings:
-            if (column := self.find(spelling, columns)) in columns:
+            if (column := self.find(spelling, columns)) and column in columns:
                 result[column] = spelling
             elif find(self._rename.get(spelling, spelling), self._known_before) is None:
                 with at(f"`{option}`"):

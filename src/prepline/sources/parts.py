@@ -51,6 +51,7 @@ class Part:
     """A name for each column as the source spells it; empty for a column without one."""
     holds: list[Holds]
     spans: list[Span]
+    delimiter: str | None = None
     all_named: bool = True
     """False for records, which name only the columns that they have."""
 

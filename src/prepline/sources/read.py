@@ -21,6 +21,13 @@ from prepline.sources.workbooks import read_workbooks
 from prepline.spec.source import FILE_OPTIONS, Source
 
 _MOST_WARNINGS = 20
+_Reader = Callable[[Job, Sequence[int]], list[Part]]
+_KINDS: dict[_Reader, tuple[str, tuple[str, ...]]] = {
+    read_delimited: ("delimited text", ("header", "names", "delimiter", "encoding")),
+    read_workbooks: ("a workbook", ("sheet", "range", "header", "names")),
+    read_json: ("JSON", ("records", "encoding")),
+    read_parquet: ("Parquet", ()),
+}
 
 
 def read_source(
@@ -79,7 +86,7 @@ def _parts(job: Job) -> list[Part]:
             return [read_database(job)]
     if not job.files:
         return [read_frame(job)]
-    by_reader: dict[Callable[[Job, Sequence[int]], list[Part]], list[int]] = {}
+    by_reader: dict[_Reader, list[int]] = {}
     try:
         for file, path in enumerate(job.files):
             by_reader.setdefault(_reader(path), []).append(file)
@@ -90,7 +97,7 @@ def _parts(job: Job) -> list[Part]:
         raise DataError(f"{error.filename or job.source.place} cannot be read: {error.strerror}.") from None
 
 
-def _reader(path: Path) -> Callable[[Job, Sequence[int]], list[Part]]:
+def _reader(path: Path) -> _Reader:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".parquet", ".pq") or first_bytes(path, 5) == b"PAR1\x15":
         return read_parquet
@@ -99,13 +106,8 @@ def _reader(path: Path) -> Callable[[Job, Sequence[int]], list[Part]]:
     return read_json if suffix in (".json", ".jsonl", ".ndjson", ".geojson") else read_delimited
 
 
-def _check_options(job: Job, reader: Callable[[Job, Sequence[int]], list[Part]]) -> None:
-    kind, allowed = {
-        read_delimited: ("delimited text", ("header", "names", "delimiter", "encoding")),
-        read_workbooks: ("a workbook", ("sheet", "range", "header", "names")),
-        read_json: ("JSON", ("records", "encoding")),
-        read_parquet: ("Parquet", ()),
-    }[reader]
+def _check_options(job: Job, reader: _Reader) -> None:
+    kind, allowed = _KINDS[reader]
     for option in FILE_OPTIONS:
         if option not in allowed and getattr(job.source, option) is not None:
             raise UsageError(f"`{option}` does not apply to {kind}, which {job.labels[0]} is read as.")

@@ -10,8 +10,8 @@ from prepline.sources.cells import ERROR_CELLS, MARKERS
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Part
 from prepline.sources.spelling.moments import in_repeated_hour
-from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Verdict
-from prepline.sql import count_where, name, sql
+from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Verdict, is_among
+from prepline.sql import Sql, case, count_where, name, sql
 
 _MOST_DETAILS = 100
 _MARKER_SPELLINGS = sorted(
@@ -25,10 +25,7 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
     zone = job.source.timezone
     local = [each.column for each in columns if zone and each.holds and rows.types[each.column] == ZONED]
     counts = {each.column: sql("count({x})", x=name(each.column)) for each in columns}
-    markers = {
-        each.column: count_where(sql("{x} IN ({words})", x=name(each.column), words=_MARKER_SPELLINGS))
-        for each in texts
-    }
+    markers = {each.column: count_where(_is_marker(name(each.column))) for each in texts}
     repeated = {column: count_where(in_repeated_hour(name(column), zone or "")) for column in local}
     asks = [*counts.values(), *markers.values(), *repeated.values()]
     found = dict(zip(asks, rows.aggregate(asks), strict=True))
@@ -36,17 +33,23 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
         template = "SELECT DISTINCT {x} FROM {rows} WHERE {x} IN ({words}) ORDER BY 1"
         words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=_MARKER_SPELLINGS))
         job.warnings.append(
-            f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it marks a gap, list it "
-            "under `missing`; if not, declare the column VARCHAR under `types`."
+            f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it marks a "
+            "gap, list it under `missing`; if not, declare the column VARCHAR under `types`."
         )
     job.warnings += [
-        f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its clocks go "
-        "back. Without an offset, such a time is taken for the later one."
+        f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its "
+        "clocks go back. Without an offset, such a time is taken for the later one."
         for column, ask in repeated.items()
         if found[ask]
     ]
     only_markers = {column for column, ask in markers.items() if found[ask] == found[counts[column]]}
     return {column for column, ask in counts.items() if found[ask] and column not in only_markers}
+
+
+def _is_marker(x: Sql) -> Sql:
+    # Most text is ruled out by its first letter, which is much quicker to test.
+    likely = sql("{x} < '0' OR {x} = '?' OR {x} BETWEEN 'N' AND 'NaN' OR {x} BETWEEN 'n/a' AND 'null'", x=x)
+    return case([(likely, is_among(x, _MARKER_SPELLINGS))])
 
 
 def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relation], naming: Naming) -> None:
@@ -61,8 +64,8 @@ def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relatio
         job.details["absent"] = dict(list(absent.items())[:_MOST_DETAILS])
         file, lacking = next(iter(absent.items()))
         job.warnings.append(
-            f"{file} lacks {listing(map(repr, lacking))}, which other files have; there the values are missing. "
-            "If a column has two names, join them with `rename`."
+            f"{file} lacks {listing(map(repr, lacking))}, which other files have; there the values are "
+            "missing. If a column has two names, join them with `rename`."
         )
 
 

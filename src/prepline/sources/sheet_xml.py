@@ -35,8 +35,8 @@ def inspect_sheet(path: Path, sheet: str) -> list[str]:
         height = max([height, *map(int, _ROW.findall(xml[-20_000:]) or _ROW.findall(xml))])
     if height * width > MOST_CELLS:
         raise DataError(
-            f"sheet {sheet!r} spans {height:,} rows and {width:,} columns, over the limit of {MOST_CELLS:,} "
-            "cells. Delete the stray cells, or save it as CSV."
+            f"sheet {sheet!r} spans {height:,} rows and {width:,} columns, over the limit of "
+            f"{MOST_CELLS:,} cells. Delete the stray cells, or save it as CSV."
         )
     found = [
         (errors, "error cell", "Mend the formulas to keep their values."),

@@ -47,7 +47,7 @@ def read_workbooks(job: Job, files: Sequence[int]) -> list[Part]:
 
 def _layout(job: Job, file: int, head: list[Row]) -> Layout:
     source = job.source
-    if source.range and source.header in range(1, head[0].number):
+    if source.range and source.header is not True and source.header and source.header < head[0].number:
         # Before the range, `header` can only be meant to count within it.
         source = source.model_copy(update={"header": head[0].number + source.header - 1})
     layout = find_layout(head, source)
@@ -88,8 +88,8 @@ def _sheet(job: Job, file: int) -> Any:
             sheet, warnings = _first_table(path, book, names)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
-            f"this is not a workbook that can be read ({error}). It may be cut off, locked with a password, or "
-            "text under another name."
+            f"this is not a workbook that can be read ({error}). It may be cut off, locked with a password, "
+            "or text under another name."
         ) from None
     job.warnings += [f"{job.labels[file]} {text}" for text in warnings]
     if wanted is None and len(shown) > 1:

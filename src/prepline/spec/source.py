@@ -50,7 +50,7 @@ class Source(Model):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     path: str | None = Field(None, min_length=1)
-    """A file or glob: JSON, JSON Lines, Parquet, xlsx, and anything else as delimited text. Text may be gzipped."""
+    """A file or glob: JSON, JSON Lines, Parquet, xlsx, or else delimited text. Text may be gzipped."""
     url: str | None = Field(None, repr=False)
     """`sqlite:///file`, `duckdb:///file` or `postgresql://user:password@host/database`."""
     table: str | None = None

@@ -33,7 +33,7 @@ def selection(job: Job, tables: Iterable[tuple[str, ...]]) -> Sql:
 
 
 def wanted_positions(job: Job, headers: Sequence[str]) -> list[int]:
-    """The columns to fetch. Where `columns` cannot be followed here, all are, and the fault is found later."""
+    """The columns to fetch. All of them where `columns` has a fault, which is then found later."""
     naming = Naming(job.source.rename)
     columns = naming.names(headers)
     chosen = {naming.find(spelling, columns) for spelling in job.source.columns or ()}

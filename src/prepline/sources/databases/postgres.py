@@ -17,7 +17,7 @@ from prepline.sources.databases.common import (
 )
 from prepline.sources.frames import typed_part
 from prepline.sources.parts import Job, Part, Span
-from prepline.sql import TRUE, Sql, aliased, cast, name, names, sql
+from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,14 +27,15 @@ SELECT nspname::text, relname::text FROM pg_class JOIN pg_namespace ON pg_namesp
 WHERE relkind IN ('r', 'v', 'm', 'f', 'p') AND nspname NOT IN ('pg_catalog', 'information_schema')
 ORDER BY NOT pg_table_is_visible(pg_class.oid), 1, 2
 """
-# Arrow has these, and arrays of them, exactly. All other types are fetched as the text that PostgreSQL prints.
+# Arrow has these, and arrays of them, exactly. Other types are fetched as PostgreSQL prints them.
 _NATIVE = re.compile(
     r"(boolean|smallint|integer|bigint|real|double precision|text|character varying|bytea)(\[\])?|"
     r"date|time without time zone|timestamp with(out)? time zone|interval"
 )
 _PASSING = re.compile(
     "connection refused|timeout expired|timed out|could not translate|no route|unreachable|starting up|"
-    "shutting down|too many|server closed|terminating connection|is the server running|recovery|no connection",
+    "shutting down|too many c|server closed|terminating connection|in recovery|no connection|"
+    "is the server running",
     re.IGNORECASE,
 )
 
@@ -115,8 +116,8 @@ def _types(cursor: Any, rows: Sql, keys: Sequence[str]) -> Sequence[str]:
 def _fetched(x: Sql, type_name: str) -> Sql:
     if type_name.startswith(("date", "timestamp")) and not type_name.endswith(("]", "range")):
         # Arrow has no infinite time. The usual stand-ins sort the same way.
-        template = "CASE WHEN isfinite({x}) THEN {x} WHEN {x} > '2000-01-01' THEN '9999-12-31' WHEN {x} < '2000-01-01' THEN '0001-01-01' END"
-        return sql(template, x=x)
+        ends = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
+        return case([(sql("{x} = {end}", x=x, end=end), day) for end, day in ends.items()], x)
     if _NATIVE.fullmatch(type_name):
         return x
     return cast(x, "text[]" if type_name.endswith("[]") else "text")

@@ -7,10 +7,11 @@ with a value that does not fit is surveyed in full, and only if that changes its
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from prepline.columns import FLOAT_TYPES, WHOLE_TYPES, Column, Kind, kind_of
+from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.sources.parts import Holds
+from prepline.sources.spelling.numbers import miscast
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Spelling, Verdict
 from prepline.sources.spelling.survey import Survey, is_gap_word, survey
 from prepline.sources.spelling.verdicts import carefully, quickly, verdicts
@@ -36,7 +37,8 @@ def convert(rows: Relation, columns: Sequence[Asked], *, partial: bool = False) 
     rows, columns = _prepared(rows, columns)
     open_columns = [asked for asked in columns if asked.holds is not Holds.TYPED]
     surveys = _first_look(rows, open_columns)
-    stored, used, failed = rows, None, []
+    stored, used = rows, None
+    failed: list[int] = []
     while True:
         found = verdicts(open_columns, surveys)
         doubted = {column for column, verdict in found.items() if verdict.refusal or not verdict.sure}
@@ -125,13 +127,13 @@ def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spel
         if spelling is None or spelling.type == TEXT:
             texts[f"x{number}"], results[asked.column] = _unread(rows, asked), x
             continue
-        quick = quickly(x, spelling)
+        quick = quickly(x, spelling, asked)
         texts[f"x{number}"] = name(asked.column) if quick else asked.tidied(name(asked.column))
         values[f"v{number}"] = quick or carefully(x, spelling, asked)
-        printed = quick is not None and spelling.type in WHOLE_TYPES
-        wrong = sql("CAST({v} AS VARCHAR) IS DISTINCT FROM {x}" if printed else "{v} IS NULL", v=value, x=x)
+        unchecked = quick is not None and kind_of(spelling.type) is Kind.NUMBER
+        wrong = miscast(x, value, spelling.type) if unchecked else sql("{v} IS NULL", v=value)
         gap = is_gap_word(x, errors="errors" in spelling.features)
-        misfits[f"m{number}"] = case([(sql("{wrong} AND NOT {gap}", wrong=wrong, gap=gap), True)])
+        misfits[f"m{number}"] = case([(wrong, sql("NOT {gap}", gap=gap))])
         results[asked.column] = _without_numbers(value, spelling.type, asked)
     failing = [case([(name(flag), flag[1:])]) for flag in misfits] or [cast(None, TEXT)]
     as_text = [cast(name(text), TEXT) for text in texts]

@@ -123,7 +123,9 @@ def _is_other(seen: Seen) -> bool:
 
 def _spelling(asked: Asked, seen: Sequence[Seen], order: str) -> Spelling:
     others = [] if asked.holds is Holds.MAYBE_DATES else [each.example for each in seen if _is_other(each)]
-    found = {format_of(example, order) for example in others}
+    # Nobody writes the month first with points.
+    dotted = {example for example in others if re.match(r"\d+\.", example) and not asked.date_format}
+    found = {format_of(example, "day first" if example in dotted else order) for example in others}
     # Two digits of a year would pass for all four, so such formats are tried first.
     formats = sorted(found, key=lambda text: ("%y" not in text, text))
     if asked.date_format and not all(each.shape.startswith("iso ") for each in seen):
@@ -171,10 +173,6 @@ def _weigh(verdict: Verdict, asked: Asked, rows: Relation, best: Sql, rival: Sql
         ]
     )
     if not tied and not contrary:
-        return
-    # Nobody writes the month first with points.
-    if not contrary and differing and re.match(r"\d+\.", differing):
-        verdict.sure = True
         return
     verdict.sure = False
     if differing:

@@ -84,7 +84,8 @@ def fits_double(x: Sql) -> Sql:
     return sql(
         r"CASE WHEN CAST({d} AS VARCHAR) = {x} THEN TRUE WHEN regexp_matches({x}, '[eE]') "
         r"THEN isfinite({d}) AND ({d} <> 0 OR NOT regexp_matches({x}, '^[^eE]*[1-9]')) "
-        r"ELSE trim(printf('%.*f', CAST(least({scale}, 400) AS INTEGER), abs({d})), '0.') = trim({x}, '+-0.') END",
+        r"ELSE trim(printf('%.*f', CAST(least({scale}, 400) AS INTEGER), abs({d})), '0.') "
+        r"= trim({x}, '+-0.') END",
         x=x,
         d=sql("TRY_CAST({x} AS DOUBLE)", x=x),
         scale=scale_of(x),
@@ -195,13 +196,29 @@ def _features(asked: Asked, seen: Sequence[Seen], mark: str) -> frozenset[str]:
 
 
 def quick_number(x: Sql, spelling: Spelling) -> Sql | None:
-    """For the commonest spellings. A whole number is right only if it prints as it was written."""
-    if spelling.type in WHOLE_TYPES and spelling.features <= {"long"}:
-        return sql("TRY_CAST({x} AS {type})", x=x, type=Sql(spelling.type))
+    """The engine's own cast, for the plainest spellings. It takes `1.6` for 2, so `miscast` must follow."""
+    if spelling.type == "BIGINT" and spelling.features <= {"long"}:
+        return sql("TRY_CAST({x} AS BIGINT)", x=x)
     if spelling.type == "DOUBLE" and spelling.decimal == "." and spelling.features <= {"fractions"}:
-        usual = matches(x, USUAL)
-        return sql("CASE WHEN strlen({x}) < 16 AND {usual} THEN CAST({x} AS DOUBLE) END", x=x, usual=usual)
+        return sql("CASE WHEN {x} < 'A' THEN TRY_CAST({x} AS DOUBLE) END", x=x)
     return None
+
+
+def miscast(x: Sql, value: Sql, type_name: str) -> Sql:
+    """Whether `quick_number` went wrong. A cheap test clears most values, and the exact one sees the rest."""
+    if type_name == "BIGINT":
+        # Any other spelling is longer than its value's digits, or has an exponent and so ends in zeros.
+        powers = [10**power for power in range(19)]
+        cheap = sql(
+            "{x} >= '1' AND {v} >= [{powers}][strlen({x})] AND {v} % 100 <> 0", x=x, v=value, powers=powers
+        )
+        exact = sql("CAST({v} AS VARCHAR) IS DISTINCT FROM {x}", x=x, v=value)
+    else:
+        begins = sql("{x} >= '1' AND {v} >= 1 OR {x} > '0.' AND {x} < '0/' AND {v} > 1e-99", x=x, v=value)
+        template = "({begins}) AND {v} < 1e99 AND strlen({x}) < 16 AND NOT contains({x}, '_')"
+        cheap = sql(template, begins=begins, x=x, v=value)
+        exact = sql("strlen({x}) >= 16 OR NOT {usual}", x=x, usual=matches(x, USUAL))
+    return case([(cheap, False)], exact)
 
 
 def number(x: Sql, spelling: Spelling, *, declared: bool) -> Sql:

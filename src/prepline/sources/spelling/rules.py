@@ -58,6 +58,11 @@ class Asked:
         return sql("CASE WHEN {marked} THEN NULL ELSE {x} END", marked=any_of(tests), x=x) if tests else x
 
 
+def is_among(x: Sql, words: Sequence[str]) -> Sql:
+    # A long IN list becomes a join, which then runs for all rows whatever condition guards it.
+    return sql("list_contains([{words}], {x})", x=x, words=words)
+
+
 def trimmed(x: Sql) -> Sql:
     # Trimming by a list of characters is slow, so it is kept for the values that need it.
     return sql(

@@ -7,7 +7,7 @@ from prepline.engines import Relation
 from prepline.sources.cells import ERROR_CELLS, FALSE_WORDS, MARKERS, TRUE_WORDS
 from prepline.sources.spelling import moments, numbers
 from prepline.sources.spelling.numbers import matches
-from prepline.sources.spelling.rules import GAP_SHAPES, Asked, Seen, trimmed
+from prepline.sources.spelling.rules import GAP_SHAPES, Asked, Seen, is_among, trimmed
 from prepline.sql import Sql, case, name, names, sql
 
 _QUERY = r"""
@@ -18,12 +18,13 @@ shapes AS (SELECT *, {shape} AS shape FROM cores),
 numbers AS (SELECT *, {bare} AS bare FROM shapes)
 SELECT
     col,
-    CASE WHEN shape = 'whole' AND length(x) > 18 AND TRY_CAST(bare AS BIGINT) IS NULL THEN 'code' ELSE shape END,
+    CASE WHEN shape = 'whole' AND length(x) > 18 AND TRY_CAST(bare AS BIGINT) IS NULL
+        THEN 'code' ELSE shape END,
     x <> raw OR x IN ('', '-0') OR (bare IS NOT NULL AND NOT {usual}),
     sign,
     CASE WHEN bare IS NULL OR NOT {long} THEN 'short' WHEN {fits} THEN 'long' ELSE 'inexact' END,
     count(*), min(substring(x, 1, 100)), min(length(x)), max(length(x)),
-    coalesce(max(length(split_part(bare, '.', 1))), 0), 
+    coalesce(max(length(split_part(bare, '.', 1))), 0),
     coalesce(max(CASE WHEN regexp_matches(bare, '[eE]') THEN 99 ELSE {scale} END), 0)
 FROM numbers GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 6 DESC, 7
 """
@@ -75,7 +76,7 @@ def survey(rows: Relation, columns: Sequence[Asked], *, whole: bool) -> dict[str
 
 def is_gap_word(x: Sql, *, errors: bool) -> Sql:
     words = [word.lower() for word in (*MARKERS, *(ERROR_CELLS if errors else ()))]
-    return sql("lower({x}) IN ({words})", x=x, words=words)
+    return is_among(sql("lower({x})", x=x), words)
 
 
 def _shape(x: Sql, core: Sql) -> Sql:

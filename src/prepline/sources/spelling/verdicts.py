@@ -8,7 +8,7 @@ from prepline.privacy import examples
 from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS
 from prepline.sources.parts import Holds
 from prepline.sources.spelling import moments, numbers
-from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict
+from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict, is_among
 from prepline.sources.spelling.survey import Survey
 from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, sql
@@ -35,7 +35,9 @@ def _verdict(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
     if verdict.spelling.type == TEXT:
         return verdict
     features = set(verdict.spelling.features)
-    if asked.missing or any(each.unusual for each in survey.seen):
+    # A declared type also takes what would otherwise be text, such as `007`.
+    lenient = asked.declared and any(each.shape in ("code", "word") for each in survey.seen)
+    if asked.missing or lenient or any(each.unusual for each in survey.seen):
         features.add("careful")
     if errors := [each.example for each in survey.seen if each.shape == "error"]:
         features.add("errors")
@@ -109,8 +111,11 @@ def _strays(asked: Asked, seen: Sequence[Seen]) -> list[str]:
     return []
 
 
-def quickly(x: Sql, spelling: Spelling) -> Sql | None:
+def quickly(x: Sql, spelling: Spelling, asked: Asked) -> Sql | None:
     """The value of untidied text in the plainest spelling, where there is such a short cut."""
+    if spelling == Spelling("BOOLEAN"):
+        usual = [(sql("{x} = {word}", x=x, word=str(truth).lower()), truth) for truth in (False, True)]
+        return case(usual, carefully(x, spelling, asked))
     return numbers.quick_number(x, spelling) or moments.quick_moment(x, spelling)
 
 
@@ -124,12 +129,9 @@ def carefully(x: Sql, spelling: Spelling, asked: Asked) -> Sql:
             return moments.moment(x, spelling, asked.timezone, declared=declared)
         case Kind.BOOLEAN:
             true, false = (_ALSO_TRUE, _ALSO_FALSE) if asked.wanted else ((), ())
-            test = "lower({x}) IN ({words})"
+            word = sql("lower({x})", x=x)
             return case(
-                [
-                    (sql(test, x=x, words=TRUE_WORDS + true), True),
-                    (sql(test, x=x, words=FALSE_WORDS + false), False),
-                ]
+                [(is_among(word, TRUE_WORDS + true), True), (is_among(word, FALSE_WORDS + false), False)]
             )
     if spelling.type == "TIME":
         return moments.time_of_day(x)

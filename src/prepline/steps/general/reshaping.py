@@ -88,7 +88,8 @@ class Unnest(TableStep):
         column = scope.column(self.column)
         others = rows.drop([column.name]).columns
         long = rows.query(
-            "SELECT {others}, unnest({items}) AS {x}, generate_subscripts({items}, 1) AS {position} FROM {rows}",
+            "SELECT {others}, unnest({items}) AS {x}, generate_subscripts({items}, 1) AS {position} "
+            "FROM {rows}",
             others=names(others),
             items=_never_empty(rows, column),
             x=column.sql,

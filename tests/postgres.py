@@ -1,0 +1,71 @@
+"""A real PostgreSQL server for tests. Import the fixture: `from postgres import postgres  # noqa: F401`."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+PASSWORD = "s3cret-Pw"
+
+
+@dataclass
+class Server:
+    port: int
+
+    @property
+    def url(self):
+        return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def execute(self, *statements):
+        from adbc_driver_postgresql import dbapi
+
+        with dbapi.connect(self.url, autocommit=True) as connection, connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if programs is None:
+        pytest.skip("no PostgreSQL server is installed under /usr/lib/postgresql")
+    # The server refuses to run as root.
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+
+        def run(program, *arguments):
+            command = [programs.parent / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+        server = Server(free_port())
+        run(
+            "initdb",
+            "-U",
+            "postgres",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        )
+        options = f"-p {server.port} -h 127.0.0.1 -k '' -c fsync=off"
+        run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
+        try:
+            yield server
+        finally:
+            run("pg_ctl", "stop", "--wait", "-m", "immediate")
