@@ -6,8 +6,10 @@ other benchmarks, so choose with --only, --rows and --columns.
 """
 
 import argparse
+import os
 import sys
 import tempfile
+import threading
 import time
 from fnmatch import fnmatch
 from pathlib import Path
@@ -19,6 +21,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, title
 
 from prepline.engines.duck import DuckEngine
+from prepline.errors import PreplineError
 from prepline.planner import Plan
 from prepline.sql import name, sql
 
@@ -52,7 +55,7 @@ def measure(number, path, wide, memory_limit):
 
     case, copied = widened(CASES[number]) if wide else (CASES[number], None)
     step = step_of(case)
-    with DuckEngine(memory_limit=memory_limit) as engine:
+    with DuckEngine(memory_limit=memory_limit, scratch=Path(path).parent) as engine:
 
         def lent(columns):
             table = pa.table(columns)
@@ -67,8 +70,26 @@ def measure(number, path, wide, memory_limit):
         [report] = plan.fit([step])
         written = [sql("max({x})", x=name(c)) for c in plan.rows.data_columns if c not in plan.intact]
         left = plan.rows.aggregate([sql("count(*)"), *written])[0]
-        print(time.perf_counter() - started)
+        seconds = time.perf_counter() - started
         assert left == rows.count() + report.added - report.quarantined - report.merged - report.filtered
+    return f"{seconds:.3g}"
+
+
+def report_one(options):
+    """Prints the seconds. A step that refuses the size, or outlasts the patience, does not end the series."""
+
+    def give_up():
+        print(f"over {options.patience}", flush=True)
+        os._exit(0)
+
+    timer = threading.Timer(options.patience, give_up)
+    timer.daemon = True
+    timer.start()
+    number, path, copies = options.measure
+    try:
+        print(measure(int(number), path, int(copies) > 1, options.memory_limit))
+    except PreplineError as error:
+        print(f"refused: {error.message[:70]}")
 
 
 def main():
@@ -78,17 +99,18 @@ def main():
     parser.add_argument("--rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
     parser.add_argument("--columns", nargs="*", type=int, default=[1000], help=f"at {WIDE_ROWS:,} rows")
     parser.add_argument("--memory-limit", default="2GB")
+    parser.add_argument("--patience", type=int, default=60, help="seconds to wait for one measurement")
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        number, path, copies = options.measure
-        return measure(int(number), path, int(copies) > 1, options.memory_limit)
+        return report_one(options)
 
     def chosen(case, globs):
         return any(fnmatch(text, glob) for glob in globs for text in (title(case), *case))
 
     sizes = {f"{rows:,} rows": (rows, 1) for rows in options.rows}
     sizes |= {f"{columns:,} columns": (WIDE_ROWS, columns) for columns in options.columns}
+    limits = ["--memory-limit", options.memory_limit, "--patience", options.patience]
     lines = []
     with tempfile.TemporaryDirectory() as folder:
         for label, size in sizes.items():
@@ -102,10 +124,8 @@ def main():
                     line += ["", ""]
                     continue
                 arguments = ["--measure", number, Path(folder, label), copies]
-                run = run_process(
-                    sys.executable, __file__, *arguments, "--memory-limit", options.memory_limit
-                )
-                line += [float(run.output), run.peak_gb]
+                run = run_process(sys.executable, __file__, *arguments, *limits)
+                line += [run.output.strip(), run.peak_gb]
             print(*(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in line), file=sys.stderr)
             lines.append(line)
     return print_table(["Step", *(text for label in sizes for text in (f"{label} (s)", "Peak (GB)"))], lines)

@@ -18,6 +18,10 @@ class PreplineError(Exception):
         self.message = message
         self.places: list[str] = []
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Worker processes hand faults back pickled, and subclasses take other arguments than the message.
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
     def __str__(self) -> str:
         return f"{', '.join(self.places)}: {self.message}" if self.places else self.message
 

@@ -131,6 +131,12 @@ def test_a_step_warns_once_through_python():
     assert len(caught) == 1
 
 
+def test_a_fault_comes_back_whole_from_a_worker_process():
+    with pytest.raises(DataError) as caught:
+        Recipe([Scale(columns="city")]).fit(PEOPLE)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
 def test_wrong_calls_are_refused():
     with pytest.raises(UsageError, match="list of steps"):
         Recipe([StandardScaler()]).fit(X)

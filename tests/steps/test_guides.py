@@ -66,5 +66,6 @@ def test_a_step_of_ones_own_works_in_a_pipeline_and_a_recipe(tmp_path):
     (tmp_path / "orders.csv").write_text("price\n1\n10\n11\n12\n900\n")
     run(*pipeline, tmp_path)
     run("python", plugin + use, tmp_path)
-    commands = "prepline run sales.yaml --direct >&2; prepline query sales.yaml 'SELECT sum(price) FROM sales' --format csv"
-    assert float(run("bash", commands, tmp_path).split()[-1]) == 55
+    run("bash", "prepline run sales.yaml --direct", tmp_path)
+    total = run("bash", "prepline query sales.yaml 'SELECT sum(price) FROM sales' --format csv", tmp_path)
+    assert float(total.split()[-1]) == 55

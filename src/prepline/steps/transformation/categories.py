@@ -14,7 +14,7 @@ from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.privacy import examples
 from prepline.sql import Sql, cast, expr, sql
 from prepline.stats.asks import Learning, query
-from prepline.steps.lookup import is_among, lookup
+from prepline.steps.lookup import is_among, lookup, packed_list
 from prepline.steps.scope import Scope
 
 CATEGORY_KINDS = (Kind.TEXT, Kind.NUMBER, Kind.BOOLEAN, Kind.TIME)
@@ -50,7 +50,8 @@ def is_unlisted(column: Column, categories: Iterable[str]) -> Sql:
 
 def category_at(place: Sql, categories: Sequence[str | None], type_name: str) -> Sql:
     """The category at a place in the list, counted from 1, as a value of the type that it came from."""
-    listed = sql("[{categories}][{place}]", categories=list(categories), place=cast(place, "BIGINT"))
+    values = packed_list(categories or [None], "VARCHAR")
+    listed = sql("list_extract({values}, {place})", values=values, place=cast(place, "BIGINT"))
     return cast(listed, user_sql.type_name(type_name))
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.errors import DataError
 from prepline.names import distinct_names
-from prepline.sql import Sql, case, cast, expr, sql
+from prepline.sql import case, cast, expr, sql
 from prepline.stats.asks import Learning, aggregate, query
 from prepline.stats.binning import as_written, smallest_whole_type
 from prepline.steps.base import Change, ColumnStep, Learned
@@ -122,9 +122,8 @@ class Encode(ColumnStep):
         kind, categories = kind_of(learned["type"]), learned["categories"]
         if categories and self.learns and kind not in (Kind.TEXT, column.kind):
             raise WrongKind(column, [kind])
-        unlisted = is_unlisted(column, categories)
         if self.method == "onehot":
-            return self._one_hot(column, learned, unlisted)
+            return self._one_hot(column, learned)
         names = self._code_columns(column.name, column.name)
         parts = list(zip(*self._code_lists(), strict=True)) if self.codes else [self._ranks(len(categories))]
         columns = {
@@ -134,7 +133,8 @@ class Encode(ColumnStep):
             for name, codes in zip(names, parts, strict=True)
         }
         drop = [] if column.name in columns else [column.name]
-        return Change(columns, drop=drop, counts={(column.name, "unseen"): unlisted})
+        unseen = expr("{code} IS NULL AND NOT {missing}", code=columns[names[0]], missing=column.is_missing)
+        return Change(columns, drop=drop, counts={(column.name, "unseen"): unseen})
 
     def restore(self, column: str, learned: Learned, scope: Scope) -> Change | None:
         categories = learned["categories"]
@@ -183,7 +183,8 @@ class Encode(ColumnStep):
         kept = set(sorted(places, key=places.__getitem__)[: self._most])
         return [value for value in places if value in kept], len(found) > len(places), others
 
-    def _one_hot(self, column: Column, learned: Learned, unlisted: Sql) -> Change:
+    def _one_hot(self, column: Column, learned: Learned) -> Change:
+        unlisted = is_unlisted(column, learned["categories"])
         low, high = self.range or (0, 1)
         kind = _type(low, high)
         flags = [coded(column, [(value, high)], kind, cast(low, kind)) for value in learned["categories"]]
