@@ -3,13 +3,11 @@
 import argparse
 import math
 import tempfile
-import time
-from pathlib import Path
 
 from harness import best_of, print_table
 
+from prepline import Pipeline
 from prepline.cubes.build import build_cube
-from prepline.cubes.routing import route
 from prepline.engines.duck import DuckEngine
 from prepline.spec.cube import Cube
 from prepline.sql import Sql, name, sql
@@ -24,14 +22,21 @@ DIMENSIONS = {
 WIDE = {f"d{i}": members for i, members in enumerate([2, 3, 4, 5, 7, 10, 12, 20, 30, 50, 100, 1000])}
 AGGREGATES = ", ".join(MEASURES.values())
 QUERIES = [
-    (["year"], None, "SELECT year(day), {} FROM sales GROUP BY 1 ORDER BY 1"),
-    (["year", "country"], None, "SELECT year(day), country, {} FROM sales GROUP BY 1, 2 ORDER BY 1, 2"),
+    ("small", ["year"], None, "SELECT year(day), {} FROM sales GROUP BY 1 ORDER BY 1"),
     (
+        "small",
+        ["year", "country"],
+        None,
+        "SELECT year(day), country, {} FROM sales GROUP BY 1, 2 ORDER BY 1, 2",
+    ),
+    (
+        "small",
         ["category"],
         "year = 2023 AND country = 'country 3'",
         "SELECT category, {} FROM sales WHERE year(day) = 2023 AND country = 'country 3' "
         "GROUP BY 1 ORDER BY 1",
     ),
+    ("wide", ["d3", "d9"], None, "SELECT d3, d9, {} FROM sales GROUP BY 1, 2 ORDER BY 1, 2"),
 ]
 
 
@@ -48,17 +53,21 @@ def make_sales(engine, rows):
     )
 
 
-def publish(engine, schema, dimensions):
+def cube_of(dimensions):
+    return Cube.model_validate({"from": "sales", "dimensions": dimensions, "measures": MEASURES})
+
+
+def publish(engine):
     rows = engine.table(name("sales"))
-    cube = Cube.model_validate({"from": "sales", "dimensions": dimensions, "measures": MEASURES})
-    built = build_cube(schema, cube, rows, Scope(rows.types))
+    built = build_cube("small", cube_of(DIMENSIONS), rows, Scope(rows.types))
     assert all(check.verdict == "pass" for check in built.checks)
-    engine.execute(sql("CREATE SCHEMA IF NOT EXISTS {schema}", schema=name(schema)))
+    # One transaction, as the peer has.
+    engine.execute(sql("BEGIN; CREATE SCHEMA IF NOT EXISTS small"))
     for table, cells in built.tables.items():
         engine.execute(
-            sql("CREATE OR REPLACE TABLE {t} AS FROM {cells}", t=name(schema, table), cells=cells.sql)
+            sql("CREATE OR REPLACE TABLE {t} AS FROM {cells}", t=name("small", table), cells=cells.sql)
         )
-    return cube, built
+    engine.execute(sql("COMMIT"))
 
 
 def group_by(engine, grouping):
@@ -68,17 +77,57 @@ def group_by(engine, grouping):
     )
 
 
-def compare_query(engine, schema, definition, by, where, template):
+def compare_query(release, cube, by, where, template):
     def routed():
-        return route(schema, definition, engine, by, where).answer.fetch()
+        return release.cube(cube, by, where)
 
     def direct():
-        return engine.fetch(Sql(template.format(AGGREGATES)))
+        return release.query(template.format(AGGREGATES))
 
-    for ours, theirs in zip(routed(), direct(), strict=True):
+    for ours, theirs in zip(routed().to_numpy(), direct().to_numpy(), strict=True):
         assert all(a == b or math.isclose(a, b, rel_tol=1e-9) for a, b in zip(ours, theirs, strict=True))
     ours, theirs = best_of(20, routed), best_of(3, direct)
     return [", ".join(by) + (f" where {where}" if where else ""), ours * 1000, theirs * 1000, theirs / ours]
+
+
+def compare_builds(engine, rows):
+    ours = best_of(3, lambda: publish(engine))
+    builds = [["prepline, with its check of the totals", ours, 1.0]]
+    for grouping in (
+        "CUBE (year, quarter, category, country)",
+        "ROLLUP (year, quarter), CUBE (category, country)",
+    ):
+        theirs = best_of(3, lambda grouping=grouping: group_by(engine, grouping))
+        builds.append([f"GROUP BY {grouping}", theirs, theirs / ours])
+    by_year = "SELECT year, {} FROM {} WHERE year IS NOT NULL {} ORDER BY 1"
+    alone = "AND quarter IS NULL AND category IS NULL AND country IS NULL"
+    assert engine.fetch(Sql(by_year.format("orders", "small.by_year", ""))) == engine.fetch(
+        Sql(by_year.format("#6", "peer", alone))
+    )
+    print_table([f"Build, {rows:,} rows", "Seconds", "Against prepline"], builds)
+
+
+def compare_queries(folder, memory_limit):
+    cubes = {"small": cube_of(DIMENSIONS), "wide": cube_of({column: column for column in WIDE})}
+    pipeline = Pipeline(
+        root=folder,
+        warehouse="cubes.duckdb",
+        memory_limit=memory_limit,
+        sources={"sold": "sales.parquet"},
+        tables={"sales": {"from": "sold"}},
+        cubes=cubes,
+    )
+    wide, budget = pipeline.run(direct=True).outputs["cube:wide"], cubes["wide"]
+    with pipeline.open() as release:
+        queries = [compare_query(release, *query) for query in QUERIES]
+    print_table(["Query in Python", "Routed, ms", "On the table, ms", "Times as fast"], queries)
+    cuboids, stored = len(wide.details["cuboids"]), wide.details["stored_rows"]
+    assert stored <= budget.max_rows
+    assert cuboids <= budget.max_cuboids
+    print_table(
+        ["12 dimensions", "Cuboids stored", "Rows stored", "Budget", "Scans", "Seconds"],
+        [["4,096 cuboids", cuboids, stored, budget.max_rows, wide.details["scans"], wide.seconds]],
+    )
 
 
 def main():
@@ -86,46 +135,13 @@ def main():
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--memory-limit", default="1GB")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, DuckEngine(memory_limit=options.memory_limit) as engine:
-        engine.execute(
-            sql("ATTACH {file} AS release; USE release", file=str(Path(folder) / "release.duckdb"))
-        )
-        make_sales(engine, options.rows)
-
-        ours = best_of(3, lambda: publish(engine, "small", DIMENSIONS))
-        builds = [["prepline, with its check of the totals", ours, 1.0]]
-        for grouping in (
-            "CUBE (year, quarter, category, country)",
-            "ROLLUP (year, quarter), CUBE (category, country)",
-        ):
-            theirs = best_of(2, lambda grouping=grouping: group_by(engine, grouping))
-            builds.append([f"GROUP BY {grouping}", theirs, theirs / ours])
-        print_table([f"Build, {options.rows:,} rows", "Seconds", "Against prepline"], builds)
-
-        _, small = publish(engine, "small", DIMENSIONS)
-        started = time.perf_counter()
-        cube, wide = publish(engine, "wide", {column: column for column in WIDE})
-        seconds, details = time.perf_counter() - started, wide.details
-        assert details["stored_rows"] <= cube.max_rows
-        assert len(details["cuboids"]) <= cube.max_cuboids
-
-        queries = [compare_query(engine, "small", small.definition, *query) for query in QUERIES]
-        deep = "SELECT d3, d9, {} FROM sales GROUP BY 1, 2 ORDER BY 1, 2"
-        queries.append(compare_query(engine, "wide", wide.definition, ["d3", "d9"], None, deep))
-        print_table(["Query", "Routed, ms", "On the table, ms", "Times as fast"], queries)
-        print_table(
-            ["12 dimensions", "Cuboids", "Rows stored", "Budget", "Scans", "Seconds"],
-            [
-                [
-                    "4,096 cuboids",
-                    len(details["cuboids"]),
-                    details["stored_rows"],
-                    cube.max_rows,
-                    details["scans"],
-                    seconds,
-                ]
-            ],
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        with DuckEngine(memory_limit=options.memory_limit) as engine:
+            engine.execute(sql("ATTACH {file} AS builds; USE builds", file=f"{folder}/builds.duckdb"))
+            make_sales(engine, options.rows)
+            compare_builds(engine, options.rows)
+            engine.execute(sql("COPY sales TO {file}", file=f"{folder}/sales.parquet"))
+        compare_queries(folder, options.memory_limit)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ class Released(Surroundings):
 
     def publish(self, rows, built):
         assert [check.observed for check in built.checks if check.verdict != "pass"] == []
+        assert all(cells.query("FROM {rows}").types == cells.types for cells in built.tables.values())
         self.built, self.definition = built, json.loads(json.dumps(built.definition))
         self.engine.execute(sql("CREATE SCHEMA IF NOT EXISTS c"))
         tables = {name("c", table): cells for table, cells in built.tables.items()}

@@ -11,7 +11,7 @@ from cube_support import Released, alike
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from support import public_data, relation
+from support import Fitted, public_data, relation
 
 from prepline.cubes.build import build_cube, draft_of
 from prepline.cubes.checks import check_totals
@@ -19,6 +19,7 @@ from prepline.cubes.update import update_cube
 from prepline.errors import PreplineError
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
+from prepline.steps import Discretize
 
 COUNT = {"n": "count(*)"}
 PLACES = {
@@ -77,6 +78,20 @@ def test_a_large_lattice_is_cut_to_the_budget(dimensions, values):
     assert cube.ask("d0", "d2") == cube.query("SELECT d0, d2, count(*) FROM facts GROUP BY ALL ORDER BY ALL")
 
 
+def test_the_least_budget_stores_the_total_alone():
+    cube = Released(PLACES, dimensions={"place": list(PLACES)}, measures=COUNT, max_rows=1)
+    assert cube.built.details["cuboids"] == {"total": 1}
+    assert cube.ask("country") == [("CA", 2), ("US", 6)]
+
+
+def test_the_levels_of_discretize_form_a_hierarchy():
+    binned = Fitted(
+        Discretize(columns=["x"], method="natural", levels=2), {"x": list(range(0, 3000, 10))}
+    ).rows
+    cube = Released(binned, dimensions={"x": {"auto": ["x_l1", "x_l2"]}}, measures=COUNT)
+    assert (cube.built.details["hierarchies"], cube.warnings) == ({"x": [["x_l2", "x_l1"]]}, [])
+
+
 def test_a_star_schema_is_answered_from_the_release_alone():
     with sqlite3.connect(
         f"file:{public_data('chinook/Chinook_Sqlite.sqlite')}?mode=ro", uri=True
@@ -129,6 +144,7 @@ def test_the_check_notices_a_wrong_cell_but_not_rounding():
         ({"measures": {"m": "sum(vv)"}}, "measure m: .*no column 'vv'"),
         ({"measures": {"m": "v + sum(v)"}}, "outside an aggregate"),
         ({"measures": {"m": "sum(v) / sum(sum(v)) OVER ()"}}, "window"),
+        ({"measures": {"m": "1 + 1"}}, "no aggregate"),
         ({"measures": {"m": "first(v)"}}, "ORDER BY"),
         ({"measures": {"m": "sum(city)"}}, "measure m: .*sum"),
     ],

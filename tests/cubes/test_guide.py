@@ -11,6 +11,20 @@ def test_the_guide_prints_what_it_shows(tmp_path):
     assert follow("cubes.md", tmp_path) == 6
 
 
+def test_summing_what_the_tables_own_join_repeated_warns(tmp_path):
+    (tmp_path / "lines.csv").write_text("invoice,item\n1,a\n1,b\n")
+    (tmp_path / "invoices.csv").write_text("invoice,freight\n1,5\n")
+    (tmp_path / "p.yaml").write_text(
+        """
+sources: {lines: lines.csv, invoices: invoices.csv}
+tables: {sales: {from: lines, integrate: [{join: {with: invoices, using: invoice}}]}}
+cubes: {c: {from: sales, dimensions: {item: item}, measures: {freight: sum(freight)}}}
+"""
+    )
+    [warning] = Pipeline.from_file(tmp_path / "p.yaml").run(direct=True).warnings
+    assert "the join with 'invoices' repeated" in warning
+
+
 def test_an_incremental_load_updates_the_cube(tmp_path):
     file = tmp_path / "p.yaml"
     file.write_text(

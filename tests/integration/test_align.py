@@ -5,6 +5,8 @@ from random import Random
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import Fitted, public_data, relation
 
 from prepline.engines.duck import DuckEngine
@@ -128,6 +130,25 @@ def test_one_source_and_no_rows_warn():
         "x": [],
         "y": [],
     }
+
+
+CELLS = [st.integers(-5, 10**17), st.floats(), st.text("aZ9 .-@é", max_size=5), st.dates(), st.booleans()]
+SOURCE = st.dictionaries(
+    st.sampled_from(["id", "cust_no", "customer_id", "tel", "phone", "name", "2", "_x"]),
+    st.one_of(st.lists(cell, min_size=2, max_size=2) for cell in CELLS),
+    min_size=1,
+)
+
+
+@given(SOURCE, SOURCE, SOURCE)
+def test_no_value_is_lost_whatever_is_merged(a, b, c):
+    done = aligned(a=a, b=b, c=c)
+    for place, (source, columns) in enumerate({"a": a, "b": b, "c": c}.items()):
+        own = done.learned[0]["rename"].get(source, {})
+        assert len({own.get(column, column) for column in columns}) == len(columns)
+        for column, cells in columns.items():
+            found = done.rows[own.get(column, column)][2 * place : 2 * place + 2]
+            assert all(new is not None or old != old for old, new in zip(cells, found, strict=True))
 
 
 def test_wide_sources():

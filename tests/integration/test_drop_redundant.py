@@ -82,6 +82,11 @@ def test_ids_make_nothing_redundant_but_their_copies():
     assert kept(columns) == ["ticket", "email", "shop_id", "big", "x"]
 
 
+def test_a_nearly_unique_column_settles_nothing_in_a_small_table():
+    columns = {"email": list("abcdeff"), "city": list("xxyyzzz"), "price": [9, 2, 7, 4, 1, 6, 6]}
+    assert kept(columns) == list(columns)
+
+
 def test_a_column_that_holds_more_stays():
     assert kept({"country": labels(CODES // 4), "city": labels(CODES)}) == ["country", "city"]
     assert kept({"sparse": np.where(CODES < 3, X, np.nan), "full": X}) == ["sparse", "full"]

@@ -53,7 +53,8 @@ class Cuboids:
         return self._built[min(finer, key=self.sizes.__getitem__)] if finer else None
 
     def merged(self, cells: Relation, levels: Levels) -> Relation:
-        return self._relation(rolled_up(cells.sql, self.in_order(levels), self.measures.parts))
+        keys, parts = self.in_order(levels), self.measures.parts
+        return self._relation(rolled_up(cells.sql, keys, parts), {c: cells.types[c] for c in (*keys, *parts)})
 
     def members(self, levels: Sequence[str]) -> Relation:
         if (parent := self.parent(levels)) is None:
@@ -67,7 +68,9 @@ class Cuboids:
             key: Sql(m.formula) if m.formula else name(key) for key, m in self.measures.measures.items()
         }
         layout = as_they_are(self.in_order(levels)) | measures | as_they_are(self.measures.parts)
-        return self.build(levels).project(layout)
+        cells = self.build(levels)
+        types = {**cells.types, **{key: measure.type for key, measure in self.measures.measures.items()}}
+        return self._relation(grouped(cells.sql, {}, layout), {column: types[column] for column in layout})
 
     def in_order(self, levels: Collection[str]) -> list[str]:
         return [level for level in self.levels if level in levels]
@@ -104,5 +107,7 @@ class Cuboids:
         cheap = self.rows.stored and not any(level.unit for level in self.levels.values())
         return rows if cheap else rows.store(), columns
 
-    def _relation(self, query: Sql) -> Relation:
-        return self.rows.engine.query("{query}", query=query)
+    def _relation(self, query: Sql, types: Mapping[str, str] | None = None) -> Relation:
+        """Asking the engine for types that are known would take as long as computing a small cuboid."""
+        engine = self.rows.engine
+        return Relation(engine, sql("({query})", query=query), types or engine.describe(query), costly=True)

@@ -9,7 +9,7 @@ from prepline.cubes.calls import Call, calls_in, replaced
 from prepline.cubes.definition import ROWS, Measure, Part
 from prepline.engines import Relation
 from prepline.errors import QueryError, UsageError
-from prepline.names import distinct_names
+from prepline.names import distinct_names, find
 from prepline.sql import NULL, Sql, case, cast, expr, name, sql
 
 _OWN_MERGE = {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"}
@@ -57,10 +57,14 @@ class Measures:
         _refuse_what_no_cell_can_hold(text, calls)
         direct = self._bound(text)
         self.reads[measure] = self._columns(text)
-        self.summed[measure] = [self._columns(c.argument) for c in calls if c.function == "sum" and c.plain]
+        self.summed[measure] = [
+            self._columns(c.argument) for c in calls if c.function == "sum" and c.plain and c.argument
+        ]
         self.measures[measure] = Measure(self._type_of_aggregate(direct, text), direct.text)
         leaves = [call for call in calls if self._is_separable(call)]
         if _is_scalar(replaced(text, leaves, [Sql("1")] * len(leaves))):
+            if not leaves:
+                raise UsageError(f"{text!r} holds no aggregate. Use one, such as count(*) or sum(amount).")
             splitter = _Splitter(measure, self.parts, self.rows)
             self.totals[measure] = totals = [
                 splitter.total(call, self._bound(text[call.start : call.end]), self._argument(call))
@@ -86,7 +90,11 @@ class Measures:
         return user_sql.expression(text, self.rows.types)
 
     def _columns(self, text: str) -> list[str]:
-        return [self.rows.column(column).name for column in user_sql.columns_in(text)]
+        from sqlglot import exp
+
+        # In `amount.sum()`, the parser takes the column for a schema.
+        words = (find(word.name, self.rows.types) for word in user_sql.parse(text).find_all(exp.Identifier))
+        return list(dict.fromkeys(filter(None, words)))
 
     def _type_of_aggregate(self, value: Sql, text: str) -> str:
         try:
@@ -180,4 +188,4 @@ def _is_scalar(text: str) -> bool:
     """A function that SQLGlot does not know may be an aggregate."""
     from sqlglot import exp
 
-    return not user_sql.parse(text).find(exp.Column, exp.Star, exp.AggFunc, exp.Anonymous, exp.Filter)
+    return not user_sql.parse(text).find(exp.Identifier, exp.Star, exp.AggFunc, exp.Anonymous, exp.Filter)

@@ -50,7 +50,7 @@ def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
         [columns[place].finite for place in numbers],
         [columns[place].sql for place in categories],
         seed=seed,
-        size=min(_MOST_ROWS, _MOST_CELLS // len(columns)),
+        size=min(_MOST_ROWS, _MOST_CELLS // (len(numbers) + _SCORINGS * len(categories))),
     )
     codes = [_coded(values) for values in drawn.categories]
     # If one category settles another, it also settles any score given to the other's values. So a few random

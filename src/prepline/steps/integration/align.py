@@ -81,10 +81,12 @@ class Align(TableStep):
         merged, doubtful = pair_columns(_contents(rows, lacking, sources, order), sources)
         renames = _renames(merged, list(sources))
         groups = _groups(rows, renames)
-        as_text = [new for new, group in groups.items() if _common_type(rows, group) == "VARCHAR"]
-        for new in as_text:
-            if len(types := sorted({rows.types[column] for column in groups[new]})) > 1:
-                scope.warn(f"{listing(groups[new])} are {' and '.join(types)}, so {new!r} becomes text.")
+        as_text = []
+        for new, group in groups.items():
+            types = sorted({rows.types[column] for column in group})
+            if len(types) > 1 and _common_type(rows, group) == "VARCHAR":
+                as_text.append(new)
+                scope.warn(f"{listing(group)} are {' and '.join(types)}, so {new!r} becomes text.")
         by_source = {s: {old: new for old, new in renames.items() if s in sources[old]} for s in order}
         return {
             "rename": {source: own for source, own in by_source.items() if own},

@@ -5,7 +5,7 @@ from typing import Literal
 
 from prepline.columns import Column
 from prepline.engines import Relation
-from prepline.errors import counted, listing
+from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ORDER
 from prepline.sql import FALSE, Sql, aliased, all_of, any_of, cast, count_where, name, sql
@@ -43,6 +43,8 @@ class Dedupe(TableStep):
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         by = scope.pick(self.by) if self.by else [rows.column(column) for column in rows.data_columns]
+        if not by:
+            raise DataError("`by` selects no column. Name the columns in which duplicates agree.")
         ranking = [*(column.value for column in scope.pick(self.order_by or ())), name(ORDER)]
         gaps = [column.is_missing for column in by] if self.by else [FALSE]
         direction = Sql("ASC" if self.keep == "first" else "DESC")

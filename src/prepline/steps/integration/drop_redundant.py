@@ -136,7 +136,9 @@ class _Search:
         column = self.columns[place]
         named = column.name.lower().rpartition("_")[2] in ("id", "key", "uuid")
         counted = self.varieties[column]
-        return counted.is_category and (named or counted.values > _MOST_PLAIN_CATEGORIES)
+        return counted.is_category and (
+            named or counted.values > min(_MOST_PLAIN_CATEGORIES, counted.rows / 2)
+        )
 
 
 def _copies(

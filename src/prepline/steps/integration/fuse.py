@@ -67,10 +67,11 @@ class Fuse(TableStep):
         return [MEMBERS]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
-        if not self.by and ENTITY not in rows.types:
-            raise DataError("there is no `_entity` to fuse by. Put `match` before this step, or give `by`.")
+        if not (by := scope.pick(self.by or [column for column in [ENTITY] if column in rows.types])):
+            raise DataError(
+                "there is no column to fuse by. Put `match` before this step, or name one in `by`."
+            )
         rows = rows.store() if rows.costly else rows
-        by = scope.pick(self.by or [ENTITY])
         identity = [column.name for column in by]
         rules = self._rules(rows, identity, scope)
         shared = self._shared(rows, by, scope)
