@@ -28,12 +28,16 @@ def splink_on(engine: Engine) -> Iterator[Backend]:
         raise UsageError("matching needs the DuckDB engine. Run without `--engine`.")
     api, views = DuckDBAPI(engine.connection), []
 
+    # Splink writes where the connection stands, which may be in a release that is open for reading.
+    ((database, schema),) = engine.fetch(sql("SELECT current_database(), current_schema()"))
+
     def lend(rows: Relation) -> Any:
         view = f"lent_to_splink_{len(views)}"
         engine.execute(sql("CREATE TEMP VIEW {view} AS SELECT * FROM {rows}", view=name(view), rows=rows.sql))
         views.append((view, rows))
         return api.register(view)
 
+    engine.execute(sql("USE memory.main"))
     try:
         yield Backend(lend, lambda frame: engine.table(name(frame.physical_name)))
     except SplinkException as error:
@@ -44,3 +48,4 @@ def splink_on(engine: Engine) -> Iterator[Backend]:
         api.delete_tables_created_by_splink_from_db()
         for view, _ in views:
             engine.execute(sql("DROP VIEW {view}", view=name(view)))
+        engine.execute(sql("USE {place}", place=name(database, schema)))

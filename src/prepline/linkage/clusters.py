@@ -17,8 +17,8 @@ from prepline.linkage.records import Records
 from prepline.sql import sql
 
 Pair = tuple[int, int]
-# In a larger tangle, only the pairs that blocking found are consulted.
-_FULLY_COMPARED = 40
+# In a larger tangle, groups vote through a few delegates, whose pairs are scored in rounds.
+_FULLY_COMPARED, _DELEGATES, _ROUNDS = 40, 4, 8
 # No one pair, however sure, outvotes many.
 _STRONGEST_FOR, _STRONGEST_AGAINST = 12.0, -16.0
 
@@ -48,13 +48,14 @@ def cluster(
         groups.sources = {
             id_: {source} for row in ranked for id_, source in zip(row[:2], row[3:], strict=True)
         }
-    if not records.link_only or len(records.sizes) > 2:
-        votes |= _further_votes(records, list(votes), cut, score)
     for pair in verdicts.same:
         groups.join(*pair)
-    for left, right, *_ in ranked:
-        if groups.may_join(left, right, votes):
-            groups.join(left, right)
+    waiting = list(votes)
+    # Two sources under `link_only` give entities of two, which need no votes.
+    unheard = _within_tangles(waiting) if not records.link_only or len(records.sizes) > 2 else set()
+    for rounds_left in reversed(range(_ROUNDS)):
+        votes |= _votes(records, unheard, cut, score)
+        waiting, unheard = _join_linked(groups, waiting, votes, may_wait=rounds_left > 0)
     roots = groups.roots()
     untangled = _numbers(records, id=list(roots), root=list(roots.values()))
     return cliques.query("SELECT * FROM {rows} UNION ALL SELECT * FROM {rest}", rest=untangled.sql).store()
@@ -103,6 +104,13 @@ class Groups:
         self._refused.add(attempt)
         return False
 
+    def delegates(self, left: int, right: int) -> list[Pair]:
+        """The pairs that must have voted before two sizeable groups join: their first members."""
+        ours, theirs = self._of(self.head(left)), self._of(self.head(right))
+        if ours is theirs or min(len(ours), len(theirs)) < 3:
+            return []
+        return [(min(x, y), max(x, y)) for x in ours[:_DELEGATES] for y in theirs[:_DELEGATES]]
+
     def roots(self) -> dict[int, int]:
         return {record: root for group in self._members.values() for root in [min(group)] for record in group}
 
@@ -114,13 +122,25 @@ class Groups:
 
 
 def _voters(group: list[int], linked: int) -> list[int]:
-    return group if len(group) <= _FULLY_COMPARED else [linked, *group[:_FULLY_COMPARED]]
+    return group if len(group) <= _FULLY_COMPARED else [linked, *group[:_DELEGATES]]
 
 
-def _further_votes(
-    records: Records, links: Sequence[Pair], cut: float, score: Callable[[Relation], Relation]
-) -> dict[Pair, float]:
-    """How the unlinked pairs within each tangle vote. One that merely lacks evidence has no say."""
+def _join_linked(
+    groups: Groups, links: Sequence[Pair], votes: dict[Pair, float], may_wait: bool
+) -> tuple[list[Pair], set[Pair]]:
+    """Follows the links, best first. Gives those that must wait, and the pairs whose votes they wait for."""
+    waiting, unheard = [], set()
+    for link in links:
+        if may_wait and (needed := [pair for pair in groups.delegates(*link) if pair not in votes]):
+            waiting.append(link)
+            unheard.update(needed)
+        elif groups.may_join(*link, votes):
+            groups.join(*link)
+    return waiting, unheard
+
+
+def _within_tangles(links: Sequence[Pair]) -> set[Pair]:
+    """The unlinked pairs in each tangle. In a large one, those two links apart by each record's best links."""
     tangles, neighbours = Groups(Verdicts()), defaultdict(list)
     for left, right in links:
         tangles.join(left, right)
@@ -128,15 +148,19 @@ def _further_votes(
         neighbours[right].append(left)
     wanted: set[Pair] = set()
     for tangle in tangles.groups():
-        # In a large tangle, the pairs that are two links apart, by each record's best links.
-        circles = (
-            [tangle] if len(tangle) <= _FULLY_COMPARED else [neighbours[record][:8] for record in tangle]
-        )
+        small = len(tangle) <= _FULLY_COMPARED
+        circles = [tangle] if small else [neighbours[record][:_DELEGATES] for record in tangle]
         wanted.update(pair for circle in circles for pair in combinations(sorted(circle), 2))
-    wanted.difference_update(links)
-    if not wanted:
+    return wanted.difference(links)
+
+
+def _votes(
+    records: Records, pairs: set[Pair], cut: float, score: Callable[[Relation], Relation]
+) -> dict[Pair, float]:
+    """A pair that merely lacks evidence has no say."""
+    if not pairs:
         return {}
-    scored = score(_numbers(records, l=[pair[0] for pair in wanted], r=[pair[1] for pair in wanted]))
+    scored = score(_numbers(records, l=[pair[0] for pair in pairs], r=[pair[1] for pair in pairs]))
     return {
         (left, right): min(max(weight - cut, against, _STRONGEST_AGAINST), _STRONGEST_FOR)
         for left, right, weight, against in scored.fetch("SELECT l, r, weight, against FROM {rows}")

@@ -132,8 +132,8 @@ _LEVELS: dict[str, list[_Row]] = {
     "email": [
         _Row("one typing error", _edits(_ONE, 0.9), 8),
         _Row("same mailbox", "starts_with({l}, split_part({r}, '@', 1) || '@')", 4),
-        _Row("very close", "jaro_similarity({l}, {r}) >= 0.9", 3, alike=False),
-        _Row("close", f"{_WINKLER} >= 0.88", 2, alike=False),
+        # Looser likeness would only repeat that of the names, from which addresses are made.
+        _Row("two typing errors", _edits(f"{_ONE} + 1", 0.88), 3, alike=False),
     ],
     "amount": [
         _Row(

@@ -88,8 +88,9 @@ class Match(TableStep):
         self._check_rows(members, model, scope)
         verdicts = None
         if self.verdicts and not scope.new_data:
+            marked = scope.outside.file(self.verdicts)
             with at(self.verdicts):
-                verdicts = review.read_verdicts(scope.outside.file(self.verdicts), members, key, scope.warn)
+                verdicts = review.read_verdicts(marked, members, key, scope.warn)
 
         found = resolve(members, request, model, verdicts)
         register = scope.outside.state(REGISTER)
