@@ -74,7 +74,10 @@ def test_what_is_not_data_is_set_aside_and_named(read, content, aside):
     assert f"row {aside[0]}" in result.warnings
 
 
-@pytest.mark.parametrize("row", ["Total,3,1", "Bad Neustadt an der Saale,,", "Wick,unknown,unknown", ",,9"])
+@pytest.mark.parametrize(
+    "row",
+    ["Total,3,1", "Bad Neustadt an der Saale,,", "Wick,unknown,unknown", "Alien: Covenant,,", "#1,,", ",,9"],
+)
 def test_rows_that_could_be_data_stay(read, row):
     assert read(f"{PLAIN}{row}\n").lines == read(f"{HEADER}{row}\n{BODY}").lines == [2, 3, 4, 5]
 
@@ -88,6 +91,8 @@ def test_a_header_is_found_or_missed_by_its_looks(read):
     assert list(read("land,2019,2020\nfr,3,4\nde,5,6\n").rows) == ["land", "2019", "2020"]
     assert read(",x\n0,1.5\n1,2.5\n").rows == {"column_1": [0, 1], "x": [1.5, 2.5]}
     assert read('"x","y"\n"1",5,6\n"2",7,8\n').rows == {"column_1": [1, 2], "x": [5, 7], "y": [6, 8]}
+    assert list(read("item,1,2,3\na,4,5,6\n").rows) == ["item", "1", "2", "3"]
+    assert list(read("name,\nAl,1\nBo,2\n").rows) == ["name", "column_2"]
     bare = read(BODY)
     assert bare.rows["column_2"] == [2, 5, 7] and "`header: 1`" in bare.warnings
     assert read(BODY, names=list(TABLE)).rows == read("a,b,c\n" + BODY, names=list(TABLE)).rows == TABLE
@@ -147,6 +152,11 @@ def test_names(read):
     assert chosen.types == {"price": "DOUBLE", "n": "DOUBLE"}
 
 
+def test_a_column_called_rowid_is_like_any_other(read):
+    result = read("rowid,x\n70,a\n50,b\n")
+    assert (result.rows["rowid"], result.lines) == ([70, 50], [2, 3])
+
+
 def test_a_glob_is_stacked_by_name_in_order(read, tmp_path):
     for number in range(70):
         text = f"Order No;qty\n{number};1\n" if number % 2 else f"Qty,order_id,x\n\n2.5,{number},a\n"
@@ -194,6 +204,7 @@ def test_a_header_alone_and_the_first_rows(read):
         (b"PK\x03\x04abc", {}, "zip archive"),
         (bytes(range(256)) + bytes(99), {}, "not text"),
         ("a\nKöln".encode(), {"encoding": "ascii"}, "line 2 .*`encoding`"),
+        ('"a,b\n1,2\n', {}, "header in line 1.*quote"),
         (PLAIN, {"header": 9}, "`header`"),
         (PLAIN, {"names": ["a"]}, "`names` has 1"),
         (PLAIN, {"types": {"qyt": "int"}}, "`types`.*Did you mean 'qty'"),

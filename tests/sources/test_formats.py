@@ -196,3 +196,11 @@ def test_lines_that_differ_from_those_before(read):
     expected = pd.json_normalize(records, sep="_").astype(object)
     assert result.rows == expected.where(expected.notna(), None).to_dict("list")
     assert result.lines == list(range(1, len(records) + 1))
+
+
+def test_a_settled_decimal_gains_places(read):
+    def amounts(text, scale):
+        return pa.table({"a": pa.array([Decimal(text)], pa.decimal128(38, scale))})
+
+    later = read(frame=amounts("1.005", 3), settled=read(frame=amounts("1.5", 1)).settled)
+    assert later.rows == {"a": [Decimal("1.005")]}

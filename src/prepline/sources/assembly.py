@@ -14,7 +14,7 @@ from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Part, Span
 from prepline.sources.places import located
 from prepline.sources.reading import Reading
-from prepline.sources.spelling.conversion import MISFIT, Converted, convert
+from prepline.sources.spelling.conversion import INDEX, MISFIT, Converted, convert
 from prepline.sources.spelling.marks import with_one_mark
 from prepline.sources.spelling.rules import TEXT, Asked
 from prepline.sql import Sql, all_of, case, cast, literal, name, sql
@@ -113,7 +113,7 @@ def _asked(job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mappin
 
 
 def _check_trust(stored: Relation, size: int) -> None:
-    empty = all_of(sql("{x} IS NULL", x=name(column)) for column in stored.columns)
+    empty = all_of(sql("{x} IS NULL", x=name(column)) for column in stored.columns if column != INDEX)
     if stored.count() != size or stored.where(empty).count():
         raise Misjudged
 

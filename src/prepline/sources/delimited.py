@@ -84,9 +84,14 @@ class _Reader:
         rows = [row for row, record in records if not record.fault or row is records[0][0]]
         if not rows:
             raise DataError("the file holds separators but no values.")
-        if (fault := records[0][1].fault) and len(rows) == 1:
-            raise DataError(f"row {rows[0].number} cannot be read: {fault}.")
         layout = find_layout(rows, source)
+        if (fault := records[0][1].fault) and layout.header is rows[0]:
+            raise DataError(f"the header in line {rows[0].number} cannot be read: {fault}.")
+        if dialect.delimiter == NONE and (mark := re.search("[,;\t|]", layout.headers[0])):
+            layout.doubt = (
+                f"is read as one column, although its header holds {mark[0]!r}. If whole lines are in quotes, "
+                "save the file again; else set `delimiter`."
+            )
         before = [(row, record) for row, record in records if row.number < layout.first_row]
         if before:
             layout.first_row, start = before[-1][0].number + before[-1][1].lines, before[-1][1].end

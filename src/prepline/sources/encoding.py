@@ -87,11 +87,12 @@ def _detected(path: Path, start: bytes, most: int | None) -> str:
 def _beyond_ascii(path: Path, most: int | None) -> bytes:
     """The first lines that tell encodings apart."""
     sample = b""
-    for chunk in chunks(path, most):
-        if not chunk.isascii():
-            sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii()) + b"\n"
-        if len(sample) > 20_000:
-            break
+    with path.open("rb") as file:
+        while len(sample) < 20_000 and (chunk := file.read(CHUNK) + file.readline(CHUNK)):
+            if not chunk.isascii():
+                sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii()) + b"\n"
+            if most and file.tell() >= most:
+                break
     return sample[:100_000]
 
 

@@ -13,11 +13,13 @@ _TOTAL = re.compile(
     r"(grand |sub-? ?|overall )?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaal|totale|total général)\s*:?",
     re.IGNORECASE,
 )
-_NOTE = re.compile(
-    r"[#*†©]|--|\(?\d+ (rows?|records?)\b|[^:]{1,40}: \S|"
-    r"(sources?|notes?|quelle|generated|exported|printed|created|copyright|end of|page \d)\b",
+_SURE_NOTE = re.compile(
+    r"[*†] |©|\(?\d+ (rows?|records?)\b|(data )?(sources?|notes?|quelle) ?:|"
+    r"(generated|exported|printed|created|copyright)(:| on| by| at| from| \d)|end of (report|file|data)|page \d",
     re.IGNORECASE,
 )
+# Titles of films and books look like this too.
+_NOTE = re.compile(rf"{_SURE_NOTE.pattern}|[#*†]|--|[^:]{{1,40}}: \S", re.IGNORECASE)
 
 
 def data_end(job: Job, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
@@ -76,12 +78,16 @@ def _could_be_note(layout: Layout, row: Row) -> bool:
 def _is_note(layout: Layout, tail: Sequence[Row], index: int) -> bool:
     row, label = tail[index], _label(tail[index])
     apart = index > 0 and row.number > tail[index - 1].number + 1
-    if _NOTE.match(label):
-        return apart or not any(_NOTE.match(_label(above)) and above.filled > 1 for above in tail[:index])
     out_of_place = not row.cell(0) or 0 in layout.typed
+    if _SURE_NOTE.match(label) or (
+        _NOTE.match(label) and (out_of_place or len(row.cells) < layout.named_width)
+    ):
+        return apart or not any(_NOTE.match(_label(above)) and above.filled > 1 for above in tail[:index])
     if out_of_place and any(is_word(row.cell(n)) for n in layout.typed):
         return apart or " " in label
-    return len(label.split()) > 2 and (apart or (len(row.cells) == 1 and out_of_place))
+    return (len(label.split()) > 2 or bool(_NOTE.match(label))) and (
+        apart or (len(row.cells) == 1 and out_of_place)
+    )
 
 
 def _is_total(layout: Layout, row: Row, above: Sequence[Row], whole: bool) -> bool:

@@ -160,6 +160,8 @@ def _exact(value: Any, depth: int) -> Any:
         # The engine does not tell apart fields that differ only in letter case.
         keys = distinct_names(key.strip() or "field" for key in value)
         return {key: _exact(item, depth + 1) for key, item in zip(keys, value.values(), strict=True)}
+    if type(value) is str:
+        return value.encode(errors="backslashreplace").decode()
     return str(value) if type(value) is int and abs(value) > 2**53 else value
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from prepline.errors import DataError
@@ -60,7 +60,7 @@ class Layout:
         for row, kind in self.set_aside:
             job.set_aside(file, row.number, kind, row.cells)
         if self.doubt:
-            job.warnings.append(f"{job.labels[file]}, {self.doubt}")
+            job.warnings.append(f"{job.labels[file]} {self.doubt}")
 
 
 def find_layout(rows: Sequence[Row], source: Source) -> Layout:
@@ -75,6 +75,9 @@ def find_layout(rows: Sequence[Row], source: Source) -> Layout:
     else:
         start = _titles(rows)
         layout = _judged(rows[start:], source)
+        if layout.doubt and start and _could_head(rows[start - 1], rows[start]):
+            start -= 1
+            layout = _under(_Head(rows[start:]), rows[start:])
     layout.set_aside[:0] = [(row, "title") for row in rows[:start]]
     if source.names:
         _rename(layout, source.names, rows[start:])
@@ -101,6 +104,11 @@ class _Head:
     def _is_typed(self, index: int) -> bool:
         cells = [row.cells[index] for row in self.body]
         return sum(map(is_value, cells)) > sum(map(is_word, cells))
+
+
+def _could_head(row: Row, below: Row) -> bool:
+    """A header with few names looks like a title, until no better one follows."""
+    return below.number == row.number + 1 and len(row.cells) == len(below.cells)
 
 
 def _numbered(rows: Sequence[Row], number: int) -> int:
@@ -136,8 +144,9 @@ def _is_title(head: _Head, rows: Sequence[Row]) -> bool:
 def _has_rival(head: _Head, row: Row, below: Sequence[Row]) -> bool:
     """Whether a better header comes before the data does."""
     data_seen = False
-    for before, other in zip([row, *below], below, strict=False):
-        apart = other.number > before.number + 1
+    spaced = len(below) > 2 and all(b.number > a.number + 1 for a, b in pairwise(below))
+    for before, other in pairwise([row, *below]):
+        apart = other.number > before.number + 1 and not spaced
         if head.names_columns(other) and len(other.cells) >= head.length - 1 and (apart or not data_seen):
             fuller = other.filled - bool(other.cell(0)) > row.filled - bool(row.cell(0))
             if fuller and _completes(row, other) and not apart and before is row and row.filled > 1:
@@ -168,8 +177,8 @@ def _judged(rows: Sequence[Row], source: Source) -> Layout:
         return _under(head, rows)
     layout = _without_header(head, rows)
     layout.doubt = (
-        f"row {first.number} looks like data, so the columns are numbered. Give `names` or `header: false`, "
-        f"or `header: {first.number}` if it does hold the names."
+        f"seems to have no header, so its columns are numbered. Give `names` or `header: false`, or "
+        f"`header: {first.number}` if that row does hold the names."
     )
     return layout
 
@@ -179,13 +188,13 @@ def _is_data(head: _Head, row: Row) -> bool:
     if not cells or any(map(is_word, cells.values())):
         return False
     # Wide tables are headed by years, dates or positions.
-    counting = [str(number) for number in range(len(row.cells))]
-    if len(row.cells) > 2 and list(row.cells) in (counting, ["", *counting[:-1]]):
+    counting, labels = [str(number) for number in range(len(cells) + 1)], list(cells.values())
+    if len(labels) > 2 and (labels == counting[:-1] or (labels == counting[1:] and 0 not in cells)):
         return False
     return not all(
         _flavour(cell) not in {_flavour(other.cells[index]) for other in head.body}
         for index, cell in cells.items()
-    ) and not (len(cells) > 1 and _are_rising_years(list(cells.values())))
+    ) and not (len(cells) > 1 and _are_rising_years(labels))
 
 
 def _flavour(cell: str) -> str:
@@ -214,6 +223,10 @@ def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
         else:
             break
         layout.first_row = row.number + 1
+    if len(rows) > 1 and rows[1].filled > 1 and set(rows[1].cells) <= {"", "-"}:
+        layout.doubt = (
+            f"has only dashes in row {rows[1].number}, which may be a row of units. It is read as data."
+        )
     if _lacks_name_for_row_labels(header, rows[1:]):
         layout.headers.insert(0, "")
     return layout
@@ -222,11 +235,9 @@ def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
 def _are_units(head: _Head, row: Row) -> bool:
     words = [row.cell(index) for index in head.typed if is_word(row.cell(index))]
     if all(_UNIT.fullmatch(word) for word in words):
-        return len(words) > 1 or not any(
-            is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells[1:]
-        )
+        return len(words) > 1 or not any(is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells)
     # Words in one or two columns may be a row of data with remarks in place of numbers.
-    return len(set(words)) == len(head.typed) > 2
+    return len(set(words)) == len(head.typed) >= max(2, min(3, head.length))
 
 
 def _merged(upper: Row, lower: Row) -> list[str]:

@@ -22,7 +22,8 @@ def _by_schema(job: Job, files: Sequence[int]) -> list[list[Span]]:
     )
     template = (
         "SELECT file_name, md5(string_agg(concat_ws(' ', column_id, name, type, converted_type, "
-        "logical_type, scale, precision), ',' ORDER BY column_id)) FROM parquet_schema([{all}]) GROUP BY file_name"
+        "logical_type, scale, precision), ',' ORDER BY column_id)) "
+        "FROM parquet_schema([{all}]) GROUP BY file_name"
     )
     schemas = dict(job.engine.fetch(sql(template, all=paths)))
     groups: dict[object, list[Span]] = {}

@@ -6,6 +6,7 @@ from itertools import accumulate
 from prepline.engines import Relation
 from prepline.names import FILE, ORDER, ROW
 from prepline.sources.parts import Job, Span, Spool
+from prepline.sources.spelling.conversion import INDEX
 from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 
 # Up to this many spans are told apart by an expression, which costs nothing until it is used.
@@ -24,11 +25,13 @@ def located(job: Job, stored: Relation, spans: Sequence[Span]) -> Relation:
     def by_span(value: Callable[[Span, int], Sql]) -> Sql:
         values = [value(span, start) for span, start in zip(spans, starts, strict=False)]
         changes = [n for n in range(1, len(spans)) if values[n] != values[n - 1]]
-        return case([(sql("rowid < {end}", end=starts[n]), values[n - 1]) for n in changes], values[-1])
+        return case(
+            [(sql("{i} < {end}", i=name(INDEX), end=starts[n]), values[n - 1]) for n in changes], values[-1]
+        )
 
     file = by_span(lambda span, _: literal(job.labels[span.file]) if job.files else NULL)
-    row = by_span(lambda span, start: expr("rowid + {shift}", shift=span.row - start))
-    order = by_span(lambda span, start: expr("rowid + {shift}", shift=orders[span] - start))
+    row = by_span(lambda span, start: expr("{i} + {shift}", i=name(INDEX), shift=span.row - start))
+    order = by_span(lambda span, start: expr("{i} + {shift}", i=name(INDEX), shift=orders[span] - start))
     return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order})
 
 

@@ -43,7 +43,7 @@ def inspect_sheet(path: Path, sheet: str) -> list[str]:
         (formulas, "uncalculated formula", "Open and save the workbook in a spreadsheet program."),
     ]
     return [
-        f"has {counted(len(cells), kind)}, read as missing: {listing(cell.decode() for cell in cells)}. {remedy}"
+        f"has {counted(len(cells), kind)}, read as missing: {listing(map(bytes.decode, cells))}. {remedy}"
         for cells, kind, remedy in found
         if cells
     ]

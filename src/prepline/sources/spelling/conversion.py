@@ -11,7 +11,7 @@ from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.sources.parts import Holds
-from prepline.sources.spelling.numbers import miscast
+from prepline.sources.spelling.numbers import miscast, scale_of_type
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Spelling, Verdict
 from prepline.sources.spelling.survey import Survey, is_gap_word, survey
 from prepline.sources.spelling.verdicts import carefully, quickly, verdicts
@@ -19,13 +19,15 @@ from prepline.sql import Sql, aliased, any_of, case, cast, name, names, sql
 
 MISFIT = "_misfit"
 """NULL in a sound row. Else a list: the numbers of the columns that do not fit, then all values as text."""
+INDEX = "_index"
+"""A row's position in the input, from 0."""
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 30_000, 50
 
 
 @dataclass
 class Converted:
     stored: Relation
-    """Every row, in the order of the input, with `MISFIT`."""
+    """Every row, in the order of the input, with `MISFIT` and `INDEX`."""
     verdicts: dict[str, Verdict]
     """For the columns that came as text."""
     failed: list[int]
@@ -109,6 +111,9 @@ def _kept(rows: Relation, column: Column, asked: Asked) -> Sql | None:
 
 
 def _wider(rows: Relation, *types: str) -> str:
+    if any(each.startswith("DECIMAL") for each in types):
+        # The engine's own choice would give up places after the point.
+        return f"DECIMAL(38,{max(map(scale_of_type, types))})"
     return rows.engine.query("SELECT coalesce({gaps}) AS x", gaps=[cast(None, each) for each in types]).types[
         "x"
     ]
@@ -142,8 +147,13 @@ def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spel
     query = sql("SELECT {texts} FROM {rows}", texts=aliased(texts), rows=rows.sql)
     for layer in filter(None, (values, misfits)):
         query = sql("SELECT *, {layer} FROM ({query})", layer=aliased(layer), query=query)
-    query = sql("SELECT {results} FROM ({query})", results=aliased(results), query=query)
-    return rows.engine.table(rows.engine.store(query))
+    # Stored under other names, as a column called `rowid` would hide the engine's own.
+    keys = [f"r{number}" for number in range(len(results))]
+    stored = dict(zip(keys, results.values(), strict=True))
+    table = rows.engine.store(sql("SELECT {stored} FROM ({query})", stored=aliased(stored), query=query))
+    return rows.engine.table(table).project(
+        {**dict(zip(results, names(keys), strict=True)), INDEX: Sql("rowid")}
+    )
 
 
 def _unread(rows: Relation, asked: Asked) -> Sql:

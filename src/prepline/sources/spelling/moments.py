@@ -146,7 +146,7 @@ def _spelling(asked: Asked, seen: Sequence[Seen], order: str) -> Spelling:
 
 
 def _widened(settled: str | None, found: str) -> str:
-    widths = ["DATE", "TIMESTAMP", "TIMESTAMP_NS"]
+    widths = ["DATE", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP", "TIMESTAMP_NS"]
     if settled in widths and found in widths:
         return max(settled, found, key=widths.index)
     return settled or found
