@@ -11,7 +11,7 @@ from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.sources import remarks
 from prepline.sources.limits import check_columns
 from prepline.sources.naming import Naming
-from prepline.sources.parts import Holds, Job, Part, Span
+from prepline.sources.parts import Holds, Job, Misjudged, Part
 from prepline.sources.places import located
 from prepline.sources.reading import Reading
 from prepline.sources.spelling.conversion import INDEX, MISFIT, Converted, convert
@@ -22,23 +22,22 @@ from prepline.sql import Sql, all_of, case, cast, literal, name, sql
 LINE_TEXT = "_text"
 
 
-class Misjudged(Exception):
-    """A file that went to the engine unchecked has lines that need a closer look."""
-
-
 def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping[str, Any]) -> Reading:
     earlier = settled.get("columns", {})
     if not parts and not earlier:
         raise DataError("there is nothing to read: neither rows nor a header.")
     naming = Naming(job.source.rename, earlier)
-    rows, holds, spans = _stacked(job, parts or [_no_rows(job, list(earlier))], naming)
+    ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
+    rows, holds = _stacked(job, ordered, naming)
     columns = _asked(job, naming, holds, earlier)
-    size = sum(span.size for span in spans)
-    if partial := job.head is not None and size >= job.head:
+    if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
         rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
     converted = convert(rows, columns, partial=partial)
-    if job.trusted:
-        _check_trust(converted.stored, size)
+    for count in job.measuring:
+        count.result()
+    spans = [span for part in ordered for span in part.spans]
+    if job.measuring:
+        _check_trust(converted.stored, sum(span.size for span in spans))
     placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
     sound = placed.where(sql("{misfit} IS NULL", misfit=name(MISFIT))) if converted.failed else placed
     filled = remarks.filled_columns(job, sound, columns)
@@ -58,10 +57,7 @@ def _no_rows(job: Job, columns: list[str]) -> Part:
     return Part(rows, columns, [Holds.WRITTEN] * len(columns), [])
 
 
-def _stacked(
-    job: Job, parts: Sequence[Part], naming: Naming
-) -> tuple[Relation, dict[str, Holds], list[Span]]:
-    ordered = sorted(parts, key=lambda part: part.spans[:1])
+def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relation, dict[str, Holds]]:
     holds: dict[str, Holds] = {}
     named = []
     for part in ordered:
@@ -83,7 +79,7 @@ def _stacked(
     rows = stack(named, as_text)
     # A text column of gaps takes the type that other files give it.
     holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
-    return rows, holds, [span for part in ordered for span in part.spans]
+    return rows, holds
 
 
 def _asked(job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mapping[str, Any]) -> list[Asked]:

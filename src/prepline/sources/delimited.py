@@ -10,10 +10,10 @@ from typing import BinaryIO
 from prepline.errors import DataError, at, counted
 from prepline.sources.dialect import NONE, WHITESPACE, Dialect, Record, find_dialect
 from prepline.sources.encoding import CHUNK, TextFile, chunks, text_file
-from prepline.sources.footer import TAIL_ROWS, data_end, find_footer, name_totals
+from prepline.sources.footer import TAIL_ROWS, data_end, find_footer, name_totals, says_total
 from prepline.sources.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.limits import LONGEST_RECORD, too_long
-from prepline.sources.parts import Holds, Job, Part, Span, Spool, delimited_rows
+from prepline.sources.parts import Holds, Job, Misjudged, Part, Span, Spool, delimited_rows
 
 _REMEDY = "Check that this is delimited text."
 
@@ -135,15 +135,17 @@ class _Reader:
         if not (form.regular.fullmatch(head, len(form.opening)) and form.regular.fullmatch(tail)):
             return None
         last = [row for row, _ in _numbered(form.dialect.records(tail), 0)][-TAIL_ROWS:]
-        if find_footer(layout, last, whole=False) or (lines := _count_lines(text, form)) is None:
+        if find_footer(layout, last, whole=False) or any(map(says_total, last)):
             return None
-        lines -= ending.count(b"\n", len(body)) - 1
-        name_totals(job, file, [Row(lines - last[-1].number + row.number, row.cells) for row in last])
-        job.trusted = True
         line_end, width = "\r\n" if head.endswith(b"\r\n") else "\n", len(layout.headers)
-        skip = layout.first_row - 1
+        skip, blank = layout.first_row - 1, ending.count(b"\n", len(body)) - 1
+        spans = [Span(file, skip + 1, 0)]
+
+        def measure() -> None:
+            spans[0] = Span(file, skip + 1, _count_lines(text, form) - blank - skip)
+
+        job.measuring.append(job.background.submit(measure))
         rows = delimited_rows(job.engine, text.path, width, form.dialect.delimiter, line_end, skip=skip)
-        spans = [Span(file, skip + 1, lines - skip)]
         return Part(rows, layout.headers, [Holds.WRITTEN] * width, spans, form.dialect.delimiter)
 
 
@@ -264,8 +266,7 @@ def _numbered(records: Iterator[Record], line: int) -> Iterator[tuple[Row, Recor
         line += record.lines
 
 
-def _count_lines(text: TextFile, form: _Format) -> int | None:
-    """None if the header comes again, as in files that were put end to end."""
+def _count_lines(text: TextFile, form: _Format) -> int:
     lines = headers = 0
     carried = b""
     for chunk in chunks(text.path):
@@ -274,4 +275,7 @@ def _count_lines(text: TextFile, form: _Format) -> int | None:
             reach = len(form.header) - 1
             headers += chunk.count(form.header) + (form.header in carried + chunk[:reach])
             carried = chunk[-reach:]
-    return None if headers > 1 else lines
+    if headers > 1:
+        # Files were put end to end.
+        raise Misjudged
+    return lines

@@ -88,8 +88,9 @@ def _beyond_ascii(path: Path, most: int | None) -> bytes:
     """The first lines that tell encodings apart."""
     sample = b""
     with path.open("rb") as file:
-        while len(sample) < 20_000 and (chunk := file.read(CHUNK) + file.readline(CHUNK)):
+        while len(sample) < 20_000 and (chunk := file.read(CHUNK)):
             if not chunk.isascii():
+                chunk += file.readline(CHUNK)
                 sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii()) + b"\n"
             if most and file.tell() >= most:
                 break

@@ -44,11 +44,15 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
 
 def name_totals(job: Job, file: int, rows: Sequence[Row]) -> None:
     """Rows that say they are totals, but might be data, stay and are named."""
-    if row := next((row for row in rows if row.filled > 1 and _TOTAL.fullmatch(_label(row))), None):
+    if row := next((row for row in rows if says_total(row)), None):
         job.warnings.append(
             f"{job.labels[file]}, row {row.number:,} may be a total, and is read as data. "
             "If it is one, remove it with a `filter` step."
         )
+
+
+def says_total(row: Row) -> bool:
+    return row.filled > 1 and bool(_TOTAL.fullmatch(_label(row)))
 
 
 def _label(row: Row) -> str:

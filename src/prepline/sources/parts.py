@@ -5,6 +5,7 @@ import glob
 import io
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -20,6 +21,10 @@ from prepline.spec.source import Source
 from prepline.sql import Sql, sql
 
 _BUFFERED = 2**20
+
+
+class Misjudged(Exception):
+    """A file that went to the engine unchecked has lines that need a closer look."""
 
 
 class Holds(IntEnum):
@@ -63,6 +68,7 @@ class Job:
     source: Source
     engine: DuckEngine
     root: Path
+    background: Executor
     folder: Path
     """For files that are needed only until the rows are stored."""
     files: Sequence[Path] = ()
@@ -70,7 +76,8 @@ class Job:
     since: object | None = None
     may_trust: bool = True
     """A large file that begins and ends well may go to the engine unchecked."""
-    trusted: bool = False
+    measuring: list[Future[None]] = field(default_factory=list)
+    """For each such file, the count of its lines, which completes its span while the engine reads."""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     _numbers: "count[int]" = field(default_factory=count)

@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, QueryError, UsageError, at
-from prepline.sources.assembly import Misjudged, assemble
+from prepline.sources.assembly import assemble
 from prepline.sources.databases import read_database
 from prepline.sources.delimited import read_delimited
 from prepline.sources.documents import read_json
@@ -15,7 +16,7 @@ from prepline.sources.encoding import first_bytes
 from prepline.sources.files import source_files
 from prepline.sources.frames import read_frame
 from prepline.sources.parquet import read_parquet
-from prepline.sources.parts import Job, Part
+from prepline.sources.parts import Job, Misjudged, Part
 from prepline.sources.reading import Reading
 from prepline.sources.workbooks import read_workbooks
 from prepline.spec.source import FILE_OPTIONS, Source
@@ -51,14 +52,14 @@ def read_source(
         raise DataError(f"no file matches {source.path} in {root}.")
 
     def attempt(*, may_trust: bool) -> Reading:
-        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
-            job = Job(source, engine, root, Path(folder), paths, head, since, may_trust)
+        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, ThreadPoolExecutor(1) as background:
+            job = Job(source, engine, root, background, Path(folder), paths, head, since, may_trust)
             try:
                 parts = _parts(job)
                 with at(job.labels[0] if len(paths) == 1 else source.place):
                     reading = assemble(job, parts, name, settled or {})
             except QueryError as error:
-                if job.trusted:
+                if job.measuring:
                     raise Misjudged from error
                 raise
         _pass_on(job.warnings, warn, reading.details)

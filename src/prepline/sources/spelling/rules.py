@@ -47,7 +47,7 @@ class Asked:
 
     def tidied(self, x: Sql) -> Sql:
         """Without space around it; empty text and the user's markers are gaps."""
-        return self.unmarked(sql("NULLIF({x}, '')", x=trimmed(x)))
+        return self.unmarked(trimmed(x, empty=None))
 
     def unmarked(self, x: Sql) -> Sql:
         words = [marker.strip() for marker in self.missing if isinstance(marker, str)]
@@ -63,13 +63,14 @@ def is_among(x: Sql, words: Sequence[str]) -> Sql:
     return sql("list_contains([{words}], {x})", x=x, words=words)
 
 
-def trimmed(x: Sql) -> Sql:
+def trimmed(x: Sql, empty: str | None = "") -> Sql:
     # Trimming by a list of characters is slow, so it is kept for the values that need it.
     return sql(
-        "CASE WHEN {x} >= '!' AND {x} < '\x7f' AND right({x}, 1) BETWEEN '!' AND '~' THEN {x} "
-        "ELSE trim({x}, {space}) END",
+        "CASE WHEN {x} >= '!' AND {x} < '~' AND right({x}, 1) BETWEEN '!' AND '~' THEN {x} "
+        "WHEN trim({x}, {space}) = '' THEN {empty} ELSE trim({x}, {space}) END",
         x=x,
         space=" \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff",
+        empty=empty,
     )
 
 
