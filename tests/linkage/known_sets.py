@@ -20,7 +20,9 @@ def f1(found, truth):
 
 def read(path):
     with DuckEngine() as engine:
-        reading = read_source(Source(path=path.name), engine, name=path.stem, root=path.parent, warn=print)
+        reading = read_source(
+            Source(path=path.name), engine, name=path.stem, root=path.parent, warn=lambda _: None
+        )
         table = reading.rows.arrow("SELECT * FROM {rows} ORDER BY _order")
         return table.drop_columns(["_order", "_file", "_row"]).to_pylist()
 

@@ -155,16 +155,19 @@ def test_wrong_fields_are_refused():
 
 def test_the_report_leaves_out_sensitive_values():
     rows = {
-        "name": ["Mira Holt", "Mara Holt", "Ian Pace", "Zoe Brandt"],
+        "name": ["Mira Holt", "Mira Holt", "Ian Pace", "Zoe Brandt"],
         "town": ["Secretville", "Elsewhere", "Leeds", "York"],
     }
     with hiding(["town"]):
-        fitted = Fitted(Match(columns=["name", "town"], threshold=0.7), rows)
+        fitted = Fitted(Match(columns=["name", "town"], threshold=0.4), rows)
     details = fitted.reports[0].details
-    assert {details["borderline"][0][side] for side in ("left_name", "right_name")} == {
-        "Mira Holt",
-        "Mara Holt",
-    }
+    assert details["borderline"][0]["left_name"] == details["borderline"][0]["right_name"] == "Mira Holt"
     assert "Secretville" not in str([details, fitted.learned])
     assert sum(size["rows"] * size["entities"] for size in details["entity_sizes"]) == 4
-    assert (details["threshold"], details["blocking"]) == (0.7, ["all pairs"])
+    assert (details["threshold"], details["blocking"]) == (0.4, ["all pairs"])
+
+
+def test_a_single_column_matches_what_is_equal_or_mistyped():
+    emails = [f"{word}.{n * 7919}@shop.example" for n in range(100) for word in ("anna", "boris", "chen")]
+    found = groups({"email": [*emails, emails[5].upper(), emails[9].replace("shop", "shpo")]})
+    assert found == [[5, 300], [9, 301]]

@@ -26,15 +26,15 @@ def splink_on(engine: Engine) -> Iterator[Backend]:
 
     if not isinstance(engine, DuckEngine):
         raise UsageError("matching needs the DuckDB engine. Run without `--engine`.")
-    api, views = DuckDBAPI(engine.connection), []
-
+    api = DuckDBAPI(engine.connection)
+    views: list[str] = []
     # Splink writes where the connection stands, which may be in a release that is open for reading.
     ((database, schema),) = engine.fetch(sql("SELECT current_database(), current_schema()"))
 
     def lend(rows: Relation) -> Any:
         view = f"lent_to_splink_{len(views)}"
         engine.execute(sql("CREATE TEMP VIEW {view} AS SELECT * FROM {rows}", view=name(view), rows=rows.sql))
-        views.append((view, rows))
+        views.append(view)
         return api.register(view)
 
     engine.execute(sql("USE memory.main"))
@@ -46,6 +46,6 @@ def splink_on(engine: Engine) -> Iterator[Backend]:
         raise QueryError(f"Splink could not score the pairs: {cause}") from error
     finally:
         api.delete_tables_created_by_splink_from_db()
-        for view, _ in views:
+        for view in views:
             engine.execute(sql("DROP VIEW {view}", view=name(view)))
         engine.execute(sql("USE {place}", place=name(database, schema)))

@@ -54,7 +54,8 @@ def choose_rules(records: Records) -> list[Rule]:
     """A greedy cover of imagined duplicates, within the pairs that may be spent."""
     budget = pairs_to_spend(records)
     priced = _priced_options(records, budget)
-    missed, spent, rules = np.ones(_TRIALS, bool), 0.0, []
+    missed, spent = np.ones(_TRIALS, bool), 0.0
+    rules: list[Rule] = []
     # Few records can afford rules that seldom find anything new.
     least_gain = _TRIALS * (0.001 if records.count <= 20_000 else 0.01)
     while len(rules) < _MOST_RULES:
@@ -70,7 +71,10 @@ def choose_rules(records: Records) -> list[Rule]:
         spent += cost
         rules.append(rule)
     # Where every block is crowded, neighbours in sort order are still worth a look.
-    return rules or [[Key(field.column, field.sql)] for field in records.fields if field.form != "text"][:1]
+    last_resort: list[Rule] = [
+        [Key(field.column, field.sql)] for field in records.fields if field.form != "text"
+    ]
+    return rules or last_resort[:1]
 
 
 def _priced_options(records: Records, budget: int) -> list[tuple[Rule, float, NDArray[np.bool_]]]:

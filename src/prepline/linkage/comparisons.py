@@ -200,6 +200,6 @@ def _comparison(field: Field, aspect: Aspect, missing: str, rows: Sequence[_Row]
         **{f"other_{side}": name(f"{field.swaps_with}_{side}") for side in "lr"},
         **{measure: name(f"{measure}_{field.slot}") for measure in TEXT_MEASURES},
     }
-    levels = [Level(label, expr(test, **parts), *rest) for label, test, *rest in rows]
+    levels = [Level(row.label, expr(row.test, **parts), *row[2:]) for row in rows]
     label = f"{field.slot}_{aspect}" if aspect in ("codes", "details") else field.slot
     return Comparison(label, field, aspect, expr(missing, **parts), levels)

@@ -77,7 +77,7 @@ class _Mixture:
         estranged = np.where(alike > 0.6 * present, _STRANGERS_AMONG_ALIKE, 1)
         self.u = self.chance = self._stranger_shares(sample.weights * estranged[self.pattern])
         # A lone field has nothing to be checked against, so that first guess stands.
-        compared = zip(self.comparisons, (sample.levels >= 0).any(0), strict=True)
+        compared = zip(self.comparisons, (sample.levels >= 0).sum(0), strict=True)
         self.unchecked = sum(bool(seen) for comparison, seen in compared if comparison.aspect != "source") < 2
         self.sorts = [self._sort(kind) for kind in kinds]
         self.factors = [
@@ -179,7 +179,7 @@ class _Mixture:
     def _tally(self, weights: Floats) -> Table:
         by_pattern = np.bincount(self.pattern, weights, len(self.places))
         counts = np.bincount(self.places.ravel(), np.repeat(by_pattern, self.places.shape[1]), self.real.size)
-        return counts.reshape(self.real.shape) * self.real
+        return np.where(self.real, counts.reshape(self.real.shape), 0.0)
 
     def _table(self, attribute: str) -> Table:
         table = np.zeros((len(self.comparisons), 1 + max(len(c.levels) for c in self.comparisons)))

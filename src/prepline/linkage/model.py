@@ -47,7 +47,8 @@ class LinkModel:
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> Self:
-        fields = [Field(**field) for field in values["fields"]]
-        return cls(
-            **values | {"fields": fields, "lookalikes": [Lookalikes(**x) for x in values["lookalikes"]]}
-        )
+        parts: dict[str, Any] = {
+            "fields": [Field(**field) for field in values["fields"]],
+            "lookalikes": [Lookalikes(**sort) for sort in values["lookalikes"]],
+        }
+        return cls(**values | parts)

@@ -12,8 +12,8 @@ from prepline.sql import aliased, cast, name, sql
 
 MOST_BORDERLINE = 1_000
 MOST_VERDICTS = 1_000_000
-DOUBT = 4.25
-"""A pair is borderline within this weight of the threshold: from 5% to 95% around 50%."""
+DOUBT = 6.6
+"""A pair is borderline within this weight of the threshold: from 1% to 99% around 50%."""
 LEFT, RIGHT, VERDICT = "left_row", "right_row", "verdict"
 OWN_COLUMNS = (LEFT, RIGHT, VERDICT, "matched", "probability")
 

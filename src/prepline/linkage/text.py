@@ -10,7 +10,8 @@ from prepline.sql import NULL, Sql, aliased, case, expr, joined, name, sql
 # Weights are whole numbers, so that their sums are the same in any order.
 _UNIT = 30_000
 _GRAM_BITS = 28
-_SHORTEST_CODE = 4
+# Four characters with a digit among them, or three if the first is a letter.
+_CODE = r"^([a-z]\d.|[a-z].\d|\d...|.\d..|..\d.|...+\d)"
 _RARE = 3
 
 _HAS_CODE_IN = "len(list_filter({this}.rare, lambda code: contains({that}.packed, code))) > 0"
@@ -99,8 +100,8 @@ class TextIndex:
         codes = self.texts.query(
             """SELECT id, code, count(*) OVER (PARTITION BY code) AS holders
             FROM (SELECT DISTINCT id, unnest(string_split(x, ' ')) AS code FROM {rows})
-            WHERE regexp_matches(code, '[0-9]') AND length(code) >= CASE WHEN regexp_matches(code, '^[a-z]') THEN 3 ELSE {shortest} END""",
-            shortest=_SHORTEST_CODE,
+            WHERE regexp_matches(code, {shape})""",
+            shape=_CODE,
         )
         return self.texts.query(
             """SELECT id, x, replace(x, ' ', '') AS packed, count(*) OVER (PARTITION BY x) AS copies,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at
 from prepline.model import SomeNames
