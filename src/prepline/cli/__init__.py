@@ -28,6 +28,7 @@ COMMANDS = {
     "schema": "schema",
     "preview": "preview",
     "cube": "cube",
+    "dashboard": "dashboard",
 }
 
 

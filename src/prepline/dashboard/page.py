@@ -22,7 +22,7 @@ _SCRIPTS = ("dom", "format", "icons", "components", "table", "download", "charts
 
 
 def render_page(title: str, data: Any, files: Sequence[Path], *, served: bool = False) -> bytes:
-    """`files` are the page's own `.js` and `.css`, in order. Only a page that is `served` may ask its server."""
+    """`files` are the page's own `.js` and `.css`, in order. Only a `served` page may ask its server."""
     style = _text([*(_KIT / f"{name}.css" for name in _STYLES), *(f for f in files if f.suffix == ".css")])
     own = _text([*(_KIT / f"{name}.js" for name in _SCRIPTS), *(f for f in files if f.suffix == ".js")])
     library, script = _text([_HERE / "vendor" / "chart.umd.min.js"]), f'(() => {{\n"use strict";\n{own}}})();'

@@ -9,13 +9,12 @@ from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.runner.context import Context
 from prepline.sql import Sql, case, cast, expr, name, sql
 from prepline.stats import shapes
-
-SNAPSHOT = "snapshot"
 
 # Starting a run costs far more than this many cells. Beyond them, a cell is looked at for so many loaded.
 _CELLS_PER_RUN = 40_000
@@ -46,7 +45,7 @@ class _Drawn:
 def keep_snapshot(context: Context, table: str, before: Relation, after: Relation, *, whole: bool) -> None:
     """Both have `_order`. Unless the load stepped the `whole` table, they hold only the rows that differ."""
     owner, report = f"table:{table}", context.report.tables[table]
-    earlier = context.draft.earlier_document(owner, SNAPSHOT) or {}
+    earlier = context.draft.earlier_document(owner, "snapshot") or {}
     counts = [before.count(), report.kept if whole else after.count()]
     width = max(len(before.data_columns), len(after.data_columns))
     allowed = _CELLS_PER_RUN // len(context.spec.tables) // width + counts[0] // _CELLS_LOADED_PER_CELL
@@ -70,12 +69,13 @@ def keep_snapshot(context: Context, table: str, before: Relation, after: Relatio
         "rows": counts,
         "columns": columns,
     }
-    context.draft.put(owner, SNAPSHOT, snapshot)
+    context.draft.put(owner, "snapshot", snapshot)
 
 
 def as_written(published: Relation, planned: Relation, *, in_order: bool) -> Relation:
     """The finished rows with an `_order`, from where they are had without running the steps again."""
-    if "rowid" in map(str.lower, published.types) or not (in_order or planned.costly):
+    has_rowid = isinstance(published.engine, DuckEngine) and "rowid" not in map(str.lower, published.types)
+    if not has_rowid or not (in_order or planned.costly):
         return planned
     rows = sql("(SELECT *, rowid AS {order} FROM {rows})", order=name(ORDER), rows=published.sql)
     return Relation(published.engine, rows, {**published.types, ORDER: "BIGINT"})

@@ -62,9 +62,9 @@ class RunLog:
                     )
                 yield RunReport.model_validate(record)
 
-    def heads(self) -> Iterator[RunReport]:
-        """Every run, oldest first, with only the fields before `warnings`. It costs the same at any size."""
-        for run_id in self.ids():
+    def heads(self, most: int) -> Iterator[RunReport]:
+        """The latest runs, oldest first, with only the fields before `warnings`: cheap at any size."""
+        for run_id in self.ids()[-most:]:
             with suppress(FileNotFoundError, ValueError), self.path(run_id).open("rb") as file:
                 start = file.read(_HEAD_BYTES)
                 if end := _END_OF_HEAD.search(start):

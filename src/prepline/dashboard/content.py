@@ -1,0 +1,52 @@
+"""All that the dashboard shows, and the page that shows it."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from prepline.dashboard.history import History
+from prepline.dashboard.missed import timetable
+from prepline.dashboard.page import render_page
+from prepline.dashboard.project import Project
+from prepline.dashboard.published import read_release
+from prepline.dashboard.reports import CheckKeys
+from prepline.errors import QueryError
+from prepline.warehouse.folder import WarehouseError
+
+_VIEWS = Path(__file__).parent / "views"
+
+
+def gather(project: Project) -> dict[str, Any]:
+    now, keys = datetime.now(UTC), CheckKeys()
+    # The release first: a run that publishes meanwhile is then in the history, rather than missing from it.
+    try:
+        release, fault = read_release(project, keys), None
+    except (WarehouseError, QueryError) as error:
+        release, fault = None, str(error)
+    history = History(project)
+    return {
+        "name": project.name,
+        "file": str(project.file),
+        "written_at": now,
+        "schedule": project.schedule and timetable(project.schedule, history.heads, now),
+        "runs": history.listed(),
+        "reports": history.detailed(keys),
+        "release": release,
+        "release_fault": fault,
+    }
+
+
+def dashboard_page(content: dict[str, Any], *, served: bool = False) -> bytes:
+    last = _VIEWS / "main.js"
+    files = [*sorted(set(_VIEWS.iterdir()) - {last}), last]
+    return render_page(
+        f"{content['name']} · data quality", {**content, "served": served}, files, served=served
+    )
+
+
+def write_data_docs(project: Project, folder: Path) -> Path:
+    """Of the runs that the page has in detail, less those from before a column became sensitive."""
+    from prepline.expectations import build_data_docs
+
+    history = History(project)
+    return build_data_docs([run for run in history.latest() if not history.veil(run).withholds_all], folder)

@@ -1,0 +1,55 @@
+"""The little that the dashboard takes from a pipeline file. It needs neither secrets nor plugins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from prepline.model import Model, Names
+from prepline.spec.document import Document, Fault, Place, warehouse_of
+from prepline.spec.schedule import Schedule
+from prepline.warehouse.folder import Warehouse
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    warehouse: Warehouse
+    schedule: Schedule | None
+    sensitive: frozenset[str]
+    """As the file lists them now, which may be more than any run knew."""
+
+    @property
+    def name(self) -> str:
+        return self.file.resolve().stem
+
+    @classmethod
+    def read(cls, file: Path) -> "Project":
+        document = Document.read(file)
+        data, unset = document.values(["schedule", "sensitive", "tables"])
+        tables = data.get("tables") if isinstance(data.get("tables"), Mapping) else {}
+        parts: dict[Place, Any] = {(): data} | {("tables", name): table for name, table in tables.items()}
+        # Without knowing what is sensitive, nothing may be shown.
+        faults: list[Fault] = [fault for fault in unset if "sensitive" in fault[0][:3:2]]
+        if any(place[0] == "schedule" for place, _ in unset):
+            del data["schedule"]
+        found = {}
+        for place, part in parts.items():
+            wanted = {
+                key: part[key] for key in _Settings.model_fields if isinstance(part, Mapping) and key in part
+            }
+            try:
+                found[place] = _Settings.model_validate(wanted)
+            except ValidationError as error:
+                faults += [((*place, *fault["loc"]), fault["msg"]) for fault in error.errors()]
+        if faults:
+            raise document.error(faults)
+        sensitive = frozenset(column for settings in found.values() for column in settings.sensitive)
+        return cls(file, Warehouse(warehouse_of(file)), found[()].schedule, sensitive)
+
+
+class _Settings(Model):
+    schedule: Schedule | None = None
+    sensitive: Names = []

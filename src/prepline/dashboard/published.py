@@ -1,0 +1,102 @@
+"""What the page shows of the release. The file is open only while this is read."""
+
+from typing import Any
+
+from prepline.dashboard.columns import learned_values, shown_columns
+from prepline.dashboard.cubes import explorer
+from prepline.dashboard.limits import Budget
+from prepline.dashboard.project import Project
+from prepline.dashboard.quarantine import quarantined
+from prepline.dashboard.reports import CheckKeys, Presenter
+from prepline.dashboard.veil import Veil
+from prepline.report import OutputReport, TableReport
+from prepline.warehouse.release import Release, open_release
+
+_BYTES_OF_COLUMNS = 2_000_000
+_BYTES_OF_LEARNED = 600_000
+_BYTES_OF_QUARANTINE = 2_000_000
+_BYTES_OF_CUBES = 1_000_000
+
+
+def read_release(project: Project, keys: CheckKeys) -> dict[str, Any] | None:
+    """None where this pipeline has published nothing."""
+    if not project.warehouse.path.exists():
+        return None
+    with open_release(project.warehouse.path) as release:
+        return _Published(project, release, keys).content()
+
+
+class _Published:
+    def __init__(self, project: Project, release: Release, keys: CheckKeys) -> None:
+        self.project, self.release, self.keys = project, release, keys
+        self.objects = {
+            at: owned.owner for at, owned in release.objects.items() if owned.pipeline == project.name
+        }
+        documents = {name: release.document(f"table:{name}", "snapshot") for name in self._owners("table")}
+        self.snapshots = {name: snapshot for name, snapshot in documents.items() if snapshot}
+        # Editing `sensitive` rebuilds every table, so together they know what the last run did.
+        recorded = {column for snapshot in self.snapshots.values() for column in snapshot["sensitive"]}
+        self.veil = Veil.of(project.sensitive, recorded)
+        self._columns, self._learned = Budget(_BYTES_OF_COLUMNS), Budget(_BYTES_OF_LEARNED)
+
+    def content(self) -> dict[str, Any] | None:
+        if not self.objects:
+            return None
+        return {
+            "id": self.release.run_id,
+            "published_at": self.release.published_at,
+            "withheld": self.veil.withholds_all,
+            "tables": [self._table(name, snapshot) for name, snapshot in self.snapshots.items()],
+            "quarantine": self._quarantine(),
+            "outputs": [
+                self._output(kind, n) for kind in ("cube", "sample", "summary") for n in self._owners(kind)
+            ],
+        }
+
+    def _owners(self, kind: str) -> list[str]:
+        return [name for name in self.release.owners(kind) if f"{kind}:{name}" in self.objects.values()]
+
+    def _veil_of(self, owner: str) -> Veil:
+        """A table that is no longer declared was not rebuilt."""
+        snapshot = self.snapshots.get(owner.removeprefix("table:")) if owner.startswith("table:") else None
+        if snapshot and Veil.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
+            return Veil(self.veil.hidden, withholds_all=True)
+        return self.veil
+
+    def _table(self, name: str, snapshot: dict[str, Any]) -> dict[str, Any]:
+        veil, learned = self._veil_of(f"table:{name}"), self.release.learned(name)
+        report = TableReport.model_validate(snapshot["report"])
+        names = [column["name"] for column in snapshot["columns"]]
+        return {
+            **Presenter(veil, self.keys, in_full=True).table(name, report),
+            "built_by": snapshot["run_id"],
+            "quarantine": None,
+            "whole": snapshot["whole"],
+            "stepped": snapshot["rows"],
+            "columns": shown_columns(snapshot["columns"], veil, self._columns),
+            "learned": learned_values(learned, names, veil, self._learned),
+        }
+
+    def _quarantine(self) -> list[dict[str, Any]]:
+        tables = {at: self.release.table(at) for at in self.objects if at.schema == "quarantine"}
+        filled = {at: count for at, rows in tables.items() if (count := rows.count())}
+        return [
+            {
+                "name": at.name,
+                "joined": not self.objects[at].startswith("table:"),
+                "count": count,
+                **quarantined(
+                    tables[at], self._veil_of(self.objects[at]), Budget(_BYTES_OF_QUARANTINE // len(filled))
+                ),
+            }
+            for at, count in filled.items()
+        ]
+
+    def _output(self, kind: Any, name: str) -> dict[str, Any]:
+        memory = self.release.document(f"{kind}:{name}", "memory")
+        report = OutputReport(kind=kind, name=name, table="", rows=memory["rows"], details=memory["details"])
+        shown = Presenter(self.veil, self.keys, in_full=True).output(report)
+        if kind == "cube":
+            budget = Budget(_BYTES_OF_CUBES // len(self._owners(kind)))
+            shown["cube"] = explorer(self.release, name, self.veil, budget)
+        return shown

@@ -1,0 +1,40 @@
+"""What the page may show of something that a run recorded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from prepline.dashboard.limits import shortened
+from prepline.names import FILE, ROW, SOURCE, normalise
+from prepline.privacy import HIDDEN
+
+_plain_name = lru_cache(maxsize=10_000)(normalise)
+
+
+@dataclass(frozen=True)
+class Veil:
+    hidden: frozenset[str]
+    withholds_all: bool
+    """The run did not know of a column that is sensitive now. Its values, and whatever was made from them,
+    may then be anywhere, messages included, so only names and counts are shown."""
+
+    @classmethod
+    def of(cls, listed_now: Iterable[str], recorded: Iterable[str]) -> "Veil":
+        now, then = (frozenset(map(_plain_name, columns)) for columns in (listed_now, recorded))
+        return cls(now | then, not now <= then)
+
+    def hides(self, column: str) -> bool:
+        if column in (SOURCE, FILE, ROW):
+            return False
+        # A malformed line's text may hold any column's value.
+        if self.withholds_all or (self.hidden and column == "_text"):
+            return True
+        return bool(self.hidden) and _plain_name(column) in self.hidden
+
+    def text(self, text: str | None, longest: int = 2000) -> str | None:
+        return None if self.withholds_all else shortened(text, longest=longest)
+
+    def rows(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
+        hidden = [self.hides(column) for column in columns]
+        return [[HIDDEN if hide else cell for hide, cell in zip(hidden, row, strict=True)] for row in rows]
