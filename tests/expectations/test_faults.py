@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from support import relation
 
 from prepline.expectations import columns_of, faults, run_gate
+from prepline.expectations.items import judges_of
 from prepline.expectations.locality import judges_rows_alone
 from prepline.spec.gate import Check
 
@@ -146,4 +147,6 @@ def test_a_suite_as_great_expectations_saves_it(tmp_path):
     ],
 )
 def test_which_checks_need_no_other_rows(kind, arguments, alone, tmp_path):
-    assert judges_rows_alone(Check.model_validate({kind: {"column": "x", **arguments}}), tmp_path) is alone
+    check = Check.model_validate({kind: {"column": "x", **arguments}})
+    [judge] = judges_of(check, tmp_path, relation({"x": [1], "y": [1]}), unique=())
+    assert judges_rows_alone(judge) is alone

@@ -1,7 +1,7 @@
 """Runs the checks of one gate side by side, and parts the rows that go on from those that do not."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +9,14 @@ from prepline.engines import Relation
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
+from prepline.expectations.locality import judges_rows_alone
 from prepline.names import ORDER, REASON
 from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
 from prepline.sql import any_of, case, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
 
+NO_VALUE = "no value was checked"
 _SAMPLE_ROWS = 5
 
 _Outcome = Finding | Unsuited | QueryError
@@ -26,24 +28,39 @@ class GateResult:
     kept: Relation
     quarantined: Relation | None
     """Every failing row once, with `_reason`. None if there is none."""
+    sifted_across_rows: bool = False
+    """Whether a check that quarantines compares a row with others."""
 
 
 def run_gate(
-    rows: Relation, checks: Sequence[Check], *, root: Path, unique: Sequence[str] = ()
+    rows: Relation,
+    checks: Sequence[Check],
+    *,
+    root: Path,
+    unique: Sequence[str] = (),
+    all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None,
+    only_sift: bool = False,
 ) -> GateResult:
     """Checks that quarantine judge all rows, and the others those that go on. A failure is only reported.
 
-    The rows carry `_order`. `unique` names columns that are known to be unique together.
+    The rows carry `_order`. `unique` names columns that are known to be unique together. Where the rows may
+    be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
+    `only_sift` leaves out all checks but those that quarantine a row for its own values.
     """
     judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
     _tell_apart(judges)
+    if only_sift:
+        judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]
     sifting = [judge for judge in judges if judge.on_fail == "quarantine"]
     if sifting and rows.costly:
         rows = rows.store()
     outcomes = _outcomes(sifting, rows)
     kept, quarantined = _part(rows, outcomes)
+    if all_rows and (comparing := [j for j in judges if j not in outcomes and not judges_rows_alone(j)]):
+        outcomes |= _outcomes(comparing, all_rows(kept, [c for judge in comparing for c in judge.columns]))
     outcomes |= _outcomes([judge for judge in judges if judge not in outcomes], kept)
-    return GateResult([_report(judge, outcomes[judge]) for judge in judges], kept, quarantined)
+    reports = [_report(judge, outcomes[judge]) for judge in judges]
+    return GateResult(reports, kept, quarantined, not all(map(judges_rows_alone, sifting)))
 
 
 def _tell_apart(judges: Sequence[Judge]) -> None:
@@ -106,7 +123,7 @@ def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
         report.observed = f"cannot be checked: {outcome}"
         report.result = judge.result(False, {}, str(outcome))
         return report
-    report.observed = outcome.observed if outcome.saw_values else "no value was checked"
+    report.observed = outcome.observed if outcome.saw_values else NO_VALUE
     report.failing_rows = outcome.failing_rows
     report.sample = outcome.sample[:_SAMPLE_ROWS]
     report.result = outcome.result

@@ -1,11 +1,10 @@
 """Which checks can judge new rows without the old ones."""
 
 import re
-from pathlib import Path
 
 from prepline import user_sql
-from prepline.expectations.items import _read
-from prepline.spec.gate import Check
+from prepline.expectations.judge import Judge
+from prepline.expectations.rules import RuleJudge, is_about_the_table
 
 _ROW_BY_ROW = (
     "expect_column_values_to_",
@@ -21,15 +20,22 @@ _ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_outliers")
 _CALL = re.compile(r"\b(?!(?:isna|isnull|notna|notnull|and|or|not|in)\b)\w+\s*\(", re.IGNORECASE)
 
 
-def judges_rows_alone(check: Check, root: Path) -> bool:
-    """Whether a table passes exactly when each of its parts does."""
-    if rule := check.check:
-        return rule.mostly == 1 and not user_sql.looks_across_rows(rule.where)
-    return all(
+def judges_rows_alone(judge: Judge) -> bool:
+    """Whether a table passes exactly when each of its parts does. The rows of one key are in one part."""
+    if isinstance(judge, RuleJudge):
+        rule = judge.rule
+        return rule.mostly == 1 and not (user_sql.looks_across_rows(rule.where) or is_about_the_table(rule))
+
+    from prepline.expectations.gx.judging import ExpectationJudge
+
+    assert isinstance(judge, ExpectationJudge)
+    found = judge.expectation
+    if judge.known_unique and judge.name.endswith("_to_be_unique"):
+        return True
+    return (
         type(found).__module__.startswith("great_expectations.")
-        and found.expectation_type.startswith(_ROW_BY_ROW)
-        and not found.expectation_type.endswith(_ACROSS_ROWS)
+        and judge.name.startswith(_ROW_BY_ROW)
+        and not judge.name.endswith(_ACROSS_ROWS)
         and getattr(found, "mostly", 1) in (1, None)
         and not _CALL.search(getattr(getattr(found, "row_condition", None), "pass_through_filter", ""))
-        for found in (declared.expectation for declared in _read(check, root)[0])
     )

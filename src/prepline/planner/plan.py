@@ -49,6 +49,8 @@ class Plan:
     """No feature depends on the target, although the rows carry no split."""
     any_rows: bool = False
     """The SQL will be run on other rows than these."""
+    some_rows: bool = False
+    """They are only those of a table that a load has changed."""
     counting: bool = True
     """Whether to count the cells that each step changed, which takes a scan."""
 
@@ -122,6 +124,7 @@ class Plan:
             may_use_target=self._may_use_target(),
             new_data=self.new_data,
             any_rows=self.any_rows,
+            some_rows=self.some_rows,
             warn=lambda message: self.warn(f"step {step.step_name()}: {message}"),
             outside=self.outside,
         )

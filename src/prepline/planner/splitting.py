@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prepline.engines import Relation
+from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT
 from prepline.planner.dealing import KNOWN, STRATUM, deal_groups, deal_rows
@@ -87,8 +88,16 @@ class Splitter:
         if (group := self._group(rows)) is not None:
             return deal_groups(rows, group, list(strata), self.split, self.scope.seed)
         if self.earlier is not None and self.trained:
-            rows = self._with_drawn_parts(rows, list(strata))
+            return self._dealt_later(self._with_drawn_parts(rows, list(strata)), list(strata))
         return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+
+    def _dealt_later(self, rows: Relation, strata: Sequence[str]) -> Relation:
+        """The rows of new strata are dealt among themselves, so that it is all one which others are there."""
+        placed = rows.where(sql("_known IS NOT NULL")).with_columns({PART: cast(name(KNOWN), "INTEGER")})
+        if not (new := rows.where(sql("_known IS NULL"))).count():
+            return placed
+        dealt = deal_rows(new, self.identity, strata, self.split, self.scope.seed)
+        return stack([placed, dealt.select(placed.types)])
 
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""

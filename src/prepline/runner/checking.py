@@ -17,7 +17,7 @@ from prepline.expectations import columns_of
 from prepline.names import FOLD, SPLIT, normalise, resolve
 from prepline.planner import Plan
 from prepline.privacy import hiding
-from prepline.runner.inputs import read_persons_file
+from prepline.runner.inputs import read_persons_file, settled_in
 from prepline.runner.intake import whole_intake
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
@@ -65,7 +65,7 @@ class _Trial(Surroundings):
         self.release = Release(self.engine, path) if path.exists() else None
 
     def try_source(self, name: str) -> None:
-        settled = self.release and self.release.document(f"source:{name}", "settled")
+        settled = settled_in(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
             reading = read_source(

@@ -12,6 +12,7 @@ from prepline.engines import Relation
 from prepline.names import TRACKING
 from prepline.plain import fingerprint
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import Source
 from prepline.spec.table import GATES
 from prepline.sql import names, sql
 
@@ -60,6 +61,11 @@ def source_options(spec: PipelineSpec, name: str) -> str:
     """What shapes the rows as they are read."""
     left_out = {"path", "url", "lookback", "freshness"}
     return fingerprint(spec.sources[name].model_dump(exclude_defaults=True, exclude=left_out))
+
+
+def place_of(source: Source) -> str:
+    """Where the rows are, by which a source is known under another name."""
+    return fingerprint([source.place, source.table, source.query, source.sheet, source.records])
 
 
 def definition(spec: PipelineSpec, name: str) -> str:

@@ -18,7 +18,7 @@ def freshness_checks(table: str, inputs: Inputs, memory: TableMemory) -> list[Ch
     for name in dict.fromkeys([*declared.from_, *declared.joined()]):
         if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
             kept = declared.load != "replace" and name in declared.from_
-            seconds = memory.load["newest"].get(name) if kept else _newest_cursor(name, inputs)
+            seconds = memory.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
             newest = inputs.newest_file(name) if seconds is None else datetime.fromtimestamp(seconds, UTC)
             checks.append(freshness_check(name, newest, now, allowed))
     return checks

@@ -10,13 +10,14 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
 from prepline.runner.context import Context, state_address
-from prepline.runner.fingerprints import files_version, rows_version
+from prepline.runner.fingerprints import files_version, place_of, rows_version
 from prepline.runner.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, read_source, source_files
+from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
 from prepline.steps.sheets import append_to_sheet
-from prepline.warehouse.release import Address
+from prepline.warehouse.release import Address, Release
 
 
 class Inputs:
@@ -38,7 +39,7 @@ class Inputs:
     def read(self, name: str, *, files: Sequence[Path] | None = None, since: object = None) -> Reading:
         owner, draft = f"source:{name}", self.context.draft
         if name not in self._settled:
-            self._settled[name] = draft.earlier_document(owner, "settled")
+            self._settled[name] = settled_in(draft.previous, self.spec, name)
         with at(f"source {name}"):
             reading = read_source(
                 self.spec.sources[name],
@@ -49,9 +50,11 @@ class Inputs:
                 settled=self._settled[name],
                 files=files,
                 since=since,
+                spark=self.context.spark,
             )
         self._settled[name] = reading.settled
-        draft.put(owner, "settled", reading.settled)
+        for title in _settled_titles(self.spec, name):
+            draft.put(owner, title, reading.settled)
         self.context.report.sources[name] = reading.details
         return reading
 
@@ -89,6 +92,7 @@ class Lent(Surroundings):
     inputs: Inputs
     reader: str | None = None
     max_quarantined: float = 0.05
+    reviewing: bool = True
 
     def __post_init__(self) -> None:
         self.counts: dict[str, int] = {}
@@ -106,10 +110,11 @@ class Lent(Surroundings):
 
     def file(self, path: str) -> Relation:
         context = self.inputs.context
-        return read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
+        rows = read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
+        return context.spark.adopt(rows) if context.spark else rows
 
     def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
-        if not self.inputs.context.dry_run:
+        if self.reviewing and not self.inputs.context.dry_run:
             append_to_sheet(self.path(path), rows)
 
     def path(self, path: str) -> Path:
@@ -131,6 +136,16 @@ class Lent(Surroundings):
         table = name if name not in context.spec.tables else f"{name} (source)"
         context.draft.write(owner, Address("quarantine", table), rows)
         context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see quarantine.{table}.")
+
+
+def settled_in(release: Release | None, spec: PipelineSpec, name: str) -> Any:
+    """The types and spellings that hold for a source. Another pipeline may have another of its name."""
+    found = (release and release.document(f"source:{name}", title) for title in _settled_titles(spec, name))
+    return next(filter(None, found), None)
+
+
+def _settled_titles(spec: PipelineSpec, name: str) -> list[str]:
+    return [f"settled by {spec.name}", f"settled for {place_of(spec.sources[name])}"]
 
 
 def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.names import ORDER
-from prepline.sql import Sql, name, names, same, sql
+from prepline.sql import NULL, Sql, name, names, same, sql
+from prepline.stats.chance import key_text
 
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
@@ -21,8 +22,15 @@ def without(rows: Relation, others: Relation) -> Relation:
     return among(rows, others, [ORDER], absent=True)
 
 
+def text_of(rows: Relation, columns: Sequence[str]) -> Sql:
+    """To compare rows whose types may differ, or that lack a column."""
+    return key_text([name(column) if column in rows.types else NULL for column in columns])
+
+
 def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
     """The rows beyond those that the others have. Of three equal rows against two, the last is left."""
+    if not others.count():
+        return rows
     numbered = "SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY _order) AS _copy FROM {rows}"
     ours, theirs = (part.query(numbered, by=names(by)) for part in (rows, others))
     return among(ours, theirs, [*by, "_copy"], absent=True).drop(["_copy"]).store()

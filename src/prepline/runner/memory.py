@@ -15,6 +15,8 @@ class TableMemory(Record):
     origins: str = ""
     """The rows of `from`, for a table that is replaced."""
     ledger: dict[str, int] = {}
+    duplicates: int = 0
+    """The part of `merged` that steps account for."""
     input_rows: dict[str, int] = {}
     volumes: list[int] = []
     key: list[str] = []
@@ -29,6 +31,6 @@ class TableMemory(Record):
     learned_from: int = 0
     """How many rows there were when the steps last learned."""
     row_by_row: bool = False
-    """Each published row follows from one kept row alone, and can be found by it."""
+    """Each published row follows from the kept rows of its key alone, and can be found by it."""
     load: dict[str, Any] = {}
     """Files, cursors and counts of an incremental load."""

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
 from prepline.runner.context import Context
+from prepline.runner.engines import draft_maker
 from prepline.runner.inputs import Inputs
 from prepline.runner.notify import announcing
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.table import TableBuild
+from prepline.spec.engine import chosen_spark
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.session import Session
@@ -38,6 +40,8 @@ class Options:
     refit: bool = False
     """Learn anew, also for tables that are loaded incrementally."""
     progress: Callable[[str], None] = lambda message: None
+    engine: str | None = None
+    """`duckdb` or `spark`, in place of the pipeline's own."""
 
 
 class Run:
@@ -45,6 +49,7 @@ class Run:
 
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
+        self._make_draft = draft_maker(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = session_for(spec)
         self.report = self.session.report
         self.report.sensitive = spec.sensitive_columns()
@@ -68,7 +73,9 @@ class Run:
         waiting = f"waiting for another run of {self.spec.warehouse_path.name}"
         with (
             nullcontext() if self.options.dry_run else announcing(self.spec, self.report, self.session.died),
-            self.session.open(self.spec.memory_limit, lambda: self.options.progress(waiting)) as draft,
+            self.session.open(
+                self.spec.memory_limit, lambda: self.options.progress(waiting), self._make_draft
+            ) as draft,
         ):
             self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
             self._inputs = Inputs(self._context)
@@ -115,6 +122,7 @@ class Run:
         if self.options.dry_run:
             self.report.status = "passed"
         elif not draft.started:
+            draft.keep_notes()
             self.report.status = "unchanged"
         else:
             self.session.publish(draft, draft.previous_id)

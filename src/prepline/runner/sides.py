@@ -1,5 +1,7 @@
 """A table's split, and the sides that its rows keep from load to load."""
 
+from collections.abc import Sequence
+
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import at
@@ -42,15 +44,15 @@ class Sides:
             memory.trained = self.splitter.trained_strata(self.plan.rows)
             self._keep(self.splitter.sides(self.plan.rows))
 
-    def balance(self, rows: Relation) -> dict[str, object]:
+    def balance(self, rows: Relation, classes: Sequence[str]) -> dict[str, object]:
         with at("split"):
-            return balance(rows, self.splitter.classes(rows), self.warn)
+            return balance(rows, classes, self.warn)
 
     def _keep(self, sides: Relation) -> None:
         """Also those of rows that are gone, which may come back."""
         draft, earlier = self.context.draft, self.splitter.earlier
         if earlier is not None and not self.grouped and earlier.types == sides.types:
-            draft.append(self.address, self.splitter.unmatched(sides, earlier))
+            draft.append(self.address, self.splitter.unmatched(sides, draft.table(self.address)))
             return
         absent = [] if earlier is None else [self.splitter.unmatched(earlier, sides)]
         draft.write(f"table:{self.table}", self.address, stack([sides, *absent]))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from prepline.engines import Relation
 from prepline.errors import Blocked, at
 from prepline.expectations import run_gate
 from prepline.planner import LearnedStep, Plan
@@ -21,6 +23,10 @@ class Stages:
     root: Path
     earlier: Sequence[LearnedStep] | None = None
     """Learned values to keep. Without them, the steps learn."""
+    all_rows: Callable[[str, Relation, Sequence[str]], Relation] | None = None
+    """From a gate's name, its rows and some columns, those columns of all the table's rows at that gate."""
+    sifted_across_rows: bool = False
+    """Whether a rule that quarantines compares a row with others."""
 
     def steps(self, stage: StageReport) -> None:
         for report in self._reports(stage.name):
@@ -33,7 +39,9 @@ class Stages:
         plan = self.plan
         with at(f"gate {stage.name}"):
             if checks := self.table.checks_of(stage.name):
-                result = run_gate(plan.rows, checks, root=self.root, unique=plan.unique)
+                all_rows = self.all_rows and partial(self.all_rows, stage.name)
+                result = run_gate(plan.rows, checks, root=self.root, unique=plan.unique, all_rows=all_rows)
+                self.sifted_across_rows |= result.sifted_across_rows
                 stage.checks += result.reports
                 plan.rows = result.kept
                 if result.quarantined is not None:

@@ -3,41 +3,34 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
-from prepline.engines import Relation
-from prepline.errors import Blocked, PreplineError
-from prepline.expectations.locality import judges_rows_alone
-from prepline.names import FOLD, SPLIT, find
+from prepline.names import FOLD, SPLIT
 from prepline.plain import fingerprint
 from prepline.planner import LearnedStep, Plan
 from prepline.planner.learned import dump_steps, load_steps
 from prepline.privacy import hiding, sensitive_columns
 from prepline.report import LEDGER, CheckReport, StageReport, TableReport
-from prepline.runner import fingerprints, quarantine
+from prepline.runner import fingerprints
 from prepline.runner.context import BuiltTable, Context, Difference
 from prepline.runner.freshness import freshness_checks
-from prepline.runner.implied import not_emptied_check, volume_check
 from prepline.runner.inputs import Inputs, Lent
 from prepline.runner.intake import Intake, whole_intake
+from prepline.runner.ledger import Ledger
+from prepline.runner.loads import patching
 from prepline.runner.loads.drift import drift_checks, keep_reference
 from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
-from prepline.runner.memory import REMEMBERED_RUNS, TableMemory
+from prepline.runner.loads.replay import Replay
+from prepline.runner.memory import TableMemory
 from prepline.runner.sides import Sides
 from prepline.runner.snapshots import as_written, keep_snapshot
 from prepline.runner.stages import Stages, enforce
+from prepline.runner.usual import Usual
 from prepline.runner.writing import TableWriter
-from prepline.spec.table import GATES
-from prepline.user_sql import looks_across_rows
 
 
 class TableBuild:
-    """An incremental load takes one of three ways, which all give the same table.
-
-    It steps and writes only the rows that differ; or it steps all rows, because a check must see them, and
-    writes those that differ; or it builds the table anew.
-    """
+    """An incremental load steps only the rows that differ, or else all. Both ways give the same table."""
 
     def __init__(self, name: str, context: Context, inputs: Inputs) -> None:
         self.name, self.context, self.inputs = name, context, inputs
@@ -45,25 +38,28 @@ class TableBuild:
         self.report = context.report.tables[name] = TableReport()
         self.earlier = TableMemory.model_validate(context.draft.earlier_document(self.owner, "memory") or {})
         self.memory = TableMemory(version=context.report.run_id)
+        self.usual = Usual(self.earlier, self.memory, self.table.allow_empty)
         self.warn = context.warner(f"table {name}")
         self.lent = Lent(inputs, name, self.table.max_quarantined)
         self.unchanged = False
         self.sides: Sides | None = None
         self.load: IncrementalLoad | None = None
+        self.intake: Intake
+        self.difference: Difference | None = None
+        """Among the rows as read, where only these are stepped."""
+        self._intake_checks: list[CheckReport] = []
 
     def perform(self, stage: str) -> None:
+        if stage == "extract":
+            self._take_in()
         if self.unchanged:
             return
-        with self._stage(stage) as report:
-            if stage == "extract":
-                self._extract(report)
-            elif stage == "split":
-                self._split(report)
-            elif stage == "write":
-                self._write(report)
-            else:
-                self.stages.steps(report)
-                self._gate(report)
+        try:
+            self._perform(stage)
+        except patching.NeedsAllRows:
+            self.difference, reached, self.report.stages = None, self.report.stages, []
+            for again in reached:
+                self._perform(again.name)
         if stage == "write":
             self._keep_snapshot()
 
@@ -71,67 +67,64 @@ class TableBuild:
     def plan(self) -> Plan:
         return self.stages.plan
 
-    def _extract(self, report: StageReport) -> None:
-        same_setting = self._same_setting()
-        intake = self._take_in(same_setting)
-        report.checks += freshness_checks(self.name, self.inputs, self.memory)
-        if intake is None or (same_setting and not intake.changed):
-            self._leave_unchanged(report)
-            return
-        self.intake = intake
-        earlier = self._kept_learning()
-        self.difference = (
-            intake.difference if same_setting and earlier is not None and self.earlier.row_by_row else None
-        )
-        self.only_difference = self.difference is not None and self._difference_suffices(self.difference)
-        rows = self.difference.added if self.difference and self.only_difference else intake.rows
-        plan = Plan(rows, self.table.key, self.table.target, self.context.spec.seed, self.warn, self.lent)
-        plan.unique = [rows.column(column).name for column in self.table.key] if self.table.merges else ()
-        self.stages = Stages(self.table, plan, self.report, self.context.spec.folder, earlier)
-        self._open_ledger()
-        report.checks += self._emptied_inputs(
-            intake.sources if self.table.load == "replace" or self.table.deletes else {}
-        )
-        report.checks += self._volume()
-        self._gate(report)
+    def _perform(self, stage: str) -> None:
+        with self._stage(stage) as report:
+            if stage == "split":
+                self._split(report)
+            elif stage == "write":
+                self._write(report)
+            else:
+                (self._start if stage == "extract" else self.stages.steps)(report)
+                self._gate(report)
+
+    def _take_in(self) -> None:
+        with self._stage("extract") as report:
+            if other := self.context.draft.adopt(self.owner):
+                self.warn(f"the pipeline {other!r} published it last. Only one file should declare it.")
+            same_setting = self._same_setting()
+            intake = self._read(same_setting)
+            report.checks += freshness_checks(self.name, self.inputs, self.memory)
+            if intake is None or (same_setting and not intake.changed):
+                self._leave_unchanged(report)
+                return
+            self.intake, self._intake_checks = intake, report.checks + self._usual_intake(intake)
+            if same_setting and self.earlier.row_by_row and self.earlier.learned_from:
+                self.difference = patching.difference_to_step(self.table, intake)
 
     def _same_setting(self) -> bool:
         """Whether all but the rows of `from` is as it was for the last release."""
         spec, memory = self.context.spec, self.memory
         memory.definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
+<<<<<<< /tmp/loads/src/prepline/runner/table.py
+        circumstances = fingerprints.circumstances(spec, self.name)
+        memory.circumstances = fingerprint([memory.definition, circumstances, joined])
+=======
         memory.circumstances = fingerprint(
-            [memory.definition, fingerprints.circumstances(spec, self.name), joined]
+            [memory.definition, fingerprints.circumstances(spec, self.name), joined, self.context.draft.storage]
         )
+>>>>>>> prepline/runner/table.py
         return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
 
-    def _take_in(self, same_setting: bool) -> Intake | None:
+    def _read(self, same_setting: bool) -> Intake | None:
         if self.table.load != "replace":
             self.load = IncrementalLoad(self.name, self.inputs, self.earlier.load)
             intake = self.load.take_in()
-            self.memory.load = self.load.remembered()
+            self.memory.load = self.load.memory.model_dump()
             return intake
         self.memory.origins = fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
         if same_setting and self.memory.origins == self.earlier.origins:
             return None
-        return whole_intake(
-            {name: self.inputs.tracked(name, self.name) for name in self.table.from_}, self.warn
-        )
+        readings = {name: self.inputs.tracked(name, self.name) for name in self.table.from_}
+        return whole_intake(readings, self.warn)
 
-    def _kept_learning(self) -> list[LearnedStep] | None:
-        same = self.earlier.definition == self.memory.definition and self.earlier.learned_from
-        if self.load is None or self.context.refit or not same:
-            return None
-        return load_steps(self.context.draft.earlier_document(self.owner, "learned"))
-
-    def _difference_suffices(self, difference: Difference) -> bool:
-        assert self.load
-        checks = [check for gate in GATES for check in self.table.checks_of(gate)]
-        return (
-            all(judges_rows_alone(check, self.context.spec.folder) for check in checks)
-            and not any(step.files() for step in self.table.steps())
-            and not self.load.repeats_a_key(difference)
-        )
+    def _usual_intake(self, intake: Intake) -> list[CheckReport]:
+        checks = self.usual.inputs_have_rows({} if self.load and not self.table.deletes else intake.sources)
+        if not self.load:
+            return checks + self.usual.volume("rows read", sum(intake.sources.values()))
+        new = self.report.details["new_rows"] = intake.new.count() if intake.new else 0
+        # A first load, or a rebuild without new rows, says nothing about the usual increment.
+        return checks + self.usual.volume("new rows", new if new and self.earlier.load else None)
 
     def _leave_unchanged(self, report: StageReport) -> None:
         self.unchanged, earlier = True, self.earlier
@@ -140,171 +133,118 @@ class TableBuild:
         report.rows, self.report.details["unchanged"] = self.report.kept, True
         self.report.details["built_by"] = earlier.version
         self.context.report.sensitive = sorted({*self.context.report.sensitive, *earlier.sensitive})
-        self.context.tables[self.name] = BuiltTable(
-            earlier.version, earlier.key, earlier.target, earlier.joins
-        )
+        built = BuiltTable(earlier.version, earlier.key, earlier.target, earlier.joins)
+        self.context.tables[self.name] = built
         remembered = earlier.model_copy(update={"load": self.memory.load})
         self.context.draft.put(self.owner, "memory", remembered.model_dump())
         self._enforce(report)
 
-    def _open_ledger(self) -> None:
-        intake, report = self.intake, self.report
-        report.sources = intake.sources
-        report.quarantined = self.plan.quarantine(intake.rejected) if intake.rejected else 0
-        report.merged = intake.replaced
-        self.read = intake.rows.count() + report.quarantined + report.merged
-        report.read = self.plan.rows.count() + report.quarantined + report.merged
+    def _start(self, report: StageReport) -> None:
+        table, spec = self.table, self.context.spec
+        rows = self.difference.added if self.difference else self.intake.rows
+        plan = Plan(rows, table.key, table.target, spec.seed, self.warn, self.lent)
+        plan.some_rows = self.difference is not None
+        plan.unique = [rows.column(column).name for column in table.key] if table.merges else ()
+        self.witnesses = patching.Witnesses(self.context, self.name, self.difference)
+        self.patchable = patching.may_be_patched(table, rows)
+        all_rows = self.witnesses.all_rows if self.patchable else None
+        self.stages = Stages(table, plan, self.report, spec.folder, self._kept_learning(), all_rows)
+        self.ledger = Ledger(self.report, self.intake, plan, table.max_quarantined)
+        report.checks += self._intake_checks
         if self.load:
-            report.details["new_rows"] = intake.new.count() if intake.new else 0
-            report.details["way"] = (
-                "difference" if self.only_difference else "patch" if self.difference else "rebuild"
-            )
+            self.report.details["way"] = "difference" if self.difference else "rebuild"
+
+    def _kept_learning(self) -> list[LearnedStep] | None:
+        same = self.earlier.definition == self.memory.definition and self.earlier.learned_from
+        if self.load is None or self.context.refit or not same:
+            return None
+        return load_steps(self.context.draft.earlier_document(self.owner, "learned"))
 
     def _split(self, report: StageReport) -> None:
         assert self.table.split
         self.sides = Sides(self.context, self.name, self.table.split, self.plan, self.earlier)
         self.sides.mark(self.memory)
-        report.rows = self.report.expected
-        if not self.only_difference:
-            self.report.details["split"] = self.sides.balance(self.plan.rows)
+        self.patchable &= not self.sides.grouped
+        rows, classes = self.plan.rows, self.sides.splitter.classes(self.plan.rows)
+        if self.patchable:
+            rows = self.witnesses.all_rows("split", rows, [*classes, FOLD if FOLD in rows.types else SPLIT])
+        report.rows, self.report.details["split"] = self.report.expected, self.sides.balance(rows, classes)
 
     def _gate(self, report: StageReport) -> None:
         if report.name == "integrate" and not self.table.split:
             self.plan.settle()
         self.stages.gate(report)
+        if self.difference:
+            patching.review_verdicts(report.checks, self.plan)
         self._enforce(report)
-        self._limit_quarantine(self.report.quarantined)
+        self.ledger.limit_quarantine()
 
     def _write(self, report: StageReport) -> None:
         writer = self.writer = TableWriter(self.context, self.name, self.plan, self.intake.rows)
-        difference = writer.write(self.difference, self.only_difference)
-        published = writer.published()
-        self._close_ledger(writer)
+        replay, published = Replay(self.table, self.plan.learned, self.lent), None
+        if self.difference:
+            published = writer.patch(self.difference)
+            self.witnesses.patch()
+            earlier = patching.ledger_of_the_rest(self.earlier, self.difference, writer.vanished, replay)
+            self.ledger.carry_over(earlier, writer.quarantined)
+        else:
+            writer.write_whole()
+        self.ledger.close(writer.published(), writer.quarantined)
         report.rows = self.report.kept
-        if not self.table.allow_empty:
-            report.checks.append(
-                not_emptied_check("the table", self.earlier.ledger.get("kept", 0), report.rows)
-            )
-        report.checks += self._emptied_inputs(self.lent.counts)
-        if self.sides and self.only_difference and {SPLIT, FOLD} & published.types.keys():
-            self.report.details["split"] = self.sides.balance(published)
-        if self.load:
-            report.checks += self._finish_load(writer)
+        report.checks += self.usual.table_has_rows(report.rows)
+        report.checks += self.usual.inputs_have_rows(self.lent.counts)
+        report.checks += self._finish_load(self.load, replay) if self.load else []
         self._enforce(report)
-        writer.drop_leftovers(
-            self.load.tables() if self.load else [], keeps_sides=bool(self.sides and self.sides.lasting)
-        )
-        self._remember(difference)
+        sides = [self.sides.address] if self.sides and self.sides.lasting else []
+        writer.drop_leftovers([*(self.load.tables() if self.load else []), *sides, *self.witnesses.rows])
+        self._remember(published)
 
     def _keep_snapshot(self) -> None:
-        if self.difference and self.only_difference:
+        if self.difference:
             before, after = self.difference.added, self.plan.rows
         else:
             before = self.intake.rows
             after = as_written(self.writer.published(), self.plan.rows, in_order=self.writer.small)
         with hiding(self.context.report.sensitive):
-            keep_snapshot(self.context, self.name, before, after, whole=not self.only_difference)
+            keep_snapshot(self.context, self.name, before, after, whole=not self.difference)
 
-    def _close_ledger(self, writer: TableWriter) -> None:
-        report = self.report
-        report.kept = writer.published().count()
-        if self.only_difference:
-            report.read, report.quarantined = self.read, writer.quarantined.count()
-            report.filtered += self.earlier.ledger["filtered"] - writer.removed_filtered
-            self._limit_quarantine(report.quarantined, writer.quarantined)
-        if report.kept != report.expected:
-            raise PreplineError(
-                f"the ledger expects {report.expected:,} rows, but there are {report.kept:,}. A step made or lost "
-                "rows without saying so, or an expression such as random() gives another answer each time."
-            )
-        if report.quarantined:
-            report.details["quarantine"] = quarantine.summary(writer.quarantined)
-
-    def _finish_load(self, writer: TableWriter) -> list[CheckReport]:
-        assert self.load
-        replay = replace(self.plan, warn=lambda message: None, counting=False)
+    def _finish_load(self, load: IncrementalLoad, replay: Replay) -> list[CheckReport]:
         if self.table.load == "history":
-            writer.write_beside(
-                "history", history_rows(self.load.versions(), self.table, replay, self.context.spec.folder)
-            )
+            self.writer.write_beside("history", history_rows(load.versions(), replay))
         if self.stages.earlier is None:
-            keep_reference(self.context, self.name, self.intake.rows, self.plan.learned)
+            keep_reference(self.context, self.name, self.intake.rows, replay)
             return []
         return drift_checks(self.context, self.name, self.intake.new, replay)
 
     def _remember(self, difference: Difference | None) -> None:
-        memory, plan, draft = self.memory, self.plan, self.context.draft
+        memory, plan, draft, as_read = self.memory, self.plan, self.context.draft, self.intake.rows
         memory.ledger = {entry: getattr(self.report, entry) for entry in LEDGER}
+        memory.duplicates = self.report.merged - self.intake.replaced
         memory.key, memory.target, memory.sensitive = list(plan.key), plan.target, sorted(sensitive_columns())
         memory.joins = [step for stage in self.report.stages for step in stage.steps if step.step == "join"]
         memory.learned_from = self.report.kept if self.stages.earlier is None else self.earlier.learned_from
-        memory.row_by_row = self.load is not None and self._is_row_by_row()
+        memory.row_by_row = self.patchable and patching.left_rows_traceable(self.stages, as_read)
         draft.put(self.owner, "memory", memory.model_dump())
         about = {
             "table": self.name,
             "from": self.table.from_,
             "key": self.table.key,
             "target": self.table.target,
+            "columns": {column: as_read.types[column] for column in as_read.data_columns},
         }
-        columns = {column: self.intake.rows.types[column] for column in self.intake.rows.data_columns}
-        draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about, "columns": columns})
+        draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about})
         self.context.tables[self.name] = BuiltTable(
             memory.version, plan.key, plan.target, memory.joins, difference, self.earlier.version
         )
-
-    def _is_row_by_row(self) -> bool:
-        plan, root, rule = (
-            self.plan,
-            self.context.spec.folder,
-            self.table.split and self.table.split.test_where,
-        )
-        key = {
-            self.intake.rows.column(column).name
-            for column in self.table.key
-            if find(column, self.intake.rows.types)
-        }
-        sifting = {
-            stage.name for stage in self.report.stages if any(c.on_fail == "quarantine" for c in stage.checks)
-        }
-        return (
-            all(step.row_wise and not step.reshapes for step in self.table.steps())
-            and not (plan.beside or plan.state or key & plan.written or (self.sides and self.sides.grouped))
-            and len(key) == len(self.table.key)
-            and not (rule and looks_across_rows(rule))
-            and all(
-                judges_rows_alone(check, root) for gate in sifting for check in self.table.checks_of(gate)
-            )
-        )
-
-    def _volume(self) -> list[CheckReport]:
-        count = self.report.details["new_rows"] if self.load else self.report.read
-        if self.load and not (count and self.earlier.version):
-            # A first load, or a rebuild without new rows, says nothing about the usual increment.
-            self.memory.volumes = self.earlier.volumes
-            return []
-        self.memory.volumes = [*self.earlier.volumes, count][-REMEMBERED_RUNS:]
-        return volume_check("new rows" if self.load else "rows read", self.earlier.volumes, count)
-
-    def _emptied_inputs(self, counts: dict[str, int]) -> list[CheckReport]:
-        self.memory.input_rows = {**self.earlier.input_rows, **self.memory.input_rows, **counts}
-        before = {} if self.table.allow_empty else self.earlier.input_rows
-        return [
-            not_emptied_check(name, before[name], now) for name, now in counts.items() if before.get(name)
-        ]
-
-    def _limit_quarantine(self, count: int, rows: Relation | None = None) -> None:
-        if count > self.table.max_quarantined * self.read + 1e-9:
-            rows = rows or quarantine.quarantine_table(self.plan.quarantined, self.intake.rows)
-            self.report.details["quarantine"] = quarantine.summary(rows)
-            raise Blocked(quarantine.too_many(rows, self.read, self.table.max_quarantined))
 
     def _enforce(self, report: StageReport) -> None:
         enforce(report.checks, f"gate {report.name}", self.warn)
 
     @contextmanager
     def _stage(self, stage: str) -> Iterator[StageReport]:
-        # A stage that is tried again replaces its first attempt.
-        report, run, started = StageReport(name=stage), self.context.report, time.perf_counter()
+        # A stage that is entered again takes the place of its first part or attempt, and adds to its time.
+        spent = sum(done.seconds for done in self.report.stages if done.name == stage)
+        report, run, started = StageReport(name=stage), self.context.report, time.perf_counter() - spent
         self.report.stages = [*(done for done in self.report.stages if done.name != stage), report]
         with hiding(run.sensitive) as hidden:
             try:

@@ -7,6 +7,7 @@ from prepline.errors import DataError
 from prepline.names import ORDER
 from prepline.planner import Plan
 from prepline.runner.context import Context, Difference, state_address
+from prepline.runner.loads.patching import NeedsAllRows
 from prepline.runner.matching import among
 from prepline.runner.quarantine import quarantine_table
 from prepline.sql import sql
@@ -25,45 +26,49 @@ class TableWriter:
         feeds_others = any(name in tables[other].from_ for other in tables if other != name)
         # Tables that are built from this one need its rows' order and places.
         self.tracked = state_address(name, "tracked") if feeds_others else None
-        self.written = {self.address, Address("quarantine", name), self.tracked}
-        self.removed_filtered = 0
-        """Of the rows that a patch removed, those that a step had filtered out."""
+        self.written = {self.address, self.tracked}
+        self.vanished = 0
+        """Of the rows that a patch removed, those that were neither published nor quarantined."""
 
-    def write(self, difference: Difference | None, only_difference: bool) -> Difference | None:
-        """`difference` is among the rows as read. Gives the difference in the published rows."""
-        quarantined, patched = list(self.plan.quarantined), None
+    def write_whole(self) -> None:
         if not self.plan.rows.data_columns:
             raise DataError("no column is left to publish.")
-        if difference is None:
-            self._write_whole()
-        else:
-            patched = self._patch(difference, only_difference)
-        if difference and only_difference:
-            quarantined.append(self._still_quarantined(difference))
-        rows = quarantine_table(quarantined, self.as_read)
-        self.quarantined = self.draft.write(self.owner, Address("quarantine", self.name), rows, in_order=True)
+        rows = self._write(self.tracked, self.plan.rows) if self.tracked else self.plan.rows
+        self._write(self.address, rows, rows.published().columns, self.small)
+        self._write_quarantine(self.plan.quarantined)
         for title, beside in self.plan.beside.items():
             self.write_beside(title, beside)
         for title, state in self.plan.state.items():
             self._write(state_address(self.name, f"step {title}"), state)
-        return patched
+
+    def patch(self, difference: Difference) -> Difference:
+        """`difference` is among the rows as read. Gives the difference in the published rows."""
+        added, removed = self.plan.rows.store(), None
+        if list(added.published().types.items()) != list(self.published().types.items()):
+            raise NeedsAllRows
+        if difference.removed is not None:
+            key = list(self.plan.key)
+            removed = among(self.published(), difference.removed, key).store()
+            self.vanished += difference.removed.count() - removed.count()
+            for address in filter(None, (self.address, self.tracked)):
+                self.draft.delete(address, removed, key)
+        self.draft.append(self.address, added.in_order())
+        if self.tracked:
+            self.draft.append(self.tracked, added)
+        self._write_quarantine([*self.plan.quarantined, self._still_quarantined(difference)])
+        return Difference(added.published(), removed)
 
     def published(self) -> Relation:
         return self.draft.table(self.address)
 
     def write_beside(self, title: str, rows: Relation) -> None:
-        in_order = self.small and ORDER in rows.types
-        self._write(
-            Address("main", f"{self.name}_{title}"),
-            rows,
-            [c for c in rows.types if c not in (ORDER,)],
-            in_order,
-        )
+        address = Address("main", f"{self.name}_{title}")
+        self._write(address, rows, rows.drop([ORDER]).columns, self.small and ORDER in rows.types)
 
-    def drop_leftovers(self, kept: Sequence[Address], keeps_sides: bool) -> None:
-        """Remove what earlier definitions of the table made. A history is never removed: it cannot be had again."""
-        spared = {*self.written, *kept, Address("main", f"{self.name}_history")}
-        spared |= {state_address(self.name, title) for title in ("sides" if keeps_sides else "", "versions")}
+    def drop_leftovers(self, kept: Sequence[Address]) -> None:
+        """Remove what earlier definitions of the table made, but a history: it cannot be had again."""
+        history = Address("main", f"{self.name}_history"), state_address(self.name, "versions")
+        spared = {*self.written, *kept, *history}
         self.draft.drop(address for address in self.draft.owned_by(self.owner) if address not in spared)
 
     def _write(
@@ -72,23 +77,9 @@ class TableWriter:
         self.written.add(address)
         return self.draft.write(self.owner, address, rows, columns, in_order)
 
-    def _write_whole(self) -> None:
-        rows = self._write(self.tracked, self.plan.rows) if self.tracked else self.plan.rows
-        self._write(self.address, rows, rows.published().columns, self.small)
-
-    def _patch(self, difference: Difference, only_difference: bool) -> Difference:
-        added = self.plan.rows if only_difference else among(self.plan.rows, difference.added, [ORDER])
-        added, removed = added.store(), None
-        if difference.removed is not None:
-            key = list(self.plan.key)
-            removed = among(self.published(), difference.removed, key).store()
-            self.removed_filtered += difference.removed.count() - removed.count()
-            for address in filter(None, (self.address, self.tracked)):
-                self.draft.delete(address, removed, key)
-        self.draft.append(self.address, added.published())
-        if self.tracked:
-            self.draft.append(self.tracked, added)
-        return Difference(added.published(), removed)
+    def _write_quarantine(self, parts: Sequence[Relation]) -> None:
+        rows = quarantine_table(parts, self.as_read)
+        self.quarantined = self._write(Address("quarantine", self.name), rows, in_order=True)
 
     def _still_quarantined(self, difference: Difference) -> Relation:
         """Rows that could not be read have no `_order`, and come anew with each intake."""
@@ -98,5 +89,5 @@ class TableWriter:
         if difference.removed is None:
             return stepped
         staying = among(stepped, difference.removed, [ORDER], absent=True).store()
-        self.removed_filtered -= stepped.count() - staying.count()
+        self.vanished -= stepped.count() - staying.count()
         return staying

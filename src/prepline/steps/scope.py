@@ -75,6 +75,8 @@ class Scope:
     """Learned steps are being applied to rows outside a load. The target may be absent."""
     any_rows: bool = False
     """The SQL will be run on other rows than these, so it may take no shortcut from them."""
+    some_rows: bool = False
+    """They are only those of a table that a load has changed."""
     warn: Callable[[str], None] = lambda message: None
     outside: Surroundings = field(default_factory=Surroundings)
 

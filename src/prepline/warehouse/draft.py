@@ -4,8 +4,10 @@ import json
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
@@ -21,7 +23,12 @@ from prepline.warehouse.release import (
     attach,
     existing,
     folded,
+    view_title,
 )
+from prepline.warehouse.versions import Versions
+
+if TYPE_CHECKING:
+    from prepline.engines.spark.engine import SparkEngine
 
 # Without it, DuckDB 2 writes files that 1.5 cannot open. A draft needs no log: it is whole or thrown away.
 _OPTIONS = sql("STORAGE_VERSION 'v1.5.0', RECOVERY_MODE 'no_wal_writes'")
@@ -38,6 +45,10 @@ _OWN_TABLES = """
 class Draft:
     """Made under the warehouse's lock. Nothing is copied until the first write."""
 
+    storage: Path | None = None
+    """Where the tables' rows lie, if not in the file."""
+    spark: "SparkEngine | None" = None
+
     def __init__(self, engine: DuckEngine, warehouse: Warehouse, pipeline: str, closing: ExitStack) -> None:
         self.engine, self.warehouse, self.pipeline = engine, warehouse, pipeline
         self.previous: Release | None = None
@@ -46,19 +57,39 @@ class Draft:
         self._file: BinaryIO | None = None
         if warehouse.path.exists():
             self._open_previous(closing)
+        elif warehouse.log.exists():
+            # The log of a file that was moved away would stop the new one opening.
+            warehouse.log.replace(warehouse.folder / warehouse.log.name)
         self.objects: dict[Address, Owned] = dict(self.previous.objects) if self.previous else {}
         self.previous_id = self.previous.run_id if self.previous else None
+        self.versions = Versions(warehouse)
+        self.trusted &= self.versions.are_present(self.previous_id)
         self.started = False
         self._path = warehouse.scratch / "draft.duckdb"
         self._present: dict[Address, str] = {}
         self._touched: set[str] = set()
-        self._documents: dict[tuple[str, str], Any] = {}
+        self._notes = warehouse.notes_on(self.previous_id)
+        self._documents = dict(self._notes)
 
     def earlier(self, address: Address) -> Relation | None:
         return self.previous.find(address) if self.previous else None
 
     def earlier_document(self, owner: str, title: str) -> Any:
+        if (owner, title) in self._notes:
+            return self._notes[owner, title]
         return self.previous.document(owner, title) if self.previous else None
+
+    def keep_notes(self) -> None:
+        """Publish nothing, yet let the next run know what this one saw, such as a file's new name."""
+        if self.previous_id:
+            self.warehouse.keep_notes(self.previous_id, self._documents)
+
+    def adopt(self, owner: str) -> str | None:
+        """Make an owner's tables this pipeline's. Gives the name of another that had them."""
+        others = {self.objects[address].pipeline for address in self.owned_by(owner)} - {self.pipeline}
+        for address in self.owned_by(owner):
+            self.objects[address] = replace(self.objects[address], pipeline=self.pipeline)
+        return min(others, default=None)
 
     def table(self, address: Address) -> Relation:
         """As it stands in the draft."""
@@ -92,19 +123,19 @@ class Draft:
         """The query names tables without a database, as the file's readers each call it differently."""
         self._claim(address, Owned(owner, self.pipeline, "VIEW"))
         self.execute("CREATE VIEW {view} AS {query}", view=self.sql(address), query=query)
-        self.put(owner, f"view {address.name}", query.text)
+        self.put(owner, view_title(address), query.text)
 
     def touched(self, owner: str) -> bool:
         return owner in self._touched
 
     def append(self, address: Address, rows: Relation) -> None:
-        self._touched.add(self.objects[address].owner)
+        self._alter(address)
         self.execute(
             "INSERT INTO {table} BY NAME SELECT * FROM {rows}", table=self.sql(address), rows=rows.sql
         )
 
     def delete(self, address: Address, rows: Relation, by: Sequence[str]) -> None:
-        self._touched.add(self.objects[address].owner)
+        self._alter(address)
         matches = all_of(sql("{a} = {b}", a=name("t", column), b=name("gone", column)) for column in by)
         template = "DELETE FROM {table} AS t USING {rows} AS gone WHERE {matches}"
         self.execute(template, table=self.sql(address), rows=rows.sql, matches=matches)
@@ -128,19 +159,29 @@ class Draft:
         schemas = {address.schema for address in self.owned_by(owner)} - {"main", "quarantine", OWN_SCHEMA}
         self.drop(self.owned_by(owner))
         self.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
+        self._documents = {key: body for key, body in self._documents.items() if key[0] != owner}
         for schema in schemas:
             functions = "SELECT 1 FROM duckdb_functions() WHERE (database_name, schema_name) = ({at})"
             in_use = any(address.schema == schema.lower() for address in self._present)
             if not in_use and not self.engine.fetch(sql(functions, at=[_CATALOG, schema])):
                 self.execute("DROP SCHEMA {schema}", schema=name(_CATALOG, schema))
 
+    def take_documents(self, release: Release) -> None:
+        """In place of all that the draft has."""
+        documents, self._documents = release.sql(Address(OWN_SCHEMA, "documents")), {}
+        self.execute("DELETE FROM {own}.documents; INSERT INTO {own}.documents FROM {old}", old=documents)
+
     def publish(self, run_id: str, parent: str | None, keep: int) -> None:
         """`parent` is the release that a rollback of this one returns to."""
         self._write_own_tables(run_id, parent)
+        if self.versions.readers:
+            views = sql("SELECT sql FROM duckdb_views() WHERE database_name = {draft}", draft=_CATALOG)
+            self.versions.hold(run_id, (text for (text,) in self.engine.fetch(views)))
         self.execute("CHECKPOINT {draft}; DETACH {draft}", draft=name(_CATALOG))
         if self.previous is None and self.warehouse.path.exists():
             raise WarehouseError(f"{self.warehouse.path} appeared during the run. Run again.")
         self.warehouse.replace_with(self._path, self.previous_id, keep)
+        self.versions.clear(run_id)
 
     def start(self) -> None:
         if self.started:
@@ -167,6 +208,13 @@ class Draft:
         self.previous = Release(self.engine, path, "_previous")
         if not self.trusted:
             self.previous.verify()
+
+    def _alter(self, address: Address) -> None:
+        owned = self.objects[address]
+        self._touched.add(owned.owner)
+        if owned.kind == "VIEW" and self.previous:
+            # A run on Spark left it in Parquet files.
+            self.write(owned.owner, address, self.previous.table(address))
 
     def _claim(self, address: Address, owned: Owned) -> None:
         self.start()

@@ -1,13 +1,16 @@
 """The warehouse file and the folder beside it: the lock, scratch space and earlier releases."""
 
+import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from prepline.errors import PreplineError
+from prepline.plain import plain
 
 LOCK_WAIT_SECONDS = 3600
 
@@ -69,17 +72,29 @@ class Warehouse:
             return (self.folder / "stamp").read_text() == self._stamp() and not self.log.exists()
         return False
 
+    def notes_on(self, release: str | None) -> dict[tuple[str, str], Any]:
+        """The documents of runs that found nothing new since that release."""
+        with suppress(OSError, ValueError):
+            about, notes = json.loads((self.folder / "notes.json").read_bytes())
+            return {(owner, title): body for owner, title, body in notes if about == release}
+        return {}
+
+    def keep_notes(self, release: str, documents: Mapping[tuple[str, str], Any]) -> None:
+        notes = [(*key, plain(body)) for key, body in documents.items()]
+        (self.scratch / "notes.json").write_text(json.dumps([release, notes]))
+        (self.scratch / "notes.json").replace(self.folder / "notes.json")
+
     def replace_with(self, draft: Path, leaving: str | None, keep: int) -> None:
         """The one moment at which readers start to see another release. `leaving` names the old one."""
         if self.path.exists():
             shutil.copymode(self.path, draft)
             if leaving:
                 self._keep_as(leaving)
-        _flush(draft)
+        flush(draft)
         draft.replace(self.path)
         # The release is out. Nothing that fails from here on may call the run a failure.
         with suppress(OSError):
-            _flush(self.path.parent)
+            flush(self.path.parent)
             (self.folder / "stamp").write_text(self._stamp())
             others = [path for release, path in self.kept_releases().items() if release != leaving]
             for path in others[: max(0, len(others) - keep + 1)]:
@@ -100,7 +115,7 @@ class Warehouse:
         return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -4,7 +4,11 @@ from prepline.errors import listing
 from prepline.sql import Sql
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
-from prepline.warehouse.release import OWN_SCHEMA, Address, Release
+<<<<<<< /tmp/loads/src/prepline/warehouse/rollback.py
+from prepline.warehouse.release import Release
+=======
+from prepline.warehouse.release import OWN_SCHEMA, Address, Release, view_title
+>>>>>>> prepline/warehouse/rollback.py
 from prepline.warehouse.session import Session
 
 
@@ -40,9 +44,6 @@ def _restore(draft: Draft, earlier: Release) -> None:
         if owned.kind == "TABLE":
             draft.write(owned.owner, address, earlier.table(address))
         else:
-            draft.write_view(owned.owner, address, Sql(earlier.document(owned.owner, f"view {address.name}")))
+            draft.write_view(owned.owner, address, Sql(earlier.document(owned.owner, view_title(address))))
         draft.objects[address] = owned
-    documents = earlier.sql(Address(OWN_SCHEMA, "documents"))
-    draft.execute(
-        "DELETE FROM {own}.documents; INSERT INTO {own}.documents FROM {earlier}", earlier=documents
-    )
+    draft.take_documents(earlier)

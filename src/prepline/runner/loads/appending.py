@@ -1,13 +1,13 @@
 """`append`: each row is added once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.names import ORDER, UNIT
-from prepline.runner.loads.arrivals import Arrival
+from prepline.runner.loads.arrivals import Arrival, of_units
 from prepline.runner.loads.memory import LoadMemory
 from prepline.runner.matching import among, surplus, without
 from prepline.sql import FALSE, case, cast, name, sql
@@ -21,68 +21,79 @@ class Appender:
     quarantined: Relation | None
     key: Sequence[str]
     memory: LoadMemory
+    warn: Callable[[str], None]
 
     def changes(self, arrival: Arrival) -> tuple[Relation, Relation]:
         """The rows to add, and the kept rows to remove."""
-        if not (arrival.reread or arrival.intact):
+        if not arrival.reread:
             return arrival.rows, self.kept.where(FALSE)
-        compared = [UNIT, *self.kept.data_columns]
-        before = self.kept.where(arrival.covers(self.kept)).store()
-        fresh, missing = surplus(arrival.rows, before, compared), surplus(before, arrival.rows, compared)
+        reread, compared = of_units(arrival.reread), [UNIT, *self.kept.data_columns]
+        before, now = (
+            self.kept.where(reread).where(arrival.covers(self.kept)).store(),
+            arrival.rows.where(reread),
+        )
+        fresh, missing = surplus(now, before, compared), surplus(before, now, compared)
+        fresh = stack([fresh, arrival.rows.where(sql("NOT {reread}", reread=reread))])
         # A quarantined row that is no longer in its source has been mended there, or taken out.
-        mended = among(missing, self.quarantined, [ORDER]) if self.quarantined else missing.where(FALSE)
+        mended = self._quarantined(missing)
         lost = without(missing, mended).store()
-        replaced = set(arrival.intact)
-        for unit, earlier in arrival.reread.items():
+        for unit, earlier in list(arrival.reread.items()):
             if earlier.file is None:
-                replaced |= (
-                    {unit} if arrival.edited and self._read_differently(arrival, lost, fresh) else set()
-                )
-            elif self._is_another_file(unit, arrival, before, missing):
+                mended = stack([mended, self._replaced(arrival, lost, fresh, mended)])
+            elif self._is_another_file(_of(unit, before), _of(unit, missing), _of(unit, now), mended):
                 fresh = self._as_new_file(unit, arrival, fresh)
                 mended = mended.where(sql("_unit <> {unit}", unit=unit))
-            elif count := _of(unit, lost).count():
-                raise self._rewritten_in_part(unit, count, _of(unit, lost))
-        reread = missing.where(sql("_unit IN ({units})", units=[*replaced, -1]))
-        if self.key and not all(unit.file for unit in arrival.reread.values()):
-            reread = among(reread, fresh, self.key)
-        return fresh, stack([without(mended, reread), reread])
+            else:
+                self._refuse_loss(unit, _of(unit, lost))
+        return fresh, mended
 
-    def _is_another_file(self, unit: int, arrival: Arrival, before: Relation, missing: Relation) -> bool:
+    def _quarantined(self, rows: Relation) -> Relation:
+        return among(rows, self.quarantined, [ORDER]) if self.quarantined else rows.where(FALSE)
+
+    def _replaced(self, arrival: Arrival, lost: Relation, fresh: Relation, mended: Relation) -> Relation:
+        """The kept rows of a database or a table that new rows stand for."""
+        if self.key:
+            # Mending a row in a database moves its cursor, so the bad version is not met again.
+            held_back = self._quarantined(self.kept.where(of_units(arrival.reread)))
+            return among(without(held_back, mended), fresh, self.key)
+        if lost.count() and fresh.count():
+            if arrival.edited:
+                raise Blocked(
+                    f"{arrival.origin} was edited or learned anew, and rows that were loaded from it now read "
+                    "differently, so they would be added twice. Give the table a `key`, or undo the change."
+                )
+            self.warn(
+                f"{arrival.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}. "
+                "All are kept. If rows were changed there, use `load: merge` with a `key`."
+            )
+        return lost.where(FALSE)
+
+    def _is_another_file(self, before: Relation, missing: Relation, now: Relation, mended: Relation) -> bool:
         """It shares no row with the file that had its name, not even if new columns are ignored."""
-        earlier = _of(unit, before)
-        if not 0 < earlier.count() == _of(unit, missing).count():
+        if not without(before, mended).count() or before.count() != missing.count():
             return False
-        filled = earlier.aggregate([sql("count({x})", x=name(column)) for column in earlier.data_columns])
-        columns = [column for column, count in zip(earlier.data_columns, filled, strict=True) if count]
-        return not among(earlier, _of(unit, arrival.rows), columns).count()
+        filled = before.aggregate([sql("count({x})", x=name(column)) for column in before.data_columns])
+        columns = [column for column, count in zip(before.data_columns, filled, strict=True) if count]
+        return not among(before, now, columns).count()
 
     def _as_new_file(self, unit: int, arrival: Arrival, fresh: Relation) -> Relation:
-        number = self.memory.new_unit(self.memory.units[unit])
-        self.memory.units[unit] = arrival.reread[unit].model_copy(update={"gone": True})
+        number = self.memory.new_unit(self.memory.units[unit].model_copy(update={"former": []}))
+        self.memory.units[number].rewritten = False
+        self.memory.units[unit] = arrival.reread.pop(unit).model_copy(update={"gone": True})
         renumbered = {UNIT: cast(case([(sql("_unit = {unit}", unit=unit), number)], name(UNIT)), "INTEGER")}
         arrival.rejected = arrival.rejected and arrival.rejected.with_columns(renumbered)
-        arrival.retired.add(unit)
         return fresh.with_columns(renumbered)
 
-    def _read_differently(self, arrival: Arrival, lost: Relation, fresh: Relation) -> bool:
-        if not (lost.count() and fresh.count()):
-            return False
-        if not self.key:
+    def _refuse_loss(self, unit: int, lost: Relation) -> None:
+        count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
+        if count:
             raise Blocked(
-                f"the options of source {arrival.origin} were edited, and rows that were loaded before now read "
-                "differently, so they would be added twice. Give the table a `key`, or undo the edit."
+                f"{self.memory.units[unit].file} was rewritten in part: {counted(count, 'row')} loaded from "
+                f"it changed or left (first: row {row}). `load: append` only adds rows. Restore the file, "
+                "or use `load: merge` with a `key`."
             )
-        return True
-
-    def _rewritten_in_part(self, unit: int, count: int, lost: Relation) -> Blocked:
-        [row] = lost.aggregate([sql("min(_row)")])
-        return Blocked(
-            f"{self.memory.units[unit].file} was rewritten in part: {counted(count, 'row')} loaded from it "
-            f"changed or left (first: row {row}). `load: append` only adds rows. Restore the file, or use "
-            "`load: merge` with a `key`."
-        )
+        self.memory.units[unit].rewritten = False
 
 
 def _of(unit: int, rows: Relation) -> Relation:
-    return rows.where(sql("_unit = {unit}", unit=unit))
+    return rows.where(of_units([unit]))

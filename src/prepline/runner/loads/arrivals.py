@@ -1,21 +1,26 @@
 """Reading what may be new in each origin."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
 
-from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.errors import DataError, at
+from prepline.engines.stacking import stack
+from prepline.errors import at, listing
 from prepline.names import FILE, UNIT
-from prepline.plain import plain
-from prepline.runner.fingerprints import source_options
-from prepline.runner.freshness import newest_time
+from prepline.runner import fingerprints
 from prepline.runner.inputs import Inputs
 from prepline.runner.intake import rows_read
-from prepline.runner.loads.files import survey
-from prepline.runner.loads.memory import Cursor, LoadMemory, Unit
+from prepline.runner.loads import cursors
+from prepline.runner.loads.files import Survey
+from prepline.runner.loads.memory import LoadMemory, Origin, Unit
+from prepline.runner.matching import among, text_of
 from prepline.sources import Reading
-from prepline.sql import TRUE, Sql, cast, expr, name, sql
+from prepline.spec.source import Source
+from prepline.sql import TRUE, Sql, cast, expr, literal, name, sql
+
+SNAPSHOT = 0
+"""The one unit of a table with `deletes`."""
+EVERY_ROW = 2**62
 
 
 @dataclass
@@ -24,23 +29,42 @@ class Arrival:
     rows: Relation
     rejected: Relation | None
     read: int
+    edited: bool
+    """The source's options have changed."""
     reread: dict[int, Unit] = field(default_factory=dict)
-    """Known units that were read again, as they were before."""
-    intact: set[int] = field(default_factory=set)
-    """Files that were read again only because the source's options were edited."""
-    retired: set[int] = field(default_factory=set)
-    """Those of `reread` whose name another file has taken."""
-    edited: bool = False
+    """Known units whose rows must be compared with the kept ones, as the units were before."""
+    loaded: dict[int, int] = field(default_factory=dict)
+    """For the other known units, the row up to which they are as they were."""
+    anew: bool = False
+    """Those rows are here too, to take the place of what was kept of them."""
     window: tuple[str, Sql] | None = None
     """The cursor and its least value, where only the rows from there on were read."""
 
+    @property
+    def was_loaded(self) -> Sql:
+        last = looked_up(self.loaded, name(UNIT))
+        return expr("coalesce(_row <= {last}, {last} = {all}, FALSE)", last=last, all=EVERY_ROW)
+
     def covers(self, kept: Relation) -> Sql:
         """True for the kept rows that this reading would have met, were they still in the source."""
-        numbers = sorted({*self.reread, *self.intact} - self.retired)
-        units = expr("{unit} IN ({units})", unit=name(UNIT), units=[*numbers, -1])
-        return expr("{units} AND {inside}", units=units, inside=self.inside(kept))
+        units = of_units([*self.reread, *self.loaded])
+        return expr("{units} AND {inside}", units=units, inside=self._inside(kept))
 
-    def inside(self, rows: Relation) -> Sql:
+    def sharing_a_key(self, kept: Relation, key: Sequence[str]) -> Relation:
+        """The kept rows whose unit has brought their key again, readable or not."""
+        brought = [part for part in (self.rows, self.rejected) if part]
+        keys = stack([part.project({UNIT: name(UNIT), "_key": text_of(part, key)}) for part in brought])
+        return among(kept.with_columns({"_key": text_of(kept, key)}), keys, [UNIT, "_key"]).drop(["_key"])
+
+    def narrow(self) -> None:
+        """A source may have handed over more than is wanted."""
+        if self.window or self.loaded:
+            self.rows = self.rows.where(self._inside(self.rows))
+            self.rejected = self.rejected and self.rejected.where(self._inside(self.rejected))
+
+    def _inside(self, rows: Relation) -> Sql:
+        if self.loaded and not self.anew:
+            return expr("NOT {loaded}", loaded=self.was_loaded)
         if self.window is None or self.window[0] not in rows.types:
             return TRUE
         column, since = self.window
@@ -48,140 +72,128 @@ class Arrival:
         return expr("coalesce({value} >= {since}, TRUE)", value=value, since=since)
 
 
+@dataclass
 class Arrivals:
-    def __init__(self, table: str, inputs: Inputs, memory: LoadMemory) -> None:
-        self.table, self.inputs, self.memory = table, inputs, memory
-        self.spec, self.context = inputs.spec, inputs.context
+    table: str
+    inputs: Inputs
+    memory: LoadMemory
+    anew: bool
+    """Read all that is still to be had, as after an edit."""
+    from_start: bool
+    """Leave the cursors aside."""
+
+    def __post_init__(self) -> None:
+        self.spec, self.context = self.inputs.spec, self.inputs.context
+        self.origins = self.spec.tables[self.table].from_
+        for origin in self.origins:
+            self.memory.origins.setdefault(origin, Origin())
 
     def increments(self) -> list[Arrival]:
-        found = (self._increment(origin) for origin in self.spec.tables[self.table].from_)
+        found = (self._increment(origin) for origin in self.origins)
         return [arrival for arrival in found if arrival is not None]
 
-    def snapshot(self, force: bool) -> list[Arrival]:
+    def snapshot(self) -> list[Arrival]:
         """All rows of all origins as one unit, or nothing if no origin has changed."""
-        origins = self.spec.tables[self.table].from_
-        changes = [self._has_changed(origin) | self._was_edited(origin) for origin in origins]
-        if not (force or any(changes)):
+        edited = {origin: self._was_edited(origin) for origin in self.origins}
+        changed = [self._has_changed(origin) for origin in self.origins]
+        unit = self.memory.units.setdefault(SNAPSHOT, Unit(origin="", rewritten=True))
+        listed, unit.origin = unit.origin, " ".join(self.origins)
+        if not (self.anew or any(changed) or any(edited.values()) or listed != unit.origin):
             return []
         arrivals = [
-            self._arrival(origin, self.inputs.tracked(origin, self.table), sql("0")) for origin in origins
+            self._arrival(origin, self.inputs.tracked(origin, self.table), literal(SNAPSHOT), edited[origin])
+            for origin in self.origins
         ]
         for arrival in arrivals:
-            arrival.reread = {0: self.memory.units.setdefault(0, Unit(origin=""))}
+            arrival.reread = {SNAPSHOT: unit}
         return arrivals
 
+    def _source(self, origin: str) -> Source | None:
+        return None if self.spec.is_table(origin, self.table) else self.spec.sources[origin]
+
     def _increment(self, origin: str) -> Arrival | None:
-        edited = self._was_edited(origin)
-        source = None if self.spec.is_table(origin, self.table) else self.spec.sources[origin]
-        if source and source.path:
-            return self._new_files(origin, edited)
-        known = [
-            number for number, unit in self.memory.units.items() if unit.origin == origin and not unit.file
-        ]
-        window = None
-        if source and source.cursor:
-            since = None if edited or not known else self._since(origin)
+        edited, source = self._was_edited(origin), self._source(origin)
+        arrival = (self._from_files if source and source.path else self._from_rows)(origin, edited)
+        if arrival:
+            arrival.narrow()
+        return arrival
+
+    def _from_rows(self, origin: str, edited: bool) -> Arrival | None:
+        """From a database, a frame or another table."""
+        source, cursor, window = self._source(origin), self.memory.origins[origin].cursor, None
+        anew = edited or self.anew
+        if source and source.cursor and cursor and not (anew or self.from_start):
+            since = cursors.read_from(cursor, source.lookback, self.context.engine)
             reading = self.inputs.read(origin, since=since)
-            if since is not None:
-                cursor = reading.rows.column(source.cursor)
-                window = (cursor.name, cursor.typed(since))
-        elif self._has_changed(origin) or edited:
+            with at(f"source {origin}, cursor"):
+                column = reading.rows.column(source.cursor)
+            window = (column.name, column.typed(since))
+        elif (source and source.cursor) or self._has_changed(origin) or anew:
             reading = self.inputs.tracked(origin, self.table)
         else:
             return None
-        number = known[0] if known else self.memory.new_unit(Unit(origin=origin))
-        arrival = self._arrival(origin, reading, sql("{number}", number=number))
-        arrival.reread, arrival.window, arrival.edited = {number: self.memory.units[number]}, window, edited
-        # A source may have handed over more than was asked for.
-        arrival.rows = arrival.rows.where(arrival.inside(arrival.rows))
-        if arrival.rejected is not None:
-            arrival.rejected = arrival.rejected.where(arrival.inside(arrival.rejected))
+        known = [n for n, unit in self.memory.units.items() if unit.origin == origin and not unit.file]
+        number = known[0] if known else self.memory.new_unit(Unit(origin=origin, rewritten=True))
+        arrival = self._arrival(origin, reading, literal(number), edited)
+        if known and anew and self.spec.tables[self.table].merges:
+            arrival.loaded, arrival.anew = {number: EVERY_ROW}, True
+        elif known:
+            arrival.reread, arrival.window = {number: self.memory.units[number]}, window
         return arrival
 
-    def _new_files(self, origin: str, edited: bool) -> Arrival | None:
-        known = any(unit.origin == origin for unit in self.memory.units.values())
-        paths, root = self.inputs.files(origin), self.spec.folder
-        found = survey(
-            origin, paths, root, self.memory, again=edited, warn=self.context.warner(f"source {origin}")
-        )
-        if not found.to_read and (known or self.memory.next_order):
+    def _from_files(self, origin: str, edited: bool) -> Arrival | None:
+        found = Survey(origin, self.inputs.files(origin), self.spec.folder, self.memory)
+        if copies := found.new_copies():
+            warn = self.context.warner(f"source {origin}")
+            warn(f"{listing(copies)}: the same content as in another file, so not loaded again.")
+        anew, changed = edited or self.anew, found.changed()
+        units = {file: number for number, file in found.present.items() if anew or number in changed}
+        if not units and self.memory.units:
             return None
-        reading = self.inputs.read(origin, files=list(found.to_read) or None)
-        units = {self.memory.units[number].file or "": number for number in found.to_read.values()}
-        arrival = self._arrival(origin, reading, self._unit_of_file(units))
-        arrival.reread, arrival.intact, arrival.edited = found.rewritten, found.intact, edited
+        reading = self.inputs.read(origin, files=[found.paths[file] for file in sorted(units)] or None)
+        unit = looked_up(units, name(FILE)) if len(units) > 1 else literal(*units.values())
+        arrival = self._arrival(origin, reading, unit, edited)
+        arrival.anew = anew
+        for number in found.before.keys() & units.values():
+            if number in found.rewritten:
+                arrival.reread[number] = found.before[number]
+            else:
+                arrival.loaded[number] = found.before[number].last_row if number in changed else EVERY_ROW
         return arrival
 
-    def _unit_of_file(self, units: dict[str, int]) -> Sql:
-        if len(units) <= 1:
-            return sql("{number}", number=next(iter(units.values()), None))
-        pairs = [sql("({pair})", pair=pair) for pair in units.items()]
-        return expr(
-            "SELECT unit FROM (VALUES {pairs}) AS files (file, unit) WHERE file = {x}",
-            pairs=pairs,
-            x=name(FILE),
-        )
-
-    def _arrival(self, origin: str, reading: Reading, unit: Sql) -> Arrival:
-        if not self.spec.is_table(origin, self.table) and (cursor := self.spec.sources[origin].cursor):
+    def _arrival(self, origin: str, reading: Reading, unit: Sql, edited: bool) -> Arrival:
+        if (source := self._source(origin)) and source.cursor:
             with at(f"source {origin}, cursor"):
-                self._advance(origin, reading.rows, reading.rows.column(cursor))
+                cursor, now = reading.rows.column(source.cursor), self.context.report.started_at
+                cursors.advance(self.memory.origins[origin], reading.rows, cursor, now, bool(source.lookback))
         marks = {UNIT: cast(unit, "INTEGER")}
         rejected = reading.rejected and reading.rejected.with_columns(marks)
-        return Arrival(origin, reading.rows.with_columns(marks), rejected, rows_read(reading))
-
-    def _advance(self, origin: str, rows: Relation, cursor: Column) -> None:
-        now = self.context.report.started_at
-        if (newest := newest_time(rows, cursor.name, now)) is not None:
-            self.memory.newest[origin] = max(newest, self.memory.newest.get(origin, newest))
-        greatest = sql("max({x})", x=cursor.value)
-        if earlier := self.memory.cursors.get(origin):
-            before = sql("TRY_CAST({value} AS {type})", value=earlier.value, type=Sql(cursor.type))
-            greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=before)
-        [value] = rows.aggregate([greatest])
-        if value is None:
-            return
-        if cursor.kind is Kind.TIME:
-            # One row stamped in the future would otherwise hide all that come before that day.
-            value = min(value, _as_kind_of(value, now))
-        self.memory.cursors[origin] = Cursor(value=plain(value), type=cursor.type)
-
-    def _since(self, origin: str) -> object:
-        cursor, lookback = self.memory.cursors.get(origin), self.spec.sources[origin].lookback
-        if cursor is None:
-            return None
-        [(value,)] = self.context.engine.fetch(sql("SELECT {value}", value=cast(cursor.value, cursor.type)))
-        if not lookback:
-            return value
-        if isinstance(value, date):
-            moment = value if isinstance(value, datetime) else datetime.combine(value, datetime.min.time())
-            return _as_kind_of(value, moment - lookback)
-        raise DataError(
-            f"source {origin}: `lookback` is a time, but the cursor is {cursor.type}. Remove `lookback`."
-        )
+        return Arrival(origin, reading.rows.with_columns(marks), rejected, rows_read(reading), edited)
 
     def _has_changed(self, origin: str) -> bool:
-        earlier, self.memory.versions[origin] = (
-            self.memory.versions.get(origin),
-            self.inputs.version(origin, self.table),
-        )
-        return earlier != self.memory.versions[origin]
+        known = self.memory.origins[origin]
+        earlier, known.version = known.version, self.inputs.version(origin, self.table)
+        return earlier != known.version
 
     def _was_edited(self, origin: str) -> bool:
-        if self.spec.is_table(origin, self.table):
-            return False
-        earlier, self.memory.options[origin] = (
-            self.memory.options.get(origin),
-            source_options(self.spec, origin),
-        )
-        return earlier not in (None, self.memory.options[origin])
+        known, source = self.memory.origins[origin], self._source(origin)
+        earlier = known.options
+        if source:
+            known.options = fingerprints.source_options(self.spec, origin)
+            known.place = fingerprints.place_of(source)
+        else:
+            known.options = fingerprints.definition(self.spec, self.spec.maker(origin, self.table) or origin)
+        if edited := earlier not in (None, known.options):
+            known.cursor = known.newest = None
+        return edited or (self.context.refit and earlier is not None and not source)
 
 
-def _as_kind_of(model: date, moment: datetime) -> date:
-    if not isinstance(model, datetime):
-        return moment.date()
-    return (
-        moment.replace(tzinfo=UTC if model.tzinfo else None)
-        if not (model.tzinfo and moment.tzinfo)
-        else moment
-    )
+def of_units(numbers: Iterable[int]) -> Sql:
+    return expr("{unit} IN ({numbers})", unit=name(UNIT), numbers=[*numbers, -1])
+
+
+def looked_up(values: Mapping[int, int] | Mapping[str, int], key: Sql) -> Sql:
+    """The value for each row's key; missing where there is none."""
+    pairs = [sql("({pair})", pair=pair) for pair in values.items() or [(None, None)]]
+    template = "SELECT _value FROM (VALUES {pairs}) AS pairs (_key, _value) WHERE _key = {key}"
+    return cast(expr(template, pairs=pairs, key=key), "BIGINT")

@@ -1,16 +1,15 @@
-"""A table of rows that a load keeps from run to run."""
+"""The tables of rows that a load keeps from run to run."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.names import ORDER, SOURCE
+from prepline.names import ORDER, UNIT
 from prepline.runner.context import Context, state_address
-from prepline.runner.matching import without
-from prepline.sql import FALSE, cast, count_where, name, sql
-from prepline.steps.general.casting import altered_by, converted
+from prepline.runner.loads.arrivals import Arrival
+from prepline.runner.matching import among, without
+from prepline.sql import FALSE, all_of, any_of, cast, name, names, sql
 
 
 @dataclass
@@ -25,55 +24,66 @@ class Kept:
         self.reshaped = self.rows is None
         """The stored table no longer serves as it is."""
 
-    def shaped(self, like: Relation, *more: str) -> Relation:
-        """The rows in the columns and types of `like`, which hold all of theirs. `more` columns stay too."""
-        rows = like.where(FALSE) if self.rows is None else conformed(self.rows, like, *more)
-        self.reshaped |= self.rows is None or list(rows.types.items()) != list(self.rows.types.items())
-        self.rows = rows
+    def reshape(self, rows: Relation | None) -> None:
+        """These are the rows from now on. The next `edit` writes them."""
+        self.rows, self.reshaped = rows, True
+
+    def shaped(self, like: Relation) -> Relation:
+        """The rows in the columns and types of `like`, which hold all of theirs."""
+        rows = like.where(FALSE) if self.rows is None else conformed(self.rows, like)
+        if rows is not self.rows:
+            self.reshape(rows)
         return rows
 
-    def edit(self, added: Relation, removed: Relation | None = None) -> Relation:
+    def edit(self, added: Relation, removed: Relation | None = None) -> None:
         draft = self.context.draft
         if self.reshaped or self.rows is None:
             staying = [] if self.rows is None else [without(self.rows, removed) if removed else self.rows]
-            return self.replace(stack([*staying, added]))
+            self.replace(stack([*staying, added]))
+            return
         if removed is not None and removed.count():
             draft.delete(self.address, removed, [ORDER])
         if added.count():
             draft.append(self.address, added)
         self.rows = draft.table(self.address)
-        return self.rows
 
-    def replace(self, rows: Relation) -> Relation:
+    def replace(self, rows: Relation) -> None:
         self.rows = self.context.draft.write(f"table:{self.table}", self.address, rows)
-        return self.rows
-
-    def follow_edit(self, source: str, renames: Mapping[str, str], types: Mapping[str, str]) -> None:
-        """A source's options were edited: give its kept rows the names and types that it now has."""
-        if self.rows is None:
-            return
-        own = self.rows.where(sql("{x} = {source}", x=name(SOURCE), source=source))
-        others = self.rows.where(sql("{x} IS DISTINCT FROM {source}", x=name(SOURCE), source=source))
-        moves = {old: new for old, new in renames.items() if old in own.types}
-        own = own.project(
-            {moves.get(c, c): name(c) for c in own.types if c in moves or c not in moves.values()}
-        )
-        retyped = [
-            Column(c, own.types[c]) for c in own.data_columns if types.get(c, own.types[c]) != own.types[c]
-        ]
-        altered = own.aggregate([count_where(altered_by(column, types[column.name])) for column in retyped])
-        fitting = [column for column, count in zip(retyped, altered, strict=True) if not count]
-        own = own.with_columns({column.name: converted(column, types[column.name]) for column in fitting})
-        self.rows, self.reshaped = stack([own, others]) if others.count() else own, True
+        self.reshaped = False
 
 
-def conformed(rows: Relation, like: Relation, *more: str) -> Relation:
-    if list(rows.types.items()) == [*like.types.items(), *((column, rows.types[column]) for column in more)]:
+class Rejected(Kept):
+    """The rows that could not be read or merged."""
+
+    def renew(self, arrivals: Sequence[Arrival], unmergeable: Sequence[Relation], key: Sequence[str]) -> None:
+        """What a new reading rejects takes the place of what the last reading of those rows did."""
+        new = [rows for rows in (*(a.rejected for a in arrivals), *unmergeable) if rows and rows.count()]
+        earlier = self.rows
+        if earlier is not None:
+            covered = any_of(arrival.covers(earlier) for arrival in arrivals)
+            staying = earlier.where(sql("NOT {covered}", covered=covered))
+            for arrival in arrivals:
+                if key and arrival.window and set(key) <= staying.types.keys():
+                    # Mending a row in a database moves its cursor, so the bad version is not met again.
+                    keyed = staying.where(all_of(sql("{x} IS NOT NULL", x=x) for x in names(key)))
+                    staying = among(staying, arrival.sharing_a_key(keyed, key), [UNIT, *key], absent=True)
+            new.insert(0, staying)
+        if new:
+            after = stack(new).drop([ORDER]).store()
+            if earlier is None or self.reshaped or not _same_rows(conformed(earlier, after), after):
+                self.replace(after)
+
+
+def _same_rows(before: Relation, after: Relation) -> bool:
+    """A database numbers its rows anew with each reading."""
+    compared = [column for column in after.types if column != "_row"]
+    return after.count() == before.count() and not among(after, before, compared, absent=True).count()
+
+
+def conformed(rows: Relation, like: Relation) -> Relation:
+    if list(rows.types.items()) == list(like.types.items()):
         return rows
-    columns = {
-        column: name(column)
-        if rows.types.get(column) == kind
-        else cast(name(column) if column in rows.types else None, kind)
-        for column, kind in like.types.items()
-    }
-    return rows.project({**columns, **{column: name(column) for column in more}})
+    values = {column: name(column) if column in rows.types else None for column in like.types}
+    return rows.project(
+        {c: name(c) if rows.types.get(c) == kind else cast(values[c], kind) for c, kind in like.types.items()}
+    )

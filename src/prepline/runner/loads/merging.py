@@ -1,121 +1,119 @@
-"""`merge`: a later row replaces an earlier one with its key.
-
-The current rows are kept, and so is each file's own latest row for a key while another file's outranks it.
-Without those, a file that grows would bring its outdated rows back as if they were news.
-"""
+"""`merge`: a later row replaces an earlier one with its key."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.names import REASON, UNIT
+from prepline.names import ORDER, REASON, TRACKING, UNIT
+from prepline.runner.loads.arrivals import of_units
+from prepline.runner.loads.kept import Kept
 from prepline.runner.loads.memory import LoadMemory
-from prepline.runner.matching import among, outdated, without
-from prepline.sql import FALSE, Sql, any_of, literal, same, sql
+from prepline.runner.matching import among, outdated, surplus, text_of, without
+from prepline.sql import FALSE, TRUE, Sql, any_of, literal, same, sql
 
 
 @dataclass
 class Merged:
     added: Relation
     removed: Relation
-    shadowed: Relation
-    """All outranked rows that are kept from now on."""
     rejected: Relation
-    arrived: Relation
-    """Each unit's latest rows, where they are news. Some may be outranked."""
-    passed_over: Relation
-    """Rows that a later one in the same unit replaced."""
-    deleted: Relation
+    usable: Relation
+    """Every version that the batch brought."""
 
 
 @dataclass
 class Merger:
-    """All relations have the same columns and types."""
+    """Replaced rows are kept for as long as their unit may show them again, and after that only counted."""
 
     kept: Relation
-    shadowed: Relation
+    shadowed: Kept
+    """A unit's latest row for a key, while another unit's outranks it. It is no news when read again."""
+    repeated: Kept
+    """Rows that a later one of their own unit replaces. They count once, however often they are read."""
     key: Sequence[str]
     cursor: Sql | None
     memory: LoadMemory
 
-    def merge(self, batch: Relation, *, snapshot: bool) -> Merged:
-        batch, rejected = self._usable(batch)
-        per_unit = [UNIT, *self.key]
-        passed_over = outdated(batch, per_unit, self.cursor)
+    def merge(self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE) -> Merged:
+        """`covered` rows are in the batch if their unit still has them. Of `grown` units, it has only new rows."""
+        batch, rejected = self._usable(batch, [self.kept])
+        per_unit, passed_over = [UNIT, *self.key], outdated(batch, [UNIT, *self.key], self.cursor)
         latest = without(batch, passed_over)
-        rivals = self.kept if snapshot else among(self.kept, latest, self.key).store()
-        arrived = self._news(latest, stack([rivals, self.shadowed]), snapshot)
-        own_earlier = among(rivals, arrived, per_unit).store()
-        own_shadowed = among(self.shadowed, arrived, per_unit).store()
-        self._count_replaced(passed_over, stack([own_earlier, own_shadowed]))
-        others = without(among(rivals, arrived, self.key), own_earlier)
-        single = not others.count() and arrived.aggregate([sql("min(_unit) = max(_unit)")])[0]
-        outranked = (
-            arrived.where(FALSE) if single else outdated(stack([others, arrived]), self.key, self.cursor)
+        rivals, shadowed = (
+            among(rows, batch, self.key).store() for rows in (self.kept, self.shadowed.shaped(self.kept))
         )
-        deleted = (
-            among(self.kept, latest, self.key, absent=True).store() if snapshot else self.kept.where(FALSE)
-        )
-        return Merged(
-            added=without(arrived, outranked),
-            removed=stack([own_earlier, among(others, outranked, ["_order"]), deleted]).store(),
-            shadowed=self._still_needed(stack([without(self.shadowed, own_shadowed), outranked])),
-            rejected=rejected,
-            arrived=arrived,
-            passed_over=passed_over,
-            deleted=deleted,
-        )
+        arrived, stale = self._news(latest, stack([rivals, shadowed]), grown)
+        own, own_shadowed = (among(rows, arrived, per_unit).store() for rows in (rivals, shadowed))
+        others = without(among(rivals, arrived, self.key), own)
+        if others.count() or arrived.aggregate([sql("min(_unit) < max(_unit)")])[0]:
+            outranked = outdated(stack([others, arrived]), self.key, self.cursor)
+            added = without(arrived, outranked)
+        else:
+            outranked, added = arrived.where(FALSE), arrived
+        removed = stack([own, among(others, outranked, [ORDER])]).store()
+        self._keep(self.shadowed, outranked, own_shadowed)
+        self._keep_repeats(stack([passed_over, stale]), stack([own, own_shadowed]), covered, grown)
+        return Merged(added, removed, rejected, batch)
 
-    def _usable(self, batch: Relation) -> tuple[Relation, Relation]:
+    def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> Merged:
+        """A key that the snapshot lacks leaves. One whose row cannot be read is not lacking."""
+        batch, rejected = self._usable(snapshot, [])
+        passed_over = outdated(batch, self.key, self.cursor)
+        arrived = among(without(batch, passed_over), self.kept, self._values, absent=True).store()
+        replaced = among(self.kept, arrived, self.key).store()
+        self._keep_repeats(passed_over, replaced, TRUE, FALSE)
+        deleted = among(self.kept, batch, self.key, absent=True)
+        for rows in unreadable:
+            spared = rows.project({"_key": text_of(rows, self.key)})
+            deleted = deleted.with_columns({"_key": text_of(deleted, self.key)})
+            deleted = among(deleted, spared, ["_key"], absent=True).drop(["_key"])
+        return Merged(arrived, stack([replaced, deleted]).store(), rejected, batch)
+
+    @property
+    def _values(self) -> list[str]:
+        return [column for column in self.kept.types if column not in TRACKING]
+
+    def _usable(self, batch: Relation, rivals: Sequence[Relation]) -> tuple[Relation, Relation]:
         keyless = any_of(batch.column(column).is_missing for column in self.key)
         reason = f"the key ({', '.join(self.key)}) is missing, so the row cannot be merged"
         rejected = batch.where(keyless).with_columns({REASON: literal(reason)})
         batch = batch.where(sql("NOT {keyless}", keyless=keyless))
-        if (
-            self.cursor is None
-            or not (undated := batch.where(sql("{x} IS NULL", x=self.cursor)).store()).count()
-        ):
+        undated = batch.where(sql("{x} IS NULL", x=self.cursor) if self.cursor else FALSE).store()
+        if not undated.count():
             return batch, rejected
-        dated = stack([self.kept, batch]).where(sql("{x} IS NOT NULL", x=self.cursor))
+        dated = stack([*rivals, batch]).where(sql("{x} IS NOT NULL", x=self.cursor))
         undecided = among(undated, dated, self.key).store()
         reason = "the cursor is missing, so it is unknown whether this version of the row is the later one"
         return without(batch, undecided), stack([rejected, undecided.with_columns({REASON: literal(reason)})])
 
-    def _news(self, latest: Relation, known: Relation, snapshot: bool) -> Relation:
-        """The rows that differ from what their unit said of the key before, and are not older than that."""
+    def _news(self, latest: Relation, known: Relation, grown: Sql) -> tuple[Relation, Relation]:
+        """The rows that are not what their unit said of the key before: the later ones, and the older."""
         if not known.count():
-            return latest
-        cursor = {"_cursor": self.cursor or sql("0")}
-        older = FALSE if snapshot else sql("a._cursor < b._cursor")
-        return (
-            latest.with_columns(cursor)
-            .query(
-                "SELECT a.* FROM {rows} AS a ANTI JOIN {known} AS b ON {same_key} AND ({same_values} OR {older})",
-                known=known.with_columns(cursor).sql,
-                same_key=same("a", "b", [UNIT, *self.key]),
-                same_values=same("a", "b", latest.data_columns),
-                older=older,
-            )
-            .drop(cursor)
-            .store()
+            return latest, latest.where(FALSE)
+        said = known.where(sql("NOT {grown}", grown=grown))
+        other, cursor = (
+            among(latest, said, self._values, absent=True).store(),
+            {"_cursor": self.cursor or sql("0")},
         )
-
-    def _count_replaced(self, passed_over: Relation, replaced: Relation) -> None:
-        """A unit that is read again shows its replaced rows again, and they must count once."""
-        repeats, versions = _per_unit(passed_over), _per_unit(replaced)
-        for number in {*repeats, *versions}:
-            unit = self.memory.units[number]
-            self.memory.replaced += max(repeats.get(number, 0) - unit.repeats, versions.get(number, 0))
-            unit.repeats = repeats.get(number, 0)
-
-    def _still_needed(self, shadowed: Relation) -> Relation:
-        gone = sql(
-            "_unit IN ({units})", units=[*(n for n, unit in self.memory.units.items() if unit.gone), -1]
+        older = other.with_columns(cursor).query(
+            "SELECT a.* FROM {rows} AS a SEMI JOIN {known} AS b ON {same} AND a._cursor < b._cursor",
+            known=known.with_columns(cursor).sql,
+            same=same("a", "b", [UNIT, *self.key]),
         )
-        self.memory.replaced += shadowed.where(gone).count()
-        return shadowed.where(sql("NOT {gone}", gone=gone)).store()
+        older = older.drop(cursor).store()
+        return without(other, older), older
 
+    def _keep_repeats(self, repeats: Relation, replaced: Relation, covered: Sql, grown: Sql) -> None:
+        """`replaced` were their units' latest rows until now."""
+        before = self.repeated.shaped(self.kept).where(covered).store()
+        new, vanished = surplus(repeats, before, self._values), surplus(before, repeats, self._values)
+        overwritten = surplus(replaced.where(sql("NOT {grown}", grown=grown)), new, self._values)
+        self.memory.replaced += vanished.count() + overwritten.count()
+        self._keep(self.repeated, stack([new, replaced.where(grown)]), vanished)
 
-def _per_unit(rows: Relation) -> dict[int, int]:
-    return dict(rows.fetch("SELECT _unit, count(*) FROM {rows} GROUP BY _unit"))
+    def _keep(self, store: Kept, added: Relation, removed: Relation) -> None:
+        gone = of_units(number for number, unit in self.memory.units.items() if unit.gone)
+        of_the_gone = without(store.shaped(self.kept).where(gone), removed).store()
+        self.memory.replaced += of_the_gone.count() + added.where(gone).count()
+        store.edit(added.where(sql("NOT {gone}", gone=gone)).store(), stack([removed, of_the_gone]))

@@ -12,7 +12,7 @@ from prepline.planner import LearnedStep, Plan
 from prepline.planner.learned import load_steps
 from prepline.privacy import hiding
 from prepline.runner.context import state_address
-from prepline.runner.inputs import read_persons_file
+from prepline.runner.inputs import read_persons_file, settled_in
 from prepline.runner.memory import TableMemory
 from prepline.sources import Reading, read_source
 from prepline.spec.pipeline import PipelineSpec
@@ -45,7 +45,7 @@ class Published:
         )
 
     def settled(self, source: str) -> Any:
-        return self.release.document(f"source:{source}", "settled")
+        return settled_in(self.release, self.spec, source) if source in self.spec.sources else None
 
     def read(self, name: str, source: Source, *, settled: Any = None, head: int | None = None) -> Reading:
         engine, root = self.release.engine, self.spec.folder

@@ -47,7 +47,7 @@ class Correct(RowStep):
                 change.counts[column.name, "outdated"] = all_of([marked, unsettled, present])
         # A reviewed row that is to go may have gone at `outliers`.
         expected = [m for m in marks.all if m.writes or (m.verdict == DROP and m.column is None)]
-        if expected and not scope.new_data:
+        if expected and not (scope.new_data or scope.some_rows):
             change.inspect = self._warn_of_absent(expected, marks, scope)
         return change
 

@@ -1,0 +1,48 @@
+"""How far a source has been read."""
+
+from datetime import UTC, date, datetime, time, timedelta
+
+from prepline.columns import Column, Kind
+from prepline.engines import Engine, Relation
+from prepline.errors import DataError
+from prepline.plain import plain
+from prepline.runner.freshness import newest_time
+from prepline.runner.loads.memory import Cursor, Origin
+from prepline.sql import Sql, cast, sql
+
+
+def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool) -> None:
+    if (newest := newest_time(rows, cursor.name, now)) is not None:
+        origin.newest = max(newest, origin.newest or newest)
+    greatest = sql("max({x})", x=cursor.value)
+    if origin.cursor:
+        before = sql("TRY_CAST({value} AS {type})", value=origin.cursor.value, type=Sql(cursor.type))
+        greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=before)
+    [value] = rows.aggregate([greatest])
+    if value is None:
+        return
+    if isinstance(value, date):
+        # One row stamped in the future would otherwise hide all that come before that day.
+        value = min(value, _as_kind_of(value, now))
+    elif looks_back:
+        remedy = "Declare it a time in `types`, or remove" if cursor.kind is Kind.TEXT else "Remove"
+        raise DataError(f"`lookback` is a time, but the cursor is {cursor.type}. {remedy} `lookback`.")
+    origin.cursor = Cursor(value=plain(value), type=cursor.type)
+
+
+def read_from(cursor: Cursor, lookback: timedelta | None, engine: Engine) -> object:
+    """The least value of the cursor that is read again."""
+    [(value,)] = engine.fetch(sql("SELECT {value}", value=cast(cursor.value, cursor.type)))
+    if not (lookback and isinstance(value, date)):
+        return value
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return _as_kind_of(value, moment - min(lookback, moment.replace(tzinfo=None) - _EARLIEST))
+
+
+_EARLIEST = datetime(1, 1, 3)
+
+
+def _as_kind_of(model: date, moment: datetime) -> date:
+    if not isinstance(model, datetime):
+        return moment.date()
+    return moment if model.tzinfo and moment.tzinfo else moment.replace(tzinfo=model.tzinfo and UTC)
