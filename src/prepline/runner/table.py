@@ -96,14 +96,10 @@ class TableBuild:
         spec, memory = self.context.spec, self.memory
         memory.definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
-<<<<<<< /tmp/loads/src/prepline/runner/table.py
         circumstances = fingerprints.circumstances(spec, self.name)
-        memory.circumstances = fingerprint([memory.definition, circumstances, joined])
-=======
         memory.circumstances = fingerprint(
-            [memory.definition, fingerprints.circumstances(spec, self.name), joined, self.context.draft.storage]
+            [memory.definition, circumstances, joined, self.context.draft.storage]
         )
->>>>>>> prepline/runner/table.py
         return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
 
     def _read(self, same_setting: bool) -> Intake | None:

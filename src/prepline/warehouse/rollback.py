@@ -4,11 +4,7 @@ from prepline.errors import listing
 from prepline.sql import Sql
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
-<<<<<<< /tmp/loads/src/prepline/warehouse/rollback.py
-from prepline.warehouse.release import Release
-=======
-from prepline.warehouse.release import OWN_SCHEMA, Address, Release, view_title
->>>>>>> prepline/warehouse/rollback.py
+from prepline.warehouse.release import Release, view_title
 from prepline.warehouse.session import Session
 
 
