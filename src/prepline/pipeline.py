@@ -42,6 +42,7 @@ class Pipeline(PipelineSpec):
         direct: bool = False,
         dry_run: bool = False,
         refit: bool = False,
+        engine: str | None = None,
         raise_on_failure: bool = True,
         progress: Callable[[str], None] = lambda message: None,
     ) -> RunReport:
@@ -51,7 +52,7 @@ class Pipeline(PipelineSpec):
         """
         if self.file is None:
             verify_pipeline(self)
-        run = Run(self, Options(dry_run, refit, progress))
+        run = Run(self, Options(dry_run, refit, progress, engine))
         try:
             if direct:
                 return drive(run)

@@ -12,6 +12,9 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do everything but publish.")] = False,
     refit: Annotated[bool, typer.Option("--refit", help="Learn anew, also for incremental loads.")] = False,
     direct: Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect.")] = False,
+    engine: Annotated[
+        str | None, typer.Option("--engine", help="duckdb or spark, in place of the file's `engine`.")
+    ] = None,
 ) -> None:
     """Run one load."""
     end_cleanly_on_sigterm()
@@ -28,7 +31,7 @@ def run(
     from prepline.runner.run import Options, Run
 
     with progress() as show:
-        load = Run(Pipeline.from_file(file), Options(dry_run, refit, show))
+        load = Run(Pipeline.from_file(file), Options(dry_run, refit, show, engine))
         try:
             if direct:
                 drive(load)

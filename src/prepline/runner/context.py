@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
@@ -9,6 +10,9 @@ from prepline.report import RunReport, StepReport
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.release import OWN_SCHEMA, Address
+
+if TYPE_CHECKING:
+    from prepline.engines.spark.engine import SparkEngine
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class Context:
     @property
     def engine(self) -> DuckEngine:
         return self.draft.engine
+
+    @property
+    def spark(self) -> "SparkEngine | None":
+        """Where the rows are worked on, if not in `engine`."""
+        return self.draft.spark
 
     def warner(self, place: str) -> Callable[[str], None]:
         return lambda message: self.report.warn(f"{place}: {message}")

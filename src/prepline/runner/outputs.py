@@ -69,11 +69,13 @@ class OutputBuild:
 
         draft, table, arguments = self.context.draft, self.table, (self.name, self.declared)
         follows = self.earlier.get("version") == table.earlier_version and not moment(self.declared)
-        if table.difference and follows and (previous := draft.previous):
+        if table.difference and follows and draft.previous:
             built = update_cube(
                 *arguments,
                 draft.earlier_document(self.owner, "definition"),
-                lambda stored: previous.table(Address(self.name, stored)),
+                lambda stored: (
+                    draft.earlier(Address(self.name, stored)) or draft.table(Address(self.name, stored))
+                ),
                 table.difference.added,
                 table.difference.removed,
                 rows,

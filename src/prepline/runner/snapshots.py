@@ -1,6 +1,6 @@
-"""What a release keeps for the dashboard about each table: how it was built, and its columns before and after.
+"""What a release keeps about a table for the dashboard: how it was built, and its columns before and after.
 
-Distributions come from a seeded sample, whose size follows the load's own so that it stays a small part of it.
+Distributions come from a seeded sample, whose size follows the load's so that it stays a small part of it.
 """
 
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.sources import remarks
 from prepline.sources.limits import check_columns
 from prepline.sources.naming import Naming
-from prepline.sources.parts import Holds, Job, Misjudged, Part
+from prepline.sources.parts import Holds, Job, Misjudged, Part, places
 from prepline.sources.places import located
 from prepline.sources.reading import Reading
 from prepline.sources.spelling.conversion import INDEX, MISFIT, Converted, convert
@@ -64,7 +64,8 @@ def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relatio
         columns = naming.names(part.headers)
         for column, held in zip(columns, part.holds, strict=True):
             holds[column] = max(held, holds.get(column, held))
-        named.append(part.rows.project(dict(zip(columns, map(name, part.rows.columns), strict=True))))
+        values = dict(zip(columns, map(name, part.rows.data_columns), strict=True))
+        named.append(part.rows.project(values | places(part.rows)))
     check_columns(len(holds))
     naming.check_renames(holds)
     remarks.name_absent_columns(job, ordered, named, naming)
@@ -148,7 +149,7 @@ def _rejected(
         values[REASON] = sql("concat_ws('; ', {reasons})", reasons=reasons)
         values |= {column: name(column) for column in (SOURCE, FILE, ROW)}
         parts.append(placed.where(sql("{misfit} IS NOT NULL", misfit=misfit)).project(values))
-    if job.malformed.spans:
+    if lines := job.malformed.rows() if job.malformed.spans else job.malformed_on_spark:
         file, row, reason, text = map(name, ("c0", "c1", "c2", "c3"))
         line = {
             LINE_TEXT: text,
@@ -157,7 +158,7 @@ def _rejected(
             FILE: file,
             ROW: cast(row, "BIGINT"),
         }
-        parts.append(job.malformed.rows().project(line))
+        parts.append(lines.project(line))
     return stack(parts).store() if parts else None
 
 

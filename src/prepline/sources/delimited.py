@@ -19,7 +19,7 @@ _REMEDY = "Check that this is delimited text."
 
 
 @dataclass
-class _Format:
+class Format:
     """What files that begin alike have in common."""
 
     dialect: Dialect
@@ -34,32 +34,41 @@ class _Format:
 
 
 def read_delimited(job: Job, files: Sequence[int]) -> list[Part]:
-    reader = _Reader(job)
+    reader = Reader(job)
     for file in files:
         with at(job.labels[file]):
             reader.add(file, text_file(job, job.files[file]))
     return reader.parts()
 
 
-class _Reader:
+class Reader:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._formats: list[_Format] = []
+        self._formats: list[Format] = []
         self._spools: dict[tuple[str, ...], Spool] = {}
         self._trusted: list[Part] = []
 
     def add(self, file: int, text: TextFile) -> None:
+        if not (found := self.examine(file, text)):
+            return None
+        form, head = found
+        if part := self._as_it_is(file, text, form, head):
+            return self._trusted.append(part)
+        with text.path.open("rb") as stream:
+            stream.seek(text.start + len(form.opening))
+            return Sorter(self.job, file, form, self.spool(form)).sort(stream, whole=text.whole)
+
+    def examine(self, file: int, text: TextFile) -> tuple[Format, bytes] | None:
+        """The file's format and its first lines, unless it is empty."""
         with text.path.open("rb") as stream:
             stream.seek(text.start)
             head = _whole_lines(stream)
-            if not head.strip(b" \t\r\n\x1a"):
-                return self.job.warnings.append(f"{self.job.labels[file]} is empty.")
-            form = self._format(file, head)
-            self._report(file, text, form)
-            if part := self._as_it_is(file, text, form, head):
-                return self._trusted.append(part)
-            stream.seek(text.start + len(form.opening))
-            return _Sorter(self.job, file, form, self._spool(form)).sort(stream, whole=text.whole)
+        if not head.strip(b" \t\r\n\x1a"):
+            self.job.warnings.append(f"{self.job.labels[file]} is empty.")
+            return None
+        form = self._format(file, head)
+        self._report(file, text, form)
+        return form, head
 
     def parts(self) -> list[Part]:
         spooled = [
@@ -68,7 +77,7 @@ class _Reader:
         ]
         return [*spooled, *self._trusted]
 
-    def _format(self, file: int, head: bytes) -> _Format:
+    def _format(self, file: int, head: bytes) -> Format:
         known = (form for form in self._formats[-20:] if form.header and head.startswith(form.opening))
         if form := next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None):
             return form
@@ -101,10 +110,10 @@ class _Reader:
             (head[r.start : r.end].rstrip(b"\r\n") for row, r in before if row is layout.header), b""
         )
         name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
-        self._formats.append(_Format(dialect, layout, head[:start], header))
+        self._formats.append(Format(dialect, layout, head[:start], header))
         return self._formats[-1]
 
-    def _report(self, file: int, text: TextFile, form: _Format) -> None:
+    def _report(self, file: int, text: TextFile, form: Format) -> None:
         job, layout = self.job, form.layout
         layout.report(job, file)
         found = {
@@ -115,14 +124,14 @@ class _Reader:
         if found not in job.details.setdefault("dialects", []):
             job.details["dialects"].append(found)
 
-    def _spool(self, form: _Format) -> Spool:
+    def spool(self, form: Format) -> Spool:
         delimiter = "," if form.dialect.delimiter == WHITESPACE else form.dialect.delimiter
         key = (delimiter, *form.layout.headers)
         if key not in self._spools:
             self._spools[key] = Spool(self.job, len(form.layout.headers), delimiter)
         return self._spools[key]
 
-    def _as_it_is(self, file: int, text: TextFile, form: _Format, head: bytes) -> Part | None:
+    def _as_it_is(self, file: int, text: TextFile, form: Format, head: bytes) -> Part | None:
         """A large file that begins and ends well is not copied. Reading starts over if the engine objects."""
         job, layout, size = self.job, form.layout, text.path.stat().st_size
         if not job.may_trust or not text.whole or size < 2 * CHUNK or len(layout.headers) < 2:
@@ -149,10 +158,10 @@ class _Reader:
         return Part(rows, layout.headers, [Holds.WRITTEN] * width, spans, form.dialect.delimiter)
 
 
-class _Sorter:
+class Sorter:
     """Sends each line of one file to the spool, to quarantine or aside."""
 
-    def __init__(self, job: Job, file: int, form: _Format, spool: Spool) -> None:
+    def __init__(self, job: Job, file: int, form: Format, spool: Spool) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
         self.line = form.layout.first_row
         self._doubted_until = 0
@@ -168,6 +177,10 @@ class _Sorter:
             data = data[self._sort(data, LONGEST_RECORD) :]
         data = data.rstrip(b"\r\n\x1a") + b"\n"
         self._sort_tail(data, self._sort(data, _last_lines(data, TAIL_ROWS)))
+
+    def sort_stretch(self, stream: BinaryIO, size: int) -> int:
+        """Sort the records that begin in the next `size` bytes, and give the bytes that they take."""
+        return self._sort(stream.read(size + LONGEST_RECORD + 1), size)
 
     def _sort(self, data: bytes, stop: int) -> int:
         position = self._doubted_until = 0
@@ -266,7 +279,7 @@ def _numbered(records: Iterator[Record], line: int) -> Iterator[tuple[Row, Recor
         line += record.lines
 
 
-def _count_lines(text: TextFile, form: _Format) -> int:
+def _count_lines(text: TextFile, form: Format) -> int:
     lines = headers = 0
     carried = b""
     for chunk in chunks(text.path):

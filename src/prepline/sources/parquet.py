@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prepline.errors import DataError, QueryError
 from prepline.sources.frames import typed_part
 from prepline.sources.parts import Holds, Job, Part, Span, exact_path
-from prepline.sql import sql
+from prepline.sql import TRUE, Sql, sql
 
 
 def read_parquet(job: Job, files: Sequence[int]) -> list[Part]:
@@ -38,14 +38,26 @@ def _partition_keys(job: Job, file: int) -> list[str]:
     return [folder.partition("=")[0] for folder in job.labels[file].split("/")[:-1] if "=" in folder]
 
 
-def _part(job: Job, spans: list[Span]) -> Part:
+def read_stretch(job: Job, span: Span) -> Part:
+    """Some rows of one file. The engine skips the row groups around them."""
+    return _part(
+        job, [span], sql("file_row_number BETWEEN {a} AND {b}", a=span.row - 1, b=span.row + span.size - 2)
+    )
+
+
+def _part(job: Job, spans: list[Span], wanted: Sql = TRUE) -> Part:
     paths = [exact_path(job.files[span.file]) for span in spans]
-    rows = job.engine.query("SELECT * FROM read_parquet([{paths}], hive_partitioning = false)", paths=paths)
+    rows = job.engine.query(
+        "SELECT * FROM read_parquet([{paths}], hive_partitioning = false) WHERE {wanted}",
+        paths=paths,
+        wanted=wanted,
+    )
     keys = [key for key in _partition_keys(job, spans[0].file) if key not in rows.types]
     if keys:
         reader = (
-            "SELECT * FROM read_parquet([{paths}], hive_partitioning = true, hive_types_autocast = false)"
+            "SELECT * FROM read_parquet([{paths}], hive_partitioning = true, hive_types_autocast = false) "
+            "WHERE {wanted}"
         )
-        rows = job.engine.query(reader, paths=paths).select([*rows.columns, *keys])
+        rows = job.engine.query(reader, paths=paths, wanted=wanted).select([*rows.columns, *keys])
     holds = [Holds.WRITTEN if column in keys else Holds.TYPED for column in rows.columns]
     return typed_part(rows, rows.columns, spans, holds)

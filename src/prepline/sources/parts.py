@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from prepline import privacy
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
+from prepline.names import TRACKING
 from prepline.sources.limits import LONGEST_RECORD
 from prepline.spec.source import Source
-from prepline.sql import Sql, sql
+from prepline.sql import Sql, name, sql
 
 _BUFFERED = 2**20
 
@@ -49,7 +50,10 @@ class Span(NamedTuple):
 
 @dataclass
 class Part:
-    """Rows of one layout. Scanned in order, they are the rows of the spans."""
+    """Rows of one layout. Scanned in order, they are the rows of the spans.
+
+    Spark scans in no order, so there the rows bring their `places` along.
+    """
 
     rows: Relation
     headers: list[str]
@@ -80,6 +84,8 @@ class Job:
     """For each such file, the count of its lines, which completes its span while the engine reads."""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    malformed_on_spark: Relation | None = None
+    """In place of `malformed`, where the executors read the files."""
     _numbers: "count[int]" = field(default_factory=count)
 
     @cached_property
@@ -142,6 +148,11 @@ class Spool:
         with self._path.open("ab") as out:
             out.write(self._pending.getbuffer())
         self._pending = io.BytesIO()
+
+
+def places(rows: Relation) -> dict[str, Sql]:
+    """The columns that tell where each row came from, if the rows have them."""
+    return {column: name(column) for column in TRACKING if column in rows.types}
 
 
 def extend(spans: list[Span], span: Span) -> None:

@@ -15,6 +15,8 @@ _FEW_SPANS = 32
 
 def located(job: Job, stored: Relation, spans: Sequence[Span]) -> Relation:
     """`stored` holds the rows of the spans, in that order."""
+    if ORDER in stored.types:
+        return stored
     spans = [span for span in spans if span.size] or [Span(0, 1, 0)]
     in_order = sorted(spans)
     orders = dict(zip(in_order, accumulate((span.size for span in in_order), initial=0), strict=False))

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, QueryError, UsageError, at
@@ -20,6 +20,9 @@ from prepline.sources.parts import Job, Misjudged, Part
 from prepline.sources.reading import Reading
 from prepline.sources.workbooks import read_workbooks
 from prepline.spec.source import FILE_OPTIONS, Source
+
+if TYPE_CHECKING:
+    from prepline.engines.spark.engine import SparkEngine
 
 _MOST_WARNINGS = 20
 _Reader = Callable[[Job, Sequence[int]], list[Part]]
@@ -42,10 +45,12 @@ def read_source(
     files: Sequence[Path] | None = None,
     since: object | None = None,
     head: int | None = None,
+    spark: "SparkEngine | None" = None,
 ) -> Reading:
     """Read a source, or just some of its `files`, the rows from cursor value `since`, or its first rows.
 
-    `settled` is that of an earlier reading, whose types and spellings then hold.
+    `settled` is that of an earlier reading, whose types and spellings then hold. With `spark`, the rows end
+    up there.
     """
     paths = source_files(source, root) if files is None else files
     if source.path and not paths:
@@ -55,7 +60,7 @@ def read_source(
         with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, ThreadPoolExecutor(1) as background:
             job = Job(source, engine, root, background, Path(folder), paths, head, since, may_trust)
             try:
-                parts = _parts(job)
+                parts = _parts(job, spark)
                 with at(job.labels[0] if len(paths) == 1 else source.place):
                     reading = assemble(job, parts, name, settled or {})
             except QueryError as error:
@@ -63,6 +68,9 @@ def read_source(
                     raise Misjudged from error
                 raise
         _pass_on(job.warnings, warn, reading.details)
+        if spark:
+            reading.rows = spark.adopt(reading.rows)
+            reading.rejected = reading.rejected and spark.adopt(reading.rejected)
         return reading
 
     try:
@@ -81,7 +89,7 @@ def _pass_on(warnings: Sequence[str], warn: Callable[[str], None], details: dict
         )
 
 
-def _parts(job: Job) -> list[Part]:
+def _parts(job: Job, spark: "SparkEngine | None") -> list[Part]:
     if job.source.url:
         with at(job.source.place):
             return [read_database(job)]
@@ -93,6 +101,13 @@ def _parts(job: Job) -> list[Part]:
             by_reader.setdefault(_reader(path), []).append(file)
         if len(by_reader) == 1:
             _check_options(job, next(iter(by_reader)))
+        if spark and by_reader.keys() <= {read_delimited, read_parquet}:
+            from prepline.sources.scattered import is_large, read_on_executors
+
+            if is_large(job):
+                return read_on_executors(
+                    job, spark, by_reader.get(read_delimited, []), by_reader.get(read_parquet, [])
+                )
         return [part for reader, files in by_reader.items() for part in reader(job, files)]
     except OSError as error:
         raise DataError(f"{error.filename or job.source.place} cannot be read: {error.strerror}.") from None

@@ -11,6 +11,7 @@ from prepline.model import Model, Names
 from prepline.names import normalise
 from prepline.spec.cube import Cube
 from prepline.spec.document import warehouse_in
+from prepline.spec.engine import EngineChoice
 from prepline.spec.sample import Sample
 from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.source import Source
@@ -45,6 +46,8 @@ class PipelineSpec(Model):
     """Python files that define the project's own steps."""
     memory_limit: str | None = Field(default=None, pattern=r"(?i)^[0-9]+(\.[0-9]+)? ?[KMGT]i?B$")
     """Such as `4GB`. Beyond it the engine works on disk."""
+    engine: EngineChoice = None
+    """`duckdb`, `spark`, or `{spark: {master: …, config: …, storage: …}}`."""
     schedule: Schedule | None = None
     notify: Notify | None = None
     keep: Keep = Field(default_factory=Keep)

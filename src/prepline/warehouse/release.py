@@ -153,6 +153,11 @@ def existing(engine: DuckEngine, catalog: str) -> dict[Address, str]:
     return {folded(Address(*row[:2])): row[2] for row in engine.fetch(sql(template, catalog=catalog))}
 
 
+def view_title(address: Address) -> str:
+    """Of the document that holds a view's query."""
+    return f"view {address.name if address.schema == 'main' else '.'.join(address)}"
+
+
 def folded(address: Address) -> Address:
     """DuckDB ignores the case of ASCII letters, and of no others."""
     return Address(*(part.encode().lower().decode() for part in address))

@@ -11,6 +11,8 @@ from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.records import RunLog, new_report
 
+DraftMaker = Callable[[DuckEngine, Warehouse, str, ExitStack], Draft]
+
 
 class Session:
     def __init__(self, warehouse: Warehouse, pipeline: str, *, keep_releases: int, keep_runs: int) -> None:
@@ -22,7 +24,10 @@ class Session:
 
     @contextmanager
     def open(
-        self, memory_limit: str | None = None, on_wait: Callable[[], None] = lambda: None
+        self,
+        memory_limit: str | None = None,
+        on_wait: Callable[[], None] = lambda: None,
+        make_draft: DraftMaker = Draft,
     ) -> Iterator[Draft]:
         """A fault inside is recorded, and carries the report on its way out."""
         with self._noting_faults(), self.warehouse.locked(on_wait), ExitStack() as closing:
@@ -35,7 +40,7 @@ class Session:
                 engine = closing.enter_context(
                     DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
                 )
-                draft = Draft(engine, self.warehouse, self.report.pipeline, closing)
+                draft = make_draft(engine, self.warehouse, self.report.pipeline, closing)
                 self.died += self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.sources.parts import Holds
+from prepline.sources.parts import Holds, places
 from prepline.sources.spelling.numbers import miscast, scale_of_type
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Spelling, Verdict
 from prepline.sources.spelling.survey import Survey, is_gap_word, survey
@@ -65,7 +65,8 @@ def _first_look(rows: Relation, columns: Sequence[Asked]) -> dict[str, Survey]:
         return {}
     size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns))
     wanted = names(asked.column for asked in columns)
-    sample = rows.query("SELECT {wanted} FROM {rows} LIMIT {size}", wanted=wanted, size=size).store()
+    first = "WHERE _order < {size}" if places(rows) else "LIMIT {size}"
+    sample = rows.query("SELECT {wanted} FROM {rows} " + first, wanted=wanted, size=size).store()
     return survey(sample, columns, whole=sample.count() < size)
 
 
@@ -83,7 +84,7 @@ def _prepared(rows: Relation, columns: Sequence[Asked]) -> tuple[Relation, list[
         elif holds is Holds.TYPED:
             values[column.name], holds = _printed(column, asked), Holds.PRINTED
         prepared.append(replace(asked, holds=holds))
-    return rows.project(values), prepared
+    return rows.project(values | places(rows)), prepared
 
 
 def _kept(rows: Relation, column: Column, asked: Asked) -> Sql | None:
@@ -144,16 +145,16 @@ def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spel
     as_text = [cast(name(text), TEXT) for text in texts]
     evidence = sql("[concat_ws(' ', {failing}), {texts}]", failing=failing, texts=as_text)
     results[MISFIT] = case([(any_of(names(misfits)), evidence)])
-    query = sql("SELECT {texts} FROM {rows}", texts=aliased(texts), rows=rows.sql)
+    query = sql("SELECT {texts} FROM {rows}", texts=aliased(texts | places(rows)), rows=rows.sql)
     for layer in filter(None, (values, misfits)):
         query = sql("SELECT *, {layer} FROM ({query})", layer=aliased(layer), query=query)
+    results |= places(rows)
     # Stored under other names, as a column called `rowid` would hide the engine's own.
     keys = [f"r{number}" for number in range(len(results))]
     stored = dict(zip(keys, results.values(), strict=True))
     table = rows.engine.store(sql("SELECT {stored} FROM ({query})", stored=aliased(stored), query=query))
-    return rows.engine.table(table).project(
-        {**dict(zip(results, names(keys), strict=True)), INDEX: Sql("rowid")}
-    )
+    index = {} if places(rows) else {INDEX: Sql("rowid")}
+    return rows.engine.table(table).project(dict(zip(results, names(keys), strict=True)) | index)
 
 
 def _unread(rows: Relation, asked: Asked) -> Sql:

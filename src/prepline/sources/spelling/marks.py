@@ -39,7 +39,7 @@ def with_one_mark(parts: list[Relation], delimiters: Sequence[str | None]) -> tu
 
 
 def _values(rows: Relation) -> dict[str, list[Seen]]:
-    surveys = survey(rows, [Asked(column) for column in rows.columns], whole=True)
+    surveys = survey(rows, [Asked(column) for column in rows.data_columns], whole=True)
     return {column: found.values for column, found in surveys.items()}
 
 

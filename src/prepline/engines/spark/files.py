@@ -1,0 +1,29 @@
+"""Parquet files, by which rows pass between DuckDB and Spark."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+
+from prepline.engines.base import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.engines.spark.types import carried, restored
+from prepline.sql import Sql, sql
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.parquet"), key=lambda file: (len(file.name), file.name))
+
+
+def write_for_spark(rows: Relation, file: Path) -> None:
+    assert isinstance(rows.engine, DuckEngine)
+    template = "COPY (SELECT {columns} FROM {rows}) TO {file} (FORMAT parquet)"
+    rows.engine.execute(sql(template, columns=carried(rows.types), rows=rows.sql, file=str(file)))
+
+
+def read_from_spark(folder: Path, types: Mapping[str, str]) -> Sql:
+    """DuckDB's query for what Spark wrote."""
+    return sql(
+        "SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)",
+        columns=restored(types),
+        files=[glob.escape(str(file)) for file in parquet_files(folder)],
+    )

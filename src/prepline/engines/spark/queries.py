@@ -1,0 +1,192 @@
+"""Whole queries, clause by clause. A clause that is not translated here is refused, never left out."""
+
+from sqlglot import exp
+
+from prepline.engines.spark.aggregates import aggregate, ordering
+from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
+from prepline.engines.spark.expressions import Expressions
+from prepline.engines.spark.scope import Scope, reads_spark
+from prepline.engines.spark.syntax import Untranslatable, function_name, nested_queries, only, parse, printed
+from prepline.engines.spark.types import quoted, spark_cast
+from prepline.errors import QueryError
+
+_ENDINGS = ("with_", "order", "limit", "offset")
+
+
+class Translator:
+    """A relation's text holds the text of all that it came from, so each nested query is translated once."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._stand_ins: dict[str, str] = {}
+
+    def translate(self, text: str) -> str:
+        return _query(parse(self.shortened(text)), self.catalog, None)
+
+    def shortened(self, text: str) -> str:
+        """With stand-ins for the nested queries that need nothing around them."""
+        pieces, position = [], 0
+        for start, end in nested_queries(text):
+            pieces += [text[position : start - 1], self._stand_in(text[start:end])]
+            position = end + 1
+        return "".join([*pieces, text[position:]])
+
+    def _stand_in(self, query: str) -> str:
+        if TABLE_PREFIX not in query:
+            return f"({query})"
+        if query not in self._stand_ins:
+            short = self.shortened(query)
+            try:
+                columns = self.catalog.columns(short)
+            except QueryError:
+                return f"({short})"
+            self._stand_ins[query] = self.catalog.add(dict(columns), _query(parse(short), self.catalog, None))
+        return self._stand_ins[query]
+
+
+def _query(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> str:
+    if isinstance(node, exp.Subquery):
+        only(node, "this")
+        return _query(node.this, catalog, outer)
+    if isinstance(node, exp.Select):
+        writer = _Select(Scope(node, catalog, outer))
+        body = writer.text()
+    elif isinstance(node, exp.SetOperation):
+        only(node, "this", "expression", "distinct", *_ENDINGS)
+        operator = f") {node.key.upper()} {'DISTINCT' if node.args.get('distinct') else 'ALL'} ("
+        body = f"({operator.join(_query(side, catalog, outer) for side in (node.left, node.right))})"
+        if order := node.args.get("order"):
+            body += " " + ordering(order.expressions, [key.this.sql("spark") for key in order.expressions])
+    else:
+        raise Untranslatable(node.key.upper())
+    limits = [printed(clause).strip() for key in ("limit", "offset") if (clause := node.args.get(key))]
+    return " ".join([*_with(node, catalog, outer), body, *limits])
+
+
+def _with(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> list[str]:
+    if not (clause := node.args.get("with_")):
+        return []
+    only(clause, "expressions")
+    named = (f"{_alias(cte)} AS ({_query(cte.this, catalog, outer)})" for cte in clause.expressions)
+    return [f"WITH {', '.join(named)}"]
+
+
+def _alias(node: exp.Expr) -> str:
+    columns = ", ".join(map(quoted, node.alias_column_names))
+    return quoted(node.alias) + (f" ({columns})" if columns else "")
+
+
+class _Select:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.select, self.catalog = scope, scope.select, scope.catalog
+        self.values = Expressions(scope, self._other)
+        self._unnested: list[str] = []
+
+    def text(self) -> str:
+        select, values = self.select, self.values
+        parts = (
+            "expressions",
+            "distinct",
+            "from_",
+            "joins",
+            "where",
+            "group",
+            "having",
+            "qualify",
+            "windows",
+        )
+        only(select, *parts, *_ENDINGS)
+        if distinct := select.args.get("distinct"):
+            only(distinct)
+        items = ", ".join(self._item(item) for item in select.expressions)
+        text = ["SELECT DISTINCT" if distinct else "SELECT", items, *self._from(), *self._lateral_view()]
+        for key in ("where", "group", "having", "qualify", "order"):
+            if clause := select.args.get(key):
+                own = {"group": self._group, "order": self._order}.get(key)
+                text.append(own(clause) if own else f"{key.upper()} {values.condition(clause.this)}")
+        return " ".join(text)
+
+    def _item(self, item: exp.Expr) -> str:
+        if isinstance(item, exp.Star | exp.Column) and item.is_star:
+            return self._star(item)
+        value = item.unalias()
+        if function_name(value) == "unnest" and len(value.expressions) > 1:
+            return f"{self._other(value)}.*"
+        text = self.values.write(value)
+        if not isinstance(value, exp.Column):
+            text = spark_cast(text, self.scope.type_of(value))
+        return f"{text} AS {quoted(item.output_name)}" if isinstance(item, exp.Alias) else text
+
+    def _star(self, item: exp.Expr) -> str:
+        only(item if isinstance(item, exp.Star) else item.this)
+        if isinstance(item, exp.Column):
+            return f"{quoted(item.table)}.*"
+        if not any(function_name(node) == "unnest" for x in self.select.expressions for node in x.walk()):
+            return "*"
+        return ", ".join(quoted(column) for _, columns in self.scope.sources for column in columns)
+
+    def _from(self) -> list[str]:
+        if not (start := self.select.args.get("from_")):
+            return []
+        text = ["FROM", self._source(start.this)]
+        for join in self.select.args.get("joins", ()):
+            only(join, "this", "on", "side", "kind")
+            text += [join.side, join.kind, "JOIN", self._source(join.this)]
+            text += ["ON", self.values.condition(on)] if (on := join.args.get("on")) else []
+        return text
+
+    def _source(self, node: exp.Expr) -> str:
+        alias = f" AS {_alias(node)}" if node.alias else ""
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+            only(node, "this", "alias", "pivots")
+            known = self.catalog.tables.get(node.name)
+            text = known.spark if known else quoted(node.name)
+        elif isinstance(node, exp.Subquery) and reads_spark(node):
+            only(node, "this", "alias", "pivots")
+            text = f"({_query(node.this, self.catalog, self.scope.outer)})"
+        else:
+            return self.catalog.ship(f"SELECT * FROM {printed(node)}") + alias
+        return text + "".join(map(_unpivot, node.args.get("pivots") or ())) + alias
+
+    def _lateral_view(self) -> list[str]:
+        """Several `unnest` in one SELECT run side by side, where Spark would pair each with each."""
+        if not self._unnested:
+            return []
+        lists = ", ".join(f"coalesce({x}, array())" for x in self._unnested)
+        columns = ", ".join(f"_unnested_{number}" for number in range(len(self._unnested)))
+        start = [] if self.select.args.get("from_") else ["FROM range(1)"]
+        return [*start, f"LATERAL VIEW inline(arrays_zip({lists})) _unnested AS {columns}"]
+
+    def _group(self, clause: exp.Expr) -> str:
+        only(clause, "expressions", "all")
+        return f"GROUP BY {', '.join(map(self.values.write, clause.expressions)) or 'ALL'}"
+
+    def _order(self, clause: exp.Expr) -> str:
+        selected = {item.alias.lower() for item in self.select.expressions}
+
+        def key(node: exp.Expr) -> str:
+            if printed(node).upper() == "ALL":
+                return "ALL"
+            is_selected = isinstance(node, exp.Column) and not node.table and node.name.lower() in selected
+            return quoted(node.name) if is_selected else self.values.write(node)
+
+        return ordering(clause.expressions, [key(ordered.this) for ordered in clause.expressions])
+
+    def _other(self, node: exp.Expr) -> str:
+        if function_name(node) == "unnest":
+            if (items := self.values.write(node.expressions[0])) not in self._unnested:
+                self._unnested.append(items)
+            return f"_unnested_{self._unnested.index(items)}"
+        if isinstance(node, exp.In):
+            return f"({self.values.write(node.this)} IN {self._other(node.args['query'])})"
+        if isinstance(node, exp.Exists):
+            return f"EXISTS {self._other(node.this)}"
+        if isinstance(node, exp.Query):
+            return f"({_query(node, self.catalog, self.scope)})"
+        return aggregate(node, self.values)
+
+
+def _unpivot(node: exp.Expr) -> str:
+    if not node.args.get("unpivot"):
+        raise Untranslatable("PIVOT")
+    return f" {node.sql('spark')}"

@@ -1,0 +1,181 @@
+"""The names and types inside one SELECT."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from sqlglot import exp
+
+from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
+from prepline.engines.spark.syntax import Untranslatable, function_name, printed, printed_over
+from prepline.engines.spark.types import UNTYPED
+
+# What may stand around an aggregate's call, and belongs to it.
+WRAPPERS = (exp.Window, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
+ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod)
+
+
+class Scope:
+    def __init__(self, select: exp.Select, catalog: Catalog, outer: "Scope | None" = None) -> None:
+        self.select, self.catalog, self.outer = select, catalog, outer
+        self._types: dict[int, str] = {}
+        self._inner: dict[int, Scope] = {}
+
+    @cached_property
+    def sources(self) -> list[tuple[exp.Expr, Mapping[str, str]]]:
+        """What stands after FROM and JOIN, with its columns."""
+        clauses = [self.select.args.get("from_"), *self.select.args.get("joins", ())]
+        return [(clause.this, self._columns_of(clause.this)) for clause in clauses if clause]
+
+    def type_of(self, node: exp.Expr) -> str:
+        if id(node) not in self._types:
+            self._types[id(node)] = self._found_type(node)
+        return self._types[id(node)]
+
+    def aliased(self, column: exp.Expr) -> exp.Expr | None:
+        """The selected expression that a name stands for, where no column has that name."""
+        if not isinstance(column, exp.Column) or column.table or self._own_type(column):
+            return None
+        items = (item for item in self.select.expressions if item.alias.lower() == column.name.lower())
+        return next((item.this for item in items if column.find_ancestor(exp.Alias) is not item), None)
+
+    def is_aggregate(self, node: exp.Expr) -> bool:
+        """Or a window function."""
+        return isinstance(node, WRAPPERS) or function_name(node) in self.catalog.aggregates
+
+    def is_input(self, node: exp.Expr) -> bool:
+        """Whether its value must come from Spark."""
+        return (
+            isinstance(node, exp.Column)
+            or function_name(node) == "unnest"
+            or self.is_aggregate(node)
+            or reads_spark(node)
+            or any(type(node) is type(key) and node == key for key in self._group_keys)
+        )
+
+    def detached(self, node: exp.Expr) -> tuple[str, list[exp.Expr]]:
+        """The node as DuckDB's SQL over `_0`, `_1`, …, and the inputs that these stand for."""
+        inputs: dict[object, list[exp.Expr]] = {}
+        for found in self._inputs_below(node):
+            key = (found.table, found.name) if isinstance(found, exp.Column) else id(found)
+            inputs.setdefault(key, []).append(found)
+        return printed_over(node, list(inputs.values())), [nodes[0] for nodes in inputs.values()]
+
+    def standalone(self, node: exp.Expr, query: str) -> str:
+        """A query that stands where the node does, with the WITH clauses that it may read."""
+        while node.parent:
+            clause = node.parent.args.get("with_")
+            if isinstance(node, exp.CTE):
+                named = node.parent.expressions[: node.index]
+            else:
+                named = clause.expressions if clause and clause is not node else []
+            if named:
+                query = f"WITH {', '.join(map(printed, named))} SELECT * FROM ({query})"
+            node = node.parent
+        return query
+
+    @cached_property
+    def _group_keys(self) -> list[exp.Expr]:
+        group = self.select.args.get("group")
+        return [key for key in group.expressions if not isinstance(key, exp.Literal)] if group else []
+
+    @cached_property
+    def _folded(self) -> list[tuple[str, dict[str, str]]]:
+        return [
+            (source.alias_or_name.lower(), {column.lower(): found for column, found in types.items()})
+            for source, types in self.sources
+        ]
+
+    def _columns_of(self, source: exp.Expr) -> Mapping[str, str]:
+        known = isinstance(source, exp.Table) and self.catalog.tables.get(source.name)
+        if known and not source.args.get("pivots") and not source.alias_column_names:
+            return known.types
+        if isinstance(source, exp.Unnest | exp.Lateral) and source.find(exp.Column):
+            return dict.fromkeys(source.alias_column_names or ["unnest"], UNTYPED)
+        return dict(self.catalog.columns(self.standalone(source, f"SELECT * FROM {printed(source)}")))
+
+    def _own_type(self, column: exp.Column) -> str | None:
+        table, wanted = column.table.lower(), column.name.lower()
+        holders = (types for alias, types in self._folded if wanted in types and table in ("", alias))
+        return next((types[wanted] for types in holders), None)
+
+    def _inputs_below(self, node: exp.Expr) -> Iterator[exp.Expr]:
+        if isinstance(node, exp.Select):
+            yield from self._outer_columns(node)
+            return
+        for child in node.iter_expressions():
+            if self.is_input(child):
+                yield child
+            else:
+                yield from self._inputs_below(child)
+
+    def _outer_columns(self, select: exp.Select) -> Iterator[exp.Column]:
+        """Those that a subquery takes from this SELECT."""
+        for column in select.find_all(exp.Column):
+            inner = column.find_ancestor(exp.Select)
+            while inner is not self.select and inner and not self._has(inner, column):
+                inner = inner.find_ancestor(exp.Select)
+            if inner is self.select and self._own_type(column):
+                yield column
+
+    def _has(self, select: exp.Select, column: exp.Column) -> bool:
+        scope = self._inner.setdefault(id(select), Scope(select, self.catalog))
+        # What stands after FROM does not see its own columns.
+        around = column.find_ancestor(exp.From, exp.Where, exp.Select)
+        return not (isinstance(around, exp.From) and around.parent is select) and bool(
+            scope._own_type(column)
+        )
+
+    def _found_type(self, node: exp.Expr) -> str:
+        if isinstance(node, exp.Column):
+            return self._column_type(node)
+        if isinstance(node, exp.Paren | exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
+            return self.type_of(node.this)
+        if isinstance(node, exp.Null):
+            return UNTYPED
+        if isinstance(node, exp.Predicate | exp.Connector | exp.Not | exp.Boolean):
+            return "BOOLEAN"
+        if isinstance(node, exp.Literal) and (node.is_string or "e" in node.name.lower()):
+            return "VARCHAR" if node.is_string else "DOUBLE"
+        if isinstance(node, exp.Cast):
+            return self.catalog.result_type(f"CAST(NULL AS {printed(node.to)})", [])
+        if isinstance(node, exp.Subquery) and reads_spark(node):
+            inner = node.unnest()
+            return Scope(inner, self.catalog, self).type_of(inner.selects[0].unalias())
+        return self._asked_type(node)
+
+    def _asked_type(self, node: exp.Expr) -> str:
+        if isinstance(node, ARITHMETIC):
+            # One level is enough, and has mostly been asked before.
+            inputs = [x for x in (node.left, node.right) if not (isinstance(x, exp.Literal) and x.is_int)]
+            inputs = [x for x in inputs if not x.is_string]
+            text = printed_over(node, [[x] for x in inputs])
+        elif isinstance(node, exp.Window):
+            text, inputs = self.detached(call_of(node))
+            text += " OVER ()"
+        else:
+            text, inputs = self.detached(node)
+        return self.catalog.result_type(text, [self.type_of(x) for x in inputs])
+
+    def _column_type(self, column: exp.Column) -> str:
+        if found := self._own_type(column):
+            return found
+        if selected := self.aliased(column):
+            return self.type_of(selected)
+        if self.outer:
+            return self.outer._column_type(column)
+        raise Untranslatable(printed(column))
+
+
+def call_of(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, WRAPPERS) and not isinstance(node, exp.WithinGroup):
+        node = node.this
+    return node
+
+
+def reads_spark(node: exp.Expr) -> bool:
+    """Whether it is a query that may read a Spark table, directly or by a name that WITH gave."""
+    if not isinstance(node, exp.Query | exp.Exists):
+        return False
+    own = {cte.alias for cte in node.find_all(exp.CTE)}
+    tables = (table.name for table in node.find_all(exp.Table) if isinstance(table.this, exp.Identifier))
+    return any(table.startswith(TABLE_PREFIX) or table not in own for table in tables)

@@ -1,0 +1,118 @@
+"""Starting Spark, and ending it so that no process is left."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prepline.engines.spark.settings import DEFAULTS, FIXED, LOOPBACK, TUNING, is_local
+from prepline.errors import PreplineError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Only these are needed on Java's command line, which every user of the machine can read.
+_AT_LAUNCH = (
+    "spark.master",
+    "spark.jars",
+    "spark.driver.memory",
+    "spark.driver.extra",
+    "spark.driver.default",
+)
+_SECONDS_TO_END = 20
+
+
+def check_installed() -> None:
+    if find_spec("pyspark") is None:
+        raise PreplineError("the Spark engine is not installed. Install it: pip install 'prepline[spark]'")
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
+        raise PreplineError(
+            f"Spark needs Java 17 or later, and there is none {'in JAVA_HOME' if home else 'on the PATH'}. "
+            "Install it: apt-get install openjdk-17-jre-headless, or brew install openjdk@17"
+        )
+
+
+@contextmanager
+def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Iterator["SparkSession"]:
+    """Where the process already runs Spark, a session of that, which is left running."""
+    from pyspark import SparkContext
+    from pyspark.logger import PySparkLogger
+    from pyspark.sql import SparkSession
+
+    # It would print each fault, with values from the rows, before prepline words it.
+    PySparkLogger.getLogger("SQLQueryContextLogger").setLevel(logging.CRITICAL)
+    if running := SparkContext._active_spark_context:
+        session = SparkSession(running).newSession()
+        for key, value in {**TUNING, **config, **FIXED}.items():
+            if session.conf.isModifiable(key):
+                session.conf.set(key, value)
+        yield session
+        return
+    own = {"spark.local.dir": str(folder / "local"), **LOOPBACK} if is_local(master) else {}
+    own |= {"spark.master": master, "spark.sql.warehouse.dir": str(folder / "tables")}
+    settings = {**DEFAULTS, **TUNING, **own, **config, **FIXED}
+    with _environment(master), _java(settings, folder):
+        session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        try:
+            if is_local(master) and "spark.sql.shuffle.partitions" not in config:
+                session.conf.set("spark.sql.shuffle.partitions", 4 * session.sparkContext.defaultParallelism)
+            yield session
+        finally:
+            session.stop()
+
+
+@contextmanager
+def _environment(master: str) -> Iterator[None]:
+    """Spark reads these from nowhere else."""
+    from pyspark.find_spark_home import _find_spark_home
+
+    wanted = {
+        "PYSPARK_PYTHON": sys.executable,
+        "SPARK_HOME": _find_spark_home(),
+        "SPARK_SCALA_VERSION": "2.13",
+    }
+    if is_local(master):
+        wanted |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
+    added = {key: value for key, value in wanted.items() if key not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for key in added:
+            del os.environ[key]
+
+
+@contextmanager
+def _java(settings: Mapping[str, str], folder: Path) -> Iterator[None]:
+    """Java ends when its standard input closes, so it also ends with a driver that is killed."""
+    from pyspark import SparkConf, SparkContext
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.java_gateway import launch_gateway
+
+    conf = SparkConf(loadDefaults=False).setAll([s for s in settings.items() if s[0].startswith(_AT_LAUNCH)])
+    log = folder / "spark.log"
+    with log.open("wb") as output:
+        try:
+            gateway = launch_gateway(conf, {"stdout": output, "stderr": output})
+        except PySparkRuntimeError:
+            said = [line for line in log.read_text(errors="replace").splitlines() if line[:1].strip()]
+            raise PreplineError(
+                f"Spark did not start: {' '.join(said[-3:])} Check `engine`, and that Java is 17 or later."
+            ) from None
+    SparkContext._ensure_initialized(gateway=gateway)
+    try:
+        yield
+    finally:
+        SparkContext._gateway = SparkContext._jvm = None
+        gateway.shutdown()
+        if java := gateway.proc:
+            with suppress(subprocess.TimeoutExpired):
+                java.communicate(timeout=_SECONDS_TO_END)
+            java.kill()
