@@ -17,7 +17,8 @@ REASON = "_reason"
 ORDER = "_order"  # a unique BIGINT that sorts rows as they were read
 FILE = "_file"
 ROW = "_row"
-TRACKING = (ORDER, FILE, ROW)
+TRAINS = "_trains"  # `_split` as a boolean, which is four times as quick to filter by
+TRACKING = (ORDER, FILE, ROW, TRAINS)
 
 UNIT = "_unit"  # for kept rows, the file or database that they came from
 

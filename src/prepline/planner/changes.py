@@ -1,14 +1,15 @@
 """Turns a row step's `Change` into a projection, and counts what it did."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from prepline.columns import Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import OWN, REASON
+from prepline.planner.tally import CHANGED, Projection, Tally
 from prepline.privacy import inherit, is_sensitive
 from prepline.report import StepReport
-from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
+from prepline.sql import Sql, any_of, case, expr, name, sql
 from prepline.stats.asks import answer
 from prepline.steps.base import Change, Outcome, clash
 
@@ -17,7 +18,11 @@ _FEW_VALUES = 48
 _ROWS_WORTH_A_LOOKUP = 50_000
 
 
-def apply_change(rows: Relation, change: Change, report: StepReport, *, counting: bool) -> Outcome:
+def apply_change(
+    rows: Relation, change: Change, filled: Sequence[str], report: StepReport, tally: Tally | None
+) -> Outcome:
+    """Without a `tally`, nothing is counted. `filled` columns should have no gaps afterwards."""
+    counting = tally is not None
     if change.inspect:
         answer(change.inspect, rows)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
@@ -32,18 +37,21 @@ def apply_change(rows: Relation, change: Change, report: StepReport, *, counting
     if change.remove:
         before, kept = kept, _without(kept, change.remove)
         filtered = before.count() - kept.count() if counting else 0
-    result = rewritten(kept, change)
+    layout = _layout(kept, change)
+    result = kept.project(layout) if change.columns or change.drop or change.renames else kept
     _pass_on_sensitivity(rows, change)
-    if counting:
-        _count(rows, kept, result, change, report)
+    if tally is not None:
         result = replace(result, costly=True) if change.per_value or change.costly else result
+        _count(rows, Projection(kept, layout, result), change, filled, report, tally)
     return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
 
 
 def rewritten(rows: Relation, change: Change) -> Relation:
     """The rows with the change's columns, each in its place."""
-    if not (change.columns or change.drop or change.renames):
-        return rows
+    return rows.project(_layout(rows, change))
+
+
+def _layout(rows: Relation, change: Change) -> dict[str, Sql]:
     if own := [column for column in (*change.columns, *change.renames.values()) if column in OWN]:
         raise DataError(f"{own[0]!r} is a column that prepline writes. Choose another name.")
     neighbours: dict[str, list[str]] = {}
@@ -64,7 +72,7 @@ def rewritten(rows: Relation, change: Change) -> Relation:
         if column.lower() in seen:
             raise clash(column)
         seen.add(column.lower())
-    return rows.project(dict(layout))
+    return dict(layout)
 
 
 def _pass_on_sensitivity(rows: Relation, change: Change) -> None:
@@ -78,24 +86,23 @@ def _without(rows: Relation, condition: Sql) -> Relation:
     return rows.where(sql("NOT coalesce({condition}, FALSE)", condition=condition))
 
 
-def _count(rows: Relation, kept: Relation, result: Relation, change: Change, report: StepReport) -> None:
-    changed = {
-        (column, "changed"): _differs(Column(column, rows.types[column]), value, result.types[column])
+def _count(
+    rows: Relation, step: Projection, change: Change, filled: Sequence[str], report: StepReport, tally: Tally
+) -> None:
+    changed = [
+        column
         for column, value in change.columns.items()
-        if column in rows.types and column in result.types and (column, "changed") not in change.counts
-    }
-    # A row that is leaving may hold a value on which the new expression fails.
-    scans = [(rows, change.counts | changed)] if kept is rows else [(rows, change.counts), (kept, changed)]
-    for scanned, conditions in scans:
-        totals = scanned.aggregate([count_where(condition) for condition in conditions.values()])
-        for (column, label), count in zip(conditions, totals, strict=True):
-            report.counts.setdefault(column, {})[label] = count
-
-
-def _differs(old: Column, new: Sql, new_type: str) -> Sql:
-    if new_type == old.type or (kind_of(new_type) is old.kind and old.kind is not Kind.OTHER):
-        return sql("{new} IS DISTINCT FROM {old}", new=new, old=old.value)
-    return sql("CAST({new} AS VARCHAR) IS DISTINCT FROM CAST({old} AS VARCHAR)", new=new, old=old.value)
+        if column in rows.types
+        and column in step.layout
+        and (column, CHANGED) not in change.counts
+        and value != name(column)
+    ]
+    if step.before is rows:
+        tally.add(report, step, change.counts, changed, filled)
+        return
+    # Rows that leave are counted too, but may hold a value on which the new expressions fail.
+    tally.add(report, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
+    tally.add(report, step, {}, changed, filled)
 
 
 def _once_per_value(rows: Relation, change: Change) -> Change:
@@ -112,6 +119,8 @@ def _once_per_value(rows: Relation, change: Change) -> Change:
         if len(results) > _FEW_VALUES or not all(isinstance(v, str | None) for row in results for v in row):
             still_slow.append(column)
             continue
-        tests = {old: sql("{x} IS NOT DISTINCT FROM {old}", x=x, old=old) for old, _ in results}
+        tests = {
+            old: sql("{x} IS NULL" if old is None else "{x} = {old}", x=x, old=old) for old, _ in results
+        }
         columns[column] = case([(tests[old], new) for old, new in results if old != new], x)
     return replace(change, columns=columns, per_value=still_slow)

@@ -1,6 +1,6 @@
 """One table on its way through its steps."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, at
-from prepline.names import FOLD, SPLIT, find
+from prepline.names import FOLD, SPLIT, TRAINS, find
 from prepline.plain import plain
 from prepline.planner.changes import apply_change, rewritten
+from prepline.planner.storing import stored_compactly
+from prepline.planner.tally import Tally
 from prepline.privacy import examples
 from prepline.report import StepReport
 from prepline.sql import FALSE, TRUE, Sql, cast, expr, name, sql
@@ -65,26 +67,42 @@ class Plan:
     intact: dict[str, str] = field(default_factory=dict)
     """Of the columns put here, those whose values no step has changed: their first name by their present."""
 
-    def fit(self, steps: Sequence[Step]) -> Iterator[StepReport]:
-        """Learn each step from the training rows and apply it to all rows, as the reports are taken."""
-        waiting = list(steps)
-        while waiting:
+    def __post_init__(self) -> None:
+        # Rows that were stacked may have it only in part.
+        self.rows = self.rows.drop([TRAINS])
+        self._tally = Tally()
+        self._as_given: Relation | None = self.rows
+
+    def fit(self, steps: Sequence[Step]) -> list[StepReport]:
+        """Learn each step from the training rows, and apply it to all rows."""
+        reports = self._fit(steps)
+        self._tally.settle()
+        return reports
+
+    def refresh(self, earlier: Iterable[LearnedStep]) -> list[StepReport]:
+        """Apply steps with what they learned before. Those that only pick columns pick them anew."""
+        reports = [self._apply(item) if item.step.learns else self._fit([item.step])[0] for item in earlier]
+        self._tally.settle()
+        return reports
+
+    def apply(self, learned: LearnedStep) -> StepReport:
+        """Apply a step with values that it learned, now or earlier."""
+        report = self._apply(learned)
+        self._tally.settle()
+        return report
+
+    def _fit(self, steps: Sequence[Step]) -> list[StepReport]:
+        reports: list[StepReport] = []
+        while waiting := steps[len(reports) :]:
             batch = self._independent(waiting)
-            del waiting[: len(batch)]
             if any(step.learns for step in batch):
                 self.settle()
             with at(" and ".join(dict.fromkeys(f"step {step.step_name()}" for step in batch))):
                 values = self._mending_gaps(partial(self._learn, batch))
-            for step, learned in zip(batch, values, strict=True):
-                yield self.apply(LearnedStep(step, learned))
+            reports += [self._apply(LearnedStep(*pair)) for pair in zip(batch, values, strict=True)]
+        return reports
 
-    def refresh(self, earlier: Iterable[LearnedStep]) -> Iterator[StepReport]:
-        """Apply steps with what they learned before. Those that only pick columns pick them anew."""
-        for learned in earlier:
-            yield from [self.apply(learned)] if learned.step.learns else self.fit([learned.step])
-
-    def apply(self, learned: LearnedStep) -> StepReport:
-        """Apply a step with values that it learned, now or earlier."""
+    def _apply(self, learned: LearnedStep) -> StepReport:
         step, report = learned.step, StepReport(step=learned.step.step_name())
         with at(f"step {report.step}"):
             if self.new_data and step.reshapes:
@@ -109,10 +127,14 @@ class Plan:
     def settle(self) -> None:
         """Store the rows if scanning them again would repeat real work."""
         if self.rows.costly:
-            self.rows = self.rows.store()
+            self._tally.settle()
+            self.rows = stored_compactly(self.rows, self._as_given)
 
     def training_rows(self) -> Relation:
-        return self.rows.where(_TRAINS) if SPLIT in self.rows.types else self.rows
+        return self.rows.where(self._trains()) if SPLIT in self.rows.types else self.rows
+
+    def _trains(self) -> Sql:
+        return name(TRAINS) if TRAINS in self.rows.types else expr("{split} = 'train'", split=name(SPLIT))
 
     def scope(self, step: Step) -> Scope:
         types = self.rows.types
@@ -133,7 +155,7 @@ class Plan:
         if self.new_data or self.hides_target:
             return FALSE
         if SPLIT in self.rows.types:
-            return _TRAINS
+            return self._trains()
         # With folds, every row is a test row once.
         return FALSE if FOLD in self.rows.types else TRUE
 
@@ -150,7 +172,7 @@ class Plan:
             if None in read or (read | {target}) & written:
                 break
             batch.append(step)
-            written |= own
+            written |= set() if step.suffix else own
             if not step.keeps_all_rows:
                 break
         return batch or [steps[0]]
@@ -164,13 +186,15 @@ class Plan:
         if isinstance(step, TableStep):
             outcome = step.run(self.rows, scope, learned.values)
             self.intact = {}
+            self._as_given = self._as_given if step.row_wise or step.only_removes_rows else None
             self.unique = outcome.unique or (self.unique if step.row_wise and not outcome.added else ())
             return outcome
         assert isinstance(step, RowStep)
         change = step.change(scope, learned.values)
         if self.new_data:
             change = replace(change, remove=None, quarantine=[])
-        outcome = apply_change(self.rows, change, report, counting=self.counting)
+        filled = [] if self.new_data else step.filled_columns(learned.values)
+        outcome = apply_change(self.rows, change, filled, report, self._tally if self.counting else None)
         moved = {column for column, value in change.columns.items() if value == name(column)}
         written = {*change.columns, *change.drop, *change.renames} - moved
         self.written |= written
@@ -230,6 +254,3 @@ class Plan:
         present = self.rows.where(sql("NOT {missing}", missing=fault.column.is_missing))
         words = present.where(sql("TRY_CAST(CAST({x} AS VARCHAR) AS DOUBLE) IS NULL", x=fault.column.sql))
         return words.few([fault.column.name]) or present.few([fault.column.name])
-
-
-_TRAINS = expr("{split} = 'train'", split=name(SPLIT))

@@ -10,8 +10,9 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.names import ENTITY, FOLD, ORDER, SPLIT
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS
 from prepline.planner.dealing import KNOWN, STRATUM, deal_groups, deal_rows
+from prepline.planner.storing import side_of
 from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.split import Split
 from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
@@ -42,12 +43,12 @@ class Splitter:
         if self.split.folds:
             marks = {FOLD: cast(sql("_part + 1"), "INTEGER")}
         else:
-            marks = {SPLIT: case([(sql("_part = 0"), "test")], "train")}
+            marks = {SPLIT: side_of(expr("_part <> 0")), TRAINS: expr("_part <> 0")}
         return parted.project({**{column: name(column) for column in rows.types}, **marks})
 
     def sides(self, marked: Relation) -> Relation:
         """What a later load takes as `earlier`."""
-        part = sql("_fold - 1") if self.split.folds else case([(sql("_split = 'test'"), 0)], 1)
+        part = sql("_fold - 1") if self.split.folds else name(TRAINS)
         return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})
 
     def unmatched(self, sides: Relation, others: Relation) -> Relation:
@@ -58,7 +59,7 @@ class Splitter:
     def trained_strata(self, marked: Relation) -> list[str]:
         """The strata that have had training rows, as digests: their values may be sensitive."""
         strata = self._strata(marked)
-        training = marked.where(sql("_split = 'train'")) if SPLIT in marked.types else marked
+        training = marked.where(name(TRAINS)) if TRAINS in marked.types else marked
         found = training.project({"_one": sql("1"), **strata}).fetch(
             "SELECT {digest} FROM (SELECT DISTINCT * FROM {rows})", digest=_digest(list(strata))
         )

@@ -187,7 +187,7 @@ class Recipe(TransformerMixin, BaseEstimator):
         target, beside = find_target(None if self.target is None else str(self.target), frame, names, y)
         with engine_rows(frame, names, beside=beside) as rows:
             plan = Plan(rows, key, target, self.seed, _warn, counting=False)
-            list(plan.fit(self.steps))
+            plan.fit(self.steps)
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
             fit = Fit(plan.learned, names, types, {}, named, key, target, self.seed)

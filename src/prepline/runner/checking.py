@@ -128,7 +128,7 @@ class _Trial(Surroundings):
     def _try_step(self, place: Place, plan: Plan, step: Step) -> None:
         before, learned = set(plan.rows.types), len(plan.learned)
         with self._trying(place):
-            list(plan.fit([step]))
+            plan.fit([step])
         if len(plan.learned) == learned:
             # Whatever the step would have made, later faults about it are not the user's.
             self.possible |= {normalise(word) for word in re.findall(r"\w+", str(step.settings()))} | {

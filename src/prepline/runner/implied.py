@@ -6,10 +6,10 @@ from statistics import median
 
 from prepline.engines import Relation
 from prepline.errors import counted
-from prepline.planner import LearnedStep
+from prepline.planner.tally import LEFT_MISSING
 from prepline.privacy import examples
-from prepline.report import CheckReport, OnFail
-from prepline.sql import any_of, count_where, name, names, sql
+from prepline.report import CheckReport, OnFail, StepReport
+from prepline.sql import any_of, count_where, names, sql
 
 _RUNS_FOR_A_NORM = 3
 _LEAST_ROWS_FOR_A_NORM = 20
@@ -56,22 +56,16 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
     ]
 
 
-def filled_check(rows: Relation, learned: LearnedStep) -> list[CheckReport]:
+def filled_check(step: StepReport) -> list[CheckReport]:
     """For a step that promises to leave no gaps."""
-    if not (columns := learned.step.filled_columns(learned.values)):
+    gaps = {
+        column: counts.pop(LEFT_MISSING) for column, counts in step.counts.items() if LEFT_MISSING in counts
+    }
+    if not gaps:
         return []
-    gaps = rows.aggregate([count_where(sql("{x} IS NULL", x=name(column))) for column in columns])
-    left = [
-        f"{column} has {counted(count, 'gap')}" for column, count in zip(columns, gaps, strict=True) if count
-    ]
-    what = (
-        columns[0]
-        if len(columns) == 1
-        else ", ".join(columns)
-        if len(columns) < 6
-        else f"{len(columns)} columns"
-    )
-    return [verdict_of("imputed", f"no gaps are left in {what}", "; ".join(left) or None, columns=columns)]
+    left = "; ".join(f"{column} has {counted(count, 'gap')}" for column, count in gaps.items() if count)
+    what = ", ".join(gaps) if len(gaps) < 6 else f"{len(gaps)} columns"
+    return [verdict_of("imputed", f"no gaps are left in {what}", left or None, columns=list(gaps))]
 
 
 def not_emptied_check(what: str, before: int, now: int) -> CheckReport:

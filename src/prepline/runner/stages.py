@@ -1,6 +1,6 @@
 """A table's rows on their way through steps, split and gates, with the ledger kept."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -33,7 +33,7 @@ class Stages:
             stage.steps.append(report)
             for entry in ("added", "quarantined", "merged", "filtered"):
                 setattr(self.report, entry, getattr(self.report, entry) + getattr(report, entry))
-            stage.checks += filled_check(self.plan.rows, self.plan.learned[-1])
+            stage.checks += filled_check(report)
 
     def gate(self, stage: StageReport) -> None:
         plan = self.plan
@@ -51,7 +51,7 @@ class Stages:
                 plan.key = plan.unique = [plan.rows.column(column).name for column in plan.key]
         stage.rows = self.report.expected
 
-    def _reports(self, stage: str) -> Iterator[StepReport]:
+    def _reports(self, stage: str) -> list[StepReport]:
         steps = self.table.steps_of(stage)
         if self.earlier is None:
             return self.plan.fit(steps)

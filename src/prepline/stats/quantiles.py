@@ -2,15 +2,17 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
+from typing import Any
 
-from prepline.sql import Sql, any_of, case, sql
+from prepline.sql import TRUE, Sql, any_of, case, expr, sql
 from prepline.stats.asks import Learning, aggregate, query
 
 # Up to this many values the engine may hold them all.
 SORTED_AT_ONCE = 200_000
 _BUCKETS = 4096
+_ROWS_FOR_A_GUESS = 100_000
 
 
 def quantiles(x: Sql, shares: Sequence[float]) -> Learning[list[float] | None]:
@@ -23,7 +25,10 @@ def quantiles(x: Sql, shares: Sequence[float]) -> Learning[list[float] | None]:
         return (yield from aggregate(listed))[0] if shares else []
     positions = [share * (count - 1) for share in shares]
     ranks = {rank for position in positions for rank in (math.floor(position), math.ceil(position))}
-    found = yield from values_at(x, ranks, low, high)
+    if (yield from repeats_much(x)):
+        found = {rank: run[0] for rank, run in (yield from counted_runs(x, ranks, TRUE)).items()}
+    else:
+        found = yield from values_at(x, ranks, low, high)
     return [_between(found[math.floor(p)], found[math.ceil(p)], p % 1) for p in positions]
 
 
@@ -31,6 +36,36 @@ def extent(x: Sql) -> Learning[tuple[int, float, float]]:
     """The count, the least and the greatest value."""
     count, low, high = yield from aggregate(*(sql(f"{f}({{x}})", x=x) for f in ("count", "min", "max")))
     return count, low, high
+
+
+def repeats_much(x: Sql) -> Learning[bool]:
+    """A guess from the first rows at whether there are few distinct values. It only chooses the quicker way."""
+    [(single, rows)] = yield from query(
+        """SELECT count(CASE WHEN size = 1 THEN 1 END), sum(size) FROM (
+            SELECT count(*) AS size FROM (SELECT {x} AS v FROM {rows} LIMIT {first}) WHERE v IS NOT NULL GROUP BY v
+        )""",
+        x=x,
+        first=_ROWS_FOR_A_GUESS,
+    )
+    return single * 2 < (rows or 0)
+
+
+def counted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[int, tuple[Any, ...]]]:
+    """By sorting the distinct values `v` that are `among` the wanted: at each rank, the fields of a `Run`."""
+    # The test of `size` keeps the filter above the grouping. Below it, `x` would be worked out twice.
+    found = yield from query(
+        """SELECT place, v, upto - size, upto, previous, following FROM (
+            SELECT v, size, CAST(sum(size) OVER (ORDER BY v ROWS UNBOUNDED PRECEDING) AS BIGINT) AS upto,
+                lag(v) OVER (ORDER BY v) AS previous, lead(v) OVER (ORDER BY v) AS following
+            FROM (
+                SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows}) WHERE {among} GROUP BY v
+            ) WHERE v IS NOT NULL OR size = 0
+        ) JOIN (VALUES {places}) AS wanted(place) ON place >= upto - size AND place < upto""",
+        x=x,
+        among=among,
+        places=[expr("{rank}", rank=rank) for rank in sorted(ranks)],
+    )
+    return {place: tuple(run) for place, *run in found}
 
 
 def values_at(x: Sql, ranks: Iterable[int], low: float, high: float) -> Learning[dict[int, float]]:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from prepline.sql import TRUE, Sql, cast, expr, sql
+from prepline.sql import TRUE, Sql, cast, sql
 from prepline.stats.asks import Learning, query
-from prepline.stats.quantiles import SORTED_AT_ONCE, share_of_range
+from prepline.stats.quantiles import SORTED_AT_ONCE, counted_runs, repeats_much, share_of_range
 
 _BUCKETS = 16_384
 
@@ -24,7 +24,7 @@ class Run:
 
 def runs_at(x: Sql, ranks: Collection[int], count: int, low: float, high: float) -> Learning[dict[int, Run]]:
     """The run at each of these places (from 0), given the `extent` of values that are not all equal."""
-    if count <= SORTED_AT_ONCE:
+    if count <= SORTED_AT_ONCE or (yield from repeats_much(x)):
         return (yield from _sorted_runs(x, ranks, TRUE))
     bucket = cast(sql("floor({share} * {many})", share=share_of_range(low, high), many=_BUCKETS), "INTEGER")
     buckets = yield from query(
@@ -62,17 +62,4 @@ def runs_at(x: Sql, ranks: Collection[int], count: int, low: float, high: float)
 
 
 def _sorted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[int, Run]]:
-    found = yield from query(
-        """SELECT place, v, upto - size, upto, previous, following FROM (
-            SELECT v, size, CAST(sum(size) OVER (ORDER BY v ROWS UNBOUNDED PRECEDING) AS BIGINT) AS upto,
-                lag(v) OVER (ORDER BY v) AS previous, lead(v) OVER (ORDER BY v) AS following
-            FROM (
-                SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows})
-                WHERE v IS NOT NULL AND {among} GROUP BY v
-            )
-        ) JOIN (VALUES {places}) AS wanted(place) ON place >= upto - size AND place < upto""",
-        x=x,
-        among=among,
-        places=[expr("{rank}", rank=rank) for rank in sorted(ranks)],
-    )
-    return {place: Run(*run) for place, *run in found}
+    return {place: Run(*run) for place, run in (yield from counted_runs(x, ranks, among)).items()}
