@@ -149,7 +149,7 @@ def test_a_run_that_is_stopped_or_killed_leaves_no_process_and_does_not_stay_run
 
 
 SCRIPT = """
-import json, sys
+import asyncio, json, sys
 from concurrent.futures import ThreadPoolExecutor
 from prepline import Pipeline, tasks
 from prepline.errors import Blocked, PassingFault
@@ -166,7 +166,11 @@ def unsteady(run, unit):
     perform(run, unit)
 
 Run.perform = unsteady
-found = [Pipeline.from_file(good).run().status]
+
+async def notebook():
+    return Pipeline.from_file(good).run().status
+
+found = [asyncio.run(notebook())]
 with ThreadPoolExecutor() as threads:
     found += threads.map(lambda file: Pipeline.from_file(file).run().status, [good, other])
 
@@ -195,7 +199,7 @@ def test_runs_in_one_process_retried_in_threads_as_subflows_and_wired_by_hand(tm
     files = [project(tmp_path / name) for name in ("good", "other", "bad")]
     (tmp_path / "bad" / "in" / "1.csv").write_text(BAD)
     done = finished(sys.executable, "-c", SCRIPT, *files)
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr and "Warning" not in done.stderr
     statuses = ["published", "unchanged", "published", "blocked", "passed", "blocked", "unchanged"]
     assert json.loads(done.stdout) == statuses
     assert recorded("SELECT name FROM task_run WHERE run_count > 1") == ["extract sales"]

@@ -1,6 +1,5 @@
 """A real `prepline serve`, with a tick every few seconds."""
 
-import socket
 from contextlib import contextmanager
 
 import duckdb
@@ -32,11 +31,6 @@ def serving(folder, port, *files):
         assert serve.poll() is None, log.read_text()
         yield serve
     assert "Traceback" not in log.read_text()
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def ids(folder):
@@ -90,24 +84,31 @@ def test_ticks_load_new_files_and_survive_kills(tmp_path, webhook):
     assert recorded("SELECT paused FROM deployment") == [1]
 
 
-def test_runs_from_the_ui_take_turns_can_be_cancelled_and_outlast_the_server(tmp_path, webhook):
+def test_runs_from_the_ui_take_turns_can_be_cancelled_and_outlast_the_server(tmp_path, webhook, monkeypatch):
     port, never = free_port(), {"cron": "0 0 29 2 *"}
     slow = obedient_project(tmp_path, schedule=never)
     second = {"tables": {"copy": {"from": ["orders"]}}, "warehouse": "shop.duckdb"}
     other = project(tmp_path, "other", schedule=never, notify={"webhook": webhook.url}, **second)
     (tmp_path / "order").touch()
-    api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60)
+    api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, auth=("ada", "pass"))
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "ada:pass")
 
     def start(name, **parameters):
         [deployment] = api.post("/deployments/filter", json={"flows": {"name": {"any_": [name]}}}).json()
         body = {"parameters": parameters, "state": {"type": "SCHEDULED"}}
-        return api.post(f"/deployments/{deployment['id']}/create_flow_run", json=body).json()["id"]
+        # While SQLite is busy the server answers 503, and clients try again.
+        while (
+            answer := api.post(f"/deployments/{deployment['id']}/create_flow_run", json=body)
+        ).status_code == 503:
+            pass
+        return answer.raise_for_status().json()["id"]
 
     def state(run):
         return api.get(f"/flow_runs/{run}").json()["state"]
 
     with api, serving(tmp_path, port, slow, other) as serve:
         [server] = psutil.Process(serve.pid).children()
+        assert api.post("/flows/filter", auth=None).status_code == 401
         first = start("shop")
         process = caught_waiting(tmp_path)
         waiting = start("other", dry_run=True)
@@ -122,7 +123,7 @@ def test_runs_from_the_ui_take_turns_can_be_cancelled_and_outlast_the_server(tmp
         assert not alive([process])
 
         server.kill()
-        until(lambda: not alive([server]) and listening(port))
+        until(lambda: "started again" in (tmp_path / "log").read_text())
         other.write_text("sources: {}")
         start("other")
         until(lambda: webhook.events() == ["failed"])

@@ -13,3 +13,4 @@ def end_cleanly_on_sigterm(status: int = 128 + signal.SIGTERM) -> None:
 def keep_prefect_quiet() -> None:
     """The command words its own messages. Prefect's log still goes to its server."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from queue import Empty
 from threading import Lock
 
 import httpx
@@ -15,6 +17,8 @@ from prefect.settings import get_current_settings, temporary_settings
 from prepline.flows.server import HOST, ServerError, private_server, stop_private_server
 
 _ANSWER_SECONDS = 10
+# Prefect's five retries take a minute for each request, and the end of a run makes several.
+_RETRIES, _PRIVATE_RETRIES = 3, 2
 _users: set[object] = set()
 _counting = Lock()
 
@@ -24,33 +28,30 @@ def prefect_server() -> Iterator[None]:
     """Flows that are called inside use the configured server, or else a private one on 127.0.0.1."""
     if FlowRunContext.get() or TaskRunContext.get():
         yield
-    elif get_current_settings().api.url:
-        with _delivering():
-            check_server()
-            yield
     else:
-        with _delivering(), _private():
+        with _configured() if get_current_settings().api.url else _private(), _delivering():
             yield
 
 
 def check_server() -> None:
     try:
-        # Prefect's own client would go on trying for a minute.
-        patience = {"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}
-        with temporary_settings(patience), get_client(sync_client=True) as client:
+        with impatiently(), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise unusable(error) from None
+
+
+@contextmanager
+def impatiently() -> Iterator[None]:
+    with temporary_settings({"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}):
+        yield
 
 
 def unusable(error: Exception) -> ServerError:
     cause, remedy = "does not answer", "Start it, or correct PREFECT_API_URL or your profile"
     if isinstance(error, httpx.HTTPStatusError):
         status = error.response.status_code
-        cause, remedy = (
-            f"answers with status {status}",
-            "Check that it is well, and that its address has /api",
-        )
+        cause, remedy = f"answers with status {status}", "Check its log, and that its address ends in /api"
         if status in (401, 403):
             remedy = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING"
     shown = without_account(get_current_settings().api.url) or HOST
@@ -64,12 +65,23 @@ def without_account(url: str | None) -> str | None:
 
 
 @contextmanager
+def _configured() -> Iterator[None]:
+    with _counting:
+        if not _users:
+            stop_private_server()
+    check_server()
+    with temporary_settings(set_defaults={"client.max_retries": _RETRIES}):
+        yield
+
+
+@contextmanager
 def _private() -> Iterator[None]:
     server = private_server()
     server.wait_until_ready()
     settings = {
         "api.url": server.api_url,
         "api.auth_string": server.password,
+        "client.max_retries": _PRIVATE_RETRIES,
         "client.csrf_support_enabled": False,
         "client.server_version_check_enabled": False,
     }
@@ -82,8 +94,6 @@ def _delivering() -> Iterator[None]:
     """Task records and logs are sent in the background, by workers that keep to the server they first met."""
     user = object()
     with _counting:
-        if not _users and get_current_settings().api.url:
-            stop_private_server()
         _users.add(user)
     try:
         yield
@@ -91,5 +101,22 @@ def _delivering() -> Iterator[None]:
         with _counting:
             _users.remove(user)
             if not _users:
-                EventsWorker.drain_all(timeout=_ANSWER_SECONDS)
-                APILogWorker.drain_all(timeout=_ANSWER_SECONDS)
+                _deliver()
+
+
+def _deliver() -> None:
+    workers = list(EventsWorker._instances.values())
+    # Under an event loop, as in a notebook, Prefect would hand back a coroutine and not wait.
+    with ThreadPoolExecutor() as threads:
+        drained = [threads.submit(kind.drain_all, _ANSWER_SECONDS) for kind in (EventsWorker, APILogWorker)]
+    if not any(drain.result().not_done for drain in drained):  # type: ignore[union-attr]
+        return
+    try:
+        check_server()
+    except ServerError:
+        # Else the process would try each record for seconds before it could end.
+        for worker in workers:
+            with suppress(Empty):
+                while True:
+                    worker._queue.get_nowait()
+            worker._queue.put(None)

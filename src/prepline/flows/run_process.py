@@ -20,9 +20,12 @@ def main(file: str, flow_run: str, *switches: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     import httpx
     from prefect import get_client
+    from prefect.exceptions import PrefectSignal
     from prefect.flow_engine import run_flow
 
+    from prepline.flows.connection import prefect_server
     from prepline.flows.loading import drive, pipeline_flow
+    from prepline.flows.server import ServerError
     from prepline.runner.declaration import load_pipeline
     from prepline.runner.run import Options, Run
     from prepline.spec.pipeline import PipelineSpec
@@ -34,10 +37,14 @@ def main(file: str, flow_run: str, *switches: str) -> int:
         runs.append(Run(load_pipeline(file, PipelineSpec), options))
         return runs[0]
 
-    with suppress(KeyboardInterrupt, httpx.HTTPError), get_client(sync_client=True) as client:
+    with (
+        suppress(KeyboardInterrupt, PrefectSignal, ServerError, httpx.HTTPError),
+        prefect_server(),
+        get_client(sync_client=True) as client,
+    ):
         planned = client.read_flow_run(UUID(flow_run))
         flow = pipeline_flow(client.read_flow(planned.flow_id).name, lambda: drive(prepare()))
-        run_flow(flow, planned, parameters={}, return_type="state")
+        run_flow(flow, planned.model_copy(update={"parameters": {}}), return_type="state")
     return REPORTED if runs and runs[0].report.status != "running" else 1
 
 

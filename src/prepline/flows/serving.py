@@ -16,7 +16,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings, temporary_settings
 
 from prepline.errors import PreplineError, UsageError
-from prepline.flows.connection import check_server, unusable, without_account
+from prepline.flows.connection import impatiently, prefect_server, unusable, without_account
 from prepline.flows.deployments import Deployment
 from prepline.flows.scheduled import ScheduledRun
 from prepline.flows.server import UiServer
@@ -32,10 +32,9 @@ def serve(specs: Sequence[PipelineSpec], port: int | None, say: Callable[[str], 
     with ExitStack() as stack:
         for spec in specs:
             stack.enter_context(_served_once(spec))
-        keep_up = stack.enter_context(_server(port))
-        # The loop itself tries again, and must not keep Ctrl-C waiting.
-        with temporary_settings({"client.max_retries": 0, "api.request_timeout": 20}):
-            client = stack.enter_context(get_client(sync_client=True))
+        keep_up = stack.enter_context(_server(port, say))
+        stack.enter_context(prefect_server())
+        client = stack.enter_context(get_client(sync_client=True))
         try:
             dispatcher = Dispatcher([Deployment.register(client, spec) for spec in specs], say)
         except httpx.HTTPError as error:
@@ -75,7 +74,7 @@ class Dispatcher:
     def close(self) -> None:
         for run in self._running.values():
             run.stop()
-        with suppress(httpx.HTTPError, ObjectNotFound):
+        with impatiently(), suppress(httpx.HTTPError, ObjectNotFound):
             self._collect()
             for deployment in self._turns:
                 deployment.pause()
@@ -112,7 +111,7 @@ def _served_once(spec: PipelineSpec) -> Iterator[None]:
 
 
 @contextmanager
-def _server(port: int | None) -> Iterator[Callable[[], None]]:
+def _server(port: int | None, say: Callable[[str], None]) -> Iterator[Callable[[], None]]:
     """Gives a function that starts our own server anew if it has died."""
     settings = get_current_settings()
     if settings.api.url:
@@ -121,7 +120,6 @@ def _server(port: int | None) -> Iterator[Callable[[], None]]:
                 "`--port` is for the server that prepline starts, and you have configured another. "
                 "Leave it out, or unset PREFECT_API_URL."
             )
-        check_server()
         yield lambda: None
         return
     pages = settings.server.ui.static_directory or settings.home / "ui"
@@ -132,12 +130,13 @@ def _server(port: int | None) -> Iterator[Callable[[], None]]:
         if not server.alive:
             server.stop()
             server = UiServer(server.port, Path(pages))
-        server.wait_until_ready()
+            server.wait_until_ready()
+            say("The Prefect server ended, and has been started again.")
 
     password = settings.server.api.auth_string
     ours = {"api.url": server.api_url, "ui_url": server.address}
     try:
-        keep_up()
+        server.wait_until_ready()
         with temporary_settings(
             ours | ({"api.auth_string": password.get_secret_value()} if password else {})
         ):
