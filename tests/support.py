@@ -13,6 +13,15 @@ from prepline.planner import Plan
 ROOT = Path(__file__).parent.parent
 
 
+def new_engine(threads=None):
+    """With PREPLINE_TEST_ENGINE=spark, the tests of steps and gates hold Spark to their answers."""
+    if os.environ.get("PREPLINE_TEST_ENGINE") == "spark":
+        from spark_support import spark_engine
+
+        return spark_engine()
+    return DuckEngine(threads=threads)
+
+
 def public_data(relative):
     """A public data set that is not part of the project. The test skips where it is absent."""
     path = Path(os.environ.get("PREPLINE_TEST_DATA", ROOT.parent / "shared" / "data")) / relative
@@ -34,7 +43,7 @@ def relation(columns, engine=None):
     for name, values in tracking.items():
         if name not in table.column_names:
             table = table.append_column(name, values)
-    return (engine or DuckEngine()).from_arrow(table).store()
+    return (engine or new_engine()).from_arrow(table).store()
 
 
 def values(rows):

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import relation
+from support import new_engine, relation
 
-from prepline.engines.duck import DuckEngine
 from prepline.expectations import run_gate, warm_up
 from prepline.spec.gate import Check
 
@@ -199,7 +198,7 @@ COUNTS = ("element_count", "unexpected_count", "missing_count", "unexpected_perc
 
 @pytest.fixture(scope="module")
 def shared_engine():
-    with DuckEngine(threads=1) as engine:
+    with new_engine(threads=1) as engine:
         yield engine
 
 

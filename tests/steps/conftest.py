@@ -2,17 +2,13 @@ from contextlib import ExitStack
 from functools import cache
 
 import pytest
-
-from prepline.engines.duck import DuckEngine
-
-# Each takes a number of threads. An engine that is listed here is held to the whole contract.
-ENGINES = {"duckdb": lambda threads: DuckEngine(threads=threads)}
+from support import new_engine
 
 
-@pytest.fixture(scope="module", params=ENGINES)
-def engine_with(request):
+@pytest.fixture(scope="module")
+def engine_with():
     with ExitStack() as stack:
-        yield cache(lambda threads: stack.enter_context(ENGINES[request.param](threads)))
+        yield cache(lambda threads: stack.enter_context(new_engine(threads)))
 
 
 @pytest.fixture(scope="module")

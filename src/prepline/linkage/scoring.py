@@ -4,7 +4,7 @@ Splink weighs the short fields against strangers. Long text and the odds of look
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prepline.engines import Relation
@@ -80,11 +80,7 @@ def _by_splink(
         {"unique_id": name("id"), **{slot: name(slot) for slot in slots}, **frequencies}
     )
     blocked = pairs.project({"match_key": sql("0"), "join_key_l": name("l"), "join_key_r": name("r")})
-    settings = {
-        "link_type": "dedupe_only",
-        "probability_two_random_records_match": 0.5,
-        "comparisons": [_for_splink(comparison, model) for comparison in comparisons],
-    }
+    settings: dict[str, Any] = {"link_type": "dedupe_only", "probability_two_random_records_match": 0.5}
     levels = {
         f"{c.name}_level": cast(
             case(
@@ -97,6 +93,10 @@ def _by_splink(
     }
     with splink_on(pairs.engine) as backend:
         frame = backend.lend(values)
+        settings["comparisons"] = [
+            _for_splink(comparison, model, lambda test: backend.spell(test, values))
+            for comparison in comparisons
+        ]
         linker = Linker(frame, settings, log_level=None, validate_settings=False)
         for slot in slots:
             # The records bring their frequencies along; this keeps Splink from counting them again.
@@ -109,12 +109,12 @@ def _by_splink(
         ).store()
 
 
-def _for_splink(comparison: Comparison, model: LinkModel) -> dict[str, Any]:
-    levels: list[dict[str, Any]] = [{"sql_condition": comparison.missing.text, "is_null_level": True}]
+def _for_splink(comparison: Comparison, model: LinkModel, spell: Callable[[str], str]) -> dict[str, Any]:
+    levels: list[dict[str, Any]] = [{"sql_condition": spell(comparison.missing.text), "is_null_level": True}]
     for level, m, u in zip(
         comparison.levels, model.m[comparison.name], model.u[comparison.name], strict=True
     ):
-        levels.append({"sql_condition": level.test.text[1:-1], "m_probability": m, "u_probability": u})
+        levels.append({"sql_condition": spell(level.test.text[1:-1]), "m_probability": m, "u_probability": u})
         if level.by_frequency:
             levels[-1] |= {
                 "tf_adjustment_column": comparison.field.slot,

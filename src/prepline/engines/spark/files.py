@@ -1,7 +1,7 @@
 """Parquet files, by which rows pass between DuckDB and Spark."""
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from prepline.engines.base import Relation
@@ -23,7 +23,10 @@ def write_for_spark(rows: Relation, file: Path) -> None:
 def read_from_spark(folder: Path, types: Mapping[str, str]) -> Sql:
     """DuckDB's query for what Spark wrote."""
     return sql(
-        "SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)",
-        columns=restored(types),
-        files=[glob.escape(str(file)) for file in parquet_files(folder)],
+        "SELECT {columns} FROM {files}", columns=restored(types), files=read_files(parquet_files(folder))
     )
+
+
+def read_files(files: Sequence[Path]) -> Sql:
+    paths = [glob.escape(str(file)) for file in files]
+    return sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)

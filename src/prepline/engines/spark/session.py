@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -48,6 +49,8 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
 
     # It would print each fault, with values from the rows, before prepline words it.
     PySparkLogger.getLogger("SQLQueryContextLogger").setLevel(logging.CRITICAL)
+    # prepline gives Spark no pandas frame.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if running := SparkContext._active_spark_context:
         session = SparkSession(running).newSession()
         for key, value in {**TUNING, **config, **FIXED}.items():

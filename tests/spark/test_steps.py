@@ -1,0 +1,37 @@
+"""Every step and method gives on Spark the rows, learned values and reports that it gives on DuckDB."""
+
+import math
+
+import pyarrow as pa
+import pytest
+from spark_support import differences
+from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, title
+from support import Fitted, relation
+
+pytestmark = pytest.mark.spark
+
+ODD_AMOUNTS = [math.inf, -math.inf, math.nan, -0.0]
+ODD_CITIES = ["", " ", "O'Neil", "%_\\", "a\0b", "line\nbreak", "İß🙂", "${x}"]
+
+
+def awkward(table):
+    for column, odd, start in (("amount", ODD_AMOUNTS, 1), ("city", ODD_CITIES, 10)):
+        cells = table[column].to_pylist()
+        cells[start : start + len(odd)] = odd
+        table = table.set_column(table.column_names.index(column), column, pa.array(cells))
+    return table
+
+
+ROWS = awkward(orders(200))
+
+
+def outcome(case, table, engine):
+    outside = Lent(lambda columns: relation(columns, engine), other_tables())
+    fitted = Fitted(step_of(case), table, engine, key=KEY, target=TARGET, outside=outside)
+    reports = [report.model_dump() for report in fitted.reports]
+    return [fitted.rows, dict(fitted.plan.rows.types), fitted.learned, reports, fitted.warnings]
+
+
+@pytest.mark.parametrize("case", CASES, ids=title)
+def test_a_step_agrees(case, spark, engine):
+    assert not differences(outcome(case, ROWS, spark), outcome(case, ROWS, engine))
