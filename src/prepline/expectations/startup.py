@@ -46,6 +46,9 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        # Gates never use its Spark back end. In a user's own process, though, the user may.
+        if name == "pyspark" and "prepline.cli" in sys.modules:
+            raise ModuleNotFoundError(name=name)
         spec = PathFinder.find_spec(name, path) if name in _SLOW_MODULES else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path)

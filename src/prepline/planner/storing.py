@@ -27,8 +27,8 @@ def _constants(rows: Relation) -> dict[str, Sql]:
     constants = {}
     for column in (SOURCE, FILE):
         if column in rows.types:
-            template = ("min({x})", "max({x})", "count(*) - count({x})")
-            least, greatest, gaps = rows.aggregate([sql(each, x=name(column)) for each in template])
-            if least == greatest and (least is None or not gaps):
-                constants[column] = cast(least, rows.types[column])
+            [(first,)] = rows.fetch("SELECT {x} FROM {rows} LIMIT 1", x=name(column))
+            others = rows.where(sql("{x} IS DISTINCT FROM {first}", x=name(column), first=first))
+            if not others.fetch("SELECT 1 FROM {rows} LIMIT 1"):
+                constants[column] = cast(first, rows.types[column])
     return constants
