@@ -148,6 +148,21 @@ def test_a_run_that_is_stopped_or_killed_leaves_no_process_and_does_not_stay_run
     assert set(recorded("SELECT state_type FROM task_run")) == {"COMPLETED", "CRASHED"}
 
 
+def test_a_signal_during_a_query_ends_the_run_without_a_traceback(tmp_path):
+    endless = "(SELECT count(*) FROM range(1000000000000) WHERE range % 7 = 3)"
+    with duckdb.connect(tmp_path / "slow.duckdb") as database:
+        database.execute("CREATE TABLE t (id INTEGER)")
+    source = {"url": "duckdb:///slow.duckdb", "query": f"SELECT {endless} AS id"}
+    with started(PREPLINE, "run", project(tmp_path, sources={"orders": source}), "--direct", "--json") as run:
+        # The line of progress comes once the work has lasted a while.
+        assert "extract" in run.stderr.readline()
+        run.terminate()
+        report, messages = run.communicate(timeout=60)
+    assert run.returncode in (130, 143)
+    assert json.loads(report)["error"] == "the run was interrupted."
+    assert not messages.strip()
+
+
 SCRIPT = """
 import asyncio, json, sys
 from concurrent.futures import ThreadPoolExecutor

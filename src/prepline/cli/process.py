@@ -7,7 +7,10 @@ import sys
 
 def end_cleanly_on_sigterm(status: int = 128 + signal.SIGTERM) -> None:
     """As on Ctrl-C: the run is recorded, and its scratch files are removed."""
+    from prepline.engines.interrupts import interrupt_queries_on_signals
+
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(status))
+    interrupt_queries_on_signals()
 
 
 def keep_prefect_quiet() -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from prepline.engines.base import Engine, Relation
+from prepline.engines.interrupts import connections
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
@@ -47,6 +48,7 @@ class DuckEngine(Engine):
         config: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
         with _translated():
             self.connection = duckdb.connect(config=config)
+        connections.add(self.connection)
         self._numbers = count(1)
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
@@ -125,6 +127,11 @@ def _translated() -> Iterator[None]:
         yield
     except duckdb.InterruptException as error:
         raise KeyboardInterrupt from error
+    except RuntimeError as error:
+        # DuckDB puts this in place of whatever a signal's handler raised during a query.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from error
+        raise
     except duckdb.OutOfMemoryException as error:
         raise QueryError(
             f"{str(error).splitlines()[0]}. Raise `memory_limit`, or free disk space."

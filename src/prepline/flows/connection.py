@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from queue import Empty
 from threading import Lock
+from typing import Any
 
 import httpx
 from prefect import get_client
@@ -78,7 +79,7 @@ def _configured() -> Iterator[None]:
 def _private() -> Iterator[None]:
     server = private_server()
     server.wait_until_ready()
-    settings = {
+    settings: dict[Any, Any] = {
         "api.url": server.api_url,
         "api.auth_string": server.password,
         "client.max_retries": _PRIVATE_RETRIES,
@@ -105,7 +106,7 @@ def _delivering() -> Iterator[None]:
 
 
 def _deliver() -> None:
-    workers = list(EventsWorker._instances.values())
+    workers = list(EventsWorker._instances.values())  # type: ignore[misc]
     # Under an event loop, as in a notebook, Prefect would hand back a coroutine and not wait.
     with ThreadPoolExecutor() as threads:
         drained = [threads.submit(kind.drain_all, _ANSWER_SECONDS) for kind in (EventsWorker, APILogWorker)]

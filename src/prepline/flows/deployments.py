@@ -59,8 +59,8 @@ class Deployment:
         runs = self.client.get_scheduled_flow_runs_for_deployments([self.id], datetime.now(UTC))
         overtaken = [run for run in runs if run.auto_scheduled][:-1]
         for run in overtaken:
-            skipped = Cancelled(name="Skipped", message="a later tick took its place.")
-            self.client.set_flow_run_state(run.id, skipped, force=True)
+            cause = "a later tick took its place."
+            self.client.set_flow_run_state(run.id, Cancelled(name="Skipped", message=cause), force=True)
         return next((run for run in runs if run not in overtaken), None)
 
     def claim(self, run: FlowRunResponse) -> bool:

@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from uuid import UUID
 
+from prepline.engines.interrupts import interrupt_queries_on_signals
 from prepline.flows.children import end_with_parent
 
 # The exit status of a run that came far enough to record and announce its own outcome.
@@ -18,6 +19,7 @@ def main(file: str, flow_run: str, *switches: str) -> int:
     end_with_parent(_LAST_SECONDS)
     gc.set_threshold(200_000, 50, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_queries_on_signals()
     import httpx
     from prefect import get_client
     from prefect.exceptions import PrefectSignal

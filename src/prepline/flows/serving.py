@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import httpx
 from filelock import FileLock, Timeout
@@ -133,13 +134,12 @@ def _server(port: int | None, say: Callable[[str], None]) -> Iterator[Callable[[
             server.wait_until_ready()
             say("The Prefect server ended, and has been started again.")
 
-    password = settings.server.api.auth_string
-    ours = {"api.url": server.api_url, "ui_url": server.address}
+    ours: dict[Any, str] = {"api.url": server.api_url, "ui_url": server.address}
+    if password := settings.server.api.auth_string:
+        ours["api.auth_string"] = password.get_secret_value()
     try:
         server.wait_until_ready()
-        with temporary_settings(
-            ours | ({"api.auth_string": password.get_secret_value()} if password else {})
-        ):
+        with temporary_settings(ours):
             yield keep_up
     finally:
         server.stop()

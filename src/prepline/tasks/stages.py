@@ -42,7 +42,7 @@ def _stage(stage: str, description: str) -> Task[..., None]:
     _TASKS[stage] = task(
         name=stage,
         description=description,
-        task_run_name=lambda parameters: str(Unit(stage, parameters["name"])),
+        task_run_name=stage if stage == "publish" else f"{stage} {{name}}",
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(RETRY_DELAYS),
