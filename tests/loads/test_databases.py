@@ -124,3 +124,19 @@ def test_an_unreadable_row_comes_back_once_it_is_mended(tmp_path):
     assert ledger(p.run()) == {"read": 4, "kept": 3, "quarantined": 1}
     p.sqlite("UPDATE e SET v = 30 WHERE id = 3")
     assert ledger(p.run(refit=True)) == {"read": 4, "kept": 4}
+
+
+@pytest.mark.slow
+def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("prepline.runner.direct.RETRY_DELAYS", (0,))
+    view = "CREATE OR REPLACE VIEW numbers AS SELECT id FROM generate_series(1, {}) AS id WHERE {}".format
+    p = Project(tmp_path, {"url": postgres.url, "table": "numbers", "cursor": "id"}, load="append")
+    postgres.execute(view(10, "true"))
+    p.run()
+    postgres.execute(
+        view(90_000, "CASE WHEN id = 50000 THEN pg_terminate_backend(pg_backend_pid()) ELSE true END")
+    )
+    p.run("failed")
+    assert p.rows("count(*)") == [(10,)]
+    postgres.execute(view(90_000, "true"))
+    assert ledger(p.run()) == {"read": 90_000, "kept": 90_000}

@@ -5,13 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prepline.names import FOLD, SPLIT
-from prepline.plain import fingerprint
-from prepline.planner import LearnedStep, Plan
-from prepline.planner.learned import dump_steps, load_steps
-from prepline.privacy import hiding, sensitive_columns
-from prepline.report import LEDGER, CheckReport, StageReport, TableReport
-from prepline.runner import fingerprints
-from prepline.runner.context import BuiltTable, Context, Difference
+from prepline.planner import Plan
+from prepline.privacy import hiding
+from prepline.report import CheckReport, StageReport, TableReport
+from prepline.runner.context import Context, Difference
 from prepline.runner.freshness import freshness_checks
 from prepline.runner.inputs import Inputs, Lent
 from prepline.runner.intake import Intake, whole_intake
@@ -21,7 +18,7 @@ from prepline.runner.loads.drift import drift_checks, keep_reference
 from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
-from prepline.runner.memory import TableMemory
+from prepline.runner.recall import Recall
 from prepline.runner.sides import Sides
 from prepline.runner.snapshots import as_written, keep_snapshot
 from prepline.runner.stages import Stages, enforce
@@ -34,10 +31,10 @@ class TableBuild:
 
     def __init__(self, name: str, context: Context, inputs: Inputs) -> None:
         self.name, self.context, self.inputs = name, context, inputs
-        self.table, self.owner = context.spec.tables[name], f"table:{name}"
+        self.table = context.spec.tables[name]
         self.report = context.report.tables[name] = TableReport()
-        self.earlier = TableMemory.model_validate(context.draft.earlier_document(self.owner, "memory") or {})
-        self.memory = TableMemory(version=context.report.run_id)
+        self.recall = Recall(name, inputs)
+        self.earlier, self.memory = self.recall.earlier, self.recall.memory
         self.usual = Usual(self.earlier, self.memory, self.table.allow_empty)
         self.warn = context.warner(f"table {name}")
         self.lent = Lent(inputs, name, self.table.max_quarantined)
@@ -79,37 +76,27 @@ class TableBuild:
 
     def _take_in(self) -> None:
         with self._stage("extract") as report:
-            if other := self.context.draft.adopt(self.owner):
+            if other := self.context.draft.adopt(self.recall.owner):
                 self.warn(f"the pipeline {other!r} published it last. Only one file should declare it.")
-            same_setting = self._same_setting()
+            same_setting = self.recall.same_setting()
             intake = self._read(same_setting)
             report.checks += freshness_checks(self.name, self.inputs, self.memory)
             if intake is None or (same_setting and not intake.changed):
-                self._leave_unchanged(report)
+                self.recall.leave_unchanged(self.report)
+                self.unchanged, report.rows = True, self.report.kept
+                self._enforce(report)
                 return
             self.intake, self._intake_checks = intake, report.checks + self._usual_intake(intake)
             if same_setting and self.earlier.row_by_row and self.earlier.learned_from:
                 self.difference = patching.difference_to_step(self.table, intake)
 
-    def _same_setting(self) -> bool:
-        """Whether all but the rows of `from` is as it was for the last release."""
-        spec, memory = self.context.spec, self.memory
-        memory.definition = fingerprints.definition(spec, self.name)
-        joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
-        circumstances = fingerprints.circumstances(spec, self.name)
-        memory.circumstances = fingerprint(
-            [memory.definition, circumstances, joined, self.context.draft.storage]
-        )
-        return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
-
     def _read(self, same_setting: bool) -> Intake | None:
         if self.table.load != "replace":
             self.load = IncrementalLoad(self.name, self.inputs, self.earlier.load)
             intake = self.load.take_in()
-            self.memory.load = self.load.memory.model_dump()
+            self.memory.load = self.load.remembered()
             return intake
-        self.memory.origins = fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
-        if same_setting and self.memory.origins == self.earlier.origins:
+        if self.recall.same_origins() and same_setting:
             return None
         readings = {name: self.inputs.tracked(name, self.name) for name in self.table.from_}
         return whole_intake(readings, self.warn)
@@ -122,19 +109,6 @@ class TableBuild:
         # A first load, or a rebuild without new rows, says nothing about the usual increment.
         return checks + self.usual.volume("new rows", new if new and self.earlier.load else None)
 
-    def _leave_unchanged(self, report: StageReport) -> None:
-        self.unchanged, earlier = True, self.earlier
-        for entry, count in earlier.ledger.items():
-            setattr(self.report, entry, count)
-        report.rows, self.report.details["unchanged"] = self.report.kept, True
-        self.report.details["built_by"] = earlier.version
-        self.context.report.sensitive = sorted({*self.context.report.sensitive, *earlier.sensitive})
-        built = BuiltTable(earlier.version, earlier.key, earlier.target, earlier.joins)
-        self.context.tables[self.name] = built
-        remembered = earlier.model_copy(update={"load": self.memory.load})
-        self.context.draft.put(self.owner, "memory", remembered.model_dump())
-        self._enforce(report)
-
     def _start(self, report: StageReport) -> None:
         table, spec = self.table, self.context.spec
         rows = self.difference.added if self.difference else self.intake.rows
@@ -144,17 +118,11 @@ class TableBuild:
         self.witnesses = patching.Witnesses(self.context, self.name, self.difference)
         self.patchable = patching.may_be_patched(table, rows)
         all_rows = self.witnesses.all_rows if self.patchable else None
-        self.stages = Stages(table, plan, self.report, spec.folder, self._kept_learning(), all_rows)
+        self.stages = Stages(table, plan, self.report, spec.folder, self.recall.kept_learning(), all_rows)
         self.ledger = Ledger(self.report, self.intake, plan, table.max_quarantined)
         report.checks += self._intake_checks
         if self.load:
             self.report.details["way"] = "difference" if self.difference else "rebuild"
-
-    def _kept_learning(self) -> list[LearnedStep] | None:
-        same = self.earlier.definition == self.memory.definition and self.earlier.learned_from
-        if self.load is None or self.context.refit or not same:
-            return None
-        return load_steps(self.context.draft.earlier_document(self.owner, "learned"))
 
     def _split(self, report: StageReport) -> None:
         assert self.table.split
@@ -193,7 +161,11 @@ class TableBuild:
         self._enforce(report)
         sides = [self.sides.address] if self.sides and self.sides.lasting else []
         writer.drop_leftovers([*(self.load.tables() if self.load else []), *sides, *self.witnesses.rows])
-        self._remember(published)
+        self.memory.duplicates = self.report.merged - self.intake.replaced
+        self.memory.row_by_row = self.patchable and patching.left_rows_traceable(
+            self.stages, self.intake.rows
+        )
+        self.recall.remember(self.stages, self.intake.rows, published)
 
     def _keep_snapshot(self) -> None:
         if self.difference:
@@ -211,27 +183,6 @@ class TableBuild:
             keep_reference(self.context, self.name, self.intake.rows, replay)
             return []
         return drift_checks(self.context, self.name, self.intake.new, replay)
-
-    def _remember(self, difference: Difference | None) -> None:
-        memory, plan, draft, as_read = self.memory, self.plan, self.context.draft, self.intake.rows
-        memory.ledger = {entry: getattr(self.report, entry) for entry in LEDGER}
-        memory.duplicates = self.report.merged - self.intake.replaced
-        memory.key, memory.target, memory.sensitive = list(plan.key), plan.target, sorted(sensitive_columns())
-        memory.joins = [step for stage in self.report.stages for step in stage.steps if step.step == "join"]
-        memory.learned_from = self.report.kept if self.stages.earlier is None else self.earlier.learned_from
-        memory.row_by_row = self.patchable and patching.left_rows_traceable(self.stages, as_read)
-        draft.put(self.owner, "memory", memory.model_dump())
-        about = {
-            "table": self.name,
-            "from": self.table.from_,
-            "key": self.table.key,
-            "target": self.table.target,
-            "columns": {column: as_read.types[column] for column in as_read.data_columns},
-        }
-        draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about})
-        self.context.tables[self.name] = BuiltTable(
-            memory.version, plan.key, plan.target, memory.joins, difference, self.earlier.version
-        )
 
     def _enforce(self, report: StageReport) -> None:
         enforce(report.checks, f"gate {report.name}", self.warn)

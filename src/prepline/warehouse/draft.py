@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
+from prepline.errors import QueryError
 from prepline.plain import plain
 from prepline.sql import Sql, all_of, name, names, sql
-from prepline.warehouse.folder import Warehouse, WarehouseError
+from prepline.warehouse.folder import Warehouse, WarehouseError, flush
 from prepline.warehouse.release import (
     OWN_SCHEMA,
     WAREHOUSE_FORMAT,
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 # Without it, DuckDB 2 writes files that 1.5 cannot open. A draft needs no log: it is whole or thrown away.
 _OPTIONS = sql("STORAGE_VERSION 'v1.5.0', RECOVERY_MODE 'no_wal_writes'")
 _CATALOG = "_draft"
-_BYTES_WORTH_RECLAIMING = 16_000_000
+_CELLS_WORTH_RECLAIMING = 1_000_000
 _OWN_TABLES = """
     CREATE SCHEMA IF NOT EXISTS {own};
     CREATE TABLE IF NOT EXISTS {own}.documents (owner VARCHAR, title VARCHAR, body JSON);
@@ -55,6 +57,8 @@ class Draft:
         self.trusted = warehouse.is_as_published()
         """Whether prepline's tables in the last release are sure to be as prepline wrote them."""
         self._file: BinaryIO | None = None
+        self._flusher = closing.enter_context(ThreadPoolExecutor(1))
+        self._flushed: Future[None] | None = None
         if warehouse.path.exists():
             self._open_previous(closing)
         elif warehouse.log.exists():
@@ -161,9 +165,8 @@ class Draft:
         self.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
         self._documents = {key: body for key, body in self._documents.items() if key[0] != owner}
         for schema in schemas:
-            functions = "SELECT 1 FROM duckdb_functions() WHERE (database_name, schema_name) = ({at})"
-            in_use = any(address.schema == schema.lower() for address in self._present)
-            if not in_use and not self.engine.fetch(sql(functions, at=[_CATALOG, schema])):
+            # It stays if a user has put anything there.
+            with suppress(QueryError):
                 self.execute("DROP SCHEMA {schema}", schema=name(_CATALOG, schema))
 
     def take_documents(self, release: Release) -> None:
@@ -177,6 +180,8 @@ class Draft:
         if self.versions.readers:
             views = sql("SELECT sql FROM duckdb_views() WHERE database_name = {draft}", draft=_CATALOG)
             self.versions.hold(run_id, (text for (text,) in self.engine.fetch(views)))
+        if self._flushed:
+            self._flushed.result()
         self.execute("CHECKPOINT {draft}; DETACH {draft}", draft=name(_CATALOG))
         if self.previous is None and self.warehouse.path.exists():
             raise WarehouseError(f"{self.warehouse.path} appeared during the run. Run again.")
@@ -190,6 +195,8 @@ class Draft:
             with self._path.open("wb") as copy:
                 self._file.seek(0)
                 shutil.copyfileobj(self._file, copy, 1 << 20)
+            # The copy reaches the disk while the run works, and not once it wants to publish.
+            self._flushed = self._flusher.submit(flush, self._path)
         attach(self.engine, self._path, _CATALOG, _OPTIONS)
         self.started = True
         self._present = existing(self.engine, _CATALOG)
@@ -226,12 +233,18 @@ class Draft:
                     f"{self.warehouse.path} already has {'.'.join(address)}, which prepline did not make. "
                     "Rename one of the two."
                 )
+            large = self.objects[ours[0]].kind == "TABLE" and self._cells(ours[0]) > _CELLS_WORTH_RECLAIMING
             self.drop(ours)
-            if self._path.stat().st_size > _BYTES_WORTH_RECLAIMING:
+            if large:
                 # Only then can the new table use the old one's blocks.
                 self.execute("CHECKPOINT {draft}", draft=name(_CATALOG))
         self.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=name(_CATALOG, address.schema))
         self.objects[address], self._present[folded(address)] = owned, owned.kind
+
+    def _cells(self, address: Address) -> int:
+        template = """SELECT coalesce(max(estimated_size * column_count), 0) FROM duckdb_tables()
+            WHERE (database_name, schema_name, table_name) = ({at})"""
+        return self.engine.fetch(sql(template, at=[_CATALOG, *address]))[0][0]
 
     def _write_own_tables(self, run_id: str, parent: str | None) -> None:
         if self._documents:

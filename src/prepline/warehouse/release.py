@@ -45,8 +45,9 @@ class Release:
         self.published_at: datetime | None = None
         attach(engine, path, catalog, sql("READ_ONLY"))
         listed = "SELECT 1 FROM duckdb_tables() WHERE (database_name, schema_name, table_name) = ({at})"
-        if engine.fetch(sql(listed, at=[catalog, OWN_SCHEMA, "release"])):
-            self._read_header()
+        with self._reading():
+            if engine.fetch(sql(listed, at=[catalog, OWN_SCHEMA, "release"])):
+                self._read_header()
 
     def sql(self, address: Address) -> Sql:
         return name(self.catalog, *address)
@@ -92,26 +93,29 @@ class Release:
 
     def verify(self) -> None:
         """Read every block, so that DuckDB compares it with its checksum."""
-        for address, kind in existing(self.engine, self.catalog).items():
-            if kind == "TABLE":
-                try:
+        with self._reading():
+            for address, kind in existing(self.engine, self.catalog).items():
+                if kind == "TABLE":
                     self.engine.fetch(
                         sql("SELECT max(hash(COLUMNS(*))) FROM {table}", table=self.sql(address))
                     )
-                except QueryError as error:
-                    raise _damaged(self.path, error) from error
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except QueryError as error:
+            raise _damaged(self.path, error) from error
 
     def _own(self, template: str, table: str, /, **parts: object) -> list[tuple[Any, ...]]:
         if self.run_id is None:
             return []
-        return self.engine.fetch(sql(template, table=self.sql(Address(OWN_SCHEMA, table)), **parts))
+        with self._reading():
+            return self.engine.fetch(sql(template, table=self.sql(Address(OWN_SCHEMA, table)), **parts))
 
     def _read_header(self) -> None:
         header = self.sql(Address(OWN_SCHEMA, "release"))
-        try:
-            [(found,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
-        except QueryError as error:
-            raise _damaged(self.path, error) from error
+        [(found,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
         if found != WAREHOUSE_FORMAT:
             raise WarehouseError(
                 f"{self.path} has format {found}, and this prepline reads format {WAREHOUSE_FORMAT}. Upgrade prepline."

@@ -79,8 +79,6 @@ class Arrivals:
     memory: LoadMemory
     anew: bool
     """Read all that is still to be had, as after an edit."""
-    from_start: bool
-    """Leave the cursors aside."""
 
     def __post_init__(self) -> None:
         self.spec, self.context = self.inputs.spec, self.inputs.context
@@ -122,7 +120,8 @@ class Arrivals:
         """From a database, a frame or another table."""
         source, cursor, window = self._source(origin), self.memory.origins[origin].cursor, None
         anew = edited or self.anew
-        if source and source.cursor and cursor and not (anew or self.from_start):
+        # A refit also finds the rows that came or were mended behind the cursor.
+        if source and source.cursor and cursor and not (anew or self.context.refit):
             since = cursors.read_from(cursor, source.lookback, self.context.engine)
             reading = self.inputs.read(origin, since=since)
             with at(f"source {origin}, cursor"):

@@ -11,6 +11,7 @@ from prepline.runner.loads.memory import Content, LoadMemory, Seen, Unit
 
 _CHUNK = 1 << 20
 _FORMER_CONTENTS = 32
+_HEAD_LINES = 16
 
 
 class Survey:
@@ -78,7 +79,10 @@ class Survey:
     def _has_grown(self, file: str) -> bool:
         """If the file starts with all that a unit holds, it is that unit from now on."""
         content = self._contents[file]
-        alike = {n: self.memory.units[n].content for n in self._by_head[content.head] if content.head}
+        alike = {
+            n: self.memory.units[n].content
+            for n in set().union(*(self._by_head[head] for head in _heads(self.paths[file])))
+        }
         shorter = {other.digest: n for n, other in alike.items() if other.size < content.size}
         starts = _digests_of_starts(self.paths[file], {alike[n].size for n in shorter.values()})
         number = next((shorter[digest] for digest in reversed(starts) if digest in shorter), None)
@@ -97,22 +101,34 @@ class Survey:
             former = [*(digest for digest in older if digest in there), *recent, unit.content.digest]
         rewritten = unit.rewritten or number in self.rewritten
         update = {"file": file, "content": content, "former": former, "rewritten": rewritten}
+        if number in self.rewritten:
+            update["last_row"] = 0
         self.memory.units[number], self.present[number] = unit.model_copy(update=update), file
         self._by_head[content.head].add(number)
 
 
 def _look_at(path: Path, seen: Seen | None) -> Seen:
-    if (now := stamp(path)) == (seen and seen.stamp):
-        assert seen
+    now = stamp(path)
+    if seen and seen.stamp == now:
         return seen
     with path.open("rb") as file:
-        header, first = file.readline(_CHUNK), file.readline(_CHUNK).rstrip(b"\r\n")
         file.seek(max(0, now[0] - 1))
         whole_lines = file.read(1) == b"\n"
-    # Every file starts with its header, so one that holds no more is the start of none.
-    head = hashlib.sha256(header + first).hexdigest()[:16] if first else ""
-    content = Content(size=now[0], digest=content_digest(path), head=head, whole_lines=whole_lines)
-    return Seen(stamp=now, content=content)
+    head = ["", *_heads(path)][-1]
+    return Seen(
+        stamp=now,
+        content=Content(size=now[0], digest=content_digest(path), head=head, whole_lines=whole_lines),
+    )
+
+
+def _heads(path: Path) -> list[str]:
+    """Digests of the first two lines, the first three, and so on. A header alone tells nothing."""
+    digest, heads = hashlib.sha256(), []
+    with path.open("rb") as file:
+        while len(heads) < _HEAD_LINES and (line := file.readline(_CHUNK)):
+            digest.update(line.rstrip(b"\r\n"))
+            heads.append(digest.hexdigest()[:16])
+    return heads[1:]
 
 
 def _digests_of_starts(path: Path, sizes: Collection[int]) -> list[str]:

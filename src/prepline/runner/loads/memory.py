@@ -11,7 +11,7 @@ class Content(Record):
     size: int = 0
     digest: str = ""
     head: str = ""
-    """A digest of the first two lines, which a file keeps when it grows."""
+    """A digest of the first lines, by which a file that has grown from this one finds it."""
     whole_lines: bool = False
 
 

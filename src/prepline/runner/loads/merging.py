@@ -7,8 +7,8 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.names import ORDER, REASON, TRACKING, UNIT
 from prepline.runner.loads.arrivals import of_units
+from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import Kept
-from prepline.runner.loads.memory import LoadMemory
 from prepline.runner.matching import among, outdated, surplus, text_of, without
 from prepline.sql import FALSE, TRUE, Sql, any_of, literal, same, sql
 
@@ -22,18 +22,12 @@ class Merged:
     """Every version that the batch brought."""
 
 
-@dataclass
 class Merger:
-    """Replaced rows are kept for as long as their unit may show them again, and after that only counted."""
+    """All rows have the columns and types of `kept`."""
 
-    kept: Relation
-    shadowed: Kept
-    """A unit's latest row for a key, while another unit's outranks it. It is no news when read again."""
-    repeated: Kept
-    """Rows that a later one of their own unit replaces. They count once, however often they are read."""
-    key: Sequence[str]
-    cursor: Sql | None
-    memory: LoadMemory
+    def __init__(self, kept: Relation, held: Holdings, cursor: Sql | None) -> None:
+        self.kept, self.key, self.cursor = kept, held.key(kept), cursor
+        self.shadowed, self.repeated, self.memory = held.shadowed, held.repeated, held.memory
 
     def merge(self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE) -> Merged:
         """`covered` rows are in the batch if their unit still has them. Of `grown` units, it has only new rows."""

@@ -1,0 +1,76 @@
+"""What a table's run takes from the last release's memory, and leaves for the next."""
+
+from prepline.engines import Relation
+from prepline.plain import fingerprint
+from prepline.planner import LearnedStep
+from prepline.planner.learned import dump_steps, load_steps
+from prepline.privacy import sensitive_columns
+from prepline.report import LEDGER, TableReport
+from prepline.runner import fingerprints
+from prepline.runner.context import BuiltTable, Difference
+from prepline.runner.inputs import Inputs
+from prepline.runner.memory import TableMemory
+from prepline.runner.stages import Stages
+
+
+class Recall:
+    def __init__(self, name: str, inputs: Inputs) -> None:
+        self.name, self.inputs, self.context = name, inputs, inputs.context
+        self.table, self.owner = inputs.spec.tables[name], f"table:{name}"
+        self.earlier = TableMemory.model_validate(
+            self.context.draft.earlier_document(self.owner, "memory") or {}
+        )
+        self.memory = TableMemory(version=self.context.report.run_id)
+
+    def same_setting(self) -> bool:
+        """Whether all but the rows of `from` is as it was for the last release."""
+        spec, memory = self.context.spec, self.memory
+        memory.definition = fingerprints.definition(spec, self.name)
+        joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
+        circumstances = fingerprints.circumstances(spec, self.name)
+        memory.circumstances = fingerprint(
+            [memory.definition, circumstances, joined, self.context.draft.storage]
+        )
+        return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
+
+    def same_origins(self) -> bool:
+        self.memory.origins = fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
+        return self.memory.origins == self.earlier.origins
+
+    def kept_learning(self) -> list[LearnedStep] | None:
+        same = self.earlier.definition == self.memory.definition and self.earlier.learned_from
+        if self.table.load == "replace" or self.context.refit or not same:
+            return None
+        return load_steps(self.context.draft.earlier_document(self.owner, "learned"))
+
+    def leave_unchanged(self, report: TableReport) -> None:
+        earlier, run = self.earlier, self.context.report
+        for entry, count in earlier.ledger.items():
+            setattr(report, entry, count)
+        report.details |= {"unchanged": True, "built_by": earlier.version}
+        run.sensitive = sorted({*run.sensitive, *earlier.sensitive})
+        self.context.tables[self.name] = BuiltTable(
+            earlier.version, earlier.key, earlier.target, earlier.joins
+        )
+        remembered = earlier.model_copy(update={"load": self.memory.load})
+        self.context.draft.put(self.owner, "memory", remembered.model_dump())
+
+    def remember(self, stages: Stages, as_read: Relation, difference: Difference | None) -> None:
+        """`difference` is among the published rows."""
+        memory, plan, report, draft = self.memory, stages.plan, stages.report, self.context.draft
+        memory.ledger = {entry: getattr(report, entry) for entry in LEDGER}
+        memory.key, memory.target, memory.sensitive = list(plan.key), plan.target, sorted(sensitive_columns())
+        memory.joins = [step for stage in report.stages for step in stage.steps if step.step == "join"]
+        memory.learned_from = report.kept if stages.earlier is None else self.earlier.learned_from
+        draft.put(self.owner, "memory", memory.model_dump())
+        about = {
+            "table": self.name,
+            "from": self.table.from_,
+            "key": self.table.key,
+            "target": self.table.target,
+            "columns": {column: as_read.types[column] for column in as_read.data_columns},
+        }
+        draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about})
+        self.context.tables[self.name] = BuiltTable(
+            memory.version, plan.key, plan.target, memory.joins, difference, self.earlier.version
+        )
