@@ -1,6 +1,6 @@
 """Keeps the values of `sensitive` columns out of messages and reports."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -36,6 +36,14 @@ def inherit(column: str, origins: Iterable[str]) -> None:
     """A column that is made from a sensitive one is sensitive too."""
     if (hidden := _sensitive.get()) and is_sensitive(*origins):
         hidden.add(normalise(column))
+
+
+def under_all_names(columns: Iterable[str], renames: Sequence[tuple[str, str]]) -> list[str]:
+    """The columns, with every name that they had before or get later."""
+    found = {normalise(column): column for column in columns}
+    while pairs := [pair for pair in renames if sum(normalise(name) in found for name in pair) == 1]:
+        found = {normalise(name): name for pair in pairs for name in pair} | found
+    return list(found.values())
 
 
 def examples(columns: str | Iterable[str], values: Iterable[object], most: int = 3) -> str:

@@ -43,7 +43,7 @@ class OutputBuild:
         scope = Scope(
             rows.types, self.table.key, self.table.target, context.spec.seed, warn=warn, outside=lent
         )
-        with hiding(context.report.sensitive):
+        with hiding(context.report.sensitive) as hidden:
             written = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
         self.report.seconds = time.perf_counter() - started
         enforce(self.report.checks, "its gate", warn)
@@ -51,7 +51,9 @@ class OutputBuild:
             address for address in context.draft.owned_by(self.owner) if address not in written
         )
         memory = {"signature": signature, "version": self.table.version, "rows": self.report.rows}
-        context.draft.put(self.owner, "memory", {**memory, "details": self.report.details})
+        context.draft.put(
+            self.owner, "memory", {**memory, "details": self.report.details, "sensitive": sorted(hidden)}
+        )
 
     def _signature(self) -> str:
         spec = self.context.spec

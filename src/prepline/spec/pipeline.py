@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, PrivateAttr, field_validator
 
 from prepline.model import Model, Names
-from prepline.names import normalise
+from prepline.privacy import under_all_names
 from prepline.spec.cube import Cube
 from prepline.spec.document import warehouse_in
 from prepline.spec.engine import EngineChoice
@@ -87,9 +87,12 @@ class PipelineSpec(Model):
 
     def sensitive_columns(self) -> list[str]:
         listed = [*self.sensitive, *(column for table in self.tables.values() for column in table.sensitive)]
-        plain = set(map(normalise, listed))
+        steps = [step for table in self.tables.values() for step in table.steps()]
         renames = [pair for source in self.sources.values() for pair in source.rename.items()]
-        return [*listed, *(name for pair in renames if plain & set(map(normalise, pair)) for name in pair)]
+        renames += [
+            pair for step in steps if step.step_name() == "rename" for pair in step.settings().items()
+        ]
+        return under_all_names(listed, renames)
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""

@@ -10,7 +10,7 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.names import SOURCE
-from prepline.privacy import is_sensitive
+from prepline.privacy import inherit, is_sensitive
 from prepline.sql import Sql, any_of, cast, count_where, name, sql
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.schemas.contents import Contents
@@ -60,6 +60,8 @@ class Align(TableStep):
             raise UsageError(
                 "the sensitive column {!r} becomes {!r}. List that under `sensitive` too.".format(*exposed[0])
             )
+        for old, new in renames.items():
+            inherit(old, [new])
         for doubt in learned["doubtful"][:5]:
             first, second = doubt["columns"]
             scope.warn(

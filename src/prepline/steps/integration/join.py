@@ -10,7 +10,7 @@ from prepline.engines import Relation
 from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
-from prepline.privacy import examples
+from prepline.privacy import examples, inherit
 from prepline.sql import FALSE, Sql, aliased, all_of, cast, literal, name, names, sql
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.keys import comparable
@@ -165,6 +165,9 @@ class Join(TableStep):
         with at(f"in {self.with_!r}"):
             there = [other.column(column) for column in pairs.values()]
             brought = self._brought(Scope(other.types, [key.name for key in there], warn=scope.warn), rows)
+        for a, b in zip(here, there, strict=True):
+            inherit(a.name, [b.name])
+            inherit(b.name, [a.name])
         compared = [self._compared(rows, a, other, b, scope) for a, b in zip(here, there, strict=True)]
         keys = distinct_names([f"_key_{i}" for i in range(len(pairs))], [*rows.types, *brought])
         other = other.project({key: pair[1] for key, pair in zip(keys, compared, strict=True)} | brought)
@@ -184,6 +187,8 @@ class Join(TableStep):
                 f"the join would bring {listing(clashes)}, but the table already has such a name. "
                 "Give the join a `prefix`, or list the `columns` to bring."
             )
+        for new, column in zip(wanted, columns, strict=True):
+            inherit(new, [column.name])
         return {new: column.sql for new, column in zip(wanted, columns, strict=True)}
 
     def _compared(

@@ -7,6 +7,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.errors import DataError
 from prepline.names import distinct_names
+from prepline.privacy import is_sensitive
 from prepline.sql import case, cast, expr, sql
 from prepline.stats.asks import Learning, aggregate, query
 from prepline.stats.binning import as_written, smallest_whole_type
@@ -36,7 +37,7 @@ class Encode(ColumnStep):
 
     One-hot replaces the column by `<column>_<value>`, with `<column>_missing` if training had gaps; a name
     that is taken gets a number. An unseen value is low in every one-hot column, and missing under the other
-    methods.
+    methods. The values of a `sensitive` column are numbered instead: `<column>_1`, `<column>_2`, …
 
     ```yaml
     step: {encode: {columns: [vehicle], range: [0.1, 0.9]}}
@@ -110,8 +111,10 @@ class Encode(ColumnStep):
             return learned
         # Without any category, the column must not vanish.
         gaps = gaps or not categories
+        # Column names stand in every report.
+        numbered = is_sensitive(column.name)
         parts = [
-            *(_name_part(value, column) for value in categories),
+            *(place if numbered else _name_part(value, column) for place, value in enumerate(categories, 1)),
             *["other"] * others,
             *["missing"] * gaps,
         ]
