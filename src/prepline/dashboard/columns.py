@@ -21,14 +21,13 @@ def shown_columns(columns: Sequence[dict[str, Any]], veil: Veil, budget: Budget)
         }
         return {"name": column["name"], **sides, "left_out": why}
 
-    return [
-        counts_only(column, "hidden")
-        if veil.hides(column["name"])
-        else column
-        if budget.takes(column)
-        else counts_only(column, "size")
-        for column in columns
-    ]
+    def shown(column: dict[str, Any]) -> dict[str, Any]:
+        if veil.hides(column["name"]):
+            return counts_only(column, "hidden")
+        return column if budget.takes(column) else counts_only(column, "size")
+
+    named = set(veil.names(column["name"] for column in columns))
+    return [shown(column) for column in columns if column["name"] in named]
 
 
 def learned_values(

@@ -1,5 +1,6 @@
 """What the page shows of the release. The file is open only while this is read."""
 
+from dataclasses import replace
 from typing import Any
 
 from prepline.dashboard.columns import learned_values, shown_columns
@@ -60,7 +61,7 @@ class _Published:
         """A table that is no longer declared was not rebuilt."""
         snapshot = self.snapshots.get(owner.removeprefix("table:")) if owner.startswith("table:") else None
         if snapshot and Veil.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
-            return Veil(self.veil.hidden, withholds_all=True)
+            return replace(self.veil, withholds_all=True)
         return self.veil
 
     def _table(self, name: str, snapshot: dict[str, Any]) -> dict[str, Any]:
@@ -98,5 +99,7 @@ class _Published:
         shown = Presenter(self.veil, self.keys, in_full=True).output(report)
         if kind == "cube":
             budget = Budget(_BYTES_OF_CUBES // len(self._owners(kind)))
-            shown["cube"] = explorer(self.release, name, self.veil, budget)
+            # The cube's own joins may have brought a sensitive column under another name.
+            veil = replace(self.veil, hidden=self.veil.hidden.union(memory["sensitive"]))
+            shown["cube"] = explorer(self.release, name, veil, budget)
         return shown

@@ -23,7 +23,7 @@ def quarantined(rows: Relation, veil: Veil, budget: Budget) -> dict[str, Any]:
         "SELECT _reason, _source, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT {most}",
         most=_MOST_REASONS,
     )
-    columns = [column for column in rows.types if column != ORDER]
+    columns = veil.names(column for column in rows.types if column != ORDER)
     cells = [literal(HIDDEN) if veil.hides(column) else _text(column) for column in columns]
     most = min(MOST_ROWS, _MOST_CELLS // len(columns))
     parts = [rows] if rows.count() <= most else _by_reason(rows, [reason for reason, *_ in counts])

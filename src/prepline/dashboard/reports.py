@@ -44,7 +44,7 @@ class Presenter:
             "sources": list(table.sources.items()),
             "stages": [self._stage(name, stage) for stage in table.stages],
             "split": self._split(details["split"]) if "split" in details else None,
-            "drift": details.get("drift", {}) if self.in_full else {},
+            "drift": self._details(details.get("drift", {})),
             "quarantine": self._quarantine(details["quarantine"]) if "quarantine" in details else None,
         }
 
@@ -69,7 +69,7 @@ class Presenter:
         return {
             **step.model_dump(exclude={"counts", "details"}),
             "changed": sum(counts.get("changed", 0) for counts in step.counts.values()),
-            "counts": step.counts if self.in_full else {},
+            "counts": {c: step.counts[c] for c in self.veil.names(step.counts)} if self.in_full else {},
             "details": self._details(step.details),
         }
 
@@ -80,7 +80,8 @@ class Presenter:
     def _check(self, table: str, gate: str, check: CheckReport) -> dict[str, Any]:
         shown = {
             "key": self.keys.setdefault((table, gate, check.description), len(self.keys)),
-            "description": self.veil.text(check.description, 500) or _unquoted(check),
+            "description": self.veil.text(check.description, 500)
+            or _unquoted(check.name, self.veil.names(check.columns)),
             "verdict": check.verdict,
             "on_fail": check.on_fail,
             "observed": self.veil.text(check.observed, 1000),
@@ -98,7 +99,7 @@ class Presenter:
         self._sample_rows -= len(rows)
         columns = list(rows[0])[:_SAMPLE_COLUMNS]
         cells = ([shortened(row.get(column)) for column in columns] for row in rows)
-        return {"columns": columns, "rows": self.veil.rows(columns, cells)}
+        return self.veil.table(columns, cells)
 
     def _split(self, split: dict[str, Any]) -> dict[str, Any]:
         hidden = {"class": HIDDEN} if self.veil.withholds_all else {}
@@ -108,12 +109,8 @@ class Presenter:
         }
 
     def _quarantine(self, summary: dict[str, Any]) -> dict[str, Any]:
-        rows = self.veil.rows(summary["columns"], summary["rows"])
-        return {
-            "reasons": reasons(summary["reasons"], self.veil),
-            "columns": summary["columns"],
-            "rows": rows,
-        }
+        rows = self.veil.table(summary["columns"], summary["rows"])
+        return {"reasons": reasons(summary["reasons"], self.veil), **rows}
 
 
 def reasons(counts: list[Any], veil: Veil) -> list[tuple[str, str, int]]:
@@ -124,9 +121,9 @@ def reasons(counts: list[Any], veil: Veil) -> list[tuple[str, str, int]]:
     return [(*place, count) for place, count in shown.items()]
 
 
-def _unquoted(check: CheckReport) -> str:
-    words = check.name.replace("_", " ")
-    return f"{words}: {', '.join(check.columns[:5])}" if check.columns else words
+def _unquoted(check: str, columns: list[str]) -> str:
+    words = check.replace("_", " ")
+    return f"{words}: {', '.join(columns[:5])}" if columns else words
 
 
 def _measured(result: dict[str, Any]) -> dict[str, Any]:

@@ -32,9 +32,18 @@ class Veil:
             return True
         return bool(self.hidden) and _plain_name(column) in self.hidden
 
+    def names(self, columns: Iterable[str]) -> list[str]:
+        """Less those that one-hot encoding may have made from a value, before it was known to be sensitive."""
+        prefixes = tuple(f"{column}_" for column in self.hidden) if self.withholds_all else ()
+        return [column for column in columns if not (prefixes and _plain_name(column).startswith(prefixes))]
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, Any]:
+        named = set(self.names(columns))
+        shown = [(place, self.hides(column)) for place, column in enumerate(columns) if column in named]
+        return {
+            "columns": [columns[place] for place, _ in shown],
+            "rows": [[HIDDEN if hidden else row[place] for place, hidden in shown] for row in rows],
+        }
+
     def text(self, text: str | None, longest: int = 2000) -> str | None:
         return None if self.withholds_all else shortened(text, longest=longest)
-
-    def rows(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
-        hidden = [self.hides(column) for column in columns]
-        return [[HIDDEN if hide else cell for hide, cell in zip(hidden, row, strict=True)] for row in rows]

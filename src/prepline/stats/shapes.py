@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
-# {"cuts": […]} has a bin below, between and above them; {"values": […]} has one for each, and one for the rest.
+# {"cuts": […]} has bins below, between and above them; {"values": […]} one for each, and one for the rest.
 Bins: TypeAlias = dict[str, list[Any]]
 
 _BINS = 20
@@ -19,7 +19,7 @@ _TAIL = 0.005
 
 
 def number_bins(samples: Sequence[Sequence[float]], least_step: float = 0) -> Bins:
-    """For sorted samples together. The outer bins are open, so that a few outliers do not squeeze the rest."""
+    """For sorted samples together. The outer bins are open, so that outliers do not squeeze the rest."""
     distinct = set[float]().union(*samples)
     if len(distinct) <= _LISTED_VALUES:
         return {"values": sorted(distinct)}

@@ -44,7 +44,7 @@ function dataset(type, series, place) {
   }
   const hatched = series.hatched ?? place % 2 === 1;
   const look = hatched ? { backgroundColor: hatching(stroke), borderWidth: 1 } : {};
-  return { ...common, ...look, borderRadius: 2, maxBarThickness: 44, categoryPercentage: 0.86, barPercentage: 0.94 };
+  return { ...common, ...look, borderRadius: 2, maxBarThickness: 72, categoryPercentage: 0.86, barPercentage: 0.94 };
 }
 
 function axes({ labels, ticks = labels, series, horizontal, stacked, format, axisFormat, fromZero = true }) {
@@ -55,7 +55,8 @@ function axes({ labels, ticks = labels, series, horizontal, stacked, format, axi
     stacked,
     beginAtZero: fromZero,
     border: { display: false },
-    ticks: { maxTicksLimit: 5, precision: counts ? 0 : undefined, callback: (value) => (axisFormat ?? format)(value) },
+    grid: { drawTicks: false },
+    ticks: { padding: 8, maxTicksLimit: 5, precision: counts ? 0 : undefined, callback: (value) => (axisFormat ?? format)(value) },
   };
   return horizontal ? { x: amounts, y: names } : { x: names, y: amounts };
 }
@@ -70,7 +71,7 @@ function seriesChart(type, label, given) {
   const { labels, series, horizontal, format, onPick } = options;
   const legend = { display: series.length > 1, align: "end", labels: { boxWidth: 12, boxHeight: 12, usePointStyle: type === "line" } };
   const callbacks = { label: (item) => ` ${item.dataset.label}: ${format(item.raw)}` };
-  const height = options.height ?? (horizontal ? 40 + labels.length * (14 + 11 * series.length) + 28 * legend.display : 200);
+  const height = options.height ?? (horizontal ? 40 + labels.length * (12 + 10 * series.length) + 28 * legend.display : 200);
   const drawn = chart(label, height, () => ({
     type,
     data: { labels: [...labels], datasets: series.map((one, place) => dataset(type, one, place)) },
@@ -101,7 +102,7 @@ const lineChart = (label, options) => seriesChart("line", label, options);
 function sparkBars(label, values, { colour: tone = "series-1", width = 96 } = {}) {
   const drawn = chart(label, 24, () => ({
     type: "bar",
-    data: { labels: [...values.keys()], datasets: [{ data: values, backgroundColor: colour(tone), categoryPercentage: 1, barPercentage: 0.82 }] },
+    data: { labels: [...values.keys()], datasets: [{ data: values, backgroundColor: colour(tone), categoryPercentage: 1, barPercentage: 0.82, maxBarThickness: 12 }] },
     options: {
       animation: false,
       maintainAspectRatio: false,

@@ -48,7 +48,7 @@ function checkRow(check, run, open) {
     h("span.what", h("strong", check.description), " ", novelty(check), h("span.muted.small", place)),
     historyMarks(check.history),
   ];
-  return lazyDetails("details.check", summary, () => checkDetails(check, run), open);
+  return lazyDetails(isFault(check) ? "details.check" : "details.check.calm", summary, () => checkDetails(check, run), open);
 }
 
 function checkDetails(check, run) {

@@ -6,12 +6,18 @@ const spellingOf = (form) => ({ day, instant, number })[form] ?? String;
 function columnPanel(column) {
   const sides = Object.keys(SIDE_NAMES).filter((side) => column[side]).map((side) => ({ ...column[side], side, title: SIDE_NAMES[side] }));
   const about = unique(sides.map((side) => side.type)).join(" → ");
-  const sample = column.sampled && note(`From a seeded sample of about ${counted(sides[0].rows, "row")}. Counts of cells are exact.`);
+  const sample = column.sampled && note(`Chart and figures come from a seeded sample of ${counted(sides[0].rows, "row")}. The counts of steps are exact.`);
   return card(
     { title: column.name, about, aside: column.drifted && badge("warn", "Drifted", "alert") },
     sides.length > 0 && [distributions(column, sides), sideFigures(sides), sample, driftFacts(column)],
-    column.work.length > 0 ? h("ol.work-list", column.work.map(stepWork)) : note("No step counted a change in this column."),
+    column.work.length > 0 ? h("ol.work-list", column.work.map(stepWork)) : note(originOf(column)),
   );
+}
+
+function originOf({ before, after, joinedFrom }) {
+  if (joinedFrom) return `It came with the join of ${joinedFrom}.`;
+  if (!before) return "A step made it, or gave it this name.";
+  return after ? "No step counted a change in it." : "A step dropped it, or gave it another name.";
 }
 
 function binLabels({ bins, form }) {
@@ -76,7 +82,7 @@ function stepWork({ step, method, counts, learned, examples }) {
   const tallies = Object.entries(counts).filter(([label, count]) => count || label === "changed");
   return h(
     "li.stack.tight",
-    h("div.spread", h("h3", h("code", step), method && h("span.muted", ` ${method}`)), h("div.row", tallies.map(([label, count]) => badge("quiet", `${whole(count)} ${spaced(label)}`)))),
+    h("div.spread", h("h3", step, method && h("span.muted", ` · ${method}`)), h("div.row", tallies.map(([label, count]) => badge("quiet", `${whole(count)} ${spaced(label)}`)))),
     examples && note(`Such as ${examples}`),
     (learned ?? null) !== null && learnedValue(learned),
   );
@@ -86,7 +92,12 @@ function stepWork({ step, method, counts, learned, examples }) {
 function learnedValue(value) {
   const isPlain = (item) => item === null || typeof item !== "object";
   if (isPlain(value)) return h("span", value === null ? "missing" : number(value));
-  if (!Array.isArray(value)) return facts(Object.entries(value).map(([key, item]) => [key, learnedValue(item)]));
+  if (!Array.isArray(value)) {
+    const entries = Object.entries(value);
+    const inline = entries.filter(([, item]) => isPlain(item)).map(([key, item]) => chip(h("span.muted", key), learnedValue(item)));
+    const nested = entries.filter(([, item]) => !isPlain(item)).map(([key, item]) => [key, learnedValue(item)]);
+    return h("div.stack.tight", inline.length > 0 && h("div.row", inline), nested.length > 0 && facts(nested));
+  }
   if (value.every(isPlain)) return h("span", value.map((item) => (item === null ? "missing" : number(item))).join("  ·  ") || "none");
   return h("div", value.map((item) => h("div", learnedValue(item))));
 }

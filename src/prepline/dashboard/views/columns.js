@@ -34,8 +34,8 @@ function chosenTable(tables, params) {
 /** Each column with the steps that worked on it. */
 function columnsOf(table) {
   const steps = stepsOf(table).map((step, place) => ({ ...step, learned: table.learned?.[place] }));
-  const counted = unique(steps.flatMap((step) => Object.keys(step.counts))).map((name) => ({ name }));
-  return (table.columns ?? counted).map((column) => {
+  const touched = unique(steps.flatMap((step) => Object.keys(step.counts))).map((name) => ({ name }));
+  return (table.columns ?? touched).map((column) => {
     const work = steps
       .filter((step) => column.name in step.counts || column.name in (step.learned?.columns ?? {}))
       .map((step) => ({
@@ -49,7 +49,8 @@ function columnsOf(table) {
     const rows = (column.before ?? column.after)?.rows;
     const drifted = Boolean(moved) && moved.distance > Math.max(LEAST_DRIFT, 1.95 * Math.sqrt(1 / rows + 1 / moved.rows));
     const sampled = ["before", "after"].some((side, place) => column[side]?.rows < table.stepped?.[place]);
-    return { ...column, work, sampled, drifted, unlearned: table.drift[column.name], changed: sum(work, ({ counts }) => counts.changed ?? 0) };
+    const joinedFrom = steps.find(({ step, details }) => step === "join" && details.columns?.includes(column.name))?.details.with;
+    return { ...column, work, joinedFrom, sampled, drifted, unlearned: table.drift[column.name], changed: sum(work, ({ counts }) => counts.changed ?? 0) };
   });
 }
 

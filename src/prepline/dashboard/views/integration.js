@@ -127,6 +127,6 @@ function redundancy({ dropped, correlations, chi_square: categories, correlation
   const map = names.length > 1 && heatMap("Strength of association", names, strength, (a, b) => dropped[a]?.like === b || dropped[b]?.like === a);
   return card(
     { title: "Redundancy", about: `${counted(gone.length, "column")} dropped. The map has the strongest pairs; a frame marks one that lost a column.` },
-    h("div.grid", map, gone.length > 0 && dataTable("Dropped columns", columns, gone)),
+    h("div.beside", map, gone.length > 0 && dataTable("Dropped columns", columns, gone)),
   );
 }

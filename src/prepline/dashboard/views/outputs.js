@@ -24,10 +24,11 @@ const outputsView = {
   },
 };
 
+const sidesOf = (split) => Object.keys(split.rows).sort((a, b) => (b === "train") - (a === "train"));
 const sideName = (side) => (/^\d+$/.test(side) ? `Fold ${side}` : sentence(side));
 
 function splitCard({ name, split }) {
-  const sides = Object.keys(split.rows).sort((a, b) => (b === "train") - (a === "train"));
+  const sides = sidesOf(split);
   const total = sum(sides, (side) => split.rows[side]);
   const about = sides.length > 2 ? `${counted(total, "row")} in ${sides.length} folds` : sides.map((side) => `${whole(split.rows[side])} ${side} (${percent(split.rows[side] / total)})`).join(", ");
   const heading = { title: `${name}: ${split.classes.length ? "class balance" : "split"}`, about };
@@ -55,7 +56,7 @@ function rankedChart(label, name, figures, format) {
 }
 
 function sampleCard({ name, details }) {
-  const about = `${whole(details.size.after)} of ${counted(details.size.before, "row")}, ${details.method}. Each column's distance from the table's: 0 is the same, 1 nothing in common.`;
+  const about = `${whole(details.size.after)} of ${counted(details.size.before, "row")}, ${details.method}. A distance of 0 means the same as the table.`;
   return card({ title: `${name}: sample fidelity`, about }, rankedChart("Distance from the table, by column", "Distance", details.distances, (value) => value.toFixed(2)));
 }
 

@@ -68,7 +68,7 @@ function verdictBanner(data) {
 function overviewTiles(data, run, checks) {
   const { release, schedule } = data;
   const counts = tally(checks);
-  const others = counts.filter(([state]) => state !== "pass").map(([state, count]) => `${count} ${VERDICTS[state].text.toLowerCase()}`);
+  const others = counts.filter(([state]) => state !== "pass").map(tallyWords);
   const [held, read] = ["quarantined", "read"].map((entry) => sum(release?.tables ?? [], (table) => table[entry]));
   return tiles(
     ["Release", release ? age(release.published_at) : "None", release && when(release.published_at)],

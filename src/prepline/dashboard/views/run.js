@@ -13,7 +13,8 @@ const runView = {
   render(data, params) {
     const run = chosenRun(data, params);
     if (!run) return nothingYet(data);
-    const flows = growing("div.stack", tablesOf(data, run), (table) => tableFlow(data, run, table), 10);
+    const tables = tablesOf(data, run).sort((a, b) => Boolean(a.unchanged) - Boolean(b.unchanged));
+    const flows = growing("div.stack", tables, (table) => tableFlow(data, run, table), 10);
     return [withheldNotice(run), runSummary(run), flows];
   },
 };
@@ -72,14 +73,11 @@ function flowNode({ tone = "info", shape, title, content, rows, seconds, gate })
 
 function stageNode(run, table, stage, moves, isLast) {
   const states = tally(stage.checks.map((check) => ({ state: stateOf(check) })));
-  const gateLink = ([state, count]) => {
-    const { tone, shape, text } = VERDICTS[state];
-    const words = `${whole(count)} ${state === "sifted" ? "quarantining" : text.toLowerCase()}`;
-    return h("a", { href: href("checks", { run: run.id, table: table.name, show: state }) }, badge(tone, words, shape));
-  };
+  const gateLink = ([state, count]) =>
+    h("a", { href: href("checks", { run: run.id, table: table.name, show: state }) }, markOf({ ...VERDICTS[state], text: tallyWords([state, count]) }));
   const stepChip = (step) =>
     chip(h("code", step.step), step.details.with && h("span.muted", step.details.with), step.changed > 0 && h("span.muted", counted(step.changed, "cell")), moves.filter((move) => move.step === step).map(moveBadge));
-  const sides = stage.name === "split" && table.split && Object.entries(table.split.rows).map(([side, rows]) => chip(sideName(side), h("span.muted", whole(rows))));
+  const sides = stage.name === "split" && table.split && sidesOf(table.split).map((side) => chip(sideName(side), h("span.muted", whole(table.split.rows[side]))));
   const content = [stage.steps.map(stepChip), sides, moves.filter((move) => move.stage === stage && !move.step).map(moveBadge)];
   const stop = isLast && { tone: STATUSES[run.status].tone, shape: STATUSES[run.status].shape };
   // A stage that was cut short has counted no rows.

@@ -49,13 +49,16 @@ function checksOf(data, run) {
   };
   return [...reached, ...(wasStopped(run) ? unreached(data, run, reached) : [])]
     .map(withHistory)
-    .sort((a, b) => GRAVITY.indexOf(a.state) - GRAVITY.indexOf(b.state) || b.isNew - a.isNew);
+    .sort((a, b) => GRAVITY.indexOf(a.state) - GRAVITY.indexOf(b.state) || b.isNew - a.isNew || Boolean(a.kept) - Boolean(b.kept));
 }
 
 /** [state, count] for the states that occur. */
 function tally(checks) {
   return GRAVITY.map((state) => [state, checks.filter((check) => check.state === state).length]).filter(([, count]) => count);
 }
+
+// "1 quarantined" would read as one row.
+const tallyWords = ([state, count]) => `${whole(count)} ${state === "sifted" ? "quarantining" : VERDICTS[state].text.toLowerCase()}`;
 
 function novelty(check) {
   if (check.isNew) return badge("info", "New");
