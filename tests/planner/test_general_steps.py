@@ -35,7 +35,7 @@ def test_derive_takes_the_files_spelling_and_earlier_results():
 
 
 def test_an_unknown_column_gets_the_nearest_name():
-    with pytest.raises(UnknownColumn, match="step filter: there is no column 'prise'. Did you mean 'price'"):
+    with pytest.raises(UnknownColumn, match=r"step filter: there is no column 'prise'. Did you mean 'price'"):
         Fitted(Filter(where="prise > 0"), {"price": [1]})
 
 

@@ -9,7 +9,7 @@ from support import relation
 from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.names import distinct_names, normalise
-from prepline.sql import name, sql
+from prepline.sql import Sql, name, sql
 from prepline.stats import quantiles as module
 from prepline.stats.asks import answer
 from prepline.stats.chance import key_text
@@ -90,3 +90,23 @@ def test_a_scratch_table_lasts_as_long_as_something_reads_it(engine):
     last = engine.query("SELECT 3 AS x").store()
     assert (derived.fetch(), last.fetch()) == ([(1,)], [(3,)])
     assert engine.fetch(sql("SELECT count(*) FROM duckdb_tables()")) == [(2,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"c 1" + c2',
+        'C2 -- it\'s\n + "c 1"',
+        'length(\'"\') + "c 1" + c2 - 1',
+        "list_sum([*COLUMNS('^c( 1|2)$')])",
+    ],
+)
+def test_a_wide_relation_keeps_the_columns_that_a_query_needs(text):
+    wide = relation({"c 1": [1, 5], **{f"c{n}": [n, n] for n in range(2, 100)}}, ENGINE)
+    rows = (
+        wide.drop(["c3"])
+        .with_columns({"both": Sql(text), "c50": sql("c4 + c6")})
+        .where(sql('"c 1" < c50 / 2'))
+    )
+    assert rows.aggregate([sql('sum("both")'), sql("count(*)")]) == [3, 1]
+    assert len(rows.fetch()[0]) == len(rows.types)

@@ -162,3 +162,8 @@ def test_titanic_is_imputed_and_scaled_from_its_training_rows(tmp_path):
     ages = ages.fillna(ages[trains].mean())
     assert list(table["age"]) == pytest.approx(list((ages - ages[trains].mean()) / ages[trains].std(ddof=0)))
     assert (~trains).sum() == 267
+
+
+def test_an_expression_that_fails_on_a_value_is_named(project):
+    project.edit("[filter: {where: qty <> 4}]", "[derive: {n: 'note::INTEGER'}, scale: {columns: qty}]")
+    assert project.run().error.startswith("table sales, step derive: Conversion Error")

@@ -1,19 +1,22 @@
 """The seam between prepline and an engine: a few calls that take SQL, and the relation built on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
+from prepline.engines.narrowing import Layer, filtering, narrowed, selecting, words_in
 from prepline.names import OWN, TRACKING, resolve
-from prepline.sql import Sql, aliased, name, names, sql
+from prepline.sql import Sql, name, names, sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # Past this many in one query, an engine's planning costs more than a second scan.
-_AGGREGATES_PER_SCAN = 600
+_ITEMS_PER_QUERY = 300
+_WIDE = 60
+T = TypeVar("T")
 
 
 class Engine(ABC):
@@ -64,6 +67,8 @@ class Relation:
     stored: bool = False
     costly: bool = False
     """Each scan repeats more than projections and filters."""
+    layer: Layer | None = None
+    """The projections and filters that `sql` ends in."""
 
     @property
     def columns(self) -> list[str]:
@@ -82,14 +87,21 @@ class Relation:
         """Any query; `{rows}` stands for this relation."""
         return self.engine.query(template, rows=self.sql, **parts)
 
-    def project(self, columns: Mapping[str, Sql]) -> "Relation":
-        """Exactly these columns, each an expression over one row."""
-        computed = {
-            key: value for key, value in columns.items() if key not in self.types or value != name(key)
-        }
-        types = {**self.types, **(self.engine.describe(self._selecting(computed)) if computed else {})}
-        source = sql("({query})", query=self._selecting(columns))
-        return Relation(self.engine, source, {key: types[key] for key in columns}, costly=self.costly)
+    def project(self, columns: Mapping[str, Sql], types: Mapping[str, str] | None = None) -> "Relation":
+        """Exactly these columns, each an expression over one row. Giving their `types` saves finding them."""
+        if types is None:
+            computed = {
+                key: value for key, value in columns.items() if key not in self.types or value != name(key)
+            }
+            types = dict(self.types)
+            for batch in _batches(list(computed)):
+                part = {key: computed[key] for key in batch}
+                types |= self.engine.describe(selecting(part, self._for(part.values())))
+        source = sql("({query})", query=selecting(columns, self.sql))
+        layer = Layer(self.layer or self.sql, columns=columns)
+        return Relation(
+            self.engine, source, {key: types[key] for key in columns}, costly=self.costly, layer=layer
+        )
 
     def select(self, columns: Iterable[str]) -> "Relation":
         wanted = list(columns)
@@ -104,8 +116,9 @@ class Relation:
         return self.project({**{key: name(key) for key in self.types}, **columns}) if columns else self
 
     def where(self, condition: Sql) -> "Relation":
-        source = sql("(SELECT * FROM {rows} WHERE {condition})", rows=self.sql, condition=condition)
-        return Relation(self.engine, source, self.types, costly=self.costly)
+        source = sql("({query})", query=filtering(condition, self.sql))
+        layer = Layer(self.layer or self.sql, condition=condition)
+        return Relation(self.engine, source, self.types, costly=self.costly, layer=layer)
 
     def published(self) -> "Relation":
         """As users see it: the data's columns, then prepline's, without those that only track rows."""
@@ -130,22 +143,32 @@ class Relation:
         """The value of each aggregate over all rows, from as few scans as possible."""
         wanted = list(dict.fromkeys(aggregates))
         values: dict[Sql, Any] = {}
-        for start in range(0, len(wanted), _AGGREGATES_PER_SCAN):
-            batch = wanted[start : start + _AGGREGATES_PER_SCAN]
+        for batch in _batches(wanted):
             values.update(zip(batch, self.fetch("SELECT {batch} FROM {rows}", batch=batch)[0], strict=True))
         return [values[aggregate] for aggregate in aggregates]
 
     def fetch(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> list[tuple[Any, ...]]:
-        return self.engine.fetch(sql(template, rows=self.sql, **parts))
+        return self.engine.fetch(self._filled(template, parts))
 
     def arrow(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> "pa.Table":
-        return self.engine.arrow(sql(template, rows=self.sql, **parts))
+        return self.engine.arrow(self._filled(template, parts))
 
     def few(self, columns: Sequence[str], most: int = 3) -> list[tuple[Any, ...]]:
         """The first few distinct values of the columns, for a message."""
         template = "SELECT DISTINCT {columns} FROM {rows} ORDER BY {columns} LIMIT {most}"
         return self.fetch(template, columns=names(columns), most=most)
 
-    def _selecting(self, columns: Mapping[str, Sql]) -> Sql:
-        items = [value if value == name(key) else aliased({key: value})[0] for key, value in columns.items()]
-        return sql("SELECT {items} FROM {rows}", items=items, rows=self.sql)
+    def _filled(self, template: str, parts: Mapping[str, object]) -> Sql:
+        if len(self.types) <= _WIDE or self.layer is None:
+            return sql(template, rows=self.sql, **parts)
+        return sql(template, rows=self._for([sql(template, rows=Sql(""), **parts)]), **parts)
+
+    def _for(self, readers: Iterable[Sql]) -> Sql:
+        """What stands after FROM, where only these fragments read it."""
+        if len(self.types) <= _WIDE or self.layer is None or (words := words_in(readers)) is None:
+            return self.sql
+        return narrowed(self.layer, words)
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _ITEMS_PER_QUERY] for start in range(0, len(items), _ITEMS_PER_QUERY))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.errors import DataError, at
+from prepline.errors import DataError, QueryError, at
 from prepline.names import FOLD, SPLIT, TRAINS, find
 from prepline.plain import plain
 from prepline.planner.changes import apply_change, rewritten
@@ -72,6 +72,7 @@ class Plan:
         self.rows = self.rows.drop([TRAINS])
         self._tally = Tally()
         self._as_given: Relation | None = self.rows
+        self._unproven: list[tuple[str, Relation]] = []
 
     def fit(self, steps: Sequence[Step]) -> list[StepReport]:
         """Learn each step from the training rows, and apply it to all rows."""
@@ -129,6 +130,18 @@ class Plan:
         if self.rows.costly:
             self._tally.settle()
             self.rows = stored_compactly(self.rows, self._as_given)
+            self._unproven = []
+
+    def blame(self, error: QueryError) -> None:
+        """An expression fails on a value only when some later query needs it. Name the step that it is from."""
+        for place, columns in self._unproven:
+            try:
+                columns.aggregate(
+                    [sql("count({x})", x=cast(name(column), "VARCHAR")) for column in columns.types]
+                )
+            except QueryError as own:
+                error.places, error.message = [place], own.message
+                return
 
     def training_rows(self) -> Relation:
         return self.rows.where(self._trains()) if SPLIT in self.rows.types else self.rows
@@ -198,6 +211,8 @@ class Plan:
         moved = {column for column, value in change.columns.items() if value == name(column)}
         written = {*change.columns, *change.drop, *change.renames} - moved
         self.written |= written
+        if made := [column for column in change.columns if column not in moved]:
+            self._unproven.append((f"step {report.step}", outcome.rows.select(made)))
         if written.intersection(self.unique):
             self.unique = ()
         self._follow(change.renames, scope)

@@ -1,5 +1,7 @@
 """Storing a table's rows without the columns that follow from others. Text costs most to store and to scan."""
 
+from dataclasses import replace
+
 from prepline.engines import Relation
 from prepline.names import FILE, SOURCE, SPLIT, TRAINS
 from prepline.sql import Sql, case, cast, name, sql
@@ -20,7 +22,7 @@ def stored_compactly(rows: Relation, origin: Relation | None) -> Relation:
     if stored.columns == rows.columns:
         return stored
     whole = stored.project({column: implied.get(column, name(column)) for column in rows.types})
-    return Relation(whole.engine, whole.sql, whole.types, stored=True)
+    return replace(whole, stored=True)
 
 
 def _constants(rows: Relation) -> dict[str, Sql]:

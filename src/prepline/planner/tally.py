@@ -1,18 +1,18 @@
 """Counting what row steps did to cells. The counts of consecutive steps share one scan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.report import StepReport
-from prepline.sql import Sql, aliased, count_where, name, names, sql
+from prepline.sql import Sql, count_where, name, sql
 
 CHANGED = "changed"
 LEFT_MISSING = "left_missing"
-# Beyond this many columns, planning the one query costs more than another scan.
-_WIDEST = 300
+# Each later step's projection repeats all the evidence, so there is a point at which to count.
+_MOST_WAITING = 5000
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Projection:
 class Tally:
     """Repeats the steps' projections in a query of its own, which carries each step's evidence along."""
 
+    _follows: Relation | None = None
     _rows: Relation | None = None
-    _query: Sql | None = None
-    _carried: list[str] = field(default_factory=list)
-    _waiting: list[tuple[StepReport, str, str, Sql]] = field(default_factory=list)
+    _waiting: dict[str, tuple[StepReport, str, str]] = field(default_factory=dict)
+    """What each column of evidence counts for."""
 
     def add(
         self,
@@ -40,48 +40,49 @@ class Tally:
         filled: Sequence[str] = (),
     ) -> None:
         """Count the `conditions` before the step, the cells that differ in `rewritten`, and gaps in `filled`."""
-        if step.before is not self._rows:
+        if step.before is not self._follows:
             self.settle()
-        evidence: dict[str, Sql] = {}
-        taken = {column.lower() for column in (*step.before.types, *step.layout, *self._carried)}
+        taken = {column.lower() for column in (*step.before.types, *step.layout, *self._waiting)}
         free = (column for number in count() if (column := f"_tally_{number}") not in taken)
-
-        def carried(value: Sql) -> str:
-            evidence[column := next(free)] = value
-            return column
-
-        self._waiting += [(report, *entry, name(carried(test))) for entry, test in conditions.items()]
-        old = {column: carried(Column(column, step.before.types[column]).value) for column in rewritten}
-        self._extend({**step.layout, **evidence}, step.before, list(evidence))
-        evidence = {}
-        for column, was in old.items():
-            differs = _differs(
-                Column(was, step.before.types[column]), Column(column, step.after.types[column])
-            )
-            self._waiting.append((report, column, CHANGED, name(carried(differs))))
-        for column in filled:
-            gap = sql("{x} IS NULL", x=name(column))
-            self._waiting.append((report, column, LEFT_MISSING, name(carried(gap))))
-        self._extend(
-            {**{column: name(column) for column in step.layout}, **evidence}, step.before, list(evidence)
-        )
-        self._rows = step.after
-        if len(step.layout) + len(self._carried) > _WIDEST:
+        old = {column: Column(next(free), step.before.types[column]) for column in rewritten}
+        kept = {was.name: Column(column, was.type).value for column, was in old.items()}
+        self._project(self._rows or step.before, {**step.layout, **kept}, report, conditions, free)
+        after = {(c, CHANGED): _differs(was, Column(c, step.after.types[c])) for c, was in old.items()}
+        after |= {(column, LEFT_MISSING): sql("{x} IS NULL", x=name(column)) for column in filled}
+        assert self._rows
+        self._project(self._rows, {column: name(column) for column in step.layout}, report, after, free)
+        self._follows = step.after
+        if len(self._waiting) > _MOST_WAITING:
             self.settle()
 
     def settle(self) -> None:
         """Fill the reports in."""
-        waiting, query, rows = self._waiting, self._query, self._rows
-        self._rows, self._query, self._carried, self._waiting = None, None, [], []
-        if waiting and query and rows:
-            totals = Relation(rows.engine, query, {}).aggregate([count_where(test) for *_, test in waiting])
-            for (report, column, label, _), total in zip(waiting, totals, strict=True):
-                report.counts.setdefault(column, {})[label] = total
+        waiting, rows = self._waiting, self._rows
+        self._follows, self._rows, self._waiting = None, None, {}
+        if rows is not None:
+            # One column's evidence stands together, so that a wide table's scans each derive few columns.
+            order = sorted(waiting, key=lambda evidence: waiting[evidence][1])
+            for evidence, total in zip(
+                order, rows.aggregate([count_where(name(e)) for e in order]), strict=True
+            ):
+                report, column, label = waiting[evidence]
+                report.counts[column][label] = total
 
-    def _extend(self, columns: Mapping[str, Sql], start: Relation, new: Sequence[str]) -> None:
-        items = [*aliased(columns), *names(self._carried)]
-        self._query = sql("(SELECT {items} FROM {rows})", items=items, rows=self._query or start.sql)
-        self._carried += new
+    def _project(
+        self,
+        rows: Relation,
+        columns: Mapping[str, Sql],
+        report: StepReport,
+        conditions: Mapping[tuple[str, str], Sql],
+        free: Iterator[str],
+    ) -> None:
+        layout = {**columns, **{evidence: name(evidence) for evidence in self._waiting}}
+        for (column, label), condition in conditions.items():
+            layout[evidence := next(free)] = condition
+            self._waiting[evidence] = (report, column, label)
+            report.counts.setdefault(column, {})[label] = 0
+        # Nothing asks these rows for their types.
+        self._rows = rows.project(layout, dict.fromkeys(layout, ""))
 
 
 def _differs(old: Column, new: Column) -> Sql:

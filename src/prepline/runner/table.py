@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from prepline.errors import QueryError
 from prepline.names import FOLD, SPLIT
 from prepline.planner import Plan
 from prepline.privacy import hiding
@@ -114,6 +115,7 @@ class TableBuild:
         rows = self.difference.added if self.difference else self.intake.rows
         plan = Plan(rows, table.key, table.target, spec.seed, self.warn, self.lent)
         plan.some_rows = self.difference is not None
+        plan.intact = {column: column for column in rows.data_columns}
         plan.unique = [rows.column(column).name for column in table.key] if table.merges else ()
         self.witnesses = patching.Witnesses(self.context, self.name, self.difference)
         self.patchable = patching.may_be_patched(table, rows)
@@ -173,8 +175,9 @@ class TableBuild:
         else:
             before = self.intake.rows
             after = as_written(self.writer.published(), self.plan.rows, in_order=self.writer.small)
+        intact = [column for column, first in self.plan.intact.items() if column == first]
         with hiding(self.context.report.sensitive):
-            keep_snapshot(self.context, self.name, before, after, whole=not self.difference)
+            keep_snapshot(self.context, self.name, before, after, intact, whole=not self.difference)
 
     def _finish_load(self, load: IncrementalLoad, replay: Replay) -> list[CheckReport]:
         if self.table.load == "history":
@@ -196,6 +199,10 @@ class TableBuild:
         with hiding(run.sensitive) as hidden:
             try:
                 yield report
+            except QueryError as error:
+                if hasattr(self, "stages"):
+                    self.plan.blame(error)
+                raise
             finally:
                 run.sensitive = sorted({*run.sensitive, *hidden})
                 report.seconds = time.perf_counter() - started
