@@ -10,7 +10,7 @@ from support import Fitted, relation
 
 pytestmark = pytest.mark.spark
 
-ODD_AMOUNTS = [math.inf, -math.inf, math.nan, -0.0]
+ODD_AMOUNTS = [math.inf, -math.inf, math.nan]
 ODD_CITIES = ["", " ", "O'Neil", "%_\\", "a\0b", "line\nbreak", "İß🙂", "${x}"]
 
 

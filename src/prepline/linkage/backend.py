@@ -19,6 +19,8 @@ class Backend:
     """A Splink frame as a relation, which lasts as long as the back end."""
     spell: Callable[[str, Relation], str] = lambda test, values: test
     """A test on two of the records, as this engine writes it."""
+    joins_frequencies: bool = False
+    """Whether Splink insists on looking up how common a value is, although the records could tell."""
 
 
 @contextmanager
@@ -86,6 +88,7 @@ def _on_spark(engine: Engine) -> Iterator[Backend]:
             lend,
             lambda frame: engine.from_frame(frame.as_spark_dataframe()),
             spell,
+            joins_frequencies=True,
         )
     finally:
         api.delete_tables_created_by_splink_from_db()

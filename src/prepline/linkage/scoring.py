@@ -92,7 +92,7 @@ def _by_splink(
         for c in comparisons
     }
     with splink_on(pairs.engine) as backend:
-        frame = backend.lend(values)
+        frame = backend.lend(values.drop(frequencies) if backend.joins_frequencies else values)
         settings["comparisons"] = [
             _for_splink(comparison, model, lambda test: backend.spell(test, values))
             for comparison in comparisons
@@ -100,13 +100,19 @@ def _by_splink(
         linker = Linker(frame, settings, log_level=None, validate_settings=False)
         for slot in slots:
             # The records bring their frequencies along; this keeps Splink from counting them again.
-            linker.table_management.register_term_frequency_lookup(frame, slot)
+            lookup = backend.lend(_frequencies(values, slot)) if backend.joins_frequencies else frame
+            linker.table_management.register_term_frequency_lookup(lookup, slot)
         linker.table_management.register_blocked_pairs_for_predict(backend.lend(blocked))
         predicted = backend.take(linker.inference.predict(threshold_match_weight=least, warning_mode="never"))
         return predicted.query(
             "SELECT unique_id_l AS l, unique_id_r AS r, match_weight AS evidence, {levels} FROM {rows}",
             levels=aliased(levels),
         ).store()
+
+
+def _frequencies(values: Relation, slot: str) -> Relation:
+    template = "SELECT {x}, max({share}) AS {share} FROM {rows} GROUP BY {x}"
+    return values.query(template, x=name(slot), share=name(f"tf_{slot}"))
 
 
 def _for_splink(comparison: Comparison, model: LinkModel, spell: Callable[[str], str]) -> dict[str, Any]:

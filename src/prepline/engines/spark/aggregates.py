@@ -7,7 +7,7 @@ from sqlglot import exp
 from prepline.engines.spark.expressions import Expressions
 from prepline.engines.spark.scope import call_of
 from prepline.engines.spark.syntax import Untranslatable, function_name, only, printed
-from prepline.engines.spark.types import spark_cast, spark_type
+from prepline.engines.spark.types import plain_fields, quoted, spark_cast, spark_type
 
 _NUMBER, _ORDERED = "[ifd]", "[^?]"
 _SPREADS = ("var_pop", "var_samp", "variance", "stddev_pop", "stddev_samp", "stddev")
@@ -40,12 +40,15 @@ _AGGREGATES = {
 }
 _RANKING = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead")
 _PICKING = ("first_value", "last_value", "nth_value")
+_IN_A_WINDOW = {"first": "first_value", "last": "last_value"}
 
 
 def aggregate(node: exp.Expr, values: Expressions) -> str:
     scope, call = values.scope, call_of(node)
     function, result = function_name(call), scope.type_of(node)
     over = _window(node, values, ordered=function in _RANKING) if isinstance(node, exp.Window) else ""
+    if over and not any(isinstance(x, exp.Order) for x in call.expressions):
+        function = _IN_A_WINDOW.get(str(function), function)
     arguments = [x.this if isinstance(x, exp.IgnoreNulls) else x for x in call.expressions]
     if function in (*_RANKING, *_PICKING):
         if any(isinstance(x, exp.Order) for x in arguments):
@@ -76,6 +79,11 @@ def _native(
     if (distinct and windowed) or any(isinstance(x, exp.Order) for x in arguments):
         return None
     types = [values.scope.type_of(x) for x in arguments]
+    if function in ("min", "max") and len(types) == 1 and (fields := plain_fields(types[0])):
+        # Spark sorts a missing field first, and DuckDB last.
+        x = values.write(arguments[0])
+        keys = ", ".join(f"({x}).{quoted(field)} IS NULL, ({x}).{quoted(field)}" for field in fields)
+        return f"{function}_by({x}, IF({x} IS NULL, NULL, struct({keys}))){over}"
     # What travels as text keeps its order as text.
     letters = "".join(
         "t" if spark_type(each) == "STRING" else found

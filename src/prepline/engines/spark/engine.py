@@ -21,11 +21,11 @@ from prepline.engines.spark.catalog import Catalog
 from prepline.engines.spark.embedded import evaluator
 from prepline.engines.spark.faults import translated
 from prepline.engines.spark.files import parquet_files, read_files, write_for_spark
-from prepline.engines.spark.queries import Translator
+from prepline.engines.spark.queries import Translator, conformed
 from prepline.engines.spark.session import spark_session
-from prepline.engines.spark.types import castable, quoted, schema, spark_cast, spark_type
+from prepline.engines.spark.types import restored, schema, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
-from prepline.sql import Sql, cast, name, sql
+from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -106,11 +106,8 @@ class SparkEngine(Engine):
     def write(self, query: Sql, folder: Path) -> dict[str, str]:
         """Run the query into a new folder of Parquet files, whose names keep its order. Gives its types."""
         types = self.describe(query)
-        columns = ", ".join(
-            f"{spark_cast(f'c{n}', t)} AS {quoted(c)}" for n, (c, t) in enumerate(types.items())
-        )
         with self._running(query):
-            self._frame(query, columns, len(types)).write.parquet(str(folder))
+            self.session.sql(conformed(self.translate(query), types.items())).write.parquet(str(folder))
         return types
 
     def files_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
@@ -173,15 +170,11 @@ class SparkEngine(Engine):
     def _columns(self, query: Sql) -> list[tuple[str, str]]:
         return self._catalog.columns(self._translator.shortened(query.text))
 
-    def _frame(self, query: Sql, items: str, width: int) -> "DataFrame":
-        columns = ", ".join(f"c{number}" for number in range(width))
-        return self.session.sql(f"SELECT {items} FROM ({self.translate(query)}) AS result ({columns})")
-
     def _brought_here(self, query: Sql) -> Relation:
-        types = [type_name for _, type_name in self._columns(query)]
+        types = {f"c{number}": found for number, (_, found) in enumerate(self._columns(query))}
         with self._running(query):
-            arrived = self._twin.from_arrow(self._frame(query, "*", len(types)).toArrow())
-        return arrived.project({f"c{n}": cast(name(f"c{n}"), castable(t)) for n, t in enumerate(types)})
+            table = self.session.sql(conformed(self.translate(query), types.items())).toArrow()
+        return self._twin.from_arrow(table).query("SELECT {columns} FROM {rows}", columns=restored(types))
 
     def _shipped(self, query: str) -> str:
         rows, folder = self._twin.query("{query}", query=Sql(query)), self.new_folder(made=True)
@@ -189,11 +182,11 @@ class SparkEngine(Engine):
         return self.files_table(folder, rows.types).sql.text.strip('"')
 
     def _embedded(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
-        from pyspark.sql.functions import ArrowUDFType, arrow_udf
+        from pyspark.sql.functions import arrow_udf
 
         function, session = f"duckdb_{next(self._numbers)}", self.session
         evaluate = evaluator(expression, inputs, result)
-        session.udf.register(function, arrow_udf(evaluate, spark_type(result), ArrowUDFType.SCALAR))
+        session.udf.register(function, arrow_udf(evaluate, spark_type(result)))
         return function
 
     @contextmanager

@@ -1,11 +1,13 @@
 """Whole queries, clause by clause. A clause that is not translated here is refused, never left out."""
 
+from collections.abc import Iterable
+
 from sqlglot import exp
 
 from prepline.engines.spark.aggregates import aggregate, ordering
 from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
 from prepline.engines.spark.expressions import Expressions
-from prepline.engines.spark.scope import Scope, reads_spark
+from prepline.engines.spark.scope import Scope, reads_spark, standalone
 from prepline.engines.spark.syntax import Untranslatable, function_name, nested_queries, only, parse, printed
 from prepline.engines.spark.types import quoted, spark_cast
 from prepline.errors import QueryError
@@ -44,6 +46,13 @@ class Translator:
         return self._stand_ins[query]
 
 
+def conformed(query: str, columns: Iterable[tuple[str, str]]) -> str:
+    """Spark's query with these names and types, by position."""
+    items = [f"{spark_cast(f'c{n}', found)} AS {quoted(column)}" for n, (column, found) in enumerate(columns)]
+    numbered = ", ".join(f"c{n}" for n in range(len(items)))
+    return f"SELECT {', '.join(items)} FROM ({query}) AS conformed ({numbered})"
+
+
 def _query(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> str:
     if isinstance(node, exp.Subquery):
         only(node, "this")
@@ -54,7 +63,9 @@ def _query(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> str:
     elif isinstance(node, exp.SetOperation):
         only(node, "this", "expression", "distinct", *_ENDINGS)
         operator = f") {node.key.upper()} {'DISTINCT' if node.args.get('distinct') else 'ALL'} ("
-        body = f"({operator.join(_query(side, catalog, outer) for side in (node.left, node.right))})"
+        columns = catalog.columns(standalone(node, printed(node)))
+        sides = (conformed(_query(side, catalog, outer), columns) for side in (node.left, node.right))
+        body = f"({operator.join(sides)})"
         if order := node.args.get("order"):
             body += " " + ordering(order.expressions, [key.this.sql("spark") for key in order.expressions])
     else:
@@ -119,20 +130,38 @@ class _Select:
 
     def _star(self, item: exp.Expr) -> str:
         only(item if isinstance(item, exp.Star) else item.this)
-        if isinstance(item, exp.Column):
-            return f"{quoted(item.table)}.*"
-        if not any(function_name(node) == "unnest" for x in self.select.expressions for node in x.walk()):
-            return "*"
-        return ", ".join(quoted(column) for _, columns in self.scope.sources for column in columns)
+        table = item.table if isinstance(item, exp.Column) else ""
+        joins = self.select.args.get("joins", ())
+        unnests = any(function_name(node) == "unnest" for x in self.select.expressions for node in x.walk())
+        if not (unnests or any(join.args.get("using") for join in joins)):
+            return f"{quoted(table)}.*" if table else "*"
+        # Spark would add what is unnested, and put the columns of USING first.
+        shared = {column.name.lower() for join in joins for column in join.args.get("using") or ()}
+        items = []
+        for source, columns in self.scope.sources:
+            join = source.parent if isinstance(source.parent, exp.Join) else exp.Join()
+            if (table and source.alias_or_name.lower() != table.lower()) or join.is_semi_or_anti_join:
+                continue
+            repeated = {column.name.lower() for column in join.args.get("using") or () if not table}
+            prefix = f"{quoted(source.alias)}." if source.alias else ""
+            items += [
+                ("" if column.lower() in shared and not table else prefix) + quoted(column)
+                for column in columns
+                if column.lower() not in repeated
+            ]
+        return ", ".join(items)
 
     def _from(self) -> list[str]:
         if not (start := self.select.args.get("from_")):
             return []
         text = ["FROM", self._source(start.this)]
         for join in self.select.args.get("joins", ()):
-            only(join, "this", "on", "side", "kind")
+            only(join, "this", "on", "using", "side", "kind")
             text += [join.side, join.kind, "JOIN", self._source(join.this)]
-            text += ["ON", self.values.condition(on)] if (on := join.args.get("on")) else []
+            if on := join.args.get("on"):
+                text += ["ON", self.values.condition(on)]
+            elif using := join.args.get("using"):
+                text.append(f"USING ({', '.join(quoted(column.name) for column in using)})")
         return text
 
     def _source(self, node: exp.Expr) -> str:

@@ -60,19 +60,6 @@ class Scope:
             inputs.setdefault(key, []).append(found)
         return printed_over(node, list(inputs.values())), [nodes[0] for nodes in inputs.values()]
 
-    def standalone(self, node: exp.Expr, query: str) -> str:
-        """A query that stands where the node does, with the WITH clauses that it may read."""
-        while node.parent:
-            clause = node.parent.args.get("with_")
-            if isinstance(node, exp.CTE):
-                named = node.parent.expressions[: node.index]
-            else:
-                named = clause.expressions if clause and clause is not node else []
-            if named:
-                query = f"WITH {', '.join(map(printed, named))} SELECT * FROM ({query})"
-            node = node.parent
-        return query
-
     @cached_property
     def _group_keys(self) -> list[exp.Expr]:
         group = self.select.args.get("group")
@@ -91,7 +78,7 @@ class Scope:
             return known.types
         if isinstance(source, exp.Unnest | exp.Lateral) and source.find(exp.Column):
             return dict.fromkeys(source.alias_column_names or ["unnest"], UNTYPED)
-        return dict(self.catalog.columns(self.standalone(source, f"SELECT * FROM {printed(source)}")))
+        return dict(self.catalog.columns(standalone(source, f"SELECT * FROM {printed(source)}")))
 
     def _own_type(self, column: exp.Column) -> str | None:
         table, wanted = column.table.lower(), column.name.lower()
@@ -164,6 +151,20 @@ class Scope:
         if self.outer:
             return self.outer._column_type(column)
         raise Untranslatable(printed(column))
+
+
+def standalone(node: exp.Expr, query: str) -> str:
+    """A query that stands where the node does, with the WITH clauses that it may read."""
+    while node.parent:
+        clause = node.parent.args.get("with_")
+        if isinstance(node, exp.CTE):
+            named = node.parent.expressions[: node.index]
+        else:
+            named = clause.expressions if clause and clause is not node else []
+        if named:
+            query = f"WITH {', '.join(map(printed, named))} SELECT * FROM ({query})"
+        node = node.parent
+    return query
 
 
 def call_of(node: exp.Expr) -> exp.Expr:

@@ -65,6 +65,14 @@ def restored(types: Mapping[str, str]) -> list[Sql]:
     return aliased({column: cast(name(column), castable(type_name)) for column, type_name in types.items()})
 
 
+def plain_fields(type_name: str) -> list[str]:
+    """The names in a struct, if Spark has the type of each field and none is nested."""
+    if not type_name.startswith("STRUCT(") or type_name.endswith("]"):
+        return []
+    fields = {field: str(inner) for field, inner in duckdb.sqltype(type_name).children}
+    return list(fields) if all(t in _SHARED or t.startswith("DECIMAL") for t in fields.values()) else []
+
+
 def castable(type_name: str) -> str:
     return carrier(type_name) if type_name == UNTYPED else type_name
 
