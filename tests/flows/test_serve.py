@@ -91,6 +91,8 @@ def test_runs_from_the_ui_take_turns_can_be_cancelled_and_outlast_the_server(tmp
     other = project(tmp_path, "other", schedule=never, notify={"webhook": webhook.url}, **second)
     (tmp_path / "order").touch()
     api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, auth=("ada", "pass"))
+    # The server drops a connection on which it has answered 503.
+    api.headers["Connection"] = "close"
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "ada:pass")
 
     def start(name, **parameters):

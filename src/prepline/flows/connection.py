@@ -19,7 +19,7 @@ from prepline.flows.server import HOST, ServerError, private_server, stop_privat
 
 _ANSWER_SECONDS = 10
 # Prefect's five retries take a minute for each request, and the end of a run makes several.
-_RETRIES, _PRIVATE_RETRIES = 3, 2
+_RETRIES = 3
 _users: set[object] = set()
 _counting = Lock()
 
@@ -82,7 +82,7 @@ def _private() -> Iterator[None]:
     settings: dict[Any, Any] = {
         "api.url": server.api_url,
         "api.auth_string": server.password,
-        "client.max_retries": _PRIVATE_RETRIES,
+        "client.max_retries": _RETRIES,
         "client.csrf_support_enabled": False,
         "client.server_version_check_enabled": False,
     }
