@@ -14,6 +14,7 @@ from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.direct import drive
 from prepline.runner.reuse.applying import apply_steps
 from prepline.runner.reuse.as_sql import steps_as_sql
+from prepline.runner.reuse.explanation import Explanation
 from prepline.runner.reuse.exporting import Exported, write_file
 from prepline.runner.reuse.published import published
 from prepline.runner.reuse.tables import table_rows
@@ -128,6 +129,13 @@ class Pipeline(PipelineSpec):
     ) -> Exported:
         with published(self, warn) as release:
             return write_file(table_rows(release, table, split=split, fold=fold), Path(out), compression)
+
+    def explain(self, table: str, key: Any) -> Explanation:
+        """One row's way through the steps. `key` is a value, a list of them, or values by column."""
+        from prepline.runner.reuse.explaining import explain_row
+
+        with published(self, warnings.warn) as release:
+            return explain_row(release, table, key)
 
     def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
         """Gives the id of the release that is restored."""

@@ -22,11 +22,13 @@ COMMANDS = {
     "show": "learned",
     "apply": "learned",
     "export": "learned",
+    "explain": "explain",
     "runs": "history",
     "rollback": "history",
     "serve": "serve",
     "schema": "schema",
     "preview": "preview",
+    "profile": "profile",
     "cube": "cube",
     "dashboard": "dashboard",
 }
@@ -59,8 +61,8 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_prepline)
     for command, module in COMMANDS.items():
-        # SQL may start with a comment, which looks like an option.
-        app.command(command, context_settings={"ignore_unknown_options": command == "query"})(
+        # SQL may start with a comment, and a key may be negative: both look like options.
+        app.command(command, context_settings={"ignore_unknown_options": command in ("query", "explain")})(
             getattr(import_module(f"prepline.cli.{module}"), command)
         )
     return app

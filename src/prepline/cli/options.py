@@ -13,6 +13,17 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Report(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline file.")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE", help="One of its tables.")]
 RowFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")]
+ReportFormat = Annotated[Report, typer.Option("--format", case_sensitive=False, help="How to print it.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file, a glob or a database's URL.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="OPTION=VALUE", help="An option of a source, such as sheet=Orders."),
+]

@@ -1,7 +1,7 @@
 """A project's files, and putting them on disk."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from prepline.errors import UsageError, listing
@@ -26,12 +26,16 @@ def example_files() -> dict[str, bytes]:
     }
 
 
-def write_project(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Nothing is overwritten: if one of the files exists, none is written."""
-    if taken := [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]:
+def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
+    if taken := [name for name in names if (folder / name).exists() or (folder / name).is_symlink()]:
         raise UsageError(
             f"{folder} already has {listing(taken, 3)}, and nothing is overwritten. Choose another --dir."
         )
+
+
+def write_project(folder: Path, files: Mapping[str, bytes]) -> list[str]:
+    """If one of the files exists, none is written."""
+    refuse_to_overwrite(folder, files)
     extras = {
         SCHEMA_FILE: json.dumps(json_schema(), indent=1).encode(),
         "warehouse/.gitignore": b"*.duckdb*\n",

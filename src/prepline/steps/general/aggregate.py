@@ -34,7 +34,7 @@ class Aggregate(TableStep):
         return True
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
-        groups = self._groups(scope)
+        groups = self.groups(scope)
         for measure, text in self.measures.items():
             if measure.lower() in map(str.lower, groups):
                 raise clash(measure)
@@ -51,7 +51,7 @@ class Aggregate(TableStep):
         key = list(groups) if keyed else []
         return Outcome(result, merged=rows.count() - result.count(), key=key, unique=list(groups))
 
-    def _groups(self, scope: Scope) -> dict[str, Sql]:
+    def groups(self, scope: Scope) -> dict[str, Sql]:
         groups = {}
         for item in [self.by] if isinstance(self.by, dict) else self.by:
             if isinstance(item, str):

@@ -1,0 +1,51 @@
+"""Values that people and programs write where they have none. They are suspected, never proven."""
+
+import re
+from collections.abc import Sequence
+
+from prepline.profiling.findings import ColumnProfile, Frequency
+from prepline.sources.cells import ERROR_CELLS, MARKERS
+
+_MORE_WORDS = (
+    "",
+    "--",
+    "---",
+    ".",
+    "??",
+    "???",
+    "n.a.",
+    "nil",
+    "\\n",
+    "unknown",
+    "missing",
+    "empty",
+    "(blank)",
+)
+MARKER_WORDS = sorted({word.lower() for word in (*MARKERS, *ERROR_CELLS, *_MORE_WORDS)})
+_DAYS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "2099-12-31", "9999-12-31")
+_NINES = re.compile(r"-9+(\.9+)?|99+(\.9+)?")
+_ROUND = re.compile(r"-?[1-9]0+")
+_LEAST_VALUES = 4
+_LEAST_VALUES_BESIDE_ZERO = 20
+
+
+def marks_a_time(end: Frequency) -> bool:
+    return end.value.startswith(_DAYS) or (end.value.startswith("1970-01-01") and end.count > 1)
+
+
+def suspicious_end(column: ColumnProfile, inward: Sequence[Frequency]) -> bool:
+    """Whether the first of the outermost values, which run from one end to the other, stands apart as a code."""
+    if column.distinct < _LEAST_VALUES or len(inward) < _LEAST_VALUES:
+        return False
+    end, beside, across = inward[0], inward[1], inward[-2]
+    gap, span = abs(end.value - beside.value), abs(beside.value - across.value)
+    text, repeats = f"{end.value:.15g}", end.count > 1
+    if _NINES.fullmatch(text) and gap > span / 2 and (repeats or gap > 3 * span):
+        return True
+    if end.value == 0:
+        is_rare = end.count < column.present / 2
+        return repeats and is_rare and column.distinct >= _LEAST_VALUES_BESIDE_ZERO and gap > span / 4
+    if end.value < 0 <= beside.value and (text == "-1" or _NINES.fullmatch(text) or _ROUND.fullmatch(text)):
+        # On a scale that happens to start at -1, that value is no more frequent than the next.
+        return repeats and (end.count > 2 * beside.count or gap > 3 * span / (column.distinct - 3))
+    return end.count > 2 and bool(_ROUND.fullmatch(text)) and gap > 2 * span and column.distinct > 10

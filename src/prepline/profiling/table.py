@@ -1,0 +1,44 @@
+"""The profile of one table."""
+
+from prepline.columns import Kind
+from prepline.engines import Relation
+from prepline.errors import counted
+from prepline.profiling.dependencies import find_dependencies, find_hierarchies
+from prepline.profiling.findings import ColumnProfile, Profile
+from prepline.profiling.keys import count_duplicates, find_keys
+from prepline.profiling.measures import describe_measures
+from prepline.profiling.redundancy import find_redundancy
+from prepline.profiling.sampling import spread_sample
+from prepline.profiling.tallies import batches
+from prepline.profiling.texts import Speller, describe_texts
+
+_SAMPLE = 10_000
+
+
+def profile_rows(rows: Relation, name: str, rejected: Relation | None = None) -> Profile:
+    """`rows` and `rejected` are as a source gives them."""
+    columns = [ColumnProfile(column, rows.types[column]) for column in rows.data_columns]
+    profile = Profile(name, rows.count(), columns, unreadable=rejected.count() if rejected else 0)
+    if not (profile.rows and columns):
+        return profile
+    _describe_columns(rows, profile)
+    sample = spread_sample(rows, profile.rows, _SAMPLE)
+    profile.duplicates = count_duplicates(rows, columns, profile.rows)
+    keys = find_keys(rows, sample, columns, profile.rows, profile.duplicates)
+    (profile.keys_without_duplicates if profile.duplicates else profile.keys).extend(keys)
+    find_dependencies(rows, sample, profile)
+    find_redundancy(rows, sample, profile)
+    profile.hierarchies = find_hierarchies(profile)
+    return profile
+
+
+def _describe_columns(rows: Relation, profile: Profile) -> None:
+    on_an_axis, speller = (Kind.NUMBER, Kind.TIME), Speller()
+    for batch in batches([one for one in profile.columns if one.kind in on_an_axis], profile.rows):
+        describe_measures(rows, batch)
+    for batch in batches([one for one in profile.columns if one.kind not in on_an_axis], profile.rows):
+        describe_texts(rows, batch, speller)
+    for one in profile.columns:
+        one.missing = profile.rows - one.present
+    if speller.skipped:
+        profile.notes.append(f"Spellings were not compared in {counted(speller.skipped, 'later column')}.")

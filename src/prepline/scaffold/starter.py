@@ -1,0 +1,157 @@
+"""A first project, written from the profile of a person's data."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prepline.engines.duck import DuckEngine
+from prepline.errors import counted, listing
+from prepline.profiling.wording import share
+from prepline.scaffold import suggestions
+from prepline.scaffold.project import SCHEMA_COMMENT, example_files, refuse_to_overwrite
+from prepline.scaffold.queries import table_queries, training_query
+from prepline.scaffold.suites import starter_suite
+from prepline.scaffold.tables import NewTable, Warn, find_tables
+from prepline.scaffold.training import TrainingSet, training_set
+from prepline.scaffold.yaml_text import Item, comment, entry, heading
+from prepline.spec.table import STEP_STAGES, Table
+
+PIPELINE = "flows/pipeline.yaml"
+_MAX_QUARANTINED = Table.model_fields["max_quarantined"].default
+_OPENING = """\
+# Written by `prepline init`. It runs as it is: prepline run flows/pipeline.yaml
+# A commented line that starts with `- ` is a step that the data speaks for. It would change or remove
+# something, so it is yours to switch on: take away the `# `.
+
+root: ..
+warehouse: warehouse/warehouse.duckdb
+# For `prepline serve`:
+# schedule: {cron: "0 2 * * *"}
+"""
+
+
+def starter_project(
+    data: Sequence[str], settings: Sequence[str], folder: Path, target: str | None, warn: Warn
+) -> tuple[dict[str, bytes], list[str]]:
+    """The files by name, and a line about each table."""
+    refuse_to_overwrite(folder, [PIPELINE])
+    with DuckEngine() as engine:
+        tables = find_tables(data, settings, folder, engine, warn)
+        taken = [name for table in tables for name in (table.name, *table.sources)]
+        training = training_set(tables, target, taken) if target else None
+        texts = {PIPELINE: _pipeline(tables, training)}
+        texts |= {
+            _suite_file(t): json.dumps(starter_suite(t), indent=2, ensure_ascii=False) + "\n" for t in tables
+        }
+    queries = [query for table in tables for query in table_queries(table)]
+    queries += [training_query(training)] if training else []
+    texts |= {f"warehouse/{title}.sql": query.text for title, query in queries}
+    for table in filter(_would_block, tables):
+        warn(
+            f"table {table.name}: {_unreadable(table)} The run will stop there; `prepline preview` shows them."
+        )
+    if training and training.giveaways:
+        warn(f"{training.name} leaves out what gives {training.target} away: {listing(training.giveaways)}.")
+    lines = [f"{table.name}: {_size(table)}" for table in tables]
+    lines += [f"{training.name}: a training set for {training.target}"] if training else []
+    return {name: text.encode() for name, text in texts.items()} | _reporting(), lines
+
+
+def _reporting() -> dict[str, bytes]:
+    """The sample project's flow and task, which save each query in warehouse/ as a report after a load."""
+    example = example_files()
+    flow = (
+        example["flows/nightly.py"].replace(b"the retail load", b"the load").replace(b"retail", b"pipeline")
+    )
+    return {"flows/nightly.py": flow, "tasks/reports.py": example["tasks/reports.py"]}
+
+
+def _pipeline(tables: Sequence[NewTable], training: TrainingSet | None) -> str:
+    sources = [
+        entry({name: options if len(options) > 1 else options["path"]})
+        for table in tables
+        for name, options in table.sources.items()
+    ]
+    joins = suggestions.joins(tables)
+    bodies = [heading(table.name, _table(table, joins[table.name], training)) for table in tables]
+    bodies += [heading(training.name, _training(training))] if training else []
+    cubes = [
+        f"# {entry({f'{table.name}_cube': cube})}" for table in tables if (cube := suggestions.cube(table))
+    ]
+    sections = [
+        heading(
+            "sources", [*comment("A glob such as data/*.csv also reads the files that come later."), *sources]
+        ),
+        heading("tables", [line for body in bodies for line in ("", *body)][1:]),
+        heading(
+            "cubes",
+            [*comment("Stored aggregates for `prepline cube`, to switch on in the same way."), *cubes],
+        )
+        if cubes
+        else [],
+    ]
+    return SCHEMA_COMMENT + _OPENING + "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
+
+
+def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None) -> Iterator[str]:
+    yield from comment(f"{_size(table)}.")
+    yield entry({"from": list(table.sources)})
+    if table.key:
+        yield entry({"key": table.key})
+    elif table.profile.keys:
+        yield from comment(
+            f"Unique so far, so perhaps the `key`: {listing(map(' + '.join, table.profile.keys), 3)}."
+        )
+    if _would_block(table):
+        yield from comment(f"{_unreadable(table)} Mend them, or let the others through:")
+        yield "# max_quarantined: 1"
+    items = [*suggestions.mending(table), *joins]
+    # What a table learns before another splits it would leak, so a training set takes those suggestions.
+    if not (training and training.table is table):
+        items += [
+            *suggestions.learning(table, table.profile.columns),
+            *suggestions.filling_and_dropping(table),
+        ]
+    yield from _stages(items, STEP_STAGES)
+    why = comment("Stops a batch with a shifted column, a changed unit or a jump in gaps.")
+    yield from heading("expect", heading("extract", [*why, f"- {entry({'suite': _suite_file(table)})}"]))
+
+
+def _training(training: TrainingSet) -> Iterator[str]:
+    yield from comment("Ready for a model. `prepline export` with `--split train` writes it to a file.")
+    yield entry({"from": [training.table.name]})
+    if training.table.key:
+        yield entry({"key": training.table.key})
+    yield entry({"target": training.target})
+    yield from _stages(training.items, STEP_STAGES[:1])
+    grouping = (
+        "Equal rows stay on one side."
+        if "group" in training.split
+        else ("If several rows are about one person or thing, name its column as `group`.")
+    )
+    yield from comment(f"The steps below learn from the training rows alone. {grouping}")
+    yield entry({"split": training.split})
+    yield from _stages(training.items, STEP_STAGES[1:])
+
+
+def _stages(items: Sequence[Item], stages: Sequence[str]) -> Iterator[str]:
+    for stage in stages:
+        if lines := [line for item in items if item.stage == stage for line in item.lines()]:
+            yield from heading(stage, lines)
+
+
+def _suite_file(table: NewTable) -> str:
+    return f"expectations/{table.name}.extract.json"
+
+
+def _size(table: NewTable) -> str:
+    return f"{counted(table.profile.rows, 'row')}, {counted(len(table.columns), 'column')}"
+
+
+def _would_block(table: NewTable) -> bool:
+    return table.profile.unreadable > _MAX_QUARANTINED * (table.profile.rows + table.profile.unreadable)
+
+
+def _unreadable(table: NewTable) -> str:
+    bad = table.profile.unreadable
+    return f"{counted(bad, 'row')} ({share(bad, table.profile.rows + bad)}) cannot be read."

@@ -1,0 +1,222 @@
+"""A starter suite: what the next batch should have in common with this one.
+
+The rows are cut into stretches, in the order in which they were read. A column that is alike in all of them
+gets narrow bounds. One that moves from stretch to stretch, as in a sorted or growing table, gets wide ones.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from prepline.columns import Kind
+from prepline.profiling import ColumnProfile
+from prepline.profiling.keys import is_named_as_id
+from prepline.profiling.sampling import spread_sample
+from prepline.profiling.texts import LONGEST_SHOWN
+from prepline.profiling.wording import share
+from prepline.scaffold.tables import NewTable
+from prepline.sql import Sql, cast, sql
+from prepline.stats.shapes import distance
+
+_SAMPLE = 5_000
+_STRETCHES = 4
+_LEAST_VALUES = 20
+_MORE_GAPS = 0.1
+# The smallest changes of unit that people meet are miles to kilometres, and Celsius to Fahrenheit.
+_LEEWAY = 1.25
+_MOST_CATEGORIES = 60
+_MOST_FOREIGN = 25
+_STEADY = 0.3
+_NEARLY_ALL = 0.98
+_TRAITS = {"a letter": r"[^\W\d_]", "a digit": r"\d", "a space": " ", "an @": "@"}
+
+Expectation = dict[str, Any]
+
+
+@dataclass
+class _Seen:
+    """A column, with a sample of its cells in order."""
+
+    about: ColumnProfile
+    cells: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        self.values = [cell for cell in self.cells if cell is not None]
+
+    def expect(self, kind: str, note: str, **arguments: Any) -> Expectation:
+        return _expectation(kind, note, column=self.about.name, **arguments)
+
+
+def starter_suite(table: NewTable) -> dict[str, Any]:
+    profile = table.profile
+    found = [
+        _expectation(
+            "table_columns_to_match_set",
+            "New columns are welcome.",
+            column_set=list(table.columns),
+            exact_match=False,
+        )
+    ]
+    if profile.rows:
+        sample = spread_sample(table.rows, profile.rows, _SAMPLE)
+        cells = sample.fetch(
+            "SELECT {x} FROM {rows} ORDER BY _order", x=[_cell(one) for one in profile.columns]
+        )
+        seen = [_Seen(*pair) for pair in zip(profile.columns, zip(*cells, strict=True), strict=True)]
+        for place, column in enumerate(seen):
+            found += _gaps(column)
+            found += _magnitude(column) if column.about.kind is Kind.NUMBER else []
+            found += (
+                _text(column, seen[max(0, place - 1) : place + 2]) if column.about.kind is Kind.TEXT else []
+            )
+        found += _sequence([column for column in seen if column.about.kind is Kind.TIME])
+    return {"name": f"{table.name}.extract", "expectations": found, "meta": {}}
+
+
+def _cell(one: ColumnProfile) -> Sql:
+    column = one.column
+    if one.kind in (Kind.NUMBER, Kind.TIME):
+        return column.number if one.kind is Kind.NUMBER else sql("epoch({x})", x=column.sql)
+    return sql("left({x}, {most})", x=cast(column.sql, "VARCHAR"), most=LONGEST_SHOWN)
+
+
+def _expectation(kind: str, note: str, **arguments: Any) -> Expectation:
+    return {"type": f"expect_{kind}", "kwargs": arguments, "notes": note, "meta": {}, "severity": "critical"}
+
+
+def _stretches(cells: Sequence[Any]) -> list[Sequence[Any]]:
+    parts = min(_STRETCHES, len(cells))
+    return [cells[len(cells) * part // parts : len(cells) * (part + 1) // parts] for part in range(parts)]
+
+
+def _gaps(seen: _Seen) -> Iterator[Expectation]:
+    about, size = seen.about, len(seen.cells)
+    usual = about.missing / (about.present + about.missing)
+    chance = math.sqrt((usual * (1 - usual) + 1 / size) / size)
+    shares = [stretch.count(None) / len(stretch) for stretch in _stretches(seen.cells)]
+    drift = max(0.0, max(shares) - min(shares) - 5 * chance)
+    mostly = math.floor(100 * (1 - usual - _MORE_GAPS - min(3 * chance, 0.25) - 1.5 * drift)) / 100
+    if mostly > 0:
+        note = f"Against a jump in gaps. {share(about.missing, about.present + about.missing)} were missing."
+        yield seen.expect("column_values_to_not_be_null", note, mostly=mostly)
+
+
+def _magnitude(seen: _Seen) -> Iterator[Expectation]:
+    """A new unit moves the median. That is taken on one side of zero, since zero is the same in any unit."""
+    about = seen.about
+    sign = 1 if sum(v > 0 for v in seen.values) >= sum(v < 0 for v in seen.values) else -1
+    cells = [v * sign if v is not None and 0 < v * sign < math.inf else None for v in seen.cells]
+    stretches = [sorted(filter(None, stretch)) for stretch in _stretches(cells)]
+    values = sorted(value for stretch in stretches for value in stretch)
+    is_rare = len(values) < min(_LEAST_VALUES, len(cells) / 2)
+    if is_named_as_id(about.name) or len(values) < 3 or is_rare or not all(stretches):
+        return
+    medians, reach = [median(stretch) for stretch in stretches], min(0.5, 0.1 + 1.5 / math.sqrt(len(values)))
+    low, high = (values[round((len(values) - 1) * (0.5 + side * reach))] for side in (-1, 1))
+    leeway = _LEEWAY + 4 / len(values)
+    drift = max(max(medians) / high, 1) * max(low / min(medians), 1)
+    leeway *= max(medians) / min(medians) if drift > 1 else 1
+    bounds: list[float | None] = [min(low, *medians) / leeway, max(high, *medians) * leeway]
+    if len(values) >= 2 * _STRETCHES:
+        bounds[0] = None if _climbs(stretches[::-1]) else bounds[0]
+        bounds[1] = None if _climbs(stretches) else bounds[1]
+    ends = [bound and (float(f"{bound * sign:.3g}") if 1e-300 < bound < 1e300 else None) for bound in bounds][
+        ::sign
+    ]
+    arguments: dict[str, Any] = {
+        k: end for k, end in zip(("min_value", "max_value"), ends, strict=True) if end
+    }
+    if not arguments:
+        return
+    if len(values) < len(seen.values) or about.zeros or about.infinite:
+        side = {"operator": ">" if sign > 0 else "<", "parameter": 0}
+        arguments["row_condition"] = {"type": "comparison", "column": {"name": about.name}, **side}
+    note = f"Against a changed unit or a shifted column. The median was {median(values) * sign:.4g}."
+    yield seen.expect("column_median_to_be_between", note, **arguments)
+
+
+def _climbs(stretches: Sequence[Sequence[float]]) -> bool:
+    """Whether each sorted stretch lies mostly above the one before, as a counter's do."""
+    steps = all(a[len(a) * 3 // 4] <= b[len(b) // 4] for a, b in pairwise(stretches))
+    return steps and median(stretches[0]) < median(stretches[-1])
+
+
+def _text(seen: _Seen, neighbours: Sequence[_Seen]) -> Iterator[Expectation]:
+    """Each of these fails when the values of another column slide into this one."""
+    about, tally = seen.about, Counter(seen.values)
+    if not tally or about.lengths is None:
+        return
+    is_steady = about.distinct > 1 and _is_steady(seen.values)
+    is_whole = about.lengths.greatest < LONGEST_SHOWN
+    is_closed = is_whole and about.distinct <= min(_MOST_CATEGORIES, len(seen.values) / 5)
+    if is_closed and is_steady:
+        note = "Against a shifted column. Some new values are welcome."
+        yield seen.expect("column_values_to_be_in_set", note, value_set=sorted(tally), mostly=0.6)
+        return
+    for other in neighbours:
+        if other is not seen and other.about.kind is Kind.TEXT:
+            yield from _foreign_values(seen, other)
+    if about.distinct >= _LEAST_VALUES / 2 and len(seen.values) >= _LEAST_VALUES:
+        yield from _traits(seen)
+
+
+def _is_steady(values: Sequence[str]) -> bool:
+    first, second = Counter(values[: len(values) // 2]), Counter(values[len(values) // 2 :])
+    kinds = list(first | second)
+    changes = sum(a != b for a, b in pairwise(values))
+    # Where each value comes in one run, the table is sorted by it and more values are yet to come.
+    if changes < 2 * len(kinds):
+        return False
+    return (
+        distance([first[kind] for kind in kinds], [second[kind] for kind in kinds], ordered=False) <= _STEADY
+    )
+
+
+def _foreign_values(seen: _Seen, other: _Seen) -> Iterator[Expectation]:
+    own, theirs = set(seen.values), Counter(other.values)
+    frequent = [value for value, count in theirs.most_common(_MOST_FOREIGN) if count > 1]
+    foreign = [value for value in frequent if len(value) < LONGEST_SHOWN]
+    covered = sum(theirs[value] for value in foreign) / max(1, len(other.values))
+    # Columns that share values, as origin and destination do, cannot be told apart by them.
+    if covered >= _STEADY and own.isdisjoint(frequent):
+        note = f"Against a shifted column. These are values of {other.about.name}."
+        mostly = round(1 - covered / 2, 2)
+        yield seen.expect("column_values_to_not_be_in_set", note, value_set=sorted(foreign), mostly=mostly)
+
+
+def _traits(seen: _Seen) -> Iterator[Expectation]:
+    assert seen.about.lengths
+    shortest, longest = seen.about.lengths
+    note = f"Against a shifted column. Values had {shortest} to {longest} characters."
+    lengths = {"min_value": shortest * 2 // 3, "max_value": longest * 3 // 2 + 2}
+    yield seen.expect("column_value_lengths_to_be_between", note, **lengths, mostly=0.6)
+    for trait, pattern in _TRAITS.items():
+        having = sum(map(bool, map(re.compile(pattern).search, seen.values))) / len(seen.values)
+        if having >= _NEARLY_ALL:
+            note = f"Against a shifted column. Nearly all values had {trait}."
+            yield seen.expect("column_values_to_match_regex", note, regex=pattern, mostly=0.5)
+        elif having <= 1 - _NEARLY_ALL and trait != "an @" and longest < LONGEST_SHOWN:
+            note = f"Against a shifted column. Hardly any value had {trait}."
+            yield seen.expect("column_values_to_not_match_regex", note, regex=pattern, mostly=0.5)
+
+
+def _sequence(times: Sequence[_Seen]) -> Iterator[Expectation]:
+    """Dates move on from batch to batch, but one that came before another still does."""
+    for one, other in pairwise(times):
+        for early, late in ((one, other), (other, one)):
+            both = [(a, b) for a, b in zip(early.cells, late.cells, strict=True) if None not in (a, b)]
+            in_order = len(both) >= max(_LEAST_VALUES, 0.9 * len(one.cells)) and all(a <= b for a, b in both)
+            if in_order and sum(a < b for a, b in both) > len(both) / 2:
+                columns = {"column_A": late.about.name, "column_B": early.about.name}
+                options = {"or_equal": True, "ignore_row_if": "either_value_is_missing", "mostly": 0.6}
+                yield _expectation(
+                    "column_pair_values_a_to_be_greater_than_b",
+                    "Against a shifted column.",
+                    **columns,
+                    **options,
+                )

@@ -1,0 +1,176 @@
+"""A training set, as a second table. The first keeps every column as it was, so this one may drop and fill."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prepline.columns import Kind
+from prepline.errors import DataError, UsageError, counted, listing, suggest
+from prepline.names import distinct_names, find
+from prepline.profiling import ColumnProfile
+from prepline.profiling.keys import is_named_as_id
+from prepline.scaffold.suggestions import learning
+from prepline.scaffold.tables import NewTable
+from prepline.scaffold.yaml_text import Item
+from prepline.sql import sql
+from prepline.stats.asks import answer, together
+from prepline.stats.association import MEASURED_KINDS, Variety, association
+
+_TEST_SHARE = 0.2
+_MOST_CATEGORIES = 50
+_GIVES_AWAY = 0.99
+_ROWS_TO_TELL = 30
+_MOST_GROUPED = 100
+_DATE_PARTS = {"year": "year", "month": "month", "weekday": "isodow"}
+
+
+@dataclass
+class TrainingSet:
+    name: str
+    table: NewTable
+    target: str
+    split: dict[str, Any]
+    items: list[Item]
+    giveaways: list[str]
+
+
+def training_set(tables: Sequence[NewTable], spelling: str, taken: Sequence[str]) -> TrainingSet:
+    table, target = _table_with(tables, spelling)
+    others = [one for one in table.profile.columns if one is not target and one.name not in table.key]
+    unfit = {one.name: why for one in others if (why := _why_unfit(one))}
+    giveaways = _giveaways(table, target, [one for one in others if one.name not in unfit])
+    features = [one for one in others if one.name not in (*unfit, *giveaways)]
+    if not features:
+        raise DataError(
+            f"no column of {table.name} can predict {target.name}: all are ids, free text or copies."
+        )
+    items = [
+        *_choosing(target, unfit, giveaways),
+        *learning(table, [one for one in features if one.kind is not Kind.TIME]),
+        *_preparing(table, features),
+    ]
+    split: dict[str, Any] = {"test": _TEST_SHARE}
+    if table.profile.duplicates:
+        # Copies of one row on both sides would flatter any model.
+        varied = sorted(table.profile.columns, key=lambda one: -one.distinct)[:_MOST_GROUPED]
+        split["group"] = [one.name for one in table.profile.columns if one in varied]
+    [name] = distinct_names([f"{table.name}_training"], taken)
+    return TrainingSet(name, table, target.name, split, items, giveaways)
+
+
+def _table_with(tables: Sequence[NewTable], spelling: str) -> tuple[NewTable, ColumnProfile]:
+    """`spelling` is a column, or `table.column`."""
+    found = [
+        (table, table.columns[column])
+        for table in tables
+        if (column := find(spelling.removeprefix(f"{table.name}."), table.columns))
+    ]
+    if not found:
+        known = [column for table in tables for column in table.columns]
+        raise UsageError(f"--target: there is no column {spelling!r}. {suggest(spelling, known)}")
+    if len(found) > 1:
+        choices = listing(f"{table.name}.{column.name}" for table, column in found)
+        raise UsageError(f"--target: several tables have that column. Choose from: {choices}.")
+    table, target = found[0]
+    if target.distinct < 2:
+        raise DataError(
+            f"--target: {target.name} has {counted(target.distinct, 'value')}, so there is nothing to learn."
+        )
+    if target.name in table.key or target.kind is Kind.OTHER or _names_rows(target):
+        raise DataError(
+            f"--target: {target.name} is neither a class nor a number to predict. Choose another."
+        )
+    return table, target
+
+
+def _names_rows(one: ColumnProfile) -> bool:
+    return Variety(one.present, one.distinct, one.kind is Kind.TEXT).names_rows and not one.stray_words
+
+
+def _why_unfit(one: ColumnProfile) -> str | None:
+    if one.distinct < 2 and not (one.present and one.missing):
+        return "never vary"
+    if one.kind is Kind.OTHER:
+        return "are neither numbers, categories nor dates"
+    is_serial = one.column.is_whole and one.distinct == one.present == one.max - one.min + 1 >= _ROWS_TO_TELL
+    if _names_rows(one) or is_serial or (is_named_as_id(one.name) and one.distinct > _MOST_CATEGORIES):
+        return "are ids or free text, which a model could only learn by heart"
+    return None
+
+
+def _giveaways(table: NewTable, target: ColumnProfile, columns: Sequence[ColumnProfile]) -> list[str]:
+    """Columns that all but settle the target were most likely written down after it was known."""
+    if target.kind not in MEASURED_KINDS or target.present < _ROWS_TO_TELL:
+        return []
+    measured = [one.column for one in columns if one.kind in MEASURED_KINDS]
+    found = answer(together(association(column, target.column) for column in measured), table.rows)
+    return [
+        one.columns[0]
+        for one in found
+        if one and one.explains[0] >= _GIVES_AWAY and one.rows > target.present / 2
+    ]
+
+
+def _choosing(target: ColumnProfile, unfit: dict[str, str], giveaways: list[str]) -> Iterator[Item]:
+    yield _on(
+        "integrate", "A row without a target teaches nothing.", {"drop_missing": {"columns": [target.name]}}
+    )
+    for why in dict.fromkeys(unfit.values()):
+        columns = [column for column in unfit if unfit[column] == why]
+        yield _on("clean", f"These {why}.", {"drop": {"columns": columns}})
+    if giveaways:
+        why = f"These give {target.name} away. Keep one only if it is known before {target.name} is."
+        yield _on("clean", why, {"drop": {"columns": giveaways}})
+
+
+def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[Item]:
+    def of(kind: Kind) -> list[ColumnProfile]:
+        return [one for one in features if (Kind.NUMBER if one.stray_words else one.kind) is kind]
+
+    derived = _derived(
+        table, of(Kind.TIME), [one for one in features if one.stray_words or one.kind is Kind.BOOLEAN]
+    )
+    if derived:
+        yield _on("clean", "Models take numbers.", {"derive": derived})
+    if dates := [one.name for one in of(Kind.TIME)]:
+        yield _on("clean", "Their parts stand for the dates.", {"drop": {"columns": dates}})
+    numbers = list(dict.fromkeys([*(one.name for one in of(Kind.NUMBER)), *derived]))
+    texts = [one.name for one in of(Kind.TEXT)]
+    gappy = [
+        one.name for one in of(Kind.NUMBER) if one.missing and f"{one.name}_missing" not in table.columns
+    ]
+    if gappy:
+        why = "The training rows' median fills a gap, and a new column remembers where one was."
+        yield _on("clean", why, {"impute": {"columns": gappy, "indicator": True}})
+    # A column that is called like a selector would be meant in its place.
+    if numbers:
+        numeric = numbers if "numeric" in table.columns else "numeric"
+        yield _on("clean", "New data may have gaps anywhere.", {"impute": {"columns": numeric}})
+        yield _on(
+            "transform",
+            "Mean 0 and deviation 1 in training.",
+            {"scale": {"columns": numeric, "method": "zscore"}},
+        )
+    if texts:
+        step = {
+            "columns": texts if "text" in table.columns else "text",
+            "max_categories": _MOST_CATEGORIES,
+            "rare": "group",
+        }
+        yield _on("transform", "A column for each category of training.", {"encode": step})
+
+
+def _derived(
+    table: NewTable, dates: Sequence[ColumnProfile], others: Sequence[ColumnProfile]
+) -> dict[str, str]:
+    parts = {
+        f"{one.name}_{part}": sql(f"{function}({{x}})", x=one.column.sql).text
+        for one in dates
+        for part, function in _DATE_PARTS.items()
+    }
+    casts = {one.name: sql("TRY_CAST({x} AS DOUBLE)", x=one.column.sql).text for one in others}
+    return dict(zip(distinct_names(parts, table.columns), parts.values(), strict=True)) | casts
+
+
+def _on(stage: str, why: str, step: dict[str, Any]) -> Item:
+    return Item(stage, why, step, suggested=False)
