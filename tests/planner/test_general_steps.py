@@ -5,7 +5,7 @@ import pytest
 from support import Fitted
 
 from prepline.errors import DataError, NameClash, UnknownColumn
-from prepline.steps import Aggregate, Cast, Derive, Filter, Impute, Rename, Scale, Select
+from prepline.steps import Aggregate, Cast, Derive, Filter, Impute, Rename, Scale, Select, TidyText
 
 
 @pytest.mark.parametrize(
@@ -70,3 +70,11 @@ def test_a_step_learns_from_what_the_step_before_left():
         [Impute(columns="x", method="constant", value=10), Scale(columns="x")], {"x": [0, 5, None]}
     )
     assert fitted.rows["x"] == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("values", [3, 5000])
+def test_slow_text_steps_give_the_same_on_large_tables_with_few_or_many_values(values):
+    texts = [None, " ", *(f"A {'  ' * (n % 2)}{n % values}" for n in range(60_000))]
+    fitted = Fitted(TidyText(columns="x", case="lower"), {"x": texts})
+    assert fitted.rows == {"x": [" ".join((text or "").lower().split()) or None for text in texts]}
+    assert fitted.reports[0].counts == {"x": {"changed": len(texts) - 1}}

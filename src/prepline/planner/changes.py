@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.names import OWN, REASON
+from prepline.names import OWN, REASON, distinct_names
 from prepline.planner.tally import CHANGED, Projection, Tally
 from prepline.privacy import inherit, is_sensitive
 from prepline.report import StepReport
@@ -25,8 +25,11 @@ def apply_change(
     counting = tally is not None
     if change.inspect:
         answer(change.inspect, rows)
+    _pass_on_sensitivity(rows, change)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
+        if change.per_value and not (change.quarantine or change.remove):
+            rows, change = _worked_out(rows, change)
     kept, quarantined = rows, None
     if change.quarantine:
         failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
@@ -39,7 +42,6 @@ def apply_change(
         filtered = before.count() - kept.count() if counting else 0
     layout = _layout(kept, change)
     result = kept.project(layout) if change.columns or change.drop or change.renames else kept
-    _pass_on_sensitivity(rows, change)
     if tally is not None:
         result = replace(result, costly=True) if change.per_value or change.costly else result
         _count(rows, Projection(kept, layout, result), change, filled, report, tally)
@@ -103,6 +105,15 @@ def _count(
     # Rows that leave are counted too, but may hold a value on which the new expressions fail.
     tally.add(report, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
     tally.add(report, step, {}, changed, filled)
+
+
+def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:
+    """Store the slow expressions' values, so that counting and writing do not each work them out."""
+    spare = distinct_names((f"_new_{column}" for column in change.per_value), [*rows.types, *change.columns])
+    places = dict(zip(change.per_value, spare, strict=True))
+    stored = rows.with_columns({place: change.columns[column] for column, place in places.items()}).store()
+    columns = change.columns | {column: name(place) for column, place in places.items()}
+    return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[])
 
 
 def _once_per_value(rows: Relation, change: Change) -> Change:

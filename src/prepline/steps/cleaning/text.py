@@ -10,7 +10,8 @@ from prepline.steps.scope import Scope
 _ALREADY_TIDY = "^[!-~]+( [!-~]+)*$"
 # Not the joiners U+200C and U+200D, which carry meaning in Persian, in Indic scripts and in emoji.
 _INVISIBLE = r"[\x00-\x08\x0E-\x1F\x7F\x{AD}\x{200B}\x{2060}\x{FEFF}]"
-_SPACE = r"[\x09-\x0D\x{85}\p{Z}]+"
+# A single plain space is left alone: most of the time goes into replacing.
+_SPACE = r"[\x09-\x0D\x{85}\p{Z}]{2,}|[\x09-\x0D\x{85}]|[^\P{Z} ]"
 _WORD_OR_OTHER = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'’]*|[^\p{L}\p{N}]+"
 
 
