@@ -49,7 +49,8 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
         )
         if count := repeated.count():
             some = examples(key, repeated.few(key))
-            repeats = f"{counted(count, 'key')} repeated, such as {some}. Add `dedupe` to `integrate`, or extend the key."
+            remedy = "Add `dedupe` to `integrate`, or extend the key."
+            repeats = f"{counted(count, 'key')} repeated, such as {some}. {remedy}"
     return [
         verdict_of("key_present", f"the key ({listed}) is present", gaps, columns=key),
         verdict_of("key_unique", f"the key ({listed}) is unique", repeats, columns=key),

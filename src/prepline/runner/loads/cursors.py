@@ -1,6 +1,7 @@
 """How far a source has been read."""
 
 from datetime import UTC, date, datetime, time, timedelta
+from numbers import Number
 
 from prepline.columns import Column, Kind
 from prepline.engines import Engine, Relation
@@ -9,6 +10,8 @@ from prepline.plain import plain
 from prepline.runner.freshness import newest_time
 from prepline.runner.loads.memory import Cursor, Origin
 from prepline.sql import Sql, cast, sql
+
+_EARLIEST = datetime(1, 1, 3)
 
 
 def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool) -> None:
@@ -33,13 +36,12 @@ def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks
 def read_from(cursor: Cursor, lookback: timedelta | None, engine: Engine) -> object:
     """The least value of the cursor that is read again."""
     [(value,)] = engine.fetch(sql("SELECT {value}", value=cast(cursor.value, cursor.type)))
+    if not isinstance(value, date | Number):
+        return cursor.value
     if not (lookback and isinstance(value, date)):
         return value
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())
     return _as_kind_of(value, moment - min(lookback, moment.replace(tzinfo=None) - _EARLIEST))
-
-
-_EARLIEST = datetime(1, 1, 3)
 
 
 def _as_kind_of(model: date, moment: datetime) -> date:

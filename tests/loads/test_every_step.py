@@ -1,0 +1,38 @@
+"""Whatever step a table has, the fast path gives what a rebuild gives."""
+
+import os
+
+import pyarrow.parquet as pq
+import pytest
+from project import Project, ledger
+from step_cases import CASES, KEY, TARGET, orders, step_of, title
+
+ROW_WISE = [case for case in CASES if step_of(case).row_wise and not step_of(case).reshapes]
+ONE_OF_EACH = list({next(iter(case)): case for case in ROW_WISE}.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case", ROW_WISE if "PREPLINE_COURSES" in os.environ else ONE_OF_EACH[::2], ids=title
+)
+def test_the_difference_gives_the_table_of_a_rebuild(tmp_path, case):
+    step = {"select": {"columns": ["id", "label", "city"]}} if "select" in case else case
+    p = Project(
+        tmp_path, "*.parquet", load="merge", key=KEY, target=TARGET, split={"test": 0.3}, clean=[step]
+    )
+    p.spec["sources"]["regions"] = "regions.csv"
+    p.write("regions.csv", "name,capital", "Illinois,Springfield", "Wisconsin,Madison")
+    p.write("corrections.csv", "id,column,value", "0,amount,12.5", "290,amount,1")
+    pq.write_table(orders(300), tmp_path / "a.parquet")
+    p.run()
+    p.run(None)
+    pq.write_table(orders(340, seed=1).slice(280), tmp_path / "b.parquet")
+
+    def outcome(way):
+        report = p.run()
+        assert report.tables["t"].details["way"] == way
+        return ledger(report), report.tables["t"].details["split"], p.rows("*"), p.rows("*", "quarantine.t")
+
+    patched = outcome("difference")
+    p.table["max_quarantined"] = 0.99
+    assert outcome("rebuild") == patched
