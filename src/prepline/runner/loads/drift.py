@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from prepline.engines import Relation
 from prepline.names import ORDER
+from prepline.planner import LearnedStep, Plan
 from prepline.report import CheckReport, StepReport
 from prepline.runner.context import Context, state_address
 from prepline.runner.implied import verdict_of
@@ -38,25 +39,17 @@ def drift_checks(context: Context, table: str, new: Relation | None, replay: Rep
     reference = context.draft.earlier(reference_address(table))
     if reference is None or new is None or not new.count():
         return []
-    old, now = (replay.plan(rows, counting=True) for rows in (conformed(reference, new), _some(new)))
+    old, now = (replay.plan(rows) for rows in (conformed(reference, new), _some(new)))
     findings: dict[str, list[str]] = {}
     distances: dict[str, float] = {}
-    learners = sum(item.step.learns for item in replay.learned)
-    for item in replay.steps(old, now):
-        step = item.step
-        if step.reshapes or not (step.row_wise or step.only_removes_rows or isinstance(step, RowStep)):
-            break
-        if not (step.learns and (sizes := (old.rows.count(), now.rows.count()))[1]):
-            for plan in (old, now):
-                plan.apply(item)
-            continue
-        if isinstance(step, ColumnStep):
-            unmeasured = [column for column in item.values if column not in distances]
-            distances |= _distances(old.rows, now.rows, unmeasured)
+    for item in _learning_steps(replay, old, now):
+        if isinstance(item.step, ColumnStep):
+            distances |= _distances(
+                old.rows, now.rows, [column for column in item.values if column not in distances]
+            )
+        sizes = old.rows.count(), now.rows.count()
         for column, finding in _strays(old.apply(item), now.apply(item), *sizes):
             findings.setdefault(column, []).append(finding)
-        if not (learners := learners - 1):
-            break
     # What chance alone gives once in a thousand times, by Kolmogorov's distribution.
     noise = 1.95 * math.sqrt(1 / max(1, now.rows.count()) + 1 / max(1, old.rows.count()))
     for column, distance in distances.items():
@@ -68,6 +61,29 @@ def drift_checks(context: Context, table: str, new: Relation | None, replay: Rep
     return [
         verdict_of("drift", "new rows are like those that were learned from", fault, "warn", list(findings))
     ]
+
+
+def _learning_steps(replay: Replay, *plans: Plan) -> Iterator[LearnedStep]:
+    """Each for the caller to apply, as far as samples can stand for a table. The others are applied here."""
+    waiting = sum(item.step.learns for item in replay.learned)
+    for item in replay.steps(*plans):
+        step = item.step
+        if (
+            not waiting
+            or step.reshapes
+            or not (step.row_wise or step.only_removes_rows or isinstance(step, RowStep))
+        ):
+            return
+        for plan in plans:
+            plan.counting = step.learns
+            if step.learns:
+                # Planning each query over all earlier steps would cost more than these few rows do.
+                plan.rows = plan.rows.store()
+            else:
+                plan.apply(item)
+        if step.learns:
+            waiting -= 1
+            yield item
 
 
 def _some(rows: Relation) -> Relation:
@@ -88,6 +104,6 @@ def _distances(old: Relation, new: Relation, columns: Sequence[str]) -> dict[str
 def _strays(old: StepReport, new: StepReport, old_rows: int, new_rows: int) -> Iterator[tuple[str, str]]:
     for column, counts in new.counts.items():
         for label, (wording, least) in _STRAYS.items():
-            share = counts.get(label, 0) / new_rows
+            share = counts.get(label, 0) / max(1, new_rows)
             if share > 2 * old.counts.get(column, {}).get(label, 0) / max(1, old_rows) + least:
                 yield column, f"{share:.1%} of the new values are {wording}"

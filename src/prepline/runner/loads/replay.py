@@ -21,11 +21,11 @@ class Replay:
     learned: Sequence[LearnedStep]
     lent: Lent
 
-    def plan(self, rows: Relation, *, counting: bool = False) -> Plan:
+    def plan(self, rows: Relation) -> Plan:
         silent = copy(self.lent)
         silent.reviewing = False
         table, seed = self.table, self.lent.inputs.spec.seed
-        plan = Plan(rows, table.key, table.target, seed, outside=silent, counting=counting)
+        plan = Plan(rows, table.key, table.target, seed, outside=silent, counting=False)
         plan.hides_target = table.split is not None
         return plan
 
