@@ -8,16 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from prepline.charsets import encoding_of
 from prepline.errors import DataError
 from prepline.sources.parts import Job
 
 CHUNK = 2**20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
@@ -47,10 +42,7 @@ def text_file(job: Job, path: Path, *, whole: bool = False) -> TextFile:
     for signature, kind in _NOT_TEXT.items():
         if start.startswith(signature):
             raise DataError(f"this is {kind}.")
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    if start.startswith(codecs.BOM_UTF8):
-        marked = "utf-8"
-    encoding = marked or job.source.encoding or _detected(path, start, most)
+    encoding = job.source.encoding or _encoding_of(path, start, most)
     complete = most is None or path.stat().st_size < most
     if encoding not in ("utf-8", "utf-8-sig"):
         path = _written(job, _recoded(path, encoding, None if complete else most))
@@ -68,20 +60,15 @@ def chunks(path: Path, most: int | None = None) -> Iterator[bytes]:
             yield chunk
 
 
-def _detected(path: Path, start: bytes, most: int | None) -> str:
-    wide = start.count(0) > len(start) // 8
-    sample = start if wide else _beyond_ascii(path, most)
-    text = sample.decode(errors="replace")
-    broken = text.count("\ufffd")
-    # A few stray bytes in UTF-8 spoil their own lines, not the whole file.
-    if not wide and broken <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
+def _encoding_of(path: Path, start: bytes, most: int | None) -> str:
+    if start.count(0) > len(start) // 8:
+        return encoding_of(start)
+    lines = _beyond_ascii(path, most)
+    text = lines.decode(errors="replace")
+    # In UTF-8, a few stray bytes spoil their own lines, which go to quarantine, and not the whole file.
+    if text.count("\ufffd") <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
         return "utf-8"
-    import chardet
-
-    found = chardet.detect(sample)["encoding"]
-    if found is None or (wide and not found.lower().startswith("utf")):
-        raise DataError("this is not text, Parquet or a workbook. If it is text, name its `encoding`.")
-    return "cp1252" if not wide and _reads_as_western(sample) else codecs.lookup(found).name
+    return encoding_of(start[:200].rpartition(b"\n")[0] + b"\n" + lines)
 
 
 def _beyond_ascii(path: Path, most: int | None) -> bytes:
@@ -95,13 +82,6 @@ def _beyond_ascii(path: Path, most: int | None) -> bytes:
             if most and file.tell() >= most:
                 break
     return sample[:100_000]
-
-
-def _reads_as_western(sample: bytes) -> bool:
-    """A few accents are too little for statistics, which then prefer some rare code page."""
-    text = sample.decode("cp1252", errors="replace")
-    unlikely = r"[\ufffd¤¦¨¬¯¸þÞðÐýÝ]|[^\x00-\x7f\xa0]{4}|[a-z][³¹¾¼¿£¥±¶][a-z]|[a-z][ìøèù][a-z]*[íáì]"
-    return not re.search(unlikely, text) and sum(byte > 127 for byte in sample) < len(sample) / 3
 
 
 def _unzipped(path: Path, most: int | None) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """CSV files that people edit in a spreadsheet. Cells are read as typed, and rows are only ever appended."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from prepline.charsets import encoding_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import ROW, normalise
@@ -72,7 +72,8 @@ def append_to_sheet(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
         writer.writerow(header)
     writer.writerows([_guarded(row.get(name, "")) for name in header] for row in rows)
     try:
-        data = added.getvalue().encode(encoding)
+        # Only the file's start has a byte-order mark.
+        data = added.getvalue().encode(encoding).removeprefix("".encode(encoding))
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(data)
@@ -93,13 +94,8 @@ def _decoded(path: Path) -> tuple[str, str]:
         data = path.read_bytes()
     except OSError as error:
         raise DataError(f"it cannot be read: {error.strerror}.") from None
-    # The three ways in which a spreadsheet saves text.
-    for encoding in ["utf-16-le"] if data.startswith(codecs.BOM_UTF16_LE) else ["utf-8", "cp1252"]:
-        try:
-            return data.decode(encoding).removeprefix("\ufeff"), encoding
-        except UnicodeDecodeError:
-            continue
-    raise DataError("it is not text. Save it as CSV in UTF-8.")
+    encoding = encoding_of(data)
+    return data.decode(encoding, errors="replace"), encoding
 
 
 def _delimiter(text: str) -> str:
