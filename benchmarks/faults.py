@@ -226,7 +226,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         shop = Shop(Path(folder), options.seed)
         shop.chance.shuffle(faults)
-        outcomes = Counter((fault.__name__.replace("_", " "), *shop.meet(fault)) for fault in faults)
+        outcomes = Counter()
+        for fault in faults:
+            status, release = shop.meet(fault)
+            outcomes[fault.__name__.replace("_", " "), status, release] += 1
+            if fault is kill and status != "killed":
+                # It came too late, so it does not count.
+                faults.append(kill)
     print_table(
         ["fault", "the run", "release left", "runs"], [[*key, n] for key, n in sorted(outcomes.items())]
     )

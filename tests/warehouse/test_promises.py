@@ -93,6 +93,26 @@ def test_the_log_of_a_writer_that_died_is_taken_in(p):
     assert len(p.rows()) == 2
 
 
+def test_the_log_of_another_file_is_set_aside(p, tmp_path_factory):
+    other = Project(tmp_path_factory.mktemp("other"))
+    die_writing(other, "CREATE TABLE theirs AS SELECT 1 AS n")
+    (other.folder / "w.duckdb.wal").rename(p.folder / "w.duckdb.wal")
+    load(p, 2)
+    assert p.query("SHOW TABLES") == [("t",)]
+    assert (p.folder / "w.duckdb.prepline" / "w.duckdb.wal").exists()
+
+
+def test_a_file_keeps_its_storage_version(p, tmp_path_factory):
+    version = "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = 'w'"
+    load(p, 2)
+    assert p.query(version) == [("v1.5.0+",)]
+    theirs = Project(tmp_path_factory.mktemp("theirs"), str(p.folder / "a.csv"))
+    change(theirs, "CREATE TABLE mine AS SELECT 1 AS n")
+    before = theirs.query(version)
+    theirs.run()
+    assert (theirs.query(version), theirs.rows("n", "mine"), len(theirs.rows())) == (before, [(1,)], 2)
+
+
 def newer_format(p):
     change(p, "UPDATE _prepline.release SET format = format + 1")
 

@@ -9,6 +9,7 @@ from prepline.names import FOLD, SPLIT
 from prepline.planner import Plan
 from prepline.privacy import hiding
 from prepline.report import CheckReport, StageReport, TableReport
+from prepline.runner import oversights
 from prepline.runner.context import Context, Difference
 from prepline.runner.freshness import freshness_checks
 from prepline.runner.inputs import Inputs, Lent
@@ -58,7 +59,10 @@ class TableBuild:
             self.difference, reached, self.report.stages = None, self.report.stages, []
             for again in reached:
                 self._perform(again.name)
+        self.context.columns_seen.setdefault(self.name, set()).update(self.plan.rows.types, self.plan.written)
         if stage == "write":
+            for warning in oversights.of_table(self.name, self.context, self.intake.rows.data_columns):
+                self.warn(warning)
             self._keep_snapshot()
 
     @property

@@ -32,8 +32,10 @@ from prepline.warehouse.versions import Versions
 if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
-# Without it, DuckDB 2 writes files that 1.5 cannot open. A draft needs no log: it is whole or thrown away.
-_OPTIONS = sql("STORAGE_VERSION 'v1.5.0', RECOVERY_MODE 'no_wal_writes'")
+# A draft needs no log: it is whole or thrown away.
+_OPTIONS = sql("RECOVERY_MODE 'no_wal_writes'")
+# Without a version, DuckDB 2 makes files that 1.5 cannot open. A file that is there keeps its own.
+_OPTIONS_FOR_A_NEW_FILE = sql("{options}, STORAGE_VERSION 'v1.5.0'", options=_OPTIONS)
 _CATALOG = "_draft"
 _CELLS_WORTH_RECLAIMING = 1_000_000
 _OWN_TABLES = """
@@ -61,9 +63,7 @@ class Draft:
         self._flushed: Future[None] | None = None
         if warehouse.path.exists():
             self._open_previous(closing)
-        elif warehouse.log.exists():
-            # The log of a file that was moved away would stop the new one opening.
-            warehouse.log.replace(warehouse.folder / warehouse.log.name)
+        warehouse.set_log_aside()
         self.objects: dict[Address, Owned] = dict(self.previous.objects) if self.previous else {}
         self.previous_id = self.previous.run_id if self.previous else None
         self.versions = Versions(warehouse)
@@ -197,7 +197,7 @@ class Draft:
                 shutil.copyfileobj(self._file, copy, 1 << 20)
             # The copy reaches the disk while the run works, and not once it wants to publish.
             self._flushed = self._flusher.submit(flush, self._path)
-        attach(self.engine, self._path, _CATALOG, _OPTIONS)
+        attach(self.engine, self._path, _CATALOG, _OPTIONS if self._file else _OPTIONS_FOR_A_NEW_FILE)
         self.started = True
         self._present = existing(self.engine, _CATALOG)
         self.execute(_OWN_TABLES)
@@ -205,16 +205,25 @@ class Draft:
     def _open_previous(self, closing: ExitStack) -> None:
         path = self.warehouse.path
         if self.warehouse.log.exists():
-            # The log holds a user's committed work, and beside the next release it would stop that opening.
-            Release(self.engine, path, "_probe")
-            self.engine.execute(sql("DETACH _probe"))
-            attach(self.engine, path, "_recovering", sql("READ_WRITE"))
-            self.engine.execute(sql("CHECKPOINT _recovering; DETACH _recovering"))
+            self._take_in_log()
         # Closing any handle on the file drops this process's lock on it, so the one to copy from stays open.
         self._file = closing.enter_context(path.open("rb"))
         self.previous = Release(self.engine, path, "_previous")
         if not self.trusted:
             self.previous.verify()
+
+    def _take_in_log(self) -> None:
+        """It holds a user's committed work, unless it is another file's."""
+        try:
+            Release(self.engine, self.warehouse.path, "_probe")
+        except WarehouseError as error:
+            if "WAL does not match" not in error.message:
+                raise
+            self.warehouse.set_log_aside()
+            return
+        self.engine.execute(sql("DETACH _probe"))
+        attach(self.engine, self.warehouse.path, "_recovering", sql("READ_WRITE"))
+        self.engine.execute(sql("CHECKPOINT _recovering; DETACH _recovering"))
 
     def _alter(self, address: Address) -> None:
         owned = self.objects[address]

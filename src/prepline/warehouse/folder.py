@@ -37,6 +37,11 @@ class Warehouse:
         """DuckDB's write-ahead log, which a writer that died leaves behind."""
         return self.path.with_name(self.path.name + ".wal")
 
+    def set_log_aside(self) -> None:
+        """Beside the next release, a log that is left over would stop it opening."""
+        with suppress(FileNotFoundError):
+            self.log.replace(self.folder / self.log.name)
+
     @contextmanager
     def locked(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
         """The system releases the lock when its holder dies, so a killed run holds nobody up."""
