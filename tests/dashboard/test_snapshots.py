@@ -68,7 +68,7 @@ def test_a_large_table_is_sampled_evenly_and_repeatably(shop):
     pq.write_table(
         pa.table({"n": np.arange(count), "turn": np.arange(count) % 8}), shop.folder / "big.parquet"
     )
-    shop.declare(sources={"web": "big.parquet"})
+    shop.declare({"clean": [{"filter": {"where": "n > 0"}}]}, sources={"web": "big.parquet"})
     shop.run()
     first = shop.columns()
     for side in ("before", "after"):
@@ -127,5 +127,5 @@ def test_an_incremental_load_describes_the_rows_that_it_stepped(shop):
     shop.rows("orders.csv", {"id": range(53), "price": [*range(50), 7, None, 9]})
     shop.run()
     [table] = shop.data()["release"]["tables"]
-    assert (table["whole"], table["stepped"], table["kept"]) == (False, [3, 3], 53)
+    assert (table["whole"], table["columns"][0]["after"]["rows"], table["kept"]) == (False, 3, 53)
     assert (table["columns"][1]["before"]["gaps"], table["columns"][1]["after"]["gaps"]) == (1, 0)

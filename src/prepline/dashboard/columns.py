@@ -19,9 +19,10 @@ def shown_columns(columns: Sequence[dict[str, Any]], veil: Veil, budget: Budget)
         sides = {
             side: {key: column[side][key] for key in _WITHOUT_VALUES} for side in _SIDES if side in column
         }
-        return {"name": column["name"], **sides, "left_out": why}
+        return {"name": column["name"], "same": column["same"], **sides, "left_out": why}
 
     def shown(column: dict[str, Any]) -> dict[str, Any]:
+        column = {**column, "before": column["after"]} if column["same"] else column
         if veil.hides(column["name"]):
             return counts_only(column, "hidden")
         return column if budget.takes(column) else counts_only(column, "size")

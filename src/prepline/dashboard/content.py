@@ -11,6 +11,7 @@ from prepline.dashboard.project import Project
 from prepline.dashboard.published import read_release
 from prepline.dashboard.reports import CheckKeys
 from prepline.errors import QueryError
+from prepline.privacy import hiding
 from prepline.warehouse.folder import WarehouseError
 
 _VIEWS = Path(__file__).parent / "views"
@@ -20,7 +21,8 @@ def gather(project: Project) -> dict[str, Any]:
     now, keys = datetime.now(UTC), CheckKeys()
     # The release first: a run that publishes meanwhile is then in the history, rather than missing from it.
     try:
-        release, fault = read_release(project, keys), None
+        with hiding(project.sensitive):
+            release, fault = read_release(project, keys), None
     except (WarehouseError, QueryError) as error:
         release, fault = None, str(error)
     history = History(project)

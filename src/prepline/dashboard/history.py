@@ -30,15 +30,16 @@ class History:
 
     def listed(self) -> list[dict[str, Any]]:
         """Oldest first."""
+        recent = len(self.heads) - MOST_DETAILED
         return [
             {
                 "id": head.run_id,
                 "status": head.status,
                 "started_at": head.started_at.isoformat(),
                 "seconds": round(head.seconds, 3),
-                "error": head.error and self.veil(head).text(head.error),
+                "error": head.error and self.veil(head).text(head.error, 2000 if place >= recent else 200),
             }
-            for head in self.heads
+            for place, head in enumerate(self.heads)
         ]
 
     def detailed(self, keys: CheckKeys) -> dict[str, Any]:

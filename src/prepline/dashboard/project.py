@@ -29,7 +29,7 @@ class Project:
     def read(cls, file: Path) -> "Project":
         document = Document.read(file)
         data, unset = document.values(["schedule", "sensitive", "tables"])
-        tables = data.get("tables") if isinstance(data.get("tables"), Mapping) else {}
+        tables = data["tables"] if isinstance(data.get("tables"), Mapping) else {}
         parts: dict[Place, Any] = {(): data} | {("tables", name): table for name, table in tables.items()}
         # Without knowing what is sensitive, nothing may be shown.
         faults: list[Fault] = [fault for fault in unset if "sensitive" in fault[0][:3:2]]

@@ -73,7 +73,7 @@ class _Published:
             "built_by": snapshot["run_id"],
             "quarantine": None,
             "whole": snapshot["whole"],
-            "stepped": snapshot["rows"],
+            "sampled": snapshot["sampled"],
             "columns": shown_columns(snapshot["columns"], veil, self._columns),
             "learned": learned_values(learned, names, veil, self._learned),
         }

@@ -3,6 +3,7 @@
 Distributions come from a seeded sample, whose size follows the load's so that it stays a small part of it.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -12,14 +13,16 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
+from prepline.report import TableReport
 from prepline.runner.context import Context
 from prepline.sql import Sql, case, cast, expr, name, sql
 from prepline.stats import shapes
 
 # Starting a run costs far more than this many cells. Beyond them, a cell is looked at for so many loaded.
-_CELLS_PER_RUN = 40_000
-_CELLS_LOADED_PER_CELL = 150
+_CELLS_PER_RUN = 36_000
+_CELLS_LOADED_PER_CELL = 250
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
+_MOST_COLUMNS_TWICE = 25
 _LONGEST_VALUE = 60
 _DAY = 86_400
 # Multiples of the golden ratio spread evenly over any stretch of rows, and follow no period that data has.
@@ -42,22 +45,36 @@ class _Drawn:
         return "number" if self.column.kind is Kind.NUMBER else "text"
 
 
-def keep_snapshot(context: Context, table: str, before: Relation, after: Relation, *, whole: bool) -> None:
-    """Both have `_order`. Unless the load stepped the `whole` table, they hold only the rows that differ."""
+def keep_snapshot(
+    context: Context,
+    table: str,
+    before: Relation,
+    after: Relation,
+    intact: Iterable[str] = (),
+    *,
+    whole: bool,
+) -> None:
+    """Both have `_order`. Unless the load stepped the `whole` table, they hold only the rows that differ.
+
+    `intact` names the columns that no step has touched.
+    """
     owner, report = f"table:{table}", context.report.tables[table]
-    earlier = context.draft.earlier_document(owner, "snapshot") or {}
-    counts = [before.count(), report.kept if whole else after.count()]
+    counts = (_entered(report), report.kept) if whole else (before.count(), after.count())
     width = max(len(before.data_columns), len(after.data_columns))
+    # Those look the same on both sides but for rows that left, which in a wide table is not worth a query.
+    same = set(intact) if counts[0] == counts[1] or width > _MOST_COLUMNS_TWICE else set()
     allowed = _CELLS_PER_RUN // len(context.spec.tables) // width + counts[0] // _CELLS_LOADED_PER_CELL
-    size = min(max(allowed, _LEAST_ROWS), _MOST_ROWS)
-    old, new = (
-        _draw(rows, size / max(count, 1), context.spec.seed)
-        for rows, count in zip((before, after), counts, strict=True)
-    )
-    known = {column["name"]: column for column in earlier.get("columns", ())}
-    key = context.tables[table].key
+    size, seed = min(max(allowed, _LEAST_ROWS), _MOST_ROWS), context.spec.seed
+    old = _draw(before, [c for c in before.data_columns if c not in same], size / max(counts[0], 1), seed)
+    new = _draw(after, after.data_columns, size / max(counts[1], 1), seed)
+    earlier = (context.draft.earlier_document(owner, "snapshot") or {}).get("columns", ())
+    known = {column["name"]: column for column in earlier if column["name"] not in context.tables[table].key}
     columns = [
-        _described(column, old.get(column), new.get(column), None if column in key else known.get(column))
+        {
+            "name": column,
+            "same": column in same,
+            **_described(old.get(column), new.get(column), known.get(column)),
+        }
         for column in {**new, **old}
     ]
     snapshot = {
@@ -66,7 +83,7 @@ def keep_snapshot(context: Context, table: str, before: Relation, after: Relatio
         # Its record is pruned in time, and a table may stand unchanged for longer.
         "report": report.model_dump(exclude={"stages": {"__all__": {"checks": {"__all__": {"result"}}}}}),
         "whole": whole,
-        "rows": counts,
+        "sampled": size < max(counts),
         "columns": columns,
     }
     context.draft.put(owner, "snapshot", snapshot)
@@ -81,7 +98,15 @@ def as_written(published: Relation, planned: Relation, *, in_order: bool) -> Rel
     return Relation(published.engine, rows, {**published.types, ORDER: "BIGINT"})
 
 
-def _draw(rows: Relation, share: float, seed: int) -> dict[str, _Drawn]:
+def _entered(report: TableReport) -> int:
+    """The rows that the steps began with, and the few that could not be read."""
+    by_steps = sum(step.merged for stage in report.stages for step in stage.steps)
+    return report.read - (report.merged - by_steps)
+
+
+def _draw(rows: Relation, wanted: Sequence[str], share: float, seed: int) -> dict[str, _Drawn]:
+    if not wanted:
+        return {}
     if share < 1:
         chosen = expr(
             "((({order} & {mask}) * {step} + {start}) & {mask}) < {below}",
@@ -92,7 +117,7 @@ def _draw(rows: Relation, share: float, seed: int) -> dict[str, _Drawn]:
             below=int(share * _CIRCLE),
         )
         rows = rows.where(chosen)
-    columns = [Column(column, rows.types[column]) for column in rows.data_columns]
+    columns = [Column(column, rows.types[column]) for column in wanted]
     found = rows.fetch(
         "SELECT {values} FROM {rows} LIMIT {most}", values=[*map(_value, columns)], most=2 * _MOST_ROWS
     )
@@ -116,7 +141,7 @@ def _value(column: Column) -> Sql:
     return sql("left({x}, {most})", x=cast(column.sql, "VARCHAR"), most=_LONGEST_VALUE)
 
 
-def _described(column: str, old: _Drawn | None, new: _Drawn | None, earlier: Any) -> dict[str, Any]:
+def _described(old: _Drawn | None, new: _Drawn | None, earlier: Any) -> dict[str, Any]:
     sides = {side: drawn for side, drawn in (("before", old), ("after", new)) if drawn}
     shared = None
     if old and new and old.form == new.form != "hidden":
@@ -124,8 +149,8 @@ def _described(column: str, old: _Drawn | None, new: _Drawn | None, earlier: Any
         shared = _bins(old, new) if together else None
     described = {side: _side(drawn, shared) for side, drawn in sides.items()}
     # Steps that learn hide a change in the data, so a column is compared as it was read.
-    side, drawn = next(iter(sides.items()))
-    return {"name": column, **described, "moved": _moved(drawn, earlier and earlier.get(side))}
+    then = earlier and (earlier.get("before") or earlier["after"])
+    return {**described, "moved": _moved(next(iter(sides.values())), then)}
 
 
 def _bins(*sides: _Drawn) -> shapes.Bins:

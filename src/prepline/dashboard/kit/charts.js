@@ -44,19 +44,35 @@ function dataset(type, series, place) {
   }
   const hatched = series.hatched ?? place % 2 === 1;
   const look = hatched ? { backgroundColor: hatching(stroke), borderWidth: 1 } : {};
-  return { ...common, ...look, borderRadius: 2, maxBarThickness: 72, categoryPercentage: 0.86, barPercentage: 0.94 };
+  return {
+    ...common,
+    ...look,
+    borderRadius: 2,
+    maxBarThickness: 72,
+    categoryPercentage: 0.86,
+    barPercentage: 0.94,
+  };
 }
 
 function axes({ labels, ticks = labels, series, horizontal, stacked, format, axisFormat, fromZero = true }) {
   const callback = (place) => clipped(String(ticks[place]), horizontal ? 26 : 18);
-  const names = { stacked, grid: { display: false }, ticks: { callback, maxRotation: 0, autoSkip: !horizontal, autoSkipPadding: 14 } };
+  const names = {
+    stacked,
+    grid: { display: false },
+    ticks: { callback, maxRotation: 0, autoSkip: !horizontal, autoSkipPadding: 14 },
+  };
   const counts = series.every(({ values }) => values.every((value) => Number.isInteger(value ?? 0)));
   const amounts = {
     stacked,
     beginAtZero: fromZero,
     border: { display: false },
     grid: { drawTicks: false },
-    ticks: { padding: 8, maxTicksLimit: 5, precision: counts ? 0 : undefined, callback: (value) => (axisFormat ?? format)(value) },
+    ticks: {
+      padding: 8,
+      maxTicksLimit: 5,
+      precision: counts ? 0 : undefined,
+      callback: (value) => (axisFormat ?? format)(value),
+    },
   };
   return horizontal ? { x: amounts, y: names } : { x: names, y: amounts };
 }
@@ -69,9 +85,15 @@ function axes({ labels, ticks = labels, series, horizontal, stacked, format, axi
 function seriesChart(type, label, given) {
   const options = { format: number, ...given };
   const { labels, series, horizontal, format, onPick } = options;
-  const legend = { display: series.length > 1, align: "end", labels: { boxWidth: 12, boxHeight: 12, usePointStyle: type === "line" } };
+  const legend = {
+    display: series.length > 1,
+    align: "end",
+    labels: { boxWidth: 12, boxHeight: 12, usePointStyle: type === "line" },
+  };
   const callbacks = { label: (item) => ` ${item.dataset.label}: ${format(item.raw)}` };
-  const height = options.height ?? (horizontal ? 40 + labels.length * (12 + 10 * series.length) + 28 * legend.display : 200);
+  const height =
+    options.height ??
+    (horizontal ? 40 + labels.length * (12 + 10 * series.length) + 28 * legend.display : 200);
   const drawn = chart(label, height, () => ({
     type,
     data: { labels: [...labels], datasets: series.map((one, place) => dataset(type, one, place)) },
@@ -86,12 +108,21 @@ function seriesChart(type, label, given) {
       onClick: (_, [hit]) => hit && onPick && setTimeout(() => onPick(hit.index)),
     },
   }));
-  return h("figure", drawn, options.numbers !== false && fold("Show the numbers", () => numbersOf(label, options)));
+  return h(
+    "figure",
+    drawn,
+    options.numbers !== false && fold("Show the numbers", () => numbersOf(label, options)),
+  );
 }
 
 function numbersOf(label, { labels, series, format, of = "Value" }) {
   const show = (value) => (value === null ? "–" : format(value));
-  const columns = series.map(({ name, values }) => ({ title: name, numeric: true, value: (place) => values[place], show }));
+  const columns = series.map(({ name, values }) => ({
+    title: name,
+    numeric: true,
+    value: (place) => values[place],
+    show,
+  }));
   return dataTable(label, [{ title: of, value: (place) => labels[place] }, ...columns], [...labels.keys()]);
 }
 
@@ -99,10 +130,15 @@ const barChart = (label, options) => seriesChart("bar", label, options);
 const lineChart = (label, options) => seriesChart("line", label, options);
 
 /** The shape of some counts in the space of a word, for a cell of a table. */
-function sparkBars(label, values, { colour: tone = "series-1", width = 96 } = {}) {
+function sparkBars(label, counts, { colour: tone = "series-1", width = 96 } = {}) {
+  // A few bars start at the left, as many do.
+  const values = [...counts, ...Array(Math.max(0, 7 - counts.length)).fill(0)];
   const drawn = chart(label, 24, () => ({
     type: "bar",
-    data: { labels: [...values.keys()], datasets: [{ data: values, backgroundColor: colour(tone), categoryPercentage: 1, barPercentage: 0.82, maxBarThickness: 12 }] },
+    data: {
+      labels: [...values.keys()],
+      datasets: [{ data: values, backgroundColor: colour(tone), categoryPercentage: 1, barPercentage: 0.82 }],
+    },
     options: {
       animation: false,
       maintainAspectRatio: false,

@@ -6,12 +6,17 @@ const note = (...text) => h("p.muted.small", text);
 const tag = (name) => h("code.tag", name);
 const badge = (tone, text, shape) => h(`span.badge.${tone}`, shape ? icon(shape) : null, text);
 const notice = (tone, body, shape = TONE_ICONS[tone]) => h(`div.notice.${tone}`, icon(shape), h("div", body));
-const empty = (shape, title, ...text) => h("section.card.empty", icon(shape), h("h2", title), h("p.muted", text));
+const empty = (shape, title, ...text) =>
+  h("section.card.empty", icon(shape), h("h2", title), h("p.muted", text));
 
 /** `heading` is a title, or {title, about, aside}. */
 function card(heading, ...body) {
   const { title, about, aside } = typeof heading === "string" ? { title: heading } : heading;
-  return h("section.card", h("header.spread", h("div", h("h2", title), about ? note(about) : null), aside), body);
+  return h(
+    "section.card",
+    h("header.spread", h("div", h("h2", title), about ? note(about) : null), aside),
+    body,
+  );
 }
 
 /** Large figures, each [label, figure, remark]. */
@@ -23,19 +28,27 @@ function tiles(...entries) {
 
 /** Pairs of [label, value]. */
 function facts(entries) {
-  return h("dl.facts", entries.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    entries.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 /** A share from 0 to 1 as a short bar, with its text. */
 function meter(share, text = percent(share)) {
   const width = share > 0 ? `max(2px, ${Math.min(share, 1) * 100}%)` : "0";
-  return h("span.meter", h("span.meter-track", h("span.meter-fill", { style: { width } })), h("span.meter-text", text));
+  return h(
+    "span.meter",
+    h("span.meter-track", h("span.meter-fill", { style: { width } })),
+    h("span.meter-text", text),
+  );
 }
 
 /** A `details` element that makes its body when it is first opened. */
 function lazyDetails(selector, summary, makeBody, open = false) {
   const details = h(selector, { open: open ? "" : null }, h("summary", summary));
-  const complete = () => details.open && details.children.length === 1 && details.append(h("div.stack", makeBody()));
+  const complete = () =>
+    details.open && details.children.length === 1 && details.append(h("div.stack", makeBody()));
   details.addEventListener("toggle", complete);
   complete();
   return details;
@@ -45,7 +58,9 @@ const fold = (summary, makeBody) => lazyDetails("details.fold", summary, makeBod
 
 /** A list to choose from; `options` are [value, text]. */
 function picker(label, options, chosen, onChoice) {
-  const items = options.map(([value, text]) => h("option", { selected: value === chosen ? "" : null }, clipped(text, 70)));
+  const items = options.map(([value, text]) =>
+    h("option", { selected: value === chosen ? "" : null }, clipped(text, 70)),
+  );
   const onchange = (event) => onChoice(options[event.target.selectedIndex][0]);
   return h("label.picker", h("span", label), h("select", { onchange, "data-focus": label }, items));
 }
@@ -53,7 +68,11 @@ function picker(label, options, chosen, onChoice) {
 /** A few buttons of which one is pressed; `options` are [value, content]. */
 function switches(label, options, chosen, onChoice) {
   const button = ([value, content]) =>
-    h("button", { "aria-pressed": value === chosen, "data-focus": `${label} ${value}`, onclick: () => onChoice(value) }, content);
+    h(
+      "button",
+      { "aria-pressed": value === chosen, "data-focus": `${label} ${value}`, onclick: () => onChoice(value) },
+      content,
+    );
   return h("div.row", { role: "group", "aria-label": label }, options.map(button));
 }
 
@@ -81,4 +100,5 @@ function dataValue(value) {
 }
 
 /** Markup-free messages name options and commands in backticks. */
-const message = (text) => text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+const message = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));

@@ -35,7 +35,9 @@ function ago(time) {
   const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
   if (minutes < 1) return "just now";
   if (minutes < 120) return `${counted(minutes, "minute")} ago`;
-  return minutes < 2880 ? `${Math.floor(minutes / 60)} hours ago` : `${whole(Math.floor(minutes / 1440))} days ago`;
+  return minutes < 2880
+    ? `${Math.floor(minutes / 60)} hours ago`
+    : `${whole(Math.floor(minutes / 1440))} days ago`;
 }
 
 const timeFormat = (options) => {
@@ -48,5 +50,6 @@ const when = (time) => `${shortDate(time)}, ${clock(time)}`;
 const fullTime = timeFormat({ dateStyle: "medium", timeStyle: "long" });
 
 /** From seconds since 1970, in UTC. What lies beyond JavaScript's calendar stays a number. */
-const instant = (seconds) => new Date(seconds * 1000).toJSON()?.slice(0, -5).replace("T", " ") ?? number(seconds);
+const instant = (seconds) =>
+  new Date(seconds * 1000).toJSON()?.slice(0, -5).replace("T", " ") ?? number(seconds);
 const day = (seconds) => instant(seconds).split(" ")[0];

@@ -6,7 +6,9 @@ function currentRoute() {
 }
 
 function href(view, params = {}) {
-  const query = String(new URLSearchParams(Object.entries(params).filter(([, value]) => (value ?? null) !== null)));
+  const query = String(
+    new URLSearchParams(Object.entries(params).filter(([, value]) => (value ?? null) !== null)),
+  );
   return query ? `#${view}?${query}` : `#${view}`;
 }
 

@@ -8,7 +8,8 @@ function compareValues(a, b) {
   return (x && y && Number(x) - Number(y)) || collator.compare(x, y);
 }
 
-const scrolling = (label, table) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": label }, table);
+const scrolling = (label, table) =>
+  h("div.scroll", { tabindex: 0, role: "group", "aria-label": label }, table);
 
 /**
  * A column is {title, value(row), show(value, row), numeric}; `value` is what sorts and is searched.
@@ -18,8 +19,16 @@ function dataTable(label, columns, rows, { pageSize = 12, search = false, reveal
   columns = columns.filter(Boolean);
   const body = h("tbody");
   const place = h("span.muted.small", { role: "status" });
-  const [back, on] = [["Previous", -1], ["Next", 1]].map(([text, by]) => h("button", { onclick: () => turn(by) }, text));
-  let [page, wanted, order, found] = [Math.floor(Math.max(0, rows.indexOf(reveal)) / pageSize), "", null, rows];
+  const [back, on] = [
+    ["Previous", -1],
+    ["Next", 1],
+  ].map(([text, by]) => h("button", { onclick: () => turn(by) }, text));
+  let [page, wanted, order, found] = [
+    Math.floor(Math.max(0, rows.indexOf(reveal)) / pageSize),
+    "",
+    null,
+    rows,
+  ];
 
   const cell = (column, row) => {
     const show = column.show ?? (column.numeric ? number : (value) => value);
@@ -27,7 +36,15 @@ function dataTable(label, columns, rows, { pageSize = 12, search = false, reveal
   };
   function draw() {
     const shown = found.slice(page * pageSize, (page + 1) * pageSize);
-    fill(body, shown.map((row) => h("tr", columns.map((column) => cell(column, row)))));
+    fill(
+      body,
+      shown.map((row) =>
+        h(
+          "tr",
+          columns.map((column) => cell(column, row)),
+        ),
+      ),
+    );
     const span = `${whole(page * pageSize + 1)}–${whole(page * pageSize + shown.length)} of ${whole(found.length)}`;
     fill(place, found.length ? span : "Nothing matches");
     [back.disabled, on.disabled] = [page === 0, (page + 1) * pageSize >= found.length];
@@ -38,7 +55,13 @@ function dataTable(label, columns, rows, { pageSize = 12, search = false, reveal
     if ((by > 0 ? on : back).disabled) (by > 0 ? back : on).focus();
   }
   function refresh() {
-    found = rows.filter((row) => columns.some((c) => String(c.value(row) ?? "").toLowerCase().includes(wanted)));
+    found = rows.filter((row) =>
+      columns.some((c) =>
+        String(c.value(row) ?? "")
+          .toLowerCase()
+          .includes(wanted),
+      ),
+    );
     if (order) found.sort((a, b) => order.sign * compareValues(order.column.value(a), order.column.value(b)));
     page = 0;
     draw();
@@ -50,7 +73,8 @@ function dataTable(label, columns, rows, { pageSize = 12, search = false, reveal
     refresh();
   }
   const heads = columns.map((column, place) => {
-    const title = rows.length > 5 ? h("button", { onclick: () => sortBy(column, place) }, column.title) : column.title;
+    const title =
+      rows.length > 5 ? h("button", { onclick: () => sortBy(column, place) }, column.title) : column.title;
     return h(column.numeric ? "th.numeric" : "th", { scope: "col" }, title);
   });
   const oninput = (event) => {
@@ -58,11 +82,19 @@ function dataTable(label, columns, rows, { pageSize = 12, search = false, reveal
     refresh();
   };
   const long = rows.length > pageSize;
-  const box = search && long && h("input", { type: "search", placeholder: "Search", "aria-label": `Search ${label}`, oninput });
+  const box =
+    search &&
+    long &&
+    h("input", { type: "search", placeholder: "Search", "aria-label": `Search ${label}`, oninput });
   draw();
   return h(
     "div.stack.tight",
-    (box || Boolean(tools)) && h("div.spread", box || h("span"), tools?.(() => found)),
+    (box || Boolean(tools)) &&
+      h(
+        "div.spread",
+        box || h("span"),
+        tools?.(() => found),
+      ),
     scrolling(label, h("table", h("thead", h("tr", heads)), body)),
     long && h("div.spread", place, h("div.row", back, on)),
   );
@@ -82,7 +114,16 @@ function heatMap(label, names, strength, isMarked = () => false) {
     if (value === undefined) return h("td.muted", { "aria-label": "not measured" }, "·");
     return h(isMarked(a, b) ? "td.marked" : "td", { style: { "--heat": Math.abs(value) } }, value.toFixed(2));
   };
-  const line = (a, place) => h("tr", head(a, "row"), names.slice(0, place + 1).map((b) => cell(a, b)));
-  const top = h("tr", h("th", h("span.unseen", "Column")), names.slice(0, -1).map((name) => head(name, "col")));
+  const line = (a, place) =>
+    h(
+      "tr",
+      head(a, "row"),
+      names.slice(0, place + 1).map((b) => cell(a, b)),
+    );
+  const top = h(
+    "tr",
+    h("th", h("span.unseen", "Column")),
+    names.slice(0, -1).map((name) => head(name, "col")),
+  );
   return scrolling(label, h("table.heat", h("thead", top), h("tbody", names.slice(1).map(line))));
 }

@@ -12,23 +12,41 @@ const columnsView = {
     const tables = subjectOf(data, params)?.tables ?? [];
     const names = tables.map(({ name }) => [name, name]);
     const choose = (table) => go({ table, column: null });
-    return [subjectSwitch(data, params), tables.length > 1 && picker("Table", names, chosenTable(tables, params).name, choose)];
+    return [
+      subjectSwitch(data, params),
+      tables.length > 1 && picker("Table", names, chosenTable(tables, params).name, choose),
+    ];
   },
   render(data, params) {
     const subject = subjectOf(data, params);
     if (!subject?.tables.length) return nothingYet(data);
     const table = chosenTable(subject.tables, params);
     const columns = columnsOf(table);
-    if (!columns.length) return [subjectNotices(data, subject), empty("bars", "No step touched a column", "Distributions come with a release.")];
-    const interest = (column) => (column.drifted ? Infinity : column.work.length + column.changed / (table.read + 1));
-    const chosen = columns.find(({ name }) => name === params.column) ?? columns.reduce((a, b) => (interest(b) > interest(a) ? b : a));
+    if (!columns.length)
+      return [
+        subjectNotices(data, subject),
+        empty("bars", "No step touched a column", "Distributions come with a release."),
+      ];
+    const interest = (column) =>
+      column.drifted ? Infinity : column.work.length + column.changed / (table.read + 1);
+    const chosen =
+      columns.find(({ name }) => name === params.column) ??
+      columns.reduce((a, b) => (interest(b) > interest(a) ? b : a));
     const panel = h("div.panel", columnPanel(chosen));
-    return [subjectNotices(data, subject), columnTiles(table, columns), h("div.master", columnList(data, table, columns, chosen, panel), panel), learnedAsAWhole(table)];
+    return [
+      subjectNotices(data, subject),
+      columnTiles(table, columns),
+      h("div.master", columnList(data, table, columns, chosen, panel), panel),
+      learnedAsAWhole(table),
+    ];
   },
 };
 
 function chosenTable(tables, params) {
-  return tables.find(({ name }) => name === params.table) ?? tables.reduce((a, b) => (stepsOf(b).length > stepsOf(a).length ? b : a));
+  return (
+    tables.find(({ name }) => name === params.table) ??
+    tables.reduce((a, b) => (stepsOf(b).length > stepsOf(a).length ? b : a))
+  );
 }
 
 /** Each column with the steps that worked on it. */
@@ -47,10 +65,20 @@ function columnsOf(table) {
       }));
     const { moved } = column;
     const rows = (column.before ?? column.after)?.rows;
-    const drifted = Boolean(moved) && moved.distance > Math.max(LEAST_DRIFT, 1.95 * Math.sqrt(1 / rows + 1 / moved.rows));
-    const sampled = ["before", "after"].some((side, place) => column[side]?.rows < table.stepped?.[place]);
-    const joinedFrom = steps.find(({ step, details }) => step === "join" && details.columns?.includes(column.name))?.details.with;
-    return { ...column, work, joinedFrom, sampled, drifted, unlearned: table.drift[column.name], changed: sum(work, ({ counts }) => counts.changed ?? 0) };
+    const drifted =
+      Boolean(moved) && moved.distance > Math.max(LEAST_DRIFT, 1.95 * Math.sqrt(1 / rows + 1 / moved.rows));
+    const joinedFrom = steps.find(
+      ({ step, details }) => step === "join" && details.columns?.includes(column.name),
+    )?.details.with;
+    return {
+      ...column,
+      work,
+      joinedFrom,
+      sampled: table.sampled,
+      drifted,
+      unlearned: table.drift[column.name],
+      changed: sum(work, ({ counts }) => counts.changed ?? 0),
+    };
   });
 }
 
@@ -58,17 +86,31 @@ const gapShare = (side) => (side?.rows ? side.gaps / side.rows : null);
 const fromTo = (before, after) => [h("span.muted", before, " → "), after];
 
 function columnTiles(table, columns) {
-  const changed = ["Cells changed", whole(sum(columns, (column) => column.changed)), `in ${counted(columns.filter((column) => column.changed).length, "column")}`];
+  const changed = [
+    "Cells changed",
+    whole(sum(columns, (column) => column.changed)),
+    `in ${counted(columns.filter((column) => column.changed).length, "column")}`,
+  ];
   if (!table.columns) return tiles(changed);
   const sides = ["before", "after"].map((side) => columns.map((column) => column[side]).filter(Boolean));
-  const gaps = sides.map((side) => percent(sum(side, (one) => one.gaps) / (sum(side, (one) => one.rows) || 1)));
+  const gaps = sides.map((side) =>
+    percent(sum(side, (one) => one.gaps) / (sum(side, (one) => one.rows) || 1)),
+  );
   const drifted = columns.filter((column) => column.drifted);
   const compared = columns.some((column) => column.moved);
   return tiles(
-    ["Columns", fromTo(...sides.map((side) => whole(side.length))), `${whole(columns.filter((column) => !column.before).length)} new, ${whole(columns.filter((column) => !column.after).length)} gone`],
+    [
+      "Columns",
+      fromTo(...sides.map((side) => whole(side.length))),
+      `${whole(columns.filter((column) => !column.before).length)} new, ${whole(columns.filter((column) => !column.after).length)} gone`,
+    ],
     ["Gaps", fromTo(...gaps), "of all cells"],
     changed,
-    ["Drift", compared ? (drifted.length ? counted(drifted.length, "column") : "None") : "–", compared ? "since the load before" : "No earlier load to compare"],
+    [
+      "Drift",
+      compared ? (drifted.length ? counted(drifted.length, "column") : "None") : "–",
+      compared ? "since the load before" : "No earlier load to compare",
+    ],
   );
 }
 
@@ -83,32 +125,72 @@ function columnList(data, table, columns, chosen, panel) {
     fill(panel, columnPanel(column)).scrollIntoView({ block: "nearest" });
   }
   const name = (text, column) => [
-    h("a", { href: hrefWith({ column: text }), "aria-current": column === chosen ? "true" : null, onclick: (event) => pick(event, column) }, text),
+    h(
+      "a",
+      {
+        href: hrefWith({ column: text }),
+        "aria-current": column === chosen ? "true" : null,
+        onclick: (event) => pick(event, column),
+      },
+      text,
+    ),
     " ",
     column.drifted && badge("warn", "drift", "alert"),
     table.columns && !column.before && badge("info", "new"),
     table.columns && !column.after && badge("quiet", "gone"),
   ];
   const gaps = (_, column) => {
-    const shares = unique([column.before, column.after].map(gapShare).filter((share) => share !== null).map(percent));
-    return shares.length > 1 ? fromTo(...shares) : h(shares[0] === "0%" ? "span.muted" : "span", shares[0] ?? "–");
+    const shares = unique(
+      [column.before, column.after]
+        .map(gapShare)
+        .filter((share) => share !== null)
+        .map(percent),
+    );
+    return shares.length > 1
+      ? fromTo(...shares)
+      : h(shares[0] === "0%" ? "span.muted" : "span", shares[0] ?? "–");
   };
   const shape = (_, column) => {
     const { counts, bins } = column.after ?? column.before;
     if (column.left_out === "hidden") return h("span.row.muted.small", icon("lock"), "hidden");
-    return counts && (bins.cuts ?? bins.values).length ? sparkBars(`The shape of ${column.name}`, bins.cuts ? counts : counts.slice(0, -1), { width: 80 }) : null;
+    return counts && (bins.cuts ?? bins.values).length
+      ? sparkBars(`The shape of ${column.name}`, bins.cuts ? counts : counts.slice(0, -1), { width: 80 })
+      : null;
   };
   const fields = [
     { title: "Column", value: (column) => column.name, show: name },
     table.columns && { title: "Shape", value: (column) => (column.after ?? column.before).type, show: shape },
-    table.columns && { title: "Gaps", numeric: true, value: (column) => gapShare(column.after ?? column.before), show: gaps },
-    { title: "Changed", numeric: true, value: (column) => column.changed, show: (count) => (count ? whole(count) : h("span.muted", "–")) },
+    table.columns && {
+      title: "Gaps",
+      numeric: true,
+      value: (column) => gapShare(column.after ?? column.before),
+      show: gaps,
+    },
+    {
+      title: "Changed",
+      numeric: true,
+      value: (column) => column.changed,
+      show: (count) => (count ? whole(count) : h("span.muted", "–")),
+    },
   ];
-  const about = table.columns ? [table.whole ? "As built by " : "The rows that arrived with ", runLink(data, table.built_by)] : "Distributions come with a release.";
-  return card({ title: table.name, about }, dataTable("columns", fields, columns, { pageSize: 20, search: true, reveal: chosen }));
+  const about = table.columns
+    ? [table.whole ? "As built by " : "The rows that arrived with ", runLink(data, table.built_by)]
+    : "Distributions come with a release.";
+  return card(
+    { title: table.name, about },
+    dataTable("columns", fields, columns, { pageSize: 20, search: true, reveal: chosen }),
+  );
 }
 
 function learnedAsAWhole(table) {
-  const steps = stepsOf(table).map((step, place) => [step.step, table.learned?.[place]?.whole]).filter(([, learned]) => learned);
-  return steps.length > 0 && card("Learned from several columns together", steps.map(([step, learned]) => fold(step, () => learnedValue(learned))));
+  const steps = stepsOf(table)
+    .map((step, place) => [step.step, table.learned?.[place]?.whole])
+    .filter(([, learned]) => learned);
+  return (
+    steps.length > 0 &&
+    card(
+      "Learned from several columns together",
+      steps.map(([step, learned]) => fold(step, () => learnedValue(learned))),
+    )
+  );
 }

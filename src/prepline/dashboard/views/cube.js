@@ -22,23 +22,37 @@ function pathIn(cube, params) {
 
 function cubeHref(state, changes) {
   const { name, by, measure, path } = { ...state, ...changes };
-  const members = path.map(([level, member]) => (member === null ? [`no.${level}`, ""] : [`at.${level}`, member]));
+  const members = path.map(([level, member]) =>
+    member === null ? [`no.${level}`, ""] : [`at.${level}`, member],
+  );
   return href("outputs", { cube: name, by, measure, ...Object.fromEntries(members) });
 }
 
 /** The cells within the path, by the levels; null where the page does not hold that answer. */
 function cellsOf(cube, path, levels) {
-  const answer = cube.answers.find((one) => sameLevels(one.levels, unique([...path.map(([level]) => level), ...levels])));
+  const answer = cube.answers.find((one) =>
+    sameLevels(one.levels, unique([...path.map(([level]) => level), ...levels])),
+  );
   if (!answer) return null;
   const member = (row, level) => row[answer.levels.indexOf(level)];
   const rows = answer.rows.filter((row) => path.every(([level, wanted]) => member(row, level) === wanted));
-  const cells = rows.map((row) => ({ members: levels.map((level) => member(row, level)), figures: row.slice(answer.levels.length) }));
+  const cells = rows.map((row) => ({
+    members: levels.map((level) => member(row, level)),
+    figures: row.slice(answer.levels.length),
+  }));
   return { cuboid: answer.cuboid, cells };
 }
 
 function cubeCard(data, cubes, params) {
   const { name, cube, details } = cubes.find((output) => output.name === params.cube) ?? cubes[0];
-  const cubePicker = cubes.length > 1 && picker("Cube", cubes.map((one) => [one.name, one.name]), name, (other) => location.assign(href("outputs", { cube: other })));
+  const cubePicker =
+    cubes.length > 1 &&
+    picker(
+      "Cube",
+      cubes.map((one) => [one.name, one.name]),
+      name,
+      (other) => location.assign(href("outputs", { cube: other })),
+    );
   const stored = sum(cube.cuboids, ([, , rows]) => rows);
   const about = `${counted(cube.cuboids.length, "cuboid")} of ${cube.table}, with ${counted(stored, "cell")}${details.whole ? ": the whole lattice" : ""}`;
   const columns = [
@@ -49,16 +63,22 @@ function cubeCard(data, cubes, params) {
   return card(
     { title: name, about, aside: cubePicker },
     cube.answers.length > 0 && cubeExplorer(data, name, cube, params),
-    cube.hidden.length > 0 && notice("quiet", `Not shown, as they may be sensitive: ${cube.hidden.join(", ")}.`, "lock"),
+    cube.hidden.length > 0 &&
+      notice("quiet", `Not shown, as they may be sensitive: ${cube.hidden.join(", ")}.`, "lock"),
     fold("Show the cuboids", () => dataTable("cuboids", columns, cube.cuboids, { search: true })),
   );
 }
 
 function cubeExplorer(data, name, cube, params) {
   const path = pathIn(cube, params);
-  const open = (fixed) => unique(cube.chains.flatMap((chain) => chain.levels)).filter((level) => !fixed.some(([one]) => one === level));
+  const open = (fixed) =>
+    unique(cube.chains.flatMap((chain) => chain.levels)).filter(
+      (level) => !fixed.some(([one]) => one === level),
+    );
   const members = (level) => cellsOf(cube, path, withParents(cube, level))?.cells.length;
-  const by = open(path).includes(params.by) ? params.by : (open(path).find((level) => members(level) > 1) ?? open(path)[0]);
+  const by = open(path).includes(params.by)
+    ? params.by
+    : (open(path).find((level) => members(level) > 1) ?? open(path)[0]);
   const measure = cube.measures.includes(params.measure) ? params.measure : cube.measures[0];
   const state = { name, by, measure, path };
   const visit = (changes) => location.assign(cubeHref(state, changes));
@@ -71,14 +91,28 @@ function cubeExplorer(data, name, cube, params) {
   const [total] = cellsOf(cube, path, [])?.cells ?? [];
   const found = cellsOf(cube, path, levels);
   const pickers = [
-    by && picker("By", open(path).map((level) => [level, level]), by, (level) => visit({ by: level })),
-    cube.measures.length > 1 && picker("Measure", cube.measures.map((one) => [one, one]), measure, (one) => visit({ measure: one })),
+    by &&
+      picker(
+        "By",
+        open(path).map((level) => [level, level]),
+        by,
+        (level) => visit({ by: level }),
+      ),
+    cube.measures.length > 1 &&
+      picker(
+        "Measure",
+        cube.measures.map((one) => [one, one]),
+        measure,
+        (one) => visit({ measure: one }),
+      ),
   ];
   const asked = cubeCommand(data, name, path, levels);
   return [
     h("div.spread", crumbs(state), h("div.row", pickers)),
     total && tiles(...cube.measures.slice(0, 6).map((one, place) => [one, number(total.figures[place])])),
-    found ? levels.length > 0 && cubeCells(cube, state, levels, found.cells, drilled) : notice("info", "This answer is not in the page. The command below gives it."),
+    found
+      ? levels.length > 0 && cubeCells(cube, state, levels, found.cells, drilled)
+      : notice("info", "This answer is not in the page. The command below gives it."),
     note(found && ["From ", h("code", found.cuboid), " · "], asked),
   ];
 }
@@ -87,8 +121,16 @@ function cubeExplorer(data, name, cube, params) {
 function crumbs(state) {
   const { path } = state;
   const crumb = (text, depth) =>
-    depth === path.length ? h("strong", text) : h("a", { href: cubeHref(state, { path: path.slice(0, depth), by: path[depth][0] }), title: "Roll up" }, text);
-  const parts = ["All", ...path.map(([level, member]) => `${level} ${memberName(member)}`)].map((text, depth) => h("li", crumb(text, depth)));
+    depth === path.length
+      ? h("strong", text)
+      : h(
+          "a",
+          { href: cubeHref(state, { path: path.slice(0, depth), by: path[depth][0] }), title: "Roll up" },
+          text,
+        );
+  const parts = ["All", ...path.map(([level, member]) => `${level} ${memberName(member)}`)].map(
+    (text, depth) => h("li", crumb(text, depth)),
+  );
   return h("ol.crumbs", { "aria-label": "Roll up to" }, parts);
 }
 
@@ -100,10 +142,17 @@ function cubeCells(cube, state, levels, cells, drilled) {
     show(value, cell) {
       const deeper = at === levels.length - 1 && drilled(cell);
       const text = clipped(memberName(value), 80);
-      return h("span.value", deeper ? h("a", { href: cubeHref(state, deeper), title: "Drill down" }, text, " ›") : text);
+      return h(
+        "span.value",
+        deeper ? h("a", { href: cubeHref(state, deeper), title: "Drill down" }, text, " ›") : text,
+      );
     },
   });
-  const figures = cube.measures.map((title, at) => ({ title, numeric: true, value: (cell) => cell.figures[at] }));
+  const figures = cube.measures.map((title, at) => ({
+    title,
+    numeric: true,
+    value: (cell) => cell.figures[at],
+  }));
   const amount = (cell) => (typeof cell.figures[place] === "number" ? cell.figures[place] : null);
   const many = cells.length > MEMBERS_IN_CHART;
   const drawn = many ? cells.toSorted((a, b) => amount(b) - amount(a)).slice(0, MEMBERS_IN_CHART) : cells;
@@ -117,10 +166,21 @@ function cubeCells(cube, state, levels, cells, drilled) {
     numbers: false,
     onPick: (at) => drilled(drawn[at]) && location.assign(cubeHref(state, drilled(drawn[at]))),
   });
-  return h("div.grid", h("div.stack.tight", h("h3", label), bars), dataTable("cells", [...levels.map(member), ...figures], cells, { pageSize: 8 }));
+  return h(
+    "div.grid",
+    h("div.stack.tight", h("h3", label), bars),
+    dataTable("cells", [...levels.map(member), ...figures], cells, { pageSize: 8 }),
+  );
 }
 
 function cubeCommand(data, name, path, levels) {
-  const test = ([level, member]) => `${sqlName(level)} ${member === null ? "IS NULL" : `= '${member.replaceAll("'", "''")}'`}`;
-  return command(data, "cube", name, ...(levels.length ? ["--by", levels.join(",")] : []), ...(path.length ? ["--where", path.map(test).join(" AND ")] : []));
+  const test = ([level, member]) =>
+    `${sqlName(level)} ${member === null ? "IS NULL" : `= '${member.replaceAll("'", "''")}'`}`;
+  return command(
+    data,
+    "cube",
+    name,
+    ...(levels.length ? ["--by", levels.join(",")] : []),
+    ...(path.length ? ["--where", path.map(test).join(" AND ")] : []),
+  );
 }

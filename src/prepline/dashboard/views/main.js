@@ -7,11 +7,20 @@ const app = startApp({
   heading: (data) => ({ name: data.name, kind: "Data quality" }),
   views: [overviewView, runView, checksView, quarantineView, columnsView, integrationView, outputsView],
   carried: ["run", "of"],
-  footer: (data) => (data.served ? badge(trouble ? "warn" : "good", trouble ? "Not live" : "Live", trouble ? "alert" : "play") : ["Written ", age(data.written_at)]),
-  notices: (data) => [trouble && notice("warn", h("p.lines", trouble)), data.release_fault && notice("warn", data.release_fault)],
+  footer: (data) =>
+    data.served
+      ? badge(trouble ? "warn" : "good", trouble ? "Not live" : "Live", trouble ? "alert" : "play")
+      : ["Written ", age(data.written_at)],
+  notices: (data) => [
+    trouble && notice("warn", h("p.lines", trouble)),
+    data.release_fault && notice("warn", data.release_fault),
+  ],
 });
 
-setInterval(() => document.querySelectorAll("time").forEach((time) => fill(time, ago(time.dateTime))), 20_000);
+setInterval(
+  () => document.querySelectorAll("time").forEach((time) => fill(time, ago(time.dateTime))),
+  20_000,
+);
 
 /** Gives {news} or {fault}. The news is null where nothing has changed. */
 async function askForNews() {

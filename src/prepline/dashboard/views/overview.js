@@ -6,45 +6,98 @@ const overviewView = {
   icon: "gauge",
   question: "Can I trust the data now?",
   render(data) {
-    if (!data.runs.length && !data.release) return empty("play", "Nothing has run yet", "Start the first load with ", command(data, "run"));
+    if (!data.runs.length && !data.release)
+      return empty("play", "Nothing has run yet", "Start the first load with ", command(data, "run"));
     const run = latestRun(data);
     const checks = run ? checksOf(data, run) : [];
     return [
       verdictBanner(data),
       overviewTiles(data, run, checks),
       runStrip(data),
-      h("div.grid", run && attention(run, checks), releasedTables(data)),
+      h("div.grid", run && attention(run, checks, data.release), releasedTables(data)),
       trends(data),
     ];
   },
 };
 
 /** A dry run says nothing about the release. */
-const latestAttempt = (data) => data.runs.findLast(({ status }) => status !== "running" && status !== "passed");
-const missedSince = (data, run) => (data.schedule?.missed ?? []).filter((due) => !run || new Date(due) > new Date(run.started_at));
+const latestAttempt = (data) =>
+  data.runs.findLast(({ status }) => status !== "running" && status !== "passed");
+const missedSince = (data, run) =>
+  (data.schedule?.missed ?? []).filter((due) => !run || new Date(due) > new Date(run.started_at));
 
 function judgement(data) {
   const { release } = data;
   const attempt = latestAttempt(data);
-  const seen = release ? ["Readers still see the release from ", age(release.published_at), "."] : !data.release_fault && "Nothing has been published yet.";
+  const seen = release
+    ? ["Readers still see the release from ", age(release.published_at), "."]
+    : !data.release_fault && "Nothing has been published yet.";
   if (attempt && wasStopped(attempt)) {
-    return { ...STATUSES[attempt.status], title: attempt.status === "blocked" ? "The latest run was blocked" : "The latest run failed", text: seen, stopped: attempt };
+    return {
+      ...STATUSES[attempt.status],
+      title: attempt.status === "blocked" ? "The latest run was blocked" : "The latest run failed",
+      text: seen,
+      stopped: attempt,
+    };
   }
-  if (data.release_fault) return { tone: "warn", shape: "alert", title: "The release cannot be read", text: "The runs below come from their records." };
-  if (!release) return { tone: "quiet", shape: "dash", title: "Nothing is published yet", text: ["Publish with ", command(data, "run")] };
-  const missed = missedSince(data, data.runs.findLast(({ status }) => status !== "passed"));
+  if (data.release_fault)
+    return {
+      tone: "warn",
+      shape: "alert",
+      title: "The release cannot be read",
+      text: "The runs below come from their records.",
+    };
+  if (!release)
+    return {
+      tone: "quiet",
+      shape: "dash",
+      title: "Nothing is published yet",
+      text: ["Publish with ", command(data, "run")],
+    };
+  const missed = missedSince(
+    data,
+    data.runs.findLast(({ status }) => status !== "passed"),
+  );
   if (missed.length) {
     const title = missed.length === 1 ? "A scheduled run was missed" : "Scheduled runs were missed";
-    return { ...STATUSES.missed, title, text: ["One was due ", age(missed.at(-1)), ". ", seen, " Is ", h("code", "prepline serve"), " running?"] };
+    return {
+      ...STATUSES.missed,
+      title,
+      text: [
+        "One was due ",
+        age(missed.at(-1)),
+        ". ",
+        seen,
+        " Is ",
+        h("code", "prepline serve"),
+        " running?",
+      ],
+    };
   }
-  if (attempt?.status === "rolled_back") return { ...STATUSES.rolled_back, title: "The release was rolled back", text: "Readers see an earlier release until the next run publishes." };
+  if (attempt?.status === "rolled_back")
+    return {
+      ...STATUSES.rolled_back,
+      title: "The release was rolled back",
+      text: "Readers see an earlier release until the next run publishes.",
+    };
   const run = detailedRuns(data).find(({ id }) => id === attempt?.id);
   const checks = run ? checksOf(data, run) : listChecks(release.tables, []);
   const doubts = checks.filter(({ state }) => state === "warn" || state === "error").length;
-  const published = ["Published ", age(release.published_at), attempt?.status === "unchanged" ? ", and the latest run found nothing new." : "."];
-  if (doubts) return { ...VERDICTS.warn, title: `Published, but ${counted(doubts, "check warns", "checks warn")}`, text: published };
+  const published = [
+    "Published ",
+    age(release.published_at),
+    attempt?.status === "unchanged" ? ", and the latest run found nothing new." : ".",
+  ];
+  if (doubts)
+    return {
+      ...VERDICTS.warn,
+      title: `Published, but ${counted(doubts, "check warns", "checks warn")}`,
+      text: published,
+    };
   const held = sum(release.tables, (table) => table.quarantined);
-  const rest = held ? ` ${counted(held, "row")} that did not pass ${held === 1 ? "is" : "are"} in quarantine.` : "";
+  const rest = held
+    ? ` ${counted(held, "row")} that did not pass ${held === 1 ? "is" : "are"} in quarantine.`
+    : "";
   return { ...VERDICTS.pass, title: "The data passed its gates", text: [published, rest] };
 }
 
@@ -59,8 +112,14 @@ function verdictBanner(data) {
       "div.stack.tight",
       h("div", h("h2", title), h("p", [text])),
       stopped?.error ? h("pre", stopped.error) : null,
-      Boolean(stopped && stopped.id in data.reports) && h("p.links", link("checks", "See the checks"), link("run", "See how far it came")),
-      running && note("A run began ", age(running.started_at), " and has not ended. If it was killed, the next run will say so."),
+      Boolean(stopped && stopped.id in data.reports) &&
+        h("p.links", link("checks", "See the checks"), link("run", "See how far it came")),
+      running &&
+        note(
+          "A run began ",
+          age(running.started_at),
+          " and has not ended. If it was killed, the next run will say so.",
+        ),
     ),
   );
 }
@@ -69,60 +128,147 @@ function overviewTiles(data, run, checks) {
   const { release, schedule } = data;
   const counts = tally(checks);
   const others = counts.filter(([state]) => state !== "pass").map(tallyWords);
-  const [held, read] = ["quarantined", "read"].map((entry) => sum(release?.tables ?? [], (table) => table[entry]));
+  const [held, read] = ["quarantined", "read"].map((entry) =>
+    sum(release?.tables ?? [], (table) => table[entry]),
+  );
   return tiles(
     ["Release", release ? age(release.published_at) : "None", release && when(release.published_at)],
-    run && ["Latest attempt", STATUSES[run.status].text, `${when(run.started_at)} · ${duration(run.seconds)}`],
-    checks.length && ["Checks passed", `${whole(new Map(counts).get("pass") ?? 0)} of ${whole(checks.length)}`, others.join(", ") || "None failed"],
-    release && ["In quarantine", counted(held, "row"), `${percent(held / (read || 1))} of ${whole(read)} read`],
+    run && [
+      "Latest attempt",
+      STATUSES[run.status].text,
+      `${when(run.started_at)} · ${duration(run.seconds)}`,
+    ],
+    checks.length && [
+      "Checks passed",
+      `${whole(new Map(counts).get("pass") ?? 0)} of ${whole(checks.length)}`,
+      others.join(", ") || "None failed",
+    ],
+    release && [
+      "In quarantine",
+      counted(held, "row"),
+      `${percent(held / (read || 1))} of ${whole(read)} read`,
+    ],
     schedule?.next && ["Next run", when(schedule.next), `${schedule.cron} · ${schedule.timezone}`],
   );
 }
 
 const MOST_ITEMS_FOR_ATTENTION = 5;
 
-function attention(run, checks) {
+function driftItems(release) {
+  return (release?.tables ?? []).flatMap((table) => {
+    const drifted = table.built_by === release.id ? columnsOf(table).filter((column) => column.drifted) : [];
+    if (!drifted.length) return [];
+    const link = h(
+      "a",
+      { href: href("columns", { table: table.name }) },
+      `${counted(drifted.length, "column")} drifted since the load before`,
+    );
+    const names = clipped(drifted.map(({ name }) => name).join(", "), 120);
+    return h("li.warn", h("span.toned", icon("bars")), h("div", link, note(`${table.name} · ${names}`)));
+  });
+}
+
+function attention(run, checks, release) {
   const faults = checks.filter(isFault);
   const item = (check) =>
     h(
       `li.${VERDICTS[check.state].tone}`,
-      h("span.toned", { role: "img", "aria-label": VERDICTS[check.state].text }, icon(VERDICTS[check.state].shape)),
-      h("div", h("a", { href: href("checks", { check: check.key }) }, check.description), " ", novelty(check), note(check.owner, check.observed && ` · ${clipped(check.observed, 160)}`)),
+      h(
+        "span.toned",
+        { role: "img", "aria-label": VERDICTS[check.state].text },
+        icon(VERDICTS[check.state].shape),
+      ),
+      h(
+        "div",
+        h("a", { href: href("checks", { check: check.key }) }, check.description),
+        " ",
+        novelty(check),
+        note(check.owner, check.observed && ` · ${clipped(check.observed, 160)}`),
+      ),
     );
   // The warning of a check repeats its description.
   const remarks = run.warnings.filter((text) => !faults.some((check) => text.includes(check.description)));
-  const remark = (text) => h("li.quiet", h("span.toned", icon("info")), h("p.small", message(clipped(text, 240))));
-  const items = [...faults.slice(0, MOST_ITEMS_FOR_ATTENTION).map(item), ...remarks.map(remark)].slice(0, MOST_ITEMS_FOR_ATTENTION);
-  const more = faults.length + remarks.length - items.length;
+  const drift = driftItems(release);
+  const remark = (text) =>
+    h("li.quiet", h("span.toned", icon("info")), h("p.small", message(clipped(text, 240))));
+  const items = [
+    ...faults.slice(0, MOST_ITEMS_FOR_ATTENTION).map(item),
+    ...drift,
+    ...remarks.map(remark),
+  ].slice(0, MOST_ITEMS_FOR_ATTENTION);
+  const more = faults.length + drift.length + remarks.length - items.length;
   return card(
     { title: "Needs a look", about: "From the latest run" },
     items.length ? h("ul.items", items) : note("No check failed, and no warning is shown."),
-    more > 0 && note(`${whole(more)} more under `, h("a", { href: "#checks" }, "Checks"), " and ", h("a", { href: "#run" }, "Run"), "."),
+    more > 0 &&
+      note(
+        `${whole(more)} more under `,
+        h("a", { href: "#checks" }, "Checks"),
+        " and ",
+        h("a", { href: "#run" }, "Run"),
+        ".",
+      ),
   );
 }
 
 function releasedTables({ release }) {
   if (!release?.tables.length) return null;
   const count = (title, entry) => ({ title, numeric: true, value: (table) => table[entry] });
-  const name = { title: "Table", value: (table) => table.name, show: (table) => h("a", { href: href("columns", { table }) }, table) };
-  const used = ["added", "quarantined", "merged", "filtered"].filter((entry) => release.tables.some((table) => table[entry]));
-  const columns = [name, count("Read", "read"), ...used.map((entry) => count(sentence(entry), entry)), count("Kept", "kept")];
-  return card({ title: "Tables in the release", about: "Every row that was read is accounted for" }, dataTable("Tables", columns, release.tables, { pageSize: 6 }));
+  const name = {
+    title: "Table",
+    value: (table) => table.name,
+    show: (table) => h("a", { href: href("columns", { table }) }, table),
+  };
+  const used = ["added", "quarantined", "merged", "filtered"].filter((entry) =>
+    release.tables.some((table) => table[entry]),
+  );
+  const columns = [
+    name,
+    count("Read", "read"),
+    ...used.map((entry) => count(sentence(entry), entry)),
+    count("Kept", "kept"),
+  ];
+  return card(
+    { title: "Tables in the release", about: "Every row that was read is accounted for" },
+    dataTable("Tables", columns, release.tables, { pageSize: 6 }),
+  );
 }
 
 function trends(data) {
   const runs = detailedRuns(data).filter(({ status }) => status === "published");
   if (runs.length < 2) return null;
-  const places = { labels: runs.map((run) => when(run.started_at)), ticks: runs.map((run) => shortDate(run.started_at)), of: "Run", height: 140 };
+  const places = {
+    labels: runs.map((run) => when(run.started_at)),
+    ticks: runs.map((run) => shortDate(run.started_at)),
+    of: "Run",
+    height: 140,
+  };
   const totals = (entry) => runs.map((run) => sum(run.tables, (table) => table[entry]));
-  const trend = (draw, name, values, options) => h("div.stack.tight", h("h3", name), draw(`${name}, by run`, { ...places, series: [{ name, values, ...options }], ...options }));
+  const trend = (draw, name, values, options) =>
+    h(
+      "div.stack.tight",
+      h("h3", name),
+      draw(`${name}, by run`, { ...places, series: [{ name, values, ...options }], ...options }),
+    );
   return card(
     { title: "Trends", about: `The latest ${runs.length} runs that published` },
     h(
       "div.thirds",
       trend(lineChart, "Rows kept", totals("kept"), { axisFormat: compact }),
-      trend(barChart, "Rows in quarantine", totals("quarantined"), { colour: "series-2", axisFormat: compact }),
-      trend(barChart, "Duration", runs.map((run) => run.seconds), { colour: "series-4", format: duration, axisFormat: (seconds) => (seconds ? duration(seconds) : "0") }),
+      trend(barChart, "Rows in quarantine", totals("quarantined"), {
+        colour: "series-2",
+        axisFormat: compact,
+      }),
+      trend(
+        barChart,
+        "Duration",
+        runs.map((run) => run.seconds),
+        {
+          colour: "series-4",
+          format: duration,
+          axisFormat: (seconds) => (seconds ? duration(seconds) : "0"),
+        },
+      ),
     ),
   );
 }

@@ -2,7 +2,7 @@
 
 const LOSSES = ["quarantined", "merged", "filtered"];
 const FATES = ["kept", ...LOSSES];
-const WAYS = { difference: "only the rows that differ were stepped", patch: "the table was patched", rebuild: "the table was built anew" };
+const WAYS = { difference: "only the rows that differ were stepped", rebuild: "the table was built anew" };
 
 const runView = {
   id: "run",
@@ -13,50 +13,65 @@ const runView = {
   render(data, params) {
     const run = chosenRun(data, params);
     if (!run) return nothingYet(data);
-    const tables = tablesOf(data, run).sort((a, b) => Boolean(a.unchanged) - Boolean(b.unchanged));
+    const rank = (table) => (stopOf(run, table) ? 0 : table.unchanged ? 2 : 1);
+    const tables = tablesOf(data, run).sort((a, b) => rank(a) - rank(b));
     const flows = growing("div.stack", tables, (table) => tableFlow(data, run, table), 10);
     return [withheldNotice(run), runSummary(run), flows];
   },
 };
 
 function runSummary(run) {
-  const prefect = /^https?:\/\//.test(run.prefect_url ?? "") && h("a", { href: run.prefect_url, target: "_blank", rel: "noreferrer" }, "Open in Prefect ↗");
+  const prefect =
+    /^https?:\/\//.test(run.prefect_url ?? "") &&
+    h("a", { href: run.prefect_url, target: "_blank", rel: "noreferrer" }, "Open in Prefect ↗");
   const warnings = () => run.warnings.map((text) => notice("warn", message(text)));
   return card(
-    { title: [fullTime(run.started_at), " ", statusBadge(run.status)], about: [`Took ${duration(run.seconds)} · `, h("code", run.id)], aside: prefect },
+    {
+      title: [fullTime(run.started_at), " ", statusBadge(run.status)],
+      about: [`Took ${duration(run.seconds)} · `, h("code", run.id)],
+      aside: prefect,
+    },
     run.error ? notice(STATUSES[run.status].tone, h("p.lines", message(run.error))) : null,
-    run.warnings.length > 0 && lazyDetails("details.fold", counted(run.warning_count, "warning"), warnings, run.warnings.length <= 3),
+    run.warnings.length > 0 &&
+      lazyDetails("details.fold", counted(run.warning_count, "warning"), warnings, run.warnings.length <= 3),
   );
 }
 
 /** Where only a difference was stepped, the ledger covers earlier loads too, and the stages do not. */
-function firstRows(table) {
-  if (table.way !== "difference") return table.read;
-  const [extract] = table.stages;
-  const sifted = sum(extract.checks.filter((check) => stateOf(check) === "sifted"), (check) => check.failing_rows ?? 0);
-  return extract.rows + sifted;
-}
+const isPartial = (table) => table.way === "difference";
 
 /** Each way in which rows came or went between reading and writing: {stage, step, entry, rows}. */
 function movements(table) {
-  let rows = firstRows(table);
+  let rows = isPartial(table) ? table.stages[0].rows : table.read;
   return table.stages.flatMap((stage) => {
     const bySteps = stage.steps.flatMap((step) =>
-      ["added", ...LOSSES].map((entry) => ({ stage, step, entry, rows: entry === "added" ? step.added : -step[entry] })),
+      ["added", ...LOSSES].map((entry) => ({
+        stage,
+        step,
+        entry,
+        rows: entry === "added" ? step.added : -step[entry],
+      })),
     );
     rows += sum(bySteps, (move) => move.rows);
     // What no step accounts for left on being read, or at the gate.
-    const replaced = stage.name === "extract" && table.way !== "difference" ? table.merged - sum(stepsOf(table), (step) => step.merged) : 0;
+    const replaced =
+      stage.name === "extract" && !isPartial(table)
+        ? table.merged - sum(stepsOf(table), (step) => step.merged)
+        : 0;
     const sifted = stage.rows || stage.checks.length ? stage.rows - rows + replaced : 0;
     rows += sifted - replaced;
     const entry = stage.name === "write" ? "in earlier loads" : "quarantined";
-    const others = [{ stage, entry: "merged", rows: -replaced }, { stage, entry, rows: sifted }];
+    const others = [
+      { stage, entry: "merged", rows: -replaced },
+      { stage, entry, rows: sifted },
+    ];
     return [...bySteps, ...others].filter((move) => move.rows);
   });
 }
 
 const signed = (count) => `${count < 0 ? "−" : "+"}${whole(Math.abs(count))}`;
-const moveBadge = ({ entry, rows }) => badge(entry === "quarantined" ? "warn" : "quiet", `${signed(rows)} ${entry}`);
+const moveBadge = ({ entry, rows }) =>
+  badge(entry === "quarantined" ? "warn" : "quiet", `${signed(rows)} ${entry}`);
 const chip = (...content) => h("span.chip", content);
 
 function flowNode({ tone = "info", shape, title, content, rows, seconds, gate }) {
@@ -74,41 +89,120 @@ function flowNode({ tone = "info", shape, title, content, rows, seconds, gate })
 function stageNode(run, table, stage, moves, isLast) {
   const states = tally(stage.checks.map((check) => ({ state: stateOf(check) })));
   const gateLink = ([state, count]) =>
-    h("a", { href: href("checks", { run: run.id, table: table.name, show: state }) }, markOf({ ...VERDICTS[state], text: tallyWords([state, count]) }));
+    h(
+      "a",
+      { href: href("checks", { run: run.id, table: table.name, show: state }) },
+      markOf({ ...VERDICTS[state], text: tallyWords([state, count]) }),
+    );
   const stepChip = (step) =>
-    chip(h("code", step.step), step.details.with && h("span.muted", step.details.with), step.changed > 0 && h("span.muted", counted(step.changed, "cell")), moves.filter((move) => move.step === step).map(moveBadge));
-  const sides = stage.name === "split" && table.split && sidesOf(table.split).map((side) => chip(sideName(side), h("span.muted", whole(table.split.rows[side]))));
-  const content = [stage.steps.map(stepChip), sides, moves.filter((move) => move.stage === stage && !move.step).map(moveBadge)];
+    chip(
+      h("code", step.step),
+      step.details.with && h("span.muted", step.details.with),
+      step.changed > 0 && h("span.muted", counted(step.changed, "cell")),
+      moves.filter((move) => move.step === step).map(moveBadge),
+    );
+  const sides =
+    stage.name === "split" &&
+    table.split &&
+    sidesOf(table.split).map((side) => chip(sideName(side), h("span.muted", whole(table.split.rows[side]))));
+  const content = [
+    stage.steps.map(stepChip),
+    sides,
+    moves.filter((move) => move.stage === stage && !move.step).map(moveBadge),
+  ];
   const stop = isLast && { tone: STATUSES[run.status].tone, shape: STATUSES[run.status].shape };
   // A stage that was cut short has counted no rows.
   const rows = stop && !stage.rows ? undefined : stage.rows;
-  return flowNode({ title: sentence(stage.name), content: [content, stop && badge(stop.tone, "stopped here")], rows, seconds: stage.seconds, gate: states.map(gateLink), ...stop });
+  return flowNode({
+    title: sentence(stage.name),
+    content: [content, stop && badge(stop.tone, "stopped here")],
+    rows,
+    seconds: stage.seconds,
+    gate: states.map(gateLink),
+    ...stop,
+  });
+}
+
+/** The stage at which the run stopped, if that was in this table. */
+function stopOf(run, table) {
+  const isLast = !run.outputs.length && table.name === run.tables.at(-1)?.name;
+  return wasStopped(run) && isLast && !table.unchanged && table.stages.at(-1);
 }
 
 function tableFlow(data, run, table) {
   const outputs = run.outputs.filter((output) => output.table === table.name);
-  const stoppedAt = wasStopped(run) && !run.outputs.length && !table.unchanged && table.name === run.tables.at(-1).name && table.stages.at(-1);
+  const stoppedAt = stopOf(run, table);
   const moves = movements(table);
-  const worked = (stage) => stage.steps.length || stage.checks.length || stage === stoppedAt || ["extract", "split", "write"].includes(stage.name);
-  const outputChip = (output) => chip(h("a", { href: "#outputs" }, output.name), h("span.muted", `${output.kind} · ${counted(output.rows, "row")}`));
+  const worked = (stage) =>
+    stage.steps.length ||
+    stage.checks.length ||
+    stage === stoppedAt ||
+    ["extract", "split", "write"].includes(stage.name);
+  const outputChip = (output) =>
+    chip(
+      h("a", { href: "#outputs" }, output.name),
+      h("span.muted", `${output.kind} · ${counted(output.rows, "row")}`),
+    );
   const sources = table.sources.map(([name, rows]) => chip(name, h("span.muted", whole(rows))));
   const nodes = [
-    flowNode({ tone: "quiet", shape: "file", title: "Sources", content: sources, rows: firstRows(table) }),
+    flowNode({
+      tone: "quiet",
+      shape: "file",
+      title: "Sources",
+      content: sources,
+      rows: isPartial(table) ? undefined : table.read,
+    }),
     table.stages.filter(worked).map((stage) => stageNode(run, table, stage, moves, stage === stoppedAt)),
-    outputs.length > 0 && flowNode({ tone: "quiet", shape: "cube", title: "Outputs", content: outputs.map(outputChip), seconds: sum(outputs, (output) => output.seconds) }),
+    outputs.length > 0 &&
+      flowNode({
+        tone: "quiet",
+        shape: "cube",
+        title: "Outputs",
+        content: outputs.map(outputChip),
+        seconds: sum(outputs, (output) => output.seconds),
+      }),
   ];
-  const head = h("li.node.head", { "aria-hidden": true }, h("span"), h("span", "Stage"), h("span.work", "Work"), h("span.gate", "Gate"), h("span.numeric", "Rows left"), h("span.numeric.time", "Time"));
-  const about = table.unchanged ? ["Unchanged; shown as ", runLink(data, table.built_by), " built it."] : table.way && `${counted(table.new_rows, "new row")}; ${WAYS[table.way]}.`;
-  return card({ title: table.name, about, aside: ledger(table) }, table.read > 0 && ledgerBar(table), h("ol.flow", head, nodes));
+  const head = h(
+    "li.node.head",
+    { "aria-hidden": true },
+    h("span"),
+    h("span", "Stage"),
+    h("span.work", "Work"),
+    h("span.gate", "Gate"),
+    h("span.numeric", "Rows left"),
+    h("span.numeric.time", "Time"),
+  );
+  const about = table.unchanged
+    ? ["Unchanged; shown as ", runLink(data, table.built_by), " built it."]
+    : table.way && `${counted(table.new_rows ?? 0, "new row")}; ${WAYS[table.way]}.`;
+  return card(
+    { title: table.name, about, aside: ledger(table) },
+    table.read > 0 && ledgerBar(table),
+    h("ol.flow", head, nodes),
+  );
 }
 
 function ledger(table) {
-  const term = (entry) => h("span.term", FATES.includes(entry) && h(`span.swatch.${entry}`), h("strong", whole(table[entry])), entry);
-  const side = (entries) => entries.filter((entry, place) => !place || table[entry]).flatMap((entry, place) => [place > 0 && "+", term(entry)]);
+  const term = (entry) =>
+    h(
+      "span.term",
+      FATES.includes(entry) && h(`span.swatch.${entry}`),
+      h("strong", whole(table[entry])),
+      entry,
+    );
+  const side = (entries) =>
+    entries
+      .filter((entry, place) => !place || table[entry])
+      .flatMap((entry, place) => [place > 0 && "+", term(entry)]);
   return h("p.row.small.muted", side(["read", "added"]), "=", side(FATES));
 }
 
 function ledgerBar(table) {
-  const part = (entry) => table[entry] > 0 && h(`span.swatch.${entry}`, { style: { "flex-grow": table[entry] }, title: `${whole(table[entry])} ${entry}` });
+  const part = (entry) =>
+    table[entry] > 0 &&
+    h(`span.swatch.${entry}`, {
+      style: { "flex-grow": table[entry] },
+      title: `${whole(table[entry])} ${entry}`,
+    });
   return h("div.ledger", { "aria-hidden": true }, FATES.map(part));
 }

@@ -15,7 +15,8 @@ const markOf = ({ tone, text, shape }) => badge(tone, text, shape);
 const statusBadge = (status) => markOf(STATUSES[status]);
 const wasStopped = (run) => run.status === "blocked" || run.status === "failed";
 const sqlName = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
-const command = (data, verb, ...words) => h("code", ["prepline", verb, data.file, ...words].map(shellWord).join(" "));
+const command = (data, verb, ...words) =>
+  h("code", ["prepline", verb, data.file, ...words].map(shellWord).join(" "));
 
 /** Quoted for a POSIX shell, as a value in a command that is copied must stay a value. */
 function shellWord(word) {
@@ -31,14 +32,18 @@ const detailed = new WeakMap();
 /** The runs that the page has in detail, oldest first, each with its report. */
 function detailedRuns(data) {
   if (!detailed.has(data)) {
-    detailed.set(data, data.runs.filter(({ id }) => id in data.reports).map((run) => ({ ...run, ...data.reports[run.id] })));
+    detailed.set(
+      data,
+      data.runs.filter(({ id }) => id in data.reports).map((run) => ({ ...run, ...data.reports[run.id] })),
+    );
   }
   return detailed.get(data);
 }
 
 const latestRun = (data) => detailedRuns(data).at(-1);
 const chosenRun = (data, params) => detailedRuns(data).find(({ id }) => id === params.run) ?? latestRun(data);
-const runBefore = (data, run, test) => detailedRuns(data).findLast((other) => other.id < run.id && test(other));
+const runBefore = (data, run, test) =>
+  detailedRuns(data).findLast((other) => other.id < run.id && test(other));
 
 function runLink(data, id, view = "run") {
   const run = data.runs.find((other) => other.id === id);
@@ -49,14 +54,20 @@ function runLink(data, id, view = "run") {
 function runPicker(data, params) {
   const [runs, latest] = [detailedRuns(data), latestRun(data)];
   if (runs.length < 2) return null;
-  const options = runs.map((run) => [run.id, `${when(run.started_at)} · ${STATUSES[run.status].text}${run === latest ? " (latest)" : ""}`]);
-  return picker("Run", options.reverse(), chosenRun(data, params).id, (id) => go({ run: id === latest.id ? null : id }));
+  const options = runs.map((run) => [
+    run.id,
+    `${when(run.started_at)} · ${STATUSES[run.status].text}${run === latest ? " (latest)" : ""}`,
+  ]);
+  return picker("Run", options.reverse(), chosenRun(data, params).id, (id) =>
+    go({ run: id === latest.id ? null : id }),
+  );
 }
 
 /** A run's tables. One that it left unchanged is shown as it was last built; a rollback has those that it restored. */
 function tablesOf(data, run) {
   const released = data.release?.tables ?? [];
-  if (run.status === "rolled_back" && run.id === data.release?.id) return released.map((table) => ({ ...table, unchanged: true }));
+  if (run.status === "rolled_back" && run.id === data.release?.id)
+    return released.map((table) => ({ ...table, unchanged: true }));
   return run.tables.map((table) => {
     if (!table.unchanged) return { ...table, built_by: run.id };
     const built =
@@ -65,15 +76,22 @@ function tablesOf(data, run) {
     if (!built) return table;
     // Freshness is checked also when nothing is built.
     const fresh = new Map(table.stages.flatMap(({ checks }) => checks).map((check) => [check.key, check]));
-    const stages = built.stages.map((stage) => ({ ...stage, checks: stage.checks.map((check) => fresh.get(check.key) ?? check) }));
+    const stages = built.stages.map((stage) => ({
+      ...stage,
+      checks: stage.checks.map((check) => fresh.get(check.key) ?? check),
+    }));
     return { ...built, stages, unchanged: true, built_by: table.built_by };
   });
 }
 
 function outputsOf(data, run) {
   return run.outputs.map((output) => {
-    const built = (other) => other.outputs.find(({ kind, name, unchanged }) => kind === output.kind && name === output.name && !unchanged);
-    const builder = output.unchanged && runBefore(data, run, (other) => other.status === "published" && built(other));
+    const built = (other) =>
+      other.outputs.find(
+        ({ kind, name, unchanged }) => kind === output.kind && name === output.name && !unchanged,
+      );
+    const builder =
+      output.unchanged && runBefore(data, run, (other) => other.status === "published" && built(other));
     return builder ? { ...output, checks: built(builder).checks } : output;
   });
 }
@@ -81,7 +99,8 @@ function outputsOf(data, run) {
 /** What the release holds, or the latest run's work where that was not published and is asked for or all there is. */
 function subjectOf(data, params) {
   const [release, run] = [data.release, latestRun(data)];
-  const attempt = run && (!release || wasStopped(run) || run.status === "passed") && run.tables.length ? run : null;
+  const attempt =
+    run && (!release || wasStopped(run) || run.status === "passed") && run.tables.length ? run : null;
   const choice = Boolean(release && attempt);
   if (release && !(attempt && params.of === "attempt")) return { ...release, choice, published: true };
   return attempt && { ...attempt, tables: tablesOf(data, attempt), choice, published: false };
@@ -89,20 +108,29 @@ function subjectOf(data, params) {
 
 function subjectSwitch(data, params) {
   const subject = subjectOf(data, params);
-  const options = [[null, "Release"], ["attempt", "Latest attempt"]];
-  return subject?.choice && switches("Show", options, subject.published ? null : "attempt", (of) => go({ of }));
+  const options = [
+    [null, "Release"],
+    ["attempt", "Latest attempt"],
+  ];
+  return (
+    subject?.choice && switches("Show", options, subject.published ? null : "attempt", (of) => go({ of }))
+  );
 }
 
 function subjectNotices(data, subject) {
-  const unpublished = !subject.published && notice("info", ["This is the work of ", runLink(data, subject.id), ", which was not published."]);
+  const unpublished =
+    !subject.published &&
+    notice("info", ["This is the work of ", runLink(data, subject.id), ", which was not published."]);
   return [unpublished, withheldNotice(subject)];
 }
 
 function withheldNotice({ withheld }) {
-  const text = "This was recorded before a column was listed as sensitive, so values and messages are withheld. The next run shows them again.";
+  const text =
+    "This was recorded before a column was listed as sensitive, so values and messages are withheld. The next run shows them again.";
   return withheld && notice("info", text, "lock");
 }
 
-const nothingYet = (data) => empty("play", "Nothing to show yet", "No run has come this far. Start one with ", command(data, "run"));
+const nothingYet = (data) =>
+  empty("play", "Nothing to show yet", "No run has come this far. Start one with ", command(data, "run"));
 
 const stepsOf = (table) => table.stages.flatMap((stage) => stage.steps);
