@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from prepline.engines.spark.expressions import Expressions
 from prepline.engines.spark.scope import call_of
-from prepline.engines.spark.syntax import Untranslatable, function_name, only, printed
+from prepline.engines.spark.syntax import Untranslatable, function_name, printed
 from prepline.engines.spark.types import plain_fields, quoted, spark_cast, spark_type
 
 _NUMBER, _ORDERED = "[ifd]", "[^?]"
@@ -106,7 +106,6 @@ def _collected(call: exp.Expr, values: Expressions, over: str, result: str) -> s
 
 
 def _window(node: exp.Window, values: Expressions, *, ordered: bool) -> str:
-    only(node, "this", "partition_by", "order", "spec", "alias", "over")
     named = {window.name.lower(): window for window in values.scope.select.args.get("windows", ())}
     given = {key: value for key, value in node.args.items() if value}
     while base := given.pop("alias", None):
@@ -120,6 +119,5 @@ def _window(node: exp.Window, values: Expressions, *, ordered: bool) -> str:
     elif ordered:
         parts.append("ORDER BY 0")
     if "spec" in given and not ordered:
-        only(given["spec"], "kind", "start", "start_side", "end", "end_side")
         parts.append(printed(given["spec"]))
     return f" OVER ({' '.join(parts)})"

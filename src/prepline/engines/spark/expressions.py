@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from sqlglot import exp
 
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES, Kind, kind_of
-from prepline.engines.spark.scope import ARITHMETIC, Scope
+from prepline.engines.spark.scope import ARITHMETIC, Scope, reads_spark
 from prepline.engines.spark.syntax import clauses, function_name, printed
 from prepline.engines.spark.types import UNTYPED, ZONED, quoted, spark_cast, spark_type, text_literal
 
@@ -101,6 +101,7 @@ class Expressions:
     def _native(self, node: exp.Expr) -> str:
         match node:
             case exp.Column():
+                _require(self.scope.is_input(node))
                 selected = self.scope.aliased(node)
                 return self.write(selected) if selected else ".".join(quoted(p.name) for p in node.parts)
             case exp.Paren():
@@ -115,7 +116,7 @@ class Expressions:
                 return self._cast(node)
             case exp.Case() | exp.If():
                 return self._case(node)
-            case exp.Query() | exp.Exists() | exp.In(args={"query": exp.Expr()}) if self._is_sparks(node):
+            case exp.Query() | exp.Exists() | exp.In() if reads_spark(node):
                 return self._other(node)
             case exp.Predicate() | exp.Connector() | exp.Not():
                 return self._test(node)
@@ -124,9 +125,6 @@ class Expressions:
             case exp.Anonymous():
                 return self._call(node)
         return _CLOCK.get(type(node)) or self._operation(node)
-
-    def _is_sparks(self, node: exp.Expr) -> bool:
-        return self.scope.is_input(node.args["query"] if isinstance(node, exp.In) else node)
 
     def _all(self, nodes: Sequence[exp.Expr]) -> list[str]:
         return [self._native(node) for node in nodes]
@@ -212,13 +210,10 @@ class Expressions:
             return f"{function}({', '.join(self._alike(arguments))})"
         for (known, pattern), template in _FUNCTIONS.items():
             if known == function and re.fullmatch(pattern, self.letters(arguments)):
-                _require(function != "xor" or self._is_long(node))
+                _require(function != "xor" or self.scope.type_of(node) == "BIGINT")
                 values = self._all(arguments)
                 return spark_cast(template.format(*values, all=", ".join(values)), self.scope.type_of(node))
         raise Foreign
-
-    def _is_long(self, node: exp.Expr) -> bool:
-        return self.scope.type_of(node) == "BIGINT"
 
     def _operation(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Neg) and self.letters([node.this]) in ("i", "f", "d"):

@@ -7,12 +7,24 @@ from sqlglot import exp
 from prepline.engines.spark.aggregates import aggregate, ordering
 from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
 from prepline.engines.spark.expressions import Expressions
+from prepline.engines.spark.limits import refuse_untranslatable
 from prepline.engines.spark.scope import Scope, reads_spark, standalone
-from prepline.engines.spark.syntax import Untranslatable, function_name, nested_queries, only, parse, printed
+from prepline.engines.spark.syntax import (
+    Untranslatable,
+    clauses,
+    function_name,
+    nested_queries,
+    parse,
+    printed,
+)
 from prepline.engines.spark.types import quoted, spark_cast
 from prepline.errors import QueryError
 
-_ENDINGS = ("with_", "order", "limit", "offset")
+# Inside an expression Spark's IN is never NULL, and its NOT IN compares all rows with all.
+_AMONG = (
+    "CASE WHEN {x} IN {query} THEN TRUE WHEN INT({x} IS NULL) + (SELECT sign(count(*)) + sign(count(*) - count(v)) "
+    "FROM {query} AS members (v)) < 2 THEN FALSE END"
+)
 
 
 class Translator:
@@ -23,7 +35,7 @@ class Translator:
         self._stand_ins: dict[str, str] = {}
 
     def translate(self, text: str) -> str:
-        return _query(parse(self.shortened(text)), self.catalog, None)
+        return self._written(self.shortened(text))
 
     def shortened(self, text: str) -> str:
         """With stand-ins for the nested queries that need nothing around them."""
@@ -32,6 +44,10 @@ class Translator:
             pieces += [text[position : start - 1], self._stand_in(text[start:end])]
             position = end + 1
         return "".join([*pieces, text[position:]])
+
+    def _written(self, text: str) -> str:
+        refuse_untranslatable(tree := parse(text))
+        return _query(tree, self.catalog, None)
 
     def _stand_in(self, query: str) -> str:
         if TABLE_PREFIX not in query:
@@ -42,7 +58,7 @@ class Translator:
                 columns = self.catalog.columns(short)
             except QueryError:
                 return f"({short})"
-            self._stand_ins[query] = self.catalog.add(dict(columns), _query(parse(short), self.catalog, None))
+            self._stand_ins[query] = self.catalog.add(dict(columns), self._written(short))
         return self._stand_ins[query]
 
 
@@ -55,13 +71,11 @@ def conformed(query: str, columns: Iterable[tuple[str, str]]) -> str:
 
 def _query(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> str:
     if isinstance(node, exp.Subquery):
-        only(node, "this")
         return _query(node.this, catalog, outer)
     if isinstance(node, exp.Select):
         writer = _Select(Scope(node, catalog, outer))
         body = writer.text()
     elif isinstance(node, exp.SetOperation):
-        only(node, "this", "expression", "distinct", *_ENDINGS)
         operator = f") {node.key.upper()} {'DISTINCT' if node.args.get('distinct') else 'ALL'} ("
         columns = catalog.columns(standalone(node, printed(node)))
         sides = (conformed(_query(side, catalog, outer), columns) for side in (node.left, node.right))
@@ -77,7 +91,6 @@ def _query(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> str:
 def _with(node: exp.Expr, catalog: Catalog, outer: Scope | None) -> list[str]:
     if not (clause := node.args.get("with_")):
         return []
-    only(clause, "expressions")
     named = (f"{_alias(cte)} AS ({_query(cte.this, catalog, outer)})" for cte in clause.expressions)
     return [f"WITH {', '.join(named)}"]
 
@@ -92,30 +105,30 @@ class _Select:
         self.scope, self.select, self.catalog = scope, scope.select, scope.catalog
         self.values = Expressions(scope, self._other)
         self._unnested: list[str] = []
+        self._sort_keys: dict[str, str] = {}
 
     def text(self) -> str:
         select, values = self.select, self.values
-        parts = (
-            "expressions",
-            "distinct",
-            "from_",
-            "joins",
-            "where",
-            "group",
-            "having",
-            "qualify",
-            "windows",
-        )
-        only(select, *parts, *_ENDINGS)
-        if distinct := select.args.get("distinct"):
-            only(distinct)
-        items = ", ".join(self._item(item) for item in select.expressions)
-        text = ["SELECT DISTINCT" if distinct else "SELECT", items, *self._from(), *self._lateral_view()]
-        for key in ("where", "group", "having", "qualify", "order"):
+        self.scope.tell_fields_from_tables()
+        items = [self._item(item) for item in select.expressions]
+        order = self._order()
+        items += [f"{key} AS {alias}" for alias, key in self._sort_keys.items()]
+        text = [
+            "SELECT DISTINCT" if select.args.get("distinct") else "SELECT",
+            ", ".join(items),
+            *self._from(),
+            *self._lateral_view(),
+        ]
+        for key in ("where", "group", "having", "qualify"):
             if clause := select.args.get(key):
-                own = {"group": self._group, "order": self._order}.get(key)
-                text.append(own(clause) if own else f"{key.upper()} {values.condition(clause.this)}")
-        return " ".join(text)
+                text.append(
+                    self._group(clause)
+                    if key == "group"
+                    else f"{key.upper()} {values.condition(clause.this)}"
+                )
+        if self._sort_keys:
+            text = [f"SELECT * EXCEPT ({', '.join(self._sort_keys)}) FROM (", *text, ")"]
+        return " ".join([*text, *order])
 
     def _item(self, item: exp.Expr) -> str:
         if isinstance(item, exp.Star | exp.Column) and item.is_star:
@@ -129,11 +142,11 @@ class _Select:
         return f"{text} AS {quoted(item.output_name)}" if isinstance(item, exp.Alias) else text
 
     def _star(self, item: exp.Expr) -> str:
-        only(item if isinstance(item, exp.Star) else item.this)
         table = item.table if isinstance(item, exp.Column) else ""
         joins = self.select.args.get("joins", ())
         unnests = any(function_name(node) == "unnest" for x in self.select.expressions for node in x.walk())
-        if not (unnests or any(join.args.get("using") for join in joins)):
+        left_out = {x.name.lower() for x in (item.this if table else item).args.get("except_") or ()}
+        if not (unnests or left_out or any(join.args.get("using") for join in joins)):
             return f"{quoted(table)}.*" if table else "*"
         # Spark would add what is unnested, and put the columns of USING first.
         shared = {column.name.lower() for join in joins for column in join.args.get("using") or ()}
@@ -147,7 +160,7 @@ class _Select:
             items += [
                 ("" if column.lower() in shared and not table else prefix) + quoted(column)
                 for column in columns
-                if column.lower() not in repeated
+                if column.lower() not in repeated | left_out
             ]
         return ", ".join(items)
 
@@ -156,7 +169,6 @@ class _Select:
             return []
         text = ["FROM", self._source(start.this)]
         for join in self.select.args.get("joins", ()):
-            only(join, "this", "on", "using", "side", "kind")
             text += [join.side, join.kind, "JOIN", self._source(join.this)]
             if on := join.args.get("on"):
                 text += ["ON", self.values.condition(on)]
@@ -167,15 +179,13 @@ class _Select:
     def _source(self, node: exp.Expr) -> str:
         alias = f" AS {_alias(node)}" if node.alias else ""
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
-            only(node, "this", "alias", "pivots")
             known = self.catalog.tables.get(node.name)
             text = known.spark if known else quoted(node.name)
         elif isinstance(node, exp.Subquery) and reads_spark(node):
-            only(node, "this", "alias", "pivots")
             text = f"({_query(node.this, self.catalog, self.scope.outer)})"
         else:
             return self.catalog.ship(f"SELECT * FROM {printed(node)}") + alias
-        return text + "".join(map(_unpivot, node.args.get("pivots") or ())) + alias
+        return text + "".join(f" {unpivot.sql('spark')}" for unpivot in node.args.get("pivots") or ()) + alias
 
     def _lateral_view(self) -> list[str]:
         """Several `unnest` in one SELECT run side by side, where Spark would pair each with each."""
@@ -187,19 +197,24 @@ class _Select:
         return [*start, f"LATERAL VIEW inline(arrays_zip({lists})) _unnested AS {columns}"]
 
     def _group(self, clause: exp.Expr) -> str:
-        only(clause, "expressions", "all")
         return f"GROUP BY {', '.join(map(self.values.write, clause.expressions)) or 'ALL'}"
 
-    def _order(self, clause: exp.Expr) -> str:
+    def _order(self) -> list[str]:
+        keys = clause.expressions if (clause := self.select.args.get("order")) else []
+        return [ordering(keys, [self._sort_key(key.this) for key in keys])] if keys else []
+
+    def _sort_key(self, node: exp.Expr) -> str:
+        if node.is_int or printed(node).upper() == "ALL":
+            return printed(node)
         selected = {item.alias.lower() for item in self.select.expressions}
-
-        def key(node: exp.Expr) -> str:
-            if printed(node).upper() == "ALL":
-                return "ALL"
-            is_selected = isinstance(node, exp.Column) and not node.table and node.name.lower() in selected
-            return quoted(node.name) if is_selected else self.values.write(node)
-
-        return ordering(clause.expressions, [key(ordered.this) for ordered in clause.expressions])
+        if isinstance(node, exp.Column) and not node.table and node.name.lower() in selected:
+            return quoted(node.name)
+        if not clauses(self.select) & {"having", "qualify"}:
+            return self.values.write(node)
+        # Behind these clauses Spark no longer finds the aggregates, so they are selected too.
+        alias = f"_sort_key_{len(self._sort_keys)}"
+        self._sort_keys[alias] = self.values.write(node)
+        return alias
 
     def _other(self, node: exp.Expr) -> str:
         if function_name(node) == "unnest":
@@ -207,15 +222,9 @@ class _Select:
                 self._unnested.append(items)
             return f"_unnested_{self._unnested.index(items)}"
         if isinstance(node, exp.In):
-            return f"({self.values.write(node.this)} IN {self._other(node.args['query'])})"
+            return _AMONG.format(x=self.values.write(node.this), query=self._other(node.args["query"]))
         if isinstance(node, exp.Exists):
             return f"EXISTS {self._other(node.this)}"
         if isinstance(node, exp.Query):
             return f"({_query(node, self.catalog, self.scope)})"
         return aggregate(node, self.values)
-
-
-def _unpivot(node: exp.Expr) -> str:
-    if not node.args.get("unpivot"):
-        raise Untranslatable("PIVOT")
-    return f" {node.sql('spark')}"

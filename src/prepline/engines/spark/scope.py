@@ -6,7 +6,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
-from prepline.engines.spark.syntax import Untranslatable, function_name, printed, printed_over
+from prepline.engines.spark.syntax import function_name, printed, printed_over
 from prepline.engines.spark.types import UNTYPED
 
 # What may stand around an aggregate's call, and belongs to it.
@@ -26,6 +26,18 @@ class Scope:
         clauses = [self.select.args.get("from_"), *self.select.args.get("joins", ())]
         return [(clause.this, self._columns_of(clause.this)) for clause in clauses if clause]
 
+    def tell_fields_from_tables(self) -> None:
+        """In `address.city` and in `name.lower()`, the first part may be a column."""
+        for node in list(self.select.find_all(exp.Column, exp.Dot)):
+            parts = node.parts if isinstance(node, exp.Column) else [node.this, node.expression]
+            if len(parts) < 2 or not isinstance(parts[0], exp.Identifier) or node.is_star:
+                continue
+            is_column = isinstance(node, exp.Column) and self._column_type(node)
+            first = exp.Column(this=parts[0].copy())
+            if node.parent_select is self.select and not is_column and self._own_type(first):
+                rest = (part.copy() if isinstance(part, exp.Identifier) else part for part in parts[1:])
+                node.replace(exp.Dot.build([first, *rest]))
+
     def type_of(self, node: exp.Expr) -> str:
         if id(node) not in self._types:
             self._types[id(node)] = self._found_type(node)
@@ -44,9 +56,11 @@ class Scope:
 
     def is_input(self, node: exp.Expr) -> bool:
         """Whether its value must come from Spark."""
+        if isinstance(node, exp.Column):
+            # Other names are a comprehension's variables, or keywords.
+            return self._column_type(node) is not None
         return (
-            isinstance(node, exp.Column)
-            or function_name(node) == "unnest"
+            function_name(node) == "unnest"
             or self.is_aggregate(node)
             or reads_spark(node)
             or any(type(node) is type(key) and node == key for key in self._group_keys)
@@ -113,8 +127,8 @@ class Scope:
         )
 
     def _found_type(self, node: exp.Expr) -> str:
-        if isinstance(node, exp.Column):
-            return self._column_type(node)
+        if isinstance(node, exp.Column) and (found := self._column_type(node)):
+            return found
         if isinstance(node, exp.Paren | exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
             return self.type_of(node.this)
         if isinstance(node, exp.Null):
@@ -143,14 +157,12 @@ class Scope:
             text, inputs = self.detached(node)
         return self.catalog.result_type(text, [self.type_of(x) for x in inputs])
 
-    def _column_type(self, column: exp.Column) -> str:
+    def _column_type(self, column: exp.Column) -> str | None:
         if found := self._own_type(column):
             return found
         if selected := self.aliased(column):
             return self.type_of(selected)
-        if self.outer:
-            return self.outer._column_type(column)
-        raise Untranslatable(printed(column))
+        return self.outer._column_type(column) if self.outer else None
 
 
 def standalone(node: exp.Expr, query: str) -> str:
@@ -175,6 +187,8 @@ def call_of(node: exp.Expr) -> exp.Expr:
 
 def reads_spark(node: exp.Expr) -> bool:
     """Whether it is a query that may read a Spark table, directly or by a name that WITH gave."""
+    if isinstance(node, exp.In) and node.args.get("query"):
+        node = node.args["query"]
     if not isinstance(node, exp.Query | exp.Exists):
         return False
     own = {cte.alias for cte in node.find_all(exp.CTE)}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
 
 from prepline.errors import QueryError
@@ -38,6 +39,9 @@ class Verbatim(DuckDB):
         FUNCTIONS = {"GENERATE_SUBSCRIPTS": _subscripts}
         FUNCTION_PARSERS = {key: DuckDBParser.FUNCTION_PARSERS[key] for key in _SPECIAL_SYNTAX}
 
+    class Generator(DuckDBGenerator):
+        withingroup_sql = sqlglot.Generator.withingroup_sql
+
 
 def parse(text: str) -> exp.Expr:
     try:
@@ -68,12 +72,6 @@ def function_name(node: exp.Expr) -> str | None:
 
 def clauses(node: exp.Expr) -> set[str]:
     return {key for key, value in node.args.items() if value}
-
-
-def only(node: exp.Expr, *known: str) -> None:
-    """A clause that nothing translates must not get lost."""
-    if others := clauses(node) - set(known):
-        raise Untranslatable(f"{node.key.upper()} with {min(others).strip('_').upper()}")
 
 
 def nested_queries(text: str) -> Iterator[tuple[int, int]]:

@@ -43,6 +43,9 @@ def read_on_executors(
     for found, shift in zip(harvests, shifts, strict=True):
         _report(job, found, shift)
         layouts.setdefault((found.layout, *found.types.values()), []).append(found)
+    # The driver has set aside what stands above each table, and the executors the rest.
+    order = {label: number for number, label in enumerate(job.labels)}
+    job.details.get("set_aside", []).sort(key=lambda entry: (order[entry["file"]], entry["row"]))
     pieces = spark.from_arrow(_directory(job, harvests, shifts))
     if malformed := [found.malformed for found in harvests if found.malformed]:
         lines = _table(spark, malformed, dict.fromkeys(("c0", "c1", "c2", "c3"), "VARCHAR"))
