@@ -1,20 +1,25 @@
 """Every step and method: learned and applied at each size, with the time and the peak memory.
 
-Each measurement is a process of its own, which reads a Parquet file and computes every value of the result.
-The time leaves out the start of Python; the memory does not. All cases at all sizes take far longer than the
-other benchmarks, so choose with --only, --rows and --columns.
+Each size is a process of its own, which loads its table once. A measurement computes every value of the step's
+result. The peak is that of the process meanwhile, with the table and the libraries in it. `match` has its own
+benchmark, and is left out beyond a million rows.
 """
 
 import argparse
-import os
+import gc
+import multiprocessing
 import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 
-from harness import print_table, run_process
+import psutil
+import pyarrow as pa
+from harness import print_table
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
@@ -27,69 +32,109 @@ from prepline.sql import name, sql
 
 TRACKED = """SELECT *, 'bench' AS _source, CAST(NULL AS VARCHAR) AS _file, {n} + 1 AS _row, {n} AS _order
 FROM {rows}"""
-WIDE_ROWS = 10_000
+WIDE_ROWS = 1_000
+MOST_MATCHED = 1_000_000
 
 
-def write_table(path, rows, copies):
-    """The wide table has so many independent draws of `amount`, and of `city` and `state`."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+def load(engine, rows, copied=None, copies=1):
+    """The wide table has so many independent draws of one column."""
     table = orders(rows)
-    draws = [orders(rows, seed) for seed in range(1, copies)]
-    more = {f"{c}_{i}": draw[c] for c in ("amount", "city", "state") for i, draw in enumerate(draws)}
-    pq.write_table(pa.table(dict(zip(table.column_names, table.columns, strict=True)) | more), path)
+    more = {f"{copied}_{seed}": orders(rows, seed)[copied] for seed in range(1, copies)}
+    table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | more)
+    return engine.from_arrow(table).query(TRACKED, n=name("id")).store()
 
 
 def widened(case):
     """The case on all copies of its first column, and that column. None if it takes no list of columns."""
     [(step, fields)] = case.items()
-    if "columns" not in fields:
+    if "columns" not in fields or step == "match":
         return None
     first, *others = fields["columns"]
     return {step: fields | {"columns": [f"{first}*", *others]}}, first
 
 
-def measure(number, path, wide, memory_limit):
-    import pyarrow as pa
+def perform(case, rows):
+    def lent(columns):
+        table = pa.table(columns)
+        table = table.append_column("n", pa.array(range(len(table))))
+        return rows.engine.from_arrow(table).query(TRACKED, n=name("n")).drop(["n"]).store()
 
-    case, copied = widened(CASES[number]) if wide else (CASES[number], None)
-    step = step_of(case)
-    with DuckEngine(memory_limit=memory_limit, scratch=Path(path).parent) as engine:
-
-        def lent(columns):
-            table = pa.table(columns)
-            table = table.append_column("n", pa.array(range(len(table))))
-            return engine.from_arrow(table).query(TRACKED, n=name("n")).drop(["n"]).store()
-
-        source = engine.table(sql("read_parquet({path})", path=path))
-        source = source.select(c for c in source.columns if c.partition("_")[0] in (c, copied))
-        rows = source.query(TRACKED, n=name("id")).store()
-        started = time.perf_counter()
-        plan = Plan(rows, KEY, TARGET, outside=Lent(lent, other_tables()), intact={c: c for c in rows.types})
-        [report] = plan.fit([step])
-        written = [sql("max({x})", x=name(c)) for c in plan.rows.data_columns if c not in plan.intact]
-        left = plan.rows.aggregate([sql("count(*)"), *written])[0]
-        seconds = time.perf_counter() - started
-        assert left == rows.count() + report.added - report.quarantined - report.merged - report.filtered
-    return f"{seconds:.3g}"
+    plan = Plan(rows, KEY, TARGET, outside=Lent(lent, other_tables()), intact={c: c for c in rows.types})
+    [report] = plan.fit([step_of(case)])
+    written = [sql("max({x})", x=name(c)) for c in plan.rows.data_columns if c not in plan.intact]
+    [(left, *_)] = plan.rows.fetch("SELECT {each} FROM {rows}", each=[sql("count(*)"), *written])
+    assert left == rows.count() + report.added - report.quarantined - report.merged - report.filtered
 
 
-def report_one(options):
-    """Prints the seconds. A step that refuses the size, or outlasts the patience, does not end the series."""
+@contextmanager
+def watched(engine, patience):
+    """Gives the list of memory readings, and ends a query that outlasts the patience."""
+    readings, done, end = [], threading.Event(), time.perf_counter() + patience
 
-    def give_up():
-        print(f"over {options.patience}", flush=True)
-        os._exit(0)
+    def watch():
+        process = psutil.Process()
+        while not (readings and done.wait(0.02)):
+            readings.append(process.memory_info().rss / 1e9)
+            if time.perf_counter() > end:
+                engine.connection.interrupt()
 
-    timer = threading.Timer(options.patience, give_up)
-    timer.daemon = True
-    timer.start()
-    number, path, copies = options.measure
+    watcher = threading.Thread(target=watch)
+    watcher.start()
     try:
-        print(measure(int(number), path, int(copies) > 1, options.memory_limit))
-    except PreplineError as error:
-        print(f"refused: {error.message[:70]}")
+        yield readings
+    finally:
+        done.set()
+        watcher.join()
+
+
+def measure(case, rows, options):
+    """Seconds and peak. A step that refuses the size, or outlasts the patience, does not end the series."""
+    clock = time.process_time if options.cpu else time.perf_counter
+    # Storing anything makes the engine drop what the last case left.
+    gc.collect()
+    rows.engine.query("SELECT 1 AS x").store()
+    with watched(rows.engine, options.patience) as readings:
+        started = clock()
+        try:
+            perform(case, rows)
+            result = clock() - started
+        except PreplineError as error:
+            result = f"refused: {error.message[:70]}"
+        except KeyboardInterrupt:
+            if clock() - started < options.patience:
+                raise
+            result = f"over {options.patience}"
+    return [result, max(readings)]
+
+
+def one_size(cases, count, copies, options):
+    """Two cells for each case."""
+    cells, tables = [], {}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        DuckEngine(memory_limit=options.memory_limit, scratch=Path(folder)) as engine,
+    ):
+        for case in cases:
+            sized, copied = (widened(case) or (None, None)) if copies > 1 else (case, None)
+            if sized is None or ("match" in case and count > MOST_MATCHED):
+                cells.append(["", ""])
+                continue
+            if copied not in tables:
+                tables[copied] = load(engine, count, copied, copies)
+                pa.default_memory_pool().release_unused()
+            cells.append(measure(sized, tables[copied], options))
+            print(
+                count,
+                copies,
+                label(case),
+                *(f"{x:.3g}" if isinstance(x, float) else x for x in cells[-1]),
+                file=sys.stderr,
+            )
+    return cells
+
+
+def label(case):
+    return title(case) + (f" by {by[0]}" if (by := case.get("impute", {}).get("by")) else "")
 
 
 def main():
@@ -98,37 +143,23 @@ def main():
     parser.add_argument("--skip", nargs="+", default=[], help="globs to leave out")
     parser.add_argument("--rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
     parser.add_argument("--columns", nargs="*", type=int, default=[1000], help=f"at {WIDE_ROWS:,} rows")
-    parser.add_argument("--memory-limit", default="2GB")
+    parser.add_argument("--memory-limit", default="4GB")
     parser.add_argument("--patience", type=int, default=60, help="seconds to wait for one measurement")
-    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     options = parser.parse_args()
-    if options.measure:
-        return report_one(options)
 
     def chosen(case, globs):
         return any(fnmatch(text, glob) for glob in globs for text in (title(case), *case))
 
+    cases = [case for case in CASES if chosen(case, options.only) and not chosen(case, options.skip)]
     sizes = {f"{rows:,} rows": (rows, 1) for rows in options.rows}
     sizes |= {f"{columns:,} columns": (WIDE_ROWS, columns) for columns in options.columns}
-    limits = ["--memory-limit", options.memory_limit, "--patience", options.patience]
-    lines = []
-    with tempfile.TemporaryDirectory() as folder:
-        for label, size in sizes.items():
-            write_table(Path(folder, label), *size)
-        for number, case in enumerate(CASES):
-            if not chosen(case, options.only) or chosen(case, options.skip):
-                continue
-            line = [title(case) + (f" by {by[0]}" if (by := case.get("impute", {}).get("by")) else "")]
-            for label, (_, copies) in sizes.items():
-                if copies > 1 and not widened(case):
-                    line += ["", ""]
-                    continue
-                arguments = ["--measure", number, Path(folder, label), copies]
-                run = run_process(sys.executable, __file__, *arguments, *limits)
-                line += [run.output.strip(), run.peak_gb]
-            print(*(f"{cell:.3g}" if isinstance(cell, float) else cell for cell in line), file=sys.stderr)
-            lines.append(line)
-    return print_table(["Step", *(text for label in sizes for text in (f"{label} (s)", "Peak (GB)"))], lines)
+    lines = [[label(case)] for case in cases]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for size in sizes.values():
+            for line, cells in zip(lines, pool.submit(one_size, cases, *size, options).result(), strict=True):
+                line += cells
+    print_table(["Step", *(text for size in sizes for text in (f"{size} (s)", "Peak (GB)"))], lines)
 
 
 if __name__ == "__main__":

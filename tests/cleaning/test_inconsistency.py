@@ -151,7 +151,20 @@ def test_slips_that_training_lacked_are_mended_too(engine):
     new = ["Chicgo", "Chicagp", "Chiacgo", "Iceland", "Plan B", "Chicago1", "Urbana", None]
     rows, [report] = fitted.apply({"x": new})
     assert rows["x"] == ["Chicago"] * 3 + new[3:]
-    assert report.counts["x"] == {"unseen": 2, "changed": 3}
+    assert report.counts["x"] == {"unseen": 4, "changed": 3}
+
+
+def test_a_real_word_is_no_slip(engine):
+    common = ["Ireland", "Colombia", "dairy farm"] * 9
+    rare = ["Iceland", "Columbia", "diary farm", "Irelnad"]
+    assert Fitted(FixSpelling(columns=["x"]), {"x": common + rare}, engine).rows["x"][-4:] == [
+        *rare[:3],
+        "Ireland",
+    ]
+    rows, _ = Fitted(FixSpelling(columns=["x"]), {"x": common}, engine).apply(
+        {"x": [*rare, "Irel4nd", "Irel-and"]}
+    )
+    assert rows["x"] == [*rare[:3], "Ireland", "Irel4nd", "Irel-and"]
 
 
 def test_repair_mends_against_a_clear_majority_and_reports_the_rest(engine):

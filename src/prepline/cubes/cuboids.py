@@ -12,15 +12,18 @@ from prepline.names import distinct_names
 from prepline.sql import Sql, name, names, sql
 
 # How rows are grouped by time, and how a group becomes a moment again. Whole numbers group fastest.
-_MONTHS = (
-    "year({x}) * 12 + month({x}) - 1",
-    "make_date(CAST(floor({x} / 12) AS INTEGER), CAST(({x} % 12 + 12) % 12 + 1 AS INTEGER), 1)",
-)
 _GRAINS = {
     "hour": ("date_trunc('hour', CAST({x} AS TIMESTAMP))", "{x}"),
     "day": ("CAST({x} AS DATE)", "{x}"),
-    "month": _MONTHS,
-    "quarter": _MONTHS,
+    "month": (
+        "year({x}) * 12 + month({x}) - 1",
+        "make_date(CAST(floor({x} / 12) AS INTEGER), CAST(({x} % 12 + 12) % 12 + 1 AS INTEGER), 1)",
+    ),
+    # The engine looks years and months up, but works `quarter` out.
+    "quarter": (
+        "year({x}) * 4 + (month({x}) - 1) // 3",
+        "make_date(CAST(floor({x} / 4) AS INTEGER), CAST(({x} % 4 + 4) % 4 * 3 + 1 AS INTEGER), 1)",
+    ),
     "year": ("year({x})", "make_date(CAST({x} AS INTEGER), 1, 1)"),
 }
 

@@ -58,11 +58,11 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
     return expr("{parts}", parts=joined(" || '/' || ", labels))
 
 
-def sample_of(rows: Relation, count: int, seed: int) -> Relation:
-    """The rows, or about 20,000 of them, numbered from 0 in `place` in random order."""
+def sample_of(rows: Relation, count: int, seed: int, size: int = _SAMPLED_RECORDS) -> Relation:
+    """The rows, or about `size` of them, numbered from 0 in `place` in random order."""
     drawn = with_chance(rows, ["id"], seed)
-    if count > _SAMPLED_RECORDS:
-        drawn = drawn.where(sql("_chance < {limit}", limit=2**CHANCE_BITS * _SAMPLED_RECORDS // count))
+    if count > size:
+        drawn = drawn.where(sql("_chance < {limit}", limit=2**CHANCE_BITS * size // count))
     return drawn.query("SELECT *, row_number() OVER (ORDER BY _chance, id) - 1 AS place FROM {rows}").store()
 
 

@@ -24,6 +24,7 @@ from prepline.sql import name, sql
 # Below this many rows, chance agreement cannot be told from duplicates.
 _ROWS_TO_JUDGE_COLUMNS = 20
 _MOST_STRANGERS_ALIKE = 10
+_ROWS_TO_TELL_FORMS = 5_000
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def _records(
 
 def _fields(members: Relation, request: Request, count: int) -> list[Field]:
     values = {column.name: name(f"v{index}") for index, column in enumerate(request.columns)}
-    sample = sample_of(members, count, request.seed).project(values)
+    sample = sample_of(members, count, request.seed, _ROWS_TO_TELL_FORMS).project(values)
     return choose_fields(sample, request.columns, request.link_only)
 
 

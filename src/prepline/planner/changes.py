@@ -28,8 +28,9 @@ def apply_change(
     _pass_on_sensitivity(rows, change)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
-        if change.per_value and not (change.quarantine or change.remove):
-            rows, change = _worked_out(rows, change)
+        change = replace(change, slow=change.per_value)
+    if counting and change.slow and not (change.quarantine or change.remove):
+        rows, change = _worked_out(rows, change)
     kept, quarantined = rows, None
     if change.quarantine:
         failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
@@ -109,11 +110,11 @@ def _count(
 
 def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:
     """Store the slow expressions' values, so that counting and writing do not each work them out."""
-    spare = distinct_names((f"_new_{column}" for column in change.per_value), [*rows.types, *change.columns])
-    places = dict(zip(change.per_value, spare, strict=True))
+    spare = distinct_names((f"_new_{column}" for column in change.slow), [*rows.types, *change.columns])
+    places = dict(zip(change.slow, spare, strict=True))
     stored = rows.with_columns({place: change.columns[column] for column, place in places.items()}).store()
     columns = change.columns | {column: name(place) for column, place in places.items()}
-    return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[])
+    return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[], costly=False)
 
 
 def _once_per_value(rows: Relation, change: Change) -> Change:

@@ -1,6 +1,6 @@
 """The four sampling methods, and the report on a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
@@ -16,6 +16,7 @@ from prepline.stats.savings import savings
 from prepline.steps.scope import Scope
 
 MOST_DRAWS = 1_000_000_000
+_WIDE, _COLUMNS_AT_ONCE = 100, 25
 
 
 def draw_sample(name: str, sample: Sample, rows: Relation, scope: Scope) -> Output:
@@ -39,11 +40,21 @@ def draw_sample(name: str, sample: Sample, rows: Relation, scope: Scope) -> Outp
     # Sorted, so that even a reader who gives no order sees the same sample each time.
     order = [column for column in scope.key if column in rows.types] or rows.columns
     drawn = drawn.query("SELECT * FROM {rows} ORDER BY {order}", order=names(order)).store()
-    distances = {column: sample_distance(drawn, rows, column) for column in rows.data_columns}
+    distances = dict(_distances(drawn, rows))
     measured = {column: distance for column, distance in distances.items() if distance is not None}
     greatest = max(measured.values(), default=None)
     details |= savings("rows", count, drawn.count(), "greatest distance of a column", greatest)
     return Output({name: drawn}, details={"method": sample.method, **details, "distances": measured})
+
+
+def _distances(drawn: Relation, rows: Relation) -> Iterator[tuple[str, float | None]]:
+    """Each column takes a few queries, and planning one takes as long as its table is wide."""
+    columns = rows.data_columns
+    for start in range(0, len(columns), _COLUMNS_AT_ONCE):
+        part, sides = columns[start : start + _COLUMNS_AT_ONCE], [drawn, rows]
+        if len(columns) > _WIDE:
+            sides = [side.select(part).store() for side in sides]
+        yield from ((column, sample_distance(sides[0], sides[1], column)) for column in part)
 
 
 def _size(sample: Sample, available: int, unit: str) -> int:

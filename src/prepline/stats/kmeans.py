@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from prepline.sql import Sql, expr, sql, total
@@ -38,17 +39,27 @@ def fit(
     import numpy as np
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
-    from threadpoolctl import threadpool_limits
 
     starts = starts or (_STARTS if len(points) <= _POINTS_WORTH_ALL_STARTS else 3)
     model = KMeans(min(k, len(points)), n_init=starts, random_state=seed % 2**32)
     # On several threads the sums, and so now and then the clusters, vary.
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with (
+        _thread_pools().limit(limits=1),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         labels = model.fit_predict(points, sample_weight=weights)
     used, members = np.unique(labels, return_inverse=True)
     means = [np.average(points[labels == label], axis=0, weights=weights[labels == label]) for label in used]
     centroids, places = np.unique(means, axis=0, return_inverse=True)
     return centroids, places.ravel()[members]
+
+
+@cache
+def _thread_pools() -> Any:
+    """Finding them takes longer than a small fit. Call it once scikit-learn has loaded its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def squared_distance(xs: Sequence[Sql], point: Sequence[float], scales: Sequence[float] | None = None) -> Sql:

@@ -14,6 +14,17 @@ def least_variance_starts(values: Array, weights: Array, parts: int) -> list[int
     size = len(values)
     if size <= parts:
         return list(range(1, size))
+    return _traced(_choices(values, weights, parts), size)
+
+
+def least_variance_partitions(values: Array, weights: Array, most: int) -> list[list[int]]:
+    """The starts for two parts, for three, and so on up to `most`, in the time of the last alone."""
+    choices = _choices(values, weights, min(most, len(values)))
+    return [_traced(choices[:cuts], len(values)) for cuts in range(1, len(choices) + 1)]
+
+
+def _choices(values: Array, weights: Array, parts: int) -> list[Array]:
+    size = len(values)
     error = _squared_error(values, weights)
     ends = np.arange(1, size + 1)
     least = np.concatenate([[np.inf], error(np.zeros_like(ends), ends)])
@@ -21,6 +32,10 @@ def least_variance_starts(values: Array, weights: Array, parts: int) -> list[int
     for done in range(1, parts):
         least, last_starts = _with_one_more_part(least, error, done)
         choices.append(last_starts)
+    return choices
+
+
+def _traced(choices: list[Array], size: int) -> list[int]:
     starts = [size]
     for last_starts in reversed(choices):
         starts.append(int(last_starts[starts[-1]]))

@@ -31,6 +31,9 @@ class Step(Model):
     needs_python: ClassVar[bool] = False
     """Applying it takes more than one query, so `show --sql` refuses it."""
 
+    once_per_table: ClassVar[bool] = False
+    """A second one would overwrite what the first keeps from run to run."""
+
     @classmethod
     def step_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
@@ -61,6 +64,10 @@ class Step(Model):
 
     def files(self) -> list[str]:
         """The files that the step reads."""
+        return []
+
+    def expressions(self) -> list[str]:
+        """The user's own SQL that the step works out for each row."""
         return []
 
     def filled_columns(self, learned: Learned) -> list[str]:
@@ -95,6 +102,8 @@ class Change:
     details: dict[str, Any] = field(default_factory=dict)
     per_value: list[str] = field(default_factory=list)
     """Rewritten columns whose expression is slow and reads only that column: it is run once per value."""
+    slow: list[str] = field(default_factory=list)
+    """Columns whose expression takes longer to plan or to run than storing the rows: it is run only once."""
     costly: bool = False
     """The expressions are slow, so the rows are worth storing before later steps scan them."""
     inspect: Learning[None] | None = None

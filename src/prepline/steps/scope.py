@@ -10,7 +10,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
-from prepline.sql import TRUE, Sql, cast, name
+from prepline.sql import TRUE, Sql, cast, name, names, sql
 from prepline.steps.sheets import Sheet, read_sheet, sheet_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
@@ -64,6 +64,17 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
+class _Spread(Column):
+    """A target that stands in several columns, as after one-hot encoding. Each combination is a class."""
+
+    parts: tuple[str, ...]
+
+    @property
+    def sql(self) -> Sql:
+        return sql("nullif(concat_ws('/', {parts}), '')", parts=names(self.parts))
+
+
+@dataclass(frozen=True)
 class Scope:
     types: Mapping[str, str]
     key: Sequence[str] = ()
@@ -79,6 +90,8 @@ class Scope:
     """They are only those of a table that a load has changed."""
     warn: Callable[[str], None] = lambda message: None
     outside: Surroundings = field(default_factory=Surroundings)
+    from_target: Sequence[str] = ()
+    """Columns that earlier steps made from the target. They give it away, so they are no features."""
 
     def column(self, spelling: str, *kinds: Kind) -> Column:
         """One column by name, which must be of one of the `kinds` if any are given."""
@@ -94,19 +107,26 @@ class Scope:
         return [self.column(found, *kinds) for found in picked]
 
     def features(self) -> list[Column]:
-        """All columns but the key, the target and those that start with `_`."""
-        spared = {*self.key, self.target}
+        """All columns but the key, the target, those made from it and those that start with `_`."""
+        spared = {*self.key, self.target, *self.from_target}
         return [Column(*item) for item in self.types.items() if item[0] not in spared and item[0][:1] != "_"]
 
     def target_column(self) -> Column:
         if self.target is None:
             raise UsageError("this step needs a target. Give the table a `target`.")
-        return self.column(self.target)
+        parts = [column for column in self.from_target if column in self.types]
+        if self.target in self.types or not parts:
+            return self.column(self.target)
+        return _Spread(self.target, "VARCHAR", tuple(parts)) if parts[1:] else self.column(parts[0])
+
+    def tells_target(self, column: str) -> bool:
+        return column == self.target or column in self.from_target
 
     def lacks_target(self, spelling: str) -> bool:
-        """Whether the name is the target's, on new data that came without it."""
+        """Whether the name is the target's or made from it, on new data that came without it."""
         absent = self.new_data and self.target is not None and self.target not in self.types
-        return absent and find(spelling, [self.target or ""]) is not None
+        lacking = [self.target or "", *(column for column in self.from_target if column not in self.types)]
+        return absent and find(spelling, lacking) is not None
 
     def expression(self, text: str, made: Mapping[str, Sql] | None = None) -> Sql:
         """`made` has columns that the step has computed so far."""
@@ -122,9 +142,15 @@ class Scope:
             if not matches:
                 self.warn(f"`{selector}` selects no column.")
             return matches
-        matches = [c.name for c in self.features() if fnmatchcase(c.name.lower(), selector.lower())]
+        features = [column.name for column in self.features()]
+        made = [column for column in self.from_target if column in self.types]
+        matches = _matching(features, selector) or _matching(made, selector)
         # A header such as `Paid?` or `Mass [g]` looks like a glob.
         return matches or [resolve(selector, self.types)]
+
+
+def _matching(columns: Sequence[str], glob: str) -> list[str]:
+    return [column for column in columns if fnmatchcase(column.lower(), glob.lower())]
 
 
 def is_pattern(selector: str) -> bool:

@@ -1,7 +1,7 @@
 """Clusters of rows, for finding outliers and for smoothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from prepline.columns import Column
@@ -25,6 +25,7 @@ _SILHOUETTE_OF_REAL_CLUSTERS = 0.75
 # So many deviations from its centroid, a point would stretch its cluster and hide other outliers.
 _STRAY = 5
 _ROUNDS = 5
+_CELLS_PER_DEVIATION = 32
 
 
 def learn_clusters(columns: Sequence[Column], k: int, scope: Scope) -> Learning[Learned]:
@@ -76,13 +77,34 @@ def _clearest(scores: "NDArray[Any]", weights: "NDArray[Any]", seed: int) -> "ND
     import numpy as np
 
     best, best_labels = _SILHOUETTE_OF_REAL_CLUSTERS, np.zeros(len(scores), dtype=int)
-    for k in range(2, min(_MOST_BY_DEFAULT, math.ceil(math.sqrt(len(scores) / 2))) + 1):
-        centroids, labels = kmeans.fit(scores, weights, k, seed, starts=2)
+    most = min(_MOST_BY_DEFAULT, math.ceil(math.sqrt(len(scores) / 2)))
+    if scores.shape[1] == 1:
+        fits = _along_a_line(scores[:, 0], weights, most)
+    else:
+        fits = (kmeans.fit(scores, weights, k, seed, starts=2) for k in range(2, most + 1))
+    for k, (centroids, labels) in enumerate(fits, 2):
         if len(centroids) == k:
             own, other = np.sort(np.linalg.norm(scores[:, None] - centroids, axis=2), axis=1)[:, :2].T
             if (silhouette := np.average(1 - own / other, weights=weights)) > best:
                 best, best_labels = silhouette, labels
     return best_labels
+
+
+def _along_a_line(
+    x: "NDArray[Any]", weights: "NDArray[Any]", most: int
+) -> Iterator[tuple["NDArray[Any]", "NDArray[Any]"]]:
+    """Centroids and labels for each k from 2. On a line, one search finds the best clusters for all k."""
+    import numpy as np
+
+    from prepline.stats.v_optimal import least_variance_partitions
+
+    def means(groups: "NDArray[Any]") -> "NDArray[Any]":
+        return np.bincount(groups, x * weights) / np.bincount(groups, weights)
+
+    _, cells = np.unique(np.floor(x * _CELLS_PER_DEVIATION), return_inverse=True)
+    for starts in least_variance_partitions(means(cells), np.bincount(cells, weights), most):
+        labels = np.searchsorted(starts, cells, side="right")
+        yield means(labels)[:, None], labels
 
 
 def _described(

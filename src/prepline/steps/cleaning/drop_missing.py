@@ -1,6 +1,7 @@
 """Removing rows with gaps."""
 
 from prepline.model import SomeNames
+from prepline.names import OWN
 from prepline.sql import Sql, any_of, count_where, sql
 from prepline.stats.asks import Learning, aggregate
 from prepline.steps.base import Change, Learned, RowStep
@@ -19,15 +20,16 @@ class DropMissing(RowStep):
     ```
     """
 
-    columns: SomeNames
-    """Names or globs, or `numeric` or `text`."""
+    columns: SomeNames | None = None
+    """Names or globs, or `numeric` or `text`. By default all the data's columns."""
 
     @property
     def only_removes_rows(self) -> bool:
         return True
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        gaps = {(column.name, "missing"): column.is_missing for column in scope.pick(self.columns)}
+        columns = scope.pick(self.columns or [column for column in scope.types if column not in OWN])
+        gaps = {(column.name, "missing"): column.is_missing for column in columns}
         incomplete = any_of(gaps.values())
         return Change(remove=incomplete, counts=gaps, inspect=self._warn_of_many(incomplete, scope))
 

@@ -10,6 +10,7 @@ from prepline.privacy import examples
 from prepline.sql import Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, ColumnStep, Learned
+from prepline.steps.cleaning.dictionary import known_neighbours
 from prepline.steps.cleaning.spellings import LEAST_FREQUENT, find_spellings, long_words
 from prepline.steps.lookup import is_among, lookup, packed_list
 from prepline.steps.scope import Scope
@@ -17,12 +18,14 @@ from prepline.steps.scope import Scope
 _MOST_VALUES = 200_000
 _LONGEST_VALUE = 500
 _MOST_WORDS_TO_COMPARE = 300
-_CODED = r"[\p{N}@]|://"
+_CODED = r"[0-9@]|://"
+# Digits, signs and white space. The class of all letters takes long to compile.
+_NO_LETTER = r"[\x00-@\[-`{-\xbf\x{2000}-\x{2bff}]"
 _HAS_A_WORD = r"(^|\s)[^\s\p{N}@]*\p{L}{2}[^\s\p{N}@]*(\s|$)"
 
 
 class FixSpelling(ColumnStep):
-    """Give rare misspellings the frequent spelling. Codes, numbers and short words are left alone.
+    """Give rare misspellings the frequent spelling. Codes, numbers, short words and real words stay.
 
     ```yaml
     step: {fix_spelling: {columns: [city]}}
@@ -32,7 +35,7 @@ class FixSpelling(ColumnStep):
     """
 
     keep: Names = Field(default_factory=list)
-    """Values that are right, however rare and however like another, such as Iceland beside Ireland."""
+    """Values that are right, however rare and however like another, such as Meyer beside Meier."""
 
     accepts = (Kind.TEXT,)
 
@@ -55,6 +58,11 @@ class FixSpelling(ColumnStep):
         corrections = [pair for pair in found.corrections.items() if pair[0] not in self.keep]
         return {"corrections": corrections, "right": found.right and list(found.right.items())}
 
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        change = super().change(scope, learned)
+        change.slow = list(change.columns)
+        return change
+
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
         change = Change(
@@ -62,13 +70,13 @@ class FixSpelling(ColumnStep):
         )
         if right := learned["right"]:
             seen = [*self.keep, *(value for value, _ in [*right, *corrections])]
-            unseen = all_of([sql("NOT {seen}", seen=is_among([x], zip(seen))), _is_plain(x)])
+            unseen = sql("NOT {seen}", seen=is_among([x], zip(seen)))
             meant = case([(unseen, _meant(x, [value for value, count in right if count >= LEAST_FREQUENT]))])
             fixed = lookup([x], corrections, "VARCHAR")
             change.columns[column.name] = sql(
                 "coalesce({fixed}, {meant}, {x})", fixed=fixed, meant=meant, x=x
             )
-            change.counts[column.name, "unseen"] = all_of([unseen, sql("{meant} IS NULL", meant=meant)])
+            change.counts[column.name, "unseen"] = all_of([unseen, _is_plain(x)])
         if corrections:
             change.details = {
                 "spellings": len(corrections),
@@ -79,10 +87,9 @@ class FixSpelling(ColumnStep):
 
 def _is_plain(x: Sql) -> Sql:
     return sql(
-        "length({x}) <= {longest} AND regexp_matches({x}, {word}) AND NOT regexp_matches({x}, {coded})",
+        "length({x}) <= {longest} AND lower({x}) <> upper({x}) AND NOT regexp_matches({x}, {coded})",
         x=x,
         longest=_LONGEST_VALUE,
-        word=_HAS_A_WORD,
         coded=_CODED,
     )
 
@@ -95,12 +102,15 @@ def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
     frames = [(value, value[: word.start() + 1], value[word.end() :]) for value, word in words]
     replaced = sql(
         """list_distinct(list_transform(list_zip({frames}), lambda _frame: CASE
-            WHEN starts_with({x}, {start}) AND ends_with({x}, {end}) AND levenshtein({x}, {right}) = 1
-                AND regexp_replace({x}, {letters}, '', 'g') = regexp_replace({right}, {letters}, '', 'g')
+            WHEN abs(length({x}) - length({right})) < 2 AND starts_with({x}, {start})
+                AND ends_with({x}, {end}) AND levenshtein({x}, {right}) = 1
+                AND NOT regexp_matches(
+                    substr({x}, length({start}) + 1, length({x}) - length({start}) - length({end})), {other}
+                )
             THEN {right} END))""",
         frames=[packed_list(parts, "VARCHAR") for parts in zip(*frames, strict=True)],
         x=x,
-        letters=r"\p{L}",
+        other=_NO_LETTER,
         **{
             part: sql("struct_extract(_frame, {i})", i=i)
             for i, part in enumerate(["right", "start", "end"], 1)
@@ -112,4 +122,12 @@ def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
         for i in range(word.start() + 1, word.end() - 1)
     }
     only = case([(sql("len({found}) = 1", found=replaced), sql("list_extract({found}, 1)", found=replaced))])
-    return sql("coalesce({only}, {swapped})", only=only, swapped=lookup([x], swaps.items(), "VARCHAR"))
+    real = {
+        value[: word.start()].lower() + other + value[word.end() :].lower()
+        for value, word in words
+        for other in known_neighbours(word[0].lower())
+    }
+    return case(
+        [(is_among([sql("lower({x})", x=x)], zip(sorted(real))), None)],
+        sql("coalesce({only}, {swapped})", only=only, swapped=lookup([x], swaps.items(), "VARCHAR")),
+    )

@@ -28,6 +28,7 @@ _STATISTICS = ("median", "mean", "mode", "min", "max")
 _MODELS = ("nearest", "regression", "tree", "bayes")
 _SERIES = ("previous", "interpolate")
 _FRACTIONAL = ("mean", "regression", "interpolate")
+_FEW_MODELS = 8
 _NEEDS = {
     "median": MEASURED,
     "mean": MEASURED,
@@ -113,6 +114,13 @@ class Impute(ColumnStep):
         )
         return {column.name: value for column, value in zip(columns, values, strict=True)}
 
+    def change(self, scope: Scope, learned: Learned) -> Change:
+        change = super().change(scope, learned)
+        many_models = self.method in ("tree", "bayes") and len(learned) > _FEW_MODELS
+        if many_models or self.method in ("nearest", *_SERIES):
+            change.slow = [column for column in self.filled_columns(learned) if column in change.columns]
+        return change
+
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         change = Change({column.name: column.value})
         if learned["value"] is not None:
@@ -129,7 +137,7 @@ class Impute(ColumnStep):
         if value is None:
             scope.warn(f"{column.name!r} has no value to learn from, so its gaps stay.")
             return {"value": None}
-        features = [other for other in others if other.name != scope.target]
+        features = [other for other in others if not scope.tells_target(other.name)]
         variants = {"rule": features} | ({"rule_with_target": others} if features != others else {})
         rules = yield from together(
             self._learn_rule(column, reads, scope, huge, among) for reads in variants.values()
@@ -207,7 +215,7 @@ class Impute(ColumnStep):
         if not self.order_by and ORDER not in scope.types:
             raise DataError(f"these rows have no order of their own. Give `{self.method}` an `order_by`.")
         order = [scope.column(key, *kinds) for key in self.order_by or [ORDER]]
-        if column.name != scope.target and any(key.name == scope.target for key in order):
+        if not scope.tells_target(column.name) and any(scope.tells_target(key.name) for key in order):
             raise DataError(
                 f"`order_by` holds the target, which would leak into {column.name!r}. Leave it out."
             )

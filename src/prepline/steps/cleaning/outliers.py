@@ -125,7 +125,7 @@ class Outliers(ColumnStep):
 
     def _learn_clusters(self, columns: Sequence[Column], scope: Scope) -> Learning[list[Learned]]:
         using = scope.pick(self.using, *MEASURED)
-        features = [column for column in columns if column.name != scope.target]
+        features = [column for column in columns if not scope.tells_target(column.name)]
         for column in features:
             refuse_target(using, column, scope)
         jointly = features if len(features) <= _MOST_CLUSTERED_TOGETHER else []

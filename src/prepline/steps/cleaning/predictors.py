@@ -59,9 +59,10 @@ def frequent_levels(
 
 
 def refuse_target(using: Sequence[Column], column: Column, scope: Scope) -> None:
-    if column.name != scope.target and any(other.name == scope.target for other in using):
+    telling = [other.name for other in using if scope.tells_target(other.name)]
+    if telling and not scope.tells_target(column.name):
         raise DataError(
-            f"`using` holds the target {scope.target!r}, which would leak into {column.name!r}. Leave it out."
+            f"`using` holds the target {telling[0]!r}, which would leak into {column.name!r}. Leave it out."
         )
 
 

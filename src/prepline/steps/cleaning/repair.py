@@ -50,7 +50,7 @@ class Repair(RowStep):
         determinant = [name for name, _ in learned["determinant"]]
         for name, values in learned["dependent"].items():
             # A test row's target neither shapes its features nor is made to agree with training.
-            allowed = scope.may_use_target if scope.target in (name, *determinant) else TRUE
+            allowed = scope.may_use_target if any(map(scope.tells_target, (name, *determinant))) else TRUE
             if allowed == FALSE:
                 continue
             keys, [column] = (

@@ -1,8 +1,8 @@
 """Which values are misspellings of which.
 
 Nearness alone would merge Austria with Australia and `north` with `south`. So a value is read word by word:
-codes and numbers must stay, a word that frequent values use is taken as meant, and any other may differ from
-a frequent one only as slips of the hand do.
+codes and numbers must stay, a word that frequent values use or that a dictionary has is taken as meant, and
+any other may differ from a frequent one only as slips of the hand do.
 """
 
 import re
@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations, islice, product, takewhile
 from operator import eq
+
+from prepline.steps.cleaning.dictionary import is_known
 
 LEAST_FREQUENT = 3
 SHORTEST_WORD = 5
@@ -111,7 +113,8 @@ class _Vocabulary:
 
     def _words_meant_by(self, word: str) -> list[str]:
         near = {other for rest in self._rests(word) for other in self.shortened.get(rest, ())}
-        return sorted(other for other in near if self._is_slip(word, other))
+        meant = sorted(other for other in near if self._is_slip(word, other))
+        return [] if meant and is_known(word) else meant
 
     def _rests(self, word: str) -> set[str]:
         if not SHORTEST_WORD - 2 <= len(word) <= _LONGEST_WORD:

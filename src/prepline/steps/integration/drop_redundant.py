@@ -62,7 +62,7 @@ class DropRedundant(RowStep):
         varying = [column for column in picked if not varieties[column].is_constant]
         columns = [column for column in varying if not varieties[column].names_rows]
         strength = yield from estimates(columns, seed=scope.seed)
-        spared = {*scope.key, scope.target}
+        spared = {*scope.key, scope.target, *scope.from_target}
         search = _Search(columns, varieties, strength, self.threshold, spared)
         yield from search.measure(strongest_pairs(columns, strength, _PAIRS_IN_REPORT))
         while wanted := search.choose():

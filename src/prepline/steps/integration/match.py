@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at
 from prepline.model import SomeNames
-from prepline.names import ENTITY, ORDER
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT
 from prepline.privacy import is_sensitive
 from prepline.sql import cast, name, names
 from prepline.steps.base import Learned, Outcome, TableStep
@@ -60,6 +60,7 @@ class Match(TableStep):
 
     learns_before_split = True
     needs_python = True
+    once_per_table = True
 
     @property
     def learns(self) -> bool:
@@ -143,6 +144,11 @@ class Match(TableStep):
             scope.warn("there are fewer than two rows, so there is nothing to match.")
         elif self.link_only and not scope.new_data and len(members.few(["origin"])) < 2:
             scope.warn("all rows come from one source, and `link_only` matches only across sources.")
+        if (SPLIT in scope.types or FOLD in scope.types) and not scope.new_data:
+            scope.warn(
+                "the rows are already split, so one entity may stand on both sides and leak. Match in "
+                "`integrate`, before the split."
+            )
         if model and count > _GROWTH_TO_REFIT * model.records:
             scope.warn(
                 f"the model was learned from {model.records:,} rows, and there are now {count:,}. Use --refit."

@@ -15,7 +15,7 @@ def picked_numbers(scope: Scope, selectors: Sequence[str], most: int) -> list[Co
         raise UsageError(
             f"it takes at most {most:,} columns, and got {len(columns):,}. Split them over two steps."
         )
-    if spared := [column.name for column in columns if column.name in (scope.target, *scope.key)]:
+    if spared := [c.name for c in columns if scope.tells_target(c.name) or c.name in scope.key]:
         raise UsageError(f"{spared[0]!r} is the table's target or in its key. Leave it out of `columns`.")
     return columns
 

@@ -67,7 +67,7 @@ class SelectFeatures(RowStep):
 
     def _candidates(self, scope: Scope) -> Sequence[Column]:
         picked = scope.pick(self.columns) if self.columns else scope.features()
-        picked = [column for column in picked if column.name not in (scope.target, *scope.key)]
+        picked = [c for c in picked if not scope.tells_target(c.name) and c.name not in scope.key]
         if own := [column.name for column in picked if column.name.startswith("_")]:
             raise UsageError(f"{own[0]!r} is not a feature. Leave it out of `columns`.")
         if nested := [column.name for column in picked if _is_nested(column)]:

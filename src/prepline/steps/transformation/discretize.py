@@ -87,7 +87,10 @@ class Discretize(ColumnStep):
             raise ValueError("`labels` and `edges` describe one level, so leave out `levels`")
         bins = len(self.edges) - 1 if self.edges else self.bins
         if self.labels and self.method != "natural" and len(self.labels) != bins:
-            raise ValueError(f"there are {counted(bins, 'bin')} but {counted(len(self.labels), 'label')}")
+            hint = ". `edges` include the outer two, which may be -.inf and .inf" if self.edges else ""
+            raise ValueError(
+                f"there are {counted(len(self.labels), 'label')} for {counted(bins, 'bin')}{hint}"
+            )
         most = _MOST_SEARCHED_BINS if self.method in ("cluster", "v_optimal") else MOST_BINS
         if (bins**self.levels if self.method in _COUNTED else bins) > most:
             raise ValueError(f"`{self.method}` makes at most {most:,} bins, and each level multiplies them")

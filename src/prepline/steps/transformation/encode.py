@@ -77,7 +77,9 @@ class Encode(ColumnStep):
             raise ValueError("every value in `codes` needs the same count of numbers, and at least one")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("`range` is [low, high], with low below high")
-        if (self.codes or self.order) and (self.max_categories or self.rare != "refuse"):
+        if (self.codes or self.order) and (
+            self.max_categories not in (None, _USUAL_ONE_HOT) or self.rare != "refuse"
+        ):
             raise ValueError("`max_categories` and `rare` are for categories that are learned, not listed")
         if self.method != "onehot" and self.rare != "refuse":
             raise ValueError("`rare` belongs to `method: onehot`")

@@ -57,10 +57,12 @@ def likeliest_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
             *map(_log_share, map(category, categories), learned["levels"], known["counts"]),
         ]
         scores.append(total([sql("{prior}", prior=known["log_prior"]), *evidence]))
+    # Each score stands once: finding what repeats takes the engine long in a query of many such models.
+    ranked = [sql("struct_pack(s := -{s}, i := {i})", s=score, i=i) for i, score in enumerate(scores, 1)]
     return sql(
-        "list_extract([{values}], list_position([{scores}], greatest({scores})))",
+        "list_extract([{values}], struct_extract(least({ranked}), 'i'))",
         values=[cast(known["value"], value_type) for known in learned["classes"]],
-        scores=scores,
+        ranked=ranked,
     )
 
 
@@ -86,7 +88,7 @@ def _normal(scores: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float]:
 
 def _log_density(x: Sql, mean: float, deviation: float) -> Sql:
     z = expr("({x} - {mean}) / {deviation}", x=x, mean=mean, deviation=deviation)
-    return sql("coalesce({z} * {z} / -2 - {log}, 0)", z=z, log=math.log(deviation))
+    return sql("coalesce(pow({z}, 2) / -2 - {log}, 0)", z=z, log=math.log(deviation))
 
 
 def _log_share(x: Sql, levels: Sequence[str], counts: Sequence[float]) -> Sql:

@@ -34,7 +34,7 @@ def learn_model(
     if method == "bayes":
         return learn_bayes(examples)
     classes = not examples.is_numeric or (yield from is_categorical(column))
-    return learn_tree(examples, classes=classes, seed=scope.seed)
+    return learn_tree(examples, classes=classes, seed=scope.seed, among=among)
 
 
 def possible_values(method: str, model: Learned) -> Iterable[Any]:

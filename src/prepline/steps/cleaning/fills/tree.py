@@ -18,24 +18,29 @@ from prepline.steps.scope import Scope
 LIMITS = {"max_leaf_nodes": 128, "max_depth": 16, "min_weight_fraction_leaf": 0.005}
 # A rarer class could not fill a leaf.
 _MOST_CLASSES = 200
+# The engine plans each leaf, whatever the number of rows, so the trees of one step share these.
+_LEAVES_IN_ALL, _FEWEST_LEAVES = 6_400, 24
 
 
-def learn_tree(examples: Examples, *, classes: bool, seed: int) -> Learned:
+def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) -> Learned:
+    """The tree is one `among` so many in its step."""
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     tests, inputs = _inputs(examples)
     if not tests:
         return None
     outcomes, weights = np.array(examples.outcomes, dtype=object), examples.weights
+    share = min(LIMITS["max_leaf_nodes"], max(_FEWEST_LEAVES, _LEAVES_IN_ALL // among))
+    limits = LIMITS | {"max_leaf_nodes": share}
     if classes:
         labels = frequent_levels(examples.outcomes, weights, _MOST_CLASSES)
         numbered = {label: index for index, label in enumerate(labels)}
         goal = np.array([numbered.get(outcome, -1) for outcome in examples.outcomes])
         inputs, weights, outcomes, goal = (each[goal >= 0] for each in (inputs, weights, outcomes, goal))
-        model = DecisionTreeClassifier(criterion="entropy", random_state=seed % 2**32, **LIMITS)
+        model = DecisionTreeClassifier(criterion="entropy", random_state=seed % 2**32, **limits)
     else:
         goal = standardised(outcomes.astype(float)[:, None], weights)[0].ravel()
-        model = DecisionTreeRegressor(random_state=seed % 2**32, **LIMITS)
+        model = DecisionTreeRegressor(random_state=seed % 2**32, **limits)
     ranks = _ranks(inputs)
     tree = model.fit(ranks, goal, sample_weight=weights).tree_
 
@@ -66,12 +71,14 @@ def tree_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
         if "value" in node:
             return cast(node["value"], value_type)
         column = columns[node["predictor"]]
+        cut, sides = float(node["below"]), [value(node["then"]), value(node["else"])]
         if "level" in node:
             x = cast(sql("{x} = {level}", x=category(column), level=node["level"]), "DOUBLE")
         else:
             x = position(column)
-        test = sql("coalesce({x} < {cut}, {gaps})", x=x, cut=float(node["below"]), gaps=node["gaps"])
-        return case([(test, value(node["then"]))], value(node["else"]))
+        # A gap fails either test, and so takes the ELSE.
+        test = sql("{x} >= {cut}" if node["gaps"] else "{x} < {cut}", x=x, cut=cut)
+        return case([(test, sides[node["gaps"]])], sides[not node["gaps"]])
 
     return value(learned["tree"])
 

@@ -14,6 +14,8 @@ FALSE_ALARM = 0.01
 _WEIGHT_OF_AN_INTERACTION = 0.1
 # Differences this small are rounding, so the order of the columns decides.
 _TIE = 1e-6
+# Each removal weighs all that are left, so `backward` takes time in the square of this.
+_MOST_ON_TRIAL = 64
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,10 @@ class _Search:
         return path
 
     def fill(self) -> None:
-        """Add all columns. If the rows cannot carry so many parameters, the most promising."""
+        """Add all columns. If they are very many, or the rows cannot carry them, the most promising."""
         self.grow()
-        for move in sorted(self.model.additions(), key=lambda move: -round(move.information / _TIE)):
+        ranked = sorted(self.model.additions(), key=lambda move: -round(move.information / _TIE))
+        for move in ranked[:_MOST_ON_TRIAL]:
             if not move.columns & self.model.chosen:
                 fresh = self.model.weigh(move.columns)
                 if self.model.parameters + fresh.parameters <= self.model.rows / 2:
