@@ -8,7 +8,7 @@ from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Dependency, Profile
 from prepline.profiling.keys import is_label
 from prepline.profiling.sampling import trials
-from prepline.sql import aliased, sql
+from prepline.sql import sql
 
 _MOST_VERIFIED = 400
 _LEAST_VERIFIED = 40
@@ -44,7 +44,7 @@ def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> Non
 
 def find_hierarchies(profile: Profile) -> list[list[str]]:
     """The longest chains of dependencies in which each level has fewer members than the one before."""
-    twins = {each.column for each in profile.redundant if each.reason == "one_to_one"}
+    twins = {each.column for each in profile.redundant if each.reason in ("copy", "one_to_one")}
     sizes = {one.name: _members(one) for one in profile.columns if is_label(one) and one.name not in twins}
     coarser: dict[str, list[str]] = {level: [] for level in sorted(sizes, key=sizes.__getitem__)}
     for each in profile.dependencies:
@@ -52,7 +52,8 @@ def find_hierarchies(profile: Profile) -> list[list[str]]:
             coarser[each.determinant].append(each.dependent)
     chains: dict[str, list[str]] = {}
     for level, parents in coarser.items():
-        chains[level] = [level, *max((chains[parent] for parent in parents), key=len, default=[])]
+        nearest = sorted(parents, key=lambda parent: -sizes[parent])
+        chains[level] = [level, *max((chains[parent] for parent in nearest), key=len, default=[])]
     found: list[list[str]] = []
     for chain in sorted(chains.values(), key=len, reverse=True):
         if len(chain) > 1 and not any(set(chain) <= set(longer) for longer in found):
@@ -78,9 +79,8 @@ def _candidates(sample: Relation, profile: Profile) -> Iterator[Pair]:
     columns = [one for one in profile.columns if one.distinct > 1 and _members(one) < different]
     if len(columns) < 2:
         return
-    digests = {f"c{place}": sql("hash({x})", x=one.column.value) for place, one in enumerate(columns)}
-    table = sample.arrow("SELECT {digests} FROM {rows} ORDER BY _order", digests=aliased(digests))
-    codes = np.column_stack([np.from_dlpack(column.combine_chunks()) for column in table.columns])
+    digests = [sql("hash({x})", x=one.column.value) for one in columns]
+    codes = np.array(sample.fetch("SELECT {digests} FROM {rows} ORDER BY _order", digests=digests), np.uint64)
     members, variety = (np.array([of(one) for one in columns]) for of in (_members, _variety))
     # Among many pairs some hold by luck, unless enough rows could have broken them.
     evidence = min(2 * math.log(len(columns)), profile.rows / 20)

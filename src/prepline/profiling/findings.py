@@ -95,7 +95,7 @@ class Correlation:
 class Redundancy:
     column: str
     reason: str
-    """`empty`, `constant`, `one_to_one` or `correlated`."""
+    """`empty`, `constant`, `copy`, `one_to_one` or `correlated`."""
     of: str | None = None
 
 

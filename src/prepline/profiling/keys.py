@@ -9,13 +9,14 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile
 from prepline.profiling.sampling import trials
-from prepline.sql import names
+from prepline.sql import names, sql
 
 _MOST_PARTS = 3
 _MOST_COLUMNS = 12
 _MOST_TRIED = 60
 _MOST_COMPOSITE = 3
 _LONGEST_PART = 100
+_LEAST_SERIAL = 30
 _IDENTIFIER = re.compile(
     r"(.*_)?(id|uuid|guid|key|pk|no|nr|code|index|idx|sku|isbn|zip|zipcode|postcode|phone)(_\d+)?"
     r"|id_.*|.*number|.*postalcode|.*id"
@@ -29,6 +30,14 @@ def is_named_as_id(column: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(column)) and not _WORD_IN_ID.fullmatch(column)
 
 
+def is_numbering(column: ColumnProfile) -> bool:
+    """Whether it holds whole numbers that name things and measure nothing."""
+    if not (column.column.is_whole and column.present):
+        return False
+    is_serial = column.distinct == column.present == column.max - column.min + 1 >= _LEAST_SERIAL
+    return is_serial or (is_named_as_id(column.name) and column.distinct >= _LEAST_SERIAL)
+
+
 def is_label(column: ColumnProfile) -> bool:
     """Whether its values could name something. Fractions and long text differ from row to row by chance."""
     if column.kind is Kind.NUMBER:
@@ -39,14 +48,16 @@ def is_label(column: ColumnProfile) -> bool:
 def count_duplicates(rows: Relation, columns: Sequence[ColumnProfile], count: int) -> int:
     if any(one.distinct + (one.missing > 0) == count for one in columns) or not count:
         return 0
-    # The hash only narrows the search.
+    # Only rows that share a nearly unique value, or else a hash of all their values, need comparing.
+    finest, values = max(columns, key=lambda one: one.distinct), [one.column.value for one in columns]
+    narrows = finest.distinct > 0.9 * count and not finest.missing
     [(duplicates,)] = rows.fetch(
         """SELECT coalesce(sum(n - 1), 0) FROM (
             SELECT count(*) AS n FROM {rows}
-            WHERE hash({values}) IN (SELECT hash({values}) FROM {rows} GROUP BY 1 HAVING count(*) > 1)
-            GROUP BY {values}
+            WHERE {digest} IN (SELECT {digest} FROM {rows} GROUP BY 1 HAVING count(*) > 1) GROUP BY {values}
         )""",
-        values=[one.column.value for one in columns],
+        digest=finest.column.value if narrows else sql("hash({values})", values=values),
+        values=values,
     )
     return duplicates
 

@@ -1,13 +1,20 @@
 """Columns that go together, and those that add nothing to the others."""
 
-from prepline.columns import Kind
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import Correlation, Profile, Redundancy
+from prepline.profiling.keys import is_numbering
+from prepline.sql import sql
 from prepline.stats.asks import answer, together
 from prepline.stats.association import MEASURED_KINDS, Association, Variety, association
 
 REDUNDANT_FROM = 0.95
 _LISTED_FROM = 0.3
+_WORTH_MEASURING = 0.25
+_FEW_COLUMNS = 12
 _LISTED_PER_MEASURE = 15
 _MOST_MEASURED = 200
 _MOST_CATEGORIES = 100
@@ -19,7 +26,8 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
     profile.correlations = [Correlation(one.columns, one.method, one.value, one.rows) for one in measured]
     present = {one.name: one.present for one in profile.columns}
     held = {(each.determinant, each.dependent) for each in profile.dependencies}
-    twins = [(a, b, "one_to_one") for a, b in sorted(held) if (b, a) in held]
+    twins = [(a, b, "copy") for a, b in _copies(rows, profile)]
+    twins += [(a, b, "one_to_one") for a, b in sorted(held) if (b, a) in held]
     twins += [
         (*one.columns, "correlated")
         for one in measured
@@ -38,28 +46,66 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
             staying.add(column.name)
 
 
-def _associations(rows: Relation, sample: Relation, profile: Profile) -> list[Association]:
-    from prepline.stats.screening import estimates, strongest_pairs
+def _copies(rows: Relation, profile: Profile) -> Iterator[tuple[str, str]]:
+    """Only columns with the same figures need comparing, and those first by a sum that rests on each row."""
+    alike: dict[str, list[Column]] = {}
+    for one in profile.columns:
+        figures = repr((one.type, one.present, one.distinct, one.min, one.max, one.top))
+        alike.setdefault(figures, []).extend([one.column] if one.distinct > 1 else [])
+    suspects = [column for columns in alike.values() if len(columns) > 1 for column in columns]
+    digests = rows.aggregate(
+        [sql("sum(hash({x}) % 1000003 * (hash(_order) % 1000003))", x=c.value) for c in suspects]
+    )
+    firsts: dict[tuple[str, int], Column] = {}
+    for column, digest in zip(suspects, digests, strict=True):
+        first = firsts.setdefault((column.type, digest), column)
+        differing = sql("{a} IS DISTINCT FROM {b}", a=first.value, b=column.value)
+        if first is not column and not rows.where(differing).count():
+            yield first.name, column.name
 
+
+def _associations(rows: Relation, sample: Relation, profile: Profile) -> list[Association]:
+    columns = _varying(profile)
+    if len(columns) > _FEW_COLUMNS:
+        pairs = _screened(columns, sample, profile)
+    else:
+        # Measuring a few pairs one by one is quicker than importing what screens many at once.
+        pairs = list(combinations(columns, 2))
+        if sample is not rows:
+            rough = zip(pairs, _measured(pairs, sample), strict=True)
+            pairs = [pair for pair, one in rough if one and abs(one.value) > _WORTH_MEASURING]
+    strong = (one for one in _measured(pairs, rows) if one and abs(one.value) >= _LISTED_FROM)
+    return sorted(strong, key=lambda one: (-round(abs(one.value), 9), one.columns))
+
+
+def _varying(profile: Profile) -> list[Column]:
     varying = [
         one.column
         for one in profile.columns
         if one.kind in MEASURED_KINDS
         and one.distinct - one.infinite > 1
+        and not is_numbering(one)
         and not Variety(one.present, one.distinct, one.kind is not Kind.NUMBER).names_rows
     ]
     if left_out := {*[column for column in varying if column.kind is not Kind.NUMBER][_MOST_CATEGORIES:]}:
         profile.notes.append(f"Only the first {_MOST_CATEGORIES} columns of categories were correlated.")
-    columns = [column for column in varying if column not in left_out]
+    return [column for column in varying if column not in left_out]
+
+
+def _screened(columns: Sequence[Column], sample: Relation, profile: Profile) -> list[tuple[Column, Column]]:
+    from prepline.stats.screening import estimates, strongest_pairs
+
     strength = answer(estimates(columns, seed=0), sample)
     listed = [
-        p for p in strongest_pairs(columns, strength, _LISTED_PER_MEASURE) if strength[p] > _LISTED_FROM / 2
+        p for p in strongest_pairs(columns, strength, _LISTED_PER_MEASURE) if strength[p] > _WORTH_MEASURING
     ]
     close = [
         p for p in strongest_pairs(columns, strength, _MOST_MEASURED) if strength[p] > REDUNDANT_FROM - 0.05
     ]
     if len(close) >= _MOST_MEASURED:
         profile.notes.append("So many columns are alike that only the closest pairs were measured.")
-    found = answer(together(association(columns[a], columns[b]) for a, b in sorted({*listed, *close})), rows)
-    strong = (one for one in found if one and abs(one.value) >= _LISTED_FROM)
-    return sorted(strong, key=lambda one: (-round(abs(one.value), 9), one.columns))
+    return [(columns[a], columns[b]) for a, b in sorted({*listed, *close})]
+
+
+def _measured(pairs: Sequence[tuple[Column, Column]], rows: Relation) -> list[Association | None]:
+    return answer(together(association(a, b) for a, b in pairs), rows)

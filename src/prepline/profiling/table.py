@@ -13,6 +13,7 @@ from prepline.profiling.tallies import batches
 from prepline.profiling.texts import Speller, describe_texts
 
 _SAMPLE = 10_000
+_WIDE = 50
 
 
 def profile_rows(rows: Relation, name: str, rejected: Relation | None = None) -> Profile:
@@ -21,6 +22,8 @@ def profile_rows(rows: Relation, name: str, rejected: Relation | None = None) ->
     profile = Profile(name, rows.count(), columns, unreadable=rejected.count() if rejected else 0)
     if not (profile.rows and columns):
         return profile
+    # Each query would plan a source's projection of all columns anew.
+    rows = rows.store() if len(columns) > _WIDE else rows
     _describe_columns(rows, profile)
     sample = spread_sample(rows, profile.rows, _SAMPLE)
     profile.duplicates = count_duplicates(rows, columns, profile.rows)

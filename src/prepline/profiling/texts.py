@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Span, Spelling
+from prepline.profiling.keys import is_named_as_id
 from prepline.profiling.markers import MARKER_WORDS
 from prepline.profiling.tallies import TOP_VALUES, by_place, tally
 from prepline.sql import Sql, cast, sql
@@ -89,7 +90,7 @@ def _find_stray_words(counts: Relation, columns: Sequence[ColumnProfile], places
     )
     for place, values in _frequent(counts, words, TOP_VALUES).items():
         # Postcodes are mostly numbers too, but some start with a zero.
-        if not any(each.value.isdigit() for each in values):
+        if not (is_named_as_id(columns[place].name) or any(each.value.isdigit() for each in values)):
             columns[place].stray_words = values
 
 

@@ -10,6 +10,7 @@ from prepline.profiling.findings import ColumnProfile, Frequency, Profile, Redun
 _REASONS = {
     "empty": "has no value",
     "constant": "has the same value in every row",
+    "copy": "is a copy of {of}",
     "one_to_one": "matches {of} one to one",
     "correlated": "says nearly the same as {of}",
 }

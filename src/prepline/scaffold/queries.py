@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prepline.columns import Kind
 from prepline.names import distinct_names
 from prepline.profiling.keys import is_named_as_id
-from prepline.scaffold.suggestions import is_category
+from prepline.scaffold.suggestions import is_category, lasting
 from prepline.scaffold.tables import NewTable
 from prepline.scaffold.training import TrainingSet
 from prepline.sql import Sql, aliased, joined, name, sql
@@ -34,8 +34,7 @@ ORDER BY 1
 def table_queries(table: NewTable) -> Iterator[tuple[str, Sql]]:
     yield f"{table.name}.gaps", sql(_GAPS, table=name(table.name))
     yield f"{table.name}.quarantine", sql(_QUARANTINE, table=name(table.name))
-    redundant = {each.column for each in table.profile.redundant}
-    columns = [one for one in table.profile.columns if one.name not in redundant]
+    columns = [table.columns[column] for column in lasting(table)]
     months = (sql("strftime({x}, '%Y-%m')", x=one.column.sql) for one in columns if one.kind is Kind.TIME)
     groups = [*(("month", x) for x in months), *((c.name, c.column.sql) for c in columns if is_category(c))]
     if groups:

@@ -6,6 +6,7 @@ from typing import Any
 from prepline.columns import Kind
 from prepline.errors import counted, listing
 from prepline.profiling import ColumnProfile
+from prepline.profiling.findings import Redundancy
 from prepline.profiling.keys import is_named_as_id
 from prepline.profiling.wording import frequencies, misspelt, share, why_redundant
 from prepline.scaffold.tables import NewTable
@@ -70,19 +71,17 @@ def learning(table: NewTable, columns: Sequence[ColumnProfile]) -> Iterator[Item
 
 def filling_and_dropping(table: NewTable) -> Iterator[Item]:
     free, rows = _free(table), table.profile.rows
-    fillable = [one for one in free if one.kind is not Kind.OTHER and not is_named_as_id(one.name)]
-    if gappy := [
-        one
+    fillable = [one for one in free if one.kind is Kind.NUMBER or is_category(one) or one.stray_words]
+    gaps = {
+        one.name: one.missing + sum(each.count for each in one.stray_words or one.markers)
         for one in fillable
-        if 0 < one.missing < rows / 2 and (one.kind is Kind.NUMBER or is_category(one))
-    ]:
-        shares = listing((f"{one.name} {share(one.missing, rows)}" for one in gappy), 4)
-        yield Item(
-            "clean",
-            f"Gaps: {shares}. The median or the mode fills them.",
-            {"impute": {"columns": _names(gappy)}},
-        )
-    redundant = [each for each in table.profile.redundant if each.column not in table.key]
+        if not is_named_as_id(one.name)
+    }
+    if gappy := [column for column, count in gaps.items() if 0 < count < rows / 2]:
+        shares = listing((f"{column} {share(gaps[column], rows)}" for column in gappy), 4)
+        why = f"Gaps, with any suspected above: {shares}. The median or the mode fills them."
+        yield Item("clean", why, {"impute": {"columns": gappy}})
+    redundant = droppable(table)
     if 0 < len(redundant) < len(table.columns):
         why = listing((f"{each.column} {why_redundant(each)}" for each in redundant), 4) + "."
         yield Item("reduce", why, {"drop": {"columns": [each.column for each in redundant]}})
@@ -96,7 +95,7 @@ def joins(tables: Sequence[NewTable]) -> dict[str, list[Item]]:
         taken = set(table.columns)
         for other in tables:
             column = None if table.name in reaches[other.name] else _reference(table, other)
-            brought = [c for c in _lasting(other) if c not in other.key and f"{other.name}_{c}" not in taken]
+            brought = [c for c in lasting(other) if c not in other.key and f"{other.name}_{c}" not in taken]
             if not (column and brought):
                 continue
             taken |= {f"{other.name}_{c}" for c in brought}
@@ -111,7 +110,7 @@ def joins(tables: Sequence[NewTable]) -> dict[str, list[Item]]:
 
 
 def cube(table: NewTable) -> dict[str, Any] | None:
-    columns = [table.columns[name] for name in _lasting(table) if not table.columns[name].stray_words]
+    columns = [table.columns[name] for name in lasting(table) if not table.columns[name].stray_words]
     dimensions: dict[str, Any] = {}
     if dates := [one.name for one in columns if one.kind is Kind.TIME]:
         dimensions["time"] = {"date": dates[0], "levels": ["month", "quarter", "year"]}
@@ -127,6 +126,12 @@ def cube(table: NewTable) -> dict[str, Any] | None:
     means = {f"mean_{one.name}": sql("avg({x})", x=one.column.sql).text for one in amounts[:2]}
     measures = {"row_count": "count(*)"} | {name: text for name, text in means.items() if name not in levels}
     return {"from": table.name, "dimensions": dimensions, "measures": measures} if dimensions else None
+
+
+def droppable(table: NewTable) -> list[Redundancy]:
+    """A name matches its id one to one, and is no less needed for that."""
+    redundant = (each for each in table.profile.redundant if each.column not in table.key)
+    return [each for each in redundant if each.reason == "copy" or not is_named_as_id(each.of or "")]
 
 
 def is_category(one: ColumnProfile) -> bool:
@@ -159,9 +164,9 @@ def _free(table: NewTable) -> list[ColumnProfile]:
     return [one for one in table.profile.columns if one.name not in table.key]
 
 
-def _lasting(table: NewTable) -> list[str]:
+def lasting(table: NewTable) -> list[str]:
     """The columns that no suggestion drops."""
-    redundant = {each.column for each in table.profile.redundant}
+    redundant = {each.column for each in droppable(table)}
     return [column for column in table.columns if column not in redundant]
 
 

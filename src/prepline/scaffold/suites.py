@@ -29,6 +29,8 @@ _LEAST_VALUES = 20
 _MORE_GAPS = 0.1
 # The smallest changes of unit that people meet are miles to kilometres, and Celsius to Fahrenheit.
 _LEEWAY = 1.25
+_LEEWAY_FOR_CONSTANTS = 9
+_MOVES_ON = re.compile(r"(.*_)?(year|quarter|month|week|weekday|day|date|hour|period|season|batch|version)")
 _MOST_CATEGORIES = 60
 _MOST_FOREIGN = 25
 _STEADY = 0.3
@@ -110,34 +112,50 @@ def _magnitude(seen: _Seen) -> Iterator[Expectation]:
     """A new unit moves the median. That is taken on one side of zero, since zero is the same in any unit."""
     about = seen.about
     sign = 1 if sum(v > 0 for v in seen.values) >= sum(v < 0 for v in seen.values) else -1
-    cells = [v * sign if v is not None and 0 < v * sign < math.inf else None for v in seen.cells]
-    stretches = [sorted(filter(None, stretch)) for stretch in _stretches(cells)]
-    values = sorted(value for stretch in stretches for value in stretch)
-    is_rare = len(values) < min(_LEAST_VALUES, len(cells) / 2)
-    if is_named_as_id(about.name) or len(values) < 3 or is_rare or not all(stretches):
+    sizes = [v * sign for v in seen.values if 1e-200 < v * sign < 1e200]
+    is_rare = len(sizes) < max(3, min(_LEAST_VALUES, len(seen.cells) / 2))
+    if is_rare or is_named_as_id(about.name) or _MOVES_ON.fullmatch(about.name):
         return
-    medians, reach = [median(stretch) for stretch in stretches], min(0.5, 0.1 + 1.5 / math.sqrt(len(values)))
-    low, high = (values[round((len(values) - 1) * (0.5 + side * reach))] for side in (-1, 1))
-    leeway = _LEEWAY + 4 / len(values)
-    drift = max(max(medians) / high, 1) * max(low / min(medians), 1)
-    leeway *= max(medians) / min(medians) if drift > 1 else 1
-    bounds: list[float | None] = [min(low, *medians) / leeway, max(high, *medians) * leeway]
-    if len(values) >= 2 * _STRETCHES:
-        bounds[0] = None if _climbs(stretches[::-1]) else bounds[0]
-        bounds[1] = None if _climbs(stretches) else bounds[1]
-    ends = [bound and (float(f"{bound * sign:.3g}") if 1e-300 < bound < 1e300 else None) for bound in bounds][
-        ::sign
-    ]
+    ends = [bound and float(f"{bound * sign:.3g}") for bound in _median_bounds(sizes, about)][::sign]
     arguments: dict[str, Any] = {
         k: end for k, end in zip(("min_value", "max_value"), ends, strict=True) if end
     }
     if not arguments:
         return
-    if len(values) < len(seen.values) or about.zeros or about.infinite:
+    if len(sizes) < len(seen.values) or about.zeros or about.infinite:
         side = {"operator": ">" if sign > 0 else "<", "parameter": 0}
         arguments["row_condition"] = {"type": "comparison", "column": {"name": about.name}, **side}
-    note = f"Against a changed unit or a shifted column. The median was {median(values) * sign:.4g}."
+    note = f"Against a changed unit or a shifted column. The median was {median(sizes) * sign:.4g}."
     yield seen.expect("column_median_to_be_between", note, **arguments)
+
+
+def _median_bounds(sizes: Sequence[float], about: ColumnProfile) -> tuple[float | None, float | None]:
+    """For positive values in the order of their rows."""
+    ranked, stretches = sorted(sizes), [sorted(stretch) for stretch in _stretches(sizes)]
+    reach, leeway = min(0.5, 0.1 + 1.5 / math.sqrt(len(sizes))), _LEEWAY + 4 / len(sizes)
+    low, high = (ranked[round((len(sizes) - 1) * (0.5 + side * reach))] for side in (-1, 1))
+    rises, falls = (len(sizes) >= 2 * _STRETCHES and _climbs(stretches[::way]) for way in (1, -1))
+    if about.column.is_whole and (rises or falls):
+        # A counter, which may go on or start again.
+        return None, None
+    if about.column.is_whole and about.distinct == 1:
+        leeway = _LEEWAY_FOR_CONSTANTS
+    elif _comes_in_runs(sizes):
+        medians = [median(stretch) for stretch in stretches]
+        low, high, drift = min(low, *medians), max(high, *medians), max(medians) / min(medians)
+        # The batch shows only a part of the way that the column goes.
+        leeway *= max(drift, min(drift, 1.5) ** 4)
+    return None if falls else low / leeway, None if rises else high * leeway
+
+
+def _comes_in_runs(values: Sequence[float]) -> bool:
+    """Whether neighbouring rows lie on the same side of the middle more often than chance would have it."""
+    middle = median(values)
+    splits = ([value > middle for value in values], [value >= middle for value in values])
+    sides = min(splits, key=lambda split: abs(2 * sum(split) - len(values)))
+    chance = 2 * (above := sum(sides) / len(sides)) * (1 - above)
+    changes = sum(a != b for a, b in pairwise(sides))
+    return changes < chance * (len(sides) - 2.5 * math.sqrt(len(sides)))
 
 
 def _climbs(stretches: Sequence[Sequence[float]]) -> bool:
@@ -151,7 +169,7 @@ def _text(seen: _Seen, neighbours: Sequence[_Seen]) -> Iterator[Expectation]:
     about, tally = seen.about, Counter(seen.values)
     if not tally or about.lengths is None:
         return
-    is_steady = about.distinct > 1 and _is_steady(seen.values)
+    is_steady = about.distinct > 1 and not _MOVES_ON.fullmatch(about.name) and _is_steady(seen.values)
     is_whole = about.lengths.greatest < LONGEST_SHOWN
     is_closed = is_whole and about.distinct <= min(_MOST_CATEGORIES, len(seen.values) / 5)
     if is_closed and is_steady:

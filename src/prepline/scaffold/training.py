@@ -8,7 +8,7 @@ from prepline.columns import Kind
 from prepline.errors import DataError, UsageError, counted, listing, suggest
 from prepline.names import distinct_names, find
 from prepline.profiling import ColumnProfile
-from prepline.profiling.keys import is_named_as_id
+from prepline.profiling.keys import is_named_as_id, is_numbering
 from prepline.scaffold.suggestions import learning
 from prepline.scaffold.tables import NewTable
 from prepline.scaffold.yaml_text import Item
@@ -92,8 +92,11 @@ def _why_unfit(one: ColumnProfile) -> str | None:
         return "never vary"
     if one.kind is Kind.OTHER:
         return "are neither numbers, categories nor dates"
-    is_serial = one.column.is_whole and one.distinct == one.present == one.max - one.min + 1 >= _ROWS_TO_TELL
-    if _names_rows(one) or is_serial or (is_named_as_id(one.name) and one.distinct > _MOST_CATEGORIES):
+    if (
+        _names_rows(one)
+        or is_numbering(one)
+        or (is_named_as_id(one.name) and one.distinct > _MOST_CATEGORIES)
+    ):
         return "are ids or free text, which a model could only learn by heart"
     return None
 
