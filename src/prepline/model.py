@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from prepline.errors import suggest
+from prepline.errors import listing, suggest
 
 
 class Model(BaseModel):
@@ -55,8 +55,21 @@ def _reworded(fault: ErrorDetails, options: list[str]) -> InitErrorDetails:
         kind, message = "unknown_choice", f"{wrong!r} is not a choice here. {suggest(wrong, choices)}"
     elif kind == "missing" and fault["loc"] and isinstance(fault["loc"][-1], str):
         message = f"`{fault['loc'][-1]}` is required"
+    elif kind == "model_type" and not fault["loc"] and options:
+        kind, message = (
+            "no_mapping",
+            f"expected options by name, as in {{{options[0]}: …}}. It has: {listing(options)}.",
+        )
     elif kind in ("model_type", "dict_type"):
         kind, message = "no_mapping", "expected a mapping, such as {name: value}"
+    elif kind == "list_type":
+        message = "expected a list. Start each item with `- `, or put the items in [ ]."
+    elif kind == "float_parsing":
+        message = "expected a number, with a point for fractions. 5% is 0.05."
+    elif kind == "string_type":
+        message = "this needs a value" if fault["input"] is None else "expected text. Put it in quotes."
+    else:
+        message = message.replace("Input should be", "it must be")
     return InitErrorDetails(type=PydanticCustomError(kind, message), loc=fault["loc"], input=fault["input"])
 
 

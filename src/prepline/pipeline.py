@@ -15,7 +15,7 @@ from prepline.runner.direct import drive
 from prepline.runner.reuse.applying import apply_steps
 from prepline.runner.reuse.as_sql import steps_as_sql
 from prepline.runner.reuse.explanation import Explanation
-from prepline.runner.reuse.exporting import Exported, write_file
+from prepline.runner.reuse.exporting import Exported, write_for
 from prepline.runner.reuse.published import published
 from prepline.runner.reuse.tables import table_rows
 from prepline.runner.run import Options, Run, session_for
@@ -128,7 +128,8 @@ class Pipeline(PipelineSpec):
         warn: Warn = warnings.warn,
     ) -> Exported:
         with published(self, warn) as release:
-            return write_file(table_rows(release, table, split=split, fold=fold), Path(out), compression)
+            rows = table_rows(release, table, split=split, fold=fold)
+            return write_for(release, rows, Path(out), compression)
 
     def explain(self, table: str, key: Any) -> Explanation:
         """One row's way through the steps. `key` is a value, a list of them, or values by column."""

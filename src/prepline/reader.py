@@ -1,5 +1,6 @@
 """Reading a release from Python."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 
 class Reader:
@@ -43,7 +45,7 @@ def as_frame(rows: Relation) -> "pd.DataFrame":
     import pandas as pd
     import pyarrow as pa
 
-    table = rows.arrow()
+    table = _with_finite_times(rows.arrow())
     gappy = {column.type for column in table.columns if column.null_count}
     exact = {
         kind: pd.api.types.pandas_dtype(str(kind).title().replace("Ui", "UI"))
@@ -51,6 +53,21 @@ def as_frame(rows: Relation) -> "pd.DataFrame":
         if pa.types.is_integer(kind)
     }
     return table.to_pandas(types_mapper=exact.get)
+
+
+def _with_finite_times(table: "pa.Table") -> "pa.Table":
+    """The engine hands over an infinite time as the greatest number, which pandas refuses or misreads."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    for index, (label, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if pa.types.is_date32(column.type) or pa.types.is_timestamp(column.type):
+            bits = column.type.bit_width
+            infinite = pc.equal(pc.abs(column.cast(f"int{bits}")), 2 ** (bits - 1) - 1)
+            if pc.any(infinite).as_py():
+                warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=4)
+                table = table.set_column(index, label, pc.if_else(infinite, None, column))
+    return table
 
 
 def _listed(names: Sequence[str] | str) -> list[str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from prepline.errors import UsageError
-from prepline.names import find, resolve
+from prepline.errors import UnknownColumn, UsageError
+from prepline.names import TRACKING, find
 from prepline.sql import Sql, name
 
 if TYPE_CHECKING:
@@ -47,6 +47,17 @@ def looks_across_rows(text: str) -> bool:
     return parse(text).find(exp.Window, exp.AggFunc, exp.Select) is not None
 
 
+def aggregates(text: str) -> bool:
+    """Such as `sum(amount) > 0`: it has one answer, not one for each row."""
+    from sqlglot import exp
+
+    tree = parse(text)
+    return any(
+        found.parent_select is tree.parent_select and not found.find_ancestor(exp.Window)
+        for found in tree.find_all(exp.AggFunc)
+    )
+
+
 def expression(text: str, known: Collection[str], standing_for: Mapping[str, Sql] | None = None) -> Sql:
     """The user's expression over the `known` columns, which it may spell as their file did."""
     shift, bound = len("SELECT "), text
@@ -54,7 +65,10 @@ def expression(text: str, known: Collection[str], standing_for: Mapping[str, Sql
         if (column := find(identifier.name, known)) is None and _is_keyword(identifier):
             continue
         start, end = identifier.meta["start"] - shift, identifier.meta["end"] + 1 - shift
-        column = column or resolve(identifier.name, known)
+        if column is None:
+            fault = UnknownColumn(identifier.name, (c for c in known if c not in TRACKING))
+            fault.message += " If it is a text, put it in single quotes." if identifier.quoted else ""
+            raise fault
         bound = bound[:start] + (standing_for or {}).get(column, name(column)).text + bound[end:]
     # A line comment would swallow the closing parenthesis.
     return Sql(f"({bound}\n)" if "--" in bound else f"({bound})")
@@ -101,6 +115,17 @@ def _valid_expression(text: str) -> str:
     return text
 
 
+def _for_each_row(text: str) -> str:
+    from sqlglot import exp
+
+    if aggregates(text):
+        raise ValueError(f"{text!r} has one answer for all rows. Use the step `aggregate`, or add OVER ().")
+    tree = parse(text)
+    if any(found.parent_select is tree.parent_select for found in tree.find_all(exp.Explode)):
+        raise ValueError(f"{text!r} would make rows. Use the step `unnest`.")
+    return text
+
+
 def _valid_type(text: str) -> str:
     try:
         return type_name(text)
@@ -118,4 +143,5 @@ Expression = Annotated[
     BeforeValidator(_constant_as_text, json_schema_input_type=str | float | bool),
     AfterValidator(_valid_expression),
 ]
+RowExpression = Annotated[Expression, AfterValidator(_for_each_row)]
 TypeName = Annotated[str, AfterValidator(_valid_type)]

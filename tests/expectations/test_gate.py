@@ -85,7 +85,7 @@ def test_a_row_leaves_once_with_all_its_reasons_and_the_other_checks_judge_the_r
     assert [found.verdict for found in result.reports] == ["pass", "fail", "fail", "warn"]
     assert not any(found.blocks for found in result.reports)
     assert values(result.kept)["price"] == [5, 7, None, 99]
-    reason = "price is at least 0; known shop"
+    reason = "failed the check: price is at least 0; failed the check: known shop"
     assert values(result.quarantined) == {"id": [2], "price": [-1], "shop": ["x"], "_reason": [reason]}
 
 

@@ -8,6 +8,7 @@ import pytest
 from postgres import PASSWORD, free_port, postgres  # noqa: F401
 from pydantic import ValidationError
 
+from prepline import Pipeline
 from prepline.errors import DataError, PassingFault, PreplineError
 from prepline.spec.source import Source
 
@@ -77,11 +78,22 @@ def test_sqlite_columns_of_mixed_types(read, tmp_path):
 
 
 @pytest.mark.slow
+def test_postgres_infinite_times_stay_apart_from_the_last_day(tmp_path, postgres):  # noqa: F811
+    query = """SELECT x::date AS d, x::timestamp AS t, x::timestamptz AS z
+        FROM unnest(ARRAY['-infinity', '9999-12-31', 'infinity', NULL]) AS x"""
+    sources = {"s": {"url": postgres.url, "query": query}}
+    pipeline = Pipeline(warehouse=tmp_path / "w.duckdb", sources=sources, tables={"a": {"from": "s"}})
+    pipeline.run(direct=True)
+    days = pipeline.query("SELECT concat_ws(' ', d, t::DATE, z::DATE) AS days FROM a")["days"]
+    assert list(days) == [*(" ".join([day] * 3) for day in ("-infinity", "9999-12-31", "infinity")), ""]
+
+
+@pytest.mark.slow
 def test_postgres_types(read, postgres):  # noqa: F811
     query = """SELECT 0.12345678901234567891::numeric AS n, '{"a": 1}'::jsonb AS j,
         ARRAY[1, 2] AS l, 'x'::char(1) AS c,
         '2024-01-01 02:00+02'::timestamptz AS t, '00000000-0000-0000-0000-000000000001'::uuid AS u,
-        '2024-01-02'::date AS d, 'infinity'::date AS i, '1 day'::interval AS v, true AS b, 1 AS b"""
+        '2024-01-02'::date AS d, '1 day'::interval AS v, true AS b, 1 AS b"""
     result = read(url=postgres.url.replace("postgresql", "postgresql+psycopg"), query=query)
     assert [cells[0] for cells in result.rows.values()] == [
         Decimal("0.12345678901234567891"),
@@ -91,7 +103,6 @@ def test_postgres_types(read, postgres):  # noqa: F811
         datetime(2024, 1, 1, tzinfo=UTC),
         "00000000-0000-0000-0000-000000000001",
         date(2024, 1, 2),
-        date(9999, 12, 31),
         (0, 1, 0),
         True,
         1,

@@ -123,3 +123,26 @@ def test_the_schema_accepts_the_projects_files_and_not_a_misspelt_one(file):
     validator = jsonschema.Draft202012Validator(json_schema())
     validator.validate(YAML(typ="safe").load(file.read_text()))
     assert not validator.is_valid(YAML(typ="safe").load(file.read_text().replace("method:", "metod:")))
+
+
+@pytest.mark.parametrize(
+    ("entry", "remedy"),
+    [
+        ("clean: [{derive: {a: coalesce(price, 0)}}]", "Put it in quotes"),
+        ("clean: [{derive: {a: sum(price)}}]", "`aggregate`"),
+        ("clean: [{derive: {a: unnest(tags)}}]", "`unnest`"),
+        ("clean: [{filter: price > 0}]", "{where: …}"),
+        ("clean: {impute: {columns: price}}", "`- `"),
+        ("max_quarantined: 5%", "0.05"),
+    ],
+)
+def test_a_common_slip_gets_one_fault_with_its_remedy(tmp_path, entry, remedy):
+    [(line, message)] = faults(tmp_path, f"sources: {{s: s.csv}}\ntables:\n  t:\n    from: s\n    {entry}")
+    assert line == 5
+    assert remedy in message
+
+
+def test_a_password_in_the_address_of_a_database_file_is_not_repeated(tmp_path):
+    text = "sources: {s: {url: 'sqlite://bob:hush@host/db', table: a}}\ntables: {t: {from: s}}"
+    [(_, message)] = faults(tmp_path, text)
+    assert "hush" not in message

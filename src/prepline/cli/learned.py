@@ -42,13 +42,13 @@ def apply(
     from prepline.cli.output import print_rows, warn
     from prepline.pipeline import Pipeline
     from prepline.runner.reuse.applying import apply_steps
-    from prepline.runner.reuse.exporting import write_file
+    from prepline.runner.reuse.exporting import write_for
     from prepline.runner.reuse.published import published
 
     with published(Pipeline.from_file(file, judge_checks=False), warn) as release:
         rows = apply_steps(release, table, data, source=source, inverse=inverse)
         if out:
-            print(write_file(rows, out))
+            print(write_for(release, rows, out, data=data))
         else:
             print_rows(rows, form)
 

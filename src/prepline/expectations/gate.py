@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from prepline.engines import Relation
+from prepline.engines.gaps import empty_text_columns
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
@@ -13,7 +15,7 @@ from prepline.expectations.locality import judges_rows_alone
 from prepline.names import ORDER, REASON
 from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
-from prepline.sql import any_of, case, expr, name, sql
+from prepline.sql import any_of, case, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
 
 NO_VALUE = "no value was checked"
@@ -47,6 +49,28 @@ def run_gate(
     be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
     `only_sift` leaves out all checks but those that quarantine a row for its own values.
     """
+    attempt = partial(_run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift)
+    result, typed = attempt(rows), rows
+    # A column of gaps is text for want of a type, so it takes the one that a check needs.
+    for type_name in ("DOUBLE", "TIMESTAMP"):
+        unsuited = {c for report in result.reports if report.verdict == "error" for c in report.columns}
+        if gaps := empty_text_columns(rows, unsuited):
+            typed = typed.with_columns(dict.fromkeys(gaps, cast(None, type_name)))
+            result = attempt(typed)
+    if typed is rows:
+        return result
+    as_given = {c: cast(None, kind) for c, kind in rows.types.items() if typed.types[c] != kind}
+    return replace(result, kept=result.kept.with_columns(as_given))
+
+
+def _run(
+    rows: Relation,
+    checks: Sequence[Check],
+    root: Path,
+    unique: Sequence[str],
+    all_rows: Callable[[Relation, Sequence[str]], Relation] | None,
+    only_sift: bool,
+) -> GateResult:
     judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
     _tell_apart(judges)
     if only_sift:
@@ -98,7 +122,7 @@ def _attempt(judge: Judge, rows: Relation) -> Learning[_Outcome]:
 
 def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Relation | None]:
     failing = [
-        (found.failing, judge.description)
+        (found.failing, f"failed the check: {judge.description}")
         for judge, found in outcomes.items()
         if isinstance(found, Finding) and found.failing and found.failing_rows
     ]

@@ -15,14 +15,7 @@ from prepline.stats.asks import Learning, aggregate
 
 
 def is_about_the_table(rule: Rule) -> bool:
-    """Such as `sum(amount) > 0`: it has one answer, not one for each row."""
-    from sqlglot import exp
-
-    tree = user_sql.parse(rule.where)
-    return any(
-        found.parent_select is tree.parent_select and not found.find_ancestor(exp.Window)
-        for found in tree.find_all(exp.AggFunc)
-    )
+    return user_sql.aggregates(rule.where)
 
 
 def expands_columns(rule: Rule) -> bool:

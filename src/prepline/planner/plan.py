@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.errors import DataError, QueryError, at
+from prepline.engines.gaps import empty_text_columns
+from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.names import FOLD, SPLIT, TRAINS, find
 from prepline.plain import plain
 from prepline.planner.changes import apply_change, rewritten
+from prepline.planner.leaks import made_from, mixes_sides
 from prepline.planner.storing import stored_compactly
 from prepline.planner.tally import Tally
 from prepline.privacy import examples
@@ -19,6 +21,7 @@ from prepline.sql import FALSE, TRUE, Sql, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
 from prepline.steps.base import Change, ColumnStep, Learned, Outcome, RowStep, Step, TableStep
 from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
+from prepline.user_sql import columns_in
 
 T = TypeVar("T")
 _TYPE_FOR_GAPS = {
@@ -33,6 +36,8 @@ _TYPE_FOR_GAPS = {
 class LearnedStep:
     step: Step
     values: Learned
+    from_target: Sequence[str] = ()
+    """The columns that it made from the target, which new data may lack."""
 
 
 @dataclass
@@ -66,6 +71,9 @@ class Plan:
     """Columns that a row step has rewritten, dropped or renamed."""
     intact: dict[str, str] = field(default_factory=dict)
     """Of the columns put here, those whose values no step has changed: their first name by their present."""
+
+    from_target: list[str] = field(default_factory=list)
+    """Columns that steps have made from the target."""
 
     def __post_init__(self) -> None:
         # Rows that were stacked may have it only in part.
@@ -105,15 +113,19 @@ class Plan:
 
     def _apply(self, learned: LearnedStep) -> StepReport:
         step, report = learned.step, StepReport(step=learned.step.step_name())
+        earlier = len(self.from_target)
+        self.from_target += learned.from_target
         with at(f"step {report.step}"):
+            if step.once_per_table and any(type(other.step) is type(step) for other in self.learned):
+                raise UsageError("a table can have only one. Put the second in a table built from this one.")
             if self.new_data and step.reshapes:
                 raise DataError("it reshapes rows, so new data cannot get one row out for each row in.")
             if not (self.new_data and step.only_removes_rows):
-                outcome = self._mending_gaps(lambda: self._outcome(learned, report))
+                outcome = self._mending_gaps(lambda: self._outcome(learned, report), step.expressions())
                 self._take(outcome, report)
                 if outcome.learned is not None:
                     learned = LearnedStep(step, plain(outcome.learned))
-        self.learned.append(learned)
+        self.learned.append(replace(learned, from_target=self.from_target[earlier:]))
         return report
 
     def undo(self, learned: LearnedStep) -> None:
@@ -162,6 +174,8 @@ class Plan:
             some_rows=self.some_rows,
             warn=lambda message: self.warn(f"step {step.step_name()}: {message}"),
             outside=self.outside,
+            # Steps that learn nothing, such as `select`, may treat them as any other column.
+            from_target=tuple(self.from_target) if step.learns or self.new_data else (),
         )
 
     def _may_use_target(self) -> Sql:
@@ -182,7 +196,7 @@ class Plan:
             own = {find(column, self.rows.types) for column in step.columns}
             read = own | {find(column, self.rows.types) for column in step.also_reads()}
             target = self.target and find(self.target, self.rows.types)
-            if None in read or (read | {target}) & written:
+            if None in read or (read | {target, *self.from_target}) & written:
                 break
             batch.append(step)
             written |= set() if step.suffix else own
@@ -215,7 +229,13 @@ class Plan:
             self._unproven.append((f"step {report.step}", outcome.rows.select(made)))
         if written.intersection(self.unique):
             self.unique = ()
+        self.from_target += made_from(change, [*filter(None, [scope.target]), *self.from_target], scope.types)
         self._follow(change.renames, scope)
+        if not (step.row_wise or step.learns or self.new_data) and mixes_sides(change, scope.types):
+            scope.warn(
+                "it looks across training and test rows, so values may leak from one side to the other. "
+                "Partition it by `_split`, or use a step that learns, such as `scale` or `impute`."
+            )
         self._note_written(change)
         if not step.row_wise:
             # Later filters and scans must not see a window or a subquery anew.
@@ -249,7 +269,7 @@ class Plan:
             self.quarantined.append(stored)
         return count
 
-    def _mending_gaps(self, attempt: Callable[[], T]) -> T:
+    def _mending_gaps(self, attempt: Callable[[], T], expressions: Sequence[str] = ()) -> T:
         """A column of gaps has no type of its own, so it takes the one that a step needs."""
         while True:
             try:
@@ -262,6 +282,11 @@ class Plan:
                     fault.message += ". Declare its type in the source's `types`, or `cast` it first."
                     raise
                 self.rows = self.rows.with_columns({column.name: cast(None, wanted)})
+            except QueryError as fault:
+                read = {find(c, self.rows.types) or c for text in expressions for c in columns_in(text)}
+                if "VARCHAR" not in fault.message or not (gaps := empty_text_columns(self.rows, read)):
+                    raise
+                self.rows = self.rows.with_columns(dict.fromkeys(gaps, cast(None, "DOUBLE")))
 
     def _offending(self, fault: WrongKind) -> list[Any]:
         if fault.column.name not in self.rows.types:

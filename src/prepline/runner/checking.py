@@ -19,6 +19,7 @@ from prepline.planner import Plan
 from prepline.privacy import hiding
 from prepline.runner.inputs import read_persons_file, settled_in
 from prepline.runner.intake import whole_intake
+from prepline.runner.oversights import unknown_sensitive
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
@@ -46,6 +47,8 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
         for kind in OUTPUT_SECTIONS:
             for name in spec.outputs(kind):
                 trial.try_output(kind, name)
+        if not trial.faults:
+            trial.faults += [(("sensitive",), fault) for fault in unknown_sensitive(spec, trial.seen)]
         return trial.faults
 
 
@@ -59,6 +62,7 @@ class _Trial(Surroundings):
     reader: str | None = None
     # Beginnings of names that a step may make from all the rows, although it did not from the first.
     possible: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         path = self.spec.warehouse_path
@@ -72,6 +76,7 @@ class _Trial(Surroundings):
                 source, self.engine, name=name, root=root, warn=_quiet, settled=settled, head=_FIRST_ROWS
             )
             self.sources[name] = reading.rows
+            self.seen |= reading.rows.types.keys()
         except PreplineError as error:
             self.faults.append((("sources", name), str(error)))
             return
@@ -97,6 +102,7 @@ class _Trial(Surroundings):
                     self._need((*place, "key"), plan.rows, plan.key)
                     if table.split:
                         self._try_split((*place, "split"), plan, table.split)
+            self.seen |= seen
             self._need((*place, "target"), seen, [table.target] if table.target else [])
             self.tables |= {name: plan.rows} | {
                 f"{name}_{title}": rows for title, rows in plan.beside.items()

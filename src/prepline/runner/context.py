@@ -44,6 +44,8 @@ class Context:
     refit: bool = False
     dry_run: bool = False
     tables: dict[str, BuiltTable] = field(default_factory=dict)
+    columns_seen: dict[str, set[str]] = field(default_factory=dict)
+    """For each table that was built, the columns that it had at any gate."""
 
     @property
     def engine(self) -> DuckEngine:

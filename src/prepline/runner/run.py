@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
+from prepline.runner import oversights
 from prepline.runner.context import Context
 from prepline.runner.engines import draft_maker
 from prepline.runner.inputs import Inputs
@@ -119,6 +120,8 @@ class Run:
     def _publish(self) -> None:
         draft = self._context.draft
         self._drop_what_is_no_longer_declared()
+        for warning in oversights.of_pipeline(self._context):
+            self.report.warn(warning)
         if self.options.dry_run:
             self.report.status = "passed"
         elif not draft.started:

@@ -7,9 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from prepline.engines import Relation
-from prepline.errors import Blocked, at
+from prepline.errors import Blocked, at, listing
 from prepline.expectations import run_gate
+from prepline.names import FILE, ROW, SOURCE
 from prepline.planner import LearnedStep, Plan
+from prepline.privacy import examples
 from prepline.report import CheckReport, StageReport, StepReport, TableReport
 from prepline.runner.implied import filled_check, key_checks
 from prepline.spec.table import Table
@@ -59,6 +61,15 @@ class Stages:
         return self.plan.refresh(islice(self.earlier, done, done + len(steps)))
 
 
+def _first(check: CheckReport) -> str:
+    if not check.sample:
+        return ""
+    row = check.sample[0]
+    place = f"{row.get(FILE) or row.get(SOURCE)} row {row[ROW]}: " if row.get(ROW) else ""
+    values = (f"{c} is {examples(c, [value])}" for c, value in row.items() if c not in (SOURCE, FILE, ROW))
+    return f"\n  first:    {place}{listing(values)}"
+
+
 def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], None]) -> None:
     """Stop the run if a check blocks, naming them all; pass the warnings on."""
     for check in checks:
@@ -66,7 +77,8 @@ def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], Non
             warn(f"{place}: {check.description}: {check.observed}")
     if blocking := [check for check in checks if check.blocks]:
         lines = [
-            f"\n  expected: {check.description}\n  found:    {check.observed}" for check in blocking[:10]
+            f"\n  expected: {check.description}\n  found:    {check.observed}{_first(check)}"
+            for check in blocking[:10]
         ]
         more = f"\n  and {len(blocking) - 10} more" if len(blocking) > 10 else ""
         raise Blocked(f"{place} failed.{''.join(lines)}{more}")

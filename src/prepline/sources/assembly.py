@@ -29,7 +29,8 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
     naming = Naming(job.source.rename, earlier)
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
     rows, holds = _stacked(job, ordered, naming)
-    columns = _asked(job, naming, holds, earlier)
+    delimiters = {part.delimiter for part in ordered}
+    columns = _asked(job, naming, holds, earlier, delimiters.pop() if len(delimiters) == 1 else None)
     if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
         rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
     converted = convert(rows, columns, partial=partial)
@@ -83,7 +84,9 @@ def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relatio
     return rows, holds
 
 
-def _asked(job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mapping[str, Any]) -> list[Asked]:
+def _asked(
+    job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mapping[str, Any], delimiter: str | None
+) -> list[Asked]:
     source = job.source
     types = naming.by_column("types", source.types, holds)
     each_format = source.date_format if isinstance(source.date_format, dict) else {}
@@ -104,6 +107,7 @@ def _asked(job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mappin
             timezone=source.timezone,
             missing=source.missing if isinstance(source.missing, list) else missing.get(column, ()),
             earlier=earlier.get(column, {}),
+            delimiter=delimiter,
         )
         for column in chosen
     ]
@@ -163,7 +167,9 @@ def _rejected(
 
 
 def _reason(asked: Asked, placed: Relation) -> str:
-    origin = "" if asked.declared or not asked.settled else ", as an earlier release settled; see `types`"
+    spelling = {Kind.TIME: " and `date_format`", Kind.NUMBER: " and `decimal`"}
+    options = f"`types`{spelling.get(placed.column(asked.column).kind, '')}"
+    origin = "" if asked.declared or not asked.settled else f", as an earlier release settled; see {options}"
     return f"{asked.column} cannot be read as {placed.types[asked.column]}{origin}"
 
 

@@ -53,6 +53,11 @@ def _only_array(job: Job, file: int, text: TextFile) -> list[str]:
     """Where a document that is one object keeps its records."""
     arrays = [".".join(path) for path in Document(text).find_arrays()]
     if not arrays:
+        if len(job.files) == 1 and Document(text).is_one_object():
+            job.warnings.append(
+                f"{job.labels[file]} has no array of records, so the whole document is one row. If that is "
+                'right, set `records: "$"`.'
+            )
         return []
     if len(arrays) > 1:
         raise DataError(

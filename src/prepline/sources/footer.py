@@ -13,6 +13,9 @@ _TOTAL = re.compile(
     r"(grand |sub-? ?|overall )?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaal|totale|total général)\s*:?",
     re.IGNORECASE,
 )
+_SUMMARY = re.compile(
+    rf"^({_TOTAL.pattern}|average|avg|mean|median|mittelwert|durchschnitt)(?!\w)| totals?:?$", re.IGNORECASE
+)
 _SURE_NOTE = re.compile(
     r"[*†] |©|\(?\d+ (rows?|records?)\b|(data )?(sources?|notes?|quelle) ?:|"
     r"(generated|exported|printed|created|copyright)(:| on| by| at| from| \d)|end of (report|file|data)|page \d",
@@ -28,7 +31,7 @@ def data_end(job: Job, file: int, layout: Layout, tail: Sequence[Row], *, whole:
     for row, kind in footer:
         job.set_aside(file, row.number, kind, row.cells)
     end = len(tail) - len(footer)
-    name_totals(job, file, tail[:end])
+    name_totals(job, file, tail[:end], last=bool(end) and _may_sum_up(layout, tail[:end]))
     return end
 
 
@@ -42,13 +45,28 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
     return footer
 
 
-def name_totals(job: Job, file: int, rows: Sequence[Row]) -> None:
-    """Rows that say they are totals, but might be data, stay and are named."""
-    if row := next((row for row in rows if says_total(row)), None):
+def name_totals(job: Job, file: int, rows: Sequence[Row], *, last: bool = False) -> None:
+    """Rows that say they are totals, but might be data, stay and are named. So is the `last`, if asked."""
+    if row := next((row for row in rows if says_total(row)), rows[-1] if last else None):
         job.warnings.append(
             f"{job.labels[file]}, row {row.number:,} may be a total, and is read as data. "
             "If it is one, remove it with a `filter` step."
         )
+
+
+def _may_sum_up(layout: Layout, tail: Sequence[Row]) -> bool:
+    """Whether the last row, unlike the others, has a label such as `Average`, or has none and large numbers."""
+    *above, row = tail
+    numbers = [index for index in layout.typed if kind_of_cell(row.cell(index)) == "number"]
+    if len(above) < 2:
+        return False
+    if (_SUMMARY.search if numbers else _TOTAL.fullmatch)(_label(row)):
+        return not all(_SUMMARY.search(_label(other)) for other in above)
+    unlabelled = (
+        not any(map(is_word, row.cells)) and not row.cell(0) and all(other.cell(0) for other in above)
+    )
+    columns = ((row.cell(index), [other.cell(index) for other in above]) for index in numbers)
+    return unlabelled and any(_adds_up(*column, True) or _adds_up(*column, False) for column in columns)
 
 
 def says_total(row: Row) -> bool:

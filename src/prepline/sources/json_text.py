@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import islice
 from typing import Any, NamedTuple
 
 from prepline.errors import DataError, suggest
@@ -121,6 +122,11 @@ class Document:
         with _opened(self._file) as self._stream:
             found = list(self._arrays([])) if self._next() == "{" else []
             return [] if self._next() else found
+
+    def is_one_object(self) -> bool:
+        first = list(islice(self.records(None), 2))
+        with _opened(self._file) as stream:
+            return len(first) == 1 and stream.read(CHUNK).lstrip().startswith("{")
 
     def _arrays(self, path: list[str]) -> Iterator[list[str]]:
         if self._next() == "{":

@@ -16,6 +16,7 @@ from prepline.spec.source import Source
 
 HEAD_ROWS = 200
 _NEARBY = 30
+_RULE = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|in \S+|[%$€£¥°‰].{0,3}|\S{1,5}/\S{1,5}|[kmcµn]?[gmlsw][²³23]?|k?wh|[kmh]?pa|k?hz|"
     r"eur|usd|gbp|chf|pcs|units?|years?|days?|hours?|h|min|sec|lbs?|ft|deg\w*|ppm|percent|count|[ymd/.-]{8,10}",
@@ -69,6 +70,8 @@ def find_layout(rows: Sequence[Row], source: Source) -> Layout:
     if not isinstance(source.header, bool) and source.header:
         start = _numbered(rows, source.header)
         layout = _under(_Head(rows[start:]), rows[start:], merging=False)
+        # The user has said where the table starts, so what stands above needs no word.
+        rows, start = rows[start:], 0
     elif source.header is False:
         start = _titles(rows) if rows[0].filled == 1 and len(rows[0].cells) == 1 else 0
         layout = _without_header(_Head(rows), rows[start:])
@@ -213,6 +216,10 @@ def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
     header = rows[0]
     layout = Layout(list(header.cells), header, header.number + 1, head.typed)
     for row in rows[1:3]:
+        if _is_rule(row, header):
+            layout.set_aside.append((row, "dashes under the header"))
+            layout.first_row = row.number + 1
+            continue
         if not head.names_columns(row) or row in head.body or len(row.cells) > len(header.cells):
             break
         if merging and row is rows[1] and _completes(header, row):
@@ -223,13 +230,15 @@ def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
         else:
             break
         layout.first_row = row.number + 1
-    if len(rows) > 1 and rows[1].filled > 1 and set(rows[1].cells) <= {"", "-"}:
-        layout.doubt = (
-            f"has only dashes in row {rows[1].number}, which may be a row of units. It is read as data."
-        )
     if _lacks_name_for_row_labels(header, rows[1:]):
         layout.headers.insert(0, "")
     return layout
+
+
+def _is_rule(row: Row, header: Row) -> bool:
+    """A line that underlines the names, or units for columns that have none. It holds no value."""
+    long = row.filled > 1 or len(row.cell(0)) > 2
+    return long and row.number == header.number + 1 and all(map(_RULE.fullmatch, row.cells))
 
 
 def _are_units(head: _Head, row: Row) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from ruamel.yaml.scalarint import ScalarInt
 
 from prepline.errors import UsageError, counted
 
@@ -121,12 +122,24 @@ class _Filler:
                 f"the pipeline file has over {MOST_VALUES:,} values or 50 levels. Check its aliases."
             )
         if isinstance(node, Mapping):
-            return {_scalar(key): self.filled(value, (*place, key)) for key, value in node.items()}
+            return {
+                _scalar(key): self.filled(value, (*place, key)) for key, value in self._entries(node, place)
+            }
         if isinstance(node, list):
             return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
         if isinstance(node, str):
             return _VARIABLE.sub(lambda match: self._variable(match, place), str(node))
         return _scalar(node)
+
+    def _entries(self, node: Mapping[Any, Any], place: Place) -> Iterator[tuple[Any, Any]]:
+        """In `{a: round(x, 2)}` the comma ends the value, and the rest is a name without one."""
+        cut = None
+        for key, value in node.items():
+            if cut is not None and value is None:
+                self.faults.append(((*place, cut), "inside { } a comma ends the value. Put it in quotes."))
+                continue
+            cut = key if isinstance(value, str) and value.count("(") > value.count(")") else None
+            yield key, value
 
     def _variable(self, match: re.Match[str], place: Place) -> str:
         if match[1]:
@@ -140,6 +153,9 @@ def _scalar(value: Any) -> Any:
     """The parser's own subclasses, which remember spellings, as plain values."""
     if isinstance(value, bool | ScalarBoolean):
         return bool(value)
+    if type(value) is ScalarInt and value >= 0 and (value._width or 0) > len(str(value)):
+        # `007` is text in a source too. An option that wants a number still takes it for one.
+        return str(value).zfill(value._width)
     return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 
@@ -153,6 +169,9 @@ def _syntax_fault(path: Path, error: MarkedYAMLError) -> str:
     elif "escape" in problem:
         remedy = "Put text with backslashes in single quotes"
     else:
-        remedy = "Check the indentation and the brackets, and put text with , : { or * in quotes"
+        remedy = (
+            "Check the indentation, the brackets and the space after each colon. Put a whole value in quotes "
+            "if it has , : { or * in it, or starts with a quote"
+        )
     mark = error.problem_mark or error.context_mark
     return f"{path}:{mark.line + 1}: this is not valid YAML: {problem}. {remedy}."

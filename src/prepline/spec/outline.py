@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from prepline.names import ENTITY
 from prepline.spec.cube import Cube
 from prepline.spec.document import Place
 from prepline.spec.gate import Check
@@ -24,6 +25,8 @@ class TableOutline:
     steps: list[tuple[Place, str, Step]]
     """Each with its place and stage."""
     checks: list[tuple[Place, Check]]
+    group: list[str]
+    """The columns whose rows the split keeps on one side."""
 
     def beside(self) -> list[str]:
         return published_beside((step for _, _, step in self.steps), self.load)
@@ -70,8 +73,10 @@ def _table(place: Place, table: Any) -> TableOutline:
         for gate in GATES
         for index, check in _valid(_field(_field(table, "expect"), gate), Check.model_validate)
     ]
-    splits = _field(table, "split") is not None
-    return TableOutline(_origins(place, table), _field(table, "load") or "replace", splits, steps, checks)
+    split, load = _field(table, "split"), _field(table, "load") or "replace"
+    given = ENTITY if _field(split, "group") is None else _field(split, "group") or []
+    group = list(map(str, given)) if isinstance(given, list) else [str(given)]
+    return TableOutline(_origins(place, table), load, split is not None, steps, checks, group)
 
 
 def _output_reads(place: Place, output: Any) -> list[tuple[Place, str]]:

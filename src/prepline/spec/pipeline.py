@@ -1,5 +1,6 @@
 """The whole pipeline."""
 
+import re
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -44,7 +45,7 @@ class PipelineSpec(Model):
     seed: int = 0
     plugins: Names = Field(default_factory=list)
     """Python files that define the project's own steps."""
-    memory_limit: str | None = Field(default=None, pattern=r"(?i)^[0-9]+(\.[0-9]+)? ?[KMGT]i?B$")
+    memory_limit: str | None = None
     """Such as `4GB`. Beyond it the engine works on disk."""
     engine: EngineChoice = None
     """`duckdb`, `spark`, or `{spark: {master: …, config: …, storage: …}}`."""
@@ -65,6 +66,13 @@ class PipelineSpec(Model):
     @classmethod
     def _may_be_blank(cls, value: Any) -> Any:
         return {} if value is None else value
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _is_a_size(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"(?i)[0-9]+(\.[0-9]+)? ?[KMGT]i?B", value):
+            raise ValueError("expected a size with its unit, such as 500MB or 4GB")
+        return value
 
     @property
     def file(self) -> Path | None:

@@ -6,8 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
 from prepline.spec.outline import Outline
+from prepline.spec.windows import reaches
 from prepline.steps.base import Step
 
+_Steps = list[tuple[Place, str, Step]]
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
 
 
@@ -66,19 +68,22 @@ def _taken_names(outline: Outline) -> Iterator[Fault]:
 
 def _leaks(outline: Outline, order: list[str]) -> Iterator[Fault]:
     """A step that learns before the split would carry test rows' values into training."""
-    split: set[str] = set()
+    # For each table with a split, the columns whose rows stay on one side.
+    split: dict[str, list[str]] = {}
+    unsplit: dict[str, _Steps] = {}
     # For each table without a split, the steps that learned from all its rows, also in the tables before it.
     learners: dict[str, list[tuple[Place, Step]]] = {}
     for name in order:
         table = outline.tables[name]
         parents = [origin for _, origin in table.origins if outline.maker(origin, name) == origin]
         earlier = [learner for parent in parents for learner in learners.get(parent, ())]
+        unsplit_steps = [item for parent in parents for item in unsplit.get(parent, ())]
         own = [
             (place, stage, step)
             for place, stage, step in table.steps
             if step.learns and not step.learns_before_split
         ]
-        if inherited := split.intersection(parents):
+        if inherited := split.keys() & parents:
             yield from _inheritance_faults(outline, name, inherited)
         if table.splits:
             for place, step in (*earlier, *((p, step) for p, stage, step in own if stage == "integrate")):
@@ -90,10 +95,30 @@ def _leaks(outline: Outline, order: list[str]) -> Iterator[Fault]:
                     ),
                 )
             yield from _after_split_faults(outline, name)
-        if table.splits or (inherited and not any(_drops_split(step) for _, _, step in table.steps)):
-            split.add(name)
+            before = [item for item in table.steps if item[1] == "integrate"]
+            yield from _pooling(name, table.group, [*unsplit_steps, *before], before_split=True)
+            yield from _pooling(name, table.group, table.steps[len(before) :])
+            split[name] = table.group
+        elif inherited and not any(_drops_split(step) for _, _, step in table.steps):
+            split[name] = split[min(inherited)]
+            yield from _pooling(name, split[name], table.steps)
         else:
+            unsplit[name] = [*unsplit_steps, *table.steps]
             learners[name] = [*earlier, *((place, step) for place, _, step in own)]
+
+
+def _pooling(name: str, group: list[str], steps: _Steps, *, before_split: bool = False) -> Iterator[Fault]:
+    for place, _, step in steps:
+        for reach in reaches(step, group):
+            if reach.pools and not (before_split and reach.group_fact):
+                yield (
+                    place,
+                    (
+                        f"`{reach.text}` is a statistic over training and test rows of {name!r} alike, so it "
+                        "would leak. After the split, use a step that learns, such as `scale` or `impute`, or "
+                        "write FILTER (WHERE _split = 'train') before OVER, or PARTITION BY _split or _fold."
+                    ),
+                )
 
 
 def _inheritance_faults(outline: Outline, name: str, inherited: set[str]) -> Iterator[Fault]:

@@ -121,6 +121,8 @@ class Source(Model):
     def _url_is_known(cls, url: str | None) -> str | None:
         if url is not None and ("://" not in url or scheme_of(url) not in _SCHEMES):
             raise ValueError("`url` starts with `sqlite:///`, `duckdb:///` or `postgresql://`")
+        if url and scheme_of(url) in ("sqlite", "duckdb") and re.search(r"://[^/]*:[^/]*@", url):
+            raise ValueError("a database file has no user or password. Write `sqlite:///file`")
         return url
 
     @field_validator("frame")

@@ -1,5 +1,6 @@
 """Expectations and their results in plain words."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -127,12 +128,20 @@ def _range(expectation: Any) -> str:
 
 def spelled(value: Any) -> str:
     if isinstance(value, list | tuple | set):
-        items = [f"({spelled(v)})" if isinstance(v, list | tuple) else spelled(v) for v in value]
+        items = [_item(v) for v in value]
         return listing(items, _MOST_VALUES) or "nothing"
     if isinstance(value, float):
         return f"{value:.15g}"
     text = "missing" if value is None else str(value)
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+
+
+def _item(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"({spelled(value)})"
+    # The text "1" never equals the number, and without quotes a failure would make no sense.
+    mistakable = isinstance(value, str) and re.fullmatch(r"(?i)-?[\d.]*|true|false", value)
+    return f'"{value}"' if mistakable else spelled(value)
 
 
 def observation(result: Mapping[str, Any], success: bool) -> str:

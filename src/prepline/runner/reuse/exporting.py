@@ -13,6 +13,8 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, UsageError, counted, suggest
+from prepline.runner.reuse.destination import readers_of, refuse_overwriting
+from prepline.runner.reuse.published import Published
 from prepline.sql import cast, name, sql, total
 
 _CODECS = {
@@ -43,6 +45,17 @@ class Exported:
             f"Wrote {counted(self.rows, 'row')} to {self.path}: {self.size:,} bytes, against {self.plain_size:,} "
             f"as plain text (compression {self.compression}, ratio {self.ratio:.2f})."
         )
+
+
+def write_for(
+    release: Published, rows: Relation, path: Path, compression: str | None = None, data: Path | None = None
+) -> Exported:
+    """Write a file, unless the pipeline rests on it or it is the `data` that the rows came from."""
+    refuse_overwriting(release.spec, path, data)
+    exported = write_file(rows, path, compression)
+    for warning in readers_of(release.spec, path):
+        release.warn(warning)
+    return exported
 
 
 def write_file(rows: Relation, path: Path, compression: str | None = None) -> Exported:
@@ -93,6 +106,14 @@ def _write_workbook(rows: Relation, engine: DuckEngine, path: Path) -> None:
         )
     values = [rows.column(column) for column in rows.types]
     spelled = [cast(c.sql, "VARCHAR") if c.kind is Kind.OTHER else c.value for c in values]
+    # The engine would hand over an infinite time as the first or last day.
+    ends = {
+        index: sql("CASE WHEN isinf({x}) THEN CAST({x} AS VARCHAR) END", x=c.sql)
+        for index, c in enumerate(values)
+        if c.kind is Kind.TIME
+    }
+    query = sql("SELECT {values} FROM {rows}", values=[*spelled, *ends.values()], rows=rows.sql)
+    end_at = {index: position for position, index in enumerate(ends, len(values))}
     try:
         with Workbook(
             path, {"constant_memory": True, "remove_timezone": True, "tmpdir": engine.scratch}
@@ -100,10 +121,10 @@ def _write_workbook(rows: Relation, engine: DuckEngine, path: Path) -> None:
             write, line = _cell_writer(book, book.add_worksheet(), rows.columns), 0
             for index, column in enumerate(rows.columns):
                 write(0, index, column)
-            for batch in engine.batches(sql("SELECT {values} FROM {rows}", values=spelled, rows=rows.sql)):
+            for batch in engine.batches(query):
                 for line, row in enumerate(batch, line + 1):  # noqa: B020
-                    for index, value in enumerate(row):
-                        write(line, index, value)
+                    for index, value in enumerate(row[: len(values)]):
+                        write(line, index, row[end_at.get(index, index)] or value)
     except FileCreateError as error:
         raise error.args[0] from None
 

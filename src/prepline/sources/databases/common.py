@@ -11,9 +11,13 @@ from prepline.sources.parts import Job
 from prepline.sql import Sql, name, sql
 
 
-def database_file(job: Job) -> Path:
+def database_path(url: str, root: Path) -> Path:
     """Three slashes start a path from the root of the project; four, an absolute one."""
-    path = job.root / Path((job.source.url or "").partition("://")[2].removeprefix("/")).expanduser()
+    return root / Path(url.partition("://")[2].removeprefix("/")).expanduser()
+
+
+def database_file(job: Job) -> Path:
+    path = database_path(job.source.url or "", job.root)
     if not path.is_file():
         raise DataError(f"there is no file {path}. An absolute path has four slashes before it.")
     return path

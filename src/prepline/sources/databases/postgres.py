@@ -91,14 +91,18 @@ def _part(job: Job, cursor: Any) -> Part:
     types = _types(cursor, rows, keys)
     positions = wanted_positions(job, headers)
     values = {keys[n]: _fetched(name(keys[n]), types[n]) for n in positions}
+    times = [keys[n] for n in positions if _is_time(types[n])]
+    ends = {f"end_{key}": _infinity(name(key)) for key in times}
     position = cursor_position(job, headers)
     new = TRUE if position is None else _new(job, name(keys[position]), types[position])
-    query = sql("SELECT {values} FROM {rows} WHERE {new}", values=aliased(values), rows=rows, new=new)
+    query = sql("SELECT {values} FROM {rows} WHERE {new}", values=aliased(values | ends), rows=rows, new=new)
     stream: pa.RecordBatchReader = cursor.execute(limited(job, query).text).fetch_record_batch()
     stored = job.engine.from_arrow(stream).store()
     exact = {keys[n]: _decimal(stored, name(keys[n])) for n in positions if types[n] == "numeric"}
+    for key, end in zip(times, ends, strict=True):
+        exact[key] = sql("coalesce({x}, {end})", x=name(key), end=cast(name(end), stored.types[key]))
     return typed_part(
-        stored.with_columns(exact), [headers[n] for n in positions], [Span(0, 1, stored.count())]
+        stored.with_columns(exact).drop(ends), [headers[n] for n in positions], [Span(0, 1, stored.count())]
     )
 
 
@@ -113,18 +117,25 @@ def _types(cursor: Any, rows: Sql, keys: Sequence[str]) -> Sequence[str]:
     ).fetchone()
 
 
+def _is_time(type_name: str) -> bool:
+    return type_name.startswith(("date", "timestamp")) and not type_name.endswith(("]", "range"))
+
+
+def _infinity(x: Sql) -> Sql:
+    """Arrow has no infinite time, but the engine has, so such a value comes as text beside its column."""
+    return case([(sql("NOT isfinite({x})", x=x), cast(x, "text"))])
+
+
 def _fetched(x: Sql, type_name: str) -> Sql:
-    if type_name.startswith(("date", "timestamp")) and not type_name.endswith(("]", "range")):
-        # Arrow has no infinite time. The usual stand-ins sort the same way.
-        ends = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
-        return case([(sql("{x} = {end}", x=x, end=end), day) for end, day in ends.items()], x)
+    if _is_time(type_name):
+        return case([(sql("isfinite({x})", x=x), x)])
     if _NATIVE.fullmatch(type_name):
         return x
     return cast(x, "text[]" if type_name.endswith("[]") else "text")
 
 
 def _new(job: Job, x: Sql, type_name: str) -> Sql:
-    if type_name.startswith(("date", "timestamp")) and (moment := earliest_time(job)):
+    if _is_time(type_name) and (moment := earliest_time(job)):
         return sql("{x} IS NULL OR {x} >= {since}", x=x, since=moment.isoformat())
     if type_name in ("smallint", "integer", "bigint", "numeric", "double precision"):
         return sql("{x} IS NULL OR {x} >= {since}", x=x, since=job.since)

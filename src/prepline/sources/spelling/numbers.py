@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES
 from prepline.privacy import examples
 from prepline.sources.parts import Holds
-from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict
+from prepline.sources.spelling.rules import TEXT, Asked, FileMark, Seen, Spelling, Verdict
 from prepline.sql import Sql, all_of, case, expr, sql
 
 _MARKS = {".": "point", ",": "comma"}
@@ -54,6 +54,8 @@ _SHOWING = {
     mark: {f"{word} {form}" for form in ("fraction", "whole", "grouped")} for mark, word in _MARKS.items()
 }
 _EITHER = {"point or group", "comma or group"}
+# A point that is read as the decimal mark needs no word.
+_AGAINST_CUSTOM = {".": {"comma or group"}, ",": _EITHER}
 _UNGROUPED = {"whole", "power", "power or code", "point fraction", "comma fraction", "infinite", "code"}
 
 
@@ -101,6 +103,12 @@ def marks_shown(seen: Sequence[Seen]) -> set[str]:
     return {mark for mark, showing in _SHOWING.items() if shapes & showing}
 
 
+def proves(mark: str, seen: Sequence[Seen], delimiter: str | None) -> bool:
+    """Whether a column settles the mark for the others. Against the delimiter's custom, that takes both marks."""
+    customary = {",": ".", ";": ","}.get(delimiter or "", mark)
+    return mark == customary or any(each.shape == f"{_MARKS[mark]} grouped" for each in seen)
+
+
 def looks_like_codes(seen: Sequence[Seen]) -> bool:
     """Part numbers such as `12E3`, telephone numbers and addresses have the shape of numbers too."""
     shapes = {each.shape for each in seen}
@@ -110,12 +118,12 @@ def looks_like_codes(seen: Sequence[Seen]) -> bool:
     return shapes in ({"power or code"}, {"power or code", "whole"}, {"address or group"}, {"infinite"})
 
 
-def number_verdict(asked: Asked, seen: Sequence[Seen], file_mark: str | None) -> Verdict:
+def number_verdict(asked: Asked, seen: Sequence[Seen], file_mark: FileMark | None) -> Verdict:
     """`seen` has only the shapes of numbers."""
     shown, shapes = marks_shown(seen), {each.shape for each in seen}
     given = asked.decimal or ("." if asked.holds is Holds.PRINTED else asked.settled.get("decimal"))
     own = given or (min(shown) if len(shown) == 1 else None)
-    mark = own or file_mark or "."
+    mark = own or (file_mark.mark if file_mark else ".")
     other = _SHOWING["," if mark == "." else "."]
     fitting = [each for each in seen if each.shape not in other]
     if len(fitting) < len(seen) and not asked.wanted:
@@ -130,28 +138,44 @@ def number_verdict(asked: Asked, seen: Sequence[Seen], file_mark: str | None) ->
     verdict = Verdict(Spelling(type_name, mark, features=_features(asked, fitting, mark)))
     if own or shapes & _EITHER:
         verdict.settles["decimal"] = mark
+    # The point in a sheet's number cells is the reader's own, and says nothing about cells that were typed.
+    only_printed = asked.holds is Holds.PRINTED and not (asked.decimal or "decimal" in asked.settled)
     if not own:
         _doubt(verdict, asked, seen, file_mark)
+    elif only_printed and "comma or group" in shapes and not shapes & {"point whole", "point grouped"}:
+        _doubt(verdict, asked, seen, None)
     signs = sorted({each.sign for each in seen if each.sign})
     if asked.declared and len(signs) > 1:
         verdict.warnings.append(f"mixes the signs {', '.join(signs)}, which are dropped without converting.")
     return verdict
 
 
-def _doubt(verdict: Verdict, asked: Asked, seen: Sequence[Seen], file_mark: str | None) -> None:
+def _doubt(verdict: Verdict, asked: Asked, seen: Sequence[Seen], file_mark: FileMark | None) -> None:
     example = {each.shape: examples(asked.column, [each.example]) for each in seen}
     remedy = 'Set `decimal` to "," or ".".'
     if len(marks_shown(seen)) > 1 and not file_mark:
         verdict.refusal = f"has numbers with a decimal point and others with a decimal comma. {remedy}"
-    elif "comma or group" in example and not file_mark:
+    elif "comma or group" in example and not (file_mark and file_mark.sure):
         verdict.refusal = (
             f"has numbers such as {example['comma or group']}, whose comma may be a decimal mark or may "
             f"separate thousands. {remedy}"
         )
-    elif "point or group" in example and file_mark == ",":
+    elif "point or group" in example and file_mark and file_mark.mark == "," and not file_mark.sure:
+        verdict.refusal = (
+            f"has numbers such as {example['point or group']}, and other columns may have decimal commas. "
+            f"{remedy}"
+        )
+    elif file_mark and (doubtful := [s for s in example if s in _AGAINST_CUSTOM[file_mark.mark]]):
+        word = _MARKS[file_mark.mark]
+        reading = "fractions" if doubtful[0].startswith(word) else "thousands"
         verdict.warnings.append(
-            f"has numbers such as {example['point or group']}, read as thousands because other columns have "
-            "decimal commas. Set `decimal` to settle it."
+            f"has numbers such as {example[doubtful[0]]}, read as {reading} because other columns have "
+            f"decimal {word}s. Set `decimal` to settle it."
+        )
+    elif "point or group" in example and not file_mark and asked.delimiter == ";":
+        verdict.warnings.append(
+            f"has numbers such as {example['point or group']}, read as fractions. In a file with semicolons "
+            f"the point may separate thousands. {remedy}"
         )
 
 

@@ -27,6 +27,8 @@ class Asked:
     timezone: str | None = None
     missing: Sequence[int | float | str] = ()
     earlier: Mapping[str, Any] = field(default_factory=dict)
+    delimiter: str | None = None
+    """Of the source's files, if they have one in common."""
 
     @property
     def options(self) -> str:
@@ -91,6 +93,15 @@ class Seen:
     longest: int
     whole_digits: int
     scale: int
+
+
+@dataclass(frozen=True)
+class FileMark:
+    """The decimal mark that a file's columns show."""
+
+    mark: str
+    sure: bool
+    """False if those columns may hold something else, such as days (`14.03`) or lists (`1,2`)."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from prepline.privacy import examples
 from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS
 from prepline.sources.parts import Holds
 from prepline.sources.spelling import moments, numbers
-from prepline.sources.spelling.rules import TEXT, Asked, Seen, Spelling, Verdict, is_among
+from prepline.sources.spelling.rules import TEXT, Asked, FileMark, Seen, Spelling, Verdict, is_among
 from prepline.sources.spelling.survey import Survey
 from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, sql
@@ -21,16 +21,23 @@ _ALSO_TRUE, _ALSO_FALSE = (
 
 
 def verdicts(columns: Sequence[Asked], surveys: Mapping[str, Survey]) -> dict[str, Verdict]:
-    marks: set[str] = set()
-    for asked in columns:
-        seen = surveys[asked.column].values
-        if asked.holds is Holds.WRITTEN and asked.wanted != TEXT and _are_numbers(seen):
-            marks |= {asked.settled["decimal"]} if "decimal" in asked.settled else numbers.marks_shown(seen)
-    file_mark = marks.pop() if len(marks) == 1 else None
+    file_mark = _file_mark(columns, surveys)
     return {asked.column: _verdict(asked, surveys[asked.column], file_mark) for asked in columns}
 
 
-def _verdict(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+def _file_mark(columns: Sequence[Asked], surveys: Mapping[str, Survey]) -> FileMark | None:
+    marks: set[str] = set()
+    sure = False
+    for asked in columns:
+        seen = surveys[asked.column].values
+        if asked.holds is Holds.WRITTEN and asked.wanted != TEXT and _are_numbers(seen):
+            shown = {asked.settled["decimal"]} if "decimal" in asked.settled else numbers.marks_shown(seen)
+            marks |= shown
+            sure |= any(numbers.proves(mark, seen, asked.delimiter) for mark in shown)
+    return FileMark(marks.pop(), sure) if len(marks) == 1 else None
+
+
+def _verdict(asked: Asked, survey: Survey, file_mark: FileMark | None) -> Verdict:
     verdict = _as_wanted(asked, survey, file_mark) if asked.wanted else _as_found(asked, survey, file_mark)
     if verdict.spelling.type == TEXT:
         return verdict
@@ -46,7 +53,7 @@ def _verdict(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
     return verdict
 
 
-def _as_wanted(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+def _as_wanted(asked: Asked, survey: Survey, file_mark: FileMark | None) -> Verdict:
     wanted, seen = asked.wanted or TEXT, survey.values
     if kind_of(wanted) is Kind.NUMBER:
         shapes = numbers.NUMBER_SHAPES | ({"code"} if asked.declared else set())
@@ -59,7 +66,7 @@ def _as_wanted(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
     return Verdict(Spelling(wanted))
 
 
-def _as_found(asked: Asked, survey: Survey, file_mark: str | None) -> Verdict:
+def _as_found(asked: Asked, survey: Survey, file_mark: FileMark | None) -> Verdict:
     seen = survey.values
     shapes = {each.shape for each in seen}
     if not seen:

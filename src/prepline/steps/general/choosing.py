@@ -67,8 +67,11 @@ class Filter(RowStep):
     ```
     """
 
-    where: user_sql.Expression
+    where: user_sql.RowExpression
     """An SQL condition."""
+
+    def expressions(self) -> list[str]:
+        return [self.where]
 
     @property
     def row_wise(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from prepline import user_sql
-from prepline.names import OWN, find
+from prepline.errors import DataError
+from prepline.names import FOLD, OWN, SPLIT, find
 from prepline.sql import Sql
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.general.casting import altered_by, converted
@@ -89,7 +90,10 @@ class Derive(MappingStep):
     ```
     """
 
-    __pydantic_extra__: dict[str, user_sql.Expression] = Field(init=False)
+    __pydantic_extra__: dict[str, user_sql.RowExpression] = Field(init=False)
+
+    def expressions(self) -> list[str]:
+        return list(self.entries.values())
 
     @property
     def row_wise(self) -> bool:
@@ -102,5 +106,10 @@ class Derive(MappingStep):
             read = user_sql.columns_in(text)
             if scope.lacks_target(column) and any(find(c, [*scope.types, *made]) is None for c in read):
                 continue
+            if scope.new_data and (sides := {SPLIT, FOLD}.intersection(read) - scope.types.keys()):
+                raise DataError(
+                    f"{column!r} is computed from {min(sides)}, which new rows do not have. For a statistic of "
+                    "the training rows, use a step that learns, such as `scale` or `impute`."
+                )
             made[column] = scope.expression(text, made)
         return Change(made)
