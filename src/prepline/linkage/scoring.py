@@ -28,15 +28,15 @@ def score(
     least: float | None = None,
 ) -> Relation:
     """`l`, `r`, `weight`, and `against`: the sum of what speaks against the pair. Only weights from `least`."""
-    short = [comparison for comparison in model.comparisons if comparison.aspect == "value"]
-    long = [comparison for comparison in model.comparisons if comparison.aspect != "value"]
+    values = [comparison for comparison in model.comparisons if comparison.aspect == "value"]
+    # Without `least` the pairs are a few votes, for which starting Splink takes longer than the work.
+    short = [] if least is None else values
+    long = [comparison for comparison in model.comparisons if comparison not in short]
     # A table that has grown has more true pairs in proportion, but more strangers in the square.
     prior = math.log2(model.odds * min(1, max(model.records, 1) / max(records.count, 1)))
-    if short:
+    if least is not None and short:
         most_from_text = sum(max(0, *_weights(model.m, model.u, comparison)) for comparison in long)
-        pairs = _by_splink(
-            records, pairs, model, short, None if least is None else least - prior - most_from_text
-        )
+        pairs = _by_splink(records, pairs, model, short, least - prior - most_from_text)
     else:
         pairs = pairs.with_columns({"evidence": cast(0, "DOUBLE")})
     for text in texts:
@@ -44,10 +44,9 @@ def score(
     if long:
         pairs = records.sides(pairs, list(dict.fromkeys(comparison.field.slot for comparison in long)))
         pairs = pairs.with_columns({comparison.name + "_level": comparison.level for comparison in long})
-    pairs = records.sides(pairs, [comparison.field.commonness for comparison in short])
-    over_strangers = total(
-        [name("evidence"), *(_weight(model.m, model.u, c) for c in long), expr("{x}", x=prior)]
-    )
+    pairs = records.sides(pairs, [comparison.field.commonness for comparison in values])
+    weights = [*(_weight(model.m, model.u, c) for c in long), *(_rarity(c) for c in values if c not in short)]
+    over_strangers = total([name("evidence"), *weights, expr("{x}", x=prior)])
     rivals = [over_strangers, *(_over_lookalikes(model, sort) for sort in model.lookalikes)]
     odds_against = total(sql("pow(2, least(greatest(-{x}, -200), 200))", x=rival) for rival in rivals)
     scored = pairs.project(
@@ -66,7 +65,7 @@ def _by_splink(
     pairs: Relation,
     model: LinkModel,
     comparisons: Sequence[Comparison],
-    least: float | None,
+    least: float,
 ) -> Relation:
     """`l`, `r`, `evidence`, and the level of each comparison."""
     from splink import Linker
@@ -135,9 +134,14 @@ def _over_lookalikes(model: LinkModel, sort: Lookalikes) -> Sql:
     for comparison in model.comparisons:
         terms.append(_weight(model.m, sort.shares, comparison))
         if comparison.name in sort.by_chance:
-            strength = _by_level(comparison, [float(level.by_frequency) for level in comparison.levels])
-            terms.append(expr("-{strength} * log2({x})", strength=strength, x=comparison.commonness))
+            terms.append(_rarity(comparison))
     return total(terms)
+
+
+def _rarity(comparison: Comparison) -> Sql:
+    """What agreement counts for more, or less, because of how common the value is."""
+    strength = _by_level(comparison, [float(level.by_frequency) for level in comparison.levels])
+    return expr("-{strength} * log2({x})", strength=strength, x=comparison.commonness)
 
 
 def _weights(m: Shares, other: Shares, comparison: Comparison) -> list[float]:

@@ -14,6 +14,7 @@ def dump_steps(learned: Sequence[LearnedStep]) -> dict[str, Any]:
     """Callers may add keys of their own."""
     steps = [
         {"step": item.step.step_name(), "settings": item.step.settings(), "learned": item.values}
+        | ({"from_target": list(item.from_target)} if item.from_target else {})
         for item in learned
     ]
     return {"format": LEARNED_FORMAT, "steps": steps}
@@ -28,6 +29,10 @@ def load_steps(document: Mapping[str, Any]) -> list[LearnedStep]:
             f"{LEARNED_FORMAT}. Upgrade prepline."
         )
     return [
-        LearnedStep(step_class(item["step"]).model_validate(item["settings"]), item["learned"])
+        LearnedStep(
+            step_class(item["step"]).model_validate(item["settings"]),
+            item["learned"],
+            item.get("from_target", ()),
+        )
         for item in document["steps"]
     ]

@@ -190,7 +190,9 @@ class Recipe(TransformerMixin, BaseEstimator):
             plan.fit(self.steps)
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
-            fit = Fit(plan.learned, names, types, {}, named, key, target, self.seed)
+            # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
+            learned = [replace(item, from_target=()) for item in plan.learned] if beside else plan.learned
+            fit = Fit(learned, names, types, {}, named, key, target, self.seed)
             # A trial without `y` names the result's columns, and finds a step that could not do without it.
             trial = fit.plan(rows.drop(beside).where(FALSE), _ignore)
             fit.apply(trial)
