@@ -88,7 +88,7 @@ function seriesChart(type, label, given) {
   const legend = {
     display: series.length > 1,
     align: "end",
-    labels: { boxWidth: 12, boxHeight: 12, usePointStyle: type === "line" },
+    labels: { boxWidth: 10, boxHeight: type === "line" ? 6 : 10, usePointStyle: type === "line" },
   };
   const callbacks = { label: (item) => ` ${item.dataset.label}: ${format(item.raw)}` };
   const height =

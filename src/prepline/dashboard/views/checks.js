@@ -75,7 +75,6 @@ function historyMarks(history) {
 }
 
 function checkRow(check, run, open) {
-  const place = `${check.owner} · ${check.gate}${check.observed ? ` · ${"value" in check ? `found ${number(check.value)}` : clipped(check.observed, 140)}` : ""}`;
   const summary = [
     h("span", markOf(VERDICTS[check.state])),
     h(
@@ -83,7 +82,7 @@ function checkRow(check, run, open) {
       h("strong", check.description),
       " ",
       novelty(check),
-      h("span.muted.small", message(place)),
+      h("span.muted.small", `${check.owner} · ${check.gate}`, finding(check)),
     ),
     historyMarks(check.history),
   ];
@@ -131,12 +130,7 @@ function checkDetails(check, run) {
 function checkTrend({ history }) {
   const along = (field) => history.map(({ check }) => check[field] ?? null);
   const known = (field) => along(field).filter((value) => value !== null).length > 1;
-  const places = {
-    labels: history.map(({ run }) => when(run.started_at)),
-    ticks: history.map(({ run }) => shortDate(run.started_at)),
-    of: "Run",
-    height: 150,
-  };
+  const places = { ...alongRuns(history.map(({ run }) => run)), height: 170 };
   if (known("value")) {
     const bounds = [
       ["low", "Least allowed"],

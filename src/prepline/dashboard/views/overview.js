@@ -183,7 +183,7 @@ function attention(run, checks, release) {
         h("a", { href: href("checks", { check: check.key }) }, check.description),
         " ",
         novelty(check),
-        note(check.owner, check.observed && ` · ${clipped(check.observed, 160)}`),
+        note(check.owner, finding(check)),
       ),
     );
   // The warning of a check repeats its description.
@@ -237,12 +237,7 @@ function releasedTables({ release }) {
 function trends(data) {
   const runs = detailedRuns(data).filter(({ status }) => status === "published");
   if (runs.length < 2) return null;
-  const places = {
-    labels: runs.map((run) => when(run.started_at)),
-    ticks: runs.map((run) => shortDate(run.started_at)),
-    of: "Run",
-    height: 140,
-  };
+  const places = { ...alongRuns(runs), height: 140 };
   const totals = (entry) => runs.map((run) => sum(run.tables, (table) => table[entry]));
   const trend = (draw, name, values, options) =>
     h(
@@ -255,10 +250,11 @@ function trends(data) {
     h(
       "div.thirds",
       trend(lineChart, "Rows kept", totals("kept"), { axisFormat: compact }),
-      trend(barChart, "Rows in quarantine", totals("quarantined"), {
-        colour: "series-2",
-        axisFormat: compact,
-      }),
+      totals("quarantined").some(Boolean) &&
+        trend(barChart, "Rows in quarantine", totals("quarantined"), {
+          colour: "series-2",
+          axisFormat: compact,
+        }),
       trend(
         barChart,
         "Duration",

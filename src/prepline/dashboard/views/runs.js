@@ -51,6 +51,13 @@ function runLink(data, id, view = "run") {
   return id in data.reports ? h("a", { href: href(view, { run: id }) }, text) : text;
 }
 
+/** The places of a chart that has one for each run. */
+function alongRuns(runs) {
+  const times = runs.map((run) => run.started_at);
+  const oneDay = unique(times.map(shortDate)).length === 1;
+  return { labels: times.map(when), ticks: times.map(oneDay ? clock : shortDate), of: "Run" };
+}
+
 function runPicker(data, params) {
   const [runs, latest] = [detailedRuns(data), latestRun(data)];
   if (runs.length < 2) return null;

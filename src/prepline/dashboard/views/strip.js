@@ -43,7 +43,7 @@ function runStrip(data) {
   const recent = entries.slice(-RUNS_IN_STRIP);
   const caption = h(
     "span.muted.small",
-    `${shortDate(recent[0].started_at)} to ${shortDate(recent.at(-1).started_at)}`,
+    unique([recent[0], recent.at(-1)].map((entry) => shortDate(entry.started_at))).join(" to "),
   );
   const cell = (entry) => {
     const [{ tone, shape }, words, linked] = [

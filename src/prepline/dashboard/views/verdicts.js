@@ -103,6 +103,12 @@ function tally(checks) {
 const tallyWords = ([state, count]) =>
   `${whole(count)} ${state === "sifted" ? "quarantining" : VERDICTS[state].text.toLowerCase()}`;
 
+/** What a check observed, in brief, to follow its place on a line. */
+function finding({ value, observed }) {
+  if (value !== undefined) return ` · found ${number(value)}`;
+  return observed ? message(` · ${clipped(observed, 140)}`) : null;
+}
+
 function novelty(check) {
   if (check.isNew) return badge("info", "New");
   if (!isFault(check) || check.streak < 2) return null;
