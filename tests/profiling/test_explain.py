@@ -159,7 +159,7 @@ def test_fused_rows_and_sides_are_those_of_the_release(tmp_path):
 
 def test_no_sensitive_value_is_shown(tmp_path):
     pipeline = """
-        sensitive: [mail, illness]
+        sensitive: [mail, diagnosis]
         sources: {s: {path: s.csv, types: {n: INTEGER}}}
         tables:
           t:
@@ -169,9 +169,9 @@ def test_no_sensitive_value_is_shown(tmp_path):
             clean:
               - filter: {where: "mail <> 'secret3'"}
               - derive: {loud: upper(mail)}
-              - rename: {loud: shout}
-              - encode: {columns: [illness]}
-              - scale: {columns: ["illness_*"]}
+              - rename: {loud: shout, illness: diagnosis}
+              - encode: {columns: [diagnosis]}
+              - scale: {columns: ["diagnosis_*"]}
           u: {from: t, key: [mail]}
     """
     rows = (

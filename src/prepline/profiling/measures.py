@@ -108,7 +108,7 @@ def _percentiles(counts: Relation, columns: Sequence[ColumnProfile]) -> dict[int
         ) WHERE floor((upto - n - 2) * step) <> floor((upto + 1) * step) ORDER BY place, upto""",
         sizes=sizes,
     )
-    found = {}
+    found: dict[int, list[float]] = {}
     for place, values in by_place(near).items():
         ends, xs = zip(*values, strict=True)
         found[place] = []

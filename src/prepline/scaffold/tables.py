@@ -77,12 +77,13 @@ def find_tables(
         group = next((group for group in groups if all(_stack(table, one) for one in group.values())), None)
         groups += [{name: table}] if group is None else []
         (groups[-1] if group is None else group)[name] = table
-    tables, secrets = [], _secrets(found, warn)
+    tables: list[NewTable] = []
+    secrets = _secrets(found, warn)
     for group in groups:
         name = _shared_name(list(group), [*names, *(table.name for table in tables)])
         intake = whole_intake({source: table.reading for source, table in group.items()}, warn)
         rows = intake.rows.store() if len(group) > 1 else intake.rows
-        sources = {source: _portable(table.options, folder, secrets) for source, table in group.items()}
+        sources = {source: _portable(table, folder, secrets) for source, table in group.items()}
         tables.append(NewTable(name, sources, rows, profile_rows(rows, name, intake.rejected)))
     return tables
 
@@ -141,8 +142,11 @@ def _secrets(found: Sequence[FoundTable], warn: Warn) -> dict[str, Variable]:
     return secrets
 
 
-def _portable(given: Any, folder: Path, secrets: dict[str, Variable]) -> dict[str, Any]:
-    options = dict(given)
+def _portable(table: FoundTable, folder: Path, secrets: dict[str, Variable]) -> dict[str, Any]:
+    options = dict(table.options)
+    if {dialect["header"] for dialect in table.reading.details.get("dialects", ())} == {False}:
+        # Said outright, no later batch can lose its first row to a guess.
+        options.setdefault("header", False)
     if "path" in options:
         options["path"] = _from_project(options["path"], folder)
     elif file := database_path(options["url"]):

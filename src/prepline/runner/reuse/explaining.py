@@ -17,7 +17,7 @@ from prepline.runner.matching import among
 from prepline.runner.reuse.explanation import Explanation, Way
 from prepline.runner.reuse.lineage import Moment, only, orders, replay
 from prepline.runner.reuse.published import Published
-from prepline.runner.reuse.ways import MOST_ROWS, Cells, Path, Ways, cells, origin_of, veiled
+from prepline.runner.reuse.ways import MOST_ROWS, Cells, Path, Ways, cells, origin_of, shown, veiled
 from prepline.sql import FALSE, all_of, cast, name, sql
 from prepline.steps.integration.keys import comparable
 from prepline.warehouse.release import Address
@@ -117,7 +117,7 @@ class _Explainer:
 
     def _never_stepped(self, table: str, wanted: Wanted) -> Iterator[Way]:
         """Rows that could not be read, and versions that a later one has replaced."""
-        shown, current = Ways([]).shown, self.moments(table)[0].rows
+        current = self.moments(table)[0].rows
         if quarantine := self.release.find(Address("quarantine", table)):
             for row in cells(_having(quarantine.where(sql("_order IS NULL")), wanted), MOST_ROWS):
                 read = {column: value for column, value in row.items() if value is not None}

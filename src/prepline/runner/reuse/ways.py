@@ -1,14 +1,15 @@
 """Following rows through a replayed table, backward to where they were read and forward to where they end."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.errors import counted
+from prepline.errors import counted, listing
 from prepline.names import FILE, OWN, REASON, ROW, SOURCE, TRACKING, UNIT
 from prepline.plain import plain
-from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
+from prepline.privacy import HIDDEN, inherit, is_sensitive, sensitive_columns
 from prepline.runner.reuse.explanation import CellChange, Event, Origin, Way
 from prepline.runner.reuse.lineage import Moment, only, orders
 from prepline.sql import cast
@@ -33,21 +34,23 @@ def origin_of(row: Cells) -> Origin:
 def veiled(column: str, value: Any) -> Any:
     # A malformed line's text may hold any column's value.
     hidden = is_sensitive(column) or (column == "_text" and bool(sensitive_columns()))
-    return HIDDEN if hidden else plain(value)
+    is_short = isinstance(value, Decimal) and Decimal(repr(float(value))) == value
+    return HIDDEN if hidden else plain(float(value) if is_short else value)
+
+
+def shown(row: Cells, *, own: bool = True) -> Cells:
+    unseen = {*(TRACKING if own else OWN), UNIT}
+    return {column: veiled(column, value) for column, value in row.items() if column not in unseen}
 
 
 class Ways:
     def __init__(self, moments: Sequence[Moment]) -> None:
         self.moments = moments
         self.left_out = False
-        # `encode` names its columns after the values, so for a sensitive column the names are secret too.
-        self._nameless = {
-            column
-            for moment in moments
-            if moment.before and moment.step and moment.title == "encode"
-            for column in moment.rows.types.keys() - moment.before.types.keys()
-            if is_sensitive(column)
-        }
+        # A column that is sensitive under its later name was so under the earlier one.
+        for moment in reversed(moments):
+            for old, new in _renames(moment):
+                inherit(old, [new])
 
     def paths(self, seeds: Iterable[tuple[int, int]]) -> list[Path]:
         """A seed is a moment and a row of it. The rows that were merged with one follow the seeds' own."""
@@ -70,21 +73,17 @@ class Ways:
     def way(self, path: Path) -> Way:
         first, last = min(path), max(path)
         row = self.row(first, path[first])
-        way = Way(origin_of(row), self.shown(row, own=False))
+        way = Way(origin_of(row), shown(row, own=False))
         for place in range(first + 1, last + 1):
             moment, before, row = self.moments[place], row, self.row(place, path[place])
-            event = Event(moment.stage, moment.title, self._changes(moment, before, row))
+            event = Event(moment.stage, moment.title, _changes(moment, before, row))
             event.note = self._company(moment, path[place - 1], path[place])
             way.events += [event] if moment.step or event.changes else []
         if last + 1 == len(self.moments):
-            way.published = self.shown(row)
+            way.published = shown(row)
         else:
             self._end(way, last + 1, path[last])
         return way
-
-    def shown(self, row: Cells, *, own: bool = True) -> Cells:
-        unseen = {*(TRACKING if own else OWN), UNIT, *self._nameless}
-        return {column: veiled(column, value) for column, value in row.items() if column not in unseen}
 
     def _through(self, place: int, order: int) -> Path:
         path = {place: order}
@@ -105,26 +104,12 @@ class Ways:
             if absorbed := self.moments[place].absorbed_by(order):
                 yield from ((place - 1, other) for other in orders(absorbed, MOST_ROWS))
 
-    def _changes(self, moment: Moment, before: Cells, after: Cells) -> list[CellChange]:
-        gone = [column for column in before if column not in after and column not in TRACKING]
-        new = [column for column in after if column not in before and column not in TRACKING]
-        if moment.title == "rename":
-            pairs = ((old, now) for old, now in zip(before, after, strict=True) if old != now)
-            changes = [CellChange(old, "renamed", old, now) for old, now in pairs]
-            self._nameless |= {change.after for change in changes if change.before in self._nameless}
-        else:
-            differing = [c for c in after if c in before and c not in TRACKING and before[c] != after[c]]
-            changes = [CellChange(c, "changed", veiled(c, before[c]), veiled(c, after[c])) for c in differing]
-            changes += [CellChange(c, "added", after=veiled(c, after[c])) for c in new]
-            changes += [CellChange(c, "dropped", before=veiled(c, before[c])) for c in gone]
-        return [change for change in changes if change.column not in self._nameless]
-
     def _company(self, moment: Moment, before: int, after: int) -> str | None:
         if (absorbed := moment.absorbed_by(after)) and (count := absorbed.count()):
             return f"{counted(count, 'other row')} merged into this one"
         if moment.offspring and (count := moment.successors(before).count()) > 1:
             return f"the row became {count:,} rows, and this is one of them"
-        return None
+        return f"with {listing(inputs)}" if moment.step and (inputs := moment.step.inputs()) else None
 
     def _end(self, way: Way, place: int, order: int) -> None:
         moment = self.moments[place]
@@ -142,3 +127,20 @@ class Ways:
             way.fate, way.reason = "filtered", f"by {moment.title}"
             way.reason += f": {rule}" if rule and not sensitive_columns() else ""
         way.events.append(Event(moment.stage, moment.title, note=f"{way.fate} here"))
+
+
+def _renames(moment: Moment) -> list[tuple[str, str]]:
+    if not (moment.before and moment.title == "rename"):
+        return []
+    return [(old, new) for old, new in zip(moment.before.types, moment.rows.types, strict=True) if old != new]
+
+
+def _changes(moment: Moment, before: Cells, after: Cells) -> list[CellChange]:
+    if renames := _renames(moment):
+        return [CellChange(old, "renamed", old, new) for old, new in renames]
+    old, new = shown(before), shown(after)
+    return [
+        *(CellChange(c, "changed", old[c], new[c]) for c in new if c in old and before[c] != after[c]),
+        *(CellChange(c, "added", after=new[c]) for c in new if c not in old),
+        *(CellChange(c, "dropped", before=old[c]) for c in old if c not in new),
+    ]
