@@ -92,6 +92,8 @@ def test_the_benchmark_job_agrees_although_an_executor_is_killed(tmp_path, monke
         started += driver.children(recursive=True)
         assert_agrees(driver, file, twin)
     assert_all_end(started)
+    as_read = [Pipeline.from_file(each).query("SELECT order_id FROM sales") for each in (file, twin)]
+    assert as_read[0].equals(as_read[1])
 
 
 def test_the_retail_project_agrees(tmp_path):

@@ -118,6 +118,7 @@ def test_loads_and_sides_hold_from_run_to_run_and_across_engines(tmp_path):
                 [ledger(report.tables["kept"]), [project.rows(f"SELECT {q} ORDER BY ALL") for q in queries]]
             )
         assert not differences(*found)
+    assert not ours.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")
 
 
 def test_folds_samples_and_summaries_agree(tmp_path):

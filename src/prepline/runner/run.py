@@ -120,6 +120,7 @@ class Run:
     def _publish(self) -> None:
         draft = self._context.draft
         self._drop_what_is_no_longer_declared()
+        draft.take_back()
         for warning in oversights.of_pipeline(self._context):
             self.report.warn(warning)
         if self.options.dry_run:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 _OPTIONS = sql("RECOVERY_MODE 'no_wal_writes'")
 # Without a version, DuckDB 2 makes files that 1.5 cannot open. A file that is there keeps its own.
 _OPTIONS_FOR_A_NEW_FILE = sql("{options}, STORAGE_VERSION 'v1.5.0'", options=_OPTIONS)
+# Those whose rows a run on Spark keeps in Parquet files.
+LARGE_OWNERS = ("table:", "source:")
 _CATALOG = "_draft"
 _CELLS_WORTH_RECLAIMING = 1_000_000
 _OWN_TABLES = """
@@ -143,6 +145,16 @@ class Draft:
         matches = all_of(sql("{a} = {b}", a=name("t", column), b=name("gone", column)) for column in by)
         template = "DELETE FROM {table} AS t USING {rows} AS gone WHERE {matches}"
         self.execute(template, table=self.sql(address), rows=rows.sql, matches=matches)
+
+    def take_back(self) -> None:
+        """After runs on Spark, bring into the file what this run has left in Parquet files."""
+        for address, owned in list(self.objects.items()) if self.versions.readers and not self.spark else ():
+            if (
+                owned.pipeline == self.pipeline
+                and owned.kind == "VIEW"
+                and owned.owner.startswith(LARGE_OWNERS)
+            ):
+                self._alter(address)
 
     def put(self, owner: str, title: str, document: Any) -> None:
         self._documents[owner, title] = document

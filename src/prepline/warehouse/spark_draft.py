@@ -11,11 +11,9 @@ from prepline.engines.spark.engine import SparkEngine
 from prepline.engines.spark.files import parquet_files, read_from_spark
 from prepline.engines.stacking import stack
 from prepline.sql import Sql, all_of, name, names, sql
-from prepline.warehouse.draft import Draft
+from prepline.warehouse.draft import LARGE_OWNERS, Draft
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
 from prepline.warehouse.release import Address, Owned, view_title
-
-_LARGE = ("table:", "source:")
 
 
 class SparkDraft(Draft):
@@ -66,7 +64,7 @@ class SparkDraft(Draft):
             rows=self.spark.adopt(rows).sql,
             ordered=Sql("ORDER BY _order" if in_order else ""),
         )
-        large = owner.startswith(_LARGE)
+        large = owner.startswith(LARGE_OWNERS)
         folder = self._new_folder("rows") if large else self.spark.new_folder()
         types = self.spark.write(query, folder)
         self._written[address] = self.spark.files_table(folder, types)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.folder import Warehouse, flush
 
 
 class Versions:
@@ -53,4 +53,5 @@ class Versions:
     def _save(self) -> None:
         aside = self.warehouse.scratch / self._file.name
         aside.write_text(json.dumps({"warehouse": self._place, "folders": self.readers}))
+        flush(aside)
         aside.replace(self._file)

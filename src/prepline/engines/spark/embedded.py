@@ -1,7 +1,9 @@
 """What runs in an executor's Python process: DuckDB, on one batch of rows at a time."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -12,8 +14,8 @@ from prepline.sql import Sql, cast, sql
 
 @cache
 def executors_engine() -> DuckEngine:
-    """Spark starts a process for each core."""
-    return DuckEngine(threads=1)
+    """Spark starts a process for each core, and clears the folder when it has ended them."""
+    return DuckEngine(threads=1, scratch=Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0]))
 
 
 def evaluator(expression: str, inputs: Sequence[str], result: str) -> Callable[..., pa.Array]:

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger("prepline.sql")
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 _ROWS_WORTH_REMEMBERING = 10
 
 
@@ -182,7 +183,7 @@ class SparkEngine(Engine):
         return self.files_table(folder, rows.types).sql.text.strip('"')
 
     def _embedded(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
-        from pyspark.sql.functions import arrow_udf
+        from pyspark.sql.functions import arrow_udf  # type: ignore[attr-defined]
 
         function, session = f"duckdb_{next(self._numbers)}", self.session
         evaluate = evaluator(expression, inputs, result)

@@ -37,7 +37,7 @@ _TRANSLATED: dict[type, set[str]] = {
     exp.WindowSpec: {"kind", "start", "start_side", "end", "end_side"},
 }
 _WORDS = {"on": "DISTINCT ON", "by_name": "UNION BY NAME", "exclude": "EXCLUDE in a window frame"}
-_UNKNOWN = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
+_UNKNOWN: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
 
 
 def refuse_untranslatable(tree: exp.Expr) -> None:

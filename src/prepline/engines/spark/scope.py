@@ -140,7 +140,7 @@ class Scope:
         if isinstance(node, exp.Cast):
             return self.catalog.result_type(f"CAST(NULL AS {printed(node.to)})", [])
         if isinstance(node, exp.Subquery) and reads_spark(node):
-            inner = node.unnest()
+            inner = next(node.find_all(exp.Select))
             return Scope(inner, self.catalog, self).type_of(inner.selects[0].unalias())
         return self._asked_type(node)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import warnings
@@ -43,6 +44,7 @@ def check_installed() -> None:
 @contextmanager
 def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Iterator["SparkSession"]:
     """Where the process already runs Spark, a session of that, which is left running."""
+    from py4j.protocol import Py4JError
     from pyspark import SparkContext
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
@@ -62,13 +64,19 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
     own |= {"spark.master": master, "spark.sql.warehouse.dir": str(folder / "tables")}
     settings = {**DEFAULTS, **TUNING, **own, **config, **FIXED}
     with _environment(master), _java(settings, folder):
+        on_interrupt = signal.getsignal(signal.SIGINT)
         session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        if signal.getsignal(signal.SIGINT) is not on_interrupt:
+            # PySpark's handler would outlive its session.
+            signal.signal(signal.SIGINT, on_interrupt)
         try:
             if is_local(master) and "spark.sql.shuffle.partitions" not in config:
                 session.conf.set("spark.sql.shuffle.partitions", 4 * session.sparkContext.defaultParallelism)
             yield session
         finally:
-            session.stop()
+            # Java may have died, and the run's own outcome matters more.
+            with suppress(Py4JError, ConnectionError):
+                session.stop()
 
 
 @contextmanager
