@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from prepline.model import Model, Names
-from prepline.spec.document import Document, Fault, Place, warehouse_of
+from prepline.spec.document import Document, Fault, Place, warehouse_named_in
 from prepline.spec.schedule import Schedule
 from prepline.warehouse.folder import Warehouse
 
@@ -47,7 +47,7 @@ class Project:
         if faults:
             raise document.error(faults)
         sensitive = frozenset(column for settings in found.values() for column in settings.sensitive)
-        return cls(file, Warehouse(warehouse_of(file)), found[()].schedule, sensitive)
+        return cls(file, Warehouse(warehouse_named_in(document)), found[()].schedule, sensitive)
 
 
 class _Settings(Model):

@@ -99,14 +99,19 @@ def warehouse_in(root: Path, warehouse: Path | None, name: str) -> Path:
 
 def warehouse_of(file: Path) -> Path:
     """Where a pipeline file publishes. Reading a release needs neither its secrets nor its plugins."""
-    document = Document.read(file)
+    return warehouse_named_in(Document.read(file))
+
+
+def warehouse_named_in(document: Document) -> Path:
     data, faults = document.values(["root", "warehouse"])
     faults += [
         ((key,), "expected a path") for key, value in data.items() if not isinstance(value, str | Path)
     ]
     if faults:
         raise document.error(faults)
-    return warehouse_in(data["root"], Path(data["warehouse"]) if "warehouse" in data else None, file.stem)
+    return warehouse_in(
+        data["root"], Path(data["warehouse"]) if "warehouse" in data else None, document.path.stem
+    )
 
 
 class _Filler:
