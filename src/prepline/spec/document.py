@@ -83,7 +83,7 @@ class Document:
                 line = node.lc.item(part)[0]  # type: ignore[attr-defined]
             else:
                 continue
-            node = node[part]  # type: ignore[index]
+            node = node[part]
             found.append(part)
         return line + 1, tuple(found)
 
@@ -158,9 +158,10 @@ def _scalar(value: Any) -> Any:
     """The parser's own subclasses, which remember spellings, as plain values."""
     if isinstance(value, bool | ScalarBoolean):
         return bool(value)
-    if type(value) is ScalarInt and value >= 0 and (value._width or 0) > len(str(value)):
+    width = vars(value)["_width"] if type(value) is ScalarInt and value >= 0 else None
+    if width and width > len(str(value)):
         # `007` is text in a source too. An option that wants a number still takes it for one.
-        return str(value).zfill(value._width)
+        return str(value).zfill(width)
     return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 
