@@ -97,6 +97,16 @@ def test_the_suite_judges_a_much_later_batch(loaded, spoil, passes):
     assert report.status == ("passed" if passes else "blocked")
 
 
+def test_the_upper_half_of_a_sorted_table_passes(tmp_path):
+    frame, data = orders().sort_values("price"), tmp_path / "orders.csv"
+    frame["tax"] = frame.price / 5 + frame.order_id % 7
+    frame["boxes"] = (frame.price // 100 + 1).astype(int)
+    frame[:200].to_csv(data, index=False)
+    file = init(tmp_path, data)
+    frame[200:].to_csv(data, index=False)
+    assert run(file).status == "published"
+
+
 def dirty_orders():
     frame = orders(rows=200).assign(shop="main", size=[*map(str, range(199)), "big"])
     frame["county"] = frame.city.map({"Leeds": "West", "York": "North", "Bath": "South", "Hull": "North"})

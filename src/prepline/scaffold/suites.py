@@ -6,11 +6,12 @@ gets narrow bounds. One that moves from stretch to stretch, as in a sorted or gr
 
 import math
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import correlation, median
 from typing import Any
 
 from prepline.columns import Kind
@@ -34,6 +35,7 @@ _MOVES_ON = re.compile(r"(.*_)?(year|quarter|month|week|weekday|day|date|hour|pe
 _MOST_CATEGORIES = 60
 _MOST_FOREIGN = 25
 _STEADY = 0.3
+_BEYOND_CHANCE = 2.5  # standard errors
 _NEARLY_ALL = 0.98
 _TRAITS = {"a letter": r"[^\W\d_]", "a digit": r"\d", "a space": " ", "an @": "@"}
 
@@ -140,12 +142,22 @@ def _median_bounds(sizes: Sequence[float], about: ColumnProfile) -> tuple[float 
         return None, None
     if about.column.is_whole and about.distinct == 1:
         leeway = _LEEWAY_FOR_CONSTANTS
-    elif _comes_in_runs(sizes):
+    elif _comes_in_runs(sizes) or _has_a_trend(sizes, ranked):
         medians = [median(stretch) for stretch in stretches]
         low, high, drift = min(low, *medians), max(high, *medians), max(medians) / min(medians)
         # The batch shows only a part of the way that the column goes.
         leeway *= max(drift, min(drift, 1.5) ** 4)
-    return None if falls else low / leeway, None if rises else high * leeway
+    # The median of small whole numbers moves by whole steps.
+    step = int(about.column.is_whole)
+    low, high = min(low / leeway, max(low - step, low / 2)), max(high * leeway, high + step)
+    return None if falls else low, None if rises else high
+
+
+def _has_a_trend(values: Sequence[float], ranked: Sequence[float]) -> bool:
+    if ranked[0] == ranked[-1]:
+        return False
+    ranks = [bisect_left(ranked, value) for value in values]
+    return abs(correlation(range(len(values)), ranks)) * math.sqrt(len(values)) > _BEYOND_CHANCE
 
 
 def _comes_in_runs(values: Sequence[float]) -> bool:
@@ -155,7 +167,7 @@ def _comes_in_runs(values: Sequence[float]) -> bool:
     sides = min(splits, key=lambda split: abs(2 * sum(split) - len(values)))
     chance = 2 * (above := sum(sides) / len(sides)) * (1 - above)
     changes = sum(a != b for a, b in pairwise(sides))
-    return changes < chance * (len(sides) - 2.5 * math.sqrt(len(sides)))
+    return changes < chance * (len(sides) - _BEYOND_CHANCE * math.sqrt(len(sides)))
 
 
 def _climbs(stretches: Sequence[Sequence[float]]) -> bool:
