@@ -142,6 +142,11 @@ def test_redundant_columns_are_found_among_many(engine):
     ]
 
 
+def test_a_class_is_not_redundant_beside_a_measurement(profile):
+    found = profile(size=[i % 3 * 10 + i / 100 for i in range(60)], kind=["a", "b", "c"] * 20)
+    assert (found.correlations[0].value > 0.99, found.redundant) == (True, [])
+
+
 def test_titanic_has_its_known_figures():
     found = json.loads(command("profile", public_data("titanic/titanic.csv"), "--format", "json").stdout)
     columns = {one["name"]: one for one in found["columns"]}

@@ -99,7 +99,10 @@ def _sqlite_tables(path: Path) -> list[str]:
 
 def _duck_tables(path: Path, engine: DuckEngine) -> list[str]:
     engine.execute(sql("ATTACH {path} AS listed (READ_ONLY, TYPE duckdb)", path=str(path)))
-    query = """SELECT schema_name, table_name FROM duckdb_tables()
+    # What a run on Spark publishes are views over Parquet files.
+    query = """SELECT schema_name, table_name FROM (
+            SELECT database_name, schema_name, table_name FROM duckdb_tables() UNION ALL
+            SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE contains(sql, 'read_parquet('))
         WHERE database_name = 'listed' AND schema_name <> '_prepline' ORDER BY ALL"""
     found = engine.fetch(sql(query))
     engine.execute(sql("DETACH listed"))

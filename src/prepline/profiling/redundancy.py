@@ -25,6 +25,7 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
     measured = _associations(rows, sample, profile)
     profile.correlations = [Correlation(one.columns, one.method, one.value, one.rows) for one in measured]
     present = {one.name: one.present for one in profile.columns}
+    numbers = {one.name for one in profile.columns if one.kind is Kind.NUMBER}
     held = {(each.determinant, each.dependent) for each in profile.dependencies}
     twins = [(a, b, "copy") for a, b in _copies(rows, profile)]
     twins += [(a, b, "one_to_one") for a, b in sorted(held) if (b, a) in held]
@@ -33,6 +34,8 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
         for one in measured
         if min(abs(one.value), one.explains[0] ** 0.5) >= REDUNDANT_FROM
         and one.rows >= REDUNDANT_FROM * present[one.columns[1]]
+        # A measurement that tells classes apart does not make the class needless.
+        and (one.method != "correlation_ratio" or one.columns[1] in numbers)
     ]
     staying: set[str] = set()
     for column in profile.columns:
