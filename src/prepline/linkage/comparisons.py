@@ -57,8 +57,11 @@ class _Row(NamedTuple):
 
 
 def _edits(most: str, jaro: float) -> str:
-    """Edit distance is ten times as slow as Jaro's measure, so that screens the pairs."""
-    return f"jaro_similarity({{l}}, {{r}}) >= {jaro} AND levenshtein({{l}}, {{r}}) <= {most}"
+    """Edit distance is ten times as slow as Jaro's measure, so the lengths and then that screen the pairs."""
+    return (
+        f"abs(length({{l}}) - length({{r}})) <= {most.replace(_ONE, '1')} "
+        f"AND jaro_similarity({{l}}, {{r}}) >= {jaro} AND levenshtein({{l}}, {{r}}) <= {most}"
+    )
 
 
 _LENGTH = "greatest(length({l}), length({r}))"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepline.engines import Relation
+from prepline.linkage.likeness import likeness
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
 from prepline.sql import TRUE, Sql, aliased, all_of, cast, expr, joined, name, names, sql
@@ -32,6 +33,7 @@ class PairSample:
     weights: NDArray[np.float64]
     """The number of pairs that each stands for."""
     candidate: NDArray[np.bool_]
+    likeness: NDArray[np.int64]
     ends: NDArray[np.int64]
     """Two numbers for each pair. Under `link_only`, of the pairs that share one only one can be true."""
 
@@ -56,6 +58,7 @@ def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextInd
     values = [
         *(comparison.level for comparison in comparisons),
         *common,
+        likeness(records.fields),
         *names(["weight", "candidate"]),
         *ends,
     ]
@@ -70,6 +73,7 @@ def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextInd
         data[:, k : 2 * k],
         data[:, -4],
         data[:, -3] > 0,
+        data[:, -5].astype(np.int64),
         data[:, -2:].astype(np.int64),
     )
 
