@@ -55,7 +55,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
     parser.add_argument("--master", default="local-cluster[2,1,2048]")
-    parser.add_argument("--driver-memory", default="1g")
+    parser.add_argument("--driver-memory", default="1g", help="Java grows to about this, whatever it needs")
     options = parser.parse_args()
     header = ["Rows", "DuckDB, seconds", "Spark, seconds", "Driver's Python, GB", "Driver's Java, GB"]
     print_table(header, [compare(rows, options) for rows in options.rows])

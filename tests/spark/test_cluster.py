@@ -1,8 +1,9 @@
-"""The command on a real Spark with two executor processes, all on 127.0.0.1."""
+"""Runs on a real Spark with two executor processes, all on 127.0.0.1."""
 
 import json
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -22,6 +23,13 @@ CONFIG = {
     "spark.executor.extraJavaOptions": SMALL_DATA["spark.driver.extraJavaOptions"],
     "spark.locality.wait": "0",
 }
+# The command itself names only the stages that take long.
+TELLING = """
+import sys
+from prepline import Pipeline
+report = Pipeline.from_file(sys.argv[1]).run(direct=True, progress=lambda unit: print(unit, file=sys.stderr))
+print(report.model_dump_json())
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -30,10 +38,12 @@ def _needs_spark():
 
 
 @contextmanager
-def running(file, master):
+def running(file, master, *, telling=True):
     engine = json.dumps({"spark": {"master": master, "config": CONFIG}})
     file.write_text(f"engine: {engine}\n{file.read_text()}")
-    command = [PREPLINE, "run", file, "--direct", "--json"]
+    command = (
+        [sys.executable, "-c", TELLING, file] if telling else [PREPLINE, "run", file, "--direct", "--json"]
+    )
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as driver:
         try:
             yield driver
@@ -101,7 +111,7 @@ def test_the_retail_project_agrees(tmp_path):
         for folder in ("data", "expectations", "flows", "tasks"):
             shutil.copytree(ROOT / folder, tmp_path / engine / folder)
     file, twin = (tmp_path / engine / "flows" / "retail.yaml" for engine in ("spark", "duckdb"))
-    with running(file, "local-cluster[2,1,1024]") as driver:
+    with running(file, "local-cluster[2,1,1024]", telling=False) as driver:
         assert_agrees(driver, file, twin)
 
 
