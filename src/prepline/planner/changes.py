@@ -16,6 +16,8 @@ from prepline.steps.base import Change, Outcome, clash
 # Up to this many distinct values, comparing with each beats a join.
 _FEW_VALUES = 48
 _ROWS_WORTH_A_LOOKUP = 50_000
+# With more long expressions in a query, the engine's time and memory for each grow.
+_SLOW_AT_ONCE = 100
 
 
 def apply_change(
@@ -112,7 +114,9 @@ def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:
     """Store the slow expressions' values, so that counting and writing do not each work them out."""
     spare = distinct_names((f"_new_{column}" for column in change.slow), [*rows.types, *change.columns])
     places = dict(zip(change.slow, spare, strict=True))
-    stored = rows.with_columns({place: change.columns[column] for column, place in places.items()}).store()
+    stored, waiting = rows, [(place, change.columns[column]) for column, place in places.items()]
+    for start in range(0, len(waiting), _SLOW_AT_ONCE):
+        stored = stored.with_columns(dict(waiting[start : start + _SLOW_AT_ONCE])).store()
     columns = change.columns | {column: name(place) for column, place in places.items()}
     return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[], costly=False)
 
