@@ -40,8 +40,8 @@ def test_review_and_apply(tmp_path):
     prepline("run", "p.yaml", "--direct")
     assert entities("query", "p.yaml", "FROM people ORDER BY id") == [1, 2, 3, 3]
 
-    prepline("export", "p.yaml", "people_pairs", "--out", "verdicts.csv")
-    verdicts.write_text(verdicts.read_text().replace("crm:1,crm:2,,", "crm:1,crm:2,same,"))
+    prepline("export", "p.yaml", "people_pairs", "--out", "pairs.csv")
+    verdicts.write_text((tmp_path / "pairs.csv").read_text().replace("crm:1,crm:2,,", "crm:1,crm:2,same,"))
     prepline("run", "p.yaml", "--direct")
     assert entities("query", "p.yaml", "FROM people ORDER BY id") == [1, 1, 3, 3]
 
