@@ -30,6 +30,11 @@ LOADS = """
     cubes:
       totals: {from: kept, dimensions: {sort: [kind]}, measures: {x: sum(x)}}
 """
+MATCHED = """
+    sources: {rows: rows.csv}
+    tables:
+      kept: {from: [rows], key: [id], integrate: [match: {columns: [name, email]}]}
+"""
 OUTPUTS = """
     sources: {rows: rows.csv}
     tables:
@@ -119,6 +124,22 @@ def test_loads_and_sides_hold_from_run_to_run_and_across_engines(tmp_path):
             )
         assert not differences(*found)
     assert not ours.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")
+
+
+def test_entity_ids_hold_when_spark_takes_over(tmp_path):
+    people = [f"{n},Person {n * 7919 % 1000},p{n * 31}@example.org\n" for n in range(40)]
+    again = ["90,Person 919,p31@example.org\n", "91,Somebody Else,else@example.org\n"]
+    found = []
+    for project in twins(tmp_path, MATCHED):
+        for engine, rows in (("duckdb", people), (project.folder.name, again + people[:0:-1])):
+            project.write("rows.csv", "id,name,email\n" + "".join(rows))
+            project.pipeline.run(direct=True, engine=engine)
+            found.append(dict(project.rows("SELECT id, _entity FROM kept")))
+    before, after, _, on_duckdb = found
+    assert after == on_duckdb
+    assert all(after[n] == before[n] for n in range(1, 40))
+    assert after[90] == before[1]
+    assert after[91] not in before.values()
 
 
 def test_folds_samples_and_summaries_agree(tmp_path):

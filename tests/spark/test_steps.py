@@ -35,3 +35,20 @@ def outcome(case, table, engine):
 @pytest.mark.parametrize("case", CASES, ids=title)
 def test_a_step_agrees(case, spark, engine):
     assert not differences(outcome(case, ROWS, spark), outcome(case, ROWS, engine))
+
+
+def cases_of(*titles):
+    return pytest.mark.parametrize("case", [case for case in CASES if title(case) in titles], ids=title)
+
+
+@cases_of("unnest", "dedupe", "impute-median", "discretize-depth")
+def test_a_step_agrees_on_no_rows(case, spark, engine):
+    assert not differences(outcome(case, ROWS[:0], spark), outcome(case, ROWS[:0], engine))
+
+
+@cases_of("unpivot", "join", "impute-previous", "encode-onehot")
+def test_awkward_names_pass_through(case, spark, engine):
+    table = ROWS[:20]
+    for column in ("a`b", 'c"d {x}', "e.f\\", "名前'; --", "select", "${g}"):
+        table = table.append_column(column, table["hour"])
+    assert not differences(outcome(case, table, spark), outcome(case, table, engine))

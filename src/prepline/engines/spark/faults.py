@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from prepline.errors import QueryError
+from prepline.errors import PreplineError, QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 
 _SHORTEST_SECRET = 6
@@ -18,10 +18,16 @@ def translated(secrets: Iterable[str]) -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JError, ConnectionError) as error:
-        message = _cause(error)
-        for secret in secrets:
-            message = message.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_SECRET else message
-        raise QueryError(message) from None
+        raise QueryError(_without(secrets, _cause(error))) from None
+    except PreplineError as error:
+        error.message = _without(secrets, error.message)
+        raise
+
+
+def _without(secrets: Iterable[str], message: str) -> str:
+    for secret in secrets:
+        message = message.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_SECRET else message
+    return message
 
 
 def _cause(error: Exception) -> str:
