@@ -9,30 +9,32 @@ import duckdb
 CUSTOMERS = 200_000
 PIPELINE = Path(__file__).with_name("job.yaml")
 
+# Hashed twice, as the hashes of (n, 'a') and (n, 'b') share their low bits.
+_DRAW = "CREATE MACRO draw(n, purpose) AS hash(hash(n, purpose))"
 # 2% of the lines repeat an earlier order. Every value is a function of the order's number.
 _ORDERS = """
-    WITH lines AS (SELECT CASE WHEN hash(i, 'again') % 50 = 0 THEN hash(i, 'which') % (i + 1) ELSE i END AS n
+    WITH lines AS (SELECT CASE WHEN draw(i, 'again') % 50 = 0 THEN draw(i, 'which') % (i + 1) ELSE i END AS n
                    FROM range($first, $first + $rows) AS r (i)),
-    draws AS (SELECT n::BIGINT AS n, (hash(n, 'category') % 8)::INTEGER AS kind, hash(n, 'gap') % 100 AS gap FROM lines)
+    draws AS (SELECT n::BIGINT AS n, (draw(n, 'category') % 8)::INTEGER AS kind, draw(n, 'gap') % 100 AS gap FROM lines)
     SELECT 1000000 + n AS order_id,
-        1 + hash(n, 'customer') % $customers AS customer_id,
-        DATE '2022-01-01' + (hash(n, 'day') % 1096)::INTEGER AS order_date,
+        1 + draw(n, 'customer') % $customers AS customer_id,
+        DATE '2022-01-01' + (draw(n, 'day') % 1096)::INTEGER AS order_date,
         ['books', 'games', 'toys', 'food', 'home', 'tools', 'sport', 'music'][kind + 1] AS category,
         CASE WHEN gap >= 3 THEN
-            ['web', 'Web', 'WEB', 'web', 'app', 'App', 'store', 'STORE', 'phone'][1 + (hash(n, 'via') % 9)::INTEGER]
+            ['web', 'Web', 'WEB', 'web', 'app', 'App', 'store', 'STORE', 'phone'][1 + (draw(n, 'via') % 9)::INTEGER]
         END AS channel,
         CASE WHEN gap NOT BETWEEN 10 AND 14 THEN
-            round((5 + 4 * kind + hash(n, 'price') % 4000 / 100) * if(hash(n, 'odd') % 200 = 0, 40, 1), 2)
+            round((5 + 4 * kind + draw(n, 'price') % 4000 / 100) * if(draw(n, 'odd') % 200 = 0, 40, 1), 2)
         END AS price,
-        CASE WHEN gap NOT BETWEEN 20 AND 21 THEN 1 + hash(n, 'quantity') % 9 END AS quantity,
-        hash(n, 'discount') % 7 * 5 / 100 AS discount,
-        (hash(n, 'returned') % 10 = 0)::INTEGER AS returned
+        CASE WHEN gap NOT BETWEEN 20 AND 21 THEN 1 + draw(n, 'quantity') % 9 END AS quantity,
+        draw(n, 'discount') % 7 * 5 / 100 AS discount,
+        (draw(n, 'returned') % 10 = 0)::INTEGER AS returned
     FROM draws"""
 _CUSTOMERS = """
     SELECT i AS customer_id,
-        ['DE', 'FR', 'GB', 'US', 'ES', 'IT', 'NL', 'SE', 'PL', 'CA'][1 + (hash(i, 'land') % 10)::INTEGER] AS country,
-        ['consumer', 'business', 'public'][1 + (hash(i, 'segment') % 3)::INTEGER] AS segment,
-        (18 + hash(i, 'age') % 60)::BIGINT AS age
+        ['DE', 'FR', 'GB', 'US', 'ES', 'IT', 'NL', 'SE', 'PL', 'CA'][1 + (draw(i, 'land') % 10)::INTEGER] AS country,
+        ['consumer', 'business', 'public'][1 + (draw(i, 'segment') % 3)::INTEGER] AS segment,
+        (18 + draw(i, 'age') % 60)::BIGINT AS age
     FROM range(1, $customers + 1) AS r (i)"""
 
 # Each version draws its own split, so what is learned from training rows agrees only up to chance.
@@ -53,6 +55,7 @@ _NEAR = [
 
 def write_orders(path, rows, first=0):
     with duckdb.connect() as connection:
+        connection.execute(_DRAW)
         connection.execute("SET enable_progress_bar = false")
         values = {"first": first, "rows": rows, "customers": CUSTOMERS}
         connection.sql(_ORDERS, params=values).write_csv(str(path))
@@ -64,6 +67,7 @@ def generate(folder, rows):
     folder.mkdir(parents=True, exist_ok=True)
     write_orders(folder / "orders.csv", rows)
     with duckdb.connect() as connection:
+        connection.execute(_DRAW)
         connection.sql(_CUSTOMERS, params={"customers": CUSTOMERS}).write_parquet(
             str(folder / "customers.parquet")
         )

@@ -167,3 +167,19 @@ def test_titanic_is_imputed_and_scaled_from_its_training_rows(tmp_path):
 def test_an_expression_that_fails_on_a_value_is_named(project):
     project.edit("[filter: {where: qty <> 4}]", "[derive: {n: 'note::INTEGER'}, scale: {columns: qty}]")
     assert project.run().error.startswith("table sales, step derive: Conversion Error")
+
+
+def test_a_table_takes_the_target_of_its_from_table_and_never_fills_gaps_from_it(tmp_path):
+    text = """
+        sources: {s: s.csv}
+        tables:
+          parted: {from: s, target: y, split: {test: 0.3}, transform: [derive: {twice: y * 2}]}
+          model: {from: parted, clean: [impute: {columns: x, method: regression}, scale: {columns: numeric}]}
+          totals: {from: parted, reduce: [aggregate: {measures: {n: count(*)}}]}
+          tried: {from: totals, split: {folds: 2}}
+    """
+    rows = "".join(f"{'' if n < 4 else n % 2 * 100},1,{n % 2 * 5}\n" for n in range(40))
+    project = Project(tmp_path, text, s_csv=f"x,other,y\n{rows}")
+    project.publish()
+    assert len(set(project.rows("SELECT x FROM model LIMIT 4"))) == 1
+    assert project.rows("SELECT max(y), max(twice) FROM model") == [(5, 10)]

@@ -139,7 +139,9 @@ def _translated() -> Iterator[None]:
     except duckdb.Error as error:
         # The rest points into generated SQL, which the user never saw.
         message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
-        if full := re.search(r'Could not write file (".*"): (No space left on device|File too large)', message):
+        if full := re.search(
+            r'Could not write file (".*"): (No space left on device|File too large)', message
+        ):
             raise QueryError(f"{full[1]} cannot be written: {full[2]}. Free some disk space.") from error
         if sensitive_columns() and isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
             kind = message.partition(":")[0]

@@ -131,7 +131,10 @@ def is_private(api_url: str) -> bool:
 
 
 def start_early() -> None:
-    """Let the server load while this process does. If a profile then names another, it is stopped unused."""
+    """Let the server load while this process does. If a setting then names another, it is stopped unused."""
+    profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser() / "profiles.toml"
+    if profiles.is_file() and b"PREFECT_API_URL" in profiles.read_bytes():
+        return
     if not os.environ.get("PREFECT_API_URL") and "prefect" not in sys.modules:
         private_server()
 

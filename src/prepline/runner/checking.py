@@ -59,6 +59,7 @@ class _Trial(Surroundings):
     faults: list[Fault] = field(default_factory=list)
     sources: dict[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
+    targets: dict[str, str | None] = field(default_factory=dict)
     reader: str | None = None
     # Beginnings of names that a step may make from all the rows, although it did not from the first.
     possible: set[str] = field(default_factory=set)
@@ -88,7 +89,9 @@ class _Trial(Surroundings):
             rows = whole_intake(
                 {origin: Reading(self.rows_of(origin)) for origin in table.from_}, _quiet
             ).rows
-            plan = Plan(rows, table.key, table.target, self.spec.seed, outside=self, counting=False)
+            inherited = (self.targets.get(origin) for origin in table.from_ if origin != name)
+            target = table.target or next(filter(None, inherited), None)
+            plan = Plan(rows, table.key, target, self.spec.seed, outside=self, counting=False)
             seen = set(rows.types)
             for stage in GATES:
                 for index, step in enumerate(table.steps_of(stage)):
@@ -104,6 +107,7 @@ class _Trial(Surroundings):
                         self._try_split((*place, "split"), plan, table.split)
             self.seen |= seen
             self._need((*place, "target"), seen, [table.target] if table.target else [])
+            self.targets[name] = plan.target
             self.tables |= {name: plan.rows} | {
                 f"{name}_{title}": rows for title, rows in plan.beside.items()
             }

@@ -34,6 +34,8 @@ class BuiltTable:
     steps: Sequence[StepReport] = ()
     difference: Difference | None = None
     earlier_version: str | None = None
+    from_target: Sequence[str] = ()
+    """The columns that were made from its target."""
 
 
 @dataclass

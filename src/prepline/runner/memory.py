@@ -21,6 +21,7 @@ class TableMemory(Record):
     volumes: list[int] = []
     key: list[str] = []
     target: str | None = None
+    from_target: list[str] = []
     sensitive: list[str] = []
     joins: list[StepReport] = []
     split: str = ""

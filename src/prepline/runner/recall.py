@@ -1,6 +1,7 @@
 """What a table's run takes from the last release's memory, and leaves for the next."""
 
 from prepline.engines import Relation
+from prepline.names import find
 from prepline.plain import fingerprint
 from prepline.planner import LearnedStep
 from prepline.planner.learned import dump_steps, load_steps
@@ -50,16 +51,29 @@ class Recall:
         report.details |= {"unchanged": True, "built_by": earlier.version}
         run.sensitive = sorted({*run.sensitive, *earlier.sensitive})
         self.context.tables[self.name] = BuiltTable(
-            earlier.version, earlier.key, earlier.target, earlier.joins
+            earlier.version, earlier.key, earlier.target, earlier.joins, from_target=earlier.from_target
         )
         remembered = earlier.model_copy(update={"load": self.memory.load})
         self.context.draft.put(self.owner, "memory", remembered.model_dump())
+
+    def first_target(self) -> tuple[str | None, list[str]]:
+        """The target and what was made of it so far. A table that names none takes its `from` table's.
+
+        Otherwise the label would be one more feature there, and gaps would be filled from it.
+        """
+        origins = (name for name in self.table.from_ if self.context.spec.is_table(name, self.name))
+        parents = [self.context.tables[name] for name in origins]
+        target = self.table.target or next((parent.target for parent in parents if parent.target), None)
+        sharing = (parent for parent in parents if target and parent.target and find(target, [parent.target]))
+        return target, list(dict.fromkeys(column for parent in sharing for column in parent.from_target))
 
     def remember(self, stages: Stages, as_read: Relation, difference: Difference | None) -> None:
         """`difference` is among the published rows."""
         memory, plan, report, draft = self.memory, stages.plan, stages.report, self.context.draft
         memory.ledger = {entry: getattr(report, entry) for entry in LEDGER}
         memory.key, memory.target, memory.sensitive = list(plan.key), plan.target, sorted(sensitive_columns())
+        memory.from_target = plan.from_target
+        target, from_target = self.first_target()
         memory.joins = [step for stage in report.stages for step in stage.steps if step.step == "join"]
         memory.learned_from = report.kept if stages.earlier is None else self.earlier.learned_from
         draft.put(self.owner, "memory", memory.model_dump())
@@ -67,10 +81,17 @@ class Recall:
             "table": self.name,
             "from": self.table.from_,
             "key": self.table.key,
-            "target": self.table.target,
+            "target": target,
+            "from_target": from_target,
             "columns": {column: as_read.types[column] for column in as_read.data_columns},
         }
         draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about})
         self.context.tables[self.name] = BuiltTable(
-            memory.version, plan.key, plan.target, memory.joins, difference, self.earlier.version
+            memory.version,
+            plan.key,
+            plan.target,
+            memory.joins,
+            difference,
+            self.earlier.version,
+            plan.from_target,
         )

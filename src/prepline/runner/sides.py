@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import at
+from prepline.names import find, resolve
 from prepline.plain import fingerprint
 from prepline.planner import Plan
 from prepline.planner.splitting import Splitter, balance
@@ -27,7 +28,8 @@ class Sides:
             if self.lasting and earlier.split == self.fingerprint
             else None
         )
-        target = plan.target and plan.rows.column(plan.target).name
+        declared = context.spec.tables[table].target
+        target = plan.target and (resolve if declared else find)(plan.target, plan.rows.types)
         scope = Scope(plan.rows.types, plan.key, target, plan.seed, warn=self.warn)
         self.splitter = Splitter(split, scope)
         if kept is not None and earlier.trained:

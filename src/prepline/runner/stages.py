@@ -74,7 +74,7 @@ def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], Non
     """Stop the run if a check blocks, naming them all; pass the warnings on."""
     for check in checks:
         if check.verdict == "warn" or (check.verdict == "error" and not check.blocks):
-            warn(f"{place}: {check.description}: {check.observed}")
+            warn(f"{place}: expected: {check.description}; found: {check.observed}")
     if blocking := [check for check in checks if check.blocks]:
         lines = [
             f"\n  expected: {check.description}\n  found:    {check.observed}{_first(check)}"

@@ -117,7 +117,8 @@ class TableBuild:
     def _start(self, report: StageReport) -> None:
         table, spec = self.table, self.context.spec
         rows = self.difference.added if self.difference else self.intake.rows
-        plan = Plan(rows, table.key, table.target, spec.seed, self.warn, self.lent)
+        target, from_target = self.recall.first_target()
+        plan = Plan(rows, table.key, target, spec.seed, self.warn, self.lent, from_target=from_target)
         plan.some_rows = self.difference is not None
         plan.intact = {column: column for column in rows.data_columns}
         plan.unique = [rows.column(column).name for column in table.key] if table.merges else ()
@@ -151,7 +152,8 @@ class TableBuild:
 
     def _write(self, report: StageReport) -> None:
         writer = self.writer = TableWriter(self.context, self.name, self.plan, self.intake.rows)
-        replay, published = Replay(self.table, self.plan.learned, self.lent), None
+        declared = self.table.model_copy(update={"target": self.recall.first_target()[0]})
+        replay, published = Replay(declared, self.plan.learned, self.lent), None
         if self.difference:
             published = writer.patch(self.difference)
             self.witnesses.patch()

@@ -40,6 +40,7 @@ class Published:
 
     def plan(self, table: str, rows: Relation, **options: Any) -> Plan:
         learned = self.learned(table)
+        options["from_target"] = list(learned["from_target"])
         return Plan(
             rows, learned["key"], learned["target"], self.spec.seed, self.warn, _Lent(self, table), **options
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at
-from prepline.names import FOLD, SPLIT, UNIT
+from prepline.names import FOLD, SPLIT, UNIT, find
 from prepline.plain import fingerprint
 from prepline.planner import Plan
 from prepline.planner.splitting import Splitter
@@ -46,7 +46,7 @@ def mark_sides(published: Published, table: str, plan: Plan) -> None:
     """Give the rows the sides that they have in the release."""
     if (split := published.spec.tables[table].split) is None:
         return
-    memory, target = published.memory(table), plan.target and plan.rows.column(plan.target).name
+    memory, target = published.memory(table), plan.target and find(plan.target, plan.rows.types)
     earlier = published.release.find(state_address(table, "sides"))
     scope = Scope(plan.rows.types, plan.key, target, plan.seed)
     plan.rows = Splitter(split, scope, earlier, memory.trained, memory.classes).mark(plan.rows)
