@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from prepline.model import Model
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import STEP_STAGES
 from prepline.steps.registry import built_in_modules, step_class
@@ -11,9 +12,8 @@ from prepline.steps.registry import built_in_modules, step_class
 
 def json_schema() -> dict[str, Any]:
     steps = {name: step_class(name) for name in built_in_modules()}
-    references, schema = models_json_schema(
-        [(model, "validation") for model in (PipelineSpec, *steps.values())]
-    )
+    declared: list[type[Model]] = [PipelineSpec, *steps.values()]
+    references, schema = models_json_schema([(model, "validation") for model in declared])
     models = schema["$defs"]
     for model in models.values():
         # A step's example is for the reference page.

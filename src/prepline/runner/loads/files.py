@@ -123,7 +123,8 @@ def _look_at(path: Path, seen: Seen | None) -> Seen:
 
 def _heads(path: Path) -> list[str]:
     """Digests of the first two lines, the first three, and so on. A header alone tells nothing."""
-    digest, heads = hashlib.sha256(), []
+    digest = hashlib.sha256()
+    heads: list[str] = []
     with path.open("rb") as file:
         while len(heads) < _HEAD_LINES and (line := file.readline(_CHUNK)):
             digest.update(line.rstrip(b"\r\n"))

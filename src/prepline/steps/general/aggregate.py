@@ -52,7 +52,7 @@ class Aggregate(TableStep):
         return Outcome(result, merged=rows.count() - result.count(), key=key, unique=list(groups))
 
     def groups(self, scope: Scope) -> dict[str, Sql]:
-        groups = {}
+        groups: dict[str, Sql] = {}
         for item in [self.by] if isinstance(self.by, dict) else self.by:
             if isinstance(item, str):
                 groups |= {column.name: column.sql for column in scope.pick([item])}
