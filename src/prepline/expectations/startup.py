@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
 from threading import Lock
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -49,10 +50,19 @@ class _Finder:
         # Gates never use its Spark back end. In a user's own process, though, the user may.
         if name == "pyspark" and "prepline.cli" in sys.modules:
             raise ModuleNotFoundError(name=name)
+        if name == "pyspark.sql.connect" and _spark_connect_fails():
+            raise ModuleNotFoundError(name=name)
         spec = PathFinder.find_spec(name, path) if name in _SLOW_MODULES else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path)
         return spec
+
+
+def _spark_connect_fails() -> bool:
+    """Without gRPC its import warns and fails. Under `python -c` it even ends the process, with status 0."""
+    return find_spec("grpc") is None or not (
+        hasattr(sys.modules["__main__"], "__file__") or hasattr(sys, "ps1")
+    )
 
 
 class _Loader(SourceFileLoader):
