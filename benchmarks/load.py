@@ -38,6 +38,10 @@ def peer_command(peer, folder):
             ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", environment, *packages], check=True
         )
         programs = environment / "bin"
+    if peer == "pandas":
+        # Great Expectations imports PySpark where it finds it, which this peer's user would not have.
+        start = "import runpy, sys; sys.modules['pyspark'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+        return [programs / "python", "-c", start, PEERS / "with_pandas.py"]
     if peer != "dbt":
         return [programs / "python", PEERS / f"with_{peer}.py"]
     shutil.copytree(PEERS / "dbt", folder, dirs_exist_ok=True)

@@ -26,8 +26,8 @@ def gate(frame, *expectations):
 
 @step
 def integrate():
-    categories = {"category": "category", "channel": "category"}
-    orders = pd.read_csv("orders.csv", engine="pyarrow", dtype=categories, parse_dates=["order_date"])
+    types = {"category": "category", "channel": "category", "quantity": "float64"}
+    orders = pd.read_csv("orders.csv", engine="pyarrow", dtype=types, parse_dates=["order_date"])
     customers = pd.read_parquet("customers.parquet").astype({"country": "category", "segment": "category"})
     sales = orders.drop_duplicates("order_id").merge(customers, on="customer_id", how="left", validate="m:1")
     _, test = train_test_split(
