@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from prepline.cubes.definition import Cuboid, Definition, as_they_are, grouped, rolled_up
 from prepline.engines import Engine, Relation
@@ -10,6 +11,9 @@ from prepline.errors import UsageError, at, listing, suggest
 from prepline.names import find
 from prepline.sql import Sql, name, sql
 from prepline.warehouse.release import Release
+
+# An open release never changes, and reading a definition takes as long as answering from it.
+_definitions: WeakKeyDictionary[Release, dict[str, Definition]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,13 @@ def ask(
     measures: Sequence[str] | None = None,
 ) -> Routed:
     """`route` for a cube of an open release."""
-    if (definition := release.document(f"cube:{name}", "definition")) is None:
-        raise UsageError(f"the release has no cube {name!r}. {suggest(name, release.owners('cube'))}")
-    return route(name, definition, release.engine, by, where, measures)
+    known = _definitions.setdefault(release, {})
+    if name not in known:
+        if (stored := release.document(f"cube:{name}", "definition")) is None:
+            raise UsageError(f"the release has no cube {name!r}. {suggest(name, release.owners('cube'))}")
+        known[name] = Definition.read(stored)
+    with at(f"cube {name}"):
+        return _Query(name, known[name], release.engine, by, where, measures or ()).routed()
 
 
 class _Query:
