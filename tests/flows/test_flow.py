@@ -137,7 +137,7 @@ def test_a_run_that_is_stopped_or_killed_leaves_no_process_and_does_not_stay_run
             assert httpx.post(f"http://127.0.0.1:{address.port}/api/flows/filter").status_code == 401
             # As a terminal does, to the whole group.
             os.killpg(run.pid, number)
-            report, messages = run.communicate()
+            report, messages = run.communicate(timeout=120)
         assert run.returncode == status
         assert "Traceback" not in messages
         until(lambda server=server: not alive([server]), 20)
