@@ -32,9 +32,13 @@ def located(job: Job, stored: Relation, spans: Sequence[Span]) -> Relation:
         )
 
     file = by_span(lambda span, _: literal(job.labels[span.file]) if job.files else NULL)
-    row = by_span(lambda span, start: expr("{i} + {shift}", i=name(INDEX), shift=span.row - start))
-    order = by_span(lambda span, start: expr("{i} + {shift}", i=name(INDEX), shift=orders[span] - start))
+    row = by_span(lambda span, start: _shifted(span.row - start))
+    order = by_span(lambda span, start: _shifted(orders[span] - start))
     return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order})
+
+
+def _shifted(shift: int) -> Sql:
+    return expr("{i} + {shift}", i=name(INDEX), shift=shift) if shift else name(INDEX)
 
 
 def _joined(job: Job, stored: Relation, spans: Sequence[Span], orders: dict[Span, int]) -> Relation:
