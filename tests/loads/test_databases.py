@@ -2,7 +2,7 @@
 
 import pytest
 from postgres import postgres  # noqa: F401
-from project import Project, ledger
+from projects import OneTable, entries
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
@@ -10,7 +10,7 @@ def database(request, tmp_path):
     """Makes a project over a table `events` of one row, and gives it with a way to run statements there."""
 
     def make(source=(), **table):
-        p = Project(tmp_path, {"table": "events", "cursor": "at", **dict(source)}, **table)
+        p = OneTable(tmp_path, {"table": "events", "cursor": "at", **dict(source)}, **table)
         if request.param == "sqlite":
             p.source["url"], execute = "sqlite:///db.sqlite", p.sqlite
         else:
@@ -31,7 +31,7 @@ def test_late_simultaneous_undated_and_future_rows_are_loaded_once(database, how
     arriving = ["'2024-05-01 11:00:00'", "'2024-05-01 12:00:00'", "NULL", "'2999-01-01 00:00:00'"]
     for number, at in enumerate([*arriving, "'2998-01-01 00:00:00'"], 2):
         execute(f"INSERT INTO events VALUES ({number}, 'a', {at})")
-        assert ledger(p.run()) == {"read": number, "kept": number}
+        assert entries(p.run()) == {"read": number, "kept": number}
         p.run("unchanged")
     assert p.rows("id") == [(number,) for number in range(1, 7)]
 
@@ -77,7 +77,7 @@ def test_every_row_of_a_change_log_counts_once(database):
         execute(
             f"INSERT INTO events VALUES (1, 'b', '2024-05-0{day} 12:00:00'), (1, 'c', '2024-05-0{day} 13:00:00')"
         )
-        assert ledger(p.run()) == {"read": 2 * day - 1, "kept": 1, "merged": 2 * day - 2}
+        assert entries(p.run()) == {"read": 2 * day - 1, "kept": 1, "merged": 2 * day - 2}
 
 
 def test_a_quarantined_row_that_is_mended_takes_the_place_of_the_bad_one(database):
@@ -86,7 +86,7 @@ def test_a_quarantined_row_that_is_mended_takes_the_place_of_the_bad_one(databas
     execute("INSERT INTO events VALUES (2, 'bad', '2024-05-02 12:00:00'), (3, 'c', '2024-05-03 12:00:00')")
     p.run()
     execute("UPDATE events SET v = 'b', at = '2024-05-04 12:00:00' WHERE id = 2")
-    assert ledger(p.run()) == {"read": 3, "kept": 3}
+    assert entries(p.run()) == {"read": 3, "kept": 3}
 
 
 @pytest.mark.parametrize("load", ["append", "merge"])
@@ -96,12 +96,12 @@ def test_rows_outlast_an_edit_and_a_purge_of_their_source(database, load):
     p.run()
     execute("DELETE FROM events WHERE id = 1")
     p.source.update(rename={"v": "w"}, missing=["none"])
-    assert ledger(p.run()) == {"read": 2, "kept": 2}
+    assert entries(p.run()) == {"read": 2, "kept": 2}
     assert p.rows("id, w") == [(1, "a"), (2, None)]
 
 
 def test_another_cursor_starts_from_its_own_values(tmp_path):
-    p = Project(tmp_path, {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "v"}, load="append")
+    p = OneTable(tmp_path, {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "v"}, load="append")
     p.sqlite("CREATE TABLE e (id, v); INSERT INTO e VALUES (1, 1000)")
     p.run()
     p.source["cursor"] = "id"
@@ -115,22 +115,22 @@ def test_another_cursor_starts_from_its_own_values(tmp_path):
 
 def test_an_unreadable_row_comes_back_once_it_is_mended(tmp_path):
     source = {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "at", "types": {"v": "integer"}}
-    p = Project(tmp_path, source, load="merge", key=["id"])
+    p = OneTable(tmp_path, source, load="merge", key=["id"])
     p.sqlite(
         "CREATE TABLE e (id, v, at); INSERT INTO e VALUES (1, 'ten', 1), (2, 20, 2), (3, 'x', 3), (4, 4, 4)"
     )
     p.run()
     p.sqlite("UPDATE e SET v = 10, at = 5 WHERE id = 1")
-    assert ledger(p.run()) == {"read": 4, "kept": 3, "quarantined": 1}
+    assert entries(p.run()) == {"read": 4, "kept": 3, "quarantined": 1}
     p.sqlite("UPDATE e SET v = 30 WHERE id = 3")
-    assert ledger(p.run(refit=True)) == {"read": 4, "kept": 4}
+    assert entries(p.run(refit=True)) == {"read": 4, "kept": 4}
 
 
 @pytest.mark.slow
 def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):  # noqa: F811
     monkeypatch.setattr("prepline.runner.direct.RETRY_DELAYS", (0,))
     view = "CREATE OR REPLACE VIEW numbers AS SELECT id FROM generate_series(1, {}) AS id WHERE {}".format
-    p = Project(tmp_path, {"url": postgres.url, "table": "numbers", "cursor": "id"}, load="append")
+    p = OneTable(tmp_path, {"url": postgres.url, "table": "numbers", "cursor": "id"}, load="append")
     postgres.execute(view(10, "true"))
     p.run()
     postgres.execute(
@@ -139,4 +139,4 @@ def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres
     p.run("failed")
     assert p.rows("count(*)") == [(10,)]
     postgres.execute(view(90_000, "true"))
-    assert ledger(p.run()) == {"read": 90_000, "kept": 90_000}
+    assert entries(p.run()) == {"read": 90_000, "kept": 90_000}

@@ -1,13 +1,13 @@
 """Edits of the pipeline file, and rows that come back from quarantine."""
 
 import pytest
-from project import Project, ledger
+from projects import OneTable, entries
 
 
 def test_quarantined_rows_come_back_by_the_rule_the_source_or_a_correction(tmp_path):
     rule = {"check": {"where": "v < 10"}, "on_fail": "quarantine"}
     steps = [{"correct": {"path": "fixes.csv"}}]
-    p = Project(tmp_path, load="append", key=["id"], clean=steps, expect={"clean": [rule]})
+    p = OneTable(tmp_path, load="append", key=["id"], clean=steps, expect={"clean": [rule]})
     p.write("fixes.csv", "id,column,value")
     p.write("in/a.csv", "id,v", "1,1", "2,20", "3,300").rename(gone := tmp_path / "in/gone.csv")
     p.write("in/b.csv", "id,v", "4,4", "5,500")
@@ -19,13 +19,13 @@ def test_quarantined_rows_come_back_by_the_rule_the_source_or_a_correction(tmp_p
     assert p.run().tables["t"].quarantined == 1
     p.write("in/b.csv", "id,v", "4,4", "5,5")
     report = p.run()
-    assert (ledger(report), report.warnings) == ({"read": 5, "kept": 5}, [])
+    assert (entries(report), report.warnings) == ({"read": 5, "kept": 5}, [])
     assert p.rows() == [(1, 1), (2, 20), (3, 3), (4, 4), (5, 5)]
 
 
 def test_max_quarantined_covers_the_rows_of_all_loads(tmp_path):
     rule = {"check": {"where": "v > 0"}, "on_fail": "quarantine"}
-    p = Project(tmp_path, load="append", max_quarantined=0.25, expect={"extract": [rule]})
+    p = OneTable(tmp_path, load="append", max_quarantined=0.25, expect={"extract": [rule]})
     p.write("in/a.csv", "id,v", "1,1", "2,2", "3,3")
     p.run()
     p.add("in/a.csv", "4,0")
@@ -35,7 +35,7 @@ def test_max_quarantined_covers_the_rows_of_all_loads(tmp_path):
 
 
 def test_a_row_that_an_edit_makes_readable_keeps_its_place_among_the_files(tmp_path):
-    p = Project(tmp_path, {"path": "in/*.csv", "types": {"v": "integer"}}, load="merge", key=["id"])
+    p = OneTable(tmp_path, {"path": "in/*.csv", "types": {"v": "integer"}}, load="merge", key=["id"])
     for file, lines in {
         "c": ["1,none", "2,20", "3,30"],
         "b": ["1,11", "2,21"],
@@ -45,23 +45,23 @@ def test_a_row_that_an_edit_makes_readable_keeps_its_place_among_the_files(tmp_p
         p.run()
     for markers in (["none"], ["none", "nothing"]):
         p.source["missing"] = markers
-        assert ledger(p.run()) == {"read": 7, "kept": 3, "merged": 4}
+        assert entries(p.run()) == {"read": 7, "kept": 3, "merged": 4}
         assert p.rows() == [(1, 11), (2, 22), (3, None)]
 
 
 def test_an_edit_keeps_the_rows_that_a_rewritten_file_no_longer_holds(tmp_path):
-    p = Project(tmp_path, "export.csv", load="merge", key=["id"])
+    p = OneTable(tmp_path, "export.csv", load="merge", key=["id"])
     for line in ("1,a", "2,b"):
         p.write("export.csv", "id,v", line)
         p.run()
     p.source["rename"] = {"v": "w"}
-    assert ledger(p.run()) == {"read": 2, "kept": 2}
+    assert entries(p.run()) == {"read": 2, "kept": 2}
     assert p.rows("*") == [(1, "a", "s"), (2, "b", "s")]
 
 
 @pytest.mark.parametrize("how", [{"load": "append"}, {"load": "history", "key": ["id"]}], ids=str)
 def test_a_source_may_get_other_types_columns_and_another_name(tmp_path, how):
-    p = Project(tmp_path, split={"test": 0.5}, **how)
+    p = OneTable(tmp_path, split={"test": 0.5}, **how)
     gone = p.write("in/a.csv", "id,v,note", "1,1,")
     p.write("in/b.csv", "id,v,note", *(f"{n},{n},x" for n in range(2, 20)), "20,many,x")
     p.run()
@@ -70,22 +70,22 @@ def test_a_source_may_get_other_types_columns_and_another_name(tmp_path, how):
     p.source.update(types={"v": "integer"}, columns=["id", "v"])
     p.run()
     p.spec["sources"], p.table["from"] = {"shop": p.source}, ["shop"]
-    assert ledger(p.run()) == {"read": 20, "kept": 19, "quarantined": 1}
+    assert entries(p.run()) == {"read": 20, "kept": 19, "quarantined": 1}
     assert p.rows("*") == [(n, n, "shop", side) for n, side in sides[:19]]
 
 
 def test_another_key_merges_all_rows_anew(tmp_path):
-    p = Project(tmp_path, load="merge", key=["id"])
+    p = OneTable(tmp_path, load="merge", key=["id"])
     p.write("in/a.csv", "id,v", "1,a", "1,b", ",c")
     p.write("in/b.csv", "id,v", "2,a")
     p.run()
     p.table["key"] = ["v"]
-    assert ledger(p.run()) == {"read": 4, "kept": 3, "merged": 1}
+    assert entries(p.run()) == {"read": 4, "kept": 3, "merged": 1}
     assert p.rows() == [(1, "b"), (2, "a"), (None, "c")]
 
 
 def test_a_table_that_is_no_longer_declared_stays_only_if_it_holds_kept_rows(tmp_path):
-    p = Project(tmp_path)
+    p = OneTable(tmp_path)
     p.spec["tables"] |= {"kept": {"from": "s", "load": "append"}, "made": {"from": "s"}}
     p.write("in/a.csv", "id,v", "1,a")
     p.run()
@@ -95,7 +95,7 @@ def test_a_table_that_is_no_longer_declared_stays_only_if_it_holds_kept_rows(tmp
 
 
 def test_tables_follow_the_table_that_they_are_built_from(tmp_path):
-    p = Project(tmp_path, load="merge", key=["id"])
+    p = OneTable(tmp_path, load="merge", key=["id"])
     p.spec["tables"] |= {
         "large": {"from": "t", "clean": [{"filter": {"where": "v > 1"}}]},
         "versions": {"from": "t", "load": "history", "key": ["id"], "deletes": True},
@@ -110,7 +110,7 @@ def test_tables_follow_the_table_that_they_are_built_from(tmp_path):
 
 
 def test_append_from_a_table_that_learns_anew_doubles_nothing(tmp_path):
-    p = Project(tmp_path, load="append", transform=[{"scale": {"columns": ["v"], "method": "minmax"}}])
+    p = OneTable(tmp_path, load="append", transform=[{"scale": {"columns": ["v"], "method": "minmax"}}])
     later = p.spec["tables"]["later"] = {"from": "t", "load": "append"}
     p.write("in/a.csv", "id,v", "1,0", "2,10")
     p.run()
@@ -123,7 +123,7 @@ def test_append_from_a_table_that_learns_anew_doubles_nothing(tmp_path):
 
 
 def test_two_pipeline_files_share_a_warehouse(tmp_path):
-    one, other = Project(tmp_path, "a.csv", load="append"), Project(tmp_path, "b.csv", name="other")
+    one, other = OneTable(tmp_path, "a.csv", load="append"), OneTable(tmp_path, "b.csv", name="other")
     other.spec["tables"] = {"u": other.table}
     one.write("a.csv", "id,v", "1,1")
     other.write("b.csv", "id,v", "x,text")

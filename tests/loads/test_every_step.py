@@ -4,7 +4,7 @@ import os
 
 import pyarrow.parquet as pq
 import pytest
-from project import Project, ledger
+from projects import OneTable, entries
 from step_cases import CASES, KEY, TARGET, orders, step_of, title
 
 ROW_WISE = [case for case in CASES if step_of(case).row_wise and not step_of(case).reshapes]
@@ -17,7 +17,7 @@ ONE_OF_EACH = list({next(iter(case)): case for case in ROW_WISE}.values())
 )
 def test_the_difference_gives_the_table_of_a_rebuild(tmp_path, case):
     step = {"select": {"columns": ["id", "label", "city"]}} if "select" in case else case
-    p = Project(
+    p = OneTable(
         tmp_path, "*.parquet", load="merge", key=KEY, target=TARGET, split={"test": 0.3}, clean=[step]
     )
     p.spec["sources"]["regions"] = "regions.csv"
@@ -31,7 +31,7 @@ def test_the_difference_gives_the_table_of_a_rebuild(tmp_path, case):
     def outcome(way):
         report = p.run()
         assert report.tables["t"].details["way"] == way
-        return ledger(report), report.tables["t"].details["split"], p.rows("*"), p.rows("*", "quarantine.t")
+        return entries(report), report.tables["t"].details["split"], p.rows("*"), p.rows("*", "quarantine.t")
 
     patched = outcome("difference")
     p.table["max_quarantined"] = 0.99

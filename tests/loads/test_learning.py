@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from project import Project, ledger
+from projects import OneTable, entries
 
 SCALE = {"scale": {"columns": ["v"], "method": "minmax", "suffix": "_scaled"}}
 
@@ -14,7 +14,7 @@ def lines(ids, v=lambda n: n % 10, kind=lambda n: "ab"[n % 2]):
 
 
 def test_learned_values_hold_until_a_refit_or_an_edit(tmp_path):
-    p = Project(tmp_path, load="append", transform=[SCALE])
+    p = OneTable(tmp_path, load="append", transform=[SCALE])
     p.write("in/a.csv", "id,v", "1,0", "2,10")
     p.run()
     p.add("in/a.csv", "3,20")
@@ -32,7 +32,7 @@ def test_learned_values_hold_until_a_refit_or_an_edit(tmp_path):
     "how", [{"load": "append"}, {"load": "merge", "key": ["id"]}, {"key": ["id"]}], ids=str
 )
 def test_rows_keep_their_side_and_a_new_class_trains(tmp_path, how):
-    p = Project(tmp_path, target="kind", split={"test": 0.3}, **how)
+    p = OneTable(tmp_path, target="kind", split={"test": 0.3}, **how)
     p.write("in/b.csv", *lines(range(100)))
     p.run()
     sides = set(p.rows("id, _split"))
@@ -46,7 +46,7 @@ def test_rows_keep_their_side_and_a_new_class_trains(tmp_path, how):
 
 
 def test_entity_ids_hold(tmp_path):
-    p = Project(tmp_path, load="append", key=["id"], integrate=[{"match": {"columns": ["email"]}}])
+    p = OneTable(tmp_path, load="append", key=["id"], integrate=[{"match": {"columns": ["email"]}}])
     p.write("in/b.csv", "id,email", "5,ann@example.org", "6,bo@example.org")
     p.run()
     [ann, bo] = [entity for _, entity in p.rows("id, _entity")]
@@ -58,7 +58,7 @@ def test_entity_ids_hold(tmp_path):
 
 
 def test_drift_is_told_from_rows_like_the_learned_ones(tmp_path):
-    p = Project(
+    p = OneTable(
         tmp_path, load="append", transform=[SCALE, {"encode": {"columns": ["kind"], "method": "onehot"}}]
     )
     p.write("in/a.csv", *lines(range(200)))
@@ -74,7 +74,7 @@ def test_drift_leaves_quarantined_rows_aside(tmp_path):
     rule = {"check": {"where": "kind <> 'x'"}, "on_fail": "quarantine"}
     steps = [{"derive": {"n": "CAST(kind AS INTEGER)"}}, SCALE]
     source = {"path": "in/*.csv", "types": {"kind": "varchar"}}
-    p = Project(tmp_path, source, load="append", transform=steps, expect={"extract": [rule]})
+    p = OneTable(tmp_path, source, load="append", transform=steps, expect={"extract": [rule]})
     p.write("in/a.csv", *lines(range(50), kind=str))
     p.run()
     p.write("in/b.csv", "id,v,kind", "50,9000,x")
@@ -82,7 +82,7 @@ def test_drift_leaves_quarantined_rows_aside(tmp_path):
 
 
 def test_volume_is_compared_with_published_runs_alone(tmp_path):
-    p = Project(tmp_path, load="append", expect={"extract": [{"check": {"where": "v < 10"}}]})
+    p = OneTable(tmp_path, load="append", expect={"extract": [{"check": {"where": "v < 10"}}]})
     for day in range(4):
         p.write(f"in/{day}.csv", *lines(range(day * 100, day * 100 + 50)))
         assert not p.run().warnings
@@ -93,7 +93,7 @@ def test_volume_is_compared_with_published_runs_alone(tmp_path):
 
 
 def test_a_stale_source_blocks_although_nothing_is_new(tmp_path):
-    p = Project(tmp_path, {"path": "a.csv", "freshness": "1h"}, load="append")
+    p = OneTable(tmp_path, {"path": "a.csv", "freshness": "1h"}, load="append")
     file = p.write("a.csv", "id,at", "1,2020-01-01 10:00:00")
     p.run()
     os.utime(file, (0, time.time() - 7200))
@@ -111,7 +111,7 @@ def test_checks_over_all_rows_see_them_all_on_the_fast_path(tmp_path):
         {"expect_column_values_to_be_unique": {"column": "v"}},
     ]
     steps = [{"derive": {"v": "0"}}]
-    p = Project(tmp_path, load="merge", key=["id"], expect={"extract": whole}, transform=steps)
+    p = OneTable(tmp_path, load="merge", key=["id"], expect={"extract": whole}, transform=steps)
     p.write("in/a.csv", "id,v", "1,1", "2,2", "3,3")
     p.run()
     p.add("in/a.csv", "4,9")
@@ -126,15 +126,15 @@ def test_checks_over_all_rows_see_them_all_on_the_fast_path(tmp_path):
 
 def test_a_rule_that_quarantines_by_other_rows_rebuilds(tmp_path):
     rule = {"check": {"where": "v < 2 * avg(v) OVER ()"}, "on_fail": "quarantine"}
-    p = Project(tmp_path, load="append", expect={"extract": [rule]})
+    p = OneTable(tmp_path, load="append", expect={"extract": [rule]})
     p.write("in/a.csv", "id,v", "1,1", "2,1", "3,9")
     assert p.run().tables["t"].quarantined == 1
     p.add("in/a.csv", "4,9")
-    assert ledger(p.run()) == {"read": 4, "kept": 4}
+    assert entries(p.run()) == {"read": 4, "kept": 4}
 
 
 def test_append_blocks_on_a_key_that_an_earlier_load_has(tmp_path):
-    p = Project(tmp_path, load="append", key=["id"])
+    p = OneTable(tmp_path, load="append", key=["id"])
     p.write("in/a.csv", "id,v", "1,1")
     p.run()
     p.add("in/a.csv", "1,2")

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from project import Project, ledger
+from projects import OneTable, entries
 
 # A row is its key, a value, a shop and a version, and then a serial number that no other row has.
 ROWS = st.lists(
@@ -51,7 +51,7 @@ class Loads(RuleBasedStateMachine):
         self.load, self.by_cursor, self.limit, self.serial = load, cursor and load != "append", 8, 0
         self.cities, self.files, self.releases = {1: "Ulm", 2: "Bern"}, {}, [Release()]
         self.rule = {"where": "v < 8"}
-        self.p = p = Project(
+        self.p = p = OneTable(
             Path(tempfile.mkdtemp()),
             {"path": "in/*.csv", "types": {"v": "bigint"}, **({"cursor": "version"} if cursor else {})},
             load=load,
@@ -183,7 +183,7 @@ class Loads(RuleBasedStateMachine):
         release.sides = sides
         counts, passed = self._step(release, refit)
         assert self._published() == release.table
-        assert ledger(report) == {entry: count for entry, count in counts.items() if count}
+        assert entries(report) == {entry: count for entry, count in counts.items() if count}
         self._check_the_rest(release, counts)
         if report.status == "published":
             assert any("count(*)" in warning for warning in report.warnings) == (passed == 5)

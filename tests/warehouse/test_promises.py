@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from project import Project
+from projects import OneTable
 
 from prepline.errors import PreplineError
 
@@ -17,7 +17,7 @@ MINE = """CREATE SCHEMA mine; CREATE TABLE mine.notes (n INTEGER PRIMARY KEY); I
 
 @pytest.fixture
 def p(tmp_path):
-    p = Project(tmp_path, "a.csv", load="append")
+    p = OneTable(tmp_path, "a.csv", load="append")
     p.spec["cubes"] = {"c": {"from": "t", "dimensions": {"d": ["v"]}, "measures": {"n": "count(*)"}}}
     p.write("a.csv", "id,v", "1,a")
     p.run()
@@ -94,7 +94,7 @@ def test_the_log_of_a_writer_that_died_is_taken_in(p):
 
 
 def test_the_log_of_another_file_is_set_aside(p, tmp_path_factory):
-    other = Project(tmp_path_factory.mktemp("other"))
+    other = OneTable(tmp_path_factory.mktemp("other"))
     die_writing(other, "CREATE TABLE theirs AS SELECT 1 AS n")
     (other.folder / "w.duckdb.wal").rename(p.folder / "w.duckdb.wal")
     load(p, 2)
@@ -106,7 +106,7 @@ def test_a_file_keeps_its_storage_version(p, tmp_path_factory):
     version = "SELECT tags['storage_version'] FROM duckdb_databases() WHERE database_name = 'w'"
     load(p, 2)
     assert p.query(version) == [("v1.5.0+",)]
-    theirs = Project(tmp_path_factory.mktemp("theirs"), str(p.folder / "a.csv"))
+    theirs = OneTable(tmp_path_factory.mktemp("theirs"), str(p.folder / "a.csv"))
     change(theirs, "CREATE TABLE mine AS SELECT 1 AS n")
     before = theirs.query(version)
     theirs.run()
@@ -173,7 +173,7 @@ def test_a_rollback_can_be_undone_repeated_and_aimed(p):
 
 
 def test_releases_records_and_the_file_stay_bounded(tmp_path):
-    p = Project(tmp_path, "a.csv", load="merge", key=["id"])
+    p = OneTable(tmp_path, "a.csv", load="merge", key=["id"])
     p.spec["keep"], sizes = {"releases": 2, "runs": 3}, []
     for number in range(12):
         with duckdb.connect() as connection:
