@@ -77,17 +77,21 @@ def group_by(engine, grouping):
     )
 
 
-def compare_query(release, cube, by, where, template):
-    def routed():
-        return release.cube(cube, by, where)
+def compare_query(pipeline, release, cube, by, where, template):
+    """No answer is kept: each call runs its query. The table's side is spared opening the file."""
+
+    def plain():
+        return pipeline.cube(cube, by, where)
 
     def direct():
         return release.query(template.format(AGGREGATES))
 
-    for ours, theirs in zip(routed().to_numpy(), direct().to_numpy(), strict=True):
+    first = best_of(1, plain)
+    for ours, theirs in zip(plain().to_numpy(), direct().to_numpy(), strict=True):
         assert all(a == b or math.isclose(a, b, rel_tol=1e-9) for a, b in zip(ours, theirs, strict=True))
-    ours, theirs = best_of(20, routed), best_of(3, direct)
-    return [", ".join(by) + (f" where {where}" if where else ""), ours * 1000, theirs * 1000, theirs / ours]
+    ours, theirs = best_of(20, plain), best_of(3, direct)
+    label = ", ".join(by) + (f" where {where}" if where else "")
+    return [label, first * 1000, ours * 1000, theirs * 1000, theirs / ours]
 
 
 def compare_builds(engine, rows):
@@ -119,8 +123,11 @@ def compare_queries(folder, memory_limit):
     )
     wide, budget = pipeline.run(direct=True).outputs["cube:wide"], cubes["wide"]
     with pipeline.open() as release:
-        queries = [compare_query(release, *query) for query in QUERIES]
-    print_table(["Query in Python", "Routed, ms", "On the table, ms", "Times as fast"], queries)
+        release.query("SELECT 1")  # imports pandas
+        queries = [compare_query(pipeline, release, *query) for query in QUERIES]
+    print_table(
+        ["`pipeline.cube`", "First call, ms", "Later calls, ms", "On the table, ms", "Times as fast"], queries
+    )
     cuboids, stored = len(wide.details["cuboids"]), wide.details["stored_rows"]
     assert stored <= budget.max_rows
     assert cuboids <= budget.max_cuboids

@@ -6,6 +6,7 @@ import math
 from support import relation
 
 from prepline.cubes.build import build_cube
+from prepline.cubes.definition import Definition
 from prepline.cubes.routing import route
 from prepline.engines.duck import DuckEngine
 from prepline.spec.cube import Cube
@@ -34,7 +35,7 @@ class Released(Surroundings):
             self.engine.execute(sql("CREATE OR REPLACE TABLE {t} AS FROM {rows}", t=table, rows=cells.sql))
 
     def route(self, *by, where=None, measures=None):
-        return route("c", self.definition, self.engine, by, where, measures)
+        return route("c", Definition.read(self.definition), self.engine, by, where, measures)
 
     def ask(self, *by, **options):
         return self.route(*by, **options).answer.fetch()

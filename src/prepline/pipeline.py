@@ -1,14 +1,14 @@
 """A pipeline in Python: the same models as the file, and what can be done with them."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from prepline.errors import PreplineError
-from prepline.reader import Reader, as_frame
+from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.direct import drive
@@ -79,14 +79,10 @@ class Pipeline(PipelineSpec):
             return reader.query(statement)
 
     def cube(
-        self,
-        name: str,
-        by: Sequence[str] | str = (),
-        where: str | None = None,
-        measures: Sequence[str] | str = (),
+        self, name: str, by: Names = (), where: str | None = None, measures: Names = ()
     ) -> "pd.DataFrame":
-        with self.open() as reader:
-            return reader.cube(name, by, where, measures)
+        """As `Reader.cube`, of the release as it is now. Cuboids stay in memory until the file changes."""
+        return cube_in_file(self.warehouse_path, self.memory_limit, name, by, where, measures)
 
     def learned(self, table: str) -> dict[str, Any]:
         with self.open() as reader:

@@ -2,14 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from prepline.cubes.copies import ask_file
+from prepline.cubes.routing import Routed, definition_in, route
 from prepline.engines import Relation
 from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+
+Names = Sequence[str] | str
+_ROWS_WORTH_THREADS = 10_000
 
 
 class Reader:
@@ -22,37 +28,46 @@ class Reader:
         return as_frame(self._release.query(statement))
 
     def cube(
-        self,
-        name: str,
-        by: Sequence[str] | str = (),
-        where: str | None = None,
-        measures: Sequence[str] | str = (),
+        self, name: str, by: Names = (), where: str | None = None, measures: Names = ()
     ) -> "pd.DataFrame":
         """The answer comes from the smallest cuboid that can give it; `attrs` of the frame say which."""
-        from prepline.cubes.routing import ask
-
-        routed = ask(self._release, name, _listed(by), where, _listed(measures))
-        frame = as_frame(routed.answer)
-        frame.attrs = {"cuboid": routed.cuboid, "rows": routed.rows, "why": routed.why, "sql": routed.sql}
-        return frame
+        definition, engine = definition_in(self._release, name), self._release.engine
+        routed = route(name, definition, engine, _listed(by), where, _listed(measures))
+        return _cube_frame(routed, routed.answer.arrow())
 
     def learned(self, table: str) -> dict[str, Any]:
         return self._release.learned(table)
 
 
+def cube_in_file(
+    path: Path, memory_limit: str | None, name: str, by: Names, where: str | None, measures: Names
+) -> "pd.DataFrame":
+    return _cube_frame(*ask_file(path, memory_limit, name, _listed(by), where, _listed(measures)))
+
+
 def as_frame(rows: Relation) -> "pd.DataFrame":
+    return _frame(rows.arrow())
+
+
+def _cube_frame(routed: Routed, cells: "pa.Table") -> "pd.DataFrame":
+    frame = _frame(cells)
+    frame.attrs = {**routed.explanation}
+    return frame
+
+
+def _frame(table: "pa.Table") -> "pd.DataFrame":
     """Whole numbers with gaps stay whole: as floats, large ids would change."""
     import pandas as pd
     import pyarrow as pa
 
-    table = _with_finite_times(rows.arrow())
+    table = _with_finite_times(table)
     gappy = {column.type for column in table.columns if column.null_count}
     exact = {
         kind: pd.api.types.pandas_dtype(str(kind).title().replace("Ui", "UI"))
         for kind in gappy
         if pa.types.is_integer(kind)
     }
-    return table.to_pandas(types_mapper=exact.get)
+    return table.to_pandas(types_mapper=exact.get, use_threads=table.num_rows > _ROWS_WORTH_THREADS)
 
 
 def _with_finite_times(table: "pa.Table") -> "pa.Table":
@@ -65,10 +80,10 @@ def _with_finite_times(table: "pa.Table") -> "pa.Table":
             bits = column.type.bit_width
             infinite = pc.equal(pc.abs(column.cast(f"int{bits}")), 2 ** (bits - 1) - 1)
             if pc.any(infinite).as_py():
-                warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=4)
+                warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=5)
                 table = table.set_column(index, label, pc.if_else(infinite, None, column))
     return table
 
 
-def _listed(names: Sequence[str] | str) -> list[str]:
+def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)

@@ -20,7 +20,7 @@ def cube(
 ) -> None:
     """Ask a cube. The answer comes from the smallest cuboid that can give it."""
     from prepline.cli.output import print_rows, printable
-    from prepline.cubes.routing import ask
+    from prepline.cubes.routing import definition_in, route
     from prepline.spec.document import warehouse_of
     from prepline.sql import aliased, literal
     from prepline.warehouse.release import open_release
@@ -28,8 +28,10 @@ def cube(
     filters = where or []
     condition = " AND ".join(f"({one}\n)" for one in filters) if len(filters) > 1 else "".join(filters)
     with open_release(warehouse_of(file)) as release:
-        routed = ask(release, name, _split(by), condition, _split(measures))
-        facts = {"cuboid": routed.cuboid, "rows": routed.rows, "why": routed.why, "sql": routed.sql}
+        routed = route(
+            name, definition_in(release, name), release.engine, _split(by), condition, _split(measures)
+        )
+        facts = routed.explanation
         if not explain:
             print_rows(routed.answer, form)
         elif form is Format.TABLE:

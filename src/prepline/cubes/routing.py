@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from prepline.cubes.definition import Cuboid, Definition, as_they_are, grouped, rolled_up
@@ -27,10 +26,14 @@ class Routed:
     why: str
     answer: Relation
 
+    @property
+    def explanation(self) -> dict[str, str | int]:
+        return {"cuboid": self.cuboid, "rows": self.rows, "why": self.why, "sql": self.sql}
+
 
 def route(
     name: str,
-    definition: Mapping[str, Any],
+    definition: Definition,
     engine: Engine,
     by: Sequence[str] = (),
     where: str | None = None,
@@ -38,24 +41,16 @@ def route(
 ) -> Routed:
     """The engine's current database is the release. No `measures` means all."""
     with at(f"cube {name}"):
-        return _Query(name, Definition.read(definition), engine, by, where, measures or ()).routed()
+        return _Query(name, definition, engine, by, where, measures or ()).routed()
 
 
-def ask(
-    release: Release,
-    name: str,
-    by: Sequence[str] = (),
-    where: str | None = None,
-    measures: Sequence[str] | None = None,
-) -> Routed:
-    """`route` for a cube of an open release."""
+def definition_in(release: Release, name: str) -> Definition:
     known = _definitions.setdefault(release, {})
     if name not in known:
         if (stored := release.document(f"cube:{name}", "definition")) is None:
             raise UsageError(f"the release has no cube {name!r}. {suggest(name, release.owners('cube'))}")
         known[name] = Definition.read(stored)
-    with at(f"cube {name}"):
-        return _Query(name, known[name], release.engine, by, where, measures or ()).routed()
+    return known[name]
 
 
 class _Query:

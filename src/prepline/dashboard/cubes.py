@@ -6,8 +6,7 @@ from decimal import Decimal
 from itertools import combinations, islice, product
 from typing import Any
 
-from prepline.cubes.definition import Definition
-from prepline.cubes.routing import route
+from prepline.cubes.routing import definition_in, route
 from prepline.dashboard.limits import Budget, shortened
 from prepline.dashboard.veil import Veil
 from prepline.plain import plain
@@ -22,8 +21,7 @@ _COUNT = re.compile(r'(?i)\(*count\((distinct )?"([^"]|"")+"\)+')
 
 
 def explorer(release: Release, cube: str, veil: Veil, budget: Budget) -> dict[str, Any]:
-    stored = release.document(f"cube:{cube}", "definition")
-    definition = Definition.read(stored)
+    definition = definition_in(release, cube)
     secret = [name(column).text for column in definition.columns if veil.hides(column)]
 
     def is_shown(key: str, source: str) -> bool:
@@ -49,7 +47,7 @@ def explorer(release: Release, cube: str, veil: Veil, budget: Budget) -> dict[st
             key for key in (*definition.levels, *definition.measures) if key not in (*levels, *measures)
         ],
         "cuboids": [[c.table, c.levels, c.rows] for c in definition.cuboids[:_LISTED_CUBOIDS]],
-        "answers": list(_answers(release, cube, stored, islice(wanted, MOST_ANSWERS), measures, budget)),
+        "answers": list(_answers(release, cube, islice(wanted, MOST_ANSWERS), measures, budget)),
     }
 
 
@@ -66,18 +64,13 @@ def _groupings(chains: Sequence[Any]) -> Iterator[list[str]]:
 
 
 def _answers(
-    release: Release,
-    cube: str,
-    stored: Any,
-    groupings: Iterator[list[str]],
-    measures: list[str],
-    budget: Budget,
+    release: Release, cube: str, groupings: Iterator[list[str]], measures: list[str], budget: Budget
 ) -> Iterator[dict[str, Any]]:
     too_fine: list[set[str]] = []
     for levels in groupings:
         if any(coarser <= set(levels) for coarser in too_fine):
             continue
-        routed = route(cube, stored, release.engine, levels, None, measures)
+        routed = route(cube, definition_in(release, cube), release.engine, levels, None, measures)
         if routed.rows > _MOST_ROWS_READ:
             continue
         cells = routed.answer.fetch("SELECT * FROM {rows} LIMIT {most}", most=MOST_CELLS + 1)

@@ -74,7 +74,7 @@ class Warehouse:
     def is_as_published(self) -> bool:
         """Whether nobody has written to the file since prepline put it there."""
         with suppress(FileNotFoundError):
-            return (self.folder / "stamp").read_text() == self._stamp() and not self.log.exists()
+            return (self.folder / "stamp").read_text() == self.stamp() and not self.log.exists()
         return False
 
     def notes_on(self, release: str | None) -> dict[tuple[str, str], Any]:
@@ -100,7 +100,7 @@ class Warehouse:
         # The release is out. Nothing that fails from here on may call the run a failure.
         with suppress(OSError):
             flush(self.path.parent)
-            (self.folder / "stamp").write_text(self._stamp())
+            (self.folder / "stamp").write_text(self.stamp())
             others = [path for release, path in self.kept_releases().items() if release != leaving]
             for path in others[: max(0, len(others) - keep + 1)]:
                 path.unlink()
@@ -115,7 +115,8 @@ class Warehouse:
             shutil.copy(self.path, aside)
         aside.replace(kept)
 
-    def _stamp(self) -> str:
+    def stamp(self) -> str:
+        """Changes whenever the file is replaced or written to."""
         found = self.path.stat()
         return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
 
