@@ -52,7 +52,9 @@ class Column:
     def value(self) -> Sql:
         """The column with NaN as a gap, which is what it means in frames and Parquet files."""
         if self.type in FLOAT_TYPES:
-            return sql("CASE WHEN NOT isnan({x}) THEN {x} END", x=self.sql)
+            # A CASE is quickest where all rows take its ELSE. `x = 'NaN'` is quicker still, but DuckDB
+            # answers that from a Parquet file's minimum and maximum, which leave NaN out.
+            return sql("CASE WHEN isnan({x}) THEN NULL ELSE {x} END", x=self.sql)
         return self.sql
 
     @property
@@ -60,15 +62,29 @@ class Column:
         return self.value if self.type == "DOUBLE" else cast(self.value, "DOUBLE")
 
     @property
+    def double(self) -> Sql:
+        """With NaN left as it is."""
+        return self.sql if self.type == "DOUBLE" else cast(self.sql, "DOUBLE")
+
+    @property
     def finite(self) -> Sql:
         """As a double with infinities as gaps: what statistics are taken from."""
         if self.type in FLOAT_TYPES:
-            return sql("CASE WHEN isfinite({x}) THEN CAST({x} AS DOUBLE) END", x=self.sql)
+            return sql("CASE WHEN isfinite({x}) THEN {double} END", x=self.sql, double=self.double)
         return self.number
 
     @property
     def is_missing(self) -> Sql:
-        return expr("{x} IS NULL", x=self.value)
+        return expr("{x} IS NULL OR isnan({x})" if self.type in FLOAT_TYPES else "{x} IS NULL", x=self.sql)
+
+    @property
+    def is_present(self) -> Sql:
+        return expr("NOT {missing}", missing=self.is_missing)
+
+    def is_outside(self, low: object, high: object) -> Sql:
+        """Never true of a gap. NaN sorts above all numbers, so that side has to look out for it."""
+        above = "{x} > {high} AND NOT isnan({x})" if self.type in FLOAT_TYPES else "{x} > {high}"
+        return expr("{x} < {low} OR " + above, x=self.sql, low=low, high=high)
 
     def typed(self, value: object) -> Sql:
         """A learned value, which JSON may have turned to text, in this column's type."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from prepline.columns import Column, Kind
 from prepline.sql import Sql, all_of, count_where, expr, sql
 from prepline.stats.asks import Learning, aggregate, query, together
+from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
 
 Method = Literal["pearson", "cramers_v", "correlation_ratio"]
@@ -174,8 +175,7 @@ def _in_range(column: Column) -> Learning[Sql | None]:
     _, low, high = yield from extent(column.finite)
     if low == high:
         return None
-    unit = math.ldexp(1.0, math.frexp(max(abs(low), abs(high)))[1] - 1)
-    return expr("{x} / {unit}", x=column.finite, unit=unit)
+    return expr("{x} / {unit}", x=column.finite, unit=unit_for(low, high))
 
 
 def _beyond_chance(share: float, rows: float, groups: int) -> float:

@@ -15,6 +15,8 @@ from prepline.stats.quantiles import extent
 from prepline.stats.runs import Run, runs_at
 
 MOST_BINS = 10_000
+# So few run as fast in one CASE as in nested ones, and are planned faster.
+_CUTS_TRIED_IN_TURN = 4
 
 
 def width_cuts(x: Sql, bins: int) -> Learning[list[float]]:
@@ -68,10 +70,10 @@ def v_optimal_cuts(x: Sql, bins: int) -> Learning[list[float]]:
     return found.cuts(least_variance_starts(found.means, found.counts, bins))
 
 
-def bin_number(x: Sql, cuts: Sequence[float]) -> Sql:
-    """From 0, in the smallest type that holds it; missing where `x` is. `x` is a number, and not NaN."""
+def bin_number(x: Sql, cuts: Sequence[float], present: Sql | None = None) -> Sql:
+    """From 0, in the smallest type that holds it."""
     kind = smallest_whole_type(len(cuts))
-    return by_bin(x, cuts, [cast(number, kind) for number in range(len(cuts) + 1)])
+    return by_bin(x, cuts, [cast(number, kind) for number in range(len(cuts) + 1)], present)
 
 
 def smallest_whole_type(largest: float) -> str:
@@ -79,17 +81,22 @@ def smallest_whole_type(largest: float) -> str:
     return next((kind for kind, size in bits.items() if largest < 2**size), "BIGINT")
 
 
-def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object]) -> Sql:
-    """The result (a value or an expression) of the bin that `x` falls in, found by halving."""
+def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object], present: Sql | None = None) -> Sql:
+    """The result (a value or an expression) of the bin that `x` falls in, found by halving.
 
-    def search(first: int, last: int) -> object:
-        if first == last:
-            return results[first]
+    `x` is named once for each cut, so give a plain column where you can, and say when it is `present`.
+    """
+
+    def search(first: int, last: int) -> Sql:
+        def below(place: int) -> Sql:
+            return sql("{x} < {cut}", x=x, cut=float(cuts[place]))
+
+        if last - first <= _CUTS_TRIED_IN_TURN:
+            return case([(below(place), results[place]) for place in range(first, last)], results[last])
         middle = (first + last) // 2
-        below = sql("{x} < {cut}", x=x, cut=float(cuts[middle]))
-        return case([(below, search(first, middle))], search(middle + 1, last))
+        return case([(below(middle), search(first, middle))], search(middle + 1, last))
 
-    return case([(sql("{x} IS NOT NULL", x=x), search(0, len(cuts)))])
+    return case([(present or sql("{x} IS NOT NULL", x=x), search(0, len(cuts)))])
 
 
 def between(low: float, high: float, share: Fraction = Fraction(1, 2)) -> float:

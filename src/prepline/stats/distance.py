@@ -18,6 +18,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, answer, query
+from prepline.stats.frequencies import most_frequent
 
 # Numbers are compared at this many quantiles. Beyond this many categories, the rarest count as one.
 POINTS = 32
@@ -80,13 +81,7 @@ def _quantile_points(column: Column) -> Learning[list[Any]]:
 
 def _frequent_values(column: Column) -> Learning[list[Any]]:
     """A value that occurs once says nothing about a distribution: no two sets of names or ids are alike."""
-    found = yield from query(
-        """SELECT v FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL
-        GROUP BY v HAVING count(*) > 1 ORDER BY count(*) DESC, v LIMIT {most}""",
-        x=cast(column.sql, "VARCHAR"),
-        most=CATEGORIES,
-    )
-    return [value for (value,) in found]
+    return most_frequent(cast(column.sql, "VARCHAR"), CATEGORIES, least_count=2)
 
 
 def _shares(column: Column, points: Sequence[Any]) -> Learning[list[float]]:

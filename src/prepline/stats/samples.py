@@ -3,6 +3,9 @@
 Equal rows cannot be told apart, so each distinct row is drawn whole and carries its count as a weight. This
 is priority sampling (Duffield, Lund and Thorup): weighted sums over the sample estimate sums over the table
 without bias, and a table with few distinct rows is taken exactly.
+
+Grouping wide rows and digesting text are slow. So a large table is first thinned in the same way by a blend
+of its numbers alone, and the rows that stay weigh as much more as their blend was unlikely to be drawn.
 """
 
 from collections.abc import Sequence
@@ -20,6 +23,21 @@ if TYPE_CHECKING:
 SIZE = 50_000
 _MOST_CELLS = 5_000_000
 _PRIME = 2**31 - 1
+# In multiples of the sample's size: from how many rows on a table is thinned, and to how many blends.
+_WORTH_THINNING, _THINNED = 6, 2
+
+_ALL = "(SELECT {items}, 1e0 AS share FROM {rows} WHERE {where})"
+_THIN = f"""(SELECT {{columns}}, drawn.share FROM (SELECT {{columns}}, {{blend}} AS h FROM {_ALL}) AS r JOIN (
+    SELECT h, greatest(weight, bar) / weight AS share FROM (
+        SELECT h, weight, priority,
+            CASE WHEN count(*) OVER () = {{blends}} THEN min(priority) OVER () ELSE 0e0 END AS bar
+        FROM (
+            SELECT h, weight, {{first_priority}} AS priority FROM (
+                SELECT {{blend}} AS h, CAST(count(*) AS DOUBLE) AS weight FROM {_ALL} GROUP BY 1
+            ) ORDER BY priority DESC, h LIMIT {{blends}}
+        )
+    ) WHERE priority > bar
+) AS drawn ON r.h = drawn.h)"""
 
 
 @dataclass(frozen=True)
@@ -48,26 +66,27 @@ def sample(
     texts = {f"c{index}": cast(x, "VARCHAR") for index, x in enumerate(categories)}
     columns = names([*figures, *texts])
     size = min(size, _MOST_CELLS // len(columns))
-    magnitudes = yield from aggregate(*(sql("max(abs({x}))", x=x) for x in numbers))
+    count, *magnitudes = yield from aggregate(sql("count(*)"), *(sql("max(abs({x}))", x=x) for x in numbers))
     random = Random(seed)
+    blend = _blend(dict(zip(figures, magnitudes, strict=True)), random)
+    of_texts = [expr("{chance} >> 3", chance=text_chance(names(texts), random.random()))] if texts else []
+    source = _THIN if numbers and count > _WORTH_THINNING * size else _ALL
     table = yield from query_arrow(
-        """SELECT * FROM (
-            SELECT {columns}, weight, weight * {p} / ((h * h + {last}) % {p} + 1) AS priority FROM (
-                SELECT {columns}, weight, (h * h + {second}) % {p} AS h FROM (
-                    SELECT {columns}, weight, (h % {p} * {first} + (h >> 31)) % {p} AS h FROM (
-                        SELECT {columns}, CAST(count(*) AS DOUBLE) AS weight, {digest} AS h
-                        FROM (SELECT {items} FROM {rows} WHERE {where}) GROUP BY {columns}
-                    )
-                )
-            ) ORDER BY priority DESC, {columns} LIMIT {most}
-        ) ORDER BY {columns}""",
+        f"""SELECT * FROM (
+            SELECT {{columns}}, weight, {{priority}} AS priority FROM (
+                SELECT {{columns}}, count(*) * min(share) AS weight, {{digest}} AS h
+                FROM {source} GROUP BY {{columns}}
+            ) ORDER BY priority DESC, {{columns}} LIMIT {{most}}
+        ) ORDER BY {{columns}}""",
         columns=columns,
         items=aliased(figures | texts),
         where=where,
-        digest=_digest(dict(zip(figures, magnitudes, strict=True)), list(texts), random),
-        p=cast(_PRIME, "BIGINT"),
+        digest=total([blend, *of_texts]),
+        priority=_priority(random),
         most=size + 1,
-        **{part: random.randrange(1, _PRIME) for part in ("first", "second", "last")},
+        blend=blend,
+        first_priority=_priority(random),
+        blends=_THINNED * size + 1,
     )
     exact, floor = table.num_rows <= size, 0.0
     if not exact:
@@ -84,9 +103,18 @@ def sample(
     )
 
 
-def _digest(magnitudes: dict[str, float | None], texts: Sequence[str], random: Random) -> Sql:
-    """A whole number that all but tells rows apart. A random blend of numbers costs far less than md5."""
-    blend = total(
+def _priority(random: Random) -> Sql:
+    """The `weight` over a uniform number up to 1, which follows from the digest `h`."""
+    p = cast(_PRIME, "BIGINT")
+    mixed = expr("(h % {p} * {by} + (h >> 31)) % {p}", p=p, by=random.randrange(1, _PRIME))
+    for _ in range(2):
+        mixed = expr("({h} * {h} + {more}) % {p}", h=mixed, p=p, more=random.randrange(1, _PRIME))
+    return expr("weight * {p} / ({mixed} + 1)", p=p, mixed=mixed)
+
+
+def _blend(magnitudes: dict[str, float | None], random: Random) -> Sql:
+    """A whole number that all but tells rows of numbers apart. It costs far less than md5."""
+    terms = total(
         expr(
             "coalesce({x} / {unit} + 2, 0.5e0) * {share}",
             x=name(column),
@@ -95,5 +123,4 @@ def _digest(magnitudes: dict[str, float | None], texts: Sequence[str], random: R
         )
         for column, magnitude in magnitudes.items()
     )
-    of_texts = [expr("{chance} >> 3", chance=text_chance(names(texts), random.random()))] if texts else []
-    return total([cast(blend, "BIGINT"), *of_texts])
+    return cast(terms, "BIGINT")

@@ -187,9 +187,11 @@ class ColumnStep(RowStep):
             whole.columns[target] = value
             if target != column.name:
                 whole.beside[target] = column.name
+            if written in part.slow:
+                whole.slow.append(target)
         whole.drop += [] if self.suffix else part.drop
         whole.per_value += [] if self.suffix else part.per_value
-        whole.costly |= part.costly
+        whole.costly |= part.costly or bool(self.suffix and part.per_value)
         whole.quarantine += part.quarantine
         whole.counts |= part.counts
         whole.details |= {column.name: part.details} if part.details else {}

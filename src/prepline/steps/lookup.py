@@ -106,9 +106,7 @@ def _searched(key: tuple[Sql, str], table: Sequence[Sequence[Any]], value_type: 
         keys, results = (
             packed_list((entry[i] for entry in entries), t) for i, t in enumerate([key_type, value_type])
         )
-        return sql(
-            "list_extract({results}, nullif(list_position({keys}, {x}), 0))", results=results, keys=keys, x=x
-        )
+        return sql("list_extract({results}, list_position({keys}, {x}))", results=results, keys=keys, x=x)
 
     gaps = [(sql("{x} IS NULL", x=x), _constant(result, value_type)) for at, result in table if at is None]
     return case(gaps, search(sorted((entry for entry in table if entry[0] is not None), key=itemgetter(0))))

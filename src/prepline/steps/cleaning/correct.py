@@ -43,7 +43,7 @@ class Correct(RowStep):
                 change.columns[column.name] = marks.corrected(column)
                 marked = is_among(marks.keys, (mark.key for mark in written))
                 unsettled = sql("NOT {settled}", settled=marks.is_settled(column))
-                present = sql("NOT {missing}", missing=column.is_missing)
+                present = column.is_present
                 change.counts[column.name, "outdated"] = all_of([marked, unsettled, present])
         # A reviewed row that is to go may have gone at `outliers`.
         expected = [m for m in marks.all if m.writes or (m.verdict == DROP and m.column is None)]

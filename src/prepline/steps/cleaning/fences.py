@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from prepline.columns import Column
-from prepline.sql import Sql, cast, expr, sql
+from prepline.columns import FLOAT_TYPES, Column
+from prepline.sql import Sql, case, cast, expr, sql
 from prepline.stats.asks import Learning
 from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import quantiles
@@ -30,17 +30,19 @@ class Fences:
         return cls(column, *(expr(f"{{c}} {sign} {{reach}}", c=center, reach=reach) for sign in "-+"))
 
     @property
-    def below(self) -> Sql:
-        # NaN sorts above all numbers, so only `above` has to look out for it.
-        return sql("{x} < {low}", x=self.column.sql, low=self.low)
-
-    @property
-    def above(self) -> Sql:
-        return sql("{x} > {high}", x=self.column.value, high=self.high)
-
-    @property
     def outside(self) -> Sql:
-        return sql("coalesce({below} OR {above}, FALSE)", below=self.below, above=self.above)
+        return sql("coalesce({outside}, FALSE)", outside=self.column.is_outside(self.low, self.high))
+
+
+def clipped(column: Column, low: object, high: object, type_name: str) -> Sql:
+    """The value in that type, held between the limits. NaN becomes a gap."""
+    x = column.sql
+    nan = [(sql("isnan({x})", x=x), None)] if column.type in FLOAT_TYPES else []
+    limits = [
+        (sql(f"{{x}} {sign} {{limit}}", x=x, limit=limit), cast(limit, type_name))
+        for sign, limit in (("<", low), (">", high))
+    ]
+    return case([*nan, *limits], x if type_name == column.type else cast(x, type_name))
 
 
 def fixed_limits(x: Sql, method: str, threshold: float) -> Learning[dict[str, float] | None]:

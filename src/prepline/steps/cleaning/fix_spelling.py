@@ -20,8 +20,9 @@ _LONGEST_VALUE = 500
 _MOST_WORDS_TO_COMPARE = 300
 _CODED = r"[0-9@]|://"
 # Digits, signs and white space. The class of all letters takes long to compile.
-_NO_LETTER = r"[\x00-@\[-`{-\xbf\x{2000}-\x{2bff}]"
-_HAS_A_WORD = r"(^|\s)[^\s\p{N}@]*\p{L}{2}[^\s\p{N}@]*(\s|$)"
+_SIGNS = r"\x00-@\[-`{-\xbf\x{2000}-\x{2bff}"
+_NO_LETTER = f"[{_SIGNS}]"
+_HAS_A_WORD = rf"(^|\s)[^\s0-9@]*[^{_SIGNS}]{{2}}[^\s0-9@]*(\s|$)"
 
 
 class FixSpelling(ColumnStep):
@@ -58,25 +59,17 @@ class FixSpelling(ColumnStep):
         corrections = [pair for pair in found.corrections.items() if pair[0] not in self.keep]
         return {"corrections": corrections, "right": found.right and list(found.right.items())}
 
-    def change(self, scope: Scope, learned: Learned) -> Change:
-        change = super().change(scope, learned)
-        change.slow = list(change.columns)
-        return change
-
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
-        change = Change(
-            {column.name: lookup([x], corrections, "VARCHAR", x)}, per_value=[column.name], costly=True
-        )
+        fixes = [lookup([x], corrections, "VARCHAR")]
+        change = Change(per_value=[column.name], slow=[column.name], costly=True)
         if right := learned["right"]:
             seen = [*self.keep, *(value for value, _ in [*right, *corrections])]
             unseen = sql("NOT {seen}", seen=is_among([x], zip(seen)))
-            meant = case([(unseen, _meant(x, [value for value, count in right if count >= LEAST_FREQUENT]))])
-            fixed = lookup([x], corrections, "VARCHAR")
-            change.columns[column.name] = sql(
-                "coalesce({fixed}, {meant}, {x})", fixed=fixed, meant=meant, x=x
-            )
+            frequent = [value for value, count in right if count >= LEAST_FREQUENT]
+            fixes.append(case([(unseen, _meant(x, frequent))]))
             change.counts[column.name, "unseen"] = all_of([unseen, _is_plain(x)])
+        change.columns[column.name] = sql("coalesce({fixes}, {x})", fixes=fixes, x=x)
         if corrections:
             change.details = {
                 "spellings": len(corrections),
@@ -121,7 +114,12 @@ def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
         for value, word in words
         for i in range(word.start() + 1, word.end() - 1)
     }
-    only = case([(sql("len({found}) = 1", found=replaced), sql("list_extract({found}, 1)", found=replaced))])
+    # The lambda gives the long expression a name, so that it stands once.
+    only = sql(
+        """list_extract(list_transform([{found}],
+            lambda _found: CASE WHEN len(_found) = 1 THEN list_extract(_found, 1) END), 1)""",
+        found=replaced,
+    )
     real = {
         value[: word.start()].lower() + other + value[word.end() :].lower()
         for value, word in words

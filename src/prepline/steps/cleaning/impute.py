@@ -16,13 +16,13 @@ from prepline.names import ORDER
 from prepline.sql import FALSE, Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, known, together
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.fills.sequence import interpolated_value, previous_value
+from prepline.steps.cleaning.fills.sequence import Series
 from prepline.steps.cleaning.given import Scalar, read_as
 from prepline.steps.cleaning.predictors import MEASURED, USABLE, predictors_for, recalled, remembered
 from prepline.steps.cleaning.typical import typical, typical_by
 from prepline.steps.cleaning.widths import fractional_type, holds_huge, type_holding, widened
 from prepline.steps.lookup import is_among, lookup
-from prepline.steps.scope import Scope, WrongKind
+from prepline.steps.scope import Scope, WrongKind, is_pattern
 
 _STATISTICS = ("median", "mean", "mode", "min", "max")
 _MODELS = ("nearest", "regression", "tree", "bayes")
@@ -187,10 +187,9 @@ class Impute(ColumnStep):
         if rule and "groups" in rule:
             by = recalled(rule["by"], scope)
             seen = is_among(by, (group[:-1] for group in rule["groups"]))
-            absent = [seen, *(key.is_missing for key in by)]
-            counts[column.name, "unseen"] = all_of(
-                [column.is_missing, *(sql("NOT {c}", c=c) for c in absent)]
-            )
+            unseen = all_of([sql("NOT {seen}", seen=seen), *(key.is_present for key in by)])
+            # Unlike AND, a CASE spares the rows that have a value the search among the groups.
+            counts[column.name, "unseen"] = case([(column.is_missing, unseen)], False)
         filled = sql("coalesce({each})", each=[widened(column, written), *fills])
         return Change({column.name: filled}, counts=counts, costly=self.method in _MODELS)
 
@@ -204,14 +203,13 @@ class Impute(ColumnStep):
             return
         by = recalled(rule["by"], scope) if rule else []
         if self.method == "previous":
-            yield previous_value(widened(column, written), by, self._order(column, scope), scope)
+            yield self._series(column, by, scope).previous(widened(column, written))
         if self.method == "interpolate":
-            [order, *_] = self._order(column, scope, *MEASURED)
-            yield cast(interpolated_value(column.finite, by, order, scope), written)
+            yield cast(self._series(column, by, scope, *MEASURED).interpolated(column.finite), written)
         if rule:
             yield lookup(by, rule["groups"], written)
 
-    def _order(self, column: Column, scope: Scope, *kinds: Kind) -> list[Column]:
+    def _series(self, column: Column, by: Sequence[Column], scope: Scope, *kinds: Kind) -> Series:
         if not self.order_by and ORDER not in scope.types:
             raise DataError(f"these rows have no order of their own. Give `{self.method}` an `order_by`.")
         order = [scope.column(key, *kinds) for key in self.order_by or [ORDER]]
@@ -219,7 +217,7 @@ class Impute(ColumnStep):
             raise DataError(
                 f"`order_by` holds the target, which would leak into {column.name!r}. Leave it out."
             )
-        return order
+        return Series(by, order, scope, alone=len(self.columns) == 1 and not is_pattern(self.columns[0]))
 
     def _written_type(self, column: Column, learned: Learned) -> str:
         huge = learned.get("huge", False)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.sql import Sql, all_of, cast, count_where, sql
-from prepline.stats.asks import Learning, aggregate, query, together
+from prepline.stats.asks import Learning, aggregate, together
+from prepline.stats.frequencies import most_frequent
 from prepline.stats.regression import MOST_PREDICTORS, least_squares, prediction
 from prepline.steps.base import Learned
 from prepline.steps.cleaning.predictors import (
@@ -61,13 +62,7 @@ def on_line(line: Learned, scope: Scope, *, despite_gaps: bool = False) -> Sql:
 def _levels(column: Column) -> Learning[list[str] | None]:
     if column.kind in MEASURED:
         return None
-    found = yield from query(
-        """SELECT v FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL
-        GROUP BY v ORDER BY count(*) DESC, v LIMIT {most}""",
-        x=category(column),
-        most=MOST_LEVELS,
-    )
-    return sorted(level for (level,) in found)
+    return sorted((yield from most_frequent(category(column), MOST_LEVELS)))
 
 
 def _terms(using: Sequence[Column], levels: Sequence[list[str] | None]) -> list[Sql]:

@@ -8,15 +8,15 @@ from pydantic import Field, model_validator
 from prepline.columns import Column, Kind
 from prepline.model import Names
 from prepline.names import normalise
-from prepline.sql import case, cast
+from prepline.sql import case
 from prepline.stats.asks import Learning, together
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_crowds, of_nearest
-from prepline.steps.cleaning.fences import Fences, fixed_limits
+from prepline.steps.cleaning.fences import Fences, clipped, fixed_limits
 from prepline.steps.cleaning.linear import learn_lines, on_line
 from prepline.steps.cleaning.predictors import MEASURED, refuse_target
 from prepline.steps.cleaning.review import review
-from prepline.steps.cleaning.widths import fractional_type, holds_huge, is_huge, type_holding, widened
+from prepline.steps.cleaning.widths import fractional_type, holds_huge, is_huge, type_holding
 from prepline.steps.scope import Scope
 
 _MOST_CLUSTERED_TOGETHER = 12
@@ -112,10 +112,11 @@ class Outliers(ColumnStep):
         elif self.action == "quarantine":
             change.quarantine.append((fences.outside, f"{column.name} is an outlier by {self.method}"))
         else:
-            written = self._clipped_type(column, learned) if self.action == "clip" else column.type
-            limits = [(fences.below, cast(fences.low, written)), (fences.above, cast(fences.high, written))]
-            branches = limits if self.action == "clip" else [(fences.outside, None)]
-            change.columns[column.name] = case(branches, widened(column, written))
+            change.columns[column.name] = (
+                clipped(column, fences.low, fences.high, self._clipped_type(column, learned))
+                if self.action == "clip"
+                else case([(fences.outside, None)], column.value)
+            )
             change.counts[column.name + self.suffix, "changed"] = fences.outside
         return change
 

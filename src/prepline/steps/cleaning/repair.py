@@ -59,7 +59,7 @@ class Repair(RowStep):
             )
             written = type_holding(column, (group[-1] for group in values["majorities"]))
             own, right = widened(column, written), lookup(keys, values["majorities"], written)
-            judged = all_of([allowed, *(sql("NOT {gap}", gap=c.is_missing) for c in [*keys, column])])
+            judged = all_of([allowed, *(c.is_present for c in [*keys, column])])
             change.columns[name] = sql("coalesce({right}, {own})", right=case([(judged, right)]), own=own)
             change.counts[name, "violations"] = all_of([judged, is_among(keys, values["contested"])])
             if (alone := values["alone"]) is not None:
@@ -87,7 +87,7 @@ def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learnin
         ) WHERE place = 1 ORDER BY runner_up = 0, everyone = 1, {keys} LIMIT {most}""",
         keys=names(aliases),
         items=aliased({**aliases, "v": column.value}),
-        present=all_of(sql("NOT {gap}", gap=each.is_missing) for each in [*keys, column]),
+        present=all_of(each.is_present for each in [*keys, column]),
         most=MOST_GROUPS + 1,
     )
     determinant = [key.name for key in keys]

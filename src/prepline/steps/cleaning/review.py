@@ -65,7 +65,7 @@ def _list_suspects(
             low=fences[column].low,
             high=fences[column].high,
             held=condition,
-            keyed=all_of(sql("NOT {missing}", missing=key.is_missing) for key in marks.keys),
+            keyed=all_of(key.is_present for key in marks.keys),
             most=share,
         )
         for column, condition in held.items()

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column, Kind
 from prepline.model import Names
-from prepline.sql import Sql, case, cast, expr, sql
+from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.binning import between, bin_number, by_bin, depth_cuts, width_cuts
 from prepline.stats.quantiles import extent
@@ -93,16 +93,17 @@ class Smooth(ColumnStep):
         return {**self._steps(cuts, bins), "min": low, "max": high}
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
-        x = column.number
         if learned is None:
             return column.value
         if "cuts" in learned:
             written = type_holding(column, learned["values"]) if self.method == "bin_boundaries" else "DOUBLE"
-            smoothed = cast(by_bin(x, learned["cuts"], learned["values"]), written)
-            outside = expr("{x} NOT BETWEEN {min} AND {max}", x=x, min=learned["min"], max=learned["max"])
+            smoothed = cast(
+                by_bin(column.double, learned["cuts"], learned["values"], column.is_present), written
+            )
+            outside = column.is_outside(learned["min"], learned["max"])
             return Change({column.name: smoothed}, counts={(column.name, "out_of_range"): outside})
         if self.method == "regression":
-            smoothed = sql("coalesce({line}, {x})", line=on_line(learned, scope), x=x)
+            smoothed = sql("coalesce({line}, {x})", line=on_line(learned, scope), x=column.number)
         else:
             smoothed = of_nearest(learned, [centroid[0] for centroid in learned["centroids"]], scope)
         return case([(column.is_missing, None)], smoothed)

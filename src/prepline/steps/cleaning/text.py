@@ -7,11 +7,17 @@ from prepline.sql import Sql, case, cast, sql
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
 
-_ALREADY_TIDY = "^[!-~]+( [!-~]+)*$"
+# Common letters and signs that are visible and no space, and that NFC leaves alone whatever stands before them.
+_PLAIN = (
+    r"[!-~\x{A1}-\x{AC}\x{AE}-\x{2FF}\x{38E}-\x{3A1}\x{3A3}-\x{482}\x{2010}-\x{2027}\x{20AC}"
+    r"\x{3001}-\x{3029}\x{3041}-\x{3096}\x{30A1}-\x{30FF}\x{4E00}-\x{9FFF}\x{AC00}-\x{D7A3}]"
+)
+_ALREADY_TIDY = f"^{_PLAIN}+( {_PLAIN}+)*$"
 # Not the joiners U+200C and U+200D, which carry meaning in Persian, in Indic scripts and in emoji.
 _INVISIBLE = r"[\x00-\x08\x0E-\x1F\x7F\x{AD}\x{200B}\x{2060}\x{FEFF}]"
 # A single plain space is left alone: most of the time goes into replacing.
 _SPACE = r"[\x09-\x0D\x{85}\p{Z}]{2,}|[\x09-\x0D\x{85}]|[^\P{Z} ]"
+_BLANK = rf"^(?:{_INVISIBLE}|[\x09-\x0D\x{{85}}\p{{Z}}])*$"
 _WORD_OR_OTHER = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'’]*|[^\p{L}\p{N}]+"
 
 
@@ -33,20 +39,21 @@ class TidyText(ColumnStep):
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
         x = cast(column.sql, "VARCHAR")
         tidied = sql(
-            """nullif(trim(regexp_replace(
-                nfc_normalize(regexp_replace({x}, {invisible}, '', 'g')), {space}, ' ', 'g')), '')""",
+            "trim(regexp_replace(nfc_normalize(regexp_replace({x}, {invisible}, '', 'g')), {space}, ' ', 'g'))",
             x=x,
             invisible=_INVISIBLE,
             space=_SPACE,
         )
-        spaced = case([(sql("regexp_matches({x}, {tidy})", x=x, tidy=_ALREADY_TIDY), x)], tidied)
+        # Blank text is found first, as `nullif` would work out the rest twice.
+        tidy, blank = (sql("regexp_matches({x}, {pattern})", x=x, pattern=p) for p in (_ALREADY_TIDY, _BLANK))
+        spaced = case([(tidy, x), (blank, None)], tidied)
         return Change({column.name: self._cased(spaced)}, per_value=[column.name])
 
     def _cased(self, x: Sql) -> Sql:
         if self.case == "title":
             return sql(
-                """array_to_string(list_transform(regexp_extract_all({x}, {words}, 0),
-                    lambda _word: upper(substr(_word, 1, 1)) || lower(substr(_word, 2))), '')""",
+                """list_aggregate(list_transform(regexp_extract_all({x}, {words}, 0),
+                    lambda _word: upper(substr(_word, 1, 1)) || lower(substr(_word, 2))), 'string_agg', '')""",
                 x=x,
                 words=_WORD_OR_OTHER,
             )

@@ -8,6 +8,7 @@ from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.errors import DataError, listing
 from prepline.sql import Sql, aliased, all_of, case, cast, names, sql
 from prepline.stats.asks import Learning, aggregate, query
+from prepline.stats.frequencies import most_frequent
 from prepline.stats.quantiles import quantiles
 
 MOST_GROUPS = 1_000_000
@@ -28,12 +29,7 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
     refuse_nested([column])
     x = _operand(column, statistic)
     if statistic == "mode":
-        found = yield from query(
-            """SELECT v FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL
-            GROUP BY v ORDER BY count(*) DESC, v LIMIT 1""",
-            x=x,
-        )
-        return found[0][0] if found else None
+        return next(iter((yield from most_frequent(x, 1))), None)
     if statistic == "median":
         middle = yield from quantiles(x, [0.5])
         value = middle[0] if middle else None
@@ -58,7 +54,7 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
     groups = yield from query(
         grouped + " ORDER BY {keys} LIMIT {most}",
         items=aliased({**keys, "v": x}),
-        keyed=all_of(sql("NOT {missing}", missing=key.is_missing) for key in by),
+        keyed=all_of(key.is_present for key in by),
         keys=names(keys),
         value=None if statistic == "mode" else typical_of(Sql("v"), statistic),
         most=MOST_GROUPS + 1,

@@ -1,40 +1,44 @@
 """Casts that alter no value. The engine's own round 1.6 to 2, read 0x1F and drop a time of day."""
 
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
-from prepline.sql import TRUE, Sql, case, expr, sql
+from prepline.sql import Sql, case, expr, sql
 
 _PLAIN_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+# A FLOAT holds seven digits.
+_SHORT_AND_WHOLE = r"^-?[0-9]{1,7}$"
 _INFINITY = r"(?i)^[+-]?inf(inity)?$"
 _ISO_DATE = r"^[0-9]{4}-"
 
 
 def converted(column: Column, type_name: str) -> Sql:
     """The value in the new type, or a gap where that would alter it."""
-    x = (
-        sql("trim({x})", x=column.sql)
-        if column.type == "VARCHAR" and type_name != "VARCHAR"
-        else column.value
-    )
-    if column.kind is Kind.TEXT and kind_of(type_name) is Kind.TIME and type_name != "TIMESTAMP_NS":
-        # A direct cast would drop an offset.
-        moment = sql("TRY_CAST({x} AS TIMESTAMPTZ)", x=x)
-        new = _try(moment, type_name)
-        same = expr(
-            "regexp_matches({x}, {iso}) AND {new} = {moment}", x=x, iso=_ISO_DATE, new=new, moment=moment
-        )
-        return case([(same, new)])
-    new = _try(x, type_name)
-    return case([(_is_same(column, x, new, type_name), new)])
+    new, same = recast(column, type_name)
+    return case([(same, new)])
 
 
 def altered_by(column: Column, type_name: str) -> Sql:
-    return expr("NOT {gap} AND {new} IS NULL", gap=column.is_missing, new=converted(column, type_name))
+    _, same = recast(column, type_name)
+    return expr("{present} AND {same} IS NOT TRUE", present=column.is_present, same=same)
+
+
+def recast(column: Column, type_name: str) -> tuple[Sql, Sql]:
+    """The value in the new type, and a condition that is true only where that leaves it unaltered."""
+    trimmed = column.type == "VARCHAR" and type_name != "VARCHAR"
+    x = sql("trim({x})", x=column.sql) if trimmed else column.value
+    if column.kind is Kind.TEXT and kind_of(type_name) is Kind.TIME and type_name != "TIMESTAMP_NS":
+        # A direct cast would drop an offset.
+        moment = _try(x, "TIMESTAMPTZ")
+        new = _try(moment, type_name)
+        same = "regexp_matches({x}, {iso}) AND {new} = {moment}"
+        return new, expr(same, x=x, iso=_ISO_DATE, new=new, moment=moment)
+    new = _try(x, type_name)
+    return new, _is_same(column, x, new, type_name)
 
 
 def _is_same(column: Column, x: Sql, new: Sql, type_name: str) -> Sql:
     kind = kind_of(type_name)
     if kind is Kind.TEXT or (column.kind is Kind.TEXT and kind is not Kind.NUMBER):
-        return TRUE
+        return expr("{new} IS NOT NULL", new=new)
     if column.kind is not Kind.TEXT:
         if type_name == "FLOAT":
             # 0.1 is still 0.1 to a reader, although its bits differ.
@@ -44,7 +48,7 @@ def _is_same(column: Column, x: Sql, new: Sql, type_name: str) -> Sql:
     if type_name in FLOAT_TYPES:
         fits = expr(
             "{shown} = {double} AND (NOT regexp_matches({x}, '^[+-]?[0-9]+$') OR {whole} = {whole_before})",
-            shown=_try(_try(new, "VARCHAR"), "DOUBLE"),
+            shown=new if type_name == "DOUBLE" else _try(_try(new, "VARCHAR"), "DOUBLE"),
             double=_try(x, "DOUBLE"),
             x=x,
             whole=_try(new, "HUGEINT"),
@@ -59,7 +63,11 @@ def _is_same(column: Column, x: Sql, new: Sql, type_name: str) -> Sql:
             near=_try(new, "DOUBLE"),
             near_before=_try(x, "DOUBLE"),
         )
-    return expr("{spelled} AND {fits}", spelled=spelled, fits=fits)
+    # Most numbers are short and whole, which is quick to see and fits any type that takes it at all.
+    short = sql("regexp_matches({x}, {pattern})", x=column.sql, pattern=_SHORT_AND_WHOLE)
+    return case(
+        [(short, sql("{new} IS NOT NULL", new=new))], expr("{spelled} AND {fits}", spelled=spelled, fits=fits)
+    )
 
 
 def _try(value: Sql, type_name: str) -> Sql:

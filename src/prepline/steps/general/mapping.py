@@ -10,7 +10,7 @@ from prepline.errors import DataError
 from prepline.names import FOLD, OWN, SPLIT, find
 from prepline.sql import Sql
 from prepline.steps.base import Change, Learned, RowStep
-from prepline.steps.general.casting import altered_by, converted
+from prepline.steps.general.casting import altered_by, converted, recast
 from prepline.steps.scope import Scope
 
 
@@ -74,7 +74,10 @@ class Cast(MappingStep):
         for spelling, type_name in self.entries.items():
             if not scope.lacks_target(spelling):
                 column = scope.column(spelling)
-                change.columns[column.name] = converted(column, type_name)
+                # Where altered rows are quarantined, the others need no second test.
+                change.columns[column.name] = (
+                    converted(column, type_name) if scope.new_data else recast(column, type_name)[0]
+                )
                 reason = f"{column.name} cannot be held exactly as {type_name}"
                 change.quarantine.append((altered_by(column, type_name), reason))
         return change

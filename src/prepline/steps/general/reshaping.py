@@ -10,7 +10,7 @@ from prepline.errors import DataError
 from prepline.model import SomeNames
 from prepline.names import ORDER, OWN, distinct_names, find, normalise
 from prepline.privacy import inherit
-from prepline.sql import Sql, aliased, cast, name, names, sql
+from prepline.sql import Sql, aliased, cast, expr, name, names, sql, total
 from prepline.steps.base import Learned, Outcome, TableStep, clash
 from prepline.steps.scope import Scope
 
@@ -53,7 +53,8 @@ class Unpivot(TableStep):
         def as_text(column: str, types: list[str]) -> None:
             scope.warn(f"{column!r} is text, as no other type holds all of {', '.join(types)}.")
 
-        long = _renumbered(stack([self._long(rows, others, each) for each in by_type.values()], as_text))
+        spaced = rows.with_columns({ORDER: expr("{order} * {room}", order=name(ORDER), room=len(picked))})
+        long = _numbered(stack([self._long(spaced, others, each) for each in by_type.values()], as_text))
         key = _key_after(scope, others, [self.names_to, self.values_to], self.names_to)
         return Outcome(long, added=rows.count() * (len(picked) - 1), key=key)
 
@@ -87,11 +88,13 @@ class Unnest(TableStep):
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         column = scope.column(self.column)
         others = rows.drop([column.name]).columns
-        long = rows.query(
+        rows = rows.store() if rows.costly else rows
+        items = _never_empty(rows, column)
+        long = _with_room(rows, sql("len({items})", items=items)).query(
             "SELECT {others}, unnest({items}) AS {x}, generate_subscripts({items}, 1) AS {position} "
             "FROM {rows}",
             others=names(others),
-            items=_never_empty(rows, column),
+            items=items,
             x=column.sql,
             position=name(_POSITION),
         )
@@ -106,14 +109,14 @@ class Unnest(TableStep):
             inherit(new, [column.name])
         made |= index
         in_place = [made if c == column.name else {c: name(c)} for c in (*rows.columns, _POSITION)]
-        result = _renumbered(long.project({c: value for each in in_place for c, value in each.items()}))
-        added = result.count() - rows.count()
+        result = _numbered(long.project({c: value for each in in_place for c, value in each.items()}))
+        [added] = rows.aggregate([sql("coalesce(sum(len({items}) - 1), 0)", items=items)])
         key = _key_after(scope, others, list(made), self.index_to)
         if scope.key and not key:
             scope.warn(
                 "the key no longer tells the rows apart, so the table has none. Set `index_to` to keep one."
             )
-        return Outcome(result, added=added, key=key)
+        return Outcome(result, added=int(added), key=key)
 
 
 def _never_empty(rows: Relation, column: Column) -> Sql:
@@ -135,10 +138,23 @@ def _check_free(new: Sequence[str], others: Iterable[str]) -> None:
             raise clash(wanted)
 
 
-def _renumbered(rows: Relation) -> Relation:
-    order = sql("row_number() OVER (ORDER BY {by})", by=names([ORDER, _POSITION]))
-    columns = {c: order if c == ORDER else name(c) for c in rows.columns if c != _POSITION}
-    return rows.query("SELECT {columns} FROM {rows}", columns=aliased(columns)).store()
+def _with_room(rows: Relation, size: Sql) -> Relation:
+    """Each row's `_order` becomes the total size of the rows before it. Only those two numbers are sorted."""
+    starts = rows.query(
+        """SELECT _order, sum(size) OVER (ORDER BY _order ROWS UNBOUNDED PRECEDING) - size AS start
+        FROM (SELECT _order, {size} AS size FROM {rows})""",
+        size=size,
+    ).project({ORDER: name(ORDER), "start": cast(name("start"), "BIGINT")})
+    return rows.query(
+        "SELECT {columns} FROM {rows} AS r JOIN {starts} AS s ON r._order = s._order",
+        columns=aliased({c: name("s", "start") if c == ORDER else name("r", c) for c in rows.types}),
+        starts=starts.store().sql,
+    )
+
+
+def _numbered(rows: Relation) -> Relation:
+    """The new rows take the numbers that were left free after the `_order` of the row that they come from."""
+    return rows.with_columns({ORDER: total(names([ORDER, _POSITION]))}).drop([_POSITION])
 
 
 def _key_after(scope: Scope, others: Sequence[str], made: Sequence[str], telling: str | None) -> list[str]:

@@ -11,7 +11,7 @@ from prepline.errors import DataError, counted, listing, suggest
 from prepline.model import SomeNames
 from prepline.names import ENTITY, FOLD, ORDER, SOURCE, SPLIT
 from prepline.privacy import examples, is_sensitive
-from prepline.sql import Sql, aliased, all_of, any_of, case, count_where, joined, name, names, sql
+from prepline.sql import Sql, aliased, all_of, any_of, case, count_where, joined, name, names, same, sql
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
 
@@ -109,30 +109,31 @@ class Fuse(TableStep):
     def _shared(self, rows: Relation, by: Sequence[Column], scope: Scope) -> Relation:
         """The rows of entities that have several. `_lead` is the `_order` of the one that becomes golden."""
         newest = [sql("{x} DESC NULLS LAST", x=column.value) for column in scope.pick(self.order_by or ())]
-        sides = [
-            sql("min({x}) OVER e <> max({x}) OVER e", x=name(x)) for x in (SPLIT, FOLD) if x in rows.types
-        ]
-        shared = rows.query(
-            """SELECT * FROM {rows} JOIN (
-                SELECT _order, {priority} AS _priority, count(*) OVER e AS _members, {mixed} AS _mixed,
-                    first_value(_order) OVER (PARTITION BY {by} ORDER BY {priority}, _order) AS _lead,
-                    {age} AS _age
-                FROM {rows} WHERE NOT {blank} WINDOW e AS (PARTITION BY {by})
-            ) AS e USING (_order) WHERE _members > 1""",
-            priority=self._trust(rows, scope),
-            mixed=any_of(sides),
-            by=(keys := [column.value for column in by]),
-            age=sql("rank() OVER (PARTITION BY {by} ORDER BY {x})", by=keys, x=newest) if newest else 1,
-            blank=all_of(column.is_missing for column in by),
+        keys = {f"_entity_{place}": column.value for place, column in enumerate(by)}
+        keyed = rows.where(any_of(column.is_present for column in by))
+        keyed = keyed.with_columns({**keys, "_priority": self._trust(rows, scope)})
+        most_trusted = "struct_extract(min(struct_pack(p := _priority, o := _order)), 'o')"
+        entities = keyed.query(
+            "SELECT {keys}, {lead} AS _lead, {mixed} AS mixed FROM {rows} GROUP BY {keys} HAVING count(*) > 1",
+            keys=names(keys),
+            lead=Sql(most_trusted if self.priority else "min(_order)"),
+            mixed=any_of(sql("min({x}) <> max({x})", x=name(x)) for x in (SPLIT, FOLD) if x in rows.types),
         ).store()
-        if shared.aggregate([count_where(name("_mixed"))])[0]:
+        if entities.aggregate([count_where(name("mixed"))])[0]:
             raise DataError("it would mix training and test rows. Move it to `integrate`, before the split.")
-        return shared
+        members = keyed.query(
+            "SELECT {columns}, r._priority, e._lead FROM {rows} AS r JOIN {entities} AS e ON {same}",
+            columns=[name("r", column) for column in rows.types],
+            entities=entities.sql,
+            same=same("r", "e", keys),
+        )
+        age = sql("rank() OVER (PARTITION BY _lead ORDER BY {x})", x=newest) if newest else sql("1")
+        return members.query("SELECT *, {age} AS _age FROM {rows}", age=age).store()
 
     def _trust(self, rows: Relation, scope: Scope) -> Sql:
         """The place of a row's source in `priority`."""
         if not self.priority:
-            return sql("(0 + 0)")
+            return sql("0")
         source = scope.column(SOURCE).sql
         present = [found for (found,) in rows.fetch("SELECT DISTINCT {x} FROM {rows} ORDER BY 1", x=source)]
         for listed in self.priority:

@@ -38,5 +38,5 @@ def nearest_code(columns: Sequence[Column], codes: Sequence[Sequence[float]]) ->
         codes=[sql("[{code}]", code=list(code)) for code in codes],
         each=[sql("coalesce({x}, 0)", x=column.number) for column in columns],
     )
-    complete = all_of(sql("NOT {missing}", missing=column.is_missing) for column in columns)
+    complete = all_of(column.is_present for column in columns)
     return case([(complete, sql("list_position({distances}, list_min({distances}))", distances=distances))])

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, counted
-from prepline.sql import Sql, case, cast, expr
+from prepline.sql import Sql
 from prepline.stats.asks import Learning
 from prepline.stats.binning import MOST_BINS, bin_number, by_bin, cuts_at_shares, even_cuts
 from prepline.stats.quantiles import extent, quantiles
@@ -119,17 +119,15 @@ class Discretize(ColumnStep):
         )
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
-        x, present = cast(column.sql, "DOUBLE"), expr("NOT {missing}", missing=column.is_missing)
+        x, present = column.double, column.is_present
 
         def binned(cuts: list[float]) -> Sql:
-            bins = by_bin(x, cuts, self._spread_labels(len(cuts) + 1)) if self.labels else bin_number(x, cuts)
-            # The search names `x` once for each cut, so NaN is ruled out once, around it.
-            return case([(present, bins)])
+            if self.labels:
+                return by_bin(x, cuts, self._spread_labels(len(cuts) + 1), present)
+            return bin_number(x, cuts, present)
 
-        ends = {end: float(learned[end]) for end in ("min", "max")}
-        counts = {
-            (column.name, "out_of_range"): expr("{x} NOT BETWEEN {min} AND {max}", x=column.number, **ends)
-        }
+        outside = column.is_outside(float(learned["min"]), float(learned["max"]))
+        counts = {(column.name, "out_of_range"): outside}
         if self.levels == 1:
             counts |= {} if self.suffix else {(column.name, "changed"): present}
             return Change({column.name: binned(learned["cuts"])}, counts=counts)

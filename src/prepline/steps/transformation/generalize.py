@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column
 from prepline.model import Listed
-from prepline.sql import case, cast, sql
+from prepline.sql import case, cast
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.categories import CATEGORY_KINDS, Category, coded, each_once, is_unlisted
@@ -36,10 +36,9 @@ class Generalize(ColumnStep):
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         concepts = {value: concept for concept, values in self.groups.items() for value in values}
-        if self.other is None:
-            rest = cast(column.value, "VARCHAR")
-        else:
-            rest = case([(sql("NOT {missing}", missing=column.is_missing), self.other)])
+        rest = (
+            cast(column.value, "VARCHAR") if self.other is None else case([(column.is_present, self.other)])
+        )
         return Change(
             {column.name: coded(column, concepts.items(), "VARCHAR", rest)},
             counts={(column.name, "ungrouped"): is_unlisted(column, concepts)},

@@ -7,11 +7,12 @@ from typing import Literal, Self
 from pydantic import FiniteFloat, model_validator
 
 from prepline.columns import Column, Kind
-from prepline.sql import Sql, case, expr, sql
+from prepline.sql import Sql, expr
 from prepline.stats.asks import Learning
 from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import extent, quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
+from prepline.steps.cleaning.fences import clipped
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.inverse import restored, written_columns
 
@@ -61,14 +62,13 @@ class Scale(ColumnStep):
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
         if learned is None:
             return column.number
-        x, low, high = column.number, learned["min"], learned["max"]
-        below, above = sql("{x} < {low}", x=x, low=low), sql("{x} > {high}", x=x, high=high)
-        held = case([(below, low), (above, high)], x) if self.clip else x
+        low, high = learned["min"], learned["max"]
+        held = clipped(column, low, high, "DOUBLE") if self.clip else column.number
         scaled = expr("({x} - {center}) / {spread}", x=_in_units(held, learned.get("unit", 1)), **learned)
         if self.range != (0, 1):
             # Unlike low + x * (high - low), this gives both ends exactly.
             scaled = expr("{low} * (1 - {x}) + {high} * {x}", x=scaled, low=self.range[0], high=self.range[1])
-        outside = expr("{below} OR {above}", below=below, above=above)
+        outside = column.is_outside(low, high)
         return Change({column.name: scaled}, counts={(column.name, "out_of_range"): outside})
 
     def restore(self, column: str, learned: Learned, scope: Scope) -> Change | None:

@@ -54,7 +54,7 @@ def nearest_value(learned: Learned, missing: Sql, value_type: str, scope: Scope)
     else:
         least = "list_min(list_transform({examples}, lambda _example: {scored}))"
     found = sql(f"struct_extract({least}, 'v')", scored=scored, examples=examples, missing=missing)
-    return case([(any_of(sql("NOT {gap}", gap=column.is_missing) for column in using), found)])
+    return case([(any_of(column.is_present for column in using), found)])
 
 
 def _distance(using: Sequence[Column], theirs: Sequence[Sql], scales: Sequence[float]) -> Sql:

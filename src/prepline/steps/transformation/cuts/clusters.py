@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from prepline.stats.binning import between
+from prepline.stats.moments import unit_for
 from prepline.stats.slices import Slices
 from prepline.stats.v_optimal import least_variance_starts
 
@@ -36,7 +37,7 @@ def k_means(values: Slices, bins: int) -> list[float]:
     """
     if len(values) <= bins:
         return values.cuts(range(1, len(values)))
-    unit = 2.0 ** (int(np.frexp(max(-values.lows[0], values.highs[-1]))[1]) - 1)
+    unit = unit_for(values.lows[0], values.highs[-1])
     points, weights = values.means / unit, values.counts
     variance = np.average((points - np.average(points, weights=weights)) ** 2, weights=weights)
     centres = np.linspace(values.lows[0] / unit, values.highs[-1] / unit, 2 * bins + 1)[1::2]
