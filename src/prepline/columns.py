@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 
 from prepline.sql import Sql, cast, expr, name, sql
 
@@ -19,6 +20,7 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
+@cache
 def kind_of(type_name: str) -> Kind:
     if type_name.endswith("]"):
         return Kind.OTHER
@@ -43,6 +45,15 @@ class Column:
     @property
     def is_whole(self) -> bool:
         return self.type in WHOLE_TYPES
+
+    @property
+    def is_nested(self) -> bool:
+        return self.type.endswith("]") or self.type.startswith(("STRUCT", "MAP", "UNION"))
+
+    @property
+    def decimals(self) -> int:
+        """Of a whole or a decimal number: the digits after the point."""
+        return 0 if self.is_whole else int(self.type.rstrip(")").split(",")[1])
 
     @property
     def sql(self) -> Sql:

@@ -88,6 +88,11 @@ def cast(value: object, type_name: str) -> Sql:
     return sql("CAST({value} AS {type})", value=value, type=Sql(type_name))
 
 
+def try_cast(value: object, type_name: str) -> Sql:
+    """A gap where the cast would fail."""
+    return sql("TRY_CAST({value} AS {type})", value=value, type=Sql(type_name))
+
+
 def count_where(condition: Sql) -> Sql:
     # FILTER clauses cost time in the square of their number.
     return sql("count(CASE WHEN {condition} THEN 1 END)", condition=condition)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -248,6 +248,30 @@ def test_series_follow_dates_or_the_source(fill):
 def test_rows_that_tie_in_a_series_are_taken_by_value(fill):
     for x in ([None, 3, 7, None], [7, 3, None, None]):
         assert sorted(fill({"t": [1, 1, 1, 2], "x": x}, method="previous", order_by=["t"])) == [3, 7, 7, 7]
+
+
+@pytest.mark.parametrize("method", SERIES)
+@given(
+    cells=st.lists(
+        st.tuples(
+            *(st.none() | st.integers(0, most) for most in (4, 9, 1)), st.sampled_from(["train", "test"])
+        ),
+        min_size=10,
+        max_size=30,
+    )
+)
+@settings(max_examples=8)
+def test_a_series_is_filled_alike_alone_and_beside_others(engine, method, cells):
+    rows = dict(
+        zip(["t", "x", "g", "_split"], map(list, zip((2, 5, 0, "train"), *cells, strict=True)), strict=True)
+    )
+    alone, beside = (
+        Fitted(
+            Impute(columns=columns, method=method, order_by=["t"], by=["g"]), rows | {"y": rows["x"]}, engine
+        )
+        for columns in (["x"], ["x", "y"])
+    )
+    assert alone.rows["x"] == beside.rows["x"] == beside.rows["y"]
 
 
 def test_a_wrong_type_is_named(fill):

@@ -54,6 +54,14 @@ def test_tidy_text_drops_what_is_invisible_and_keeps_what_has_meaning(run):
     assert run(TidyText, ["élan o'neil-SMITH 2nd", None], case="title") == ["Élan O'neil-Smith 2nd", None]
 
 
+def test_tidy_text_passes_over_only_what_needs_no_change(run):
+    letters = [chr(code) for code in range(0x21, 0xD800) if code < 0x3100 or code % 97 == 0]
+    visible = [char for char in letters if unicodedata.category(char)[0] in "LMNPS"]
+    texts = [f"{before}{char}" for char in visible for before in "eか"]
+    assert run(TidyText, texts) == [unicodedata.normalize("NFC", text) for text in texts]
+    assert run(TidyText, ["", "\u200b \u3000", "é\u00a0é", "é\u00adé"]) == [None, None, "é é", "éé"]
+
+
 def test_replace_values(run):
     assert run(Replace, ["a", "b", "c", None], values={"a": "b", "b": "a", "c": None}) == [
         "b",

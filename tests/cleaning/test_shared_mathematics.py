@@ -38,6 +38,28 @@ def test_a_sample_weighs_repeated_rows_and_ignores_row_order(engine):
     assert np.average(first.numbers[:, 0], weights=first.weights) == pytest.approx(x.mean(), rel=0.06)
 
 
+@pytest.mark.parametrize("values", [2, 700, 10**9])
+def test_a_thinned_sample_is_fair_to_categories_however_the_numbers_repeat(engine, values):
+    random = np.random.default_rng(4)
+    x = random.integers(values, size=20_000).astype(float)
+    y = np.where(random.random(len(x)) < 0.3, "common", random.integers(5000, size=len(x)).astype(str))
+    first, second = (
+        answer(sample([X], [Y], seed=3, size=300), relation({"x": x[::way], "y": y[::way]}, engine))
+        for way in (1, -1)
+    )
+    assert len(first) == 300 and not first.exact
+    assert first.categories == second.categories and (first.weights == second.weights).all()
+    assert first.weights.sum() == pytest.approx(len(x), rel=0.15)
+    common = np.array(first.categories[0]) == "common"
+    assert np.average(common, weights=first.weights) == pytest.approx(0.3, abs=0.08)
+
+
+def test_a_large_table_of_few_distinct_rows_is_sampled_exactly(engine):
+    rows = relation({"x": np.arange(3000.0) % 3, "y": ["a", "b"] * 1500}, engine)
+    drawn = answer(sample([X], [Y], seed=0, size=6), rows)
+    assert drawn.exact and drawn.weights.tolist() == [500] * 6
+
+
 def test_least_squares_agrees_with_scikit_learn_far_from_zero(engine):
     random = np.random.default_rng(1)
     xs = random.normal(size=(200, 2)) * [1e-3, 50] + [0, 1e9]

@@ -1,7 +1,9 @@
 import json
+import multiprocessing
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -40,6 +42,19 @@ def test_agrees_with_scikit_learns_pipeline(recipe):
     pd.testing.assert_frame_equal(recipe.fit(PEOPLE).transform(NEW), expected, check_dtype=False)
     assert recipe.get_feature_names_out().tolist() == peer.get_feature_names_out().tolist()
     assert (recipe.n_features_in_, recipe.feature_names_in_.tolist()) == (2, ["age", "city"])
+
+
+def test_small_frames_work_in_threads_and_after_a_fork(recipe):
+    expected = recipe.fit(PEOPLE).transform(NEW)
+    with ThreadPoolExecutor(3) as threads:
+        assert all(map(expected.equals, threads.map(recipe.transform, [NEW] * 6)))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as processes:
+        assert expected.equals(processes.submit(recipe.transform, NEW).result(timeout=60))
+
+
+def test_a_large_frame_gives_what_its_small_parts_give(recipe):
+    large = PEOPLE.sample(40_000, replace=True, random_state=0)
+    pd.testing.assert_frame_equal(recipe.fit_transform(large)[:50], recipe.transform(large[:50]))
 
 
 def test_pickled_saved_and_cloned_recipes_give_the_same(recipe, tmp_path):

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from prepline import user_sql
 from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
 from prepline.errors import PreplineError
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
 from prepline.planner import LearnedStep, Plan
+from prepline.recipe.engine import in_an_engine
 from prepline.recipe.frames import Frame
 from prepline.recipe.naming import labels_of
 from prepline.report import StepReport
@@ -60,7 +60,7 @@ def engine_rows(
     beside: Mapping[str, pa.Array] = {},
     gap_types: Mapping[str, str] = {},
 ) -> Iterator[Relation]:
-    """The frame's columns, in the order of `names`, as rows that the engine reads where they lie.
+    """The frame's columns, in the order of `names`, as rows in an engine.
 
     A column of gaps has no type of its own, and takes that in `gap_types`.
     """
@@ -78,8 +78,8 @@ def engine_rows(
         if column in columns and columns[column].null_count == frame.size
     }
     try:
-        with DuckEngine() as engine:
-            yield engine.from_arrow(table).with_columns(tracking | gaps)
+        with in_an_engine(table) as rows:
+            yield rows.with_columns(tracking | gaps)
     except PreplineError as error:
         error.message = without_stand_ins(error.message)
         raise

@@ -26,7 +26,7 @@ from prepline.recipe.running import Fit, TrainingPlan, engine_rows, result, resu
 from prepline.recipe.target import find_target
 from prepline.report import StepReport
 from prepline.sql import FALSE
-from prepline.steps import Step
+from prepline.steps import RowStep, Step
 
 
 class RecipeWarning(UserWarning):
@@ -62,9 +62,11 @@ class Recipe(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """As `fit` and then `transform`, except that a step which fills gaps by class may use the target."""
         frame = frame_of(X)
-        with self._fitting(frame, y) as rows:
-            plan = self.fit_.plan(rows, _ignore, TrainingPlan)
-            self.fit_.apply(plan)
+        with self._fitting(frame, y) as (rows, plan):
+            # Where a step took rows away to learn without them, the steps run again on all.
+            if not all(isinstance(step, RowStep) for step in self.steps) or plan.rows.count() < frame.size:
+                plan = self.fit_.plan(rows, _ignore, TrainingPlan)
+                self.fit_.apply(plan)
             return result(plan, list(self.fit_.outputs.values()), frame, self.fit_.inputs)
 
     def transform(self, X: Any) -> Any:
@@ -175,8 +177,8 @@ class Recipe(TransformerMixin, BaseEstimator):
         return named
 
     @contextmanager
-    def _fitting(self, frame: Frame, y: Any) -> Iterator[Relation]:
-        """Learns, and then lends the training rows."""
+    def _fitting(self, frame: Frame, y: Any) -> Iterator[tuple[Relation, Plan]]:
+        """Learns, and then lends the training rows and the plan that learned from them."""
         for name, step in self._named_steps().items():
             if step.reshapes:
                 raise UsageError(f"step {name} reshapes rows, but a recipe gives one row for each row.")
@@ -186,18 +188,21 @@ class Recipe(TransformerMixin, BaseEstimator):
         ]
         target, beside = find_target(None if self.target is None else str(self.target), frame, names, y)
         with engine_rows(frame, names, beside=beside) as rows:
-            plan = Plan(rows, key, target, self.seed, _warn, counting=False)
+            intact = {column: column for column in rows.data_columns}
+            plan = Plan(rows, key, target, self.seed, _warn, counting=False, intact=intact)
             plan.fit(self.steps)
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
             # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
             learned = [replace(item, from_target=()) for item in plan.learned] if beside else plan.learned
             fit = Fit(learned, names, types, {}, named, key, target, self.seed)
-            # A trial without `y` names the result's columns, and finds a step that could not do without it.
-            trial = fit.plan(rows.drop(beside).where(FALSE), _ignore)
-            fit.apply(trial)
+            trial = plan
+            if beside:
+                # A trial without `y` names the result's columns, and finds a step that cannot do without it.
+                trial = fit.plan(rows.drop(beside).where(FALSE), _ignore)
+                fit.apply(trial)
             self.fit_ = replace(fit, outputs=labels_of(result_columns(trial), names))
-            yield rows
+            yield rows, plan
 
     @contextmanager
     def _new_data(self, X: Any, settled: Mapping[str, str]) -> Iterator[tuple[Plan, Frame, dict[str, str]]]:

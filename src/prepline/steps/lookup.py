@@ -60,7 +60,7 @@ def packed_list(values: Iterable[Any], type_name: str) -> Sql:
 
 
 def _packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
-    cells = [[_cell(value) for value in row] for row in rows]
+    cells = [list(map(_cell, column)) for column in zip(*rows, strict=True)]
     in_row, between_rows = islice(_unused_marks(chain.from_iterable(cells)), 2)
     columns = {
         column: _unpacked(sql("split_part(_packed, {mark}, {place})", mark=in_row, place=place), type_name)
@@ -69,12 +69,14 @@ def _packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
     return expr(
         "SELECT {columns} FROM (SELECT unnest(string_split({text}, {mark})) AS _packed)",
         columns=aliased(columns),
-        text=between_rows.join(in_row.join(row) for row in cells),
+        text=between_rows.join(map(in_row.join, zip(*cells, strict=True))),
         mark=between_rows,
     )
 
 
 def _cell(value: Any) -> str:
+    if type(value) in (str, int):
+        return f"={value}"
     return "" if value is None else f"={plain(value)}"
 
 

@@ -69,7 +69,7 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
 def refuse_nested(columns: Sequence[Column]) -> None:
     """A learned value is a single number, text or time."""
     for column in columns:
-        if column.type.endswith("]") or column.type.startswith(("STRUCT", "MAP", "UNION")):
+        if column.is_nested:
             raise DataError(
                 f"{column.name!r} is {column.type}, but the step needs single values. Leave it out, or "
                 "`cast` it to VARCHAR first."

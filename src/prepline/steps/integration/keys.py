@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
-from prepline.sql import Sql, case, cast, sql
+from prepline.sql import Sql, case, cast, sql, try_cast
 
 
 def comparable(left: Column, right: Column) -> tuple[Sql, Sql] | None:
@@ -35,24 +35,19 @@ def _is_exact(column: Column) -> bool:
 def _from_text(column: Column, to: Column) -> Sql:
     text = sql("trim({x})", x=cast(column.sql, "VARCHAR"))
     # As a date, a time of day would be cut off.
-    converted = _try_cast(text, "TIMESTAMP" if to.type == "DATE" else to.type)
+    converted = try_cast(text, "TIMESTAMP" if to.type == "DATE" else to.type)
     if not _is_exact(to):
         return converted
     # A cast alone would round 1.6 to 2, and read 0x1F.
-    decimals = 0 if to.is_whole else int(to.type.rstrip(")").split(",")[1])
-    spelling = f"^[+-]?[0-9]+([.][0-9]{{0,{decimals}}}0*)?$"
+    spelling = f"^[+-]?[0-9]+([.][0-9]{{0,{to.decimals}}}0*)?$"
     return case([(sql("regexp_matches({text}, {spelling})", text=text, spelling=spelling), converted)])
 
 
 def _from_float(column: Column, to: Column) -> Sql:
-    converted = _try_cast(column.value, to.type)
+    converted = try_cast(column.value, to.type)
     return case([(sql("{back} = {x}", back=cast(converted, column.type), x=column.sql), converted)])
 
 
 def _by_digits(column: Column, to: Column) -> Sql:
     """Widened directly, a float's 0.1 is not a double's."""
     return cast(cast(column.value, "VARCHAR"), to.type)
-
-
-def _try_cast(value: Sql, type_name: str) -> Sql:
-    return sql("TRY_CAST({value} AS {type})", value=value, type=Sql(type_name))

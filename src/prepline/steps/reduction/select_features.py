@@ -54,7 +54,7 @@ class SelectFeatures(RowStep):
         from prepline.steps.reduction.selection.search import Request
 
         target, candidates = scope.target_column(), self._candidates(scope)
-        if _is_nested(target):
+        if target.is_nested:
             raise DataError(f"the target {target.name!r} is {target.type}, not a class or a number.")
         request = Request(self.method, self.max_features or len(candidates), self.min_gain)
         return choose(candidates, target, request, scope.seed, scope.warn)
@@ -70,12 +70,8 @@ class SelectFeatures(RowStep):
         picked = [c for c in picked if not scope.tells_target(c.name) and c.name not in scope.key]
         if own := [column.name for column in picked if column.name.startswith("_")]:
             raise UsageError(f"{own[0]!r} is not a feature. Leave it out of `columns`.")
-        if nested := [column.name for column in picked if _is_nested(column)]:
+        if nested := [column.name for column in picked if column.is_nested]:
             scope.warn(f"lists and structs cannot be judged, so these stay: {listing(nested)}.")
         if len(picked) > MOST_COLUMNS:
             raise UsageError(f"it chooses among at most {MOST_COLUMNS:,} columns. Narrow them by `columns`.")
-        return [column for column in picked if not _is_nested(column)]
-
-
-def _is_nested(column: Column) -> bool:
-    return column.type.endswith("]") or column.type.startswith(("STRUCT", "MAP", "UNION"))
+        return [column for column in picked if not column.is_nested]

@@ -73,6 +73,8 @@ def warn_of_unlisted(column: Column, categories: Iterable[str], field: str, scop
 
 def _comparable(column: Column, codes: Iterable[tuple[str, Any]]) -> tuple[Column, list[tuple[Any, Any]]]:
     """Leaves out the categories that the column cannot hold: cast to its type, 1.5 would match 2."""
+    if column.kind is Kind.TEXT:
+        return column, list(codes)
     entries: dict[Any, Any] = {}
     for category, code in codes:
         if (value := _read(category, column)) is not None:
@@ -80,7 +82,7 @@ def _comparable(column: Column, codes: Iterable[tuple[str, Any]]) -> tuple[Colum
     if column.is_whole:
         type_name = "BIGINT" if all(abs(value) < 2**63 for value in entries) else "HUGEINT"
     elif column.type.startswith("DECIMAL"):
-        type_name = f"DECIMAL({_MOST_DIGITS},{_scale(column)})"
+        type_name = f"DECIMAL({_MOST_DIGITS},{column.decimals})"
     else:
         type_name = "TIMESTAMP" if column.type == "DATE" else column.type
     return Column(column.name, type_name), list(entries.items())
@@ -98,11 +100,7 @@ def _read(category: str, column: Column) -> Any:
 
 
 def _exact(number: Decimal, column: Column) -> int | Decimal | None:
-    scale = _scale(column)
+    scale = column.decimals
     if not -_MOST_DIGITS <= number.adjusted() < _MOST_DIGITS - scale or Fraction(number) * 10**scale % 1:
         return None
     return int(number) if column.is_whole else number
-
-
-def _scale(column: Column) -> int:
-    return 0 if column.is_whole else int(column.type.rstrip(")").split(",")[1])
