@@ -179,10 +179,13 @@ def test_files_of_a_glob_keep_their_own_decimal_marks(read, tmp_path):
     [("", []), ("\n", []), (",,\n", []), (" , , \n", []), ("1,2\n", [50_002]), (HEADER, [])],
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_a_large_file_is_as_exact_as_a_small_one(read, tmp_path, shared_engine, middle, rejected, line_end):
+def test_a_large_file_is_as_exact_as_a_small_one(
+    tmp_path, monkeypatch, shared_engine, middle, rejected, line_end
+):
     from prepline.sources import read_source
     from prepline.spec.source import Source
 
+    monkeypatch.setattr("prepline.sources.proof.STRETCH", 2**18)
     half = "Newcastle upon Tyne,2,1.5\n" * 50_000
     (tmp_path / "big.csv").write_bytes((HEADER + half + middle + half).replace("\n", line_end).encode())
     reading = read_source(Source(path="big.csv"), shared_engine, name="s", root=tmp_path, warn=print)

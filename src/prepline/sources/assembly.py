@@ -1,6 +1,8 @@
 """Puts the parts of a source together: names, types, places, and the rows that are turned away."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from prepline.columns import Column, Kind
@@ -9,15 +11,16 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.sources import remarks
+from prepline.sources.forms import Form
 from prepline.sources.limits import check_columns
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Misjudged, Part, places
 from prepline.sources.places import located
 from prepline.sources.reading import Reading
-from prepline.sources.spelling.conversion import INDEX, MISFIT, Converted, convert
+from prepline.sources.spelling.conversion import MISFIT, Converted, convert
 from prepline.sources.spelling.marks import with_one_mark
 from prepline.sources.spelling.rules import TEXT, Asked
-from prepline.sql import Sql, all_of, case, cast, literal, name, sql
+from prepline.sql import Sql, case, cast, literal, name, sql
 
 LINE_TEXT = "_text"
 
@@ -28,17 +31,15 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
         raise DataError("there is nothing to read: neither rows nor a header.")
     naming = Naming(job.source.rename, earlier)
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
-    rows, holds = _stacked(job, ordered, naming)
+    rows, holds, forms = _stacked(job, ordered, naming)
     delimiters = {part.delimiter for part in ordered}
-    columns = _asked(job, naming, holds, earlier, delimiters.pop() if len(delimiters) == 1 else None)
+    columns = _asked(job, naming, holds, forms, earlier, delimiters.pop() if len(delimiters) == 1 else None)
     if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
         rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
     converted = convert(rows, columns, partial=partial)
-    for count in job.measuring:
-        count.result()
     spans = [span for part in ordered for span in part.spans]
-    if job.measuring:
-        _check_trust(converted.stored, sum(span.size for span in spans))
+    if job.trusted:
+        _check_trust(job, converted.stored, sum(span.size for span in spans))
     placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
     sound = placed.where(sql("{misfit} IS NULL", misfit=name(MISFIT))) if converted.failed else placed
     filled = remarks.filled_columns(job, sound, columns)
@@ -58,13 +59,17 @@ def _no_rows(job: Job, columns: list[str]) -> Part:
     return Part(rows, columns, [Holds.WRITTEN] * len(columns), [])
 
 
-def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relation, dict[str, Holds]]:
+def _stacked(
+    job: Job, ordered: Sequence[Part], naming: Naming
+) -> tuple[Relation, dict[str, Holds], dict[str, Form]]:
     holds: dict[str, Holds] = {}
+    forms: dict[str, Form] = {}
     named = []
     for part in ordered:
         columns = naming.names(part.headers)
-        for column, held in zip(columns, part.holds, strict=True):
+        for column, held, form in zip(columns, part.holds, part.forms or repeat(Form.ANY), strict=False):
             holds[column] = max(held, holds.get(column, held))
+            forms[column] = form.joined(forms.get(column, form))
         values = dict(zip(columns, map(name, part.rows.data_columns), strict=True))
         named.append(part.rows.project(values | places(part.rows)))
     check_columns(len(holds))
@@ -74,6 +79,7 @@ def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relatio
     if job.source.decimal is None:
         named, rewritten = with_one_mark(named, [part.delimiter for part in ordered])
         holds |= dict.fromkeys(rewritten, Holds.PRINTED)
+        forms |= dict.fromkeys(rewritten, Form.ANY)
 
     def as_text(column: str, types: list[str]) -> None:
         holds[column] = Holds.PRINTED
@@ -81,11 +87,16 @@ def _stacked(job: Job, ordered: Sequence[Part], naming: Naming) -> tuple[Relatio
     rows = stack(named, as_text)
     # A text column of gaps takes the type that other files give it.
     holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
-    return rows, holds
+    return rows, holds, forms
 
 
 def _asked(
-    job: Job, naming: Naming, holds: Mapping[str, Holds], earlier: Mapping[str, Any], delimiter: str | None
+    job: Job,
+    naming: Naming,
+    holds: Mapping[str, Holds],
+    forms: Mapping[str, Form],
+    earlier: Mapping[str, Any],
+    delimiter: str | None,
 ) -> list[Asked]:
     source = job.source
     types = naming.by_column("types", source.types, holds)
@@ -108,14 +119,15 @@ def _asked(
             missing=source.missing if isinstance(source.missing, list) else missing.get(column, ()),
             earlier=earlier.get(column, {}),
             delimiter=delimiter,
+            form=forms[column],
         )
         for column in chosen
     ]
 
 
-def _check_trust(stored: Relation, size: int) -> None:
-    empty = all_of(sql("{x} IS NULL", x=name(column)) for column in stored.columns if column != INDEX)
-    if stored.count() != size or stored.where(empty).count():
+def _check_trust(job: Job, stored: Relation, size: int) -> None:
+    state = attrgetter("st_ino", "st_size", "st_mtime_ns")
+    if stored.count() != size or any(state(path.stat()) != state(was) for path, was in job.trusted.items()):
         raise Misjudged
 
 

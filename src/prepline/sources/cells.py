@@ -5,6 +5,10 @@ from functools import lru_cache
 
 MARKERS = ("NA", "N/A", "null", "NaN", "?", "-", "#N/A")
 ERROR_CELLS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+MARKER_SPELLINGS = sorted(
+    {form for word in MARKERS for form in (word, word.lower(), word.upper())} | {*ERROR_CELLS}
+)
+SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff"
 TRUE_WORDS = ("true", "wahr", "vrai", "verdadero")
 FALSE_WORDS = ("false", "falsch", "faux", "falso")
 

@@ -15,7 +15,7 @@ WHITESPACE = "whitespace"
 NONE = "\x1f"
 LINE_END = re.compile(rb"\r*\n|\r|\Z")
 # On a tie the earlier wins: commas also stand in numbers and prose.
-_DELIMITERS = ("\t", ";", "|", ",")
+DELIMITERS = ("\t", ";", "|", ",")
 _JUDGED = 100
 
 
@@ -58,15 +58,22 @@ class Dialect:
 
     def regular_lines(self, width: int, header: bytes) -> re.Pattern[bytes]:
         """Matches the lines that the engine can take as they are: one record each, not blank, no header."""
+        return re.compile(b"(?:" + self._sound(width, header, r"\r\n") + rb"(?:\r?\n|\r(?=[^\r\n])))*+")
+
+    def sound_record(self, width: int, header: bytes) -> re.Pattern[bytes]:
+        """Matches one such record, which may have line breaks in its quotes."""
+        return re.compile(b"(" + self._sound(width, header, "") + rb")\r?\n")
+
+    def _sound(self, width: int, header: bytes, unquotable: str) -> bytes:
         if self.delimiter == WHITESPACE or self.quote != '"':
-            return re.compile(b"")
+            return b"(?!)"
         gap = re.escape(self.delimiter)
         bare = rf'[^{gap}"\r\n]*+' if len(self.delimiter.encode()) == 1 else rf'(?:(?!{gap})[^"\r\n])*+'
-        value = rf'(?:"[^"\\\r\n]*+"|{bare})' if self.backslash else rf'(?:(?:"[^"\r\n]*+")++|{bare})'
-        line = rf"{value}(?:{gap}{value}){{{width - 1}}}(?:{gap})*+(?:\r?\n|\r(?=[^\r\n]))"
+        quoted = rf'"[^"\\{unquotable}]*+"' if self.backslash else rf'(?:"[^"{unquotable}]*+")++'
+        values = rf"(?:{quoted}|{bare})(?:{gap}(?:{quoted}|{bare})){{{width - 1}}}(?:{gap})*+"
         blank = rf'(?![ \t"\xc2\xa0{gap}]*+[\r\n])(?!\xef\xbb\xbf)'.encode()
         repeated = b"(?!" + re.escape(header) + rb"[\r\n])" if header else b""
-        return re.compile(b"(?:" + blank + repeated + line.encode() + b")*+")
+        return blank + repeated + values.encode()
 
     def are_bare_lines(self, lines: bytes, width: int) -> bool:
         """A quicker proof that lines are regular, where they have no quotes and none begins with a gap."""
@@ -115,7 +122,7 @@ def _line_end(data: bytes, start: int) -> re.Match[bytes]:
 
 
 def find_dialect(head: bytes, delimiter: str | None) -> Dialect:
-    delimiters = [delimiter] if delimiter else [each for each in _DELIMITERS if each.encode() in head]
+    delimiters = [delimiter] if delimiter else [each for each in DELIMITERS if each.encode() in head]
     candidates = [Dialect(each) for each in delimiters]
     if b'\\"' in head:
         candidates += [Dialect(each, backslash=True) for each in delimiters]
@@ -147,7 +154,7 @@ def _score(dialect: Dialect, head: bytes) -> tuple[float, float]:
     # Rows may end in a delimiter where the header does not.
     agreeing = count + (lengths[0] != usual and lengths[0] > 1)
     first_cells = records[lengths.index(usual)].cells
-    leftovers = sum(other in cell for cell in first_cells for other in _DELIMITERS[:3])
+    leftovers = sum(other in cell for cell in first_cells for other in DELIMITERS[:3])
     return agreeing / len(lengths), -leftovers
 
 

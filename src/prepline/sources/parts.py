@@ -5,7 +5,6 @@ import glob
 import io
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -17,7 +16,10 @@ from prepline import privacy
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.names import TRACKING
+from prepline.sources.dialect import Dialect
+from prepline.sources.forms import Form
 from prepline.sources.limits import LONGEST_RECORD
+from prepline.sources.proof import prove
 from prepline.spec.source import Source
 from prepline.sql import Sql, name, sql
 
@@ -25,7 +27,7 @@ _BUFFERED = 2**20
 
 
 class Misjudged(Exception):
-    """A file that went to the engine unchecked has lines that need a closer look."""
+    """The engine did not find in a file what the proof had, as when the file is still being written."""
 
 
 class Holds(IntEnum):
@@ -63,6 +65,8 @@ class Part:
     delimiter: str | None = None
     all_named: bool = True
     """False for records, which name only the columns that they have."""
+    forms: Sequence[Form] = ()
+    """For each column, if a proof has found them."""
 
 
 @dataclass
@@ -72,16 +76,15 @@ class Job:
     source: Source
     engine: DuckEngine
     root: Path
-    background: Executor
     folder: Path
     """For files that are needed only until the rows are stored."""
     files: Sequence[Path] = ()
     head: int | None = None
     since: object | None = None
     may_trust: bool = True
-    """A large file that begins and ends well may go to the engine unchecked."""
-    measuring: list[Future[None]] = field(default_factory=list)
-    """For each such file, the count of its lines, which completes its span while the engine reads."""
+    """A large file whose lines are all regular may go to the engine without being copied."""
+    trusted: dict[Path, os.stat_result] = field(default_factory=dict)
+    """Each such file, as it was before the proof."""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     malformed_on_spark: Relation | None = None
@@ -116,7 +119,8 @@ class Spool:
         self.job, self.width, self.delimiter = job, width, delimiter
         self.spans: list[Span] = []
         self._path = job.scratch_file()
-        self._pending = io.BytesIO()
+        self._pending: list[bytes] = []
+        self._held = 0
 
     def add_lines(self, file: int, row: int, lines: bytes, size: int) -> None:
         self.note(file, row, size)
@@ -138,16 +142,24 @@ class Spool:
         self._flush()
         return delimited_rows(self.job.engine, self._path, self.width, self.delimiter, "\n", skip=0)
 
+    def forms(self) -> list[Form]:
+        self._flush()
+        return prove(self._path, Dialect(self.delimiter), self.width).forms or [Form.ANY] * self.width
+
+    def part(self, headers: Sequence[str], holds: list[Holds], delimiter: str | None = None) -> Part:
+        return Part(self.rows(), list(headers), holds, self.spans, delimiter, forms=self.forms())
+
     def _write(self, lines: bytes) -> None:
-        self._pending.write(lines)
-        if self._pending.tell() > _BUFFERED:
+        self._pending.append(lines)
+        self._held += len(lines)
+        if self._held > _BUFFERED:
             self._flush()
 
     def _flush(self) -> None:
         # No file stays open, as a glob may bring thousands of layouts.
         with self._path.open("ab") as out:
-            out.write(self._pending.getbuffer())
-        self._pending = io.BytesIO()
+            out.writelines(self._pending)
+        self._pending, self._held = [], 0
 
 
 def places(rows: Relation) -> dict[str, Sql]:

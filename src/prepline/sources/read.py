@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,14 +56,14 @@ def read_source(
         raise DataError(f"no file matches {source.path} in {root}.")
 
     def attempt(*, may_trust: bool) -> Reading:
-        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, ThreadPoolExecutor(1) as background:
-            job = Job(source, engine, root, background, Path(folder), paths, head, since, may_trust)
+        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
+            job = Job(source, engine, root, Path(folder), paths, head, since, may_trust)
             try:
                 parts = _parts(job, spark)
                 with at(job.labels[0] if len(paths) == 1 else source.place):
                     reading = assemble(job, parts, name, settled or {})
             except QueryError as error:
-                if job.measuring:
+                if job.trusted:
                     raise Misjudged from error
                 raise
         _pass_on(job.warnings, warn, reading.details)

@@ -6,7 +6,7 @@ from itertools import groupby
 from prepline.engines import Relation
 from prepline.errors import counted, listing
 from prepline.privacy import examples
-from prepline.sources.cells import ERROR_CELLS, MARKERS
+from prepline.sources.cells import MARKER_SPELLINGS
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Part
 from prepline.sources.spelling.moments import in_repeated_hour
@@ -14,9 +14,6 @@ from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Verdict, is_amon
 from prepline.sql import Sql, case, count_where, name, sql
 
 _MOST_DETAILS = 100
-_MARKER_SPELLINGS = sorted(
-    {form for word in MARKERS for form in (word, word.lower(), word.upper())} | {*ERROR_CELLS}
-)
 
 
 def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[str]:
@@ -31,7 +28,7 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
     found = dict(zip(asks, rows.aggregate(asks), strict=True))
     if marked := [each.column for each in texts if found[markers[each.column]] and not each.declared]:
         template = "SELECT DISTINCT {x} FROM {rows} WHERE {x} IN ({words}) ORDER BY 1"
-        words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=_MARKER_SPELLINGS))
+        words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=MARKER_SPELLINGS))
         job.warnings.append(
             f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it marks a "
             "gap, list it under `missing`; if not, declare the column VARCHAR under `types`."
@@ -49,7 +46,7 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
 def _is_marker(x: Sql) -> Sql:
     # Most text is ruled out by its first letter, which is much quicker to test.
     likely = sql("{x} < '0' OR {x} = '?' OR {x} BETWEEN 'N' AND 'NaN' OR {x} BETWEEN 'n/a' AND 'null'", x=x)
-    return case([(likely, is_among(x, _MARKER_SPELLINGS))])
+    return case([(likely, is_among(x, MARKER_SPELLINGS))])
 
 
 def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relation], naming: Naming) -> None:

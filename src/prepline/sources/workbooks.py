@@ -35,12 +35,7 @@ def read_workbooks(job: Job, files: Sequence[int]) -> list[Part]:
             _spool(job, file, layout, islice(body, job.head), spool)
             fractions |= cells.fractions
     return [
-        Part(
-            spool.rows(),
-            list(headers),
-            [Holds.PRINTED if n in fractions else Holds.WRITTEN for n in range(spool.width)],
-            spool.spans,
-        )
+        spool.part(headers, [Holds.PRINTED if n in fractions else Holds.WRITTEN for n in range(spool.width)])
         for headers, (spool, fractions) in tables.items()
     ]
 

@@ -1,7 +1,6 @@
 """A piece of a file, and what an executor makes of it."""
 
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
@@ -13,10 +12,11 @@ from prepline.engines.spark.files import write_for_spark
 from prepline.errors import DataError, PreplineError
 from prepline.names import ORDER, ROW
 from prepline.privacy import hiding
-from prepline.sources.delimited import Format, Reader, Sorter
+from prepline.sources.delimited import Reader
 from prepline.sources.parquet import read_stretch
 from prepline.sources.parts import Holds, Job, Part, Span
 from prepline.sources.places import located
+from prepline.sources.sorting import Format, Sorter
 from prepline.sources.spelling.conversion import INDEX
 from prepline.spec.source import Source
 from prepline.sql import Sql, cast
@@ -68,12 +68,8 @@ class Harvester:
 
     def harvest(self, piece: Piece) -> Harvest:
         engine, found = executors_engine(), Harvest(piece, end=piece.stop or 0)
-        with (
-            tempfile.TemporaryDirectory(dir=engine.scratch) as folder,
-            ThreadPoolExecutor(1) as background,
-            hiding(self.sensitive),
-        ):
-            job = Job(self.source, engine, self.root, background, Path(folder), [piece.path])
+        with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, hiding(self.sensitive):
+            job = Job(self.source, engine, self.root, Path(folder), [piece.path])
             try:
                 self._keep(job, _text(job, found) if piece.form else _parquet(job, piece), found)
             except PreplineError as error:
@@ -112,7 +108,10 @@ def _text(job: Job, found: Harvest) -> Part:
         else:
             found.end = piece.start + sorter.sort_stretch(stream, max(0, piece.stop - piece.start))
     found.lines = sorter.line - piece.line
-    return reader.parts()[0]
+    spool = sorter.spool
+    return Part(
+        spool.rows(), piece.form.layout.headers, [Holds.WRITTEN] * spool.width, spool.spans, spool.delimiter
+    )
 
 
 def _parquet(job: Job, piece: Piece) -> Part:

@@ -14,7 +14,7 @@ from prepline.sources.parts import Holds, places
 from prepline.sources.spelling.numbers import miscast, scale_of_type
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Spelling, Verdict
 from prepline.sources.spelling.survey import Survey, is_gap_word, survey
-from prepline.sources.spelling.verdicts import carefully, quickly, verdicts
+from prepline.sources.spelling.verdicts import carefully, plainly, quickly, verdicts
 from prepline.sql import Sql, aliased, any_of, case, cast, name, names, sql
 
 MISFIT = "_misfit"
@@ -27,7 +27,7 @@ _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 30_000, 50
 @dataclass
 class Converted:
     stored: Relation
-    """Every row, in the order of the input, with `MISFIT` and `INDEX`."""
+    """Every row, in the order of the input, with `INDEX`, and with `MISFIT` if any value had to be checked."""
     verdicts: dict[str, Verdict]
     """For the columns that came as text."""
     failed: list[int]
@@ -39,6 +39,7 @@ def convert(rows: Relation, columns: Sequence[Asked], *, partial: bool = False) 
     rows, columns = _prepared(rows, columns)
     open_columns = [asked for asked in columns if asked.holds is not Holds.TYPED]
     surveys = _first_look(rows, open_columns)
+    varied = _varied_text(surveys)
     stored, used = rows, None
     failed: list[int] = []
     while True:
@@ -56,8 +57,8 @@ def convert(rows: Relation, columns: Sequence[Asked], *, partial: bool = False) 
         if spellings == used:
             return Converted(stored, found, failed)
         stored = rows  # lets go of the last attempt before the next takes its memory
-        stored, used = _pass(rows, columns, spellings), spellings
-        failed = _failed(stored)
+        stored, used = _pass(rows, columns, spellings, varied), spellings
+        failed = _failed(stored) if MISFIT in stored.types else []
 
 
 def _first_look(rows: Relation, columns: Sequence[Asked]) -> dict[str, Survey]:
@@ -68,6 +69,17 @@ def _first_look(rows: Relation, columns: Sequence[Asked]) -> dict[str, Survey]:
     first = "WHERE _order < {size}" if places(rows) else "LIMIT {size}"
     sample = rows.query("SELECT {wanted} FROM {rows} " + first, wanted=wanted, size=size).store()
     return survey(sample, columns, whole=sample.count() < size)
+
+
+def _varied_text(first_look: Mapping[str, Survey]) -> set[str] | None:
+    """The columns whose values seldom repeat. None where the rows are too few to be worth packing."""
+    look = next(iter(first_look.values()), None)
+    if look is None or look.whole:
+        return None if look else set()
+    shares = look.rows.aggregate(
+        [sql("approx_count_distinct({x}) / count(*)", x=name(c)) for c in first_look]
+    )
+    return {column for column, share in zip(first_look, shares, strict=True) if share > 0.5}
 
 
 def _prepared(rows: Relation, columns: Sequence[Asked]) -> tuple[Relation, list[Asked]]:
@@ -126,12 +138,18 @@ def _printed(column: Column, asked: Asked) -> Sql:
     return sql("replace({x}, '.', ',')", x=text) if with_comma else text
 
 
-def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spelling]) -> Relation:
+def _pass(
+    rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spelling], varied: set[str] | None
+) -> Relation:
     texts, values, misfits, results = {}, {}, {}, {}
     for number, asked in enumerate(columns):
         x, value, spelling = name(f"x{number}"), name(f"v{number}"), spellings.get(asked.column)
         if spelling is None or spelling.type == TEXT:
             texts[f"x{number}"], results[asked.column] = _unread(rows, asked), x
+            continue
+        if plain := plainly(x, spelling, asked.form):
+            texts[f"x{number}"] = asked.tidied(name(asked.column))
+            results[asked.column] = _without_numbers(plain, spelling.type, asked)
             continue
         quick = quickly(x, spelling, asked)
         texts[f"x{number}"] = name(asked.column) if quick else asked.tidied(name(asked.column))
@@ -141,10 +159,11 @@ def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spel
         gap = is_gap_word(x, errors="errors" in spelling.features)
         misfits[f"m{number}"] = case([(wrong, sql("NOT {gap}", gap=gap))])
         results[asked.column] = _without_numbers(value, spelling.type, asked)
-    failing = [case([(name(flag), flag[1:])]) for flag in misfits] or [cast(None, TEXT)]
-    as_text = [cast(name(text), TEXT) for text in texts]
-    evidence = sql("[concat_ws(' ', {failing}), {texts}]", failing=failing, texts=as_text)
-    results[MISFIT] = case([(any_of(names(misfits)), evidence)])
+    if misfits:
+        failing = [case([(name(flag), flag[1:])]) for flag in misfits]
+        as_text = [cast(name(text), TEXT) for text in texts]
+        evidence = sql("[concat_ws(' ', {failing}), {texts}]", failing=failing, texts=as_text)
+        results[MISFIT] = case([(any_of(names(misfits)), evidence)])
     query = sql("SELECT {texts} FROM {rows}", texts=aliased(texts | places(rows)), rows=rows.sql)
     for layer in filter(None, (values, misfits)):
         query = sql("SELECT *, {layer} FROM ({query})", layer=aliased(layer), query=query)
@@ -152,7 +171,9 @@ def _pass(rows: Relation, columns: Sequence[Asked], spellings: Mapping[str, Spel
     # Stored under other names, as a column called `rowid` would hide the engine's own.
     keys = [f"r{number}" for number in range(len(results))]
     stored = dict(zip(keys, results.values(), strict=True))
-    table = rows.engine.store(sql("SELECT {stored} FROM ({query})", stored=aliased(stored), query=query))
+    query = sql("SELECT {stored} FROM ({query})", stored=aliased(stored), query=query)
+    loose = [key for key, column in zip(keys, results, strict=True) if column in (varied or ())]
+    table = rows.engine.store(query) if varied is None else rows.engine.store_packed(query, loose)
     index = {} if places(rows) else {INDEX: Sql("rowid")}
     return rows.engine.table(table).project(dict(zip(results, names(keys), strict=True)) | index)
 

@@ -253,8 +253,12 @@ def number(x: Sql, spelling: Spelling, *, declared: bool) -> Sql:
         plain = expr("{minus} || {digits} || {percent}", minus=minus, digits=digits_of(x), percent=percent)
         x = case([(is_amount(x), plain)], x)
     type_name, features = spelling.type, spelling.features
-    # Rewriting is slow, and most values need none.
-    digits = case([(matches(x, r"[-\d]*"), x)], bare(x, spelling.decimal))
+    if "grouped" in features:
+        # Rewriting is slow, and most values need none.
+        digits = case([(matches(x, r"[-\d]*"), x)], bare(x, spelling.decimal))
+    else:
+        pointed = x if spelling.decimal == "." else sql("replace({x}, ',', '.')", x=x)
+        digits = sql("replace({x}, '−', '-')", x=pointed)
     value = sql("TRY_CAST({x} AS {type})", x=digits, type=Sql(type_name))
     tests = [matches(x, _pattern(spelling, declared))]
     if type_name not in FLOAT_TYPES:
@@ -266,7 +270,13 @@ def number(x: Sql, spelling: Spelling, *, declared: bool) -> Sql:
         tests.append(case([(is_long(digits), exact)], True))
     elif "infinite" not in features:
         tests.append(sql("isfinite({value})", value=value))
-    return case([(all_of(tests), value)])
+    branches = [(all_of(tests), value)]
+    if type_name == "DOUBLE" and spelling.decimal == "." and "long" in features:
+        # Most programs print a double as the engine does.
+        own = sql("TRY_CAST({x} AS DOUBLE)", x=x)
+        printed = "{x} < 'A' AND {x} NOT IN ('-inf', '-nan') AND CAST({own} AS VARCHAR) = {x}"
+        branches.insert(0, (sql(printed, x=x, own=own), own))
+    return case(branches)
 
 
 def _pattern(spelling: Spelling, declared: bool) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prepline.plain import fingerprint
+from prepline.sources.cells import SPACES
+from prepline.sources.forms import Form
 from prepline.sources.parts import Holds
 from prepline.sql import Sql, any_of, sql
 
@@ -29,6 +31,8 @@ class Asked:
     earlier: Mapping[str, Any] = field(default_factory=dict)
     delimiter: str | None = None
     """Of the source's files, if they have one in common."""
+    form: Form = Form.ANY
+    """What all its text is proven to keep to."""
 
     @property
     def options(self) -> str:
@@ -49,7 +53,7 @@ class Asked:
 
     def tidied(self, x: Sql) -> Sql:
         """Without space around it; empty text and the user's markers are gaps."""
-        return self.unmarked(trimmed(x, empty=None))
+        return self.unmarked(trimmed(x, empty=None) if self.form is Form.ANY else x)
 
     def unmarked(self, x: Sql) -> Sql:
         words = [marker.strip() for marker in self.missing if isinstance(marker, str)]
@@ -68,10 +72,13 @@ def is_among(x: Sql, words: Sequence[str]) -> Sql:
 def trimmed(x: Sql, empty: str | None = "") -> Sql:
     # Trimming by a list of characters is slow, so it is kept for the values that need it.
     return sql(
-        "CASE WHEN {x} >= '!' AND {x} < '~' AND right({x}, 1) BETWEEN '!' AND '~' THEN {x} "
+        "CASE WHEN {x} >= '!' AND ({x} < '~' OR NOT regexp_matches({x}, {leading})) "
+        "AND NOT regexp_matches({x}, {trailing}) THEN {x} "
         "WHEN trim({x}, {space}) = '' THEN {empty} ELSE trim({x}, {space}) END",
         x=x,
-        space=" \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff",
+        space=SPACES,
+        leading=f"^[{SPACES}]",
+        trailing=f"[{SPACES}]$",
         empty=empty,
     )
 

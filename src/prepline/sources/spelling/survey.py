@@ -85,11 +85,12 @@ def _shape(x: Sql, core: Sql) -> Sql:
     branches: list[tuple[Sql, object]] = [
         number[0],
         (sql("{x} = ''", x=x), "blank"),
+        (sql("length({x}) > 400", x=x), "word"),
         (is_gap_word(x, errors=False), "marker"),
         (is_gap_word(x, errors=True), "error"),
         (sql("lower({x}) IN ({words})", x=x, words=TRUE_WORDS + FALSE_WORDS), "boolean"),
         (matches(x, numbers.INFINITE), "infinite"),
-        (sql(r"length({x}) > 400 OR NOT regexp_matches({x}, '\d')", x=x), "word"),
+        (sql(r"NOT regexp_matches({x}, '\d')", x=x), "word"),
         *moment,
         *number[1:],
         (matches(x, moments.OTHER), moments.outline(x)),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from prepline.columns import Kind, kind_of
 from prepline.privacy import examples
 from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS
+from prepline.sources.forms import Form
 from prepline.sources.parts import Holds
 from prepline.sources.spelling import moments, numbers
 from prepline.sources.spelling.rules import TEXT, Asked, FileMark, Seen, Spelling, Verdict, is_among
@@ -116,6 +117,21 @@ def _strays(asked: Asked, seen: Sequence[Seen]) -> list[str]:
                 "`types` to quarantine those rows, or list such values under `missing`."
             ]
     return []
+
+
+def plainly(x: Sql, spelling: Spelling, form: Form) -> Sql | None:
+    """The value of text in that form, if all such text fits the spelling."""
+    exact = {
+        "BIGINT": [Form.WHOLE],
+        "DOUBLE": [Form.WHOLE, Form.POINT if spelling.decimal == "." else Form.COMMA],
+        "DATE": [Form.DAY] if "iso date" in spelling.features else [],
+        "TIMESTAMP": [Form.SECONDS] if "iso seconds" in spelling.features else [],
+        "BOOLEAN": [Form.TRUTH],
+    }
+    if spelling.formats or form not in exact.get(spelling.type, ()):
+        return None
+    digits = sql("replace({x}, ',', '.')", x=x) if form is Form.COMMA else x
+    return sql("TRY_CAST({x} AS {type})", x=digits, type=Sql(spelling.type))
 
 
 def quickly(x: Sql, spelling: Spelling, asked: Asked) -> Sql | None:
