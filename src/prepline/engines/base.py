@@ -1,12 +1,13 @@
 """The seam between prepline and an engine: a few calls that take SQL, and the relation built on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
-from prepline.engines.narrowing import Layer, filtering, narrowed, selecting, words_in
+from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, selecting
+from prepline.engines.narrowing import narrowed, words_in
 from prepline.names import OWN, TRACKING, resolve
 from prepline.sql import Sql, name, names, sql
 
@@ -42,6 +43,14 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def store_packed(self, query: Sql, varied: Collection[str] = ()) -> Sql:
+        """As `store`, for many rows that many scans will read. `varied` names text that hardly repeats."""
+        return self.store(query)
+
+    def takes_marks(self, table: Sql) -> bool:
+        """Whether this is a scratch table, so large that a further column in it beats a copy."""
+        return False
+
     def table(self, table: Sql) -> "Relation":
         return Relation(self, table, self.describe(sql("SELECT * FROM {table}", table=table)), stored=True)
 
@@ -66,9 +75,9 @@ class Relation:
     types: Mapping[str, str]
     stored: bool = False
     costly: bool = False
-    """Each scan repeats more than projections and filters."""
+    """Each scan repeats more than projections, filters and quick lookups."""
     layer: Layer | None = None
-    """The projections and filters that `sql` ends in."""
+    """The last of the layers that `sql` ends in."""
 
     @property
     def columns(self) -> list[str]:
@@ -97,8 +106,9 @@ class Relation:
             for batch in _batches(list(computed)):
                 part = {key: computed[key] for key in batch}
                 types |= self.engine.describe(selecting(part, self._for(part.values())))
-        source = sql("({query})", query=selecting(columns, self.sql))
-        layer = Layer(self.layer or self.sql, columns=columns)
+        layer = Projected(self.layer or self.sql, columns)
+        fewer = len(columns) < len(self.types) and self._looks_up
+        source = narrowed(layer, None) if fewer else layer.over(self.sql)
         return Relation(
             self.engine, source, {key: types[key] for key in columns}, costly=self.costly, layer=layer
         )
@@ -116,9 +126,16 @@ class Relation:
         return self.project({**{key: name(key) for key in self.types}, **columns}) if columns else self
 
     def where(self, condition: Sql) -> "Relation":
-        source = sql("({query})", query=filtering(condition, self.sql))
-        layer = Layer(self.layer or self.sql, condition=condition)
-        return Relation(self.engine, source, self.types, costly=self.costly, layer=layer)
+        layer = Filtered(self.layer or self.sql, condition)
+        return Relation(self.engine, layer.over(self.sql), self.types, costly=self.costly, layer=layer)
+
+    def looking_up(
+        self, other: "Relation", condition: Sql, brought: Sequence[str], *, all_found: bool
+    ) -> "Relation":
+        """With columns of `other`, which the condition calls `r`. No row may have several partners there."""
+        layer = LookedUp(self.layer or self.sql, condition, other.sql, brought, all_found)
+        types = {**self.types, **{column: other.types[column] for column in brought}}
+        return Relation(self.engine, layer.over(self.sql), types, costly=self.costly, layer=layer)
 
     def published(self) -> "Relation":
         """As users see it: the data's columns, then prepline's, without those that only track rows."""
@@ -159,15 +176,23 @@ class Relation:
         return self.fetch(template, columns=names(columns), most=most)
 
     def _filled(self, template: str, parts: Mapping[str, object]) -> Sql:
-        if len(self.types) <= _WIDE or self.layer is None:
+        if not self._worth_narrowing:
             return sql(template, rows=self.sql, **parts)
         return sql(template, rows=self._for([sql(template, rows=Sql(""), **parts)]), **parts)
 
     def _for(self, readers: Iterable[Sql]) -> Sql:
         """What stands after FROM, where only these fragments read it."""
-        if len(self.types) <= _WIDE or self.layer is None or (words := words_in(readers)) is None:
+        if not self._worth_narrowing or (words := words_in(readers)) is None:
             return self.sql
-        return narrowed(self.layer, words)
+        return narrowed(self.layer or self.sql, words)
+
+    @property
+    def _worth_narrowing(self) -> bool:
+        return self.layer is not None and (len(self.types) > _WIDE or self._looks_up)
+
+    @property
+    def _looks_up(self) -> bool:
+        return any(isinstance(layer, LookedUp) for layer in downwards(self.layer))
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

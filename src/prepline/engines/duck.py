@@ -5,8 +5,9 @@ import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 log = logging.getLogger("prepline.sql")
+ROWS_WORTH_MARKING = 200_000
 
 
 class _Lease:
@@ -50,6 +52,7 @@ class DuckEngine(Engine):
             self.connection = duckdb.connect(config=config)
         connections.add(self.connection)
         self._numbers = count(1)
+        self._large: set[str] = set()
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
         self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
@@ -84,9 +87,27 @@ class DuckEngine(Engine):
     def store(self, query: Sql) -> Sql:
         self._drop_unused()
         table = name("memory", "main", f"scratch_{next(self._numbers)}")
-        self.execute(sql("CREATE TABLE {table} AS {query}", table=table, query=query))
-        drop, connection = sql("DROP TABLE {table}", table=table).text, self.connection
-        return self._leased(table, lambda: connection.execute(drop))
+        return self._filled(table, sql("CREATE TABLE {table} AS {query}", table=table, query=query))
+
+    def store_packed(self, query: Sql, varied: Collection[str] = ()) -> Sql:
+        """Compressed, in a file. Text that repeats gets a dictionary, on which later queries work."""
+        self._drop_unused()
+        table = name(self._packed, "main", f"scratch_{next(self._numbers)}")
+        columns = [
+            sql(
+                "{x} {type} USING COMPRESSION uncompressed"
+                if column in varied and type_name == "VARCHAR"
+                else "{x} {type}",
+                x=name(column),
+                type=Sql(type_name),
+            )
+            for column, type_name in self.describe(query).items()
+        ]
+        self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
+        return self._filled(table, sql("INSERT INTO {table} {query}", table=table, query=query))
+
+    def takes_marks(self, table: Sql) -> bool:
+        return table.text in self._large
 
     def from_arrow(self, data: "pa.Table | pa.RecordBatchReader") -> Relation:
         """Nothing is copied. A stream can be scanned once, so store it."""
@@ -99,6 +120,21 @@ class DuckEngine(Engine):
     def close(self) -> None:
         self.connection.close()
         self._folder.cleanup()
+
+    @cached_property
+    def _packed(self) -> str:
+        """The database of the packed tables. Nothing in it need survive, so it has no log and no checkpoint."""
+        statement = """ATTACH {path} AS _packed (RECOVERY_MODE 'no_wal_writes', STORAGE_VERSION 'latest');
+            PRAGMA disable_checkpoint_on_shutdown"""
+        self.execute(sql(statement, path=str(self.scratch / "packed.duckdb")))
+        return "_packed"
+
+    def _filled(self, table: Sql, statement: Sql) -> Sql:
+        drop, connection = sql("DROP TABLE IF EXISTS {table}", table=table).text, self.connection
+        leased = self._leased(table, lambda: connection.execute(drop))
+        if self.fetch(statement)[0][0] >= ROWS_WORTH_MARKING:
+            self._large.add(table.text)
+        return leased
 
     def _leased(self, table: Sql, release: Callable[[], object]) -> Sql:
         lease = _Lease()

@@ -1,50 +1,33 @@
-"""Leaving a wide relation's unused columns out of its SQL.
+"""Leaving unused columns, and the lookups that bring them, out of a relation's SQL.
 
 Engines skip such columns when they run, but only after planning them. Asking a thousand columns a few
-questions each would take time in the square of their number.
+questions each would take time in the square of their number. A join they run in any case.
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 
-from prepline.sql import Sql, aliased, name, sql
+from prepline.engines.layers import Layer, LookedUp, Projected
+from prepline.sql import Sql
 
 _TOKEN = re.compile(r"""'[^']*'|"((?:[^"]|"")*)"|(\w+)""")
 # Stars, and what may hide a name from the pattern above: comments, and text with escapes or dollar quotes.
 _UNCLEAR = re.compile(r"(?i)(?:\bSELECT|\bDISTINCT|[,.])\s*\*|\bCOLUMNS\s*\(|--|/\*|\$|\be'|#\d")
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """One projection or filter, over the layer below or over the SQL at the bottom."""
-
-    below: "Layer | Sql"
-    columns: Mapping[str, Sql] | None = None
-    condition: Sql | None = None
-
-
-def selecting(columns: Mapping[str, Sql], source: Sql) -> Sql:
-    items = [value if value == name(key) else aliased({key: value})[0] for key, value in columns.items()]
-    return sql("SELECT {items} FROM {source}", items=items, source=source)
-
-
-def filtering(condition: Sql, source: Sql) -> Sql:
-    return sql("SELECT * FROM {source} WHERE {condition}", source=source, condition=condition)
-
-
 def narrowed(top: Layer | Sql, words: set[str] | None) -> Sql:
     """With at least the columns that are named among the words; all of them for None."""
     if isinstance(top, Sql):
         return top
-    if top.condition is not None:
-        more = words_in([top.condition])
-        below = narrowed(top.below, None if words is None or more is None else words | more)
-        return sql("({query})", query=filtering(top.condition, below))
-    assert top.columns is not None
-    kept = {key: value for key, value in top.columns.items() if words is None or key.lower() in words}
-    kept = kept or dict([next(iter(top.columns.items()))])
-    return sql("({query})", query=selecting(kept, narrowed(top.below, words_in(kept.values()))))
+    if isinstance(top, Projected):
+        kept = {key: value for key, value in top.columns.items() if words is None or key.lower() in words}
+        kept = kept or {"_one": Sql("1")}
+        return replace(top, columns=kept).over(narrowed(top.below, words_in(kept.values())))
+    if isinstance(top, LookedUp) and words is not None and words.isdisjoint(map(str.lower, top.brought)):
+        return narrowed(top.below, words)
+    more = words_in([top.condition])
+    return top.over(narrowed(top.below, None if words is None or more is None else words | more))
 
 
 def words_in(fragments: Iterable[Sql]) -> set[str] | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prepline.engines import Relation
 from prepline.engines.gaps import empty_text_columns
+from prepline.engines.marks import can_mark, without_marked
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
@@ -132,6 +133,8 @@ def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Re
     reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
     # Decided once: a rule may be costly, or read the clock, and each row must be on exactly one side.
     quarantined = rows.where(leaves).with_columns({REASON: reason}).store()
+    if can_mark(rows):
+        return without_marked(rows, quarantined), quarantined
     return rows.where(expr("NOT {left}", left=among(quarantined))), quarantined
 
 

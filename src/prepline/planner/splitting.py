@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from prepline.engines import Relation
+from prepline.engines.marks import can_mark, with_marks
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.planner.dealing import KNOWN, STRATUM, deal_groups, deal_rows
 from prepline.planner.storing import side_of
 from prepline.privacy import HIDDEN, examples, is_sensitive
@@ -39,12 +40,18 @@ class Splitter:
 
     def mark(self, rows: Relation) -> Relation:
         """The rows with `_split` or `_fold`."""
-        parted = self._by_rule(rows) if self.split.test_where else self._by_chance(rows)
-        if self.split.folds:
-            marks = {FOLD: cast(sql("_part + 1"), "INTEGER")}
+        if self.split.test_where:
+            parted = self._by_rule(rows)
+        elif can_mark(rows):
+            dealt = self._by_chance(rows.select(self._columns_read(rows)))
+            parted = with_marks(rows, dealt, PART, (self.split.folds or 2) - 1)
         else:
-            marks = {SPLIT: side_of(expr("_part <> 0")), TRAINS: expr("_part <> 0")}
-        return parted.project({**{column: name(column) for column in rows.types}, **marks})
+            parted = self._by_chance(rows)
+        columns = {column: name(column) for column in rows.types}
+        if self.split.folds:
+            return parted.project({**columns, FOLD: cast(sql("_part + 1"), "INTEGER")})
+        trains = parted.project({**columns, TRAINS: expr("_part <> 0")})
+        return trains.with_columns({SPLIT: side_of(name(TRAINS))})
 
     def sides(self, marked: Relation) -> Relation:
         """What a later load takes as `earlier`."""
@@ -91,6 +98,12 @@ class Splitter:
         if self.earlier is not None and self.trained:
             return self._dealt_later(self._with_drawn_parts(rows, list(strata)), list(strata))
         return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+
+    def _columns_read(self, rows: Relation) -> list[str]:
+        stratify, group = self.split.stratify, self.split.group
+        listed = [*(stratify if isinstance(stratify, list) else ()), *(group or ())]
+        read = {ORDER, ENTITY, self.scope.target, *self.identity, *(find(c, rows.types) for c in listed)}
+        return [column for column in rows.types if column in read]
 
     def _dealt_later(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """The rows of new strata are dealt among themselves, so that it is all one which others are there."""

@@ -10,7 +10,6 @@ from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.report import TableReport
@@ -87,15 +86,6 @@ def keep_snapshot(
         "columns": columns,
     }
     context.draft.put(owner, "snapshot", snapshot)
-
-
-def as_written(published: Relation, planned: Relation, *, in_order: bool) -> Relation:
-    """The finished rows with an `_order`, from where they are had without running the steps again."""
-    has_rowid = isinstance(published.engine, DuckEngine) and "rowid" not in map(str.lower, published.types)
-    if not has_rowid or not (in_order or planned.costly):
-        return planned
-    rows = sql("(SELECT *, rowid AS {order} FROM {rows})", order=name(ORDER), rows=published.sql)
-    return Relation(published.engine, rows, {**published.types, ORDER: "BIGINT"})
 
 
 def _entered(report: TableReport) -> int:

@@ -22,7 +22,7 @@ from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
 from prepline.runner.recall import Recall
 from prepline.runner.sides import Sides
-from prepline.runner.snapshots import as_written, keep_snapshot
+from prepline.runner.snapshots import keep_snapshot
 from prepline.runner.stages import Stages, enforce
 from prepline.runner.usual import Usual
 from prepline.runner.writing import TableWriter
@@ -161,7 +161,7 @@ class TableBuild:
             self.ledger.carry_over(earlier, writer.quarantined)
         else:
             writer.write_whole()
-        self.ledger.close(writer.published(), writer.quarantined)
+        self.ledger.close(writer.storage.published(), writer.quarantined)
         report.rows = self.report.kept
         report.checks += self.usual.table_has_rows(report.rows)
         report.checks += self.usual.inputs_have_rows(self.lent.counts)
@@ -180,7 +180,7 @@ class TableBuild:
             before, after = self.difference.added, self.plan.rows
         else:
             before = self.intake.rows
-            after = as_written(self.writer.published(), self.plan.rows, in_order=self.writer.small)
+            after = self.writer.storage.numbered(self.plan.rows)
         intact = [column for column, first in self.plan.intact.items() if column == first]
         with hiding(self.context.report.sensitive):
             keep_snapshot(self.context, self.name, before, after, intact, whole=not self.difference)

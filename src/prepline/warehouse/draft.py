@@ -48,6 +48,21 @@ _OWN_TABLES = """
     )"""
 
 
+def selection(rows: Relation, columns: Sequence[str], in_order: bool) -> Sql:
+    ordered = Sql("ORDER BY _order" if in_order else "")
+    return sql(
+        "SELECT {all} FROM {rows} {ordered}", all=names(columns or rows.types), rows=rows.sql, ordered=ordered
+    )
+
+
+def same_row(a: str, b: str, by: Sequence[str]) -> Sql:
+    return all_of(sql("{a} = {b}", a=name(a, column), b=name(b, column)) for column in by)
+
+
+def _files_title(address: Address) -> str:
+    return f"files of {view_title(address)}"
+
+
 class Draft:
     """Made under the warehouse's lock. Nothing is copied until the first write."""
 
@@ -74,6 +89,7 @@ class Draft:
         self._path = warehouse.scratch / "draft.duckdb"
         self._present: dict[Address, str] = {}
         self._touched: set[str] = set()
+        self._made: set[Address] = set()
         self._notes = warehouse.notes_on(self.previous_id)
         self._documents = dict(self._notes)
 
@@ -116,20 +132,25 @@ class Draft:
     ) -> Relation:
         """`in_order` sorts the rows as they were read."""
         self._claim(address, Owned(owner, self.pipeline))
-        self.execute(
-            "CREATE TABLE {table} AS SELECT {columns} FROM {rows} {ordered}",
-            table=self.sql(address),
-            columns=names(columns or rows.types),
-            rows=rows.sql,
-            ordered=Sql("ORDER BY _order" if in_order else ""),
-        )
+        query = selection(rows, columns, in_order)
+        self.execute("CREATE TABLE {table} AS {query}", table=self.sql(address), query=query)
         return self.table(address)
 
-    def write_view(self, owner: str, address: Address, query: Sql) -> None:
-        """The query names tables without a database, as the file's readers each call it differently."""
+    def write_view(self, owner: str, address: Address, query: Sql, files: Sequence[Path] = ()) -> None:
+        """The query names tables without a database, as the file's readers each call it differently.
+
+        `files` are those that it reads, where a run on Spark has left the rows outside.
+        """
         self._claim(address, Owned(owner, self.pipeline, "VIEW"))
         self.execute("CREATE VIEW {view} AS {query}", view=self.sql(address), query=query)
         self.put(owner, view_title(address), query.text)
+        if owner.startswith(LARGE_OWNERS):
+            self.put(owner, _files_title(address), list(map(str, files)))
+
+    def files_of(self, address: Address, owned: Owned) -> list[Path]:
+        """In the last release."""
+        listed = self.earlier_document(owned.owner, _files_title(address)) if owned.kind == "VIEW" else None
+        return list(map(Path, listed or ()))
 
     def touched(self, owner: str) -> bool:
         return owner in self._touched
@@ -142,18 +163,13 @@ class Draft:
 
     def delete(self, address: Address, rows: Relation, by: Sequence[str]) -> None:
         self._alter(address)
-        matches = all_of(sql("{a} = {b}", a=name("t", column), b=name("gone", column)) for column in by)
         template = "DELETE FROM {table} AS t USING {rows} AS gone WHERE {matches}"
-        self.execute(template, table=self.sql(address), rows=rows.sql, matches=matches)
+        self.execute(template, table=self.sql(address), rows=rows.sql, matches=same_row("t", "gone", by))
 
     def take_back(self) -> None:
         """After runs on Spark, bring into the file what this run has left in Parquet files."""
         for address, owned in list(self.objects.items()) if self.versions.readers and not self.spark else ():
-            if (
-                owned.pipeline == self.pipeline
-                and owned.kind == "VIEW"
-                and owned.owner.startswith(LARGE_OWNERS)
-            ):
+            if owned.pipeline == self.pipeline and self._lies_outside(address):
                 self._alter(address)
 
     def put(self, owner: str, title: str, document: Any) -> None:
@@ -240,13 +256,16 @@ class Draft:
     def _alter(self, address: Address) -> None:
         owned = self.objects[address]
         self._touched.add(owned.owner)
-        if owned.kind == "VIEW" and self.previous:
-            # A run on Spark left it in Parquet files.
+        if self.previous and self._lies_outside(address):
             self.write(owned.owner, address, self.previous.table(address))
+
+    def _lies_outside(self, address: Address) -> bool:
+        return address not in self._made and bool(self.files_of(address, self.objects[address]))
 
     def _claim(self, address: Address, owned: Owned) -> None:
         self.start()
         self._touched.add(owned.owner)
+        self._made.add(address)
         if folded(address) in self._present:
             ours = [other for other in self.objects if folded(other) == folded(address)]
             if not ours:

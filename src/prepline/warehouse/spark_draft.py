@@ -10,10 +10,9 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.spark.engine import SparkEngine
 from prepline.engines.spark.files import parquet_files, read_from_spark
 from prepline.engines.stacking import stack
-from prepline.sql import Sql, all_of, name, names, sql
-from prepline.warehouse.draft import LARGE_OWNERS, Draft
+from prepline.warehouse.draft import LARGE_OWNERS, Draft, same_row, selection
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
-from prepline.warehouse.release import Address, Owned, view_title
+from prepline.warehouse.release import Address, Owned
 
 
 class SparkDraft(Draft):
@@ -58,12 +57,7 @@ class SparkDraft(Draft):
         columns: Sequence[str] = (),
         in_order: bool = False,
     ) -> Relation:
-        query = sql(
-            "SELECT {columns} FROM {rows} {ordered}",
-            columns=names(columns or rows.types),
-            rows=self.spark.adopt(rows).sql,
-            ordered=Sql("ORDER BY _order" if in_order else ""),
-        )
+        query = selection(self.spark.adopt(rows), columns, in_order)
         large = owner.startswith(LARGE_OWNERS)
         folder = self._new_folder("rows") if large else self.spark.new_folder()
         types = self.spark.write(query, folder)
@@ -74,8 +68,7 @@ class SparkDraft(Draft):
         files = parquet_files(folder)
         for path in (*files, folder):
             flush(path)
-        self.write_view(owner, address, reading)
-        self.put(owner, _files_title(address), list(map(str, files)))
+        self.write_view(owner, address, reading, files)
         return self._written[address]
 
     def append(self, address: Address, rows: Relation) -> None:
@@ -83,9 +76,8 @@ class SparkDraft(Draft):
         self.write(self.objects[address].owner, address, stack([self.table(address), rows]))
 
     def delete(self, address: Address, rows: Relation, by: Sequence[str]) -> None:
-        matches = all_of(sql("{a} = {b}", a=name("t", column), b=name("gone", column)) for column in by)
         template = "SELECT t.* FROM {rows} AS t ANTI JOIN {gone} AS gone ON {matches}"
-        staying = self.table(address).query(template, gone=rows.sql, matches=matches)
+        staying = self.table(address).query(template, gone=rows.sql, matches=same_row("t", "gone", by))
         self.write(self.objects[address].owner, address, staying)
 
     def publish(self, run_id: str, parent: str | None, keep: int) -> None:
@@ -94,9 +86,7 @@ class SparkDraft(Draft):
         super().publish(run_id, parent, keep)
 
     def _earlier_files(self, address: Address, owned: Owned) -> list[Path]:
-        if owned.kind != "VIEW":
-            return []
-        files = list(map(Path, self.earlier_document(owned.owner, _files_title(address)) or ()))
+        files = self.files_of(address, owned)
         if files and parquet_files(files[0].parent) != files:
             raise WarehouseError(
                 f"files of {'.'.join(address)} are missing from {files[0].parent}. Restore them."
@@ -109,7 +99,3 @@ class SparkDraft(Draft):
     def _clear_unpublished(self) -> None:
         if not self._published:
             self.versions.clear(self.previous_id)
-
-
-def _files_title(address: Address) -> str:
-    return f"files of {view_title(address)}"

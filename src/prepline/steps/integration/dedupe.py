@@ -5,6 +5,7 @@ from typing import Literal
 
 from prepline.columns import Column
 from prepline.engines import Relation
+from prepline.engines.marks import can_mark, without_marked
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ORDER
@@ -73,7 +74,9 @@ class Dedupe(TableStep):
             scope.warn(
                 f"{counted(partial, 'duplicate')} had a gap in {listing(columns)}; gaps counted as equal."
             )
-        if merged or scope.any_rows:
+        if merged and can_mark(rows):
+            rows = without_marked(rows, repeats.where(sql("NOT _blank")))
+        elif merged or scope.any_rows:
             rows = rows.query(
                 """SELECT * FROM {rows} AS r
                 WHERE NOT EXISTS (SELECT 1 FROM {repeats} AS d WHERE d._order = r._order AND NOT d._blank)""",

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import Column
 from prepline.engines import Relation
+from prepline.engines.marks import can_mark
 from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
@@ -15,6 +16,8 @@ from prepline.sql import FALSE, Sql, aliased, all_of, cast, literal, name, names
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.keys import comparable
 from prepline.steps.scope import Scope
+
+_MOST_ROWS_LOOKED_UP = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ class Pairing:
             other=self.other.select(self.keys).sql,
             condition=self.condition,
         )
+
+    def is_quick(self) -> bool:
+        """Whether to join again in each scan that reads what is brought, rather than to copy the rows."""
+        whole = all(self.other.column(key).is_whole for key in self.keys)
+        return whole and self.other.count() <= _MOST_ROWS_LOOKED_UP
 
     def covers(self, rows: Relation) -> bool:
         """A quick proof that each row has one partner: serial keys without a hole, and no row beyond them."""
@@ -137,7 +145,11 @@ class Join(TableStep):
         # Where every row has a partner, an inner join gives the same rows in half the time.
         inner = drops or not (unmatched or scope.any_rows)
         renumber = bool(added) or (self.many and scope.any_rows)
-        outcome = Outcome(self._joined(rows, pairing, inner=inner, renumber=renumber), added=added)
+        if not (drops or renumber) and can_mark(rows) and pairing.is_quick():
+            joined = rows.looking_up(pairing.other, pairing.condition, pairing.brought, all_found=inner)
+        else:
+            joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
+        outcome = Outcome(joined, added=added)
         outcome.details = {
             "with": self.with_,
             "keys": pairing.columns,

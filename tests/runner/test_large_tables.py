@@ -1,0 +1,159 @@
+"""Large tables are marked in place, looked up lazily and published as views. They must hold the same rows."""
+
+import random
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from projects import OneTable, ledger
+
+from prepline.engines.formulas import formulas_for
+from prepline.sql import Sql, name
+
+
+@contextmanager
+def as_if_large():
+    with (
+        patch("prepline.engines.duck.ROWS_WORTH_MARKING", 0),
+        patch("prepline.runner.storage.MOST_ROWS_SORTED", 0),
+    ):
+        yield
+
+
+def orders(project, file, ids, seed=0):
+    draw = random.Random(seed)
+    lines = [
+        f"{i},k{i},{draw.randint(1, 6)},{draw.choice(['a', 'A', 'b', ''])},{draw.choice(['', 1.5, 2.25, 90])},"
+        f"2024-0{draw.randint(1, 9)}-01,{i % 2}"
+        for i in ids
+    ]
+    project.write(file, "id,code,shop,kind,v,day,y", *lines)
+
+
+def shop(folder, **table):
+    project = OneTable(folder, **{"key": ["id"], "target": "y", **table})
+    project.spec["sources"]["shops"] = "shops.csv"
+    project.write("shops.csv", "shop,size", *(f"{n},{n * 10}" for n in range(1, 6)))
+    return project
+
+
+def kind_of(project, table="t"):
+    listed = f"SELECT table_type FROM information_schema.tables WHERE (table_schema, table_name) = ('main', '{table}')"
+    return project.query(listed)[0][0]
+
+
+def stored_columns(project):
+    return [row[0] for row in project.query('DESCRIBE _prepline."t/stored"')]
+
+
+STEPS = {
+    "integrate": [{"dedupe": {"by": "id"}}, {"join": {"with": "shops", "using": "shop"}}],
+    "clean": [
+        {"tidy_text": {"columns": "kind", "case": "lower"}},
+        {"impute": {"columns": ["v", "kind"], "method": "mode"}},
+    ],
+    "transform": [
+        {"derive": {"twice": "v * 2", "year": "year(day)", "area": "size * twice"}},
+        {"scale": {"columns": "twice", "method": "zscore", "suffix": "_z"}},
+        {"encode": {"columns": "kind", "method": "onehot", "suffix": "_is"}},
+    ],
+}
+SPLITS = [
+    None,
+    {"test": 0.3},
+    {"folds": 5},
+    {"test": 0.4, "group": "shop"},
+    {"test_where": "day > '2024-06-15'"},
+]
+
+
+@settings(max_examples=8)
+@given(
+    ids=st.lists(st.integers(0, 150), min_size=60, max_size=120, unique=True),
+    split=st.sampled_from(SPLITS),
+    key=st.sampled_from(["id", "code"]),
+    how=st.sampled_from(["left", "inner"]),
+    sift=st.booleans(),
+)
+def test_a_large_table_has_the_rows_of_a_small_one(tmp_path_factory, ids, split, key, how, sift):
+    def published():
+        joined = {"join": {"with": "shops", "using": "shop", "how": how}}
+        project = shop(
+            tmp_path_factory.mktemp("p"), **{**STEPS, "integrate": [STEPS["integrate"][0], joined]}
+        )
+        project.table |= {"key": [key], "split": split}
+        if sift:
+            project.table["expect"] = {
+                "integrate": [{"check": {"where": "id % 7 > 0", "on_fail": "quarantine"}}]
+            }
+        project.spec["tables"]["next"] = {"from": ["t"], "transform": [{"derive": {"half": "twice / 2"}}]}
+        orders(project, "in/a.csv", [*ids, *ids[::3]])
+        report = project.run().tables["t"]
+        counts = [step.counts for stage in report.stages for step in stage.steps]
+        tables = [project.rows("*", table) for table in ("t", "next", "quarantine.t")]
+        return kind_of(project), (ledger(report), counts, project.query("DESCRIBE t"), tables)
+
+    kind, small = published()
+    with as_if_large():
+        large_kind, large = published()
+    assert (kind, large_kind) == ("BASE TABLE", "VIEW")
+    assert large == small
+
+
+def test_columns_that_follow_from_others_are_not_stored(tmp_path):
+    project = shop(
+        tmp_path, split={"test": 0.3}, integrate=STEPS["integrate"], transform=STEPS["transform"][:2]
+    )
+    orders(project, "in/a.csv", range(40))
+    with as_if_large():
+        project.run()
+    assert stored_columns(project) == ["id", "code", "shop", "kind", "v", "day", "y", "size", "_trains"]
+
+
+def test_what_a_step_dropped_is_nowhere_in_the_file(tmp_path):
+    project = shop(tmp_path, transform=[{"derive": {"twice": "v * 2"}}, {"drop": {"columns": "v"}}])
+    orders(project, "in/a.csv", range(40))
+    with as_if_large():
+        project.run()
+    assert stored_columns(project) == ["id", "code", "shop", "kind", "day", "y", "twice"]
+
+
+def test_a_formula_that_fails_on_a_value_fails_the_run(tmp_path):
+    project = shop(tmp_path, transform=[{"derive": {"huge": "id * 4611686018427387904"}}])
+    orders(project, "in/a.csv", range(40))
+    with as_if_large():
+        assert "step derive" in project.run("failed").error
+    assert not project.warehouse.exists()
+
+
+def test_a_view_is_patched_and_rolled_back(tmp_path):
+    project = shop(tmp_path, load="merge", transform=[{"derive": {"next": "id + 1"}}])
+    project.spec["sources"]["late"] = {"path": "late/*.csv"}
+    project.table["from"].append("late")
+    orders(project, "in/a.csv", range(3))
+    orders(project, "late/a.csv", [])
+    with as_if_large():
+        project.run()
+        orders(project, "in/b.csv", [2, 3], seed=1)
+        assert project.way() == "difference"
+        orders(project, "late/b.csv", [4])
+        project.run()
+        assert project.rows("next, _source") == [(1, "s"), (2, "s"), (3, "s"), (4, "s"), (5, "late")]
+        project.pipeline().rollback()
+        assert (kind_of(project), project.rows("next")) == ("VIEW", [(1,), (2,), (3,), (4,)])
+    project.run(refit=True)
+    assert kind_of(project) == "BASE TABLE"
+    assert not project.query("SELECT 1 FROM duckdb_tables() WHERE table_name = 't/stored'")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ['"n" / "n"', '"n" / 2', '"n" / 0e0', "random()", 'year("zoned")', '"zoned" IS NULL', "current_date",
+     'CAST("n" AS VARCHAR)', 'sum("n") OVER ()', '"n" -- "n"\n', " + ".join(['"n"'] * 9)],
+)  # fmt: skip
+def test_what_a_reader_might_work_out_otherwise_or_slowly_is_stored(engine, formula):
+    rows = engine.query("SELECT 1 AS n, now() AS zoned").store()
+    rows = rows.with_columns({"odd": Sql(f"({formula})"), "plain": Sql(f"({name('n')} / 2.5e0)")})
+    assert list(formulas_for(rows, rows.columns)) == ["plain"]
