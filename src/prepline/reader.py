@@ -33,7 +33,7 @@ class Reader:
         """The answer comes from the smallest cuboid that can give it; `attrs` of the frame say which."""
         definition, engine = definition_in(self._release, name), self._release.engine
         routed = route(name, definition, engine, _listed(by), where, _listed(measures))
-        return _cube_frame(routed, routed.answer.arrow())
+        return _cube_frame(routed, routed.cells())
 
     def learned(self, table: str) -> dict[str, Any]:
         return self._release.learned(table)

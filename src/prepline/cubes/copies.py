@@ -73,11 +73,11 @@ def ask_file(
             # What the copies lack, such as a cuboid, the table or a user's macro, the file has.
             with suppress(QueryError):
                 routed = route(cube, copies.definitions[cube], copies.engine, by, where, measures)
-                return routed, routed.answer.arrow()
+                return routed, routed.cells()
         with open_release(path, memory_limit) as release:
             definition = definition_in(release, cube)
             routed = route(cube, definition, release.engine, by, where, measures)
-            cells = routed.answer.arrow()
+            cells = routed.cells()
         with suppress(PreplineError):
             copies.add(path, cube, definition, routed)
         return routed, cells

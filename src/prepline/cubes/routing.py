@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from prepline.cubes.definition import Cuboid, Definition, as_they_are, grouped, rolled_up
@@ -10,6 +11,9 @@ from prepline.errors import UsageError, at, listing, suggest
 from prepline.names import find
 from prepline.sql import Sql, name, sql
 from prepline.warehouse.release import Release
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # An open release never changes, and reading a definition takes as long as answering from it.
 _definitions: WeakKeyDictionary[Release, dict[str, Definition]] = WeakKeyDictionary()
@@ -29,6 +33,9 @@ class Routed:
     @property
     def explanation(self) -> dict[str, str | int]:
         return {"cuboid": self.cuboid, "rows": self.rows, "why": self.why, "sql": self.sql}
+
+    def cells(self) -> "pa.Table":
+        return self.answer.engine.arrow(Sql(self.sql))
 
 
 def route(
@@ -143,12 +150,13 @@ class _Query:
         return self._filtered(name(self.schema, cuboid.table), {})
 
     def _filtered(self, rows: Sql, levels: Mapping[str, Sql]) -> Sql:
+        """What follows FROM. A subquery would take longer to plan than a cuboid takes to filter."""
         if self.where is None:
             return rows
         from prepline import user_sql
 
         condition = user_sql.expression(self.where, self.known, levels)
-        return sql("(SELECT * FROM {rows} WHERE {condition})", rows=rows, condition=condition)
+        return sql("{rows} WHERE {condition}", rows=rows, condition=condition)
 
     def _read_filter(self) -> tuple[list[str], bool]:
         """The columns that it reads, and whether it depends on nothing else."""
