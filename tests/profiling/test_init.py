@@ -282,3 +282,14 @@ def test_second_halves_of_public_tables_pass_unless_spoilt(tmp_path, file, measu
         for batch in alike:
             batch.to_csv(data, index=False)
             assert run(pipeline).status == status
+
+
+def test_a_long_series_of_files_is_one_glob_unless_their_columns_differ(tmp_path, monkeypatch):
+    monkeypatch.setattr("prepline.scaffold.given.MOST_LISTED", 2)
+    (data := tmp_path / "data").mkdir()
+    for number in range(3):
+        (data / f"day_{number}.csv").write_text(f"id,v\n{number},1\n")
+        (data / f"other_{number}.csv").write_text(f"id,v{number}\n{number},1\n")
+    pipeline = publish(init(tmp_path, data))
+    assert list(pipeline.sources) == ["day", "other_0", "other_1", "other_2"]
+    assert sorted(pipeline.table("day")["id"]) == [0, 1, 2]

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -13,21 +13,15 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
 from prepline.names import distinct_names, normalise
 from prepline.profiling import ColumnProfile, Profile, profile_rows
-from prepline.profiling.inputs import WORKBOOKS, FoundTable, database_path, read_tables
+from prepline.profiling.inputs import FoundTable, database_path
 from prepline.profiling.keys import is_named_as_id
 from prepline.runner.intake import whole_intake
-from prepline.sources.given import root_for, source_options
+from prepline.scaffold.given import NUMBERED, Warn, tables_in
 from prepline.spec.source import scheme_of, without_password
 
 PASSWORD_VARIABLE = "PREPLINE_SOURCE_URL"
-_DATA_FILES = (
-    *(".csv", ".tsv", ".data", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".gz"),
-    *(".sqlite", ".sqlite3", ".db", ".duckdb", *WORKBOOKS),
-)
 _LONGEST_NAME = 48
 _NEAR = 2
-
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -63,20 +57,16 @@ class NewTable:
 def find_tables(
     data: Sequence[str], settings: Sequence[str], folder: Path, engine: DuckEngine, warn: Warn
 ) -> list[NewTable]:
-    found = [
-        table
-        for item in _expanded(data)
-        for table in read_tables(source_options(item, settings), engine, root_for(item), warn)
-        if table.reading.rows.data_columns
-    ]
+    found = list(tables_in(data, settings, engine, warn))
     if not found:
         raise DataError("there is no table in that data.")
     names = distinct_names(_name(_stem(table)) for table in found)
     groups: list[dict[str, FoundTable]] = []
     for name, table in zip(names, found, strict=True):
         group = next((group for group in groups if all(_stack(table, one) for one in group.values())), None)
-        groups += [{name: table}] if group is None else []
-        (groups[-1] if group is None else group)[name] = table
+        if group is None:
+            groups.append(group := {})
+        group[name] = table
     tables: list[NewTable] = []
     secrets = _secrets(found, warn)
     for group in groups:
@@ -88,25 +78,11 @@ def find_tables(
     return tables
 
 
-def _expanded(data: Sequence[str]) -> Iterator[str]:
-    """Each file once, and for a folder its data files."""
-    seen = set()
-    for item in data:
-        files = [item]
-        if "://" not in item and Path(item).is_dir():
-            paths = (path for path in sorted(Path(item).iterdir()) if path.suffix.lower() in _DATA_FILES)
-            files = [str(path) for path in paths if path.is_file() and not path.name.startswith((".", "~$"))]
-        for file in files:
-            if (same := os.path.realpath(file)) not in seen:
-                seen.add(same)
-                yield file
-
-
 def _stem(table: FoundTable) -> str:
     options = table.options
     if "path" not in options or "sheet" in options:
         return table.title
-    path = Path(options["path"].removesuffix(".gz"))
+    path = Path(options["path"].removesuffix(".gz").replace(NUMBERED, "*"))
     return path.stem if normalise(path.stem) else path.parent.name
 
 
