@@ -17,6 +17,7 @@ _ROWS_TO_VERIFY = 100_000_000
 _BROKEN = 0.08
 _LEAST_FOR_NEAR = 20
 _FIRST_LOOK = 48
+_CELLS_IN_SECOND_LOOK = 100_000
 
 Pair = tuple[ColumnProfile, ColumnProfile]
 
@@ -93,18 +94,19 @@ def _candidates(sample: Relation, profile: Profile) -> Iterator[Pair]:
             (members <= 2 * members[place]) & ((different - members[place]) * variety > evidence)
         )
         # A look at a few pairs of rows rules out nearly all columns.
-        for stride, slack in ((max(1, len(alike) // _FIRST_LOOK), 4), (1, 0)):
-            here, there = (codes[np.ix_(at[::stride], others)] for at in (first, second))
+        for is_first, slack in ((True, 4), (False, 0)):
+            stride = (
+                len(alike) // _FIRST_LOOK if is_first else len(alike) * len(others) // _CELLS_IN_SECOND_LOOK
+            )
+            here, there = (codes[np.ix_(at[:: max(1, stride)], others)] for at in (first, second))
             broken = (here != there).sum(axis=0) / variety[others]
             keep = broken <= 2.5 * _BROKEN * len(here) + slack / variety[others]
             others, broken = others[keep], broken[keep]
-        shares = (broken + 1 / variety[others]) / (len(alike) + 1)
-        found += [
-            (bool(count), share, place, other)
-            for count, share, other in zip(broken, shares, others.tolist(), strict=True)
-            if other != place and (is_label(one) or members[other] == members[place])
-        ]
-    yield from ((columns[a], columns[b]) for _, _, a, b in sorted(found))
+        shares = broken / (len(here) + 1) + 1 / variety[others] / (len(alike) + 1)
+        fits = (others != place) & (is_label(one) | (members[others] == members[place]))
+        found.append(np.stack([others, np.full(len(others), place), shares, broken > 0])[:, fits])
+    pairs = np.hstack(found)
+    yield from ((columns[int(pairs[1, at])], columns[int(pairs[0, at])]) for at in np.lexsort(pairs))
 
 
 def _verify(rows: Relation, a: ColumnProfile, b: ColumnProfile) -> tuple[bool, int, float]:

@@ -1,13 +1,13 @@
 """Columns that go together, and those that add nothing to the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import Correlation, Profile, Redundancy
 from prepline.profiling.keys import is_numbering
-from prepline.sql import sql
+from prepline.sql import count_where, sql
 from prepline.stats.asks import answer, together
 from prepline.stats.association import MEASURED_KINDS, Association, Variety, association
 
@@ -49,7 +49,7 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
             staying.add(column.name)
 
 
-def _copies(rows: Relation, profile: Profile) -> Iterator[tuple[str, str]]:
+def _copies(rows: Relation, profile: Profile) -> list[tuple[str, str]]:
     """Only columns with the same figures need comparing, and those first by a sum that rests on each row."""
     alike: dict[str, list[Column]] = {}
     for one in profile.columns:
@@ -60,11 +60,12 @@ def _copies(rows: Relation, profile: Profile) -> Iterator[tuple[str, str]]:
         [sql("sum(hash({x}) % 1000003 * (hash(_order) % 1000003))", x=c.value) for c in suspects]
     )
     firsts: dict[tuple[str, int], Column] = {}
-    for column, digest in zip(suspects, digests, strict=True):
-        first = firsts.setdefault((column.type, digest), column)
-        differing = sql("{a} IS DISTINCT FROM {b}", a=first.value, b=column.value)
-        if first is not column and not rows.where(differing).count():
-            yield first.name, column.name
+    pairs = [(firsts.setdefault((c.type, digest), c), c) for c, digest in zip(suspects, digests, strict=True)]
+    pairs = [(first, column) for first, column in pairs if first is not column]
+    differing = rows.aggregate(
+        [count_where(sql("{a} IS DISTINCT FROM {b}", a=a.value, b=b.value)) for a, b in pairs]
+    )
+    return [(a.name, b.name) for (a, b), count in zip(pairs, differing, strict=True) if not count]
 
 
 def _associations(rows: Relation, sample: Relation, profile: Profile) -> list[Association]:
