@@ -205,3 +205,13 @@ def test_an_empty_table_gives_an_empty_sample_and_a_warning(engine):
 def test_fields_that_do_not_fit_are_refused(options):
     with pytest.raises(ValidationError):
         Sample(from_="t", **options)
+
+
+def test_rows_that_only_several_numbers_tell_apart_are_drawn_evenly(engine, without_distances):
+    table = {"a": [i % 5 for i in range(5000)], "b": [i // 5 / 3 if i % 7 else None for i in range(5000)]}
+    rows, _ = drawn(engine, table, size=1000)
+    assert len(rows) == 1000
+    assert not Counter(rows) - Counter(zip(*table.values(), strict=True))
+    assert stats.chisquare(list(Counter(a for a, _ in rows).values())).pvalue > 0.001
+    assert stats.binomtest(sum(b is None for _, b in rows), 1000, 1 / 7).pvalue > 0.001
+    assert stats.kstest([b for _, b in rows if b is not None], "uniform", (0, 1000 / 3)).pvalue > 0.001

@@ -5,16 +5,18 @@ that share a lot are numbered as copies in the order of all their values, and ea
 own: identical rows are not drawn together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from random import Random
 
+from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.sql import Sql, case, name, names, same, sql
 from prepline.stats.chance import CHANCE, PART, deal, text_chance, with_chance
+from prepline.stats.samples import blended
 
-_LOT, _COPY = "_lot", "_copy"
-# Turning every value of a row into text is the slowest part of a draw, and a few columns mostly do.
-_LEADING_COLUMNS = (1, 4)
+_LOT, _COPY, _BLEND = "_lot", "_copy", "_blend"
+_LEADING_COLUMNS, _MOST_BLENDED = 4, 6
 _MOST_ROWS_PER_LOT = 4
 
 
@@ -32,9 +34,10 @@ class Urn:
     @classmethod
     def of(cls, rows: Relation, key: Sequence[str], seed: str, strata: Sequence[str] = ()) -> "Urn":
         count = rows.count()
-        identity, distinct = _identity(rows, key, count)
-        marked = with_chance(rows, identity, seed)
-        marked = marked.with_columns({_LOT: sql("coalesce({c}, 0)", c=name(CHANCE))}).drop([CHANCE])
+        marked, distinct = _with_lots(rows, key, count, seed)
+        marked = marked.with_columns({_LOT: sql("coalesce({c}, 0)", c=name(CHANCE))}).select(
+            [*rows.columns, _LOT]
+        )
         tickets = marked.select([*strata, _LOT])
         if distinct == count:
             tickets = tickets.with_columns({_COPY: Sql("1"), CHANCE: name(_LOT)})
@@ -78,18 +81,32 @@ class Urn:
         )
 
 
-def _identity(rows: Relation, key: Sequence[str], count: int) -> tuple[Sequence[str], int | None]:
-    """Columns that tell most rows apart, and their number of distinct values if it was counted.
+def _with_lots(rows: Relation, key: Sequence[str], count: int, seed: str) -> tuple[Relation, int | None]:
+    """Adds a chance from values that tell most rows apart; and how many there are, if they were counted.
 
-    Any columns give a fair draw. The fewer rows share a lot, the fewer are sorted.
+    Any values give a fair draw. The fewer rows share a lot, the fewer are sorted.
     """
-    columns = rows.columns
-    choices = [key] if key and set(key) <= set(columns) else []
-    for choice in [*choices, *(columns[:first] for first in _LEADING_COLUMNS if first < len(columns))]:
-        distinct = rows.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(choice)).count()
+    for marked, identity in _identities(rows, key, seed):
+        distinct = marked.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(identity)).count()
         if distinct * _MOST_ROWS_PER_LOT >= count:
-            return choice, distinct
-    return columns, None
+            return with_chance(marked, identity, seed), distinct
+    return with_chance(rows, rows.columns, seed), None
+
+
+def _identities(rows: Relation, key: Sequence[str], seed: str) -> Iterator[tuple[Relation, Sequence[str]]]:
+    """The cheapest first: turning values into text is the slowest part of a draw."""
+    if key and set(key) <= rows.types.keys():
+        yield rows, key
+    yield rows, rows.columns[:1]
+    columns = [rows.column(column) for column in rows.columns]
+    if numbers := [column.finite for column in columns if column.kind is Kind.NUMBER][:_MOST_BLENDED]:
+        magnitudes = rows.aggregate([sql("max(abs({x}))", x=x) for x in numbers])
+        yield (
+            rows.with_columns({_BLEND: blended(dict(zip(numbers, magnitudes, strict=True)), Random(seed))}),
+            [_BLEND],
+        )
+    if len(columns) > _LEADING_COLUMNS:
+        yield rows, rows.columns[:_LEADING_COLUMNS]
 
 
 def _numbered(rows: Relation, strata: Sequence[str], order: Sequence[str]) -> Relation:

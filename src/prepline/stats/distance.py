@@ -18,6 +18,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, answer, query
+from prepline.stats.binning import by_bin
 from prepline.stats.frequencies import most_frequent
 
 # Numbers are compared at this many quantiles. Beyond this many categories, the rarest count as one.
@@ -86,26 +87,26 @@ def _frequent_values(column: Column) -> Learning[list[Any]]:
 
 def _shares(column: Column, points: Sequence[Any]) -> Learning[list[float]]:
     """The share of the rows in each cell, with gaps in the last. Empty if there are no rows."""
-    v = Sql("v")
     if _is_ordered(column):
-        x, cell, cells = _position(column), _place_among(v, points, 0, len(points)), 2 * len(points) + 1
+        # 2i + 1 at point i, and 2i in the stretch below it.
+        x, place, cells = (
+            _position(column),
+            by_bin(Sql("v"), points, range(len(points) + 1)),
+            2 * len(points) + 1,
+        )
+        cell = sql(
+            "2 * place - CASE WHEN v = list_extract([{at}], place + 1) THEN 1 ELSE 0 END",
+            at=[cast(None, "DOUBLE"), *points],
+        )
     else:
         tests = [(sql("v = {point}", point=point), index) for index, point in enumerate(points)]
-        x, cell, cells = cast(column.sql, "VARCHAR"), case(tests, len(points)), len(points) + 1
+        x, place, cells = cast(column.sql, "VARCHAR"), case(tests, len(points)), len(points) + 1
+        cell = Sql("place")
     found = yield from query(
-        "SELECT {cell}, count(*) FROM (SELECT {x} AS v FROM {rows}) GROUP BY 1",
+        "SELECT {cell}, count(*) FROM (SELECT v, {place} AS place FROM (SELECT {x} AS v FROM {rows})) GROUP BY 1",
         cell=case([(Sql("v IS NULL"), cells)], cell),
+        place=place,
         x=x,
     )
     counts, rows = dict(found), sum(count for _, count in found)
     return [counts.get(index, 0) / rows for index in range(cells + 1)] if rows else []
-
-
-def _place_among(x: Sql, points: Sequence[float], first: int, end: int) -> Sql:
-    """2i + 1 at point i, and 2i in the stretch below it."""
-    if first == end:
-        return sql("{cell}", cell=2 * first)
-    middle = (first + end) // 2
-    below, above = (sql(f"{{x}} {sign} {{point}}", x=x, point=points[middle]) for sign in "<>")
-    halves = _place_among(x, points, first, middle), _place_among(x, points, middle + 1, end)
-    return case(zip((below, above), halves, strict=True), 2 * middle + 1)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from prepline.sql import TRUE, Sql, aliased, cast, expr, name, names, sql, total
+from prepline.sql import TRUE, Sql, aliased, cast, expr, names, sql, total
 from prepline.stats.asks import Learning, aggregate, query_arrow
 from prepline.stats.chance import text_chance
 
@@ -68,7 +68,7 @@ def sample(
     size = min(size, _MOST_CELLS // len(columns))
     count, *magnitudes = yield from aggregate(sql("count(*)"), *(sql("max(abs({x}))", x=x) for x in numbers))
     random = Random(seed)
-    blend = _blend(dict(zip(figures, magnitudes, strict=True)), random)
+    blend = blended(dict(zip(names(figures), magnitudes, strict=True)), random)
     of_texts = [expr("{chance} >> 3", chance=text_chance(names(texts), random.random()))] if texts else []
     source = _THIN if numbers and count > _WORTH_THINNING * size else _ALL
     table = yield from query_arrow(
@@ -112,15 +112,15 @@ def _priority(random: Random) -> Sql:
     return expr("weight * {p} / ({mixed} + 1)", p=p, mixed=mixed)
 
 
-def _blend(magnitudes: dict[str, float | None], random: Random) -> Sql:
+def blended(magnitudes: dict[Sql, float | None], random: Random) -> Sql:
     """A whole number that all but tells rows of numbers apart. It costs far less than md5."""
     terms = total(
         expr(
             "coalesce({x} / {unit} + 2, 0.5e0) * {share}",
-            x=name(column),
+            x=x,
             unit=magnitude or 1.0,
             share=random.uniform(1, 2) * 2**58 / len(magnitudes),
         )
-        for column, magnitude in magnitudes.items()
+        for x, magnitude in magnitudes.items()
     )
     return cast(terms, "BIGINT")

@@ -107,7 +107,9 @@ def _assigned(points: Relation, tree: Sequence[Level]) -> Relation:
                 (within, expr("{first} + {n}", first=first, n=kmeans.nearest(axes, centroids.tolist())))
             )
             first += len(centroids)
-        points = points.with_columns({f"c{above + 1}": cast(case(branches), "INTEGER")}).store()
+        # Only outside a CASE does the engine compute a repeated term once.
+        cluster = case(branches) if above else branches[0][1]
+        points = points.with_columns({f"c{above + 1}": cast(cluster, "INTEGER")}).store()
     return points
 
 

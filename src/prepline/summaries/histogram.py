@@ -92,14 +92,14 @@ def _buckets(spec: Histogram, axis: _Axis, rows: Relation, scope: Scope) -> Resu
     elif len(levels[0]) + 1 < spec.buckets:
         scope.warn(f"the values of {column.name!r} fill only {counted(len(levels[0]) + 1, 'bucket')}.")
     unit = unit_for(low, high) if count else 1.0
-    leaves = rows.query(
-        """SELECT {leaf} AS leaf, count(*) AS n, min({value}) AS least, max({value}) AS greatest,
-            {sum} AS total, fsum({x} / {unit}) AS scaled, var_pop({x} / {unit}) AS variance
-        FROM {rows} WHERE {x} IS NOT NULL GROUP BY 1""",
-        leaf=bin_number(x, levels[-1]),
-        value=column.sql,
-        sum=axis.sum,
-        x=x,
+    # Named once: in the branches of a CASE, the engine would work the position out at every comparison.
+    placed = rows.project({"v": column.sql, "x": x}).where(sql("x IS NOT NULL"))
+    leaves = placed.query(
+        """SELECT {leaf} AS leaf, count(*) AS n, min(v) AS least, max(v) AS greatest,
+            {sum} AS total, fsum(x / {unit}) AS scaled, var_pop(x / {unit}) AS variance
+        FROM {rows} GROUP BY 1""",
+        leaf=bin_number(name("x"), levels[-1]),
+        sum=_Axis(placed.column("v")).sum,
         unit=unit,
     ).store()
     nodes = rows.engine.from_arrow(_nodes(levels if count else [], low, high))
