@@ -18,7 +18,8 @@ from prepline.runner.reuse.explanation import Explanation
 from prepline.runner.reuse.exporting import Exported, write_for
 from prepline.runner.reuse.published import published
 from prepline.runner.reuse.tables import table_rows
-from prepline.runner.run import Options, Run, session_for
+from prepline.runner.run import Options, Run
+from prepline.runner.sessions import session_for
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import open_release
 from prepline.warehouse.rollback import roll_back

@@ -12,6 +12,7 @@ import typer
 
 from prepline import __version__
 from prepline.errors import PreplineError
+from prepline.imports import own_process
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
@@ -39,6 +40,7 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     # At exit it would walk them for most of a second.
     atexit.register(gc.freeze)
+    own_process.set()
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     if debug:

@@ -44,7 +44,7 @@ def rollback(
     undo: Annotated[bool, typer.Option("--undo", help="Return to the release that a rollback left.")] = False,
 ) -> None:
     """Go back to the release before. Tables that users made stay."""
-    from prepline.runner.rollback import session_of
+    from prepline.runner.sessions import session_of
     from prepline.warehouse.rollback import roll_back
 
     session = session_of(file)

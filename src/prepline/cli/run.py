@@ -1,9 +1,14 @@
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prepline.cli.options import File
 from prepline.cli.process import end_cleanly_on_sigterm, keep_prefect_quiet
+from prepline.imports import uncollected
+
+if TYPE_CHECKING:
+    from prepline.runner.run import Run
 
 
 def run(
@@ -17,28 +22,39 @@ def run(
     ] = None,
 ) -> None:
     """Run one load."""
-    end_cleanly_on_sigterm()
-    if not direct:
-        from prepline.flows.server import start_early
+    with uncollected():
+        if not direct:
+            from prepline.flows.server import start_early
 
-        keep_prefect_quiet()
-        start_early()
-
-    from prepline.cli.progress import progress
-    from prepline.cli.summary import print_report
-    from prepline.pipeline import Pipeline
-    from prepline.runner.direct import drive
-    from prepline.runner.run import Options, Run
+            keep_prefect_quiet()
+            start_early()
+        end_cleanly_on_sigterm()
+        from prepline.cli.progress import progress
+        from prepline.cli.summary import print_report
+        from prepline.runner.declaration import load_pipeline
+        from prepline.runner.run import Options, Run
+        from prepline.spec.pipeline import PipelineSpec
 
     with progress() as show:
-        load = Run(Pipeline.from_file(file), Options(dry_run, refit, show, engine))
+        with uncollected():
+            load = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit, show, engine))
+            drive = _driver(direct, has_plugins=bool(load.spec.plugins))
         try:
-            if direct:
-                drive(load)
-            else:
-                from prepline.flows import run_in_flow
-
-                run_in_flow(load)
+            drive(load)
         finally:
             show(None)
             print_report(load.report, as_json)
+
+
+def _driver(direct: bool, has_plugins: bool) -> Callable[["Run"], object]:
+    if direct:
+        from prepline.runner.direct import drive
+
+        return drive
+    if not has_plugins:
+        from prepline.flows.startup import for_recording_alone
+
+        for_recording_alone()
+    from prepline.flows import run_in_flow
+
+    return run_in_flow

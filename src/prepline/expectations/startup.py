@@ -1,61 +1,76 @@
-"""Imports Great Expectations without the third of its start-up that serves one rare expectation."""
+"""Imports Great Expectations, of which a gate needs a small part: a few expectations, and no data source."""
 
-import builtins
-import gc
 import os
 import sys
-from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
-from threading import Lock
-from types import ModuleType, SimpleNamespace
-from typing import Any
+from threading import RLock, Thread
 
-# These import scipy.stats and altair at the top, and use them only inside functions.
-_SLOW_MODULES = frozenset(
-    f"great_expectations.expectations.{module}"
-    for module in (
-        "core.expect_column_kl_divergence_to_be_less_than",
-        "metrics.column_aggregate_metrics.column_bootstrapped_ks_test_p_value",
-        "metrics.column_aggregate_metrics.column_parameterized_distribution_ks_test_p_value",
-    )
+from prepline.imports import Sparing, fill, own_process, uncollected
+
+_GX = "great_expectations"
+_CORE = f"{_GX}.expectations.core"
+# In the order in which they are filled.
+_HOLLOW = (f"{_GX}.data_context.data_context", f"{_GX}.data_context", _GX, f"{_GX}.expectations", _CORE)
+_FOR_ONE_RARE_EXPECTATION = {"altair": _GX, "scipy.stats": _GX}
+_FOR_ITS_OWN_RUNS = dict.fromkeys(
+    (
+        f"{_CORE}.unexpected_rows_expectation",
+        f"{_GX}.metrics.metric_results",
+        f"{_GX}.metrics.query.batch_table",
+        f"{_GX}.validator.v1_validator",
+    ),
+    f"{_GX}.core.validation_definition",
 )
 # Its modules import each other in circles, which two threads must not enter at different places.
-_importing = Lock()
+_importing = RLock()
 
 
 def warm_up() -> None:
-    """Safe to call from any thread, and free from the second call on."""
+    """Enough for gates. Safe to call from any thread, and free from the second call on."""
     with _importing:
-        if "great_expectations" in sys.modules:
+        if _GX in sys.modules:
             return
         os.environ["GX_ANALYTICS_ENABLED"] = "false"
-        collecting, finder = gc.isenabled(), _Finder()
-        gc.disable()
-        sys.meta_path = [finder, *sys.meta_path]
-        try:
-            import_module("great_expectations")
-        finally:
-            # A new list, since another thread may be walking the old one.
-            sys.meta_path = [other for other in sys.meta_path if other is not finder]
-            if collecting:
-                gc.enable()
+        _sparing().install()
+        with uncollected():
+            vars(import_module(_GX))["__version__"] = import_module(f"{_GX}._version").get_versions()[
+                "version"
+            ]
+            import_module(f"{_GX}.core")
 
 
-class _Finder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        # Gates never use its Spark back end. In a user's own process, though, the user may.
-        if name == "pyspark" and "prepline.cli" in sys.modules:
-            raise ModuleNotFoundError(name=name)
-        if name == "pyspark.sql.connect" and _spark_connect_fails():
-            raise ModuleNotFoundError(name=name)
-        spec = PathFinder.find_spec(name, path) if name in _SLOW_MODULES else None
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, spec.loader.path)
-        return spec
+def warm_up_soon() -> None:
+    """While the engine reads."""
+    if _GX not in sys.modules:
+        Thread(target=warm_up).start()
+
+
+@cache
+def load_expectation(kind: str) -> None:
+    """Each of its own is in a module of that name. Any other is looked for among them all."""
+    with _importing:
+        if kind.isidentifier() and find_spec(f"{_CORE}.{kind}"):
+            import_module(f"{_CORE}.{kind}")
+        else:
+            load_everything()
+
+
+def load_everything() -> None:
+    with _importing, uncollected():
+        warm_up()
+        for package in _HOLLOW:
+            fill(package)
+
+
+def _sparing() -> Sparing:
+    if own_process.is_set():
+        later = _FOR_ONE_RARE_EXPECTATION | _FOR_ITS_OWN_RUNS
+        return Sparing([_GX], ("py4j", "pyspark", "sqlalchemy"), later, _HOLLOW)
+    return Sparing(
+        [_GX], ["pyspark.sql.connect"] if _spark_connect_fails() else [], _FOR_ONE_RARE_EXPECTATION
+    )
 
 
 def _spark_connect_fails() -> bool:
@@ -63,29 +78,3 @@ def _spark_connect_fails() -> bool:
     return find_spec("grpc") is None or not (
         hasattr(sys.modules["__main__"], "__file__") or hasattr(sys, "ps1")
     )
-
-
-class _Loader(SourceFileLoader):
-    """Gives one module its own `import`. No stand-in enters `sys.modules`, so other code never meets one."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import_later}
-        super().exec_module(module)
-
-
-class _Later:
-    def __init__(self, module: str) -> None:
-        self._module = module
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(import_module(self._module), attribute)
-
-
-def _import_later(
-    name: str, outer: Any = None, inner: Any = None, fromlist: Any = (), level: int = 0
-) -> object:
-    if name == "altair":
-        return _Later(name)
-    if name == "scipy" and fromlist == ("stats",):
-        return SimpleNamespace(stats=_Later("scipy.stats"))
-    return __import__(name, outer, inner, fromlist, level)

@@ -12,6 +12,7 @@ from typing import Any
 
 from prepline.flows.children import end_with_parent
 from prepline.flows.server import READY
+from prepline.flows.startup import build_validators_on_first_use, for_recording_alone
 
 _ROUTES_OF_A_RUN = ("/flows", "/flow_runs", "/events", "/logs", "/artifacts")
 
@@ -19,6 +20,9 @@ _ROUTES_OF_A_RUN = ("/flows", "/flow_runs", "/events", "/logs", "/artifacts")
 def main(kind: str, descriptor: str) -> None:
     end_with_parent()
     gc.disable()
+    if kind == "private":
+        for_recording_alone()
+        build_validators_on_first_use()
     try:
         asyncio.run(_serve(socket.socket(fileno=int(descriptor)), private=kind == "private"))
     except Exception as error:  # noqa: BLE001  (the parent words the message)
@@ -57,11 +61,12 @@ async def _serve(listener: socket.socket, private: bool) -> None:
 async def _migrated() -> AsyncIterator[None]:
     """Two servers that set one database up at the same time would both fail, so they take turns."""
     from filelock import FileLock
-    from prefect.server.database import provide_database_interface
     from prefect.settings import get_current_settings
 
+    from prepline.flows.database import migrate
+
     with FileLock(get_current_settings().home / "prepline.lock"):
-        await provide_database_interface().create_db()
+        await migrate()
         yield
 
 
@@ -72,7 +77,9 @@ async def _recording(app: Any) -> AsyncIterator[None]:
     from prefect.server.services.task_run_recorder import TaskRunRecorder
 
     recorder = TaskRunRecorder()
-    async with Docket(url="memory://") as app.api_app.state.docket:
+    # Nothing works its queue off here, so there are no results to store.
+    no_results: Any = object()
+    async with Docket(url="memory://", result_storage=no_results) as app.api_app.state.docket:
         recording = asyncio.create_task(recorder.start())
         await recorder.started_event.wait()
         yield

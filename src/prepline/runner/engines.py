@@ -8,7 +8,6 @@ from functools import partial
 from prepline.errors import UsageError
 from prepline.spec.engine import Spark
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.table import GATES
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.session import DraftMaker
@@ -37,14 +36,10 @@ def _refuse_what_spark_cannot_run(spec: PipelineSpec) -> None:
 
     for name, table in spec.tables.items():
         declared = [table.model_dump()]
-        for check in (check for gate in GATES for check in table.checks_of(gate)):
+        for file in table.suite_files():
             # The gate has its own words for a suite that cannot be read.
             with suppress(OSError, ValueError):
-                declared += (
-                    [json.loads((spec.folder / check.suite).read_bytes())]
-                    if isinstance(check.suite, str)
-                    else []
-                )
+                declared.append(json.loads((spec.folder / file).read_bytes()))
         try:
             for text in _texts(declared):
                 refuse_in_text(text)

@@ -13,7 +13,6 @@ from prepline.names import TRACKING
 from prepline.plain import fingerprint
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
-from prepline.spec.table import GATES
 from prepline.sql import names, sql
 
 # Up to here, reading files to compare them is cheap beside loading them.
@@ -87,15 +86,19 @@ def definition(spec: PipelineSpec, name: str) -> str:
 def circumstances(spec: PipelineSpec, name: str) -> str:
     """What else shapes a table or its verdicts, its inputs' rows aside."""
     table = spec.tables[name]
-    suites = [
-        check.suite for gate in GATES for check in table.checks_of(gate) if isinstance(check.suite, str)
-    ]
-    files = [*suites, *spec.plugins, *(path for step in table.steps() for path in step.files())]
+    files = [*table.suite_files(), *spec.plugins, *(path for step in table.steps() for path in step.files())]
     feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
     limits = [table.max_quarantined, table.allow_empty, spec.sensitive_columns(), feeds_others]
     return fingerprint(
         [__version__, files_version([spec.folder / file for file in files]), limits, moment(table)]
     )
+
+
+def of_checks(spec: PipelineSpec) -> str:
+    tables = spec.tables.values()
+    files = [*spec.plugins, *(file for table in tables for file in table.suite_files())]
+    checks = [check.model_dump() for table in tables for check in table.checks()]
+    return fingerprint([__version__, repr(checks), files_version([spec.folder / file for file in files])])
 
 
 def moment(declared: object) -> str | None:

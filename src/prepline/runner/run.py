@@ -9,15 +9,15 @@ from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
 from prepline.runner import oversights
 from prepline.runner.context import Context
+from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker
 from prepline.runner.inputs import Inputs
 from prepline.runner.notify import announcing
 from prepline.runner.outputs import OutputBuild, OutputKind
+from prepline.runner.sessions import session_for
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import chosen_spark
 from prepline.spec.pipeline import PipelineSpec
-from prepline.warehouse.folder import Warehouse
-from prepline.warehouse.session import Session
 
 TABLE_STAGES = ("extract", "integrate", "split", "clean", "transform", "reduce", "write")
 OUTPUT_STAGES: dict[str, OutputKind] = {"aggregate": "cube", "sample": "sample", "summarize": "summary"}
@@ -123,6 +123,7 @@ class Run:
         draft.take_back()
         for warning in oversights.of_pipeline(self._context):
             self.report.warn(warning)
+        note_sound_checks(self.spec)
         if self.options.dry_run:
             self.report.status = "passed"
         elif not draft.started:
@@ -157,8 +158,3 @@ def _discreetly(unit: Unit) -> Iterator[None]:
         raise PreplineError(
             f"{unit}: {type(error).__name__}. Its details may quote a `sensitive` value; `--debug` shows them."
         ) from error
-
-
-def session_for(spec: PipelineSpec) -> Session:
-    warehouse = Warehouse(spec.warehouse_path)
-    return Session(warehouse, spec.name, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)

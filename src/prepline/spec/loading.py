@@ -21,7 +21,9 @@ Spec = TypeVar("Spec", bound=PipelineSpec)
 CheckFaults = Callable[[Check, Path], Sequence[Fault]]
 
 
-def load(file: Path, model: type[Spec], check_faults: CheckFaults) -> Spec:
+def load(
+    file: Path, model: type[Spec], check_faults: CheckFaults, trusts_checks: Callable[[Spec], bool]
+) -> Spec:
     document = Document.read(file)
     data, faults = document.values()
     root = data["root"] if isinstance(data["root"], Path) else file.parent
@@ -30,13 +32,16 @@ def load(file: Path, model: type[Spec], check_faults: CheckFaults) -> Spec:
     unset = {place for place, _ in faults}
     try:
         spec = model.model_validate(data)
+        spec._file = file.resolve()
     except ValidationError as error:
         spec = None
         faults += [f for f in _field_faults(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
-    faults += _wider_faults(spec or data, root, check_faults)
+    if spec and trusts_checks(spec):
+        faults += reference_faults(Outline.of(spec))
+    else:
+        faults += _wider_faults(spec or data, root, check_faults)
     if faults or spec is None:
         raise document.error(faults)
-    spec._file = file.resolve()
     return spec
 
 

@@ -113,6 +113,12 @@ class Table(Model):
     def steps_of(self, stage: str) -> list[Step]:
         return getattr(self, stage) if stage in STEP_STAGES else []
 
+    def checks(self) -> list[Check]:
+        return [check for gate in GATES for check in self.checks_of(gate)]
+
+    def suite_files(self) -> list[str]:
+        return [check.suite for check in self.checks() if isinstance(check.suite, str)]
+
     def checks_of(self, stage: str) -> list[Check]:
         return getattr(self.expect, stage) if stage in GATES else []
 

@@ -13,6 +13,7 @@ from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
 from prepline.expectations.gx.arguments import argument_faults, quantile_range
 from prepline.expectations.judge import NO_FAILING_ROWS, Fault
+from prepline.expectations.startup import load_expectation
 from prepline.report import OnFail
 from prepline.spec.gate import ON_FAIL
 
@@ -50,6 +51,7 @@ def declare(
     parameters: Mapping[str, Any] | None = None,
 ) -> tuple[list[Declared], list[Fault]]:
     """`on_fail` outranks what the expectation says of itself, and that outranks its suite's `default`."""
+    load_expectation(kind)
     known = registry.list_registered_expectation_implementations()
     if kind in _NEED_OTHER_TABLES:
         return [], [((), f"{kind} needs a second table, and a gate sees one. Join it, and write a `check`.")]

@@ -7,15 +7,14 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from great_expectations.execution_engine.pandas_execution_engine import PandasExecutionEngine
 from great_expectations.expectations.registry import get_metric_kwargs
 from great_expectations.validator.metric_configuration import MetricConfiguration
-from great_expectations.validator.validator import Validator
 
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.expectations.gx.values import as_text
 from prepline.expectations.judge import Unsuited
+from prepline.expectations.startup import load_everything
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.sql import Sql, aliased, expr, name
@@ -71,7 +70,11 @@ def _orders(rows: Relation, index: Any) -> Relation:
     return rows.engine.from_arrow(pa.table({ORDER: pa.array(index, pa.int64())}))
 
 
-def _validator(frame: pd.DataFrame) -> Validator:
+def _validator(frame: pd.DataFrame) -> Any:
+    load_everything()
+    from great_expectations.execution_engine import PandasExecutionEngine
+    from great_expectations.validator.validator import Validator
+
     validator = Validator(execution_engine=PandasExecutionEngine(batch_data_dict={"rows": frame}))
     validator.metrics_calculator.show_progress_bars = False
     return validator
@@ -83,7 +86,7 @@ def _unconditional(expectation: Any) -> Any:
     return expectation.copy(update={k: v for k, v in settled.items() if k in expectation.__fields__})
 
 
-def _failing(expectation: Any, validator: Validator) -> pd.Index:
+def _failing(expectation: Any, validator: Any) -> pd.Index:
     """A result lists only the first failing rows. The metric that it is made from knows them all."""
     metric = f"{expectation.map_metric}.condition"
     keys = get_metric_kwargs(metric, _unconditional(expectation).configuration)
