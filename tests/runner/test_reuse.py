@@ -205,3 +205,19 @@ def test_adult_goes_from_its_raw_files_to_scored_new_rows(tmp_path):
     pd.testing.assert_frame_equal(scored[features], test[features])
     assert (len(train), len(test)) == (32561, 16281)
     assert model.score(scored[features], test["income"]) > 0.84
+
+
+def test_a_workbook_keeps_every_digit_of_a_double(tmp_path):
+    text = "sources: {s: s.csv}\ntables: {t: {from: s, transform: [derive: {x: x * 0.1e0 + 0.2e0}]}}"
+    project = Project(tmp_path, text, s_csv="x\n1\n")
+    project.publish()
+    sheet = openpyxl.load_workbook(project.pipeline.export("t", tmp_path / "t.xlsx").path).active
+    assert sheet["A2"].value == 0.1 + 0.2
+
+
+def test_strays_in_many_columns_make_one_warning(tmp_path):
+    text = "sources: {s: s.csv}\ntables: {t: {from: s, transform: [scale: {columns: numeric}]}}"
+    project, warnings = Project(tmp_path, text, s_csv="x,y\n1,1\n2,2\n"), []
+    project.publish()
+    project.pipeline.apply("t", pd.DataFrame({"x": [9, 9], "y": [1, 9]}), warn=warnings.append)
+    assert warnings == ["step scale: x has 2 values, y has 1 value outside the learned range."]

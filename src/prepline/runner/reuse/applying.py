@@ -101,9 +101,8 @@ def _all_rows(reading: Reading) -> Relation:
 
 
 def _warn_of_strays(report: StepReport, published: Published) -> None:
-    for column, counts in report.counts.items():
-        for label, wording in _NOTEWORTHY.items():
-            if counts.get(label):
-                published.warn(
-                    f"step {report.step}: {column} has {counted(counts[label], 'value')} {wording}."
-                )
+    for label, wording in _NOTEWORTHY.items():
+        strays = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
+        if strays:
+            found = listing(f"{column} has {counted(count, 'value')}" for column, count in strays.items())
+            published.warn(f"step {report.step}: {found} {wording}.")

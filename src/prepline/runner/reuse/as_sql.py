@@ -1,5 +1,6 @@
 """A table's learned steps as one query that runs without prepline."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
+from prepline.runner.fingerprints import rows_version
 from prepline.runner.reuse.published import Published
 from prepline.sources import source_files
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
@@ -145,16 +147,13 @@ class _Inputs(Surroundings):
             "read_parquet([{files}]) AS t ({columns})",
             "read_csv([{files}], types = [{types}]) AS t ({columns})",
         ]
+        typed = aliased({column: cast(name(column), kind) for column, kind in data.types.items()})
         for template in templates if files else ():
             reader = sql(template, files=files, columns=names(data.types), types=list(data.types.values()))
-            typed = [cast(name(column), kind) for column, kind in data.types.items()]
-            try:
-                theirs = rows.engine.query("SELECT {typed} FROM {reader}", typed=typed, reader=reader).store()
-            except PreplineError:
-                continue
-            odd = data.query("SELECT * FROM {rows} EXCEPT ALL SELECT * FROM {theirs}", theirs=theirs.sql)
-            if theirs.count() == data.count() and not odd.count():
-                return reader
+            with suppress(PreplineError):
+                theirs = rows.engine.query("SELECT {typed} FROM {reader}", typed=typed, reader=reader)
+                if rows_version([theirs]) == rows_version([data]):
+                    return reader
         self.published.warn(
             f"only prepline can read source {origin} exactly. The query expects it as a table of that name."
         )

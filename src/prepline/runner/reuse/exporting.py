@@ -1,21 +1,15 @@
 """Writing rows to a file that other tools read."""
 
-import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import DataError, UsageError, counted, suggest
+from prepline.errors import UsageError, counted, suggest
 from prepline.runner.reuse.destination import readers_of, refuse_overwriting
 from prepline.runner.reuse.published import Published
-from prepline.sql import cast, name, sql, total
+from prepline.sql import cast, name, sql
 
 _CODECS = {
     "parquet": ("zstd", "snappy", "gzip", "brotli", "lz4", "none"),
@@ -23,8 +17,6 @@ _CODECS = {
     "xlsx": ("zip",),
 }
 _CODEC_OF_SUFFIX = {".gz": "gzip", ".zst": "zstd"}
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
-_EXACT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -68,7 +60,9 @@ def write_file(rows: Relation, path: Path, compression: str | None = None) -> Ex
     aside = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         if form == "xlsx":
-            _write_workbook(rows, engine, aside)
+            from prepline.runner.reuse.workbook import write_workbook
+
+            write_workbook(rows, engine, aside)
         else:
             template = "COPY (SELECT * FROM {rows}) TO {file} (FORMAT {form}, COMPRESSION {codec})"
             stated = "uncompressed" if codec == "none" else codec
@@ -76,9 +70,10 @@ def write_file(rows: Relation, path: Path, compression: str | None = None) -> Ex
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
-    lengths = [sql("coalesce(strlen({text}), 0) + 1", text=cast(name(c), "VARCHAR")) for c in rows.types]
-    count, plain = rows.aggregate([sql("count(*)"), sql("coalesce(sum({row}), 0)", row=total(lengths))])
-    return Exported(path, count, codec, path.stat().st_size, plain + len(",".join(rows.types).encode()) + 1)
+    lengths = [sql("sum(strlen({text}))", text=cast(name(column), "VARCHAR")) for column in rows.types]
+    count, *sizes = rows.aggregate([sql("count(*)"), *lengths])
+    header, separators = len("".join(rows.types).encode()), (count + 1) * len(sizes)
+    return Exported(path, count, codec, path.stat().st_size, header + sum(filter(None, sizes)) + separators)
 
 
 def _format_and_codec(path: Path, compression: str | None) -> tuple[str, str]:
@@ -94,65 +89,3 @@ def _format_and_codec(path: Path, compression: str | None) -> tuple[str, str]:
     if implied and codec != implied:
         raise UsageError(f"{path.name} names {implied} compression, not {codec}. Change one of the two.")
     return form, codec
-
-
-def _write_workbook(rows: Relation, engine: DuckEngine, path: Path) -> None:
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
-
-    if rows.count() > _SHEET_ROWS or len(rows.types) > _SHEET_COLUMNS:
-        raise DataError(
-            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Use Parquet or CSV."
-        )
-    values = [rows.column(column) for column in rows.types]
-    spelled = [cast(c.sql, "VARCHAR") if c.kind is Kind.OTHER else c.value for c in values]
-    # The engine would hand over an infinite time as the first or last day.
-    ends = {
-        index: sql("CASE WHEN isinf({x}) THEN CAST({x} AS VARCHAR) END", x=c.sql)
-        for index, c in enumerate(values)
-        if c.kind is Kind.TIME
-    }
-    query = sql("SELECT {values} FROM {rows}", values=[*spelled, *ends.values()], rows=rows.sql)
-    end_at = {index: position for position, index in enumerate(ends, len(values))}
-    try:
-        with Workbook(
-            path, {"constant_memory": True, "remove_timezone": True, "tmpdir": engine.scratch}
-        ) as book:
-            write, line = _cell_writer(book, book.add_worksheet(), rows.columns), 0
-            for index, column in enumerate(rows.columns):
-                write(0, index, column)
-            for batch in engine.batches(query):
-                for line, row in enumerate(batch, line + 1):  # noqa: B020
-                    for index, value in enumerate(row[: len(values)]):
-                        write(line, index, row[end_at.get(index, index)] or value)
-    except FileCreateError as error:
-        raise error.args[0] from None
-
-
-def _cell_writer(book: Any, sheet: Any, columns: list[str]) -> Callable[[int, int, Any], None]:
-    """Text is always written as text, so none becomes a formula. So is a value that a cell would alter."""
-    day, moment = (book.add_format({"num_format": f}) for f in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
-    sheet.freeze_panes(1, 0)
-    sheet.set_column(0, len(columns) - 1, 18)
-
-    def write(row: int, column: int, value: Any) -> None:
-        if isinstance(value, bool):
-            sheet.write_boolean(row, column, value)
-        elif _is_exact_number(value):
-            sheet.write_number(row, column, value)
-        elif isinstance(value, date) and value.year > 1900 and not getattr(value, "microsecond", 0) % 1000:
-            sheet.write_datetime(row, column, value, day if type(value) is date else moment)
-        elif value is not None:
-            if len(text := str(value)) > _CELL_CHARACTERS:
-                raise DataError(
-                    f"row {row} of {columns[column]!r} is too long for a cell. Use Parquet or CSV."
-                )
-            sheet.write_string(row, column, text)
-
-    return write
-
-
-def _is_exact_number(value: Any) -> bool:
-    if isinstance(value, int | Decimal):
-        return len(Decimal(value).normalize().as_tuple().digits) <= _EXACT_DIGITS
-    return isinstance(value, float) and math.isfinite(value)
