@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-Names = Sequence[str] | str
+Names = Sequence[str] | str | None
 _ROWS_WORTH_THREADS = 10_000
 
 
@@ -60,7 +61,13 @@ def _frame(table: "pa.Table") -> "pd.DataFrame":
     import pandas as pd
     import pyarrow as pa
 
-    table = _with_finite_times(table)
+    for index, field in enumerate(table.schema):
+        if pa.types.is_date32(field.type) or pa.types.is_timestamp(field.type):
+            table = table.set_column(index, field.name, _finite_times(table.column(index), field.name))
+        elif field.type == pa.decimal128(38, 0):
+            # A sum of whole numbers. pandas would make objects of them, which it cannot plot or multiply by floats.
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(index, field.name, table.column(index).cast(pa.int64()))
     gappy = {column.type for column in table.columns if column.null_count}
     exact = {
         kind: pd.api.types.pandas_dtype(str(kind).title().replace("Ui", "UI"))
@@ -70,20 +77,17 @@ def _frame(table: "pa.Table") -> "pd.DataFrame":
     return table.to_pandas(types_mapper=exact.get, use_threads=table.num_rows > _ROWS_WORTH_THREADS)
 
 
-def _with_finite_times(table: "pa.Table") -> "pa.Table":
+def _finite_times(times: "pa.ChunkedArray", label: str) -> "pa.ChunkedArray":
     """The engine hands over an infinite time as the greatest number, which pandas refuses or misreads."""
-    import pyarrow as pa
     import pyarrow.compute as pc
 
-    for index, (label, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if pa.types.is_date32(column.type) or pa.types.is_timestamp(column.type):
-            bits = column.type.bit_width
-            infinite = pc.equal(pc.abs(column.cast(f"int{bits}")), 2 ** (bits - 1) - 1)
-            if pc.any(infinite).as_py():
-                warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=5)
-                table = table.set_column(index, label, pc.if_else(infinite, None, column))
-    return table
+    bits = times.type.bit_width
+    infinite = pc.equal(pc.abs(times.cast(f"int{bits}")), 2 ** (bits - 1) - 1)
+    if not pc.any(infinite).as_py():
+        return times
+    warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=5)
+    return pc.if_else(infinite, None, times)
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [names] if isinstance(names, str) else list(names or ())

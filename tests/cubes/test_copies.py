@@ -63,3 +63,10 @@ def test_copies_follow_loads_rollbacks_and_writers(tmp_path):
     pipeline.warehouse_path.unlink()
     with pytest.raises(PreplineError, match="nothing has been published"):
         total(pipeline)
+
+
+def test_sums_of_whole_numbers_are_whole_numbers_in_a_frame(tmp_path):
+    pipeline = published(tmp_path)
+    assert pipeline.cube("c", "kind", measures=None)["total"].dtype == "int64"
+    huge = pipeline.query("SELECT sum(v) * 10000000000000000000 + 1 AS x FROM sales")
+    assert huge["x"].item() == 5 * 10**19 + 1
