@@ -293,3 +293,9 @@ def test_a_long_series_of_files_is_one_glob_unless_their_columns_differ(tmp_path
     pipeline = publish(init(tmp_path, data))
     assert list(pipeline.sources) == ["day", "other_0", "other_1", "other_2"]
     assert sorted(pipeline.table("day")["id"]) == [0, 1, 2]
+
+
+def test_a_file_is_no_folder_for_a_project(tmp_path):
+    (data := tmp_path / "data.csv").write_text("id\n1\n")
+    with pytest.raises(UsageError, match="is a file"):
+        init(data, data)

@@ -27,6 +27,8 @@ def example_files() -> dict[str, bytes]:
 
 
 def refuse_to_overwrite(folder: Path, names: Iterable[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Name a folder as --dir.")
     if taken := [name for name in names if (folder / name).exists() or (folder / name).is_symlink()]:
         raise UsageError(
             f"{folder} already has {listing(taken, 3)}, and nothing is overwritten. Choose another --dir."
