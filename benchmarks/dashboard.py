@@ -1,6 +1,6 @@
 """What the dashboard costs: its page at 1,000 runs and 500 columns, and its share of loads of each shape.
 
-python benchmarks/dashboard.py [--rows 5000000] [--runs 1000] [--columns 500] [--tables 40] [--times 3]
+python benchmarks/dashboard.py [--rows 2000000] [--runs 1000] [--columns 500] [--tables 40]
 """
 
 import argparse
@@ -13,14 +13,21 @@ from pathlib import Path
 import duckdb
 from harness import PREPLINE, best_of, print_table, run_process
 
-# The command as it is, but for the one call in which a load works for the dashboard.
-WITHOUT = """
+# The command as it is, with a clock on the one call in which a load works for the dashboard.
+CLOCKED = """
+import time
 import prepline.runner.table as table
 from prepline.cli import main
-table.keep_snapshot = lambda *arguments, **options: None
+
+def clocked(*arguments, keep=table.keep_snapshot, **options):
+    started = time.perf_counter()
+    keep(*arguments, **options)
+    with open("spent", "a") as spent:
+        print(time.perf_counter() - started, file=spent)
+
+table.keep_snapshot = clocked
 main()
 """
-WITH = WITHOUT.replace("table.keep_snapshot =", "_ =")
 VALUES = (
     "CASE WHEN i % 50 > 0 THEN (i * {n} % 10007) / 7 END",
     "'word ' || (i * {n} % 97)",
@@ -45,12 +52,8 @@ def project(folder, rows, columns, ending="csv", tables=1, table=()):
     return folder / "flow.yaml"
 
 
-def load(file, program):
-    """From nothing. Gives the time and the ledgers."""
-    file.with_suffix(".duckdb").unlink(missing_ok=True)
-    shutil.rmtree(file.with_suffix(".duckdb.prepline"), ignore_errors=True)
-    measured = run_process(sys.executable, "-c", program, "run", file, "--direct", "--json")
-    return measured.seconds, [table["kept"] for table in json.loads(measured.output)["tables"].values()]
+def load(file):
+    return run_process(sys.executable, "-c", CLOCKED, "run", file, "--direct", "--json", cwd=file.parent)
 
 
 def loads(folder, options):
@@ -62,17 +65,17 @@ def loads(folder, options):
         ("wide, no steps", 2000, options.columns, "parquet", 1, {}),
         ("many tables, no steps", 2000, 10, "csv", options.tables, {}),
     ]
-    for place, (title, *shape) in enumerate(shapes):
-        file = project(folder / f"load{place}", *shape)
-        turns = [[load(file, program) for program in (WITHOUT, WITH)] for _ in range(options.times)]
-        (without, kept), (with_it, kept_too) = map(min, zip(*turns, strict=True))
-        assert kept == kept_too == [shape[0]] * shape[3]
+    for place, (title, rows, columns, ending, tables, steps) in enumerate(shapes):
+        file = project(folder / f"load{place}", rows, columns, ending, tables, steps)
+        run, spent = load(file), list(map(float, file.with_name("spent").read_text().split()))
+        assert [table["kept"] for table in json.loads(run.output)["tables"].values()] == [rows] * tables
+        assert len(spent) == tables
         yield (
             title,
-            f"{shape[3]} × {shape[0]:,} × {shape[1]}",
-            without,
-            with_it,
-            f"{with_it / without - 1:+.1%}",
+            f"{tables} × {rows:,} × {columns}",
+            run.seconds,
+            sum(spent),
+            f"{sum(spent) / run.seconds:.1%}",
         )
         shutil.rmtree(file.parent)
 
@@ -92,12 +95,12 @@ def pages(folder, options):
         file = project(
             folder / f"page{columns}", 2000, columns, table={**STEPS, "expect": {"extract": checks}}
         )
-        load(file, WITH)
+        load(file)
         for runs in (1, options.runs):
             multiply_runs(file, runs)
             page = file.with_suffix(".html")
             command = PREPLINE, "dashboard", file, "--out", page
-            seconds = best_of(options.times, lambda command=command: run_process(*command))
+            seconds = best_of(3, lambda command=command: run_process(*command))
             assert page.read_text(encoding="utf-8").count('"status":"published"') == runs
             first = first or seconds
             yield f"{runs:,}", columns, seconds, seconds / first, page.stat().st_size / 1e6
@@ -105,19 +108,13 @@ def pages(folder, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in {
-        "rows": 5_000_000,
-        "runs": 1000,
-        "columns": 500,
-        "tables": 40,
-        "times": 3,
-    }.items():
+    for option, default in {"rows": 2_000_000, "runs": 1000, "columns": 500, "tables": 40}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         header = ["Runs", "Columns, each with a check", "Page (s)", "Times the first", "MB"]
         print_table(header, list(pages(Path(folder), options)))
-        header = ["Load", "Tables × rows × columns", "Without (s)", "With (s)", "Added"]
+        header = ["Load", "Tables × rows × columns", "Load (s)", "For the dashboard (s)", "Share"]
         print_table(header, list(loads(Path(folder), options)))
 
 
