@@ -5,12 +5,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 PASSWORD = "s3cret-Pw"
+INITDB = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
 
 
 @dataclass
@@ -37,15 +39,20 @@ def free_port():
 
 @pytest.fixture(scope="session")
 def postgres():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if programs is None:
+    if INITDB is None:
         pytest.skip("no PostgreSQL server is installed under /usr/lib/postgresql")
+    with running_server() as server:
+        yield server
+
+
+@contextmanager
+def running_server():
     # The server refuses to run as root.
     user = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
 
         def run(program, *arguments):
-            command = [programs.parent / program, "-D", f"{folder}/data", *arguments]
+            command = [INITDB.parent / program, "-D", f"{folder}/data", *arguments]
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         Path(folder, "password").write_text(PASSWORD)

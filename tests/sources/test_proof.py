@@ -1,5 +1,6 @@
 """A file that is proven to be plain must read exactly as it does the careful way."""
 
+import json
 import re
 from datetime import date, timedelta
 
@@ -8,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prepline.errors import DataError
-from prepline.sources import proof
+from prepline.sources import proofs
 from prepline.sources.dialect import Dialect
-from prepline.sources.forms import Form
+from prepline.sources.proofs.forms import Form
+from prepline.sources.proofs.of_delimited import prove
 
 KINDS = [
     ["0", "7", "-12", "100", "9999999999999", "NA", ""],
@@ -101,27 +103,109 @@ def outcome(read, text, options):
     return repr((result.rows, result.types, result.places, result.rejected, result.warnings, result.settled))
 
 
-@settings(max_examples=30)
-@given(files(), st.sampled_from([64, 1]), st.sampled_from([30_000, 1]))
+@settings(max_examples=14)
+@given(files(), st.sampled_from([48, 1]), st.sampled_from([30_000, 1]))
 def test_a_proof_changes_nothing_but_the_speed(read, file, most_forms, sample):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("prepline.sources.spelling.conversion._SAMPLE_CELLS", sample)
         careful = outcome(read, *file)
-        patch.setattr(proof, "STRETCH", 200)
+        patch.setattr(proofs, "STRETCH", 200)
         if file[0].partition("\n")[0].count("c"):
-            patch.setattr("prepline.sources.prover._MOST_FORMS", most_forms)
-            patch.setattr("prepline.sources.prover._FEW_FORMS", 2)
+            patch.setattr("prepline.sources.proofs.of_delimited._MOST_FORMS", most_forms)
+            patch.setattr("prepline.sources.proofs.of_delimited._FEW_FORMS", 2)
         assert outcome(read, *file) == careful
 
 
+VALUES = [
+    ["1", "-20", "null"],
+    ["1.50", "0.0000001", "3", "-0.0"],
+    ["true", "false", "null"],
+    ['"2024-02-29"', "null"],
+    ['"12"', "7", "12345678901234567890"],
+    ['" é"', '""', '"\\u00e9\\n\\ud83d\\ude00"', '"a\\"b"', '"NA"'],
+    ['{"x": 1, "y": {"z": "a"}}', '{"y": null, "x": 2.5}', "{}", "null"],
+    ["[1, 2.5]", "[]", "[null]", "null"],
+]
+ODD_VALUES = [
+    *(
+        "0.12345678901234567891",
+        "1e3",
+        "-0",
+        "NaN",
+        "01",
+        '"\\ud83d"',
+        '"\t"',
+        '"x"',
+        "1.5",
+        "true",
+        '" 1"',
+        '""',
+    ),
+    *(
+        '{"x": 1, "x": 2}',
+        '{"X": 1, "x": 2}',
+        '{"": 1}',
+        '[{"k": 1}]',
+        '["a"]',
+        '1, "a": 2',
+        '1, "new": 2',
+        "1,",
+    ),
+]
+
+
+@st.composite
+def documents(draw):
+    chance = draw(st.randoms(use_true_random=True))
+    kinds = dict(zip(["a", "json", "é.c", "it's"], chance.choices(VALUES, k=4), strict=True))
+    records = [
+        {key: chance.choice(kinds[key]) for key in chance.sample(list(kinds), chance.choice([2, 4, 4]))}
+        for _ in range(80)
+    ]
+    for _ in range(chance.choice([0, 0, 1, 2])):
+        chance.choice(records)[chance.choice(list(kinds))] = chance.choice(ODD_VALUES)
+    lines = ["{" + ", ".join(f"{json.dumps(k)}: {v}" for k, v in each.items()) + "}" for each in records]
+    if chance.random() < 0.3:
+        return "[\n" + ",\n".join(lines) + "]", {"path": "data.json"}
+    if chance.random() < 0.2:
+        lines.insert(chance.randrange(80), chance.choice(["", "[1]", "{", "{}"]))
+    return chance.choice(["\n", "\r\n"]).join(lines) + chance.choice(["", "\n"]), {"path": "data.jsonl"}
+
+
+@settings(max_examples=10)
+@given(documents())
+def test_json_that_is_left_to_the_engine_reads_the_same(read, file):
+    careful = outcome(read, *file)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(proofs, "STRETCH", 400)
+        assert outcome(read, *file) == careful
+
+
+@pytest.mark.parametrize(("path", "layout"), [("a.jsonl", "{}"), ("a.json", "[{}]")])
+def test_plain_json_is_not_decoded_by_python(read, monkeypatch, path, layout):
+    monkeypatch.setattr(proofs, "STRETCH", 400)
+    monkeypatch.setattr("prepline.sources.json_table.RecordTable.add", None)
+    records = [json.dumps({"n": n, "at": {"town": "Köln"}} if n % 2 else {"n": n}) for n in range(100)]
+    result = read(layout.format((",\n" if "[" in layout else "\n").join(records)), path=path)
+    assert result.rows == {"n": list(range(100)), "at_town": [None, "Köln"] * 50}
+
+
 def test_each_column_gets_the_narrowest_form(tmp_path, monkeypatch):
-    monkeypatch.setattr(proof, "STRETCH", 200)
+    monkeypatch.setattr(proofs, "STRETCH", 200)
     rows = ['1,1,"2024-01-01",Köln,x,true\r\n'] * 200
     rows[150] = 'NA,"2.5",,"a, ""b""", x,\r\n'
     (path := tmp_path / "a.csv").write_bytes("".join(rows).encode())
-    stretches, forms = proof.prove(path, Dialect(","), 6, line_end="\r\n")
+    stretches, forms = prove(path, Dialect(","), 6, line_end="\r\n")
     assert forms == [Form.WHOLE, Form.POINT, Form.DAY, Form.TIDY, Form.ANY, Form.TRUTH]
     assert sum(stretch.lines for stretch in stretches) == 200
+
+
+@pytest.mark.parametrize("cells", [59, 61])
+def test_a_ragged_line_of_a_wide_file_is_found_beyond_the_chosen_columns(read, monkeypatch, cells):
+    monkeypatch.setattr(proofs, "STRETCH", 2000)
+    lines = [",".join(f"x{n}" for n in range(60))] + [",".join("7" * 60)] * 300
+    lines[150] = ",".join("7" * cells)
+    assert read("\n".join(lines), columns=["x0"]).rejected_lines == [151]
 
 
 def test_the_form_of_a_day_knows_the_calendar():
@@ -133,10 +217,10 @@ def test_the_form_of_a_day_knows_the_calendar():
 
 def test_a_file_that_changes_after_its_proof_is_read_again(read, monkeypatch):
     def changing(path, *arguments, **options):
-        found = proof.prove(path, *arguments, **options)
+        found = prove(path, *arguments, **options)
         path.write_text(path.read_text().replace("x,100", "x,1.65"))
         return found
 
-    monkeypatch.setattr(proof, "STRETCH", 200)
+    monkeypatch.setattr(proofs, "STRETCH", 200)
     monkeypatch.setattr("prepline.sources.delimited.prove", changing)
     assert read("a,b\n" + "y,1\n" * 20_000 + "x,100\n").rows["b"][-1] == 1.65

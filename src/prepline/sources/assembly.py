@@ -11,11 +11,11 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.sources import remarks
-from prepline.sources.forms import Form
 from prepline.sources.limits import check_columns
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Misjudged, Part, places
 from prepline.sources.places import located
+from prepline.sources.proofs.forms import Form
 from prepline.sources.reading import Reading
 from prepline.sources.spelling.conversion import MISFIT, Converted, convert
 from prepline.sources.spelling.marks import with_one_mark

@@ -13,10 +13,10 @@ TRUE_WORDS = ("true", "wahr", "vrai", "verdadero")
 FALSE_WORDS = ("false", "falsch", "faux", "falso")
 
 _GAPS = frozenset(marker.lower() for marker in ("", *MARKERS, *ERROR_CELLS))
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _NUMBER = r"[-+−(]?[$€£¥]? ?[-−]?[.,]?\d[\d.,'’\s]*(?:e[-+]?\d+)? ?[%$€£¥)]?"
 _MOMENT = (
-    rf"\d+[-/.:]\d+(?:[-/.:]\d+)?(?:[t ,]+\d.{{0,30}}| ?[ap]m)?|\d+[ -]{_MONTH}[ -]\d.*|{_MONTH} \d+,? \d.*"
+    rf"\d+[-/.:]\d+(?:[-/.:]\d+)?(?:[t ,]+\d.{{0,30}}| ?[ap]m)?|\d+[ -]{MONTH}[ -]\d.*|{MONTH} \d+,? \d.*"
 )
 _KINDS = re.compile(
     f"(?P<number>{_NUMBER})|(?P<moment>{_MOMENT})|(?P<boolean>{'|'.join(TRUE_WORDS + FALSE_WORDS)})",

@@ -12,7 +12,7 @@ from prepline.sources.encoding import CHUNK, TextFile, text_file
 from prepline.sources.footer import TAIL_ROWS, find_footer, name_totals, says_total
 from prepline.sources.layout import HEAD_ROWS, find_layout
 from prepline.sources.parts import Holds, Job, Part, Span, Spool, delimited_rows
-from prepline.sources.proof import Proof, prove
+from prepline.sources.proofs.of_delimited import Proof, prove
 from prepline.sources.sorting import Format, Sorter, last_lines, numbered, whole_lines
 
 
@@ -33,23 +33,18 @@ class Reader:
 
     def add(self, file: int, text: TextFile) -> None:
         if not (found := self.examine(file, text)):
-            return None
+            return
         form, head = found
-        start, stretches = text.start + len(form.opening), []
-        if self.job.may_trust and text.whole:
-            state, line_end = text.path.stat(), "\r\n" if head.endswith(b"\r\n") else "\n"
-            width = len(form.layout.headers)
-            stretches, forms = prove(
-                text.path, form.dialect, width, start=start, line_end=line_end, header=form.header
-            )
-            self.job.trusted |= {text.path: state} if stretches else {}
-            if forms and _ends_with_data(text.path, form):
-                return self._trusted.append(
-                    self._as_it_is(file, text.path, form, line_end, Proof(stretches, forms))
-                )
+        start, proof = text.start + len(form.opening), Proof([], [])
+        if self.job.trust(text.path):
+            width, line_end = len(form.layout.headers), "\r\n" if head.endswith(b"\r\n") else "\n"
+            proof = prove(text.path, form.dialect, width, start=start, line_end=line_end, header=form.header)
+            if proof.forms and _ends_with_data(text.path, form):
+                self._trusted.append(self._as_it_is(file, text.path, form, line_end, proof))
+                return
         with text.path.open("rb") as stream:
             stream.seek(start)
-            return Sorter(self.job, file, form, self.spool(form)).sort(stream, stretches, whole=text.whole)
+            Sorter(self.job, file, form, self.spool(form)).sort(stream, proof.stretches, whole=text.whole)
 
     def examine(self, file: int, text: TextFile) -> tuple[Format, bytes] | None:
         """The file's format and its first lines, unless it is empty."""
@@ -127,8 +122,8 @@ class Reader:
     def _as_it_is(self, file: int, path: Path, form: Format, line_end: str, proof: Proof) -> Part:
         headers, first, delimiter = form.layout.headers, form.layout.first_row, form.dialect.delimiter
         rows = delimited_rows(self.job.engine, path, len(headers), delimiter, line_end, skip=first - 1)
-        span = Span(file, first, sum(stretch.lines for stretch in proof.stretches))
-        return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=proof.forms or ())
+        span = Span(file, first, sum(stretch.lines or 0 for stretch in proof.stretches))
+        return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=proof.forms)
 
 
 def _ends_with_data(path: Path, form: Format) -> bool:

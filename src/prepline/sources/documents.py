@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from prepline.errors import DataError, at, listing
-from prepline.sources.encoding import TextFile, text_file
+from prepline.sources.encoding import TextFile, first_bytes, text_file
 from prepline.sources.json_table import RecordTable
 from prepline.sources.json_text import (
     Document,
@@ -33,7 +33,11 @@ def _read(job: Job, file: int, table: RecordTable) -> None:
     text, records = text_file(job, job.files[file], whole=True), job.source.records
     path = None if records is None else [key for key in re.split(r"[./]|\[\*?\]", records.lstrip("$")) if key]
     named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", job.files[file].name.lower()))
-    if not is_one_record_a_line(text, named_so=named_so):
+    one_a_line = is_one_record_a_line(text, named_so=named_so)
+    is_bare = one_a_line or first_bytes(text.path, 100).lstrip().startswith(b"[")
+    if is_bare and not path and table.add_in_place(file, text, lines=one_a_line):
+        return
+    if not one_a_line:
         found = Document(text).records(_only_array(job, file, text) if path is None else path)
         for position, record in enumerate(islice(found, job.head), 1):
             table.add(file, position, record)

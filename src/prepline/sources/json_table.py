@@ -3,17 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError
-from prepline.names import distinct_names
-from prepline.sources.json_text import Malformed, decoded_lines, too_deep
-from prepline.sources.limits import DEEPEST_JSON, check_columns
-from prepline.sources.parts import Holds, Job, Part, Span, Spool, extend
-from prepline.sql import Sql, name, sql
+from prepline.sources.encoding import TextFile
+from prepline.sources.json_keys import Key, Keys
+from prepline.sources.json_text import Malformed, decoded_lines
+from prepline.sources.limits import LONGEST_RECORD
+from prepline.sources.parts import Holds, Job, Part, Span, Spool, exact_path, extend
+from prepline.sources.proofs.forms import Form
+from prepline.sources.proofs.of_json import Records, readable
+from prepline.sql import Sql, aliased, cast, name, names, sql
 
 _BATCH_CELLS = 200_000
 # Values whose JSON spelling is also their spelling in delimited text.
@@ -25,25 +29,19 @@ _SPELLINGS = {
 }
 
 
-class _Key:
-    """A key's place in the records, and the kinds of value that it has had."""
-
-    __slots__ = ("index", "inner", "kinds", "path")
-
-    def __init__(self, path: tuple[str, ...]) -> None:
-        self.path = path
-        self.index: int | None = None
-        self.inner: dict[str, _Key] = {}
-        self.kinds: set[type] = set()
+class _InPlace(NamedTuple):
+    rows: Relation
+    span: Span
+    forms: dict[Key, Form | None]
 
 
 class RecordTable:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._root = _Key(())
-        self._columns: list[_Key] = []
-        self._rows: list[list[Any]] = []
+        self._keys = Keys(job.source.decimal)
+        self._in_place: list[_InPlace] = []
         self._spans: list[Span] = []
+        self._rows: list[list[Any]] = []
         self._spools: list[Spool] = []
 
     def add(self, file: int, row: int, record: Any) -> None:
@@ -53,12 +51,34 @@ class RecordTable:
             )
             self.job.reject(file, row, f"malformed record: {fault.reason}", fault.text)
             return
-        cells: list[Any] = [None] * len(self._columns)
-        self._flatten(record, self._root, cells)
+        cells = self._keys.flattened(record)
         self._rows.append(cells)
         extend(self._spans, Span(file, row, 1))
         if len(self._rows) * len(cells) > _BATCH_CELLS:
             self._flush()
+
+    def add_in_place(self, file: int, text: TextFile, *, lines: bool) -> bool:
+        """Leave a large file to the engine, if that is proven to give the same."""
+        if text.start or self.job.source.decimal == "," or not self.job.trust(text.path):
+            return False
+        records = Records(self._keys)
+        size = records.count_lines(text) if lines else records.fill_array(text)
+        if not size or not (values := dict(_fields(self._keys.root))):
+            return False
+        rows = self.job.engine.query(
+            "SELECT {values} FROM read_json({path}, columns = {{{columns}}}, format = {format}, records = true, "
+            "compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {longest}) AS json",
+            values=aliased(values),
+            path=exact_path(text.path),
+            columns=[
+                sql("{label}: {type}", label=label, type=_type(key))
+                for label, key in readable(self._keys.root).items()
+            ],
+            format="newline_delimited" if lines else "array",
+            longest=LONGEST_RECORD,
+        )
+        self._in_place.append(_InPlace(rows, Span(file, 1, size if lines else rows.count()), records.forms))
+        return True
 
     def add_lines(self, file: int, first: int, lines: list[str]) -> None:
         """Most lines have the keys of the ones before, and a pattern cuts those faster than a parser."""
@@ -67,7 +87,7 @@ class RecordTable:
         done = 0
         for matched, group in groupby(matches, key=bool):
             run = list(group)
-            if matched and pattern and pattern.groups == len(self._columns):
+            if matched and pattern and pattern.groups == len(self._keys.columns):
                 text = "\n".join([",".join(match.groups('""')) for match in run if match]) + "\n"
                 self._flush().add_lines(file, first + done, text.encode(), len(run))
                 extend(self._spans, Span(file, first + done, len(run)))
@@ -78,61 +98,37 @@ class RecordTable:
 
     def _pattern(self) -> re.Pattern[str] | None:
         """Matches a line that has every column in order, each with a kind of value that it had before."""
-        in_order = list(self._in_order(self._root)) == self._columns
-        if not in_order or not 0 < len(self._columns) <= 200 or self.job.source.decimal == ",":
+        in_order = list(self._keys.root.in_order()) == self._keys.columns
+        if not in_order or not 0 < len(self._keys.columns) <= 200 or self.job.source.decimal == ",":
             return None
-        return re.compile(_object_pattern(self._root) + " *+")
+        return re.compile(_object_pattern(self._keys.root) + " *+")
 
     def parts(self) -> list[Part]:
-        if not self._columns:
+        if not self._keys.columns:
             if self.job.malformed.spans:
                 raise DataError(
                     f'{self.job.source.place} has no JSON object. Rows are objects such as {{"id": 1}}.'
                 )
             return []
-        self._flush()
-        rows = stack([spool.rows() for spool in self._spools])
+        pieces = [each.rows for each in self._in_place]
+        if self._spans:
+            self._flush()
+            pieces += [spool.rows() for spool in self._spools]
+        rows = stack(pieces)
         # A key that is an object in some records and null in the others has no column of its own.
-        keys = [key for key in self._in_order(self._root) if key.kinds - {type(None)} or not key.inner]
-        values = {f"c{key.index}": _value(rows, key) for key in keys}
+        keys = [key for key in self._keys.root.in_order() if key.kinds - {type(None)} or not key.inner]
+        values = {f"c{key.index}": name(f"c{key.index}") for key in keys}
+        values |= _lists(rows, [f"c{key.index}" for key in keys if key.is_list])
         headers = ["_".join(key.path) for key in keys]
-        return [
-            Part(rows.project(values), headers, [_holds(key) for key in keys], self._spans, all_named=False)
-        ]
+        holds, spans = list(map(_holds, keys)), [each.span for each in self._in_place] + self._spans
+        forms = [] if self._spans else list(map(self._form, keys))
+        return [Part(rows.project(values), headers, holds, spans, all_named=False, forms=forms)]
 
-    def _in_order(self, parent: _Key) -> Iterator[_Key]:
-        for key in parent.inner.values():
-            yield from [key] if key.index is not None else []
-            yield from self._in_order(key)
-
-    def _flatten(self, record: dict[str, Any], parent: _Key, cells: list[Any]) -> None:
-        for label, value in record.items():
-            key, kind = parent.inner.get(label) or self._new_key(parent, label), type(value)
-            if kind is dict:
-                self._flatten(value, key, cells)
-                continue
-            if key.index is None:
-                key.index = len(cells)
-                self._columns.append(key)
-                cells.append(None)
-                check_columns(len(cells), "If the keys are ids, make them values first.")
-            key.kinds.add(kind)
-            if kind is list:
-                value = json.dumps(_exact(value, len(key.path)), ensure_ascii=False)
-            elif kind is bool:
-                value = "true" if value else "false"
-            elif kind is float and self.job.source.decimal == ",":
-                value = repr(value).replace(".", ",")
-            cells[key.index] = value
-
-    def _new_key(self, parent: _Key, label: str) -> _Key:
-        if len(parent.path) >= DEEPEST_JSON:
-            raise too_deep()
-        parent.inner[label] = _Key((*parent.path, label))
-        return parent.inner[label]
+    def _form(self, key: Key) -> Form:
+        return reduce(Form.joined, (each.forms.get(key) or Form.TIDY for each in self._in_place))
 
     def _flush(self) -> Spool:
-        width = len(self._columns)
+        width = len(self._keys.columns)
         if not self._spools or self._spools[-1].width < width:
             self._spools.append(Spool(self.job, width))
         if self._rows:
@@ -141,7 +137,7 @@ class RecordTable:
         return self._spools[-1]
 
 
-def _object_pattern(parent: _Key) -> str:
+def _object_pattern(parent: Key) -> str:
     fields = []
     for label, key in parent.inner.items():
         spellings = "|".join(spelling for kind, spelling in _SPELLINGS.items() if kind in key.kinds)
@@ -150,35 +146,33 @@ def _object_pattern(parent: _Key) -> str:
     return r"\{" + ", ?+".join(fields) + r"\}"
 
 
-def _exact(value: Any, depth: int) -> Any:
-    """Whole numbers that a double cannot hold become text, as a list may also have fractions."""
-    if depth > DEEPEST_JSON:
-        raise too_deep()
-    if type(value) is list:
-        return [_exact(item, depth + 1) for item in value]
-    if type(value) is dict:
-        # The engine does not tell apart fields that differ only in letter case.
-        keys = distinct_names(key.strip() or "field" for key in value)
-        return {key: _exact(item, depth + 1) for key, item in zip(keys, value.values(), strict=True)}
-    if type(value) is str:
-        return value.encode(errors="backslashreplace").decode()
-    return str(value) if type(value) is int and abs(value) > 2**53 else value
+def _type(key: Key) -> str:
+    fields = [f"{name(label)} {_type(inner)}" for label, inner in readable(key).items()]
+    return f"STRUCT({', '.join(fields)})" if fields else "VARCHAR"
 
 
-def _is_list(key: _Key) -> bool:
-    return key.kinds - {type(None)} == {list}
+def _fields(key: Key) -> Iterator[tuple[str, Sql]]:
+    """The engine's value for each column. A key that may hold an object is proven to hold no other value."""
+    for inner in readable(key).values():
+        if inner.index is not None:
+            yield f"c{inner.index}", cast(None, "VARCHAR") if readable(inner) else name("json", *inner.path)
+        yield from _fields(inner)
 
 
-def _holds(key: _Key) -> Holds:
-    return Holds.TYPED if _is_list(key) else Holds.PRINTED if float in key.kinds else Holds.WRITTEN
+def _holds(key: Key) -> Holds:
+    return Holds.TYPED if key.is_list else Holds.PRINTED if float in key.kinds else Holds.WRITTEN
 
 
-def _value(rows: Relation, key: _Key) -> Sql:
-    x = name(f"c{key.index}")
-    if not _is_list(key):
-        return x
-    [structure] = rows.aggregate([sql("json_group_structure(CAST({x} AS JSON))", x=x)])
-    return sql("json_transform({x}, {structure})", x=x, structure=json.dumps(_widest(json.loads(structure))))
+def _lists(rows: Relation, columns: list[str]) -> dict[str, Sql]:
+    structures = rows.aggregate([sql("json_group_structure(CAST({x} AS JSON))", x=x) for x in names(columns)])
+    return {
+        column: sql(
+            "json_transform({x}, {structure})",
+            x=name(column),
+            structure=json.dumps(_widest(json.loads(found))),
+        )
+        for column, found in zip(columns, structures, strict=True)
+    }
 
 
 def _widest(structure: Any) -> Any:

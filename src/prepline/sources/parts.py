@@ -17,9 +17,10 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.names import TRACKING
 from prepline.sources.dialect import Dialect
-from prepline.sources.forms import Form
 from prepline.sources.limits import LONGEST_RECORD
-from prepline.sources.proof import prove
+from prepline.sources.proofs import is_large
+from prepline.sources.proofs.forms import Form
+from prepline.sources.proofs.of_delimited import prove
 from prepline.spec.source import Source
 from prepline.sql import Sql, name, sql
 
@@ -102,6 +103,12 @@ class Job:
     def scratch_file(self) -> Path:
         return self.folder / str(next(self._numbers))
 
+    def trust(self, path: Path) -> bool:
+        """Whether a proof about the file is worth trying, and may be relied on."""
+        if trusting := self.may_trust and is_large(path):
+            self.trusted[path] = path.stat()
+        return trusting
+
     def reject(self, file: int, row: int, reason: str, text: str) -> None:
         self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])
 
@@ -142,12 +149,9 @@ class Spool:
         self._flush()
         return delimited_rows(self.job.engine, self._path, self.width, self.delimiter, "\n", skip=0)
 
-    def forms(self) -> list[Form]:
-        self._flush()
-        return prove(self._path, Dialect(self.delimiter), self.width).forms or [Form.ANY] * self.width
-
     def part(self, headers: Sequence[str], holds: list[Holds], delimiter: str | None = None) -> Part:
-        return Part(self.rows(), list(headers), holds, self.spans, delimiter, forms=self.forms())
+        rows, proof = self.rows(), prove(self._path, Dialect(self.delimiter), self.width)
+        return Part(rows, list(headers), holds, self.spans, delimiter, forms=proof.forms)
 
     def _write(self, lines: bytes) -> None:
         self._pending.append(lines)

@@ -13,7 +13,7 @@ from prepline.sources.footer import TAIL_ROWS, data_end
 from prepline.sources.layout import Layout, Row
 from prepline.sources.limits import LONGEST_RECORD, too_long
 from prepline.sources.parts import Job, Spool
-from prepline.sources.proof import Stretch
+from prepline.sources.proofs import Stretch
 
 _REMEDY = "Check that this is delimited text."
 
@@ -46,12 +46,13 @@ class Sorter:
         self._doubted_until = 0
 
     def sort(self, stream: BinaryIO, proven: Sequence[Stretch] = (), *, whole: bool) -> None:
+        """What is `proven` to be regular is only copied."""
         if not whole:
             data = whole_lines(stream, 3 * CHUNK)
             self._sort(data, len(data) * 2 // 3)
             return
-        for start, stop, regular, lines in proven[:-1]:
-            if regular and stream.tell() == start:
+        for start, stop, lines in proven[:-1]:
+            if lines and stream.tell() == start:
                 self._pass(stream.read(stop - start), lines)
             elif (position := stream.tell()) < stop:
                 stream.seek(position + self.sort_stretch(stream, stop - position))

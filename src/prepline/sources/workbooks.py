@@ -143,12 +143,16 @@ class _Cells:
         first_used = self._sheet.start[1]
         before = [""] * max(0, min(first_used, right) - left)
         columns = slice(max(0, left - first_used), max(0, right - first_used))
-        for number, values in enumerate(islice(self._sheet.iter_rows(), top, bottom), top + 1):
-            cells = [_PRINTERS.get(type(value), str)(value) for value in before + values[columns]]
-            for index, value in enumerate(values[columns], len(before)):
-                if type(value) is float and "." in cells[index]:
-                    self.fractions.add(index)
-                    cells[index] = cells[index].replace(".", self._mark)
+        for number, row in enumerate(islice(self._sheet.iter_rows(), top, bottom), top + 1):
+            cells = before.copy()
+            for value in row[columns]:
+                if type(value) is not float:
+                    cells.append(_PRINTERS.get(type(value), str)(value))
+                elif value.is_integer() and abs(value) < 2**53:
+                    cells.append(str(int(value)))
+                else:
+                    self.fractions.add(len(cells))
+                    cells.append(repr(value).replace(".", self._mark))
             if any(cells):
                 yield Row(number, cells)
 
@@ -159,10 +163,6 @@ class _Cells:
         return (int(first[1] or 1) - 1, left), (int(last[1]) if last[1] else None, right)
 
 
-def _number(value: float) -> str:
-    return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
-
-
 def _duration(value: timedelta) -> str:
     minutes, seconds = divmod(abs(value.total_seconds()), 60)
     clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
@@ -171,7 +171,6 @@ def _duration(value: timedelta) -> str:
 
 _PRINTERS: dict[type, Callable[[Any], str]] = {
     str: str.strip,
-    float: _number,
     bool: lambda value: "TRUE" if value else "FALSE",
     datetime: lambda value: value.isoformat(sep=" "),
     timedelta: _duration,

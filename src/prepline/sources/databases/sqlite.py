@@ -1,12 +1,12 @@
-"""SQLite, where any column may hold any type. Arrow drivers refuse such columns, so values travel as text."""
+"""SQLite, where any column may hold any type. Arrow drivers refuse such columns, so Python fetches the rows."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from prepline.engines import Relation
 from prepline.errors import DataError, PassingFault
 from prepline.sources.databases.common import (
     cursor_position,
@@ -19,11 +19,9 @@ from prepline.sources.databases.common import (
 from prepline.sources.parts import Holds, Job, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, cast, name, names, sql
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 _BATCH_CELLS = 500_000
-_PURE = {int: "BIGINT", float: "DOUBLE", bytes: "BLOB"}
+# Few enough rows to stay in the processor's cache, and to be gone before Python's collector looks at them.
+_FETCHED_ROWS = 500
 
 
 def read_sqlite(job: Job) -> Part:
@@ -66,36 +64,48 @@ def _new(job: Job, headers: Sequence[str]) -> Sql:
 
 
 def _part(job: Job, cursor: sqlite3.Cursor, headers: list[str]) -> Part:
+    """Each column travels as three, one for each type. A batch of mixed values goes as text."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema = pa.schema((f"c{index}", pa.large_string()) for index in range(len(headers)))
+    types = {int: pa.int64(), float: pa.float64(), str: pa.large_string()}
+    schema = pa.schema((_field(n, kind), types[kind]) for n in range(len(headers)) for kind in types)
     kinds: list[set[type]] = [set() for _ in headers]
     path, count = job.scratch_file(), 0
     with pq.ParquetWriter(
         path, schema, compression="none", use_dictionary=False, write_statistics=False
     ) as out:
-        while batch := cursor.fetchmany(max(100, _BATCH_CELLS // len(headers))):
-            columns = zip(zip(*batch, strict=True), kinds, strict=True)
-            out.write_batch(pa.record_batch([_text(values, seen) for values, seen in columns], schema=schema))
-            count += len(batch)
-    reader = sql("read_parquet({path}, hive_partitioning = false)", path=exact_path(path))
-    rows = Relation(job.engine, reader, dict.fromkeys(schema.names, "VARCHAR"))
-    typed = {
-        column: _typed(job, name(column), seen) for column, seen in zip(rows.columns, kinds, strict=True)
-    }
-    values = {column: value for column, (value, _) in typed.items()}
-    return Part(rows.project(values), headers, [holds for _, holds in typed.values()], [Span(0, 1, count)])
+        for columns in _batches(cursor, len(headers)):
+            arrays = []
+            for values, seen in zip(columns, kinds, strict=True):
+                found = set(map(type, values)) - {type(None)}
+                seen |= found
+                own = found.pop() if len(found) == 1 and bytes not in found else None
+                filled = pa.array(values if own else list(map(_printed, values)), types[own or str])
+                arrays += [filled if t == filled.type else pa.nulls(len(values), t) for t in types.values()]
+            out.write_batch(pa.record_batch(arrays, schema=schema))
+            count += len(columns[0])
+    rows = job.engine.query(
+        "SELECT * FROM read_parquet({path}, hive_partitioning = false)", path=exact_path(path)
+    )
+    typed = [_typed(job, index, seen) for index, seen in enumerate(kinds)]
+    rows = rows.project({f"c{index}": value for index, (value, _) in enumerate(typed)})
+    return Part(rows, headers, [holds for _, holds in typed], [Span(0, 1, count)])
 
 
-def _text(values: Sequence[Any], seen: set[type]) -> "pa.Array":
-    import pyarrow as pa
+def _batches(cursor: sqlite3.Cursor, width: int) -> Iterator[list[list[Any]]]:
+    """Each as a list of columns."""
+    while True:
+        cells: list[Any] = []
+        while len(cells) < _BATCH_CELLS and (rows := cursor.fetchmany(_FETCHED_ROWS)):
+            cells += chain.from_iterable(rows)
+        if not cells:
+            return
+        yield [cells[index::width] for index in range(width)]
 
-    kinds = set(map(type, values)) - {type(None)}
-    seen |= kinds
-    if kinds in ({str}, {int}, set()):
-        return pa.array(values).cast(pa.large_string())
-    return pa.array([_printed(value) for value in values], pa.large_string())
+
+def _field(index: int, kind: type) -> str:
+    return f"{kind.__name__}{index}"
 
 
 def _printed(value: object) -> str | None:
@@ -104,11 +114,17 @@ def _printed(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _typed(job: Job, x: Sql, kinds: set[type]) -> tuple[Sql, Holds]:
+def _typed(job: Job, index: int, kinds: set[type]) -> tuple[Sql, Holds]:
+    text = name(_field(index, str))
     if kinds <= {str}:
-        return x, Holds.MAYBE_DATES
+        return text, Holds.MAYBE_DATES
     if len(kinds) == 1:
-        return cast(x, _PURE[next(iter(kinds))]), Holds.TYPED
+        return cast(text, "BLOB") if bytes in kinds else name(_field(index, *kinds)), Holds.TYPED
+    x = sql(
+        "coalesce({text}, {numbers})",
+        text=text,
+        numbers=[cast(name(_field(index, kind)), "VARCHAR") for kind in (int, float)],
+    )
     if str not in kinds and job.source.decimal == ",":
         return sql("replace({x}, '.', ',')", x=x), Holds.PRINTED
     return x, Holds.PRINTED if float in kinds else Holds.WRITTEN

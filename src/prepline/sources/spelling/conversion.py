@@ -59,6 +59,8 @@ def convert(rows: Relation, columns: Sequence[Asked], *, partial: bool = False) 
         stored = rows  # lets go of the last attempt before the next takes its memory
         stored, used = _pass(rows, columns, spellings, varied), spellings
         failed = _failed(stored) if MISFIT in stored.types else []
+        if not failed:
+            return Converted(stored, found, failed)
 
 
 def _first_look(rows: Relation, columns: Sequence[Asked]) -> dict[str, Survey]:

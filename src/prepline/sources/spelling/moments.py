@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.privacy import examples
+from prepline.sources.cells import MONTH
 from prepline.sources.parts import Holds
 from prepline.sources.spelling.numbers import matches
 from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Seen, Spelling, Verdict
@@ -16,11 +17,10 @@ _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,6}0{0,3})?)?"
 _FINE_CLOCK = r"\d\d:\d\d:\d\d\.\d{7,9}"
 _OFFSET = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
 _ZONE = rf" ?(?:{_OFFSET}|UTC|GMT)"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR = r"(?:\d{4}|\d\d)"
 _DATES = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]{_YEAR}|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|"
-    rf"(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[- /]?{_MONTH}[- /]?{_YEAR}|{_MONTH}\.? \d\d?,? \d{{4}})"
+    rf"(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[- /]?{MONTH}[- /]?{_YEAR}|{MONTH}\.? \d\d?,? \d{{4}})"
 )
 _ANY_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?(?: ?[ap]m)?"
 TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"

@@ -6,8 +6,8 @@ from typing import Any
 
 from prepline.plain import fingerprint
 from prepline.sources.cells import SPACES
-from prepline.sources.forms import Form
 from prepline.sources.parts import Holds
+from prepline.sources.proofs.forms import Form
 from prepline.sql import Sql, any_of, sql
 
 TEXT = "VARCHAR"
@@ -74,9 +74,10 @@ def trimmed(x: Sql, empty: str | None = "") -> Sql:
     return sql(
         "CASE WHEN {x} >= '!' AND ({x} < '~' OR NOT regexp_matches({x}, {leading})) "
         "AND NOT regexp_matches({x}, {trailing}) THEN {x} "
-        "WHEN trim({x}, {space}) = '' THEN {empty} ELSE trim({x}, {space}) END",
+        "WHEN regexp_matches({x}, {blank}) THEN {empty} ELSE trim({x}, {space}) END",
         x=x,
         space=SPACES,
+        blank=rf"^[{SPACES}]*\z",
         leading=f"^[{SPACES}]",
         trailing=f"[{SPACES}]$",
         empty=empty,

@@ -6,8 +6,8 @@ from dataclasses import replace
 from prepline.columns import Kind, kind_of
 from prepline.privacy import examples
 from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS
-from prepline.sources.forms import Form
 from prepline.sources.parts import Holds
+from prepline.sources.proofs.forms import Form
 from prepline.sources.spelling import moments, numbers
 from prepline.sources.spelling.rules import TEXT, Asked, FileMark, Seen, Spelling, Verdict, is_among
 from prepline.sources.spelling.survey import Survey

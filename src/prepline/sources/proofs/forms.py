@@ -1,6 +1,7 @@
 """The plainest ways to write a value. Where a whole column is proven to keep to one, a bare cast is exact."""
 
 import re
+from collections.abc import Collection, Iterable
 from enum import Enum
 
 from prepline.sources.cells import MARKER_SPELLINGS, SPACES
@@ -51,3 +52,9 @@ class Form(Enum):
 
     def joined(self, other: "Form") -> "Form":
         return next(form for form in Form if form.covers(self) and form.covers(other))
+
+
+def widened(old: Form | None, cells: Collection[str], possible: Iterable[Form]) -> Form | None:
+    """The narrowest form for a column that has these cells too. None stands for one without values."""
+    wider = (form for form in possible if old is None or form.covers(old))
+    return next(form for form in wider if all(map(form.fits, cells))) if cells else old
