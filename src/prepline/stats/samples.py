@@ -81,8 +81,9 @@ def sample(
         columns=columns,
         items=aliased(figures | texts),
         where=where,
-        digest=total([blend, *of_texts]),
-        priority=_priority(random),
+        # Where all rows are taken, chance has no say, and takes longer to plan than the rest.
+        digest=total([blend, *of_texts]) if count > size else 0,
+        priority=_priority(random) if count > size else 0,
         most=size + 1,
         blend=blend,
         first_priority=_priority(random),
@@ -105,11 +106,10 @@ def sample(
 
 def _priority(random: Random) -> Sql:
     """The `weight` over a uniform number up to 1, which follows from the digest `h`."""
-    p = cast(_PRIME, "BIGINT")
-    mixed = expr("(h % {p} * {by} + (h >> 31)) % {p}", p=p, by=random.randrange(1, _PRIME))
+    mixed = expr("(h % {p} * {by} + (h >> 31)) % {p}", p=_PRIME, by=random.randrange(1, _PRIME))
     for _ in range(2):
-        mixed = expr("({h} * {h} + {more}) % {p}", h=mixed, p=p, more=random.randrange(1, _PRIME))
-    return expr("weight * {p} / ({mixed} + 1)", p=p, mixed=mixed)
+        mixed = expr("({h} * {h} + {more}) % {p}", h=mixed, p=_PRIME, more=random.randrange(1, _PRIME))
+    return expr("weight * {p} / ({mixed} + 1)", p=_PRIME, mixed=mixed)
 
 
 def blended(magnitudes: dict[Sql, float | None], random: Random) -> Sql:

@@ -15,7 +15,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import NameClash
 from prepline.model import Model, SomeNames
-from prepline.sql import Sql, sql
+from prepline.sql import Sql, any_of
 from prepline.stats.asks import Learning, known, together
 from prepline.steps.scope import Scope
 
@@ -106,7 +106,7 @@ class Change:
     """Columns whose expression takes longer to plan or to run than storing the rows: it is run only once."""
     costly: bool = False
     """The expressions are slow, so the rows are worth storing before later steps scan them."""
-    inspect: Learning[None] | None = None
+    inspect: Learning[object] | None = None
     """Asked of all rows before the change, test rows too, to warn or fill `details`. It shapes no value."""
 
 
@@ -162,12 +162,17 @@ class ColumnStep(RowStep):
         return {column.name: value for column, value in zip(columns, values, strict=True)}
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        whole = Change()
+        whole, parts = Change(), []
         for name, values in learned.items():
             if not scope.lacks_target(name):
                 column = scope.column(name, *self.accepts)
                 part = self.rewrite(column, values, scope)
-                self._add(whole, column, Change({column.name: part}) if isinstance(part, Sql) else part)
+                parts.append(Change({column.name: part}) if isinstance(part, Sql) else part)
+                self._add(whole, column, parts[-1])
+        if removals := [part.remove for part in parts if part.remove]:
+            whole.remove = any_of(removals)
+        if inspections := [part.inspect for part in parts if part.inspect]:
+            whole.inspect = together(inspections)
         return whole
 
     def undo(self, scope: Scope, learned: Learned) -> Change | None:
@@ -193,10 +198,9 @@ class ColumnStep(RowStep):
         whole.per_value += [] if self.suffix else part.per_value
         whole.costly |= part.costly or bool(self.suffix and part.per_value)
         whole.quarantine += part.quarantine
+        whole.renames |= part.renames
         whole.counts |= part.counts
         whole.details |= {column.name: part.details} if part.details else {}
-        if part.remove:
-            whole.remove = sql("({a}) OR {b}", a=whole.remove, b=part.remove) if whole.remove else part.remove
 
 
 @dataclass

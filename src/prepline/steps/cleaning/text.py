@@ -13,6 +13,7 @@ _PLAIN = (
     r"\x{3001}-\x{3029}\x{3041}-\x{3096}\x{30A1}-\x{30FF}\x{4E00}-\x{9FFF}\x{AC00}-\x{D7A3}]"
 )
 _ALREADY_TIDY = f"^{_PLAIN}+( {_PLAIN}+)*$"
+_ALREADY_NORMAL = rf"^(?:{_PLAIN}|\s)*$"
 # Not the joiners U+200C and U+200D, which carry meaning in Persian, in Indic scripts and in emoji.
 _INVISIBLE = r"[\x00-\x08\x0E-\x1F\x7F\x{AD}\x{200B}\x{2060}\x{FEFF}]"
 # A single plain space is left alone: most of the time goes into replacing.
@@ -38,15 +39,15 @@ class TidyText(ColumnStep):
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Sql | Change:
         x = cast(column.sql, "VARCHAR")
-        tidied = sql(
-            "trim(regexp_replace(nfc_normalize(regexp_replace({x}, {invisible}, '', 'g')), {space}, ' ', 'g'))",
-            x=x,
-            invisible=_INVISIBLE,
-            space=_SPACE,
-        )
+
+        def matches(pattern: str) -> Sql:
+            return sql("regexp_matches({x}, {pattern})", x=x, pattern=pattern)
+
+        composed = sql("nfc_normalize(regexp_replace({x}, {invisible}, '', 'g'))", x=x, invisible=_INVISIBLE)
+        normal = case([(matches(_ALREADY_NORMAL), x)], composed)
+        tidied = sql("trim(regexp_replace({x}, {space}, ' ', 'g'))", x=normal, space=_SPACE)
         # Blank text is found first, as `nullif` would work out the rest twice.
-        tidy, blank = (sql("regexp_matches({x}, {pattern})", x=x, pattern=p) for p in (_ALREADY_TIDY, _BLANK))
-        spaced = case([(tidy, x), (blank, None)], tidied)
+        spaced = case([(matches(_ALREADY_TIDY), x), (matches(_BLANK), None)], tidied)
         return Change({column.name: self._cased(spaced)}, per_value=[column.name])
 
     def _cased(self, x: Sql) -> Sql:
