@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import duckdb
+from harness import best_of
 
 CUSTOMERS = 200_000
 PIPELINE = Path(__file__).with_name("job.yaml")
@@ -78,6 +79,12 @@ def statistics(warehouse):
     with duckdb.connect(warehouse, read_only=True) as connection:
         values = connection.sql(f"SELECT {', '.join([*_EXACT, *_NEAR])} FROM sales").fetchall()[0]
     return dict(zip([*_EXACT, *_NEAR], map(float, values), strict=True))
+
+
+def seconds_to_read(warehouse):
+    """Every value of the table."""
+    with duckdb.connect(warehouse, read_only=True) as connection:
+        return best_of(2, lambda: connection.sql("SELECT max(hash(COLUMNS(*))) FROM sales").fetchall())
 
 
 def disagreements(ours, theirs):

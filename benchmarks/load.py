@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import duckdb
@@ -48,21 +49,21 @@ def peer_command(peer, folder):
     return [programs / "dbt", "build", "--quiet"]
 
 
-def measure(command, warehouse, repeats):
-    """The best run. The first also warms the caches that a user's second run would find."""
-    runs = []
-    for _ in range(repeats):
-        warehouse.unlink(missing_ok=True)
-        shutil.rmtree(f"{warehouse}.prepline", ignore_errors=True)
-        environment = {
-            **os.environ,
-            **QUIET,
-            "PREFECT_HOME": str(Path(tempfile.gettempdir()) / "prepline-peer-prefect"),
-        }
-        runs.append(run_process(*command, cwd=warehouse.parent, env=environment))
-    found = job.statistics(warehouse)
+def measure(command, warehouse):
+    """One run, with the statistics of its table and the seconds that reading all of that takes."""
+    environment = {
+        **os.environ,
+        **QUIET,
+        "PREFECT_HOME": str(Path(tempfile.gettempdir()) / "prepline-peer-prefect"),
+    }
+    # No run should pay for the writes of the one before, or find its memory still mapped.
+    os.sync()
+    time.sleep(3 if (warehouse.parent / "orders.csv").stat().st_size > 1e8 else 0)
+    run = run_process(*command, cwd=warehouse.parent, env=environment)
+    found = job.statistics(warehouse), job.seconds_to_read(warehouse), warehouse.stat().st_size / 1e6
     warehouse.unlink()
-    return min(runs, key=lambda run: run.seconds), found
+    shutil.rmtree(f"{warehouse}.prepline", ignore_errors=True)
+    return run, *found
 
 
 def compare(rows, options):
@@ -77,15 +78,17 @@ def compare(rows, options):
             limited.write_text(f"memory_limit: {options.memory_limit}\n{pipeline.read_text()}")
             versions[f"prepline, {options.memory_limit} limit"] = ([PREPLINE, "run", limited], "limited")
         versions |= {peer: (peer_command(peer, folder), peer) for peer in options.peers}
-        results = {
-            name: measure(command, folder / f"{stem}.duckdb", options.repeats)
-            for name, (command, stem) in versions.items()
-        }
-    ours, our_statistics = results["prepline"]
-    for name, (run, found) in results.items():
-        if wrong := job.disagreements(our_statistics, found):
+        runs = {name: [] for name in versions}
+        # In turns, so that a slow minute of the machine is nobody's alone.
+        for _ in range(options.repeats):
+            for name, (command, stem) in versions.items():
+                runs[name].append(measure(command, folder / f"{stem}.duckdb"))
+    best = {name: min(found, key=lambda each: each[0].seconds) for name, found in runs.items()}
+    ours, our_statistics, *_ = best["prepline"]
+    for name, (run, statistics, reading, size) in best.items():
+        if wrong := job.disagreements(our_statistics, statistics):
             sys.exit(f"{name} disagrees with prepline: {wrong}")
-        yield f"{rows:,}", name, run.seconds, run.seconds / ours.seconds, run.peak_gb
+        yield f"{rows:,}", name, run.seconds, run.seconds / ours.seconds, run.peak_gb, round(size), reading
 
 
 if __name__ == "__main__":
@@ -99,4 +102,6 @@ if __name__ == "__main__":
     parser.add_argument("--memory-limit", help="also time prepline under this limit")
     options = parser.parse_args()
     lines = [line for rows in options.rows for line in compare(rows, options)]
-    print_table(["Rows", "Version", "Seconds", "Against prepline", "Peak GB"], lines)
+    print_table(
+        ["Rows", "Version", "Seconds", "Against prepline", "Peak GB", "File, MB", "Reading it, s"], lines
+    )

@@ -31,13 +31,13 @@ def can_mark(rows: Relation) -> bool:
 
 
 def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1) -> Relation:
-    """Adds the `column` of `marks`, from 0 to `most`, by `_order`. Rows that `marks` lacks get 0."""
+    """Adds the `column` of `marks`, from 0 to `most`, by `_order`. A 0 costs nothing, and needs no row there."""
     layers, mark = list(downwards(rows.layer)), f"_mark_{next(_numbers)}"
     table, order, bits = layers[-1].below, _in_table(ORDER, layers), range(most.bit_length())
     assert isinstance(table, Sql)
     # As bits, 32 rows to a word, the marks are few enough to join by position.
     word = "bit_or(CAST(({x} >> {bit}) & 1 AS BIGINT) << (_order & 31))"
-    words = marks.query(
+    words = marks.where(sql("{x} <> 0", x=name(column))).query(
         "SELECT _order >> 5 AS _block, {words} FROM {rows} GROUP BY 1",
         words=aliased({f"_word_{bit}": sql(word, x=name(column), bit=bit) for bit in bits}),
     ).store()

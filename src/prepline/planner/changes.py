@@ -30,7 +30,7 @@ def apply_change(
     _pass_on_sensitivity(rows, change)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
-        change = replace(change, slow=change.per_value)
+        change = replace(change, slow=[*change.slow, *change.per_value])
     if counting and change.slow and not (change.quarantine or change.remove):
         rows, change = _worked_out(rows, change)
     kept, quarantined = rows, None

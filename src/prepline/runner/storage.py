@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from prepline.engines import Relation
 from prepline.engines.formulas import formulas_for
-from prepline.engines.layers import selecting
+from prepline.engines.layers import names_in, selecting
 from prepline.names import ORDER, TRAINS
 from prepline.runner.context import Context, state_address
 from prepline.sql import Sql, count_where, name, sql
@@ -88,7 +88,7 @@ class Storage:
         }
         stored = self.draft.write(self.owner, self._backing, rows, [c for c in needed if c not in formulas])
         # One that fails on some value must fail this run, and no reader's query.
-        stored.aggregate([sql("max({formula})", formula=formula) for formula in formulas.values()])
+        stored.aggregate([sql("max({formula})", formula=f) for f in formulas.values() if names_in(f)])
         for address, columns in {self.address: shown, **dict.fromkeys(self._tracked, needed)}.items():
             query = selecting(_values(columns, formulas), name(*self._backing))
             self.draft.write_view(self.owner, address, query)

@@ -40,7 +40,7 @@ class TableBuild:
         self.usual = Usual(self.earlier, self.memory, self.table.allow_empty)
         self.warn = context.warner(f"table {name}")
         self.lent = Lent(inputs, name, self.table.max_quarantined)
-        self.unchanged = False
+        self.unchanged = self._started = False
         self.sides: Sides | None = None
         self.load: IncrementalLoad | None = None
         self.intake: Intake
@@ -126,6 +126,7 @@ class TableBuild:
         self.patchable = patching.may_be_patched(table, rows)
         all_rows = self.witnesses.all_rows if self.patchable else None
         self.stages = Stages(table, plan, self.report, spec.folder, self.recall.kept_learning(), all_rows)
+        self._started = True
         self.ledger = Ledger(self.report, self.intake, plan, table.max_quarantined)
         report.checks += self._intake_checks
         if self.load:
@@ -206,7 +207,7 @@ class TableBuild:
             try:
                 yield report
             except QueryError as error:
-                if hasattr(self, "stages"):
+                if self._started:
                     self.plan.blame(error)
                 raise
             finally:
