@@ -1,6 +1,6 @@
 """Incremental loads: 1% new rows against the full load, and the last of many small loads against an early one.
 
-python benchmarks/loads.py [--rows 20000000] [--loads 500]
+python benchmarks/loads.py [--rows 20000000] [--loads 100]
 """
 
 import argparse
@@ -78,7 +78,7 @@ def many_small(folder, load, loads):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000_000, help="0 leaves this part out")
-    parser.add_argument("--loads", type=int, default=500, help="0 leaves this part out")
+    parser.add_argument("--loads", type=int, default=100, help="0 leaves this part out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.rows:

@@ -59,8 +59,10 @@ class Sparing:
 def fill(package: str) -> None:
     """Run the `__init__` of a package that was left hollow, if it still is."""
     module = import_module(package)
-    if isinstance(loader := module.__loader__, _Loader) and vars(module).pop("__getattr__", None):
-        SourceFileLoader.exec_module(loader, module)
+    if isinstance(loader := module.__loader__, _Loader) and loader.hollow:
+        loader.hollow = False
+        del module.__getattr__
+        loader.exec_module(module)
 
 
 @contextmanager
@@ -84,7 +86,7 @@ def _within(name: str, packages: Collection[str]) -> bool:
 class _Loader(SourceFileLoader):
     def __init__(self, name: str, path: str, sparing: Sparing) -> None:
         super().__init__(name, path)
-        self._sparing = sparing
+        self._sparing, self.hollow = sparing, name in sparing.hollow
 
     def exec_module(self, module: ModuleType) -> None:
         def on_demand(attribute: str) -> Any:
@@ -96,7 +98,7 @@ class _Loader(SourceFileLoader):
             return getattr(module, attribute)
 
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._sparing.imported}
-        if self.name in self._sparing.hollow:
+        if self.hollow:
             vars(module)["__getattr__"] = on_demand
         else:
             super().exec_module(module)

@@ -7,6 +7,7 @@ import pytest
 from projects import PREPLINE, OneTable
 
 from prepline.report import RunReport
+from prepline.spec.document import SpecError
 
 NUMBER, TEXT, RANGE = {"column": "v"}, {"column": "name"}, {"min_value": 0, "max_value": 2}
 COMPILED = {
@@ -69,6 +70,15 @@ def test_the_command_judges_as_the_whole_library_does(tmp_path, checks):
     assert ("great_expectations.datasource.fluent" in modules) == (checks is not COMPILED)
 
 
+def test_an_increment_is_judged(tmp_path):
+    project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
+    project.table["load"] = "append"
+    project.run()
+    project.write("in/2.csv", "id,v,name", "4,1,", "5,1,", "6,1,b")
+    report, _ = by_command(project)
+    assert ("warn", "2 of 3 rows fail (66.7%)") in [found[:2] for found in results(report)]
+
+
 def test_checks_are_judged_again_only_once_they_are_edited(tmp_path):
     project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
     project.run()
@@ -77,5 +87,5 @@ def test_checks_are_judged_again_only_once_they_are_edited(tmp_path):
     assert not [module for module in modules if module.startswith(("great_expectations", "pandas"))]
 
     project.table["expect"]["extract"].append({"expect_column_values_to_be_uniqe": TEXT})
-    with pytest.raises(Exception, match="expect_column_values_to_be_unique"):
+    with pytest.raises(SpecError, match="expect_column_values_to_be_unique"):
         project.pipeline()

@@ -1,5 +1,6 @@
 """The shortcuts to Prefect's database give what its migrations give."""
 
+import json
 import os
 import sqlite3
 import sys
@@ -32,16 +33,16 @@ def contents(database):
         )
 
 
-def from_script(script):
+def made_by(statements):
     database = sqlite3.connect(":memory:")
-    database.executescript(script)
+    database.executescript("\n".join(json.loads(statements)))
     return database
 
 
 def test_a_new_database_is_as_if_migrated(tmp_path):
     migrated = python(tmp_path / "slow", "-m", "prepline.flows.database")
     python(tmp_path / "quick", "-c", MIGRATE)
-    assert contents(sqlite3.connect(tmp_path / "quick" / "prefect.db")) == contents(from_script(migrated))
+    assert contents(sqlite3.connect(tmp_path / "quick" / "prefect.db")) == contents(made_by(migrated))
 
 
 def test_an_older_database_is_migrated(tmp_path):

@@ -6,6 +6,6 @@ Great Expectations is slow to import. Only the package `gx` needs it, and is imp
 from prepline.expectations.data_docs import build_data_docs
 from prepline.expectations.gate import GateResult, run_gate
 from prepline.expectations.items import columns_of, faults
-from prepline.expectations.startup import warm_up, warm_up_soon
+from prepline.expectations.startup import warm_up, warming_up
 
-__all__ = ["GateResult", "build_data_docs", "columns_of", "faults", "run_gate", "warm_up", "warm_up_soon"]
+__all__ = ["GateResult", "build_data_docs", "columns_of", "faults", "run_gate", "warm_up", "warming_up"]

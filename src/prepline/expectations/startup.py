@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from threading import RLock, Thread
+from threading import RLock
 
 from prepline.imports import Sparing, fill, own_process, uncollected
 
@@ -41,10 +44,13 @@ def warm_up() -> None:
             import_module(f"{_GX}.core")
 
 
-def warm_up_soon() -> None:
-    """While the engine reads."""
-    if _GX not in sys.modules:
-        Thread(target=warm_up).start()
+@contextmanager
+def warming_up() -> Iterator[None]:
+    """Beside work that waits for the engine or the disk. That work must not import pandas, Arrow or NumPy."""
+    with ThreadPoolExecutor(1) as thread:
+        warmed = thread.submit(warm_up)
+        yield
+    warmed.result()
 
 
 @cache
@@ -57,6 +63,7 @@ def load_expectation(kind: str) -> None:
             load_everything()
 
 
+@cache
 def load_everything() -> None:
     with _importing, uncollected():
         warm_up()

@@ -1,11 +1,11 @@
 """Bringing Prefect's database up to date. Its hundred migrations take seconds, even to load.
 
-`python -m prepline.flows.database > src/prepline/flows/prefect.sql`, with PREFECT_HOME set to an empty folder,
-writes down what they make.
+`prefect_schema.json` lists the statements that give the same database as they do (Prefect is under the Apache
+License 2.0). With PREFECT_HOME set to an empty folder, `python -m prepline.flows.database` prints it anew.
 """
 
 import asyncio
-import re
+import json
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,30 +13,33 @@ from pathlib import Path
 from prefect.server.database import provide_database_interface
 from sqlalchemy import make_url
 
-SCHEMA = Path(__file__).with_name("prefect.sql")
+SCHEMA = Path(__file__).with_name("prefect_schema.json")
 
 
 async def migrate() -> None:
     """The caller keeps others from doing so at the same time."""
     file = _sqlite_file()
-    if file and not file.exists() and _mentions(_revision_of(schema := SCHEMA.read_text())):
-        aside = file.with_suffix(".new")
-        with closing(sqlite3.connect(":memory:")) as new:
-            new.executescript(schema)
-            aside.write_bytes(new.serialize())
-        aside.replace(file)
+    if file and not file.exists():
+        _create(file)
     # A migration that has a successor is named there too.
-    if not (file and _mentions(_revision_in(file)) == 1):
+    if not (file and _mentions(_revision_in(sqlite3.connect(file))) == 1):
         await provide_database_interface().create_db()
 
 
-async def migrated_schema() -> str:
+async def migrated_schema() -> list[str]:
     await provide_database_interface().create_db()
     with closing(sqlite3.connect(_sqlite_file() or "")) as database:
-        statements = list(database.iterdump())
-    return "\n".join(
-        ["-- Generated from Prefect's migrations (Apache License 2.0): see database.py.", *statements]
-    )
+        return list(database.iterdump())
+
+
+def _create(file: Path) -> None:
+    """Unless this Prefect is older than the schema."""
+    aside, new = file.with_suffix(".new"), sqlite3.connect(":memory:")
+    new.executescript("\n".join(json.loads(SCHEMA.read_bytes())))
+    content = new.serialize()
+    if _mentions(_revision_in(new)):
+        aside.write_bytes(content)
+        aside.replace(file)
 
 
 def _sqlite_file() -> Path | None:
@@ -45,12 +48,9 @@ def _sqlite_file() -> Path | None:
     return Path(url.database) if plain and url.database else None
 
 
-def _revision_of(schema: str) -> str:
-    return re.findall(r"""INSERT INTO "alembic_version" VALUES\('(\w+)'\)""", schema)[0]
-
-
-def _revision_in(file: Path) -> str | None:
-    with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(file)) as database:
+def _revision_in(database: sqlite3.Connection) -> str | None:
+    """Closes it."""
+    with closing(database), suppress(sqlite3.Error, ValueError):
         [(revision,)] = database.execute("SELECT version_num FROM alembic_version")
         return revision
     return None
@@ -63,4 +63,4 @@ def _mentions(revision: str | None) -> int:
 
 
 if __name__ == "__main__":
-    print(asyncio.run(migrated_schema()))
+    print(json.dumps(asyncio.run(migrated_schema()), indent=0))

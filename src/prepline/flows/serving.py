@@ -22,7 +22,6 @@ from prepline.flows.deployments import Deployment
 from prepline.flows.scheduled import ScheduledRun
 from prepline.flows.server import UiServer
 from prepline.spec.pipeline import PipelineSpec
-from prepline.warehouse.folder import Warehouse
 
 DEFAULT_PORT = 4200
 POLL_SECONDS = 2
@@ -99,10 +98,10 @@ class Dispatcher:
 
 @contextmanager
 def _served_once(spec: PipelineSpec) -> Iterator[None]:
-    folder = Warehouse(spec.warehouse_path).folder
-    folder.mkdir(parents=True, exist_ok=True)
+    lock = spec.own_file("serve")
+    lock.parent.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / f"{spec.name}.serve").acquire(timeout=0)
+        held = FileLock(lock).acquire(timeout=0)
     except Timeout:
         raise PreplineError(
             f"{spec.file} is being served already. Stop that `prepline serve` first."

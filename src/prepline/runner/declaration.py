@@ -8,7 +8,6 @@ from prepline.runner.fingerprints import of_checks
 from prepline.spec import loading
 from prepline.spec.loading import Spec
 from prepline.spec.pipeline import PipelineSpec
-from prepline.warehouse.folder import Warehouse
 
 
 def load_pipeline(file: Path | str, model: type[Spec], judge_checks: bool = True) -> Spec:
@@ -25,14 +24,10 @@ def verify_pipeline(spec: PipelineSpec) -> None:
 def note_sound_checks(spec: PipelineSpec) -> None:
     """Once a run has come through them, they need no judging until they are edited."""
     with suppress(OSError):
-        _note(spec).write_text(of_checks(spec))
+        spec.own_file("checks").write_text(of_checks(spec))
 
 
 def _has_sound_checks(spec: PipelineSpec) -> bool:
     with suppress(OSError, ValueError):
-        return _note(spec).read_text() == of_checks(spec)
+        return spec.own_file("checks").read_text() == of_checks(spec)
     return False
-
-
-def _note(spec: PipelineSpec) -> Path:
-    return Warehouse(spec.warehouse_path).folder / f"{spec.name}.checks"

@@ -10,6 +10,8 @@ from prepline.runner.inputs import Inputs
 from prepline.runner.memory import TableMemory
 from prepline.sql import sql
 
+_DAY = 86_400
+
 
 def freshness_checks(table: str, inputs: Inputs, memory: TableMemory) -> list[CheckReport]:
     """By the source's cursor if that holds times, and else by its newest file."""
@@ -38,6 +40,3 @@ def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
     template = "max(CASE WHEN epoch({x}) <= {tomorrow} THEN epoch({x}) END)"
     [seconds] = rows.aggregate([sql(template, x=column.sql, tomorrow=now.timestamp() + _DAY)])
     return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds
-
-
-_DAY = 86_400

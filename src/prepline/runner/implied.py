@@ -10,6 +10,8 @@ from prepline.planner.tally import LEFT_MISSING
 from prepline.privacy import examples
 from prepline.report import CheckReport, OnFail, StepReport
 from prepline.sql import any_of, count_where, names, sql
+from prepline.stats.asks import answer
+from prepline.stats.repeats import any_repeats
 
 _RUNS_FOR_A_NORM = 3
 _LEAST_ROWS_FOR_A_NORM = 20
@@ -43,14 +45,12 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
         )
         where = f" (first: {place[0]} row {place[1]})".replace("? ", "") if place[1] else ""
         gaps = f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
-    if not (unique and set(unique) <= set(key)):
-        repeated = rows.where(sql("NOT {keyless}", keyless=keyless)).query(
-            "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1", key=names(key)
-        )
-        if count := repeated.count():
-            some = examples(key, repeated.few(key))
-            remedy = "Add `dedupe` to `integrate`, or extend the key."
-            repeats = f"{counted(count, 'key')} repeated, such as {some}. {remedy}"
+    keyed = sql("NOT {keyless}", keyless=keyless)
+    if not (unique and set(unique) <= set(key)) and answer(any_repeats(columns, keyed), rows):
+        template = "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1"
+        repeated = rows.where(keyed).query(template, key=names(key)).store()
+        some, remedy = examples(key, repeated.few(key)), "Add `dedupe` to `integrate`, or extend the key."
+        repeats = f"{counted(repeated.count(), 'key')} repeated, such as {some}. {remedy}"
     return [
         verdict_of("key_present", f"the key ({listed}) is present", gaps, columns=key),
         verdict_of("key_unique", f"the key ({listed}) is unique", repeats, columns=key),

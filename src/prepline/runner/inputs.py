@@ -9,7 +9,6 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
-from prepline.expectations import warm_up_soon
 from prepline.runner.context import Context, state_address
 from prepline.runner.fingerprints import files_version, place_of, rows_version
 from prepline.runner.quarantine import quarantine_table, too_many
@@ -39,8 +38,6 @@ class Inputs:
 
     def read(self, name: str, *, files: Sequence[Path] | None = None, since: object = None) -> Reading:
         owner, draft = f"source:{name}", self.context.draft
-        if not self._settled and any(not c.check for t in self.spec.tables.values() for c in t.checks()):
-            warm_up_soon()
         if name not in self._settled:
             self._settled[name] = settled_in(draft.previous, self.spec, name)
         with at(f"source {name}"):

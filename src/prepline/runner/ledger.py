@@ -24,7 +24,8 @@ class Ledger:
         report.quarantined = self.plan.quarantine(intake.rejected) if intake.rejected else 0
         report.merged = intake.replaced
         self._read = intake.rows.count() + report.quarantined + report.merged
-        report.read = self.plan.rows.count() + report.quarantined + report.merged
+        whole = self.plan.rows is intake.rows
+        report.read = self._read if whole else self.plan.rows.count() + report.quarantined + report.merged
 
     def limit_quarantine(self, rows: Relation | None = None) -> None:
         if self.report.quarantined > self.max_quarantined * self._read + 1e-9:

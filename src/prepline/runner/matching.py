@@ -10,12 +10,14 @@ from prepline.stats.chance import key_text
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
     """The rows that agree in `by` with one of the others or, with `absent`, with none. Two gaps agree."""
-    return rows.query(
-        "SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same}",
+    found = sql(
+        "(SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same})",
+        rows=rows.sql,
         kind=Sql("ANTI" if absent else "SEMI"),
         others=others.sql,
         same=same("a", "b", by),
     )
+    return Relation(rows.engine, found, rows.types, costly=True)
 
 
 def without(rows: Relation, others: Relation) -> Relation:

@@ -12,7 +12,6 @@ from urllib.parse import unquote, urlsplit
 
 from prepline.report import LEDGER, RunReport
 from prepline.spec.pipeline import PipelineSpec
-from prepline.warehouse.folder import Warehouse
 
 if TYPE_CHECKING:
     from urllib.request import Request
@@ -75,7 +74,7 @@ def notice(event: str, report: RunReport) -> dict[str, Any]:
 
 def _alarm(spec: PipelineSpec) -> Path:
     """This file stands from a bad run until the recovery is delivered. Not every bad run leaves a record."""
-    return Warehouse(spec.warehouse_path).folder / f"{spec.name}.alarm"
+    return spec.own_file("alarm")
 
 
 def _post(address: str, body: dict[str, Any]) -> str | None:

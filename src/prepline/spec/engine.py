@@ -15,13 +15,7 @@ _MASTER = r"local(\[(\*|[1-9]\d*)(, ?\d+)?\])?|local-cluster\[\d+, ?\d+, ?\d+\]|
 
 
 def _as_text(value: object) -> object:
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-        if isinstance(value, int | float)
-        else value
-    )
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 Setting = Annotated[SecretStr, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]

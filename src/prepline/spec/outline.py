@@ -43,7 +43,7 @@ class Outline:
     """What each cube, sample and summary reads, by its section and name."""
 
     def maker(self, name: str, reader: str | None) -> str | None:
-        return maker_of(name, reader, {table: outline.beside() for table, outline in self.tables.items()})
+        return maker_of(name, reader, self.tables)
 
     def published_by(self, table: str) -> list[str]:
         return [table, *(f"{table}_{ending}" for ending in self.tables[table].beside())]

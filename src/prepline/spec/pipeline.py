@@ -1,10 +1,10 @@
 """The whole pipeline."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field, PrivateAttr, field_validator
 
@@ -18,16 +18,19 @@ from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.source import Source
 from prepline.spec.summary import Summary
 from prepline.spec.table import Table
+from prepline.warehouse.folder import Warehouse
 
 OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
 
 
-def maker_of(name: str, reader: str | None, tables: Mapping[str, Sequence[str]]) -> str | None:
-    """`tables` gives the endings that each publishes. A table hides a source of its name, save from itself."""
-    makers = (
-        table for table, endings in tables.items() if name in (table, *(f"{table}_{e}" for e in endings))
-    )
-    return next((table for table in makers if table != reader), None)
+class _Publishing(Protocol):
+    def beside(self) -> list[str]: ...
+
+
+def maker_of(name: str, reader: str | None, tables: Mapping[str, _Publishing]) -> str | None:
+    """A table hides a source of its name, save from itself."""
+    near = (table for table in tables if table != reader and name.startswith(table))
+    return next((t for t in near if name in (t, *(f"{t}_{ending}" for ending in tables[t].beside()))), None)
 
 
 class Keep(Model):
@@ -90,6 +93,10 @@ class PipelineSpec(Model):
     def warehouse_path(self) -> Path:
         return warehouse_in(self.folder, self.warehouse, self.name)
 
+    def own_file(self, ending: str) -> Path:
+        """In the folder beside the warehouse, which other pipelines may share."""
+        return Warehouse(self.warehouse_path).folder / f"{self.name}.{ending}"
+
     def outputs(self, kind: str) -> dict[str, Any]:
         return getattr(self, OUTPUT_SECTIONS[kind])
 
@@ -104,7 +111,7 @@ class PipelineSpec(Model):
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
-        return maker_of(name, reader, {table: declared.beside() for table, declared in self.tables.items()})
+        return maker_of(name, reader, self.tables)
 
     def is_table(self, name: str, reader: str | None = None) -> bool:
         return self.maker(name, reader) is not None

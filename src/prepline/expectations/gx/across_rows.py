@@ -8,21 +8,17 @@ from prepline.expectations.gx.subject import Subject
 from prepline.expectations.gx.values import comparable, require_numbers
 from prepline.expectations.judge import among
 from prepline.names import ORDER
-from prepline.sql import TRUE, Sql, aliased, cast, expr, name, names, same, sql
-from prepline.stats.asks import Learning, known, query, together
-
-_FIT_IN_A_WORD = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
+from prepline.sql import TRUE, Sql, aliased, expr, name, names, same, sql
+from prepline.stats.asks import Learning, known, together
+from prepline.stats.repeats import any_repeats
 
 
 def _is_unique(subject: Subject, judged: Sql) -> Learning[Sql]:
-    if subject.known_unique or (yield from _are_distinct_numbers(subject, judged)):
+    if subject.known_unique or not (yield from any_repeats(subject.columns, subject.where(judged))):
         return TRUE
     keys = {f"key_{number}": column.value for number, column in enumerate(subject.columns)}
     rows = subject.rows.where(subject.where(judged)).project({ORDER: name(ORDER), **keys})
     repeated = rows.query("SELECT {keys} FROM {rows} GROUP BY {keys} HAVING count(*) > 1", keys=names(keys))
-    repeated = repeated.store()
-    if not repeated.count():
-        return TRUE
     failing = rows.query(
         "SELECT {order} FROM {rows} AS a JOIN {repeated} AS b ON {same}",
         order=name(ORDER),
@@ -30,20 +26,6 @@ def _is_unique(subject: Subject, judged: Sql) -> Learning[Sql]:
         same=same("a", "b", keys),
     )
     return expr("NOT {failing}", failing=among(failing))
-
-
-def _are_distinct_numbers(subject: Subject, judged: Sql) -> Learning[bool]:
-    """Each id sets one bit of a word. Ids mostly lie close together, so that makes far fewer groups."""
-    if len(subject.columns) > 1 or subject.column.type not in _FIT_IN_A_WORD:
-        return False
-    ((repeats,),) = yield from query(
-        """SELECT sum(n - bit_count(bits)) FROM (
-            SELECT count(*) AS n, bit_or(CAST(1 AS BIGINT) << ({x} & 31)) AS bits
-            FROM {rows} WHERE {judged} GROUP BY {x} >> 5)""",
-        x=cast(subject.column.sql, "BIGINT"),
-        judged=subject.where(judged),
-    )
-    return not repeats
 
 
 def _is_in_order(subject: Subject, judged: Sql, operator: str) -> Learning[Sql]:

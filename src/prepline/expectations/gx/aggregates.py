@@ -43,7 +43,8 @@ def _seen(subject: Subject) -> Learning[Any]:
     metric = subject.expectation.metric_dependencies[0]
     if metric == "table.row_count":
         return True
-    return (yield from _rows(subject) if metric == "column.non_null_proportion" else _present(subject)) > 0
+    counted = statistics.rows if metric == "column.non_null_proportion" else statistics.present
+    return (yield from counted(subject)) > 0
 
 
 def _metric(subject: Subject, metric: str) -> Learning[Any]:
@@ -66,14 +67,6 @@ def _one(aggregated: Sql) -> Learning[Any]:
     return (yield from aggregate(aggregated))[0]
 
 
-def _rows(subject: Subject) -> Learning[int]:
-    return _one(subject.count())
-
-
-def _present(subject: Subject) -> Learning[int]:
-    return _count(subject, values.is_present(subject.column))
-
-
 def _count(subject: Subject, condition: Sql) -> Learning[int]:
     if tally := subject.tally():
         return tally.count(condition)[0]
@@ -82,7 +75,7 @@ def _count(subject: Subject, condition: Sql) -> Learning[int]:
 
 def _distinct(subject: Subject) -> Learning[int]:
     if subject.known_unique:
-        return (yield from _present(subject))
+        return (yield from statistics.present(subject))
     if tally := subject.tally():
         return tally.values.where(values.is_present(subject.column)).count()
     # A query of its own, so that a wide table's distinct values are not all held at once.
@@ -184,7 +177,7 @@ def _most_common(subject: Subject) -> Learning[Measured]:
 
 
 _VALUES: dict[str, Callable[[Subject], Learning[Any]]] = {
-    "table.row_count": _rows,
+    "table.row_count": statistics.rows,
     "column.min": lambda subject: _extreme(subject, "min"),
     "column.max": lambda subject: _extreme(subject, "max"),
     "column.sum": statistics.total,
@@ -193,8 +186,10 @@ _VALUES: dict[str, Callable[[Subject], Learning[Any]]] = {
     "column.median": _median,
     "column.quantile_values": _quantiles,
     "column.distinct_values.count": _distinct,
-    "column.unique_proportion": lambda subject: _share(_distinct(subject), _present(subject)),
-    "column.non_null_proportion": lambda subject: _share(_present(subject), _rows(subject)),
+    "column.unique_proportion": lambda subject: _share(_distinct(subject), statistics.present(subject)),
+    "column.non_null_proportion": lambda subject: _share(
+        statistics.present(subject), statistics.rows(subject)
+    ),
 }
 _METRICS: dict[str, Callable[[Subject], Learning[Measured]]] = {
     _NOT_IN_SET: _not_in_set,

@@ -72,7 +72,7 @@ def _orders(rows: Relation, index: Any) -> Relation:
 
 def _validator(frame: pd.DataFrame) -> Any:
     load_everything()
-    from great_expectations.execution_engine import PandasExecutionEngine
+    from great_expectations.execution_engine.pandas_execution_engine import PandasExecutionEngine
     from great_expectations.validator.validator import Validator
 
     validator = Validator(execution_engine=PandasExecutionEngine(batch_data_dict={"rows": frame}))

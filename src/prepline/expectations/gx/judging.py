@@ -24,7 +24,7 @@ from prepline.expectations.judge import (
 from prepline.names import ORDER, find, resolve
 from prepline.plain import plain
 from prepline.privacy import is_sensitive
-from prepline.sql import TRUE, expr
+from prepline.sql import TRUE
 from prepline.stats.asks import Learning
 
 
@@ -81,9 +81,8 @@ class ExpectationJudge(Judge):
 
     def _judge_rows(self, subject: Subject) -> Learning[Finding]:
         judged, passes = row_tests.judged(subject), (yield from row_tests.passes(subject))
-        fails = expr("{passes} IS NOT TRUE", passes=passes)
-        failing = subject.where(fails, judged)
-        total, seen, count = yield from row_tests.count(subject, fails)
+        failing = subject.where(row_tests.failure(passes), judged)
+        total, seen, count = yield from row_tests.count(subject, passes)
         sample = (yield from first_rows(subject.rows, failing, self.columns)) if count else []
         listed = [[row[column] for column in self.subjects] for row in sample]
         metric = self.expectation.map_metric

@@ -1,7 +1,7 @@
 """The expectations that judge rows, as conditions in SQL. They are keyed by the metric that they rest on."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import combinations
 from typing import Any
@@ -9,18 +9,19 @@ from typing import Any
 from great_expectations.expectations.registry import get_expectation_impl
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
-from prepline.expectations.gx import across_rows, in_pandas, values
+from prepline.expectations.gx import across_rows, in_pandas, statistics, values
 from prepline.expectations.gx.regexes import for_engine
 from prepline.expectations.gx.subject import NotCompiled, Subject
 from prepline.expectations.judge import Unsuited
 from prepline.expectations.startup import load_everything
 from prepline.names import distinct_names
 from prepline.sql import FALSE, NULL, TRUE, Sql, all_of, any_of, cast, expr, joined, names, sql, total
-from prepline.stats.asks import Learning, aggregate
+from prepline.stats.asks import Learning, aggregate, known, together
 
 # Comparing every column with every other grows with the square, and a chain of sums nests deeply.
 _MOST_COLUMNS = 50
 _ABOUT_GAPS = ("column_values.null", "column_values.nonnull")
+_ABOUT_SETS = ("column_values.in_set", "column_values.not_in_set")
 
 
 def judged(subject: Subject) -> Sql:
@@ -46,12 +47,52 @@ def passes(subject: Subject) -> Learning[Sql]:
     return _TESTS[metric](subject)
 
 
-def count(subject: Subject, fails: Sql) -> Learning[list[int]]:
+def failure(passes: Sql) -> Sql:
+    return expr("{passes} IS NOT TRUE", passes=passes)
+
+
+def count(subject: Subject, passes: Sql) -> Learning[list[int]]:
     """The rows in scope, those of them that are judged, and those of them that fail."""
-    metric, seen = subject.expectation.map_metric, judged(subject)
-    if metric in _TESTS and metric not in _ABOUT_GAPS and (tally := subject.tally()):
+    metric, seen, fails = subject.expectation.map_metric, judged(subject), failure(passes)
+    # Rows that are derived would be derived once more to be grouped, which costs more than a look in a set.
+    grouped = (
+        metric in _TESTS and metric not in _ABOUT_GAPS and (subject.rows.stored or metric not in _ABOUT_SETS)
+    )
+    if grouped and (tally := subject.tally()):
         return tally.count(TRUE, seen, all_of([fails, seen]))
-    return (yield from aggregate(subject.count(), subject.count(seen), subject.count(fails, seen)))
+    if len(subject.columns) > 1:
+        return (yield from aggregate(subject.count(), subject.count(seen), subject.count(fails, seen)))
+    failing = (
+        known(0) if metric in _ABOUT_GAPS or passes == TRUE else _failing(subject, subject.count(fails, seen))
+    )
+    rows, present, failed = yield from together(
+        [statistics.rows(subject), statistics.present(subject), failing]
+    )
+    if metric in _ABOUT_GAPS:
+        return [rows, rows, present if metric == "column_values.null" else rows - present]
+    return [rows, present, failed]
+
+
+def _failing(subject: Subject, counted: Sql) -> Learning[int]:
+    """Where the least and the greatest value are within the bounds, no other need be compared with them."""
+    column = subject.column
+    if subject.expectation.map_metric == "column_values.between" and column.kind in (Kind.NUMBER, Kind.TIME):
+        ends = (sql(end, x=subject.within(column.sql)) for end in ("min({x})", "max({x})"))
+        within = (
+            values.between(_Extreme(column.name, column.type, end), subject.expectation) for end in ends
+        )
+        if (yield from aggregate(all_of(within)))[0]:
+            return 0
+    return (yield from aggregate(counted))[0]
+
+
+@dataclass(frozen=True)
+class _Extreme(Column):
+    aggregate: Sql
+
+    @property
+    def sql(self) -> Sql:
+        return self.aggregate
 
 
 def _not(test: Callable[[Subject], Sql]) -> Callable[[Subject], Sql]:

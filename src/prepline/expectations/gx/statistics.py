@@ -6,38 +6,60 @@ from typing import Any
 
 from prepline.columns import FLOAT_TYPES
 from prepline.expectations.gx.subject import Subject
-from prepline.expectations.gx.values import comparable, require_numbers
-from prepline.sql import NULL, Sql, expr, sql
+from prepline.expectations.gx.values import comparable, is_present, require_numbers
+from prepline.sql import Sql, expr, sql
 from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.quantiles import extent, values_at
 
 
+def rows(subject: Subject) -> Learning[int]:
+    return (yield from aggregate(subject.count()))[0]
+
+
+def present(subject: Subject) -> Learning[int]:
+    """How many values there are. A plain sum shows that none is NaN, for less than testing each."""
+    x = subject.within(subject.column.sql)
+    if subject.column.type not in FLOAT_TYPES:
+        return (yield from aggregate(sql("count({x})", x=x)))[0]
+    count, added = yield from aggregate(sql("count({x})", x=x), sql("sum({x})", x=x))
+    if not count or math.isfinite(added):
+        return count
+    return (yield from aggregate(subject.count(is_present(subject.column))))[0]
+
+
 def total(subject: Subject) -> Learning[float]:
     if subject.column.type in FLOAT_TYPES:
-        found, infinite = yield from _with_infinities(subject, "fsum")
-        return infinite or found or 0
+        return (yield from _added(subject, "fsum")) or 0
     require_numbers(subject.column)
     (exact,) = yield from aggregate(sql("sum({x})", x=subject.within(comparable(subject.column))))
     return exact or 0
 
 
 def mean(subject: Subject) -> Learning[float | None]:
-    found, infinite = yield from _with_infinities(subject, "favg")
-    return infinite or found
+    return _added(subject, "favg")
 
 
 def deviation(subject: Subject) -> Learning[float | None]:
-    found, infinite = yield from _with_infinities(subject, "stddev_samp")
-    return None if infinite else found
+    """An engine would refuse an infinity."""
+    require_numbers(subject.column)
+    spread = aggregate(sql("stddev_samp({x})", x=subject.within(subject.column.finite)))
+    learnings: list[Learning[Any]] = [spread, _added(subject, "sum")]
+    (found,), added = yield from together(learnings)
+    return None if added and not math.isfinite(added) else found
 
 
-def _with_infinities(subject: Subject, function: str) -> Learning[list[float | None]]:
-    """The function over the finite values, and the sum of the others: an engine would refuse those."""
-    column = subject.column
-    require_numbers(column)
-    infinite = sql("sum(CASE WHEN isinf({x}) THEN {x} END)", x=subject.within(column.sql))
-    finite = sql("{function}({x})", function=Sql(function), x=subject.within(column.finite))
-    return (yield from aggregate(finite, infinite if column.type in FLOAT_TYPES else sql("max({n})", n=NULL)))
+def _added(subject: Subject, function: str) -> Learning[float | None]:
+    """An infinity or a NaN shows in the result, and only then are the values told apart."""
+    require_numbers(subject.column)
+    x = subject.within(subject.column.double)
+    (plainly,) = yield from aggregate(sql("{function}({x})", function=Sql(function), x=x))
+    if plainly is None or math.isfinite(plainly):
+        return plainly
+    found, infinite = yield from aggregate(
+        sql("{function}({x})", function=Sql(function), x=subject.within(subject.column.finite)),
+        sql("sum(CASE WHEN isinf({x}) THEN {x} END)", x=x),
+    )
+    return infinite or found
 
 
 def quantiles(subject: Subject, shares: Sequence[float], interpolation: str) -> Learning[list[float | None]]:

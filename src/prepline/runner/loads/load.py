@@ -1,10 +1,12 @@
 """One incremental load of one table: what arrived, set against what was kept."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked
+from prepline.expectations import warming_up
 from prepline.names import ORDER, ROW, UNIT, normalise
 from prepline.runner.context import Difference
 from prepline.runner.inputs import Inputs
@@ -36,6 +38,12 @@ class IncrementalLoad:
         arrivals = reader.snapshot() if self.table.deletes else reader.increments()
         if not (arrivals or switched or renamed):
             return self._intake(arrivals)
+        has_expectations = any(check.check is None for check in self.table.checks())
+        with warming_up() if has_expectations and not self.context.spark else nullcontext():
+            return self._intake(arrivals, self._keep_arrivals(arrivals, edits, switched))
+
+    def _keep_arrivals(self, arrivals: list[Arrival], edits: Edits, switched: bool) -> Difference | None:
+        held = self.held
         superseded = [rows for arrival in arrivals for rows in edits.follow(arrival)]
         self._align(arrivals)
         merging = MergeLoad(held, arrivals)
@@ -47,7 +55,7 @@ class IncrementalLoad:
         held.rejected.renew(arrivals, [merged.rejected for merged in merging.merges], held.key(held.rows))
         if self.table.load == "history":
             merging.write_log(self.log, self.context.report.started_at)
-        return self._intake(arrivals, difference)
+        return difference
 
     def remembered(self) -> dict[str, Any]:
         return self.held.memory.model_dump()
