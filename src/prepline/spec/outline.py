@@ -27,6 +27,7 @@ class TableOutline:
     checks: list[tuple[Place, Check]]
     group: list[str]
     """The columns whose rows the split keeps on one side."""
+    target: str
 
     def beside(self) -> list[str]:
         return published_beside((step for _, _, step in self.steps), self.load)
@@ -76,7 +77,15 @@ def _table(place: Place, table: Any) -> TableOutline:
     split, load = _field(table, "split"), _field(table, "load") or "replace"
     given = ENTITY if _field(split, "group") is None else _field(split, "group") or []
     group = list(map(str, given)) if isinstance(given, list) else [str(given)]
-    return TableOutline(_origins(place, table), load, split is not None, steps, checks, group)
+    return TableOutline(
+        _origins(place, table),
+        load,
+        split is not None,
+        steps,
+        checks,
+        group,
+        str(_field(table, "target") or ""),
+    )
 
 
 def _output_reads(place: Place, output: Any) -> list[tuple[Place, str]]:

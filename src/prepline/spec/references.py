@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
+from prepline.spec.joined_labels import joined_label_faults
 from prepline.spec.outline import Outline
 from prepline.spec.windows import reaches
 from prepline.steps.base import Step
@@ -27,6 +28,7 @@ def reference_faults(outline: Outline) -> Iterator[Fault]:
         yield ("tables", circle[0]), f"these tables are built from each other: {' → '.join(circle)}"
         return
     yield from _leaks(outline, order)
+    yield from dict(joined_label_faults(outline, order)).items()
 
 
 def _unknown_names(outline: Outline) -> Iterator[Fault]:
