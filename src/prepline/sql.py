@@ -7,6 +7,7 @@ A part is an `Sql` fragment, a list of parts (joined by commas), or a Python val
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -25,6 +26,9 @@ class Sql:
 
 
 TRUE, FALSE, NULL = Sql("TRUE"), Sql("FALSE"), Sql("NULL")
+_BARE_FUNCTION = re.compile(
+    r'(?i)"(user|session_user|localtime(stamp)?|current_(user|role|schema|catalog|date|time|timestamp))"'
+)
 
 
 def sql(template: str, /, **parts: object) -> Sql:
@@ -103,6 +107,11 @@ def same(left: str, right: str, columns: Iterable[str]) -> Sql:
     return all_of(
         sql("{a} IS NOT DISTINCT FROM {b}", a=name(left, column), b=name(right, column)) for column in columns
     )
+
+
+def fits_a_subquery(fragment: Sql) -> bool:
+    """Inside one, DuckDB takes an outer column such as `user` for SQL's function, however it is quoted."""
+    return not _BARE_FUNCTION.search(fragment.text)
 
 
 def literal(value: object) -> Sql:

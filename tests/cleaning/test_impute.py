@@ -298,3 +298,8 @@ def test_a_wrong_type_is_named(fill):
 def test_fields_that_would_be_ignored_are_refused(fields):
     with pytest.raises(ValidationError):
         Impute(columns=["x"], **fields)
+
+
+def test_the_nearest_row_is_found_by_a_column_named_user(fill):
+    rows = {"user": ["a", "b", "c", "b"], "x": [1, 5, 2, None]}
+    assert fill(rows, method="nearest", using=["user"])[-1] == 5

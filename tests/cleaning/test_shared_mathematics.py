@@ -1,3 +1,5 @@
+from datetime import date, timedelta
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 from support import relation, values
 
+from prepline.plain import plain
 from prepline.sql import name
 from prepline.stats import kmeans
 from prepline.stats.asks import answer
@@ -118,3 +121,19 @@ def test_a_lookup_on_several_typed_keys_is_exact(engine, size):
     entries = [[2**60 + index, index % 2 == 1, 0.1 + index] for index in range(size)]
     found = lookup([rows.column("x"), rows.column("y")], entries, "DOUBLE")
     assert values(rows.with_columns({"z": found}))["z"] == [1.1, None, None]
+
+
+@pytest.mark.parametrize("keys", [["user"], ["Current_Date"], ["x", "user"], ["Current_Date", "user"]])
+@pytest.mark.parametrize("size", [60, 2500])
+def test_a_lookup_reads_columns_named_like_sql_functions(engine, keys, size):
+    numbers = range(size + 3)
+    columns = {
+        "user": [f"u{n}" if n % 900 else None for n in numbers],
+        "Current_Date": [date(2020, 1, 1) + timedelta(n) for n in numbers],
+        "x": [n % 3 or None for n in numbers],
+    }
+    asked = list(zip(*(plain(columns[key]) for key in keys), strict=True))
+    mapping = dict(zip(asked[:size], numbers, strict=False))
+    rows = relation(columns, engine)
+    found = lookup(list(map(rows.column, keys)), [(*key, n) for key, n in mapping.items()], "BIGINT")
+    assert values(rows.with_columns({"z": found}))["z"] == [mapping.get(key) for key in asked]

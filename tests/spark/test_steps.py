@@ -8,6 +8,11 @@ from spark_support import differences
 from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, title
 from support import Fitted, relation
 
+from prepline.sql import name
+from prepline.stats.asks import answer
+from prepline.stats.samples import sample
+from prepline.steps.lookup import lookup
+
 pytestmark = pytest.mark.spark
 
 ODD_AMOUNTS = [math.inf, -math.inf, math.nan]
@@ -52,3 +57,14 @@ def test_awkward_names_pass_through(case, spark, engine):
     for column in ("a`b", 'c"d {x}', "e.f\\", "名前'; --", "select", "${g}"):
         table = table.append_column(column, table["hour"])
     assert not differences(outcome(case, table, spark), outcome(case, table, engine))
+
+
+def test_a_thinned_sample_and_a_long_lookup_agree(spark, engine):
+    def results(engine):
+        rows = relation(ROWS, engine)
+        drawn = answer(sample([rows.column("weight").finite], [name("state")], seed=1, size=10), rows)
+        found = lookup([rows.column("id")], [(n, -n) for n in range(0, 200, 3)], "BIGINT")
+        looked_up = rows.fetch("SELECT {found} FROM {rows} ORDER BY id", found=found)
+        return [drawn.numbers.tolist(), drawn.categories, drawn.weights.tolist(), looked_up]
+
+    assert not differences(results(spark), results(engine))

@@ -2,23 +2,26 @@
 
 A few entries become a CASE, and some hundreds a search in lists. More become a subquery, which engines run
 as a hash join: the fastest by the row, but the rows may come out in another order, and planning slows down
-past a hundred in one query. Entries are packed into text, which is parsed far faster than VALUES.
+past a hundred in one query. Keys that cannot stand in a subquery are searched at any size.
+Entries are packed into text, which is parsed far faster than VALUES.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from math import isqrt
 from operator import itemgetter
 from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.plain import plain
-from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, sql
+from prepline.sql import Sql, aliased, all_of, case, cast, expr, fits_a_subquery, name, sql
 
 # A column, or an expression that gives text.
 Key = Column | Sql
 
 _MOST_BRANCHES = 50
-_MOST_SEARCHED, _LONGEST_LIST = 2_000, 128
+_MOST_SEARCHED = 2_000
 _PRIVATE_USE = range(0xE000, 0x110000)
 
 
@@ -31,10 +34,9 @@ def lookup(
     if len(table) <= _MOST_BRANCHES:
         branches = [(_equals(typed, entry[:-1]), _constant(entry[-1], value_type)) for entry in table]
         return case(branches, cast(None, value_type) if otherwise is None else otherwise)
-    if _is_searchable(typed, table):
-        found = _searched(typed[0], table, value_type)
-    else:
-        found = _joined(typed, table, value_type)
+    short = len(keys) == 1 and len(table) <= _MOST_SEARCHED and _sorts_alike(typed, table, 0)
+    joins = not short and all(fits_a_subquery(x) for x, _ in typed)
+    found = (_joined if joins else _searched)(typed, table, value_type)
     if otherwise is None:
         return found
     gaps = [entry[:-1] for entry in table if entry[-1] is None]
@@ -89,29 +91,45 @@ def _unused_marks(cells: Iterable[str]) -> Iterator[str]:
     return (char for char in chain("|;~^#", map(chr, _PRIVATE_USE)) if char not in used)
 
 
-def _is_searchable(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]]) -> bool:
-    """Whether there is one key, which Python and the engine sort alike."""
-    if len(keys) > 1 or len(table) > _MOST_SEARCHED:
-        return False
-    kinds = {type(entry[0]) for entry in table if entry[0] is not None}
-    return kinds == {str} if keys[0][1] == "VARCHAR" else kinds <= {int, float}
+def _sorts_alike(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], place: int) -> bool:
+    """Whether Python and the engine put that key's values in the same order."""
+    kinds = {type(entry[place]) for entry in table if entry[place] is not None}
+    return kinds == {str} if keys[place][1] == "VARCHAR" else kinds <= {int, float}
 
 
-def _searched(key: tuple[Sql, str], table: Sequence[Sequence[Any]], value_type: str) -> Sql:
-    x, key_type = key
+def _searched(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], value_type: str) -> Sql:
+    """Halves the entries by the most varied key that can be sorted, and then goes through a list."""
+
+    def listed(entries: Sequence[Sequence[Any]]) -> Sql:
+        types = [*(type_name for _, type_name in keys), value_type]
+        *known, results = map(packed_list, zip(*entries, strict=True), types)
+        place = "list_position(list_zip({known}), row({xs}))" if keys[1:] else "list_position({known}, {xs})"
+        return sql(
+            f"list_extract({{results}}, {place})", results=results, known=known, xs=[x for x, _ in keys]
+        )
+
+    if not (sortable := [place for place in range(len(keys)) if _sorts_alike(keys, table, place)]):
+        return listed(table)
+    by = max(sortable, key=lambda place: len({entry[place] for entry in table}))
+    (x, key_type), key = keys[by], itemgetter(by)
+
+    # Each list costs time for every batch of rows, and each entry in it for every row.
+    longest = max(128, 6 * isqrt(len(table)))
 
     def search(entries: Sequence[Sequence[Any]]) -> Sql:
-        if len(entries) > _LONGEST_LIST:
-            half = len(entries) // 2
-            below = sql("{x} < {middle}", x=x, middle=_constant(entries[half][0], key_type))
-            return case([(below, search(entries[:half]))], search(entries[half:]))
-        keys, results = (
-            packed_list((entry[i] for entry in entries), t) for i, t in enumerate([key_type, value_type])
-        )
-        return sql("list_extract({results}, list_position({keys}, {x}))", results=results, keys=keys, x=x)
+        middle = key(entries[len(entries) // 2])
+        half = bisect_left(entries, middle, key=key) or bisect_right(entries, middle, key=key)
+        if len(entries) <= longest or half == len(entries):
+            return listed(entries)
+        below = sql("{x} < {limit}", x=x, limit=_constant(key(entries[half]), key_type))
+        return case([(below, search(entries[:half]))], search(entries[half:]))
 
-    gaps = [(sql("{x} IS NULL", x=x), _constant(result, value_type)) for at, result in table if at is None]
-    return case(gaps, search(sorted((entry for entry in table if entry[0] is not None), key=itemgetter(0))))
+    gaps = [entry for entry in table if key(entry) is None]
+    present = sorted((entry for entry in table if key(entry) is not None), key=key)
+    return case(
+        [(sql("{x} IS NULL", x=x), listed(gaps))] if gaps else [],
+        search(present) if present else cast(None, value_type),
+    )
 
 
 def _typed(key: Key, values: Iterable[Any]) -> tuple[Sql, str]:

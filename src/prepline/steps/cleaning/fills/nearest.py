@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from prepline.columns import Column
-from prepline.sql import Sql, any_of, case, cast, expr, sql, total
+from prepline.sql import Sql, any_of, case, cast, expr, fits_a_subquery, sql, total
 from prepline.stats.kmeans import standardised
 from prepline.steps.base import Learned
 from prepline.steps.cleaning.fills.examples import Examples
@@ -49,7 +49,7 @@ def nearest_value(learned: Learned, missing: Sql, value_type: str, scope: Scope)
     distance = _distance(using, theirs, learned["scales"])
     # Of examples that are equally near, the least value counts.
     scored = sql("struct_pack(d := coalesce({d}, {far}), v := {v})", d=distance, far=math.inf, v=value)
-    if learned["joined"]:
+    if learned["joined"] and fits_a_subquery(scored) and fits_a_subquery(missing):
         least = "(SELECT min({scored}) FROM (SELECT unnest({examples}) AS _example) WHERE {missing})"
     else:
         least = "list_min(list_transform({examples}, lambda _example: {scored}))"
