@@ -1,7 +1,7 @@
-"""A Recipe that imputes, scales, one-hot encodes and bins a pandas frame, against scikit-learn's pipeline."""
+"""Recipes against scikit-learn's pipelines, on pandas frames that are long, small, wide or of many categories."""
 
 import argparse
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,13 @@ from harness import best_of, print_table
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    KBinsDiscretizer,
+    MinMaxScaler,
+    OneHotEncoder,
+    OrdinalEncoder,
+    StandardScaler,
+)
 
 from prepline.recipe import Recipe
 from prepline.steps import Discretize, Encode, Impute, Scale
@@ -64,32 +70,56 @@ def theirs():
     ).set_output(transform="pandas")
 
 
+def mixed(rows):
+    return customers(rows), ours(), theirs()
+
+
+def wide(columns):
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(generator.normal(size=(1000, columns))).add_prefix("x")
+    recipe = Recipe([Impute(columns="numeric"), Scale(columns="numeric", method="zscore")])
+    pipeline = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    return frame.mask(generator.random(frame.shape) < 0.04), recipe, pipeline.set_output(transform="pandas")
+
+
+def varied(categories):
+    shops = pd.Series(np.random.default_rng(0).integers(categories, size=5 * categories)).astype(str)
+    recipe = Recipe([Encode(columns="shop", method="ordinal")])
+    return pd.DataFrame({"shop": shops}), recipe, OrdinalEncoder().set_output(transform="pandas")
+
+
 def measure(transformer, frame, repeats):
-    """Seconds for `fit_transform` and for `transform`, and the CPU seconds of one `fit_transform`."""
-    started = time.process_time()
-    fitting = best_of(repeats, lambda: transformer.fit_transform(frame))
-    cpu = (time.process_time() - started) / repeats
-    return fitting, best_of(repeats, lambda: transformer.transform(frame)), cpu
+    calls = {"fit_transform": transformer.fit_transform, "transform": transformer.transform}
+    return {label: best_of(repeats, partial(call, frame)) for label, call in calls.items()}
+
+
+def check(frame, recipe, pipeline):
+    some = frame[:200_000]
+    got, expected = recipe.transform(some), pipeline.transform(some)
+    if "spend" in got:
+        # scikit-learn takes its bin edges from a sample of the rows, and prepline from all.
+        assert (got.pop("spend") == expected.pop("spend")).mean() > 0.97
+    pd.testing.assert_frame_equal(got, expected, check_dtype=False, check_like=True, atol=1e-9)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--rows", type=int, nargs="*", default=[150, 5_000_000])
+    parser.add_argument("--columns", type=int, nargs="*", default=[1000], help="at 1,000 rows")
+    parser.add_argument("--categories", type=int, nargs="*", default=[200_000], help="of five rows each")
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
 
-    frame, recipe, pipeline = customers(options.rows), ours(), theirs()
-    fast, slow = (measure(transformer, frame, options.repeats) for transformer in (recipe, pipeline))
-    some = frame[:200_000]
-    got, expected = recipe.transform(some), pipeline.transform(some)
-    # scikit-learn takes its bin edges from a sample of the rows, and prepline from all.
-    assert (got.pop("spend") == expected.pop("spend")).mean() > 0.97
-    pd.testing.assert_frame_equal(got, expected, check_dtype=False, check_like=True, atol=1e-9)
-    calls = ["fit_transform", "transform", "fit_transform, CPU"]
-    print_table(
-        [f"{options.rows:,} rows", "Recipe (s)", "scikit-learn (s)", "Ratio"],
-        [[call, a, b, b / a] for call, a, b in zip(calls, fast, slow, strict=True)],
-    )
+    lines = []
+    for unit, make in (("rows", mixed), ("columns", wide), ("categories", varied)):
+        for size in getattr(options, unit):
+            frame, recipe, pipeline = make(size)
+            own, peer = (measure(transformer, frame, options.repeats) for transformer in (recipe, pipeline))
+            check(frame, recipe, pipeline)
+            lines += [
+                [f"{size:,} {unit}", call, own[call], peer[call], peer[call] / own[call]] for call in own
+            ]
+    print_table(["Frame", "Call", "Recipe (s)", "scikit-learn (s)", "Ratio"], lines)
 
 
 if __name__ == "__main__":
