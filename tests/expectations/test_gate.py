@@ -402,3 +402,10 @@ warm_up()
 assert "great_expectations" in sys.modules and not {"scipy.stats", "altair"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_column_may_have_the_name_of_an_sql_function(engine):
+    pairs = {"column_A": "user", "column_B": "role", "value_pairs_set": [["ann", "admin"]]}
+    check = Check.model_validate({"expect_column_pair_values_to_be_in_set": pairs})
+    rows = relation({"user": ["ann", "bob"], "role": ["admin", "admin"]}, engine)
+    assert run_gate(rows, [check], root=Path()).reports[0].failing_rows == 1

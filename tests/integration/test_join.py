@@ -77,6 +77,11 @@ def test_unmatched_rows_are_quarantined_or_block():
         join(left, right, unmatched="block")
 
 
+def test_a_key_may_have_the_name_of_an_sql_function():
+    done = join({"user": ["a", "b"]}, {"user": ["a"], "v": [5]}, using=["user"], unmatched="quarantine")
+    assert (done.rows["user"], done.reports[0].quarantined) == (["a"], 1)
+
+
 @pytest.mark.parametrize("fields", [{"how": "inner"}, {"unmatched": "block"}, {"unmatched": "quarantine"}])
 def test_new_data_keeps_every_row(fields):
     rows, _ = join({"k": [1]}, {"k": [1], "v": [5]}, **fields).apply({"k": [2, 1]})

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import openpyxl
 import pytest
-from projects import Project
+from projects import OneTable, Project
 
 from prepline.errors import DataError, UsageError
 from prepline.runner.checking import column_faults
@@ -140,3 +140,19 @@ def test_infinite_times_are_not_taken_for_days(tmp_path):
     sheet = openpyxl.load_workbook(made.pipeline.export("t", tmp_path / "t.xlsx").path).active
     days = [row[list(frame).index("day")] for row in sheet.values]
     assert days[:4] == ["day", "infinity", "-infinity", datetime(2024, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("window", "split", "warns"),
+    [
+        ("lag(v) OVER (ORDER BY id)", {"test": 0.3}, True),
+        ("lag(v) OVER (ORDER BY id)", {"test_where": "id > 6"}, False),
+        ("lead(v) OVER (ORDER BY id)", {"test_where": "id > 6"}, True),
+        ("lag(v) OVER (PARTITION BY g ORDER BY id)", {"test": 0.3, "group": "g"}, False),
+        ("row_number() OVER (ORDER BY id)", {"test": 0.3}, False),
+    ],
+)
+def test_a_window_warns_only_where_it_may_cross_the_split(tmp_path, window, split, warns):
+    project = OneTable(tmp_path, split=split, transform=[{"derive": {"w": window}}])
+    project.write("in/a.csv", "id,g,v", *(f"{n},{n // 2},{n}" for n in range(10)))
+    assert any("reads other rows" in warning for warning in project.run().warnings) == warns

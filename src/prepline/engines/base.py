@@ -99,10 +99,9 @@ class Relation:
     def project(self, columns: Mapping[str, Sql], types: Mapping[str, str] | None = None) -> "Relation":
         """Exactly these columns, each an expression over one row. Giving their `types` saves finding them."""
         if types is None:
-            computed = {
-                key: value for key, value in columns.items() if key not in self.types or value != name(key)
-            }
-            types = dict(self.types)
+            given = {name(column): type_name for column, type_name in self.types.items()}
+            types = {key: given[value] for key, value in columns.items() if value in given}
+            computed = {key: value for key, value in columns.items() if key not in types}
             for batch in _batches(list(computed)):
                 part = {key: computed[key] for key in batch}
                 types |= self.engine.describe(selecting(part, self._for(part.values())))

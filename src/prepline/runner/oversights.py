@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from prepline.errors import listing, suggest
-from prepline.names import ENTITY, find
+from prepline.names import ENTITY, FOLD, SPLIT, find
 from prepline.runner.context import Context
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import Table
@@ -12,7 +12,7 @@ from prepline.spec.windows import reaches
 
 def of_table(name: str, context: Context, as_read: Collection[str]) -> Iterator[str]:
     table = context.spec.tables[name]
-    yield from _crossing_windows(table)
+    yield from _crossing_windows(table, context.columns_seen[name])
     yield from _unknown_columns("target", [table.target] if table.target else [], context.columns_seen[name])
     earlier = context.draft.previous and context.draft.previous.document(f"table:{name}", "learned")
     if earlier and earlier["from"] == table.from_:
@@ -32,18 +32,20 @@ def unknown_sensitive(spec: PipelineSpec, seen: Collection[str]) -> Iterator[str
     yield from _unknown_columns("sensitive", named, known)
 
 
-def _crossing_windows(table: Table) -> Iterator[str]:
-    """Before the split. Statistics over all rows are refused with the file; the rest may or may not leak."""
-    if (split := table.split) is None:
+def _crossing_windows(table: Table, seen: Collection[str]) -> Iterator[str]:
+    """Statistics over all rows are refused with the file. The other windows may or may not leak."""
+    split = table.split
+    if not (split or SPLIT in seen or FOLD in seen):
         return
-    group = [ENTITY] if split.group is None else split.group or []
-    for step in table.integrate:
+    group = [ENTITY] if split is None or split.group is None else split.group or []
+    for step in table.steps():
         for reach in reaches(step, group):
             # Under a split by time, rows that look back see only their past.
-            if reach.pools or not split.test_where:
+            if not (reach.looks_back and split and split.test_where):
                 yield (
                     f"step {step.step_name()}: `{reach.text}` reads other rows, so training rows may carry "
-                    "values of test rows. Name its PARTITION BY columns in the split's `group`, or split by time."
+                    "values of test rows. Name its PARTITION BY columns in the split's `group`, or split by time "
+                    "and look only back."
                 )
 
 

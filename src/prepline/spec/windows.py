@@ -1,5 +1,6 @@
 """Users' SQL that reads other rows, and so may carry test rows' values into training rows."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +25,8 @@ class Reach(NamedTuple):
     pools: bool
     """It is a statistic over all rows of the table or of a group, not just over those before or beside."""
     group_fact: bool = False
+    looks_back: bool = False
+    """It reads only rows that come earlier in an ascending order."""
 
 
 def reaches(step: Step, group: Collection[str] = ()) -> Iterator[Reach]:
@@ -62,4 +65,6 @@ def _of_window(window: "exp.Window") -> Iterator[Reach]:
     to_the_end = frame is not None and str(frame.args.get("end")).upper() == "UNBOUNDED"
     whole = to_the_end or not (window.args.get("order") or frame)
     pools = function in _SHARES or (whole and function not in _NEIGHBOURS)
-    yield Reach(window.sql("duckdb"), pools, function in _FACTS and bool(window.args.get("partition_by")))
+    text, group_fact = window.sql("duckdb"), function in _FACTS and bool(window.args.get("partition_by"))
+    ahead = pools or function == "lead" or re.search(r"\b(?:FOLLOWING|DESC)\b", text)
+    yield Reach(text, pools, group_fact, looks_back=not ahead)

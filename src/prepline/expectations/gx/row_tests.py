@@ -15,7 +15,21 @@ from prepline.expectations.gx.subject import NotCompiled, Subject
 from prepline.expectations.judge import Unsuited
 from prepline.expectations.startup import load_everything
 from prepline.names import distinct_names
-from prepline.sql import FALSE, NULL, TRUE, Sql, all_of, any_of, cast, expr, joined, names, sql, total
+from prepline.sql import (
+    FALSE,
+    NULL,
+    TRUE,
+    Sql,
+    all_of,
+    any_of,
+    cast,
+    expr,
+    fits_a_subquery,
+    joined,
+    names,
+    sql,
+    total,
+)
 from prepline.stats.asks import Learning, aggregate, known, together
 
 # Comparing every column with every other grows with the square, and a chain of sums nests deeply.
@@ -164,6 +178,8 @@ def _pair(subject: Subject, operator: str) -> Sql:
 
 
 def _pair_in_set(subject: Subject) -> Sql:
+    if not all(fits_a_subquery(column.sql) for column in subject.columns):
+        raise NotCompiled
     members = [
         [
             NULL if value is None else values.member_of(c, value)

@@ -38,7 +38,7 @@ class Pairing:
 
     def without_partner(self, rows: Relation) -> Relation:
         return rows.query(
-            "SELECT * FROM {rows} WHERE NOT EXISTS (SELECT 1 FROM {other} AS r WHERE {condition})",
+            "SELECT l.* FROM {rows} AS l ANTI JOIN {other} AS r ON {condition}",
             other=self.other.select(self.keys).sql,
             condition=self.condition,
         )
