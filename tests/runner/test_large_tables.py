@@ -157,3 +157,12 @@ def test_what_a_reader_might_work_out_otherwise_or_slowly_is_stored(engine, form
     rows = engine.query("SELECT 1 AS n, now() AS zoned").store()
     rows = rows.with_columns({"odd": Sql(f"({formula})"), "plain": Sql(f"({name('n')} / 2.5e0)")})
     assert list(formulas_for(rows, rows.columns)) == ["plain"]
+
+
+def test_long_text_is_stored_whole_under_a_quicker_compression(tmp_path):
+    project, bodies = OneTable(tmp_path), [f"{n} {'é word ' * 300}end" for n in range(50)]
+    project.write("in/a.csv", "short,body", *(f"x,{body}" for body in bodies))
+    project.run()
+    assert project.query("SELECT body FROM t") == [(body,) for body in bodies]
+    packed = "SELECT DISTINCT column_name FROM pragma_storage_info('t') WHERE compression = 'ZSTD'"
+    assert project.query(packed) == [("body",)]

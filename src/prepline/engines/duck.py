@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
@@ -93,18 +93,14 @@ class DuckEngine(Engine):
         """Compressed, in a file. Text that repeats gets a dictionary, on which later queries work."""
         self._drop_unused()
         table = name(self._packed, "main", f"scratch_{next(self._numbers)}")
-        columns = [
-            sql(
-                "{x} {type} USING COMPRESSION uncompressed"
-                if column in varied and type_name == "VARCHAR"
-                else "{x} {type}",
-                x=name(column),
-                type=Sql(type_name),
-            )
-            for column, type_name in self.describe(query).items()
-        ]
-        self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
+        self.create(table, self.describe(query), varied, "uncompressed")
         return self._filled(table, sql("INSERT INTO {table} {query}", table=table, query=query))
+
+    def create(self, table: Sql, types: Mapping[str, str], texts: Collection[str], compression: str) -> None:
+        """An empty table, in which those of the `texts` that are text have that compression."""
+        chosen = {c: f"VARCHAR USING COMPRESSION {compression}" for c in texts if types[c] == "VARCHAR"}
+        columns = [sql("{x} {type}", x=name(c), type=Sql(kind)) for c, kind in {**types, **chosen}.items()]
+        self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
 
     def takes_marks(self, table: Sql) -> bool:
         return table.text in self._large

@@ -19,7 +19,7 @@ _PLAIN = re.compile(
     | /\ [\d.]*[1-9][\d.]*e[-+]?\d+                    # with other divisors, a session's settings have a say
     | (?:case|when|then|else|end|and|or|not|is|null|true|false|in|between)\b
     | (?:cast|coalesce|least|greatest|abs|isnan|isfinite|year|quarter|month|day)\(
-    | as\ (?:tinyint|smallint|integer|bigint|double|boolean)\) | (?<=')\ as\ varchar\)
+    | as\ (?:tinyint|smallint|integer|bigint|double|boolean)\) | (?<='\ )as\ varchar\)
     )*+"""
 )
 _MOST_VALUES_READ = 8

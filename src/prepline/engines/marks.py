@@ -37,10 +37,14 @@ def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1) -> R
     assert isinstance(table, Sql)
     # As bits, 32 rows to a word, the marks are few enough to join by position.
     word = "bit_or(CAST(({x} >> {bit}) & 1 AS BIGINT) << (_order & 31))"
-    words = marks.where(sql("{x} <> 0", x=name(column))).query(
-        "SELECT _order >> 5 AS _block, {words} FROM {rows} GROUP BY 1",
-        words=aliased({f"_word_{bit}": sql(word, x=name(column), bit=bit) for bit in bits}),
-    ).store()
+    words = (
+        marks.where(sql("{x} <> 0", x=name(column)))
+        .query(
+            "SELECT _order >> 5 AS _block, {words} FROM {rows} GROUP BY 1",
+            words=aliased({f"_word_{bit}": sql(word, x=name(column), bit=bit) for bit in bits}),
+        )
+        .store()
+    )
     digit = "(({word} >> ({order} & 31)) & 1) << {bit}"
     value = total(expr(digit, word=name(f"_word_{bit}"), order=order, bit=bit) for bit in bits)
     rows.engine.fetch(

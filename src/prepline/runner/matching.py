@@ -6,6 +6,7 @@ from prepline.engines import Relation
 from prepline.names import ORDER
 from prepline.sql import NULL, Sql, name, names, same, sql
 from prepline.stats.chance import key_text
+from prepline.stats.repeats import suspects
 
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
@@ -40,12 +41,11 @@ def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
 
 def outdated(rows: Relation, by: Sequence[str], cursor: Sql | None) -> Relation:
     """All but the latest row of each group. Only the groups that repeat are sorted."""
-    repeated = rows.query("SELECT {by} FROM {rows} GROUP BY {by} HAVING count(*) > 1", by=names(by)).store()
     latest_first = [sql("{x} DESC NULLS LAST", x=x) for x in (cursor, name(ORDER)) if x]
     template = """SELECT {columns} FROM (
         SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY {latest_first}) AS _rank FROM {rows}
     ) WHERE _rank > 1"""
-    contested = among(rows, repeated, by)
+    contested = suspects(rows, [rows.column(column) for column in by])
     return contested.query(
         template, columns=names(rows.types), by=names(by), latest_first=latest_first
     ).store()

@@ -119,9 +119,9 @@ def _is_total(layout: Layout, row: Row, above: Sequence[Row], whole: bool) -> bo
     if words and not _TOTAL.fullmatch(row.cells[words[0]]):
         return False
     numbers = [index for index in layout.typed if kind_of_cell(row.cell(index)) == "number"]
-    sums = [_adds_up(row.cell(index), [other.cell(index) for other in above], whole) for index in numbers]
+    sums = (_adds_up(row.cell(index), [other.cell(index) for other in above], whole) for index in numbers)
     if not words:
-        return whole and len(above) > 2 and not row.cell(0) and bool(sums) and all(sums)
+        return whole and len(above) > 2 and not row.cell(0) and bool(numbers) and all(sums)
     # A firm may be called Total.
     return words[0] in layout.typed or any(sums)
 

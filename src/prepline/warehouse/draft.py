@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import QueryError
+from prepline.names import OWN
 from prepline.plain import plain
 from prepline.sql import Sql, all_of, name, names, sql
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
@@ -40,6 +41,7 @@ _OPTIONS_FOR_A_NEW_FILE = sql("{options}, STORAGE_VERSION 'v1.5.0'", options=_OP
 LARGE_OWNERS = ("table:", "source:")
 _CATALOG = "_draft"
 _CELLS_WORTH_RECLAIMING = 1_000_000
+_LONG_TEXT = 1000
 _OWN_TABLES = """
     CREATE SCHEMA IF NOT EXISTS {own};
     CREATE TABLE IF NOT EXISTS {own}.documents (owner VARCHAR, title VARCHAR, body JSON);
@@ -57,6 +59,19 @@ def selection(rows: Relation, columns: Sequence[str], in_order: bool) -> Sql:
 
 def same_row(a: str, b: str, by: Sequence[str]) -> Sql:
     return all_of(sql("{a} = {b}", a=name(a, column), b=name(b, column)) for column in by)
+
+
+def _long_texts(rows: Relation, columns: Sequence[str]) -> list[str]:
+    """Judged by the first rows, where those come quickly."""
+    texts = [column for column in columns if rows.types[column] == "VARCHAR" and column not in OWN]
+    if not texts or rows.costly:
+        return []
+    [lengths] = rows.fetch(
+        "SELECT {lengths} FROM (SELECT {texts} FROM {rows} LIMIT 100)",
+        lengths=[sql("avg(strlen({x}))", x=x) for x in names(texts)],
+        texts=names(texts),
+    )
+    return [column for column, length in zip(texts, lengths, strict=True) if (length or 0) > _LONG_TEXT]
 
 
 def _files_title(address: Address) -> str:
@@ -132,8 +147,12 @@ class Draft:
     ) -> Relation:
         """`in_order` sorts the rows as they were read."""
         self._claim(address, Owned(owner, self.pipeline))
-        query = selection(rows, columns, in_order)
-        self.execute("CREATE TABLE {table} AS {query}", table=self.sql(address), query=query)
+        table, query = self.sql(address), selection(rows, columns, in_order)
+        if long := _long_texts(rows, columns or rows.columns):
+            # DuckDB's own choice takes up to seven times as long for them, and packs them no better.
+            self.engine.create(table, self.engine.describe(query), long, "zstd")
+        template = "INSERT INTO {table} {query}" if long else "CREATE TABLE {table} AS {query}"
+        self.execute(template, table=table, query=query)
         return self.table(address)
 
     def write_view(self, owner: str, address: Address, query: Sql, files: Sequence[Path] = ()) -> None:

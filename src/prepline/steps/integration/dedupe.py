@@ -1,21 +1,16 @@
 """Removing duplicate rows. They are usually few, so they are found first and only they are ranked."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.marks import can_mark, without_marked
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ORDER
-from prepline.sql import FALSE, Sql, aliased, all_of, any_of, cast, count_where, name, sql
+from prepline.sql import FALSE, Sql, all_of, any_of, count_where, name, sql
+from prepline.stats.repeats import suspects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
-
-_SMALL_WHOLE_TYPES = ("BIGINT", "INTEGER")
-# Below this many keys to a block of 32 numbers, the blocks save nothing.
-_KEYS_PER_BLOCK = 4
 
 
 class Dedupe(TableStep):
@@ -50,7 +45,7 @@ class Dedupe(TableStep):
         gaps = [column.is_missing for column in by] if self.by else [FALSE]
         direction = Sql("ASC" if self.keep == "first" else "DESC")
         repeats = (
-            (rows if scope.any_rows else _suspects(rows, by))
+            (rows if scope.any_rows else suspects(rows, by))
             .query(
                 """SELECT _order, _blank, _partial FROM (
                     SELECT _order, {blank} AS _blank, {partial} AS _partial,
@@ -83,42 +78,3 @@ class Dedupe(TableStep):
                 repeats=repeats.sql,
             )
         return Outcome(rows, merged=merged, unique=() if blank else columns)
-
-
-def _suspects(rows: Relation, by: Sequence[Column]) -> Relation:
-    """Every row that has a duplicate, and few others."""
-    if len(by) == 1 and by[0].type in _SMALL_WHOLE_TYPES:
-        x = by[0].sql
-        count, low, high = rows.aggregate([sql(f"{f}({{x}})", x=x) for f in ("count", "min", "max")])
-        if count and (high - low) / 32 * _KEYS_PER_BLOCK <= count:
-            return _suspects_by_bits(rows, cast(x, "BIGINT"))
-    # The hash only narrows the search, so nothing that is stored rests on it.
-    return rows.query(
-        """SELECT * FROM {rows}
-        WHERE {digest} IN (SELECT {digest} FROM {rows} GROUP BY 1 HAVING count(*) > 1)""",
-        digest=sql("hash({values})", values=[column.value for column in by]),
-    )
-
-
-def _suspects_by_bits(rows: Relation, key: Sql) -> Relation:
-    """For serial numbers: one group for each 32 of them, in which a number is a bit.
-
-    A bit that is set by OR but not by XOR stands for a number that occurs an even number of times. If the
-    group's count shows that some number occurs more than twice, all its numbers are suspects.
-    """
-    parts = {"block": sql("{key} >> 5", key=key), "bit": sql("CAST(1 AS BIGINT) << ({key} & 31)", key=key)}
-    totals = {"_block": parts["block"], "_rows": sql("count(*)")}
-    totals |= {"_seen": sql("bit_or({bit})", **parts), "_odd": sql("bit_xor({bit})", **parts)}
-    blocks = rows.query(
-        """SELECT _block, CASE WHEN _rows = bit_count(_seen) + bit_count(_seen - _odd)
-            THEN _seen - _odd ELSE _seen END AS _bits
-        FROM (SELECT {totals} FROM {rows} GROUP BY 1) WHERE _rows > bit_count(_seen)""",
-        totals=aliased(totals),
-    ).store()
-    return rows.query(
-        """SELECT r.* FROM {rows} AS r LEFT JOIN {blocks} AS b ON {block} = b._block
-        WHERE {key} IS NULL OR (b._bits & ({bit})) <> 0""",
-        blocks=blocks.sql,
-        key=key,
-        **parts,
-    )
