@@ -4,7 +4,6 @@ python benchmarks/commands.py [--rows 1000 1000000] [--times 3] [--only cube]
 """
 
 import argparse
-import compileall
 import json
 import shlex
 import shutil
@@ -15,8 +14,6 @@ from pathlib import Path
 
 import job
 from harness import PREPLINE, print_table, run_process
-
-import prepline
 
 COUNT = "query job.yaml 'SELECT count(*) AS orders FROM sales' --format json"
 TOTAL = "cube job.yaml sales_cube --measures orders --format json"
@@ -73,8 +70,6 @@ def main():
     parser.add_argument("--times", type=int, default=3)
     parser.add_argument("--only", default="", help="time the commands whose names hold this")
     options = parser.parse_args()
-    # As an installed package is.
-    compileall.compile_dir(Path(prepline.__file__).parent, quiet=1)
     floor = min(run_process(sys.executable, "-c", "import duckdb").seconds for _ in range(10))
     lines = {label: [f"`{label}`"] for label in COMMANDS if options.only in label}
     for rows in options.rows:
@@ -84,7 +79,7 @@ def main():
                 seconds = min(timings(Path(folder), COMMANDS[label], options.times))
                 line += [seconds, seconds / floor]
     print(f'`python -c "import duckdb"` takes {floor:.3f} s.\n')
-    sizes = [title for rows in options.rows for title in (f"{rows:,} rows, s", "Times that")]
+    sizes = [title for rows in options.rows for title in (f"{rows:,} rows, s", f"Times that, {rows:,}")]
     print_table(["Command", *sizes], lines.values())
 
 

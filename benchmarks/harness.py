@@ -1,5 +1,6 @@
 """Timing and reporting that all benchmarks share."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,11 @@ from pathlib import Path
 
 import psutil
 
+import prepline
+
 PREPLINE = str(Path(sys.executable).with_name("prepline"))
+# As an installed package is, and as the peers are.
+compileall.compile_dir(Path(prepline.__file__).parent, quiet=1)
 
 
 @dataclass

@@ -10,7 +10,6 @@ from support import Fitted, public_data, relation
 from prepline.engines.duck import DuckEngine
 from prepline.stats.asks import answer
 from prepline.stats.association import association
-from prepline.stats.screening import strongest_associations
 from prepline.steps import DropRedundant
 
 ENGINE = DuckEngine(threads=1)
@@ -115,9 +114,3 @@ def test_finds_the_few_copies_among_many_columns():
 def test_adult_has_one_redundant_column():
     adult = pd.read_csv(public_data("adult/adult.data"), header=None, nrows=5000).add_prefix("c")
     assert set(adult) - set(kept(pa.Table.from_pandas(adult))) == {"c4"}
-
-
-def test_strongest_associations_leave_out_ids():
-    rows = relation({"id": labels(range(300)), "x": X, "noise": NOISE, "y": X + NOISE / 9}, ENGINE)
-    found = answer(strongest_associations([rows.column(c) for c in rows.data_columns], seed=0), rows)
-    assert (found[0].columns, len(found)) == (("x", "y"), 3)

@@ -12,6 +12,7 @@ from prepline.stats import binning, runs
 from prepline.stats.asks import answer
 from prepline.stats.slices import slices
 from prepline.stats.v_optimal import least_variance_starts
+from prepline.steps.transformation.cuts.clusters import least_variance
 
 X = name("x")
 PRICES = np.repeat([1, 5, 8, 10, 12, 14, 15, 18, 20, 21, 25, 28, 30], [2, 5, 2, 4, 1, 3, 6, 8, 7, 4, 5, 2, 3])
@@ -72,7 +73,7 @@ def test_v_optimal_is_the_best_of_all_partitions(counts, parts):
 
 def test_v_optimal_sees_groups_beside_huge_outliers(engine):
     values = [-999_999_999_999, 1, 1.1, 1.2, 2, 2.1, 5, 5.1, 999_999_999_999]
-    assert sizes(values, learned(binning.v_optimal_cuts(X, 5), values, engine)) == [1, 3, 2, 2, 1]
+    assert sizes(values, least_variance(learned(slices(X), values, engine), 5)) == [1, 3, 2, 2, 1]
 
 
 def test_slices_are_bounded_and_lose_no_row(engine):

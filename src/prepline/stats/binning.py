@@ -61,15 +61,6 @@ def cuts_at_shares(x: Sql, shares: Sequence[Fraction]) -> Learning[dict[Fraction
     }
 
 
-def v_optimal_cuts(x: Sql, bins: int) -> Learning[list[float]]:
-    """The bins whose values have the least squared distance from their bin's mean."""
-    from prepline.stats.slices import slices
-    from prepline.stats.v_optimal import least_variance_starts
-
-    found = yield from slices(x)
-    return found.cuts(least_variance_starts(found.means, found.counts, bins))
-
-
 def bin_number(x: Sql, cuts: Sequence[float], present: Sql | None = None) -> Sql:
     """From 0, in the smallest type that holds it."""
     kind = smallest_whole_type(len(cuts))

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepline.columns import Column, Kind
-from prepline.stats.asks import Learning, together
-from prepline.stats.association import MEASURED_KINDS, Association, association, variety
+from prepline.stats.asks import Learning
 from prepline.stats.samples import sample
 
 _MOST_ROWS = 20_000
@@ -16,18 +15,6 @@ _MOST_CELLS = 2_000_000
 _SCORINGS = 2
 
 Matrix = NDArray[Any]
-
-
-def strongest_associations(
-    columns: Sequence[Column], *, seed: int, most: int = 15
-) -> Learning[list[Association]]:
-    """Up to `most` pairs for each measure, the strongest first. Constants and ids take no part."""
-    columns = [column for column in columns if column.kind in MEASURED_KINDS]
-    varieties = yield from together(map(variety, columns))
-    columns = [c for c, v in zip(columns, varieties, strict=True) if not (v.is_constant or v.names_rows)]
-    pairs = strongest_pairs(columns, (yield from estimates(columns, seed=seed)), most)
-    found = yield from together(association(columns[a], columns[b]) for a, b in pairs)
-    return sorted(filter(None, found), key=lambda one: (-round(abs(one.value), 9), one.columns))
 
 
 def strongest_pairs(columns: Sequence[Column], strength: Matrix, most: int) -> list[tuple[int, int]]:
