@@ -58,6 +58,12 @@ def test_query_prints_each_format_and_changes_nothing(project):
     assert json.loads(project.command("show", "t").stdout)["steps"][0]["learned"]["x"]["value"] == 2
 
 
+def test_results_are_utf_8_in_any_locale(project, monkeypatch):
+    project.publish()
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "missing → 2" in project.command("explain", "t", "_row=3").stdout
+
+
 def test_check_finds_all_unknown_columns_and_loads_nothing(project):
     assert project.command("check").returncode == 0
     project.edit("columns: x", "columns: xx")

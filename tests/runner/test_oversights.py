@@ -130,6 +130,17 @@ def test_apply_does_not_overwrite_its_input(tmp_path):
     assert new.read_text() == ORDERS
 
 
+def test_apply_gives_each_warning_once(tmp_path):
+    made = project(tmp_path)
+    made.publish()
+    warnings = []
+    with pytest.raises(DataError, match="cannot be read"):
+        made.pipeline.apply(
+            "t", made.write("new.csv", f"Orders\n\n{ORDERS}5,1,2,3,4\n"), warn=warnings.append
+        )
+    assert len(warnings) == 1 and "title" in warnings[0]
+
+
 def test_infinite_times_are_not_taken_for_days(tmp_path):
     derive = "day: \"CASE id WHEN 1 THEN 'infinity' WHEN 2 THEN '-infinity' ELSE '2024-01-02' END::DATE\""
     made = project(tmp_path, "clean:", f"- derive: {{{derive}, at: 'day::TIMESTAMPTZ'}}")

@@ -57,6 +57,7 @@ def test_all_faults_come_at_once_with_lines_and_nearest_names(tmp_path):
         ("", "is a mapping"),
         ("- a\n", "is a mapping"),
         ("sources:\n\tweb: a.csv\n", "spaces, not tabs"),
+        ("sources:\n  web:\u00a0a.csv\n  crm: b.csv\n", "no-break space"),
         ("sources: {a: a.csv}\nsources: {b: b.csv}\n", "each name once"),
         ('sources:\n  a: "C:\\data\\a.csv"\n', "single quotes"),
         ("sources: {a: a.csv}\n", "`tables` is required"),

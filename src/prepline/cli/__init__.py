@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -41,6 +42,9 @@ def main() -> None:
     # At exit it would walk them for most of a second.
     atexit.register(gc.freeze)
     own_process.set()
+    # Results hold any text, which a legacy locale or a pipe on Windows could not encode.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     if debug:

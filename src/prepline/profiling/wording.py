@@ -27,7 +27,7 @@ def remarks(profile: Profile) -> list[Remark]:
     """What may need mending, the gravest first."""
     found = []
     if profile.unreadable:
-        text = f"{counted(profile.unreadable, 'row')} cannot be read, and a run would quarantine them"
+        text = f"{counted(profile.unreadable, 'row')} cannot be read, and would be quarantined"
         found.append(Remark("unreadable", None, text))
     if profile.duplicates:
         found.append(

@@ -18,7 +18,7 @@ _NOT_TEXT = {
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
-    b"SQLite format 3": "a SQLite database. Give it as `url: sqlite:///file` with a `table`",
+    b"SQLite format 3": "a SQLite database. Name it by a `url`, as in sqlite:///file, and give a `table`",
     b"%PDF": "a PDF document, not a table",
 }
 

@@ -168,16 +168,20 @@ def _scalar(value: Any) -> Any:
 def _syntax_fault(path: Path, error: MarkedYAMLError) -> str:
     # The parser's full message quotes the line, which may hold a password.
     problem = (error.problem or "").split(" with value")[0]
+    mark = error.problem_mark or error.context_mark
+    # The parser notices a missing space only on the next line.
+    near = path.read_bytes().splitlines()[max(mark.line - 1, 0) : mark.line + 1]
     if "'\\t'" in problem:
         remedy = "Indent with spaces, not tabs"
     elif "duplicate key" in problem:
         remedy = "Give each name once"
     elif "escape" in problem:
         remedy = "Put text with backslashes in single quotes"
+    elif re.search(rb"(?m)(^ *-?|:)\xc2\xa0", b"\n".join(near)):
+        remedy = "This line or the one above has a no-break space, as pasted text may. Type a plain one"
     else:
         remedy = (
             "Check the indentation, the brackets and the space after each colon. Put a whole value in quotes "
             "if it has , : { or * in it, or starts with a quote"
         )
-    mark = error.problem_mark or error.context_mark
     return f"{path}:{mark.line + 1}: this is not valid YAML: {problem}. {remedy}."

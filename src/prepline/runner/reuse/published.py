@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,8 @@ class Published:
 @contextmanager
 def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Published]:
     with open_release(spec.warehouse_path, spec.memory_limit) as release, hiding(spec.sensitive_columns()):
-        yield Published(spec, release, warn)
+        # A file may be read in several ways, and each would say the same.
+        yield Published(spec, release, cache(warn))
 
 
 @dataclass

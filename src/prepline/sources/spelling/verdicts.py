@@ -83,7 +83,7 @@ def _as_found(asked: Asked, survey: Survey, file_mark: FileMark | None) -> Verdi
         return Verdict(Spelling(TEXT), warnings=_strays(asked, seen))
     if signed := [each.example for each in seen if each.sign is not None]:
         warning = (
-            f"stays text, as its numbers carry a sign, such as {examples(asked.column, signed, 1)}. "
+            f"stays text, as it holds amounts or shares, such as {examples(asked.column, signed, 1)}. "
             f"To read them (5% as 0.05), declare `types: {{{asked.column}: DOUBLE}}`."
         )
         return Verdict(Spelling(TEXT), warnings=[warning])
