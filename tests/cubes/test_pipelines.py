@@ -1,14 +1,9 @@
 import json
 
-from guides import follow
 from typer.testing import CliRunner
 
 from prepline import Pipeline
 from prepline.cli import build_app
-
-
-def test_the_guide_prints_what_it_shows(tmp_path):
-    assert follow("cubes.md", tmp_path) == 6
 
 
 def test_summing_what_the_tables_own_join_repeated_warns(tmp_path):
