@@ -1,4 +1,5 @@
 import csv
+import errno
 import gzip
 import io
 import json
@@ -278,3 +279,12 @@ def test_generated_tables_come_back(read, data, delimiter, line_end, quoting):
     csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=quoting).writerows([header, *rows])
     result = read(text.getvalue().encode(data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))))
     assert result.rows == dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+
+
+def test_a_full_scratch_disk_is_not_blamed_on_the_source(read, monkeypatch):
+    def refuse(spool):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("prepline.sources.parts.Spool._flush", refuse)
+    with pytest.raises(DataError, match="cannot be written: No space left on device"):
+        read("a,b\n1,2\n")

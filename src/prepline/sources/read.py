@@ -1,5 +1,6 @@
 """From a declared source to typed rows."""
 
+import errno
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
 _MOST_WARNINGS = 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _Reader = Callable[[Job, Sequence[int]], list[Part]]
 _KINDS: dict[_Reader, tuple[str, tuple[str, ...]]] = {
     read_delimited: ("delimited text", ("header", "names", "delimiter", "encoding")),
@@ -109,6 +111,10 @@ def _parts(job: Job, spark: "SparkEngine | None") -> list[Part]:
                 )
         return [part for reader, files in by_reader.items() for part in reader(job, files)]
     except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise DataError(
+                f"{job.engine.scratch} cannot be written: {error.strerror}. Free some disk space."
+            ) from None
         raise DataError(f"{error.filename or job.source.place} cannot be read: {error.strerror}.") from None
 
 
