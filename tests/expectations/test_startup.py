@@ -1,10 +1,11 @@
 """The command imports only a part of Great Expectations, and judges as the whole does."""
 
+import json
 import os
 import subprocess
 
 import pytest
-from projects import PREPLINE, OneTable
+from projects import PREPLINE, OneTable, command
 
 from prepline.report import RunReport
 from prepline.spec.document import SpecError
@@ -89,3 +90,29 @@ def test_checks_are_judged_again_only_once_they_are_edited(tmp_path):
     project.table["expect"]["extract"].append({"expect_column_values_to_be_uniqe": TEXT})
     with pytest.raises(SpecError, match="expect_column_values_to_be_unique"):
         project.pipeline()
+
+
+@pytest.mark.slow
+def test_a_near_name_is_offered_from_among_all_expectations(tmp_path):
+    project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
+    project.file.write_text(
+        project.file.read_text().replace("column_values_to_not_be_null", "multicolumn_values_to_be_unique")
+    )
+    assert "mean 'expect_column_values_to_be_unique'" in command("check", project.file).stderr
+
+
+@pytest.mark.slow
+def test_a_plugin_meets_the_whole_library_however_late_it_asks(tmp_path):
+    project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
+    project.write(
+        "late.py",
+        "from prepline.steps import ColumnStep",
+        "class Late(ColumnStep):",
+        "    def rewrite(self, column, learned, scope):",
+        "        from great_expectations.compatibility.sqlalchemy import sqlalchemy",
+        "        assert sqlalchemy.text",
+        "        return column.sql",
+    )
+    project.spec["plugins"], project.table["clean"] = ["late.py"], [{"late": {"columns": ["v"]}}]
+    project.file.write_text(json.dumps(project.spec))
+    assert by_command(project)[0].status == "published"

@@ -55,11 +55,12 @@ def warming_up() -> Iterator[None]:
 
 @cache
 def load_expectation(kind: str) -> None:
-    """Each of its own is in a module of that name. Any other is looked for among them all."""
+    """Each of its own is in a module of that name. One that is still unknown is looked for among them all."""
     with _importing:
         if kind.isidentifier() and find_spec(f"{_CORE}.{kind}"):
             import_module(f"{_CORE}.{kind}")
-        else:
+        registry = import_module(f"{_GX}.expectations.registry")
+        if kind not in registry.list_registered_expectation_implementations():
             load_everything()
 
 
