@@ -13,6 +13,8 @@ from prepline.sql import Sql, name
 if TYPE_CHECKING:
     from sqlglot import exp
 
+_ALSO_UNNEST = ("unlist", "generate_subscripts", "regexp_split_to_table")
+
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> "exp.Expression":
@@ -121,7 +123,8 @@ def _for_each_row(text: str) -> str:
     if aggregates(text):
         raise ValueError(f"{text!r} has one answer for all rows. Use the step `aggregate`, or add OVER ().")
     tree = parse(text)
-    if any(found.parent_select is tree.parent_select for found in tree.find_all(exp.Explode)):
+    aliases = [call for call in tree.find_all(exp.Anonymous) if call.name.lower() in _ALSO_UNNEST]
+    if any(found.parent_select is tree.parent_select for found in (*tree.find_all(exp.Explode), *aliases)):
         raise ValueError(f"{text!r} would make rows. Use the step `unnest`.")
     return text
 

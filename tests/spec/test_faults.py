@@ -132,6 +132,7 @@ def test_the_schema_accepts_the_projects_files_and_not_a_misspelt_one(file):
         ("clean: [{derive: {a: coalesce(price, 0)}}]", "Put it in quotes"),
         ("clean: [{derive: {a: sum(price)}}]", "`aggregate`"),
         ("clean: [{derive: {a: unnest(tags)}}]", "`unnest`"),
+        ("clean: [{derive: {a: unlist(tags)}}]", "`unnest`"),
         ("clean: [{filter: price > 0}]", "{where: …}"),
         ("clean: {impute: {columns: price}}", "`- `"),
         ("max_quarantined: 5%", "0.05"),
