@@ -4,6 +4,7 @@ import random
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -126,6 +127,16 @@ def test_a_formula_that_fails_on_a_value_fails_the_run(tmp_path):
     with as_if_large():
         assert "step derive" in project.run("failed").error
     assert not project.warehouse.exists()
+
+
+def test_a_users_macro_does_not_stand_in_for_a_formulas_function(tmp_path):
+    project = OneTable(tmp_path, transform=[{"derive": {"q": "QUARTER(day)", "label": "'abs(x)'"}}])
+    project.write("in/a.csv", "day", "2024-01-01")
+    with as_if_large():
+        project.run()
+    with duckdb.connect(project.warehouse) as connection:
+        connection.execute("CREATE MACRO quarter(day) AS 4")
+    assert (stored_columns(project), project.rows("q, label")) == (["day"], [(1, "abs(x)")])
 
 
 def test_a_view_is_patched_and_rolled_back(tmp_path):

@@ -14,11 +14,12 @@ from prepline.sql import Sql, cast, name
 
 _TYPES = frozenset({*WHOLE_TYPES, *FLOAT_TYPES, "BOOLEAN", "VARCHAR", "DATE", "TIMESTAMP"})
 _NAME = r'"(?:[^"]|"")*"'
+_FUNCTION = "least|greatest|abs|isnan|isfinite|year|quarter|month|day"
 _PLAIN = re.compile(
     rf"""(?ix)(?: {_NAME} | '[^']*' | \d+(?:\.\d+)?(?:e[-+]?\d+)? | [\s(),+*<>=] | -(?!-)
     | /\ [\d.]*[1-9][\d.]*e[-+]?\d+                    # with other divisors, a session's settings have a say
     | (?:case|when|then|else|end|and|or|not|is|null|true|false|in|between)\b
-    | (?:cast|coalesce|least|greatest|abs|isnan|isfinite|year|quarter|month|day)\(
+    | (?:cast|coalesce|{_FUNCTION})\(
     | as\ (?:tinyint|smallint|integer|bigint|double|boolean)\) | (?<='\ )as\ varchar\)
     )*+"""
 )
@@ -38,10 +39,17 @@ def formulas_for(rows: Relation, columns: Sequence[str]) -> dict[str, Sql]:
             continue
         inputs = {read: usable.get(_origin(layers, depth + 1, read), "") for read in names_in(value)}
         if all(inputs.values()):
-            formula = substituted(value, {read: formulas.get(c, name(c)) for read, c in inputs.items()})
+            values = {read: formulas.get(c, name(c)) for read, c in inputs.items()}
+            formula = substituted(_with_built_ins(value), values)
             if len(names_in(formula)) <= _MOST_VALUES_READ:
                 formulas[column] = cast(formula, rows.types[column])
     return formulas if len(formulas) < len(columns) else {}
+
+
+def _with_built_ins(value: Sql) -> Sql:
+    """In a view, a bare `quarter` would mean the user's macro of that name, once the file has one."""
+    calls = rf"(?i){_NAME}|'[^']*'|\b({_FUNCTION})\("
+    return Sql(re.sub(calls, lambda at: f"system.main.{at[0]}" if at[1] else at[0], value.text))
 
 
 def _origin(layers: Sequence[Layer], start: int, column: str) -> _Origin:
