@@ -177,3 +177,13 @@ def test_long_text_is_stored_whole_under_a_quicker_compression(tmp_path):
     assert project.query("SELECT body FROM t") == [(body,) for body in bodies]
     packed = "SELECT DISTINCT column_name FROM pragma_storage_info('t') WHERE compression = 'ZSTD'"
     assert project.query(packed) == [("body",)]
+
+
+def test_a_readers_collation_changes_no_value(tmp_path):
+    steps = [{"encode": {"columns": "k", "suffix": "_is"}}, {"derive": {"early": "k < 'B'"}}]
+    project = OneTable(tmp_path, transform=steps)
+    project.write("in/a.csv", "k", "a", "A", "it's")
+    with as_if_large():
+        project.run()
+    assert stored_columns(project) == ["k", "early"]
+    assert set(project.query("SET default_collation = 'nocase'; FROM t")) == set(project.query("FROM t"))

@@ -23,6 +23,7 @@ _PLAIN = re.compile(
     | as\ (?:tinyint|smallint|integer|bigint|double|boolean)\) | (?<='\ )as\ varchar\)
     )*+"""
 )
+_TEXT_TEST = re.compile(rf"\(({_NAME}) = ((?:'[^']*')+)\)|{_NAME}|'[^']*'")
 _MOST_VALUES_READ = 8
 
 _Origin = tuple[int, str]
@@ -38,12 +39,26 @@ def formulas_for(rows: Relation, columns: Sequence[str]) -> dict[str, Sql]:
         if not (isinstance(layer, Projected) and _PLAIN.fullmatch((value := layer.columns[made_as]).text)):
             continue
         inputs = {read: usable.get(_origin(layers, depth + 1, read), "") for read in names_in(value)}
-        if all(inputs.values()):
+        texts = [read for read, c in inputs.items() if rows.types.get(c) == "VARCHAR"]
+        if all(inputs.values()) and (bytewise := _comparing_bytes(value, texts)):
             values = {read: formulas.get(c, name(c)) for read, c in inputs.items()}
-            formula = substituted(_with_built_ins(value), values)
+            formula = substituted(_with_built_ins(bytewise), values)
             if len(names_in(formula)) <= _MOST_VALUES_READ:
                 formulas[column] = cast(formula, rows.types[column])
     return formulas if len(formulas) < len(columns) else {}
+
+
+def _comparing_bytes(value: Sql, texts: Sequence[str]) -> Sql | None:
+    """A reader's collation may make `a` equal `A`. None if text is used but to compare it with a constant."""
+    tests = {name(text).text for text in texts}
+
+    def rewritten(template: str) -> Sql:
+        return Sql(_TEXT_TEST.sub(lambda at: at.expand(template) if at[1] in tests else at[0], value.text))
+
+    rest = rewritten("TRUE")
+    if set(texts).intersection(names_in(rest)):
+        return None
+    return rewritten(r"(system.main.encode(\1) = system.main.encode(\2))")
 
 
 def _with_built_ins(value: Sql) -> Sql:
