@@ -8,6 +8,7 @@ from support import relation
 from prepline import Recipe
 from prepline.errors import PreplineError
 from prepline.planner import Plan
+from prepline.sql import Sql
 from prepline.steps import (
     Derive,
     Discretize,
@@ -21,6 +22,7 @@ from prepline.steps import (
     Select,
     SelectFeatures,
 )
+from prepline.steps.base import Change, RowStep
 
 COPIES = {
     "onehot": [Encode(columns=["y"])],
@@ -75,11 +77,24 @@ def test_a_copy_is_refused_as_a_component(rows):
         Recipe([*COPIES["onehot"], Pca(columns=["x", "y_a"])], target="y").fit(rows)
 
 
+class Pooled(RowStep):
+    """A project's own step that reads other rows."""
+
+    over: str
+
+    @property
+    def row_wise(self):
+        return False
+
+    def change(self, scope, learned):
+        return Change({"m": Sql(f"avg(x) OVER ({self.over})")})
+
+
 @pytest.mark.parametrize(
     ("step", "warns"),
     [
-        (Derive(m="avg(x) OVER ()"), True),
-        (Derive(m="avg(x) OVER (PARTITION BY _split)"), False),
+        (Pooled(over=""), True),
+        (Pooled(over='PARTITION BY "_split"'), False),
         (Derive(m="x + 1"), False),
         (Match(columns=["name"]), True),
     ],

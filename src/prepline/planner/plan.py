@@ -12,7 +12,7 @@ from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.names import FOLD, SPLIT, TRAINS, find
 from prepline.plain import plain
 from prepline.planner.changes import apply_change, rewritten
-from prepline.planner.leaks import made_from
+from prepline.planner.leaks import made_from, mixes_sides
 from prepline.planner.storing import stored_compactly
 from prepline.planner.tally import Tally
 from prepline.privacy import examples
@@ -231,6 +231,13 @@ class Plan:
             self.unique = ()
         self.from_target += made_from(change, [*filter(None, [scope.target]), *self.from_target], scope.types)
         self._follow(change.renames, scope)
+        # The windows in a user's own expressions are judged with the pipeline file.
+        judged = step.row_wise or step.learns or step.expressions()
+        if not (judged or self.new_data) and mixes_sides(change, scope.types):
+            scope.warn(
+                "it looks across training and test rows, so values may leak from one side to the other. "
+                "Partition it by `_split`, or let it learn."
+            )
         self._note_written(change)
         if not step.row_wise:
             # Later filters and scans must not see a window or a subquery anew.
