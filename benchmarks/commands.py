@@ -59,7 +59,9 @@ def timings(folder, line, times):
         yield call(folder, line).seconds
         shutil.rmtree(folder / "new", ignore_errors=True)
         if line.startswith("rollback"):
+            # Once only: each is a release, and pushes an earlier one out.
             call(folder, f"{line} --undo")
+            return
         if time.perf_counter() - started > LONG_SECONDS:
             return
 

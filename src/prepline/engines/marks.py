@@ -30,31 +30,32 @@ def can_mark(rows: Relation) -> bool:
     )
 
 
-def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1) -> Relation:
-    """Adds the `column` of `marks`, from 0 to `most`, by `_order`. A 0 costs nothing, and needs no row there."""
+def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1, usual: int = 0) -> Relation:
+    """Adds the `column` of `marks`, from 0 to `most`, by `_order`.
+
+    The `usual` mark costs nothing, and needs no row there.
+    """
     layers, mark = list(downwards(rows.layer)), f"_mark_{next(_numbers)}"
-    table, order, bits = layers[-1].below, _in_table(ORDER, layers), range(most.bit_length())
+    table, order = layers[-1].below, _in_table(ORDER, layers)
     assert isinstance(table, Sql)
-    # As bits, 32 rows to a word, the marks are few enough to join by position.
-    word = "bit_or(CAST(({x} >> {bit}) & 1 AS BIGINT) << (_order & 31))"
-    words = (
-        marks.where(sql("{x} <> 0", x=name(column)))
-        .query(
-            "SELECT _order >> 5 AS _block, {words} FROM {rows} GROUP BY 1",
-            words=aliased({f"_word_{bit}": sql(word, x=name(column), bit=bit) for bit in bits}),
-        )
-        .store()
-    )
+    # As the bits in which they differ from the usual, 32 rows to a word, the marks are few enough to join.
+    bits, odd = range((most | usual).bit_length()), sql("xor({x}, {usual})", x=name(column), usual=usual)
+    word = "bit_or(CAST(({odd} >> {bit}) & 1 AS BIGINT) << (_order & 31))"
+    words = marks.query(
+        "SELECT _order >> 5 AS _block, {words} FROM {rows} WHERE {odd} <> 0 GROUP BY 1",
+        words=aliased({f"_word_{bit}": sql(word, odd=odd, bit=bit) for bit in bits}),
+        odd=odd,
+    ).store()
     digit = "(({word} >> ({order} & 31)) & 1) << {bit}"
-    value = total(expr(digit, word=name(f"_word_{bit}"), order=order, bit=bit) for bit in bits)
     rows.engine.fetch(
         sql(
-            """ALTER TABLE {table} ADD COLUMN {mark} TINYINT DEFAULT 0;
-            UPDATE {table} SET {mark} = {value} FROM (SELECT * FROM {words})
-            WHERE _block = {order} >> 5 AND {value} <> 0""",
+            """ALTER TABLE {table} ADD COLUMN {mark} TINYINT DEFAULT {usual};
+            UPDATE {table} SET {mark} = xor({odd}, {usual}) FROM (SELECT * FROM {words})
+            WHERE _block = {order} >> 5 AND {odd} <> 0""",
             table=table,
             mark=name(mark),
-            value=value,
+            usual=usual,
+            odd=total(expr(digit, word=name(f"_word_{bit}"), order=order, bit=bit) for bit in bits),
             words=words.sql,
             order=order,
         )

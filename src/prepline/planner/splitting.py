@@ -44,7 +44,7 @@ class Splitter:
             parted = self._by_rule(rows)
         elif can_mark(rows):
             dealt = self._by_chance(rows.select(self._columns_read(rows)))
-            parted = with_marks(rows, dealt, PART, (self.split.folds or 2) - 1)
+            parted = with_marks(rows, dealt, PART, (self.split.folds or 2) - 1, usual=1)
         else:
             parted = self._by_chance(rows)
         columns = {column: name(column) for column in rows.types}
