@@ -17,9 +17,10 @@ from prepline.expectations import columns_of
 from prepline.names import FOLD, SPLIT, normalise, resolve
 from prepline.planner import Plan
 from prepline.privacy import hiding
-from prepline.runner.inputs import read_persons_file, settled_in
+from prepline.runner.inputs import read_persons_file
 from prepline.runner.intake import whole_intake
 from prepline.runner.oversights import unknown_sensitive
+from prepline.runner.schemas import settled_in
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec

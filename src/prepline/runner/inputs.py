@@ -9,15 +9,15 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
+from prepline.runner.checksums import files_version, rows_version
 from prepline.runner.context import Context, state_address
-from prepline.runner.fingerprints import files_version, place_of, rows_version
 from prepline.runner.quarantine import quarantine_table, too_many
+from prepline.runner.schemas import settled_in, settled_titles
 from prepline.sources import Reading, read_source, source_files
-from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
 from prepline.steps.sheets import append_to_sheet
-from prepline.warehouse.release import Address, Release
+from prepline.warehouse.release import Address
 
 
 class Inputs:
@@ -53,7 +53,7 @@ class Inputs:
                 spark=self.context.spark,
             )
         self._settled[name] = reading.settled
-        for title in _settled_titles(self.spec, name):
+        for title in settled_titles(self.spec, name):
             draft.put(owner, title, reading.settled)
         self.context.report.sources[name] = reading.details
         return reading
@@ -136,16 +136,6 @@ class Lent(Surroundings):
         table = name if name not in context.spec.tables else f"{name} (source)"
         context.draft.write(owner, Address("quarantine", table), rows)
         context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see quarantine.{table}.")
-
-
-def settled_in(release: Release | None, spec: PipelineSpec, name: str) -> Any:
-    """The types and spellings that hold for a source. Another pipeline may have another of its name."""
-    found = (release and release.document(f"source:{name}", title) for title in _settled_titles(spec, name))
-    return next(filter(None, found), None)
-
-
-def _settled_titles(spec: PipelineSpec, name: str) -> list[str]:
-    return [f"settled by {spec.name}", f"settled for {place_of(spec.sources[name])}"]
 
 
 def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
-from prepline.runner import oversights
+from prepline.runner import oversights, ownership
 from prepline.runner.context import Context
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker
@@ -79,6 +79,7 @@ class Run:
             ) as draft,
         ):
             self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
+            ownership.claim_declared(self._context)
             self._inputs = Inputs(self._context)
             self._waiting = self.units()
             yield self
@@ -119,7 +120,7 @@ class Run:
 
     def _publish(self) -> None:
         draft = self._context.draft
-        self._drop_what_is_no_longer_declared()
+        ownership.drop_undeclared(self._context)
         draft.take_back()
         for warning in oversights.of_pipeline(self._context):
             self.report.warn(warning)
@@ -131,20 +132,6 @@ class Run:
             self.report.status = "unchanged"
         else:
             self.session.publish(draft, draft.previous_id)
-
-    def _drop_what_is_no_longer_declared(self) -> None:
-        draft, spec = self._context.draft, self.spec
-        declared = {f"table:{name}" for name in spec.tables} | {f"source:{name}" for name in spec.sources}
-        declared |= {f"{kind}:{name}" for kind in OUTPUT_STAGES.values() for name in spec.outputs(kind)}
-        # Another pipeline file may publish to the same warehouse.
-        for owner in sorted({o.owner for o in draft.objects.values() if o.pipeline == spec.name} - declared):
-            if (draft.earlier_document(owner, "memory") or {}).get("load"):
-                self.report.warn(
-                    f"{owner.replace(':', ' ', 1)} is no longer declared. It stays, as its rows may not be had "
-                    "again; to be rid of it, run it once with `load: replace`."
-                )
-            else:
-                draft.forget(owner)
 
 
 @contextmanager

@@ -81,8 +81,6 @@ class TableBuild:
 
     def _take_in(self) -> None:
         with self._stage("extract") as report:
-            if other := self.context.draft.adopt(self.recall.owner):
-                self.warn(f"the pipeline {other!r} published it last. Only one file should declare it.")
             same_setting = self.recall.same_setting()
             intake = self._read(same_setting)
             report.checks += freshness_checks(self.name, self.inputs, self.memory)

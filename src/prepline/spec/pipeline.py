@@ -1,5 +1,6 @@
 """The whole pipeline."""
 
+import os
 import re
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
@@ -41,6 +42,8 @@ class Keep(Model):
 
 
 class PipelineSpec(Model):
+    declared_name: str | None = Field(default=None, alias="name", min_length=1)
+    """Whose tables these are in a shared warehouse. By default, the file's path from the warehouse."""
     root: Path = Path()
     """Paths are relative to this folder. By default, the pipeline file's own."""
     warehouse: Path | None = None
@@ -83,6 +86,18 @@ class PipelineSpec(Model):
 
     @property
     def name(self) -> str:
+        """What messages, notices and Prefect call the pipeline. Two pipelines may have the same."""
+        return self.declared_name or self._stem
+
+    @property
+    def identity(self) -> str:
+        """Tells the pipeline from all others that publish to its warehouse."""
+        if self.declared_name or self._file is None:
+            return f"name:{self.name}"
+        return f"file:{Path(os.path.relpath(self._file, self.warehouse_path.parent)).as_posix()}"
+
+    @property
+    def _stem(self) -> str:
         return (self._file or self.warehouse or Path("pipeline")).stem
 
     @property
@@ -91,7 +106,7 @@ class PipelineSpec(Model):
 
     @property
     def warehouse_path(self) -> Path:
-        return warehouse_in(self.folder, self.warehouse, self.name)
+        return warehouse_in(self.folder, self.warehouse, self._stem)
 
     def own_file(self, ending: str) -> Path:
         """In the folder beside the warehouse, which other pipelines may share."""

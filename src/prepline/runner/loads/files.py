@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from prepline.runner.fingerprints import content_digest, stamp
+from prepline.runner.checksums import content_digest, stamp
 from prepline.runner.loads.memory import Content, LoadMemory, Seen, Unit
 
 _CHUNK = 1 << 20

@@ -10,7 +10,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
-from prepline.runner.fingerprints import rows_version
+from prepline.runner.checksums import rows_version
 from prepline.runner.reuse.published import Published
 from prepline.sources import source_files
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql

@@ -13,8 +13,9 @@ from prepline.planner import LearnedStep, Plan
 from prepline.planner.learned import load_steps
 from prepline.privacy import hiding
 from prepline.runner.context import state_address
-from prepline.runner.inputs import read_persons_file, settled_in
+from prepline.runner.inputs import read_persons_file
 from prepline.runner.memory import TableMemory
+from prepline.runner.schemas import settled_in
 from prepline.sources import Reading, read_source
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
