@@ -27,6 +27,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_wait_for_writers():
+    """Tests read their files as soon as they have written them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("prepline.sources.files.QUIET_SECONDS", 0)
+        yield
+
+
 @pytest.fixture
 def engine():
     with DuckEngine() as engine:

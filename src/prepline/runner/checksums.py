@@ -5,41 +5,42 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from prepline.engines import Relation
-from prepline.names import TRACKING
+from prepline.names import ROW, TRACKING
 from prepline.plain import fingerprint
+from prepline.sources.files import partition_folders, stamp
 from prepline.sql import names, sql
+from prepline.stats.chance import text_chance
 
 # Up to here, reading files to compare them is cheap beside loading them.
 _BYTES_COMPARED_BY_CONTENT = 50_000_000
+_CHUNK = 1 << 20
 
 
-def content_digest(path: Path) -> str:
+def content_digest(path: Path, size: int | None = None) -> str:
+    """Of the whole file, or of its first bytes."""
+    digest, size = hashlib.sha256(), path.stat().st_size if size is None else size
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stamp(path: Path) -> list[int]:
-    """Unlike the time of modification, the time of change cannot be set back."""
-    found = path.stat()
-    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+        while chunk := file.read(min(_CHUNK, size - file.tell())):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def files_version(paths: Sequence[Path]) -> str:
     present = [path for path in paths if path.is_file()]
     small = sum(path.stat().st_size for path in present) <= _BYTES_COMPARED_BY_CONTENT
-    return fingerprint([(path.name, content_digest(path) if small else stamp(path)) for path in present])
+    return fingerprint(
+        [
+            (path.name, content_digest(path) if small else stamp(path), *partition_folders(path))
+            for path in present
+        ]
+    )
 
 
 def rows_version(relations: Iterable[Relation | None]) -> str:
-    """The engine's hash may change with its version, which at worst causes one needless rebuild."""
-    sums = [
-        (
-            rows.types,
-            rows.aggregate(
-                [sql("sum(hash({columns}))", columns=names(c for c in rows.types if c not in TRACKING))]
-            ),
-        )
-        for rows in relations
-        if rows is not None
-    ]
+    """From each row's position and its values as text. DuckDB's own hash confuses 0.00 with -0.01."""
+    sums = []
+    for rows in filter(None, relations):
+        values = names(column for column in rows.types if column == ROW or column not in TRACKING)
+        digest = sql("sum(CAST({x} AS DECIMAL(38, 0)))", x=text_chance(values, "rows"))
+        sums.append((rows.types, rows.aggregate([digest])))
     return fingerprint(sums)

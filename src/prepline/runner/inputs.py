@@ -1,23 +1,29 @@
 """The sources and tables that a run reads, each source once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import Blocked, DataError, at, counted
+from prepline.errors import Blocked, DataError, PassingFault, at, counted
 from prepline.runner.checksums import files_version, rows_version
 from prepline.runner.context import Context, state_address
 from prepline.runner.quarantine import quarantine_table, too_many
 from prepline.runner.schemas import settled_in, settled_titles
 from prepline.sources import Reading, read_source, source_files
+from prepline.sources.files import Stamp, stamps_of, unchanged
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
 from prepline.steps.sheets import append_to_sheet
 from prepline.warehouse.release import Address
+
+_TRIES_OF_A_GROWING_FILE = 4
 
 
 class Inputs:
@@ -26,21 +32,53 @@ class Inputs:
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
         self._settled: dict[str, Any] = {}
+        self._files: dict[str, dict[Path, Stamp]] = {}
+        self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
-    def files(self, name: str) -> list[Path]:
-        with at(f"source {name}"):
-            return source_files(self.spec.sources[name], self.spec.folder)
+    def files(self, name: str) -> dict[Path, Stamp]:
+        """As they were first seen in this run, so that what is read is what was compared."""
+        if name not in self._files:
+            with at(f"source {name}"):
+                self._files[name] = stamps_of(source_files(self.spec.sources[name], self.spec.folder))
+            for path, stamp in self._files[name].items():
+                self._sizes[name, path].append(stamp.size)
+        return self._files[name]
+
+    def keeps_growing(self, name: str, path: Path) -> bool:
+        """Whether the file was larger at each try, as a log is that is never at rest."""
+        sizes = self._sizes[name, path]
+        return len(sizes) >= _TRIES_OF_A_GROWING_FILE and all(a < b for a, b in pairwise(sizes))
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """After a transient error, the next try looks at the source anew."""
+        try:
+            with at(f"source {name}"), unchanged({}):
+                yield
+        except PassingFault:
+            for known in (self._files, self._versions, self._whole):
+                known.pop(name, None)
+            raise
+
+    def read_joined(self, table: str) -> None:
+        """Before anything is written, so that a transient error leaves no work to undo."""
+        for name in self.spec.tables[table].joined():
+            if not self.spec.is_table(name, table):
+                self.whole(name)
 
     def whole(self, name: str) -> Reading:
         if name not in self._whole:
             self._whole[name] = self.read(name)
         return self._whole[name]
 
-    def read(self, name: str, *, files: Sequence[Path] | None = None, since: object = None) -> Reading:
-        owner, draft = f"source:{name}", self.context.draft
+    def read(
+        self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
+    ) -> Reading:
+        """Some `files`, or all. Those that are `growing` may change meanwhile."""
+        owner, draft, stamps = f"source:{name}", self.context.draft, self.files(name)
         if name not in self._settled:
             self._settled[name] = settled_in(draft.previous, self.spec, name)
-        with at(f"source {name}"):
+        with self.reading(name):
             reading = read_source(
                 self.spec.sources[name],
                 self.context.engine,
@@ -48,7 +86,8 @@ class Inputs:
                 root=self.spec.folder,
                 warn=self.context.warner(f"source {name}"),
                 settled=self._settled[name],
-                files=files,
+                files=files or list(stamps),
+                stamps={path: stamps[path] for path in files or stamps if path not in growing},
                 since=since,
                 spark=self.context.spark,
             )
@@ -70,14 +109,16 @@ class Inputs:
             return self.context.tables[maker].version
         if name not in self._versions:
             if self.spec.sources[name].path:
-                self._versions[name] = files_version(self.files(name))
+                files = list(self.files(name))
+                with self.reading(name):
+                    self._versions[name] = files_version(files)
             else:
                 reading = self.whole(name)
                 self._versions[name] = rows_version([reading.rows, reading.rejected])
         return self._versions[name]
 
     def newest_file(self, name: str) -> datetime | None:
-        times = [path.stat().st_mtime for path in self.files(name)]
+        times = [stamp.modified / 1e9 for stamp in self.files(name).values()]
         return datetime.fromtimestamp(max(times), UTC) if times else None
 
     def release(self, needed: set[str]) -> None:

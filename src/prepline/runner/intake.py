@@ -20,6 +20,8 @@ class Intake:
     """Rows that later versions have replaced."""
     sources: dict[str, int] = field(default_factory=dict)
     """Rows read from each origin in this run."""
+    snapshot: dict[str, int] = field(default_factory=dict)
+    """The same, for the origins that were read whole and whose earlier rows do not stay."""
     new: Relation | None = None
     """For an incremental load, the rows that arrived."""
     difference: Difference | None = None
@@ -30,10 +32,12 @@ class Intake:
 def whole_intake(readings: dict[str, Reading], warn: Callable[[str], None]) -> Intake:
     rejected = [reading.rejected for reading in readings.values() if reading.rejected is not None]
     parts = [reading.rows for reading in readings.values()]
+    counts = {origin: rows_read(reading) for origin, reading in readings.items()}
     return Intake(
         rows=stacked(parts if len(parts) == 1 else one_after_another(parts)[0], warn),
         rejected=stack(rejected) if rejected else None,
-        sources={origin: rows_read(reading) for origin, reading in readings.items()},
+        sources=counts,
+        snapshot=counts,
     )
 
 

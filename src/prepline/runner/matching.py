@@ -34,9 +34,19 @@ def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
     """The rows beyond those that the others have. Of three equal rows against two, the last is left."""
     if not others.count():
         return rows
+    return without(rows, paired(rows, others, by)).store()
+
+
+def paired(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
+    """The places of the rows that equal one of the others, each with its own `_partner`: that one's `_order`."""
     numbered = "SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY _order) AS _copy FROM {rows}"
     ours, theirs = (part.query(numbered, by=names(by)) for part in (rows, others))
-    return among(ours, theirs, [*by, "_copy"], absent=True).drop(["_copy"]).store()
+    return ours.query(
+        """SELECT a._unit, a._row, a._order, b._order AS _partner, b._row AS _partner_row
+        FROM {rows} AS a JOIN {theirs} AS b ON {same}""",
+        theirs=theirs.sql,
+        same=same("a", "b", [*by, "_copy"]),
+    ).store()
 
 
 def outdated(rows: Relation, by: Sequence[str], cursor: Sql | None) -> Relation:

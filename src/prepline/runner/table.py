@@ -89,6 +89,7 @@ class TableBuild:
                 self.unchanged, report.rows = True, self.report.kept
                 self._enforce(report)
                 return
+            self.inputs.read_joined(self.name)
             self.intake, self._intake_checks = intake, report.checks + self._usual_intake(intake)
             if same_setting and self.earlier.row_by_row and self.earlier.learned_from:
                 self.difference = patching.difference_to_step(self.table, intake)
@@ -105,7 +106,7 @@ class TableBuild:
         return whole_intake(readings, self.warn)
 
     def _usual_intake(self, intake: Intake) -> list[CheckReport]:
-        checks = self.usual.inputs_have_rows({} if self.load and not self.table.deletes else intake.sources)
+        checks = self.usual.inputs_have_rows(intake.snapshot)
         if not self.load:
             return checks + self.usual.volume("rows read", sum(intake.sources.values()))
         new = self.report.details["new_rows"] = intake.new.count() if intake.new else 0

@@ -1,6 +1,6 @@
 """Puts the parts of a source together: names, types, places, and the rows that are turned away."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
@@ -30,8 +30,11 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
     if not parts and not earlier:
         raise DataError("there is nothing to read: neither rows nor a header.")
     naming = Naming(job.source.rename, earlier)
+    if job.files and any(span.size for part in parts for span in part.spans):
+        # A header without rows may be only half written, and its last name no column's.
+        parts = [part for part in parts if any(span.size for span in part.spans)]
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
-    rows, holds, forms = _stacked(job, ordered, naming)
+    rows, holds, forms, named = _stacked(job, ordered, naming)
     delimiters = {part.delimiter for part in ordered}
     columns = _asked(job, naming, holds, forms, earlier, delimiters.pop() if len(delimiters) == 1 else None)
     if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
@@ -50,7 +53,20 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
     result = sound.select([*(asked.column for asked in kept), SOURCE, FILE, ROW, ORDER])
     now = {asked.column: _settled(asked, converted, asked.column in filled) for asked in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
-    return Reading(_from_cursor(job, result, naming), rejected, {"columns": {**earlier, **now}}, job.details)
+    rows, headers = _from_cursor(job, result, naming), _headers(job, ordered, named, now)
+    return Reading(rows, rejected, {"columns": {**earlier, **now}}, job.details, headers)
+
+
+def _headers(
+    job: Job, parts: Sequence[Part], named: Sequence[Relation], read: Collection[str]
+) -> dict[str | None, list[str]]:
+    headers = {}
+    for part, rows in zip(parts, named, strict=True):
+        columns = [column for column in rows.types if column in read]
+        headers |= {
+            span.file: columns for span in part.spans if part.all_named and (span.size or not job.files)
+        }
+    return {job.labels[file] if job.files else None: headers[file] for file in sorted(headers)}
 
 
 def _no_rows(job: Job, columns: list[str]) -> Part:
@@ -61,7 +77,7 @@ def _no_rows(job: Job, columns: list[str]) -> Part:
 
 def _stacked(
     job: Job, ordered: Sequence[Part], naming: Naming
-) -> tuple[Relation, dict[str, Holds], dict[str, Form]]:
+) -> tuple[Relation, dict[str, Holds], dict[str, Form], list[Relation]]:
     holds: dict[str, Holds] = {}
     forms: dict[str, Form] = {}
     named = []
@@ -87,7 +103,7 @@ def _stacked(
     rows = stack(named, as_text)
     # A text column of gaps takes the type that other files give it.
     holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
-    return rows, holds, forms
+    return rows, holds, forms, named
 
 
 def _asked(

@@ -1,26 +1,131 @@
-"""Which files a source means."""
+"""Which files a source means, and whether they stay as they are while they are read."""
 
 import glob
-from pathlib import Path
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
-from prepline.errors import DataError, suggest
+from prepline.errors import DataError, PassingFault, PreplineError, suggest
 from prepline.spec.source import Source
+
+# A writer that is between two writes looks like one that has finished, unless it is given time to go on.
+QUIET_SECONDS = 0.5
+PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    """Unlike the time of modification, this one cannot be set back."""
 
 
 def source_files(source: Source, root: Path) -> list[Path]:
     """The files in order of name. A glob may match none; a database or frame has none."""
     if source.path is None:
         return []
-    path = root / Path(source.path).expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        raise DataError(f"{source.path} is a folder. Name its files with a glob, such as {source.path}/*.csv")
-    if not glob.has_magic(source.path):
-        beside = [other.name for other in path.parent.glob("*") if other.is_file()]
-        raise DataError(f"there is no file {path}. {suggest(path.name, beside) if beside else ''}".strip())
-    # Unlike Path.glob, this takes absolute patterns and leaves out hidden files.
-    matches = glob.glob(str(Path(source.path).expanduser()), root_dir=root, recursive=True)  # noqa: PTH207
-    paths = (root / match for match in sorted(matches))
+    with _naming_the_path():
+        path = root / Path(source.path).expanduser()
+        if path.is_file():
+            return [path]
+        if path.is_dir():
+            raise DataError(
+                f"{source.path} is a folder. Name its files with a glob, such as {source.path}/*.csv"
+            )
+        if not glob.has_magic(source.path):
+            beside = [other.name for other in path.parent.glob("*") if other.is_file()]
+            nearest = suggest(path.name, beside) if beside else ""
+            raise DataError(f"there is no file {path}. {nearest}".strip())
+        return _matches(Path(source.path).expanduser(), root)
+
+
+def partition_folders(path: PurePath) -> list[str]:
+    """Folders named like `year=2024` stand for a column that the files leave out."""
+    return [folder for folder in path.parent.parts if "=" in folder]
+
+
+def stamp(path: Path) -> Stamp:
+    found = path.stat()
+    return Stamp(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def stamps_of(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    with _naming_the_path():
+        return {path: stamp(path) for path in paths}
+
+
+@contextmanager
+def unchanged(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
+    """Raises a transient error if a file has changed by the end, also in place of the error that this caused."""
+    try:
+        with _naming_the_path():
+            yield
+    except PreplineError:
+        _compare(stamps)
+        raise
+    _compare(stamps)
+
+
+def changed_while_read(path: Path) -> PassingFault:
+    return PassingFault(
+        f"{path} changed while it was read. Run when its writer has finished, or have the writer use "
+        "another name and then rename the file."
+    )
+
+
+def _compare(stamps: Mapping[Path, Stamp]) -> None:
+    ages = (time.time() - known.modified / 1e9 for known in stamps.values())
+    time.sleep(max([0, *(QUIET_SECONDS - age for age in ages if abs(age) < QUIET_SECONDS)]))
+    for path, known in stamps.items():
+        if not path.exists() or stamp(path) != known:
+            raise changed_while_read(path) from None
+
+
+def _matches(pattern: Path, root: Path) -> list[Path]:
+    def found(part: Path) -> list[Path]:
+        # Unlike Path.glob, this takes absolute patterns and leaves out hidden files.
+        matches = glob.glob(str(part), root_dir=root, recursive=True)  # noqa: PTH207
+        return [root / match for match in sorted(matches)]
+
+    # The glob passes over a folder that it cannot read, and its rows would seem to be deleted.
+    for below, part in zip((pattern, *pattern.parents), pattern.parents, strict=False):
+        for folder in found(part) if part.name else [root / part]:
+            _check_folder(folder, listed=glob.has_magic(below.name))
+    paths = found(pattern)
+    for folder in paths if pattern.name == "**" else ():
+        _check_folder(folder, listed=True)
     # Excel keeps `~$name.xlsx` beside a workbook while it is open.
-    return [path for path in paths if path.is_file() and not path.name.startswith("~$")]
+    return [path for path in paths if not path.name.startswith("~$") and _followed(path).is_file()]
+
+
+def _check_folder(folder: Path, listed: bool) -> None:
+    # Each file system has a `lost+found` at its top, which only root may read.
+    if folder.name != "lost+found" and _followed(folder).is_dir():
+        # Looking up any name in it takes the right to search it.
+        os.stat(f"{folder}/.")  # noqa: PTH116
+        if listed:
+            os.scandir(folder).close()
+
+
+def _followed(path: Path) -> Path:
+    if path.is_symlink() and not path.exists():
+        raise DataError(f"{path} is a link to {path.readlink()}, which is not there. Restore or remove it.")
+    return path
+
+
+@contextmanager
+def _naming_the_path() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise changed_while_read(Path(error.filename)) from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise DataError(
+            f"{Path(error.filename)} cannot be read: {error.strerror}. Check its permissions."
+        ) from None

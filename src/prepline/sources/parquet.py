@@ -1,8 +1,10 @@
 """Parquet files. Those with one schema are read together."""
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from prepline.errors import DataError, QueryError
+from prepline.sources.files import partition_folders
 from prepline.sources.frames import typed_part
 from prepline.sources.parts import Holds, Job, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, sql
@@ -34,8 +36,7 @@ def _by_schema(job: Job, files: Sequence[int]) -> list[list[Span]]:
 
 
 def _partition_keys(job: Job, file: int) -> list[str]:
-    """Folders named like `year=2024` stand for a column that the files leave out."""
-    return [folder.partition("=")[0] for folder in job.labels[file].split("/")[:-1] if "=" in folder]
+    return [folder.partition("=")[0] for folder in partition_folders(PurePosixPath(job.labels[file]))]
 
 
 def read_stretch(job: Job, span: Span) -> Part:

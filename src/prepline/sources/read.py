@@ -13,7 +13,14 @@ from prepline.sources.databases import read_database
 from prepline.sources.delimited import read_delimited
 from prepline.sources.documents import read_json
 from prepline.sources.encoding import first_bytes
-from prepline.sources.files import source_files
+from prepline.sources.files import (
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    Stamp,
+    source_files,
+    stamps_of,
+    unchanged,
+)
 from prepline.sources.frames import read_frame
 from prepline.sources.parquet import read_parquet
 from prepline.sources.parts import Job, Misjudged, Part
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
 _MOST_WARNINGS = 20
+_MOST_FILES_LISTED = 100
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _Reader = Callable[[Job, Sequence[int]], list[Part]]
 _KINDS: dict[_Reader, tuple[str, tuple[str, ...]]] = {
@@ -44,6 +52,7 @@ def read_source(
     warn: Callable[[str], None],
     settled: Mapping[str, Any] | None = None,
     files: Sequence[Path] | None = None,
+    stamps: Mapping[Path, Stamp] | None = None,
     since: object | None = None,
     head: int | None = None,
     spark: "SparkEngine | None" = None,
@@ -51,13 +60,13 @@ def read_source(
     """Read a source, or just some of its `files`, the rows from cursor value `since`, or its first rows.
 
     `settled` is that of an earlier reading, whose types and spellings then hold. With `spark`, the rows end
-    up there.
+    up there. It is a transient error if a file changes meanwhile or, given `stamps`, since these were taken.
     """
     paths = source_files(source, root) if files is None else files
     if source.path and not paths:
         raise DataError(f"no file matches {source.path} in {root}.")
 
-    def attempt(*, may_trust: bool) -> Reading:
+    def attempt(*, may_trust: bool) -> tuple[Reading, Job]:
         with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
             job = Job(source, engine, root, Path(folder), paths, head, since, may_trust)
             try:
@@ -68,16 +77,20 @@ def read_source(
                 if job.trusted:
                     raise Misjudged from error
                 raise
-        _pass_on(job.warnings, warn, reading.details)
         if spark:
             reading.rows = spark.adopt(reading.rows)
             reading.rejected = reading.rejected and spark.adopt(reading.rejected)
-        return reading
+        return reading, job
 
-    try:
-        return attempt(may_trust=head is None)
-    except Misjudged:
-        return attempt(may_trust=False)
+    with unchanged(stamps_of(paths if head is None else ()) if stamps is None else stamps):
+        try:
+            reading, job = attempt(may_trust=head is None)
+        except Misjudged:
+            reading, job = attempt(may_trust=False)
+    _pass_on(job.warnings, warn, reading.details)
+    if paths:
+        reading.details |= {"files": job.labels[:_MOST_FILES_LISTED], "file_count": len(paths)}
+    return reading
 
 
 def _pass_on(warnings: Sequence[str], warn: Callable[[str], None], details: dict[str, Any]) -> None:
@@ -120,9 +133,9 @@ def _parts(job: Job, spark: "SparkEngine | None") -> list[Part]:
 
 def _reader(path: Path) -> _Reader:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".parquet", ".pq") or first_bytes(path, 5) == b"PAR1\x15":
+    if suffix in PARQUET_SUFFIXES or first_bytes(path, 5) == b"PAR1\x15":
         return read_parquet
-    if suffix in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"):
+    if suffix in WORKBOOK_SUFFIXES:
         return read_workbooks
     return read_json if suffix in (".json", ".jsonl", ".ndjson", ".geojson") else read_delimited
 

@@ -16,3 +16,8 @@ class Reading:
     """For the next run to pass back."""
     details: dict[str, Any] = field(default_factory=dict)
     """For the run report."""
+    headers: dict[str | None, list[str]] = field(default_factory=dict)
+    """The columns of each file that has rows, in order of name, or under None those of a database or frame.
+
+    JSON has no entry, as a record names only the keys that it has.
+    """

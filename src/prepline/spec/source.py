@@ -93,7 +93,9 @@ class Source(Model):
     cursor: str | None = None
     """A column that grows with each new or changed row, for incremental reading."""
     lookback: Duration | None = None
-    """How far before the cursor to read again, such as `2h` or `3 days`."""
+    """How far before the cursor to read again, such as `2h` or `3 days`. For timestamps, `1h` by default."""
+    overlap: Literal["skip", "keep"] | None = None
+    """Under `append`, whether rows that a file shares with an earlier one are left out or loaded again."""
     freshness: Duration | None = None
     """The greatest age allowed, such as `26h`."""
 

@@ -1,99 +1,115 @@
 """`append`: each row is added once."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.names import ORDER, UNIT
+from prepline.names import ORDER, ROW
+from prepline.runner.context import Context
 from prepline.runner.loads.arrivals import Arrival, of_units
-from prepline.runner.loads.memory import LoadMemory
-from prepline.runner.matching import among, surplus, without
-from prepline.sql import FALSE, case, cast, name, sql
+from prepline.runner.loads.edits import TURN, with_turns
+from prepline.runner.loads.holdings import Holdings
+from prepline.runner.loads.overlaps import Overlap, Overlaps, identical_rows
+from prepline.runner.loads.rereading import Rereader
+from prepline.runner.matching import among, without
+from prepline.sql import FALSE, sql
+from prepline.steps.integration.dedupe import Dedupe
+from prepline.warehouse.release import Address
 
 
-@dataclass
 class Appender:
-    """`kept` and the arrivals' rows have the same columns and types."""
+    """A row that an earlier file brought is skipped. It is kept among the shadowed rows, and counts as merged."""
 
-    kept: Relation
-    quarantined: Relation | None
-    key: Sequence[str]
-    memory: LoadMemory
-    warn: Callable[[str], None]
+    def __init__(self, context: Context, held: Holdings) -> None:
+        self.context, self.held, self.none = context, held, held.rows.where(FALSE)
+        self.skipped = held.shadowed.rows and held.shadowed.shaped(self.none)
+        # Where rows are combined, the key is that of the result, and equal rows before it may well be distinct.
+        combines = any(step.reshapes for step in held.table.integrate)
+        self.key = [] if combines else held.key(self.none)
 
-    def changes(self, arrival: Arrival) -> tuple[Relation, Relation]:
-        """The rows to add, and the kept rows to remove."""
-        if not arrival.reread:
-            return arrival.rows, self.kept.where(FALSE)
-        reread, compared = of_units(arrival.reread), [UNIT, *self.kept.data_columns]
-        before, now = (
-            self.kept.where(reread).where(arrival.covers(self.kept)).store(),
-            arrival.rows.where(reread),
+    def changes(
+        self, arrivals: Sequence[Arrival], superseded: Sequence[Relation], were_skipped: Sequence[Relation]
+    ) -> tuple[Relation, Relation]:
+        """The rows to add, and the kept rows to remove. The `superseded` ones were read anew after an edit."""
+        held, added, removed, skips = self.held, [self.none], [self.none], list(were_skipped)
+        quarantined = self.context.draft.earlier(Address("quarantine", held.name))
+        for arrival in arrivals:
+            rows = _in_their_turn(arrival.rows, superseded) if superseded else arrival.rows
+            if arrival.reread:
+                warn = self.context.warner(f"table {held.name}")
+                found = Rereader(held, arrival, self._loaded(), quarantined, self.key, warn).compare(rows)
+                self._renumber(found.moved)
+                rows = found.added
+                removed.append(found.removed)
+                skips += [found.skipped, *filter(None, [self.skipped])]
+            added.append(rows)
+            skips += self._repeats(arrival, rows, stack(removed) if arrival.reread else None)
+        new, gone = stack(added[1:] or added), stack(removed[1:] or removed)
+        return (
+            self._apart_from(stack([s.select([ORDER]) for s in skips]).store(), new, gone)
+            if skips
+            else (new, gone)
         )
-        fresh, missing = surplus(now, before, compared), surplus(before, now, compared)
-        fresh = stack([fresh, arrival.rows.where(sql("NOT {reread}", reread=reread))])
-        # A quarantined row that is no longer in its source has been mended there, or taken out.
-        mended = self._quarantined(missing)
-        lost = without(missing, mended).store()
-        for unit, earlier in list(arrival.reread.items()):
-            if earlier.file is None:
-                mended = stack([mended, self._replaced(arrival, lost, fresh, mended)])
-            elif self._is_another_file(_of(unit, before), _of(unit, missing), _of(unit, now), mended):
-                fresh = self._as_new_file(unit, arrival, fresh)
-                mended = mended.where(sql("_unit <> {unit}", unit=unit))
-            else:
-                self._refuse_loss(unit, _of(unit, lost))
-        return fresh, mended
 
-    def _quarantined(self, rows: Relation) -> Relation:
-        return among(rows, self.quarantined, [ORDER]) if self.quarantined else rows.where(FALSE)
+    def _loaded(self) -> Relation:
+        return stack([self.held.rows, *filter(None, [self.skipped])])
 
-    def _replaced(self, arrival: Arrival, lost: Relation, fresh: Relation, mended: Relation) -> Relation:
-        """The kept rows of a database or a table that new rows stand for."""
-        if self.key:
-            # Mending a row in a database moves its cursor, so the bad version is not met again.
-            held_back = self._quarantined(self.kept.where(of_units(arrival.reread)))
-            return among(without(held_back, mended), fresh, self.key)
-        if lost.count() and fresh.count():
-            if arrival.edited:
-                raise Blocked(
-                    f"{arrival.origin} was edited or learned anew, and rows that were loaded from it now read "
-                    "differently, so they would be added twice. Give the table a `key`, or undo the change."
-                )
-            self.warn(
-                f"{arrival.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}. "
-                "All are kept. If rows were changed there, use `load: merge` with a `key`."
-            )
-        return lost.where(FALSE)
+    def _renumber(self, moved: Relation) -> None:
+        """Only their place in their file has changed, so the table need not follow."""
+        for store in (self.held.kept, self.held.shadowed) if moved.count() else ():
+            if store.rows:
+                own = among(moved, store.rows, [ORDER]).store()
+                store.edit(own, own)
+        self.skipped = self.held.shadowed.rows
 
-    def _is_another_file(self, before: Relation, missing: Relation, now: Relation, mended: Relation) -> bool:
-        """It shares no row with the file that had its name, not even if new columns are ignored."""
-        if not without(before, mended).count() or before.count() != missing.count():
-            return False
-        filled = before.aggregate([sql("count({x})", x=name(column)) for column in before.data_columns])
-        columns = [column for column, count in zip(before.data_columns, filled, strict=True) if count]
-        return not among(before, now, columns).count()
+    def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
+        """The `_order` of the rows that another file has brought before."""
+        held, units = self.held, self.held.files_of(arrival.origin)
+        # `dedupe` removes equal rows anyway, and must see them all to know which came last.
+        deduped = any(isinstance(step, Dedupe) for step in held.table.integrate)
+        if not arrival.from_files or len(units) < 2 or (arrival.overlap or deduped) in ("keep", True):
+            return []
+        earlier = self._loaded().where(of_units(units))
+        earlier = without(earlier, removed) if removed else earlier
+        rows, repeats = stack([among(earlier, added, self.key) if self.key else earlier, added]), []
+        since = held.memory.origins[arrival.origin].columns
+        # The rows of earlier runs lack a column that comes in this one.
+        old = [column for column in rows.data_columns if since.get(column, 0) < max(1, held.first_new)]
+        for columns in dict.fromkeys(filter(None, [tuple(rows.data_columns), tuple(old)])):
+            every = len(columns) == len(rows.data_columns)
+            if self.key:
+                repeats.append(identical_rows(rows, self.key, columns, held.first_new))
+                continue
+            overlaps = Overlaps(rows, columns, held.first_new, self.context.engine, among_new=every)
+            if overlaps.found and not arrival.overlap:
+                raise self._ambiguous(arrival.origin, overlaps.found[0])
+            repeats += [overlaps.repeats()] if overlaps.found else []
+        return [found for found in repeats if found.count()]
 
-    def _as_new_file(self, unit: int, arrival: Arrival, fresh: Relation) -> Relation:
-        number = self.memory.new_unit(self.memory.units[unit].model_copy(update={"former": []}))
-        self.memory.units[number].rewritten = False
-        self.memory.units[unit] = arrival.reread.pop(unit).model_copy(update={"gone": True})
-        renumbered = {UNIT: cast(case([(sql("_unit = {unit}", unit=unit), number)], name(UNIT)), "INTEGER")}
-        arrival.rejected = arrival.rejected and arrival.rejected.with_columns(renumbered)
-        return fresh.with_columns(renumbered)
+    def _apart_from(self, skips: Relation, added: Relation, removed: Relation) -> tuple[Relation, Relation]:
+        """Move the rows to skip to the shadowed ones. A file that was cut off may have had some loaded."""
+        kept, shadowed, removed = self.held.rows, self.held.shadowed, removed.store()
+        loaded_in_error = without(among(kept, skips, [ORDER]), removed).store()
+        newly_skipped = stack([among(added, skips, [ORDER]), loaded_in_error]).store()
+        no_longer_kept = stack([among(removed, kept, [ORDER]), loaded_in_error]).store()
+        if self.skipped or newly_skipped.count():
+            shadowed.edit(newly_skipped, without(removed, no_longer_kept).store())
+        return without(added, skips), no_longer_kept
 
-    def _refuse_loss(self, unit: int, lost: Relation) -> None:
-        count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
-        if count:
-            raise Blocked(
-                f"{self.memory.units[unit].file} was rewritten in part: {counted(count, 'row')} loaded from "
-                f"it changed or left (first: row {row}). `load: append` only adds rows. Restore the file, "
-                "or use `load: merge` with a `key`."
-            )
-        self.memory.units[unit].rewritten = False
+    def _ambiguous(self, origin: str, overlap: Overlap) -> Blocked:
+        file, other = (self.held.memory.units[number] for number in (overlap.unit, overlap.other))
+        own_end, other_end = (
+            "ends" if at_end else "starts" for at_end in (overlap.at_end, overlap.other_at_end)
+        )
+        return Blocked(
+            f"{file.file} {own_end} with the same {counted(overlap.size, 'row')} that {other.file} "
+            f"{'(as loaded earlier) ' * other.gone}{other_end} with. If they were exported twice, set "
+            f"`overlap: skip` on the source {origin}; if they happened twice, set `overlap: keep`."
+        )
 
 
-def _of(unit: int, rows: Relation) -> Relation:
-    return rows.where(of_units([unit]))
+def _in_their_turn(rows: Relation, superseded: Sequence[Relation]) -> Relation:
+    """Rows without a key are known by their `_order`, and keep their side of a split by it."""
+    turned = with_turns(rows, superseded, [ROW])
+    return turned.with_columns({ORDER: sql("coalesce(_turn, _order)")}).drop([TURN]).store()

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.errors import at, listing
+from prepline.errors import at
 from prepline.names import FILE, UNIT
 from prepline.runner import fingerprints
 from prepline.runner.inputs import Inputs
 from prepline.runner.intake import rows_read
 from prepline.runner.loads import cursors
 from prepline.runner.loads.files import Survey
-from prepline.runner.loads.memory import LoadMemory, Origin, Unit
+from prepline.runner.loads.memory import Origin, Unit
 from prepline.runner.matching import among, text_of
 from prepline.sources import Reading
-from prepline.spec.source import Source
 from prepline.sql import TRUE, Sql, cast, expr, literal, name, sql
+
+if TYPE_CHECKING:
+    from prepline.runner.loads.holdings import Holdings
 
 SNAPSHOT = 0
 """The one unit of a table with `deletes`."""
@@ -39,6 +42,15 @@ class Arrival:
     """Those rows are here too, to take the place of what was kept of them."""
     window: tuple[str, Sql] | None = None
     """The cursor and its least value, where only the rows from there on were read."""
+    cut: dict[int, Unit] = field(default_factory=dict)
+    """Grown files whose last row is read again, as it may have been cut off. The units are as they were."""
+    columns: Sequence[str] = ()
+    """As they were read. `rows` gains those that only the kept rows have."""
+    headers: Mapping[str | None, Sequence[str]] = field(default_factory=dict)
+    overlap: str | None = None
+    from_files: bool = False
+    differs: bool = False
+    """A database or frame is known to hold other rows than at the last load."""
 
     @property
     def was_loaded(self) -> Sql:
@@ -74,14 +86,14 @@ class Arrival:
 
 @dataclass
 class Arrivals:
-    table: str
+    held: "Holdings"
     inputs: Inputs
-    memory: LoadMemory
     anew: bool
     """Read all that is still to be had, as after an edit."""
 
     def __post_init__(self) -> None:
         self.spec, self.context = self.inputs.spec, self.inputs.context
+        self.table, self.memory = self.held.name, self.held.memory
         self.origins = self.spec.tables[self.table].from_
         for origin in self.origins:
             self.memory.origins.setdefault(origin, Origin())
@@ -106,11 +118,8 @@ class Arrivals:
             arrival.reread = {SNAPSHOT: unit}
         return arrivals
 
-    def _source(self, origin: str) -> Source | None:
-        return None if self.spec.is_table(origin, self.table) else self.spec.sources[origin]
-
     def _increment(self, origin: str) -> Arrival | None:
-        edited, source = self._was_edited(origin), self._source(origin)
+        edited, source = self._was_edited(origin), self.held.source(origin)
         arrival = (self._from_files if source and source.path else self._from_rows)(origin, edited)
         if arrival:
             arrival.narrow()
@@ -118,8 +127,8 @@ class Arrivals:
 
     def _from_rows(self, origin: str, edited: bool) -> Arrival | None:
         """From a database, a frame or another table."""
-        source, cursor, window = self._source(origin), self.memory.origins[origin].cursor, None
-        anew = edited or self.anew
+        source, cursor, window = self.held.source(origin), self.memory.origins[origin].cursor, None
+        anew, version = edited or self.anew, self.memory.origins[origin].version
         # A refit also finds the rows that came or were mended behind the cursor.
         if source and source.cursor and cursor and not (anew or self.context.refit):
             since = cursors.read_from(cursor, source.lookback, self.context.engine)
@@ -134,6 +143,7 @@ class Arrivals:
         known = [n for n, unit in self.memory.units.items() if unit.origin == origin and not unit.file]
         number = known[0] if known else self.memory.new_unit(Unit(origin=origin, rewritten=True))
         arrival = self._arrival(origin, reading, literal(number), edited)
+        arrival.differs = version not in (None, self.memory.origins[origin].version)
         if known and anew and self.spec.tables[self.table].merges:
             arrival.loaded, arrival.anew = {number: EVERY_ROW}, True
         elif known:
@@ -141,33 +151,51 @@ class Arrivals:
         return arrival
 
     def _from_files(self, origin: str, edited: bool) -> Arrival | None:
-        found = Survey(origin, self.inputs.files(origin), self.spec.folder, self.memory)
-        if copies := found.new_copies():
-            warn = self.context.warner(f"source {origin}")
-            warn(f"{listing(copies)}: the same content as in another file, so not loaded again.")
+        stamps = self.inputs.files(origin)
+        with self.inputs.reading(origin):
+            found = Survey(origin, stamps, self.spec.folder, self.memory, self.held.files_of(origin))
         anew, changed = edited or self.anew, found.changed()
         units = {file: number for number, file in found.present.items() if anew or number in changed}
         if not units and self.memory.units:
             return None
-        reading = self.inputs.read(origin, files=[found.paths[file] for file in sorted(units)] or None)
+        reading = self._read_files(origin, found, units)
         unit = looked_up(units, name(FILE)) if len(units) > 1 else literal(*units.values())
         arrival = self._arrival(origin, reading, unit, edited)
-        arrival.anew = anew
+        arrival.anew, arrival.from_files = anew, True
         for number in found.before.keys() & units.values():
-            if number in found.rewritten:
-                arrival.reread[number] = found.before[number]
+            before = found.before[number]
+            if cut := before.may_be_cut and not anew and number not in found.rewritten:
+                arrival.cut[number] = before
+            if number in found.rewritten or (cut and before.rewritten):
+                arrival.reread[number] = before
             else:
-                arrival.loaded[number] = found.before[number].last_row if number in changed else EVERY_ROW
+                arrival.loaded[number] = before.last_row - cut if number in changed else EVERY_ROW
         return arrival
 
+    def _read_files(self, origin: str, found: Survey, units: Mapping[str, int]) -> Reading:
+        paths = {number: found.paths[file] for file, number in sorted(units.items())}
+        growing = {
+            number: path
+            for number, path in paths.items()
+            if number not in found.rewritten and self.inputs.keeps_growing(origin, path)
+        }
+        reading = self.inputs.read(origin, files=list(paths.values()), growing=growing.values())
+        with self.inputs.reading(origin):
+            for number in growing:
+                found.allow_growth(number)
+        return reading
+
     def _arrival(self, origin: str, reading: Reading, unit: Sql, edited: bool) -> Arrival:
-        if (source := self._source(origin)) and source.cursor:
+        if (source := self.held.source(origin)) and source.cursor:
             with at(f"source {origin}, cursor"):
                 cursor, now = reading.rows.column(source.cursor), self.context.report.started_at
                 cursors.advance(self.memory.origins[origin], reading.rows, cursor, now, bool(source.lookback))
         marks = {UNIT: cast(unit, "INTEGER")}
         rejected = reading.rejected and reading.rejected.with_columns(marks)
-        return Arrival(origin, reading.rows.with_columns(marks), rejected, rows_read(reading), edited)
+        arrival = Arrival(origin, reading.rows.with_columns(marks), rejected, rows_read(reading), edited)
+        arrival.columns, arrival.headers = reading.rows.data_columns, reading.headers
+        arrival.overlap = source.overlap if source else None
+        return arrival
 
     def _has_changed(self, origin: str) -> bool:
         known = self.memory.origins[origin]
@@ -175,20 +203,28 @@ class Arrivals:
         return earlier != known.version
 
     def _was_edited(self, origin: str) -> bool:
-        known, source = self.memory.origins[origin], self._source(origin)
-        earlier = known.options
+        known, source = self.memory.origins[origin], self.held.source(origin)
+        earlier, place = known.options, known.place
         if source:
             known.options = fingerprints.source_options(self.spec, origin)
             known.place = fingerprints.place_of(source)
         else:
             known.options = fingerprints.definition(self.spec, self.spec.maker(origin, self.table) or origin)
-        if edited := earlier not in (None, known.options):
+        edited = earlier not in (None, known.options)
+        # Another database may hold rows that lie behind this one's cursor.
+        if edited or (source and source.url and place != known.place):
             known.cursor = known.newest = None
         return edited or (self.context.refit and earlier is not None and not source)
 
 
 def of_units(numbers: Iterable[int]) -> Sql:
     return expr("{unit} IN ({numbers})", unit=name(UNIT), numbers=[*numbers, -1])
+
+
+def at_rows(rows: Mapping[int, int]) -> Sql:
+    """True for the given `_row` of each of these units."""
+    row = looked_up(rows, name(UNIT))
+    return expr("{units} AND coalesce(_row = {row}, FALSE)", units=of_units(rows), row=row)
 
 
 def looked_up(values: Mapping[int, int] | Mapping[str, int], key: Sql) -> Sql:

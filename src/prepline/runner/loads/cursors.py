@@ -12,6 +12,8 @@ from prepline.runner.loads.memory import Cursor, Origin
 from prepline.sql import Sql, cast, sql
 
 _EARLIEST = datetime(1, 1, 3)
+# A row is stamped before its transaction commits, and a local clock goes back by an hour once a year.
+DEFAULT_LOOKBACK = timedelta(hours=1)
 
 
 def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool) -> None:
@@ -38,6 +40,8 @@ def read_from(cursor: Cursor, lookback: timedelta | None, engine: Engine) -> obj
     [(value,)] = engine.fetch(sql("SELECT {value}", value=cast(cursor.value, cursor.type)))
     if not isinstance(value, date | Number):
         return cursor.value
+    if lookback is None and isinstance(value, datetime):
+        lookback = DEFAULT_LOOKBACK
     if not (lookback and isinstance(value, date)):
         return value
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())

@@ -39,13 +39,13 @@ class Edits:
                 store.reshape(store.rows and store.rows.with_columns({SOURCE: source}))
         return bool(renamed)
 
-    def follow(self, arrival: Arrival) -> list[Relation]:
-        """Gives the units' latest rows that were read anew, and so have left the kept ones."""
+    def follow(self, arrival: Arrival) -> tuple[Relation | None, Relation | None]:
+        """Gives the kept and the shadowed rows that were read anew, and so have been taken out."""
         self._follow_column_names(arrival)
-        *latest, _ = [self._take_superseded(arrival, store) for store in self.held.typed]
+        kept, shadowed, _ = [self._take_superseded(arrival, store) for store in self.held.typed]
         for store in (*self.held.typed, self.log) if arrival.edited else ():
             store.reshape(store.rows and _retyped(store.rows, arrival))
-        return [rows for rows in latest if rows] if arrival.loaded else []
+        return (kept, shadowed) if arrival.loaded else (None, None)
 
     def _follow_column_names(self, arrival: Arrival) -> None:
         spec, known = self.held.spec, self.held.memory.origins[arrival.origin]
@@ -106,8 +106,18 @@ def differing(rows: Relation, types: Mapping[str, str]) -> list[tuple[Column, st
 def _renamed(rows: Relation, source: str, moves: Mapping[str, str]) -> Relation:
     own, others = _of_source(rows, source)
     moves = {old: new for old, new in moves.items() if old in own.types}
-    staying = [column for column in own.types if column in moves or column not in moves.values()]
-    return stack([own.project({moves.get(column, column): name(column) for column in staying}), *others])
+    values = {moves.get(column, column): name(column) for column in own.types if column not in moves.values()}
+    values |= {new: name(old) for old, new in moves.items()}
+    # Rows of before and after a column was renamed in the source have its values under either name.
+    for old, new in moves.items():
+        if new in own.types and new not in moves:
+            has_new = sql("{x} IS NOT NULL", x=name(new))
+            halves = [own.where(has_new).drop([old]), own.where(sql("NOT {x}", x=has_new)).drop([new])]
+            joined = stack(
+                [halves[0], halves[1].project({new if c == old else c: name(c) for c in halves[1].types})]
+            )
+            return _renamed(stack([joined, *others]), source, {a: b for a, b in moves.items() if a != old})
+    return stack([own.project(values), *others])
 
 
 def _retyped(rows: Relation, arrival: Arrival) -> Relation:

@@ -1,142 +1,99 @@
-"""Knowing files by their content."""
+"""Sorting a source's files into known, grown, renamed, rewritten and new ones."""
 
-import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from prepline.runner.checksums import content_digest, stamp
-from prepline.runner.loads.memory import Content, LoadMemory, Seen, Unit
-
-_CHUNK = 1 << 20
-_FORMER_CONTENTS = 32
-_HEAD_LINES = 16
+from prepline.runner.checksums import content_digest
+from prepline.runner.loads.memory import Content, LoadMemory, Unit
+from prepline.sources.files import Stamp, changed_while_read, stamp
 
 
 class Survey:
-    """Sorts a source's files into known, grown, rewritten and new ones, and brings the memory up to date."""
+    """Gives each file a unit, and brings the memory up to date. `known` are the units that a file may be."""
 
-    def __init__(self, origin: str, paths: Sequence[Path], root: Path, memory: LoadMemory) -> None:
+    def __init__(
+        self, origin: str, stamps: Mapping[Path, Stamp], root: Path, memory: LoadMemory, known: Iterable[int]
+    ) -> None:
         self.origin, self.memory = origin, memory
-        self.paths = {Path(os.path.relpath(path, root)).as_posix(): path for path in paths}
-        self.before = {n: unit for n, unit in memory.units.items() if unit.origin == origin and unit.file}
+        self.paths = {Path(os.path.relpath(path, root)).as_posix(): path for path in stamps}
+        self.before = {number: memory.units[number] for number in known}
         self.present: dict[int, str] = {}
         """The file that each unit now is."""
         self.rewritten: set[int] = set()
-        self._named = {unit.file: number for number, unit in self.before.items() if not unit.gone}
-        self._by_head: dict[str, set[int]] = defaultdict(set)
-        for number, unit in self.before.items():
-            self._by_head[unit.content.head].add(number)
-        self._seen = memory.origins[origin].files
-        now = {file: _look_at(path, self._seen.get(file)) for file, path in self.paths.items()}
-        memory.origins[origin].files = now
-        self._contents = {file: seen.content for file, seen in now.items()}
-        self._sort()
+        in_turn = sorted(self.before.items(), key=lambda item: not item[1].gone)
+        self._named = {unit.file: number for number, unit in in_turn}
+        """For each name, the last unit that had it."""
+        self._sort([self._look_at(file, stamps[path]) for file, path in self.paths.items()])
 
     def changed(self) -> set[int]:
         """The units that are new or hold something else."""
-        earlier = {number: unit.content for number, unit in self.before.items()}
-        return {n for n in self.present if self.memory.units[n].content != earlier.get(n)}
+        earlier = {number: unit.content.digest for number, unit in self.before.items()}
+        return {n for n in self.present if self.memory.units[n].content.digest != earlier.get(n)}
 
-    def new_copies(self) -> list[str]:
-        """The files, not met before, all of whose content another file has or had."""
-        return sorted(self.paths.keys() - self.present.values() - self._seen.keys())
+    def allow_growth(self, number: int) -> None:
+        """For a file that was read while it grew. What follows its last whole row is read by the next run."""
+        unit, path = self.memory.units[number], self.paths[self.present[number]]
+        if stamp(path) != unit.stamp:
+            if content_digest(path, unit.content.size) != unit.content.digest:
+                raise changed_while_read(path)
+            unit.content = unit.content.model_copy(update={"whole_lines": False})
 
-    def _sort(self) -> None:
-        waiting = sorted(self._without_known(), key=lambda file: (self._contents[file].size, file))
-        # A file that grew may have another name now, and a new file its old one.
-        for file in [file for file in waiting if not self._has_grown(file)]:
-            if self._has_grown(file):
-                continue
-            if (number := self._named.get(file)) is None or number in self.present:
-                number = self.memory.new_unit(Unit(origin=self.origin, turn=self.memory.next_order))
+    def _sort(self, files: list[Unit]) -> None:
+        files = [file for file in files if not self._place(self._same_file(file), file)]
+        # Equal content alone proves no rename: a later file may well repeat an earlier one.
+        just_gone = defaultdict(list)
+        for number, unit in self.before.items():
+            if not unit.gone and number not in self.present:
+                just_gone[_kept_by_a_rename(unit)].append(number)
+        for file in [
+            f for f in files if not self._place((just_gone[_kept_by_a_rename(f)] or [None]).pop(), f)
+        ]:
+            named = self._named.get(file.file)
+            if named is None or named in self.present or self.before[named].gone:
+                file.turn = self.memory.next_order
+                self.present[self.memory.new_unit(file)] = str(file.file)
             else:
-                self.rewritten.add(number)
-            self._place(number, file)
+                self.rewritten.add(named)
+                self._place(named, file)
         for number in self.before:
             self.memory.units[number].gone = number not in self.present
 
-    def _without_known(self) -> list[str]:
-        """Find the units that hold what they held, and give one file for each content that is new."""
-        current = {unit.content.digest: number for number, unit in self.before.items()}
-        former = {digest: unit.file for unit in self.before.values() for digest in unit.former}
-        unknown: dict[str, str] = {}
-        # A file that stays under its own name comes before a copy of it.
-        for file in sorted(self.paths, key=lambda file: file not in self._named):
-            digest = self._contents[file].digest
-            if (number := current.get(digest)) is None:
-                if former.get(digest, file) == file:
-                    unknown.setdefault(digest, file)
-            elif number not in self.present and not self._stays_a_copy(file, self.before[number]):
-                self._place(number, file)
-        return list(unknown.values())
+    def _same_file(self, file: Unit) -> int | None:
+        """The unit of that name, if the file is as it was or has only grown."""
+        if (number := self._named.get(file.file)) is None:
+            return None
+        unit, path = self.before[number], self.paths[str(file.file)]
+        if unit.gone:
+            # A name may be used again for the next day's file, once the last is archived.
+            same_time = not (unit.stamp and file.stamp) or unit.stamp.modified == file.stamp.modified
+            return number if same_time and unit.content.digest == file.content.digest else None
+        grown = file.content.size > unit.content.size
+        start = content_digest(path, unit.content.size) if grown else file.content.digest
+        return number if start == unit.content.digest else None
 
-    def _stays_a_copy(self, file: str, unit: Unit) -> bool:
-        was_one = file not in self._named and file in self._seen
-        return was_one and unit.file in self.paths and not unit.gone
-
-    def _has_grown(self, file: str) -> bool:
-        """If the file starts with all that a unit holds, it is that unit from now on."""
-        content = self._contents[file]
-        alike = {
-            n: self.memory.units[n].content
-            for n in set().union(*(self._by_head[head] for head in _heads(self.paths[file])))
-        }
-        shorter = {other.digest: n for n, other in alike.items() if other.size < content.size}
-        starts = _digests_of_starts(self.paths[file], {alike[n].size for n in shorter.values()})
-        number = next((shorter[digest] for digest in reversed(starts) if digest in shorter), None)
+    def _place(self, number: int | None, file: Unit) -> bool:
         if number is not None:
-            if number in self.before and not alike[number].whole_lines:
-                self.rewritten.add(number)
-            self._place(number, file)
+            update = file.model_dump(include={"origin", "file"}) | {
+                "content": file.content,
+                "stamp": file.stamp,
+            }
+            update |= {"rewritten": True, "last_row": 0} if number in self.rewritten else {}
+            self.memory.units[number] = self.before[number].model_copy(update=update)
+            self.present[number] = str(file.file)
         return number is not None
 
-    def _place(self, number: int, file: str) -> None:
-        unit, content = self.memory.units[number], self._contents[file]
-        former = unit.former
-        if unit.file and unit.content != content:
-            there = {content.digest for content in self._contents.values()}
-            older, recent = former[:-_FORMER_CONTENTS], former[-_FORMER_CONTENTS:]
-            former = [*(digest for digest in older if digest in there), *recent, unit.content.digest]
-        rewritten = unit.rewritten or number in self.rewritten
-        update = {"file": file, "content": content, "former": former, "rewritten": rewritten}
-        if number in self.rewritten:
-            update["last_row"] = 0
-        self.memory.units[number], self.present[number] = unit.model_copy(update=update), file
-        self._by_head[content.head].add(number)
+    def _look_at(self, file: str, now: Stamp) -> Unit:
+        known, path = self.before.get(self._named.get(file, -1)), self.paths[file]
+        if known and known.stamp == now:
+            return Unit(origin=self.origin, file=file, content=known.content, stamp=now)
+        with path.open("rb") as stream:
+            stream.seek(max(0, now.size - 1))
+            whole_lines = stream.read(1) in b"\r\n"
+        content = Content(size=now.size, digest=content_digest(path, now.size), whole_lines=whole_lines)
+        return Unit(origin=self.origin, file=file, content=content, stamp=now)
 
 
-def _look_at(path: Path, seen: Seen | None) -> Seen:
-    now = stamp(path)
-    if seen and seen.stamp == now:
-        return seen
-    with path.open("rb") as file:
-        file.seek(max(0, now[0] - 1))
-        whole_lines = file.read(1) == b"\n"
-    head = ["", *_heads(path)][-1]
-    return Seen(
-        stamp=now,
-        content=Content(size=now[0], digest=content_digest(path), head=head, whole_lines=whole_lines),
-    )
-
-
-def _heads(path: Path) -> list[str]:
-    """Digests of the first two lines, the first three, and so on. A header alone tells nothing."""
-    digest = hashlib.sha256()
-    heads: list[str] = []
-    with path.open("rb") as file:
-        while len(heads) < _HEAD_LINES and (line := file.readline(_CHUNK)):
-            digest.update(line.rstrip(b"\r\n"))
-            heads.append(digest.hexdigest()[:16])
-    return heads[1:]
-
-
-def _digests_of_starts(path: Path, sizes: Collection[int]) -> list[str]:
-    digest, digests = hashlib.sha256(), []
-    with path.open("rb") as file:
-        for end in sorted(sizes):
-            while chunk := file.read(min(_CHUNK, end - file.tell())):
-                digest.update(chunk)
-            digests.append(digest.hexdigest())
-    return digests
+def _kept_by_a_rename(unit: Unit) -> object:
+    return unit.content.digest, unit.partitions, unit.stamp and unit.stamp.modified

@@ -5,55 +5,94 @@ from datetime import datetime
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.names import ORDER, UNIT
+from prepline.names import ORDER, ROW, UNIT
 from prepline.runner.loads.edits import differing
 from prepline.runner.loads.kept import Kept, conformed
 from prepline.runner.loads.replay import Replay
-from prepline.runner.matching import among
-from prepline.sql import Sql, any_of, cast, literal, name, names, same, sql
+from prepline.runner.matching import among, text_of, without
+from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
 from prepline.steps.general.casting import altered_by, converted
 
 VALID_FROM, VALID_TO, EVENT = "_valid_from", "_valid_to", "_event"
 # A version that was outranked when it came, one that became the table's row, and the end of a key.
 LATE, CURRENT, DELETED = 0, 1, 2
 _IN_SEQUENCE = Sql("_valid_from, _event <> 0, _order")
+# An entry that the next one corrects, with the same time in its cursor, never held. Others that start together,
+# as when one run reads several versions, start a microsecond apart: the last one on time.
+_VERSIONS = """
+    SELECT * FROM (
+        SELECT *, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY _valid_from) AS _valid_to FROM (
+            SELECT {columns}, CAST(make_timestamp(_place + min(epoch_us(_valid_from) - _place) OVER (
+                PARTITION BY {key} ORDER BY _place DESC ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
+            )) AS TIMESTAMPTZ) AS _valid_from
+            FROM (
+                SELECT *, row_number() OVER ({in_turn}) AS _place FROM (
+                    SELECT *, lead(_valid_from) OVER ({in_turn}) = _valid_from
+                        AND lead(_time) OVER ({in_turn}) = _time
+                        AND lead(_event) OVER ({in_turn}) <> {deleted} AND _event <> {deleted} AS _corrected
+                    FROM {rows}
+                ) WHERE _corrected IS NOT TRUE
+            )
+        )
+    ) WHERE _event <> {deleted}"""
 
 
 class VersionLog(Kept):
     """The last entry for a key is always the table's row, or says that it has none."""
 
     def catch_up(
-        self, current: Relation, seen: Sequence[Relation], key: Sequence[str], time: Sql | None, now: datetime
+        self,
+        current: Relation,
+        passed: Relation | None,
+        seen: Sequence[Relation],
+        key: Sequence[str],
+        cursor: Sql | None,
+        time: Sql,
+        now: datetime,
     ) -> None:
-        """`seen` are the versions that were read. They hold from their cursor's `time`, or else from now."""
-        start = sql("coalesce({time}, {now})", time=cast(time, "TIMESTAMPTZ"), now=now)
-        entries = [_logged(rows, start, CURRENT) for rows in (current, *seen)]
+        """`seen` are all versions that were read, and `passed` those that led up to the `current` ones.
+
+        They hold from their cursor's `time`, or else from now.
+        """
+        start = sql("coalesce({time}, {now})", time=time, now=now)
+        entries = [_logged(rows, start, CURRENT) for rows in (current, passed or current.where(FALSE), *seen)]
         like = stack([entries[0], *([self.rows] if self.rows else [])])
-        log, (current, *seen) = self.shaped(like), (conformed(rows, like) for rows in entries)
+        log, (current, passed, *seen) = self.shaped(like), (conformed(rows, like) for rows in entries)
         values, last = like.drop([VALID_FROM, EVENT]).data_columns, _last_entries(log, key)
         held = last.where(sql("_event <> {deleted}", deleted=DELETED))
         ended = _logged(among(held, current, key, absent=True), literal(now), DELETED)
-        new = stack([among(current, held, values, absent=True), ended])
-        new = _bounded(new, last, key, Sql("greatest")).store()
-        if seen:
-            unknown = among(stack(seen), stack([log, new]), values, absent=True).store()
+        changed = _changes(held, passed.store(), current, key, values)
+        new = _after(stack([changed, ended]), last, key, time, now).store()
+        unknown = among(stack(seen), stack([log, new]), values, absent=True).store()
+        if unknown.count():
             firsts = unknown.query("SELECT min(_order) AS _order FROM {rows} GROUP BY {by}", by=names(values))
             late = _logged(among(unknown, firsts, [ORDER]), name(VALID_FROM), LATE)
             newest = stack([new, among(last, new, key, absent=True)])
-            new = stack([new, _bounded(late, newest, key, Sql("least"))]).store()
-        number = sql("{logged} + row_number() OVER (ORDER BY _order)", logged=log.count())
-        self.edit(new.with_columns({ORDER: number}))
+            new = stack([new, _not_after(late, newest, key)]).store()
+        [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
+        in_turn = [*filter(None, [cursor]), name(ORDER)]
+        self.edit(
+            new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=in_turn)})
+        )
 
-    def versions(self, like: Relation, key: Sequence[str]) -> Relation:
+    def retract(self, rows: Relation) -> None:
+        """Remove the entries of rows that were never versions, but only cut-off lines."""
+        if self.rows:
+            by = [UNIT, ROW, *rows.data_columns]
+            ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))
+            entries = among(ours, theirs, ["_key"]).query(
+                "SELECT max(_order) AS _order FROM {rows} GROUP BY _key"
+            )
+            self.reshape(without(self.rows, entries.store()))
+
+    def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
         assert self.rows
-        dated = self.rows.query(
-            """SELECT * FROM (
-                SELECT *, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY {sequence}) AS _valid_to
-                FROM {rows}
-            ) WHERE _event <> {deleted}""",
+        dated = self.rows.with_columns({"_time": time}).query(
+            _VERSIONS,
+            columns=names(column for column in self.rows.types if column != VALID_FROM),
+            in_turn=sql("PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE),
             key=names(key),
-            sequence=_IN_SEQUENCE,
             deleted=DELETED,
         )
         retyped = differing(dated, like.types)
@@ -93,12 +132,49 @@ def _last_entries(log: Relation, key: Sequence[str]) -> Relation:
     return log.query(template, key=names(key), late=LATE).store()
 
 
-def _bounded(entries: Relation, limits: Relation, key: Sequence[str], bound: Sql) -> Relation:
-    """The entries, starting no earlier, or no later, than the one for their key among the `limits`."""
-    start = sql("{bound}(a._valid_from, b._valid_from) AS _valid_from", bound=bound)
+def _changes(
+    held: Relation, passed: Relation, current: Relation, key: Sequence[str], values: Sequence[str]
+) -> Relation:
+    """The versions that differ from the one before. A key goes from `held` through `passed` to `current`."""
+    if not passed.count():
+        return among(current, held, values, absent=True)
+    stages = enumerate([among(held, passed, key), passed, among(current, passed, key)])
+    chain = stack([rows.with_columns({"_stage": literal(stage)}) for stage, rows in stages]).query(
+        "SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY _stage, _order) AS _place FROM {rows}",
+        key=names(key),
+    )
+    chain = chain.store()
+    following = chain.with_columns({"_place": sql("_place + 1")})
+    steps = among(chain.where(sql("_stage > 0")), following, [*values, "_place"], absent=True)
+    others = among(among(current, passed, key, absent=True), held, values, absent=True)
+    return stack([others, steps.with_columns({ORDER: name("_place")}).select(current.types)])
+
+
+def _after(entries: Relation, last: Relation, key: Sequence[str], time: Sql, now: datetime) -> Relation:
+    """An entry whose cursor lies before the last one's start, as when a deleted row returns, starts now."""
+    start = sql(
+        """CASE WHEN b._valid_from IS NULL OR a._valid_from > b._valid_from THEN a._valid_from
+            WHEN a._time = b._time AND b._event <> {deleted} THEN b._valid_from
+            ELSE greatest({now}, b._valid_from) END""",
+        deleted=DELETED,
+        now=now,
+    )
+    timed = (rows.with_columns({"_time": time}) for rows in (entries, last))
+    return _starting(*timed, key, start).drop(["_time"])
+
+
+def _not_after(entries: Relation, newest: Relation, key: Sequence[str]) -> Relation:
+    limits = newest.query(
+        "SELECT {key}, max(_valid_from) AS _valid_from FROM {rows} GROUP BY {key}", key=names(key)
+    )
+    return _starting(entries, limits, key, sql("least(a._valid_from, b._valid_from)"))
+
+
+def _starting(entries: Relation, others: Relation, key: Sequence[str], start: Sql) -> Relation:
+    """With a new `_valid_from`, from the entry `a` and the one `b` of the others that has its key."""
     return entries.query(
-        "SELECT {columns} FROM {rows} AS a LEFT JOIN {limits} AS b ON {same}",
-        columns=[start if column == VALID_FROM else name("a", column) for column in entries.types],
-        limits=limits.sql,
+        "SELECT {columns} FROM {rows} AS a LEFT JOIN {others} AS b ON {same}",
+        columns=aliased({c: start if c == VALID_FROM else name("a", c) for c in entries.types}),
+        others=others.sql,
         same=same("a", "b", key),
     )

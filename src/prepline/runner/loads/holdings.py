@@ -8,6 +8,7 @@ from prepline.runner.context import Context
 from prepline.runner.intake import one_after_another
 from prepline.runner.loads.kept import Kept, Rejected
 from prepline.runner.loads.memory import LoadMemory
+from prepline.spec.source import Source
 
 _EXTENTS = {"last_row": "_row", "turn": "_order"}
 
@@ -19,12 +20,12 @@ class Holdings:
         self.spec, self.name, self.table = context.spec, name, context.spec.tables[name]
         self.kept = Kept(context, name, "rows")
         self.shadowed = Kept(context, name, "shadowed")
-        """A unit's latest row for a key, while another unit's outranks it. It is no news when read again."""
+        """Rows that another unit's row replaces or, under `append`, repeats. Read again, they are not new."""
         self.repeated = Kept(context, name, "repeated")
         """Rows that a later one of their own unit replaces. They count once, however often they are read."""
         self.rejected = Rejected(context, name, "rejected")
         self.typed = (self.kept, self.shadowed, self.repeated)
-        self.memory = LoadMemory.model_validate(remembered if self.kept.rows else {})
+        self.memory = LoadMemory.stored_as(remembered if self.kept.rows else {})
         self.first_new = self.memory.next_order
         """From this `_order` on, rows came in this run."""
 
@@ -38,6 +39,16 @@ class Holdings:
         if self.table.merges or all(find(column, rows.types) for column in self.table.key):
             return [rows.column(column).name for column in self.table.key]
         return []
+
+    def source(self, origin: str) -> Source | None:
+        return None if self.spec.is_table(origin, self.name) else self.spec.sources[origin]
+
+    def files_of(self, origin: str) -> list[int]:
+        """The units of a source's files, and of a source that it replaces and that read files as it does."""
+        origins = self.memory.origins
+        left = {name for name in origins if name not in self.table.from_}
+        alike = {origin, *(name for name in left if origins[name].options == origins[origin].options)}
+        return [number for number, unit in self.memory.units.items() if unit.file and unit.origin in alike]
 
     def replaced(self) -> int:
         return self.memory.replaced + sum(

@@ -1,26 +1,28 @@
 """One incremental load of one table: what arrived, set against what was kept."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from prepline.engines import Relation
-from prepline.engines.stacking import stack
 from prepline.errors import Blocked
 from prepline.expectations import warming_up
-from prepline.names import ORDER, ROW, UNIT, normalise
+from prepline.names import ORDER, UNIT, normalise
 from prepline.runner.context import Difference
 from prepline.runner.inputs import Inputs
 from prepline.runner.intake import Intake, stacked
+from prepline.runner.loads import schema_drift
 from prepline.runner.loads.appending import Appender
 from prepline.runner.loads.arrivals import Arrival, Arrivals
 from prepline.runner.loads.drift import reference_address
-from prepline.runner.loads.edits import TURN, Edits, with_turns
+from prepline.runner.loads.edits import Edits
 from prepline.runner.loads.history import VersionLog
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import conformed
 from prepline.runner.loads.memory import Mode
 from prepline.runner.loads.merge_load import MergeLoad
-from prepline.sql import FALSE, sql
+from prepline.runner.loads.partial_rows import retract_cut_rows
+from prepline.sql import sql
 from prepline.warehouse.release import Address
 
 
@@ -34,27 +36,38 @@ class IncrementalLoad:
     def take_in(self) -> Intake:
         held, switched, edits = self.held, self._switch_mode(), Edits(self.held, self.log)
         renamed = edits.follow_source_names()
-        reader = Arrivals(self.name, self.inputs, held.memory, anew=switched)
+        reader = Arrivals(held, self.inputs, anew=switched)
         arrivals = reader.snapshot() if self.table.deletes else reader.increments()
         if not (arrivals or switched or renamed):
             return self._intake(arrivals)
+        self.inputs.read_joined(self.name)
         has_expectations = any(check.check is None for check in self.table.checks())
         with warming_up() if has_expectations and not self.context.spark else nullcontext():
             return self._intake(arrivals, self._keep_arrivals(arrivals, edits, switched))
 
     def _keep_arrivals(self, arrivals: list[Arrival], edits: Edits, switched: bool) -> Difference | None:
-        held = self.held
-        superseded = [rows for arrival in arrivals for rows in edits.follow(arrival)]
+        held, merging = self.held, self._merging(arrivals)
+        taken_out = [edits.follow(arrival) for arrival in arrivals]
+        superseded = [rows for parts in taken_out for rows in parts if rows]
+        for arrival in arrivals:
+            schema_drift.follow_columns(held, arrival, self.warn)
         self._align(arrivals)
-        merging = MergeLoad(held, arrivals)
-        if self.table.merges and (switched or superseded):
-            merging.merge_anew(superseded)
-        difference = self._keep(
-            *(merging.changes() if self.table.merges else self._appended(arrivals, superseded))
-        )
+        for arrival in arrivals:
+            if cut := retract_cut_rows(held, arrival, merging.cursor() if self.table.merges else None):
+                self.log.retract(cut)
+        if self.table.merges:
+            if switched or superseded:
+                merging.merge_anew(superseded)
+            changes = merging.changes()
+            for arrival in arrivals:
+                schema_drift.refuse_blanking(held, arrival, merging.merges[-1])
+        else:
+            were_skipped = [shadowed for _, shadowed in taken_out if shadowed]
+            changes = Appender(self.context, held).changes(arrivals, superseded, were_skipped)
+        difference = self._keep(*changes)
         held.rejected.renew(arrivals, [merged.rejected for merged in merging.merges], held.key(held.rows))
         if self.table.load == "history":
-            merging.write_log(self.log, self.context.report.started_at)
+            merging.write_log(self.log)
         return difference
 
     def remembered(self) -> dict[str, Any]:
@@ -65,7 +78,10 @@ class IncrementalLoad:
         return [*(store.address for store in stores if store.rows), reference_address(self.name)]
 
     def versions(self) -> Relation:
-        return self.log.versions(self.held.rows, self.held.key(self.held.rows))
+        return self.log.versions(self.held.rows, self.held.key(self.held.rows), self._merging().time())
+
+    def _merging(self, arrivals: Sequence[Arrival] = ()) -> MergeLoad:
+        return MergeLoad(self.held, arrivals, self.context.report.started_at)
 
     def _switch_mode(self) -> bool:
         """Whether the kept rows were put together in another way."""
@@ -96,19 +112,6 @@ class IncrementalLoad:
             self.held.note("last_row", arrival.rows)
         self.held.kept.shaped(like)
 
-    def _appended(self, arrivals: list[Arrival], superseded: list[Relation]) -> tuple[Relation, Relation]:
-        kept, quarantined = self.held.rows, self.context.draft.earlier(Address("quarantine", self.name))
-        appender = Appender(kept, quarantined, self.held.key(kept), self.held.memory, self.warn)
-        changes = [appender.changes(arrival) for arrival in arrivals] or [
-            (kept.where(FALSE), kept.where(FALSE))
-        ]
-        added, removed = (stack(parts) for parts in zip(*changes, strict=True))
-        if superseded:
-            # Rows without a key are known by their `_order`, and keep their side of a split by it.
-            turned = with_turns(added, superseded, [ROW])
-            added = turned.with_columns({ORDER: sql("coalesce(_turn, _order)")}).drop([TURN])
-        return added, removed
-
     def _keep(self, added: Relation, removed: Relation) -> Difference | None:
         """Gives the difference, unless the other kept rows have changed too."""
         if self.held.kept.reshaped:
@@ -126,6 +129,7 @@ class IncrementalLoad:
             replaced=held.replaced(),
             sources=dict.fromkeys(self.table.from_, 0)
             | {arrival.origin: arrival.read for arrival in arrivals},
+            snapshot={arrival.origin: arrival.read for arrival in arrivals if self.table.deletes},
             new=difference.added
             if difference
             else rows.where(sql("_order >= {first}", first=held.first_new)),

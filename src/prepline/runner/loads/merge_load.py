@@ -13,13 +13,14 @@ from prepline.runner.loads.edits import in_turn, with_turns
 from prepline.runner.loads.history import VersionLog
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.merging import Merged, Merger
-from prepline.sql import FALSE, Sql, all_of, any_of, case, cast, sql
+from prepline.sql import FALSE, Sql, all_of, any_of, case, cast, sql, try_cast
 
 
 @dataclass
 class MergeLoad:
     held: Holdings
     arrivals: Sequence[Arrival]
+    now: datetime
     merges: list[Merged] = field(default_factory=list)
 
     def merge_anew(self, superseded: Sequence[Relation]) -> None:
@@ -39,7 +40,7 @@ class MergeLoad:
         held.first_new = held.memory.next_order
         for arrival in self.arrivals:
             [arrival.rows] = held.numbered([arrival.rows.where(sql("NOT {old}", old=arrival.was_loaded))])
-        self.merges.append(Merger(none, held, self._cursor()).merge(earlier))
+        self.merges.append(Merger(none, held, self.cursor()).merge(earlier))
         held.kept.reshape(self.merges[-1].added.store())
 
     def changes(self) -> tuple[Relation, Relation]:
@@ -47,23 +48,31 @@ class MergeLoad:
         arrivals, kept = self.arrivals, self.held.rows
         batch = stack([arrival.rows for arrival in arrivals] or [kept.where(FALSE)])
         self.held.note("turn", batch)
-        merger = Merger(kept, self.held, self._cursor())
+        merger = Merger(kept, self.held, self.cursor())
         if self.held.table.deletes:
             merged = merger.mirror(batch, [arrival.rejected for arrival in arrivals if arrival.rejected])
         else:
             covered = any_of(all_of([of_units(arrival.reread), arrival.covers(kept)]) for arrival in arrivals)
-            merged = merger.merge(
-                batch, covered, of_units(unit for arrival in arrivals for unit in arrival.loaded)
-            )
+            grown = of_units(unit for arrival in arrivals for unit in arrival.loaded)
+            ahead = sql("coalesce({time} > {now}, FALSE)", time=self.time(), now=self.now)
+            merged = merger.merge(batch, covered, grown, all_of([covered, ahead]))
         self.merges.append(merged)
         return merged.added, merged.removed
 
-    def write_log(self, log: VersionLog, now: datetime) -> None:
-        rows, cursor = self.held.rows, None if self.held.table.deletes else self._cursor()
-        time = cursor if cursor and rows.project({"x": cursor}).column("x").kind is Kind.TIME else None
-        log.catch_up(rows, [merged.usable for merged in self.merges], self.held.key(rows), time, now)
+    def write_log(self, log: VersionLog) -> None:
+        rows, cursor = self.held.rows, self.cursor()
+        # With a cursor, a version says itself where it belongs. Without one, the order of reading does.
+        passed = self.merges[-1].passed if cursor is None else None
+        seen = [merged.usable for merged in self.merges]
+        log.catch_up(rows, passed, seen, self.held.key(rows), cursor, self.time(), self.now)
 
-    def _cursor(self) -> Sql | None:
+    def time(self) -> Sql:
+        """The time of each version by its cursor; null where that holds none."""
+        cursor = self.cursor()
+        is_time = cursor and self.held.rows.project({"x": cursor}).column("x").kind is Kind.TIME
+        return try_cast(cursor if is_time else None, "TIMESTAMPTZ")
+
+    def cursor(self) -> Sql | None:
         """Versions are compared by cursor only if every origin has one."""
         spec, origins = self.held.spec, self.held.table.from_
         if any(

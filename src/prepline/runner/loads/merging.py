@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.names import ORDER, REASON, TRACKING, UNIT
-from prepline.runner.loads.arrivals import of_units
+from prepline.runner.loads.arrivals import at_rows, of_units
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import Kept
 from prepline.runner.matching import among, outdated, surplus, text_of, without
-from prepline.sql import FALSE, TRUE, Sql, any_of, literal, same, sql
+from prepline.sources.assembly import LINE_TEXT
+from prepline.sql import FALSE, TRUE, Sql, all_of, any_of, cast, expr, literal, name, same, sql
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Merged:
     rejected: Relation
     usable: Relation
     """Every version that the batch brought."""
+    passed: Relation
+    """Those that are new, and that a later one of the batch replaces."""
 
 
 class Merger:
@@ -29,15 +32,20 @@ class Merger:
         self.kept, self.key, self.cursor = kept, held.key(kept), cursor
         self.shadowed, self.repeated, self.memory = held.shadowed, held.repeated, held.memory
 
-    def merge(self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE) -> Merged:
-        """`covered` rows are in the batch if their unit still has them. Of `grown` units, it has only new rows."""
+    def merge(
+        self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE, mistyped: Sql = FALSE
+    ) -> Merged:
+        """`covered` rows are in the batch if their unit still has them. Of `grown` units, it has only new rows.
+
+        `mistyped` rows are covered ones from the future, which must give way when their source corrects them.
+        """
         batch, rejected = self._usable(batch, [self.kept])
         per_unit, passed_over = [UNIT, *self.key], outdated(batch, [UNIT, *self.key], self.cursor)
         latest = without(batch, passed_over)
         rivals, shadowed = (
             among(rows, batch, self.key).store() for rows in (self.kept, self.shadowed.shaped(self.kept))
         )
-        arrived, stale = self._news(latest, stack([rivals, shadowed]), grown)
+        arrived, stale = self._news(latest, stack([rivals, shadowed]), grown, mistyped)
         own, own_shadowed = (among(rows, arrived, per_unit).store() for rows in (rivals, shadowed))
         others = without(among(rivals, arrived, self.key), own)
         if others.count() or arrived.aggregate([sql("min(_unit) < max(_unit)")])[0]:
@@ -46,9 +54,13 @@ class Merger:
         else:
             outranked, added = arrived.where(FALSE), arrived
         removed = stack([own, among(others, outranked, [ORDER])]).store()
-        self._keep(self.shadowed, outranked, own_shadowed)
-        self._keep_repeats(stack([passed_over, stale]), stack([own, own_shadowed]), covered, grown)
-        return Merged(added, removed, rejected, batch)
+        cut = self._keys_of_cut_rows(batch)
+        self._keep(self.shadowed, outranked, own_shadowed, cut)
+        repeats = self._keep_repeats(
+            stack([passed_over, stale]), stack([own, own_shadowed]), covered, grown, cut
+        )
+        passed = stack([among(repeats, arrived, per_unit), among(arrived, outranked, [ORDER])])
+        return Merged(added, removed, rejected, batch, passed)
 
     def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> Merged:
         """A key that the snapshot lacks leaves. One whose row cannot be read is not lacking."""
@@ -56,13 +68,23 @@ class Merger:
         passed_over = outdated(batch, self.key, self.cursor)
         arrived = among(without(batch, passed_over), self.kept, self._values, absent=True).store()
         replaced = among(self.kept, arrived, self.key).store()
-        self._keep_repeats(passed_over, replaced, TRUE, FALSE)
+        passed = self._keep_repeats(passed_over, replaced, TRUE, FALSE, None)
         deleted = among(self.kept, batch, self.key, absent=True)
         for rows in unreadable:
             spared = rows.project({"_key": text_of(rows, self.key)})
             deleted = deleted.with_columns({"_key": text_of(deleted, self.key)})
             deleted = among(deleted, spared, ["_key"], absent=True).drop(["_key"])
-        return Merged(arrived, stack([replaced, deleted]).store(), rejected, batch)
+            deleted = self._in_no_line(deleted, rows) if LINE_TEXT in rows.types else deleted
+        return Merged(arrived, stack([replaced, deleted]).store(), rejected, batch, passed)
+
+    def _in_no_line(self, rows: Relation, malformed: Relation) -> Relation:
+        """A malformed line has no columns, so it may be the row of any key whose parts it holds as words."""
+        holds = all_of(
+            sql("contains({line}, {x})", line=_words(name("b", LINE_TEXT)), x=_words(name("a", column)))
+            for column in self.key
+        )
+        template = "SELECT a.* FROM {rows} AS a ANTI JOIN {lines} AS b ON {holds}"
+        return rows.query(template, lines=malformed.sql, holds=holds)
 
     @property
     def _values(self) -> list[str]:
@@ -81,7 +103,9 @@ class Merger:
         reason = "the cursor is missing, so it is unknown whether this version of the row is the later one"
         return without(batch, undecided), stack([rejected, undecided.with_columns({REASON: literal(reason)})])
 
-    def _news(self, latest: Relation, known: Relation, grown: Sql) -> tuple[Relation, Relation]:
+    def _news(
+        self, latest: Relation, known: Relation, grown: Sql, mistyped: Sql
+    ) -> tuple[Relation, Relation]:
         """The rows that are not what their unit said of the key before: the later ones, and the older."""
         if not known.count():
             return latest, latest.where(FALSE)
@@ -92,22 +116,42 @@ class Merger:
         )
         older = other.with_columns(cursor).query(
             "SELECT a.* FROM {rows} AS a SEMI JOIN {known} AS b ON {same} AND a._cursor < b._cursor",
-            known=known.with_columns(cursor).sql,
+            known=known.where(sql("NOT {mistyped}", mistyped=mistyped)).with_columns(cursor).sql,
             same=same("a", "b", [UNIT, *self.key]),
         )
         older = older.drop(cursor).store()
         return without(other, older), older
 
-    def _keep_repeats(self, repeats: Relation, replaced: Relation, covered: Sql, grown: Sql) -> None:
-        """`replaced` were their units' latest rows until now."""
+    def _keys_of_cut_rows(self, batch: Relation) -> Relation | None:
+        """A half-written line may have another row's key. That row must be there when the line is complete."""
+        lines = {number: unit.last_row for number, unit in self.memory.units.items() if unit.may_be_cut}
+        if not lines:
+            return None
+        stored = [self.kept, *(store.shaped(self.kept) for store in (self.shadowed, self.repeated))]
+        return stack([*stored, batch]).where(at_rows(lines)).select(self.key).store()
+
+    def _keep_repeats(
+        self, repeats: Relation, replaced: Relation, covered: Sql, grown: Sql, cut: Relation | None
+    ) -> Relation:
+        """`replaced` were their units' latest rows until now. Gives the repeats that were never read before."""
         before = self.repeated.shaped(self.kept).where(covered).store()
         new, vanished = surplus(repeats, before, self._values), surplus(before, repeats, self._values)
-        overwritten = surplus(replaced.where(sql("NOT {grown}", grown=grown)), new, self._values)
-        self.memory.replaced += vanished.count() + overwritten.count()
-        self._keep(self.repeated, stack([new, replaced.where(grown)]), vanished)
+        reread = replaced.where(sql("NOT {grown}", grown=grown))
+        overwritten = surplus(reread, new, self._values)
+        spared = among(overwritten, cut, self.key) if cut else overwritten.where(FALSE)
+        self.memory.replaced += vanished.count() + overwritten.count() - (spared.count() if cut else 0)
+        self._keep(self.repeated, stack([new, replaced.where(grown), spared]), vanished, cut)
+        return surplus(new, reread, self._values)
 
-    def _keep(self, store: Kept, added: Relation, removed: Relation) -> None:
+    def _keep(self, store: Kept, added: Relation, removed: Relation, cut: Relation | None) -> None:
+        """The rows of files that are gone are only counted."""
         gone = of_units(number for number, unit in self.memory.units.items() if unit.gone)
-        of_the_gone = without(store.shaped(self.kept).where(gone), removed).store()
-        self.memory.replaced += of_the_gone.count() + added.where(gone).count()
-        store.edit(added.where(sql("NOT {gone}", gone=gone)).store(), stack([removed, of_the_gone]))
+        unneeded = stack([without(store.shaped(self.kept).where(gone), removed), added.where(gone)])
+        unneeded = (among(unneeded, cut, self.key, absent=True) if cut else unneeded).store()
+        self.memory.replaced += unneeded.count()
+        store.edit(without(added, unneeded).store(), stack([removed, without(unneeded, added)]).store())
+
+
+def _words(value: Sql) -> Sql:
+    template = "' ' || regexp_replace({text}, '[^0-9A-Za-z]+', ' ', 'g') || ' '"
+    return expr(template, text=cast(value, "VARCHAR"))

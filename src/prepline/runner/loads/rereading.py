@@ -1,0 +1,144 @@
+"""Under `append`: setting a rewritten file, a database or a table against the rows that it gave before."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prepline.engines import Relation
+from prepline.engines.stacking import stack
+from prepline.errors import Blocked, counted
+from prepline.names import FILE, ORDER, ROW, UNIT
+from prepline.runner.loads.arrivals import Arrival, of_units
+from prepline.runner.loads.holdings import Holdings
+from prepline.runner.matching import among, paired, without
+from prepline.sql import FALSE, case, cast, name, sql
+
+
+class Comparison(NamedTuple):
+    added: Relation
+    removed: Relation
+    skipped: Relation
+    """Those of the added rows that the file had before it became a new one."""
+    moved: Relation
+    """Loaded rows, with their new place in their file."""
+
+
+@dataclass
+class Rereader:
+    held: Holdings
+    arrival: Arrival
+    loaded: Relation
+    quarantined: Relation | None
+    key: Sequence[str]
+    warn: Callable[[str], None]
+
+    def compare(self, rows: Relation) -> Comparison:
+        reread, none = of_units(self.arrival.reread), rows.where(FALSE)
+        before = self.loaded.where(reread).where(self.arrival.covers(self.loaded)).store()
+        parts = [Comparison(rows.where(sql("NOT {reread}", reread=reread)), none, none, none)]
+        # A column that is no longer read says nothing about which rows are the same.
+        pairs = paired(rows.where(reread), before, [UNIT, *self.arrival.columns])
+        for unit in list(self.arrival.reread):
+            own = (part.where(of_units([unit])) for part in (rows, before, pairs))
+            parts.append(self._compare_unit(unit, *own))
+        return Comparison(*(stack(relations).store() for relations in zip(*parts, strict=True)))
+
+    def _compare_unit(self, unit: int, now: Relation, before: Relation, pairs: Relation) -> Comparison:
+        none, is_file = now.where(FALSE), self.arrival.reread[unit].file is not None
+        fresh, missing = without(now, pairs).store(), without(before, _partners(pairs)).store()
+        new_columns = self._came_after(missing)
+        older = [column for column in self.arrival.columns if column not in new_columns]
+        completed = paired(fresh, missing, older) if new_columns and older else pairs.where(FALSE)
+        fresh, missing = without(fresh, completed), without(missing, _partners(completed))
+        # A quarantined row that is no longer in its source has been fixed there, or taken out.
+        fixed = among(missing, self._held_back(), missing.data_columns).store()
+        lost, shared = without(missing, fixed).store(), without(now, fresh)
+        if not is_file:
+            fixed = stack([fixed, self._replaced(fresh, fixed)])
+            if not self.key and lost.count() and self._is_a_new_batch(lost, fresh, shared):
+                return Comparison(now, none, none, none)
+        elif lost.count():
+            return self._as_new_file(unit, now, self._skips(unit, lost, fresh, shared))
+        self.held.memory.units[unit].rewritten = not is_file
+        moved = (
+            _updated(before, now, pairs.where(sql("_row <> _partner_row")), [ROW, FILE]) if is_file else none
+        )
+        filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
+        return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
+
+    def _came_after(self, rows: Relation) -> list[str]:
+        """The columns that the source did not have yet when it gave these rows."""
+        since = self.held.memory.origins[self.arrival.origin].columns
+        late = [column for column in self.arrival.columns if since.get(column)]
+        count, *filled = rows.aggregate([sql("count(*)"), *(sql("count({x})", x=name(c)) for c in late)])
+        return [column for column, values in zip(late, filled, strict=True) if count and not values]
+
+    def _held_back(self) -> Relation:
+        return among(self.loaded, self.quarantined, [ORDER]) if self.quarantined else self.loaded.where(FALSE)
+
+    def _replaced(self, fresh: Relation, fixed: Relation) -> Relation:
+        """Fixing a row in a database moves its cursor, so the bad version is not met again."""
+        held_back = without(self._held_back().where(of_units(self.arrival.reread)), fixed)
+        return among(held_back, fresh, self.key) if self.key else held_back.where(FALSE)
+
+    def _is_a_new_batch(self, lost: Relation, fresh: Relation, shared: Relation) -> bool:
+        """For a database or table without a key that lacks some loaded rows. Blocks where that is ambiguous."""
+        arrival, source = self.arrival, self.held.source(self.arrival.origin)
+        if arrival.overlap == "keep" and arrival.differs and not arrival.edited:
+            return True
+        if not fresh.count():
+            return False
+        if arrival.edited:
+            raise Blocked(
+                f"{arrival.origin} was edited or learned anew, and rows that were loaded from it now read "
+                "differently, so they would be added twice. Give the table a `key`, or undo the change."
+            )
+        finding = f"{arrival.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"
+        remedy = "If rows were changed there, use `load: merge` with a `key`."
+        if arrival.overlap is None and shared.count() and not (source and source.cursor):
+            others = (
+                " If old rows were purged, set `overlap: skip` on the source; if it holds a new batch each "
+                "time, set `overlap: keep`."
+            )
+            raise Blocked(f"{finding}. {remedy}{others if source else ' Else give this table a `key`.'}")
+        if arrival.overlap is None:
+            self.warn(f"{finding}. All are kept. {remedy}")
+        return False
+
+    def _skips(self, unit: int, lost: Relation, fresh: Relation, shared: Relation) -> Relation:
+        """For a file that lacks some loaded rows: those to leave out of it as a new file. Else it blocks."""
+        if self.arrival.overlap == "keep" or not shared.count():
+            return shared.where(FALSE)
+        moved_on = self.key and fresh.count() and not among(fresh, lost, self.key).count()
+        if moved_on or self.arrival.overlap == "skip":
+            return shared
+        count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
+        raise Blocked(
+            f"{self.held.memory.units[unit].file} was rewritten in part: {counted(count, 'row')} loaded from it "
+            f"changed or left (first: row {row}). `load: append` only adds rows. Restore the file, or use "
+            "`load: merge` with a `key`. If it is a new export, set `overlap` on the source: `skip` leaves out "
+            "the rows that it had before, and `keep` loads them again."
+        )
+
+    def _as_new_file(self, unit: int, now: Relation, skipped: Relation) -> Comparison:
+        memory, arrival, none = self.held.memory, self.arrival, now.where(FALSE)
+        number = memory.new_unit(memory.units[unit].model_copy(update={"rewritten": False}))
+        memory.units[unit] = arrival.reread.pop(unit).model_copy(update={"gone": True})
+        renumbered = {UNIT: cast(case([(sql("_unit = {unit}", unit=unit), number)], name(UNIT)), "INTEGER")}
+        arrival.rejected = arrival.rejected and arrival.rejected.with_columns(renumbered)
+        return Comparison(now.with_columns(renumbered), none, skipped, none)
+
+
+def _partners(pairs: Relation) -> Relation:
+    return pairs.project({ORDER: name("_partner")})
+
+
+def _updated(before: Relation, now: Relation, pairs: Relation, columns: Sequence[str]) -> Relation:
+    """The earlier row of each pair, with these columns from the later."""
+    return before.query(
+        """SELECT {columns} FROM {rows} AS b JOIN {pairs} AS p ON b._order = p._partner
+        JOIN {now} AS n ON n._order = p._order""",
+        columns=[name("n" if column in columns else "b", column) for column in before.types],
+        pairs=pairs.sql,
+        now=now.sql,
+    )

@@ -1,0 +1,83 @@
+"""Columns that leave a source or arrive in it. Rows are kept, so a renamed column would be split in two."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from prepline.engines import Relation
+from prepline.errors import Blocked, counted, listing
+from prepline.names import find
+from prepline.runner.loads.arrivals import Arrival, of_units
+from prepline.runner.loads.holdings import Holdings
+from prepline.runner.loads.merging import Merged
+from prepline.runner.matching import among
+from prepline.spec.source import Source
+from prepline.sql import expr, name, sql
+
+
+def follow_columns(held: Holdings, arrival: Arrival, warn: Callable[[str], None]) -> None:
+    """Note the columns that were read, and block where one leaves as another arrives."""
+    origin, source = held.memory.origins[arrival.origin], held.source(arrival.origin)
+    if held.kept.rows and (arrival.edited or not origin.columns):
+        _from_kept_rows(held, arrival)
+    were_absent, earlier = set(origin.absent), "the earlier rows"
+    for file, header in arrival.headers.items() if source else ():
+        left = [c for c in origin.columns if c not in header and c not in origin.absent]
+        if left and source and not source.columns and (new := [c for c in header if c not in origin.columns]):
+            raise Blocked(
+                f"{file or f'source {arrival.origin}'} lacks {listing(map(repr, left))} of {earlier}, and has the "
+                f"new {listing(map(repr, new))}. If that is another name for it, give the source "
+                f"`rename: {{{new[0]}: {left[0]}}}`. If not, list the `columns` to read."
+            )
+        origin.columns = dict.fromkeys(header, held.first_new) | origin.columns
+        origin.absent, earlier = [column for column in origin.columns if column not in header], str(file)
+    origin.columns = dict.fromkeys(arrival.columns, held.first_new) | origin.columns
+    left = [c for c in origin.absent if c not in were_absent and c not in arrival.columns]
+    if left := [column for column in left if source and _is_read(source, column)]:
+        warn(
+            f"source {arrival.origin} no longer has {listing(map(repr, left))}, so its new rows are null there."
+        )
+
+
+def refuse_blanking(held: Holdings, arrival: Arrival, merged: Merged) -> None:
+    """Block where a row would lose a value because its next version lacks the column."""
+    origin, source = held.memory.origins[arrival.origin], held.source(arrival.origin)
+    lacking: dict[str, list[str | None]] = defaultdict(list)
+    for file, header in arrival.headers.items() if source else ():
+        for column in origin.columns.keys() - header:
+            lacking[column].append(file)
+    for column, files in sorted(lacking.items()):
+        if source and column in merged.added.types and _is_read(source, column):
+            theirs = expr(
+                "_source = {origin} AND coalesce(_file, '') IN ({files})",
+                origin=arrival.origin,
+                files=[file or "" for file in files],
+            )
+            had_a_value = merged.removed.where(merged.removed.column(column).is_present)
+            blanking = among(merged.added.where(theirs), had_a_value, held.key(merged.added))
+            count, file = blanking.aggregate([sql("count(*)"), sql("min(_file)")])
+            if count:
+                raise Blocked(
+                    f"{file or f'source {arrival.origin}'} lacks {column!r}, so merging it would blank that column "
+                    f"in {counted(count, 'published row')}. If it has another name there, give the source a "
+                    "`rename`. If it is gone for good, list the other `columns` in the source."
+                )
+
+
+def _from_kept_rows(held: Holdings, arrival: Arrival) -> None:
+    """After an edit, only the columns that still hold values can be split."""
+    origin = held.memory.origins[arrival.origin]
+    rows = held.rows.where(sql("_source = {origin}", origin=arrival.origin))
+    [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
+    filled = _filled(rows)
+    origin.columns = {column: origin.columns.get(column, 0) for column in filled}
+    origin.absent = sorted({*filled} - {*_filled(rows.where(of_units([latest])))})
+
+
+def _filled(rows: Relation) -> Sequence[str]:
+    counts = rows.aggregate([sql("count({x})", x=name(column)) for column in rows.data_columns])
+    return [column for column, count in zip(rows.data_columns, counts, strict=True) if count]
+
+
+def _is_read(source: Source, column: str) -> bool:
+    listed = [source.rename.get(spelling, spelling) for spelling in source.columns or [column]]
+    return any(find(spelling, [column]) for spelling in listed)
