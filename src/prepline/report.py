@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
 LEDGER = ("read", "added", "kept", "quarantined", "merged", "filtered")
 
 Status = Literal["running", "published", "unchanged", "passed", "blocked", "failed", "rolled_back"]
@@ -95,6 +95,8 @@ class RunReport(Record):
     run_id: str
     status: Status = "running"
     pipeline: str = ""
+    identity: str = Field(default_factory=lambda fields: fields["pipeline"])
+    """Tells the pipeline from others of its warehouse. Format 1 knew only the file's stem."""
     warehouse: str = ""
     started_at: datetime
     seconds: float = 0

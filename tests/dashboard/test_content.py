@@ -97,7 +97,7 @@ def test_a_cut_off_record_and_another_pipeline_are_passed_over(shop):
     shop.run()
     [record] = shop.records.iterdir()
     (shop.records / "1.json").write_text(record.read_text()[:40])
-    (shop.records / "2.json").write_text(json.dumps({**json.loads(record.read_text()), "pipeline": "other"}))
+    (shop.records / "2.json").write_text(json.dumps({**json.loads(record.read_text()), "identity": "name:b"}))
     assert [run["id"] for run in shop.data()["runs"]] == [record.stem]
 
 

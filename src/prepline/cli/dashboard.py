@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prepline.cli.options import File
+from prepline.cli.options import File, written_path
 from prepline.errors import UsageError
 
 DEFAULT_PORT = 8350
@@ -12,7 +12,9 @@ DEFAULT_PORT = 8350
 
 def dashboard(
     file: File,
-    out: Annotated[Path | None, typer.Option(metavar="PAGE", help="Write the page to this file.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PAGE", callback=written_path, help="Write the page to this file.")
+    ] = None,
     port: Annotated[
         int | None,
         typer.Option(
@@ -20,7 +22,10 @@ def dashboard(
         ),
     ] = None,
     data_docs: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also build Great Expectations' Data Docs there.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", callback=written_path, help="Also build Great Expectations' Data Docs there."
+        ),
     ] = None,
 ) -> None:
     """The data-quality dashboard: one offline page, written to a file or served on 127.0.0.1."""

@@ -14,14 +14,17 @@ def runs(
     limit: Annotated[int, typer.Option(min=0, help="The latest N; 0 for all.")] = 50,
     form: RowFormat = Format.TABLE,
 ) -> None:
-    """List the runs, newest first."""
-    from itertools import islice
-
+    """List the pipeline's runs, newest first."""
     from prepline.cli.output import print_records
-    from prepline.spec.document import warehouse_of
+    from prepline.spec.document import Document
+    from prepline.spec.pipeline import claim_in
     from prepline.warehouse.folder import Warehouse
+    from prepline.warehouse.history import RunFilter
     from prepline.warehouse.records import RunLog
 
+    claim = claim_in(Document.read(file))
+    log = RunLog(Warehouse(claim.warehouse))
+    heads = log.heads(limit or None, RunFilter.read(claim))
     records = [
         {
             "run_id": report.run_id,
@@ -33,7 +36,7 @@ def runs(
             "warnings": len(report.warnings),
             "error": _first_words(report.error) if form is Format.TABLE else report.error,
         }
-        for report in islice(RunLog(Warehouse(warehouse_of(file))).newest_first(), limit or None)
+        for report in log.read(head.run_id for head in reversed(heads))
     ]
     print_records(records, form)
 
@@ -43,13 +46,19 @@ def rollback(
     to: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Another release that is kept.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Return to the release that a rollback left.")] = False,
 ) -> None:
-    """Go back to the release before. Tables that users made stay."""
+    """Take back the pipeline's last change. The tables of users and of other pipelines stay."""
+    from prepline.cli.output import warn
     from prepline.runner.sessions import session_of
     from prepline.warehouse.rollback import roll_back
 
     session = session_of(file)
     restored = roll_back(session, to=to, undo=undo)
-    print(f"{session.warehouse.path} now holds release {restored}. `rollback --undo` reverses this.")
+    for warning in session.report.warnings[1:]:
+        warn(warning)
+    print(
+        f"{session.warehouse.path} now holds release {restored} of {session.report.pipeline}. "
+        "`rollback --undo` reverses this."
+    )
 
 
 def _first_words(error: str | None) -> str | None:

@@ -3,14 +3,16 @@ from typing import Annotated
 
 import typer
 
-from prepline.cli.options import Settings
+from prepline.cli.options import Settings, written_path
 
 
 def init(
     data: Annotated[
         list[str] | None, typer.Argument(metavar="DATA…", help="Files, folders, globs or databases.")
     ] = None,
-    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write it.")] = Path(),
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", callback=written_path, help="Where to write it.")
+    ] = Path(),
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Also prepare a training set that predicts this.")
     ] = None,

@@ -7,6 +7,13 @@ from typing import Annotated
 import typer
 
 
+def written_path(path: Path | None) -> Path | None:
+    """The callback of an option that names where to write."""
+    from prepline.spec.paths import local_path
+
+    return path and local_path(path)
+
+
 class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prepline.cli.options import Data, Report, ReportFormat, Settings
+from prepline.cli.options import Data, Report, ReportFormat, Settings, written_path
 
 if TYPE_CHECKING:
     from prepline.profiling import Profile
@@ -13,7 +13,8 @@ def profile(
     data: Data,
     form: ReportFormat = Report.TABLE,
     out: Annotated[
-        Path | None, typer.Option(metavar="PAGE", help="Write it as a page, such as report.html.")
+        Path | None,
+        typer.Option(metavar="PAGE", callback=written_path, help="Write it as a page, such as report.html."),
     ] = None,
     settings: Settings = None,
 ) -> None:

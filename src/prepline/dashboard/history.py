@@ -9,6 +9,7 @@ from prepline.dashboard.project import Project
 from prepline.dashboard.reports import CheckKeys, Presenter
 from prepline.dashboard.veil import Veil
 from prepline.report import RunReport
+from prepline.warehouse.history import RunFilter
 from prepline.warehouse.records import RunLog
 
 MOST_LISTED = 2000
@@ -22,7 +23,7 @@ class History:
     def __init__(self, project: Project) -> None:
         self.project, self._log = project, RunLog(project.warehouse)
         # Another pipeline file may publish to the same warehouse.
-        self.heads = [head for head in self._log.heads(MOST_LISTED) if head.pipeline == project.name]
+        self.heads = self._log.heads(MOST_LISTED, RunFilter.read(project.claim))
 
     def veil(self, report: RunReport) -> Veil:
         # A rollback reads no data, and so records no sensitive columns.

@@ -8,22 +8,28 @@ from typing import Any
 from pydantic import ValidationError
 
 from prepline.model import Model, Names
-from prepline.spec.document import Document, Fault, Place, warehouse_named_in
+from prepline.spec.document import Document, Fault, Place
+from prepline.spec.pipeline import claim_in
 from prepline.spec.schedule import Schedule
 from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.objects import Claim
 
 
 @dataclass(frozen=True)
 class Project:
     file: Path
-    warehouse: Warehouse
+    claim: Claim
     schedule: Schedule | None
     sensitive: frozenset[str]
     """As the file lists them now, which may be more than any run knew."""
 
     @property
     def name(self) -> str:
-        return self.file.resolve().stem
+        return self.claim.pipeline.name
+
+    @property
+    def warehouse(self) -> Warehouse:
+        return Warehouse(self.claim.warehouse)
 
     @classmethod
     def read(cls, file: Path) -> "Project":
@@ -47,7 +53,7 @@ class Project:
         if faults:
             raise document.error(faults)
         sensitive = frozenset(column for settings in found.values() for column in settings.sensitive)
-        return cls(file, Warehouse(warehouse_named_in(document)), found[()].schedule, sensitive)
+        return cls(file, claim_in(document), found[()].schedule, sensitive)
 
 
 class _Settings(Model):

@@ -30,9 +30,7 @@ def read_release(project: Project, keys: CheckKeys) -> dict[str, Any] | None:
 class _Published:
     def __init__(self, project: Project, release: Release, keys: CheckKeys) -> None:
         self.project, self.release, self.keys = project, release, keys
-        self.objects = {
-            at: owned.owner for at, owned in release.objects.items() if owned.pipeline == project.name
-        }
+        self.objects = {at: owned.owner for at, owned in project.claim.objects_among(release.objects).items()}
         documents = {name: release.document(f"table:{name}", "snapshot") for name in self._owners("table")}
         self.snapshots = {name: snapshot for name, snapshot in documents.items() if snapshot}
         # Editing `sensitive` rebuilds every table, so together they know what the last run did.

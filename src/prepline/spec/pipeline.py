@@ -1,6 +1,5 @@
 """The whole pipeline."""
 
-import os
 import re
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
@@ -9,19 +8,23 @@ from typing import Any, Protocol
 
 from pydantic import Field, PrivateAttr, field_validator
 
+from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.privacy import under_all_names
 from prepline.spec.cube import Cube
-from prepline.spec.document import warehouse_in
+from prepline.spec.document import Document, warehouse_in, warehouse_named_in
 from prepline.spec.engine import EngineChoice
+from prepline.spec.paths import local_path
 from prepline.spec.sample import Sample
 from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.source import Source
 from prepline.spec.summary import Summary
 from prepline.spec.table import Table
 from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.objects import Claim
 
 OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
+_OWNER_SECTIONS = {"source": "sources", "table": "tables", **OUTPUT_SECTIONS}
 
 
 class _Publishing(Protocol):
@@ -73,6 +76,14 @@ class PipelineSpec(Model):
     def _may_be_blank(cls, value: Any) -> Any:
         return {} if value is None else value
 
+    @field_validator("root", "warehouse")
+    @classmethod
+    def _is_local(cls, value: Path | None) -> Path | None:
+        try:
+            return value and local_path(value)
+        except UsageError as error:
+            raise ValueError(error.message) from None
+
     @field_validator("memory_limit")
     @classmethod
     def _is_a_size(cls, value: str | None) -> str | None:
@@ -92,9 +103,11 @@ class PipelineSpec(Model):
     @property
     def identity(self) -> str:
         """Tells the pipeline from all others that publish to its warehouse."""
-        if self.declared_name or self._file is None:
-            return f"name:{self.name}"
-        return f"file:{Path(os.path.relpath(self._file, self.warehouse_path.parent)).as_posix()}"
+        return self.claim.pipeline.identity
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.warehouse_path, self._file, self._stem, self.declared_name, _owners(vars(self)))
 
     @property
     def _stem(self) -> str:
@@ -110,7 +123,7 @@ class PipelineSpec(Model):
 
     def own_file(self, ending: str) -> Path:
         """In the folder beside the warehouse, which other pipelines may share."""
-        return Warehouse(self.warehouse_path).folder / f"{self.name}.{ending}"
+        return Warehouse(self.warehouse_path).own_file(self.claim.pipeline, ending)
 
     def outputs(self, kind: str) -> dict[str, Any]:
         return getattr(self, OUTPUT_SECTIONS[kind])
@@ -138,3 +151,19 @@ class PipelineSpec(Model):
 
     def build_order(self) -> list[str]:
         return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())
+
+
+def claim_in(document: Document) -> Claim:
+    """From the names in a pipeline file alone, so it needs neither its secrets nor its plugins."""
+    data, unset = document.values(["name", *_OWNER_SECTIONS.values()])
+    if faults := [fault for fault in unset if fault[0] == ("name",)]:
+        raise document.error(faults)
+    file, name = document.path.resolve(), None if data.get("name") is None else str(data["name"])
+    return Claim(local_path(warehouse_named_in(document)), file, file.stem, name, _owners(data))
+
+
+def _owners(pipeline: Mapping[str, Any]) -> frozenset[str]:
+    sections = {kind: pipeline.get(section) for kind, section in _OWNER_SECTIONS.items()}
+    return frozenset(
+        f"{kind}:{n}" for kind, names in sections.items() if isinstance(names, dict) for n in names
+    )

@@ -7,8 +7,10 @@ from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
 from prepline.spec.joined_labels import joined_label_faults
 from prepline.spec.outline import Outline
+from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.windows import reaches
 from prepline.steps.base import Step
+from prepline.warehouse.release import OWN_SCHEMA
 
 _Steps = list[tuple[Place, str, Step]]
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
@@ -29,6 +31,27 @@ def reference_faults(outline: Outline) -> Iterator[Fault]:
         return
     yield from _leaks(outline, order)
     yield from dict(joined_label_faults(outline, order)).items()
+
+
+def ambiguous_schemas(spec: PipelineSpec) -> Iterator[Fault]:
+    """DuckDB calls a database after its file, up to the first dot, and cannot tell it from a schema of that name."""
+    schemas: dict[str, Place] = {"quarantine": ("warehouse",), OWN_SCHEMA: ("warehouse",)}
+    schemas |= {cube: ("cubes", cube) for cube in spec.cubes}
+    # Readers may open the file by a link's name or by its own.
+    for file in dict.fromkeys(
+        path.name for path in (spec.warehouse or spec.warehouse_path, spec.warehouse_path)
+    ):
+        for schema, place in schemas.items():
+            if schema.lower() == file.lstrip(".").partition(".")[0].lower():
+                rename = "Rename the cube, or set" if place[0] == "cubes" else "Set"
+                yield (
+                    place,
+                    (
+                        f"DuckDB could not tell the schema {schema!r} from the file {file}, so queries of "
+                        f"{schema}.<table> would fail. {rename} `warehouse` to another file name; if {file} "
+                        f"exists, rename it and {file}.prepline to match."
+                    ),
+                )
 
 
 def _unknown_names(outline: Outline) -> Iterator[Fault]:

@@ -12,20 +12,21 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import QueryError
+from prepline.errors import Blocked, QueryError
 from prepline.names import OWN
 from prepline.plain import plain
 from prepline.sql import Sql, all_of, name, names, sql
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
+from prepline.warehouse.history import HISTORY, History
+from prepline.warehouse.objects import Address, Claim, Owned, folded, schema_title
 from prepline.warehouse.release import (
     OWN_SCHEMA,
     WAREHOUSE_FORMAT,
-    Address,
-    Owned,
     Release,
     attach,
     existing,
-    folded,
+    files_title,
+    take_in_log,
     view_title,
 )
 from prepline.warehouse.versions import Versions
@@ -46,7 +47,8 @@ _OWN_TABLES = """
     CREATE SCHEMA IF NOT EXISTS {own};
     CREATE TABLE IF NOT EXISTS {own}.documents (owner VARCHAR, title VARCHAR, body JSON);
     CREATE OR REPLACE TABLE {own}.objects (
-        schema_name VARCHAR, name VARCHAR, owner VARCHAR, pipeline VARCHAR, kind VARCHAR
+        schema_name VARCHAR, name VARCHAR, owner VARCHAR, pipeline VARCHAR, kind VARCHAR,
+        identity VARCHAR, file VARCHAR, declared BOOLEAN
     )"""
 
 
@@ -74,10 +76,6 @@ def _long_texts(rows: Relation, columns: Sequence[str]) -> list[str]:
     return [column for column, length in zip(texts, lengths, strict=True) if (length or 0) > _LONG_TEXT]
 
 
-def _files_title(address: Address) -> str:
-    return f"files of {view_title(address)}"
-
-
 class Draft:
     """Made under the warehouse's lock. Nothing is copied until the first write."""
 
@@ -85,25 +83,36 @@ class Draft:
     """Where the tables' rows lie, if not in the file."""
     spark: "SparkEngine | None" = None
 
-    def __init__(self, engine: DuckEngine, warehouse: Warehouse, pipeline: str, closing: ExitStack) -> None:
-        self.engine, self.warehouse, self.pipeline = engine, warehouse, pipeline
+    def __init__(self, engine: DuckEngine, warehouse: Warehouse, claim: Claim, closing: ExitStack) -> None:
+        self.engine, self.warehouse, self.claim, self.pipeline = engine, warehouse, claim, claim.pipeline
         self.previous: Release | None = None
-        self.trusted = warehouse.is_as_published()
-        """Whether prepline's tables in the last release are sure to be as prepline wrote them."""
+        self._as_published = False
         self._file: BinaryIO | None = None
         self._flusher = closing.enter_context(ThreadPoolExecutor(1))
         self._flushed: Future[None] | None = None
         if warehouse.path.exists():
             self._open_previous(closing)
         warehouse.set_log_aside()
-        self.objects: dict[Address, Owned] = dict(self.previous.objects) if self.previous else {}
         self.previous_id = self.previous.run_id if self.previous else None
         self.versions = Versions(warehouse)
-        self.trusted &= self.versions.are_present(self.previous_id)
+        objects: dict[Address, Owned] = self.previous.objects if self.previous else {}
+        self.predecessors = claim.predecessors(objects)
+        self.claimed = claim.objects_among(objects)
+        """The pipeline's objects as the last release has them."""
+        self.foreign = {address: owned for address, owned in objects.items() if address not in self.claimed}
+        self.objects = objects | {at: replace(o, pipeline=self.pipeline) for at, o in self.claimed.items()}
+        self.history = History.of(self.previous)
+        self.own_history = self.history.hand_over(claim, self.previous)
+        if self.previous and not (self._as_published and self.versions.are_present(self.previous_id)):
+            owners = {owner for owner, title in self.previous.titles() if title == "memory"}
+            self.history.untrusted = sorted(owners)
+        self.trusted = claim.owners.isdisjoint(self.history.untrusted)
+        """Whether the pipeline's tables in the last release are sure to be as prepline wrote them."""
         self.started = False
         self._path = warehouse.scratch / "draft.duckdb"
         self._present: dict[Address, str] = {}
         self._touched: set[str] = set()
+        self._dropped = False
         self._made: set[Address] = set()
         self._notes = warehouse.notes_on(self.previous_id)
         self._documents = dict(self._notes)
@@ -120,13 +129,6 @@ class Draft:
         """Publish nothing, yet let the next run know what this one saw, such as a file's new name."""
         if self.previous_id:
             self.warehouse.keep_notes(self.previous_id, self._documents)
-
-    def adopt(self, owner: str) -> str | None:
-        """Make an owner's tables this pipeline's. Gives the name of another that had them."""
-        others = {self.objects[address].pipeline for address in self.owned_by(owner)} - {self.pipeline}
-        for address in self.owned_by(owner):
-            self.objects[address] = replace(self.objects[address], pipeline=self.pipeline)
-        return min(others, default=None)
 
     def table(self, address: Address) -> Relation:
         """As it stands in the draft."""
@@ -164,11 +166,11 @@ class Draft:
         self.execute("CREATE VIEW {view} AS {query}", view=self.sql(address), query=query)
         self.put(owner, view_title(address), query.text)
         if owner.startswith(LARGE_OWNERS):
-            self.put(owner, _files_title(address), list(map(str, files)))
+            self.put(owner, files_title(address), list(map(str, files)))
 
     def files_of(self, address: Address, owned: Owned) -> list[Path]:
         """In the last release."""
-        listed = self.earlier_document(owned.owner, _files_title(address)) if owned.kind == "VIEW" else None
+        listed = self.earlier_document(owned.owner, files_title(address)) if owned.kind == "VIEW" else None
         return list(map(Path, listed or ()))
 
     def touched(self, owner: str) -> bool:
@@ -185,17 +187,27 @@ class Draft:
         template = "DELETE FROM {table} AS t USING {rows} AS gone WHERE {matches}"
         self.execute(template, table=self.sql(address), rows=rows.sql, matches=same_row("t", "gone", by))
 
+    def move_foreign(self, address: Address, target: Address) -> None:
+        """Give another pipeline's table a new name."""
+        assert self.previous
+        owned = self.foreign.pop(address)
+        self.write(owned.owner, target, self.previous.table(address))
+        self.drop([address])
+        self.objects[target] = self.foreign[target] = replace(self.objects[target], pipeline=owned.pipeline)
+
     def take_back(self) -> None:
         """After runs on Spark, bring into the file what this run has left in Parquet files."""
-        for address, owned in list(self.objects.items()) if self.versions.readers and not self.spark else ():
-            if owned.pipeline == self.pipeline and self._lies_outside(address):
+        for address in list(self.objects) if self.versions.readers and not self.spark else ():
+            if address not in self.foreign and self._lies_outside(address):
                 self._alter(address)
 
     def put(self, owner: str, title: str, document: Any) -> None:
+        """None removes the document."""
         self._documents[owner, title] = document
 
     def owned_by(self, owner: str) -> list[Address]:
-        return [address for address, owned in self.objects.items() if owned.owner == owner]
+        """Among this pipeline's objects."""
+        return [at for at, owned in self.objects.items() if owned.owner == owner and at not in self.foreign]
 
     def drop(self, addresses: Iterable[Address]) -> None:
         for address in list(addresses):
@@ -203,26 +215,26 @@ class Draft:
                 self.start()
                 kind = self._present.pop(folded(address))
                 self.execute("DROP {kind} {table}", kind=Sql(kind), table=self.sql(address))
+                self._dropped = True
                 del self.objects[address]
 
     def forget(self, owner: str) -> None:
         """Remove an owner's tables, its documents and a schema that is left empty."""
         schemas = {address.schema for address in self.owned_by(owner)} - {"main", "quarantine", OWN_SCHEMA}
         self.drop(self.owned_by(owner))
-        self.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
-        self._documents = {key: body for key, body in self._documents.items() if key[0] != owner}
+        # Other pipelines keep documents under a source of the same name.
+        if not owner.startswith("source:"):
+            self.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
+            self._documents = {key: body for key, body in self._documents.items() if key[0] != owner}
         for schema in schemas:
             # It stays if a user has put anything there.
             with suppress(QueryError):
                 self.execute("DROP SCHEMA {schema}", schema=name(_CATALOG, schema))
 
-    def take_documents(self, release: Release) -> None:
-        """In place of all that the draft has."""
-        documents, self._documents = release.sql(Address(OWN_SCHEMA, "documents")), {}
-        self.execute("DELETE FROM {own}.documents; INSERT INTO {own}.documents FROM {old}", old=documents)
-
-    def publish(self, run_id: str, parent: str | None, keep: int) -> None:
-        """`parent` is the release that a rollback of this one returns to."""
+    def publish(self, run_id: str, parent: str | None, keep: int, rollback: bool) -> bool:
+        """`parent` is the release that a rollback of this one returns to. False if the file lost its group."""
+        self._extend_history(run_id, parent, keep, rollback)
+        self._forget_predecessors()
         self._write_own_tables(run_id, parent)
         if self.versions.readers:
             views = sql("SELECT sql FROM duckdb_views() WHERE database_name = {draft}", draft=_CATALOG)
@@ -232,13 +244,16 @@ class Draft:
         self.execute("CHECKPOINT {draft}; DETACH {draft}", draft=name(_CATALOG))
         if self.previous is None and self.warehouse.path.exists():
             raise WarehouseError(f"{self.warehouse.path} appeared during the run. Run again.")
-        self.warehouse.replace_with(self._path, self.previous_id, keep)
+        same_group = self.warehouse.replace_with(self._path, self.previous_id, self.history.stamps())
         self.versions.clear(run_id)
+        return same_group
 
     def start(self) -> None:
         if self.started:
             return
         if self._file:
+            # It gets the file's permissions when it is published.
+            self._path.touch(0o600)
             with self._path.open("wb") as copy:
                 self._file.seek(0)
                 shutil.copyfileobj(self._file, copy, 1 << 20)
@@ -252,25 +267,13 @@ class Draft:
     def _open_previous(self, closing: ExitStack) -> None:
         path = self.warehouse.path
         if self.warehouse.log.exists():
-            self._take_in_log()
+            take_in_log(self.engine, self.warehouse)
         # Closing any handle on the file drops this process's lock on it, so the one to copy from stays open.
         self._file = closing.enter_context(path.open("rb"))
         self.previous = Release(self.engine, path, "_previous")
-        if not self.trusted:
+        self._as_published = self.warehouse.is_as_published()
+        if not self._as_published:
             self.previous.verify()
-
-    def _take_in_log(self) -> None:
-        """It holds a user's committed work, unless it is another file's."""
-        try:
-            Release(self.engine, self.warehouse.path, "_probe")
-        except WarehouseError as error:
-            if "WAL does not match" not in error.message:
-                raise
-            self.warehouse.set_log_aside()
-            return
-        self.engine.execute(sql("DETACH _probe"))
-        attach(self.engine, self.warehouse.path, "_recovering", sql("READ_WRITE"))
-        self.engine.execute(sql("CHECKPOINT _recovering; DETACH _recovering"))
 
     def _alter(self, address: Address) -> None:
         owned = self.objects[address]
@@ -292,6 +295,7 @@ class Draft:
                     f"{self.warehouse.path} already has {'.'.join(address)}, which prepline did not make. "
                     "Rename one of the two."
                 )
+            self._refuse_taking(ours[0], owned.owner)
             large = self.objects[ours[0]].kind == "TABLE" and self._cells(ours[0]) > _CELLS_WORTH_RECLAIMING
             self.drop(ours)
             if large:
@@ -300,20 +304,61 @@ class Draft:
         self.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=name(_CATALOG, address.schema))
         self.objects[address], self._present[folded(address)] = owned, owned.kind
 
+    def _refuse_taking(self, address: Address, owner: str) -> None:
+        held, title = self.objects[address], ".".join(address)
+        holder = held.owner.replace(":", " ", 1)
+        if address in self.foreign:
+            raise Blocked(
+                f"{title} belongs to {holder} of {held.pipeline}, which publishes to the same warehouse. "
+                "Rename one of the two. If both are the same pipeline, give them the same `name`."
+            )
+        if not held.declared and held.owner != owner:
+            raise Blocked(
+                f"{title} belongs to {holder}, which is no longer declared and whose rows cannot be reloaded. "
+                "Choose another name, or first run that table once with `load: replace`."
+            )
+
     def _cells(self, address: Address) -> int:
         template = """SELECT coalesce(max(estimated_size * column_count), 0) FROM duckdb_tables()
             WHERE (database_name, schema_name, table_name) = ({at})"""
         return self.engine.fetch(sql(template, at=[_CATALOG, *address]))[0][0]
 
-    def _write_own_tables(self, run_id: str, parent: str | None) -> None:
-        if self._documents:
-            bodies = {
-                key: json.dumps(plain(body), ensure_ascii=False) for key, body in self._documents.items()
+    def _extend_history(self, run_id: str, parent: str | None, keep: int, rollback: bool) -> None:
+        history, own, leaving = self.history, self.own_history, self.previous_id
+        # A new name or path is no step for a rollback, but a table that comes from another pipeline is.
+        identities = {pipeline.identity for pipeline in (self.pipeline, *self.predecessors)}
+        took_over = any(owned.pipeline.identity not in identities for owned in self.claimed.values())
+        if self._touched or self._dropped or took_over:
+            own.changed_by, own.parent = run_id, parent if self.claimed else None
+            own.undo = leaving if rollback else None
+        if not rollback:
+            # A run that did not trust its tables has rebuilt them all.
+            history.untrusted = [owner for owner in history.untrusted if owner not in self.claim.owners]
+        own.former = {identity: end or run_id for identity, end in own.former.items()}
+        if leaving:
+            own.kept[leaving] = self.warehouse.stamp() if self._as_published else None
+            history.retain(own, {*self.warehouse.kept_releases(), leaving}, keep)
+        self.put(*HISTORY, history.model_dump())
+
+    def _forget_predecessors(self) -> None:
+        """Their inferred schemas would be out of date if the pipeline took such an identity again."""
+        remaining = {owned.pipeline.identity for owned in self.foreign.values()}
+        for identity in {other.identity for other in self.predecessors} - remaining:
+            self.execute("DELETE FROM {own}.documents WHERE title = {title}", title=schema_title(identity))
+            self._documents = {
+                k: body for k, body in self._documents.items() if k[1] != schema_title(identity)
             }
-            keys = [sql("({key})", key=key) for key in bodies]
-            self.execute("DELETE FROM {own}.documents WHERE (owner, title) IN ({keys})", keys=keys)
-            self.insert("documents", [(*key, body) for key, body in bodies.items()])
-        self.insert("objects", [(*at, o.owner, o.pipeline, o.kind) for at, o in self.objects.items()])
+
+    def _write_own_tables(self, run_id: str, parent: str | None) -> None:
+        keys = [sql("({key})", key=key) for key in self._documents]
+        self.execute("DELETE FROM {own}.documents WHERE (owner, title) IN ({keys})", keys=keys)
+        bodies = ((key, plain(body)) for key, body in self._documents.items() if body is not None)
+        self.insert("documents", [(*key, json.dumps(body, ensure_ascii=False)) for key, body in bodies])
+        objects = [
+            (*at, o.owner, o.pipeline.name, o.kind, o.pipeline.identity, o.pipeline.file, o.declared)
+            for at, o in self.objects.items()
+        ]
+        self.insert("objects", objects)
         self.execute(
             """CREATE OR REPLACE TABLE {own}.release AS SELECT {format} AS format, {run_id} AS run_id,
                 CAST({parent} AS VARCHAR) AS parent, {now} AS published_at""",

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from prepline.errors import PreplineError
-from prepline.plain import plain
+from prepline.plain import fingerprint, plain
+from prepline.warehouse.access import copy_access
+from prepline.warehouse.objects import PipelineId
 
 LOCK_WAIT_SECONDS = 3600
 
@@ -36,6 +39,30 @@ class Warehouse:
     def log(self) -> Path:
         """DuckDB's write-ahead log, which a writer that died leaves behind."""
         return self.path.with_name(self.path.name + ".wal")
+
+    def own_file(self, pipeline: PipelineId, ending: str) -> Path:
+        if pipeline.from_format_1:
+            return self.folder / f"{pipeline.name}.{ending}"
+        readable = re.sub(r"[^\w-]+", "_", pipeline.name)[:40]
+        return self.folder / f"{readable}-{fingerprint(pipeline.identity)}.{ending}"
+
+    def write(self, path: Path, text: str) -> None:
+        """Replace a file in the folder at once. It may quote values, so it is no more open than the warehouse."""
+        aside, published = path.with_name("writing"), self.path.exists()
+        aside.unlink(missing_ok=True)
+        aside.touch(0o600 if published else 0o666)
+        aside.write_text(text, encoding="utf-8")
+        if published:
+            copy_access(self.path, aside)
+        aside.replace(path)
+
+    def share_access(self) -> None:
+        """Earlier releases and records follow the file's permissions, which may have changed since."""
+        for pattern in ("releases/*.duckdb", "runs/*.json", "notes.json"):
+            for path in self.folder.glob(pattern):
+                # Only its owner may change a file.
+                with suppress(OSError):
+                    copy_access(self.path, path)
 
     def set_log_aside(self) -> None:
         """Beside the next release, a log that is left over would stop it opening."""
@@ -73,7 +100,7 @@ class Warehouse:
 
     def is_as_published(self) -> bool:
         """Whether nobody has written to the file since prepline put it there."""
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return (self.folder / "stamp").read_text() == self.stamp() and not self.log.exists()
         return False
 
@@ -86,24 +113,28 @@ class Warehouse:
 
     def keep_notes(self, release: str, documents: Mapping[tuple[str, str], Any]) -> None:
         notes = [(*key, plain(body)) for key, body in documents.items()]
-        (self.scratch / "notes.json").write_text(json.dumps([release, notes]))
-        (self.scratch / "notes.json").replace(self.folder / "notes.json")
+        self.write(self.folder / "notes.json", json.dumps([release, notes]))
 
-    def replace_with(self, draft: Path, leaving: str | None, keep: int) -> None:
-        """The one moment at which readers start to see another release. `leaving` names the old one."""
-        if self.path.exists():
-            shutil.copymode(self.path, draft)
-            if leaving:
-                self._keep_as(leaving)
+    def replace_with(self, draft: Path, leaving: str | None, keep: Collection[str]) -> bool:
+        """The one moment at which readers start to see another release. `leaving` names the old one.
+
+        False if the file could not keep its group.
+        """
         flush(draft)
+        same_group = not self.path.exists() or copy_access(self.path, draft)
+        if leaving:
+            self._keep_as(leaving)
+        # Taken first, because anyone may write to the file once it is in place.
+        stamp = stamp_of(draft)
         draft.replace(self.path)
         # The release is out. Nothing that fails from here on may call the run a failure.
         with suppress(OSError):
             flush(self.path.parent)
-            (self.folder / "stamp").write_text(self.stamp())
-            others = [path for release, path in self.kept_releases().items() if release != leaving]
-            for path in others[: max(0, len(others) - keep + 1)]:
-                path.unlink()
+            self.write(self.folder / "stamp", stamp)
+            for release, path in self.kept_releases().items():
+                if release not in keep:
+                    path.unlink()
+        return same_group
 
     def _keep_as(self, release: str) -> None:
         kept, aside = self.folder / "releases" / f"{release}.duckdb", self.scratch / "kept.duckdb"
@@ -112,13 +143,19 @@ class Warehouse:
             aside.hardlink_to(self.path)
         except OSError:
             # Some file systems have no links.
-            shutil.copy(self.path, aside)
+            aside.touch(0o600)
+            shutil.copyfile(self.path, aside)
+            copy_access(self.path, aside)
         aside.replace(kept)
 
     def stamp(self) -> str:
-        """Changes whenever the file is replaced or written to."""
-        found = self.path.stat()
-        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
+        return stamp_of(self.path)
+
+
+def stamp_of(path: Path) -> str:
+    """Changes whenever the file is replaced or written to."""
+    found = path.stat()
+    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
 
 
 def flush(path: Path) -> None:

@@ -6,13 +6,16 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
 from prepline.report import LEDGER, RECORD_FORMAT, RunReport
 from prepline.sql import sql
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import Warehouse, WarehouseError
-from prepline.warehouse.release import OWN_SCHEMA, Address
+from prepline.warehouse.history import RunFilter
+from prepline.warehouse.objects import Address, PipelineId
+from prepline.warehouse.release import OWN_SCHEMA
 
 DIED = "the process ended before the run did."
 _HEAD_BYTES = 32_768
@@ -23,6 +26,7 @@ _TABLES = """
         run_id VARCHAR, pipeline VARCHAR, status VARCHAR, started_at TIMESTAMPTZ, seconds DOUBLE,
         error VARCHAR, warnings VARCHAR, prefect_url VARCHAR
     );
+    ALTER TABLE {own}.runs ADD COLUMN IF NOT EXISTS identity VARCHAR;
     CREATE TABLE IF NOT EXISTS {own}.ledgers (
         run_id VARCHAR, table_name VARCHAR,
         read BIGINT, added BIGINT, kept BIGINT, quarantined BIGINT, merged BIGINT, filtered BIGINT
@@ -33,16 +37,22 @@ _TABLES = """
     )"""
 
 
-def new_report(warehouse: Warehouse, pipeline: str) -> RunReport:
+def new_report(warehouse: Warehouse, pipeline: PipelineId) -> RunReport:
     """Ids sort by time."""
     now = datetime.now(UTC)
     run_id = f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
-    return RunReport(run_id=run_id, started_at=now, pipeline=pipeline, warehouse=str(warehouse.path))
+    return RunReport(
+        run_id=run_id,
+        started_at=now,
+        pipeline=pipeline.name,
+        identity=pipeline.identity,
+        warehouse=str(warehouse.path),
+    )
 
 
 class RunLog:
     def __init__(self, warehouse: Warehouse) -> None:
-        self.folder = warehouse.folder / "runs"
+        self._warehouse, self.folder = warehouse, warehouse.folder / "runs"
 
     def ids(self) -> list[str]:
         """Oldest first."""
@@ -62,9 +72,14 @@ class RunLog:
                     )
                 yield RunReport.model_validate(record)
 
-    def heads(self, most: int) -> Iterator[RunReport]:
+    def heads(self, most: int | None = None, own: RunFilter | None = None) -> list[RunReport]:
         """The latest runs, oldest first, with only the fields before `warnings`: cheap at any size."""
-        for run_id in self.ids()[-most:]:
+        heads = self._heads(reversed(self.ids()))
+        wanted = (head for head in heads if own is None or own.matches(head.run_id, head.identity))
+        return list(islice(wanted, most))[::-1]
+
+    def _heads(self, run_ids: Iterable[str]) -> Iterator[RunReport]:
+        for run_id in run_ids:
             with suppress(FileNotFoundError, ValueError), self.path(run_id).open("rb") as file:
                 start = file.read(_HEAD_BYTES)
                 if end := _END_OF_HEAD.search(start):
@@ -77,9 +92,7 @@ class RunLog:
 
     def save(self, report: RunReport) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        aside = self.folder / "writing"
-        aside.write_text(report.model_dump_json(), encoding="utf-8")
-        aside.replace(self.path(report.run_id))
+        self._warehouse.write(self.path(report.run_id), report.model_dump_json())
 
     def close_killed(self, but: str, published: str | None) -> Iterator[RunReport]:
         """Under the lock, another run that still says `running` is dead. Yields those that had not published."""
@@ -93,26 +106,34 @@ class RunLog:
                 yield report
             self.save(report)
 
-    def prune(self, keep: int) -> None:
-        for run_id in self.ids()[:-keep]:
-            self.path(run_id).unlink()
+    def prune(self, keep: int, own: RunFilter) -> None:
+        """Each pipeline has its own number of records. One that cannot be read counts as anyone's."""
+        if len(ids := self.ids()) > keep:
+            others = {head.run_id for head in self._heads(ids) if not own.matches(head.run_id, head.identity)}
+            for run_id in [run_id for run_id in ids if run_id not in others][:-keep]:
+                self.path(run_id).unlink()
 
-    def copy_into(self, draft: Draft, current: RunReport, keep: int) -> None:
+    def copy_into(self, draft: Draft, current: RunReport, keep: int, own: RunFilter) -> None:
         """Bring the tables that BI tools read up to date, with `current` as it will be once published."""
         draft.execute(_TABLES)
         runs = draft.sql(Address(OWN_SCHEMA, "runs"))
-        known = {run_id for (run_id,) in draft.engine.fetch(sql("SELECT run_id FROM {runs}", runs=runs))}
-        kept = sorted({*known, *self.ids(), current.run_id})[-keep:]
-        reports = [*self.read(i for i in kept if i not in known and i != current.run_id), current]
+        known = dict(
+            draft.engine.fetch(sql("SELECT run_id, coalesce(identity, pipeline) FROM {runs}", runs=runs))
+        )
+        reports = [*self.read(i for i in self.ids() if i not in known and i != current.run_id), current]
+        known |= {report.run_id: report.identity for report in reports}
+        stale = sorted(run_id for run_id, identity in known.items() if own.matches(run_id, identity))[:-keep]
         for table, rows in {"runs": _run_rows, "ledgers": _ledger_rows, "checks": _check_rows}.items():
             draft.insert(table, [(report.run_id, *row) for report in reports for row in rows(report)])
-            stale = "DELETE FROM {table} WHERE run_id < {oldest}"
-            draft.execute(stale, table=draft.sql(Address(OWN_SCHEMA, table)), oldest=kept[0])
+            if stale:
+                template = "DELETE FROM {table} WHERE run_id IN ({stale})"
+                draft.execute(template, table=draft.sql(Address(OWN_SCHEMA, table)), stale=stale)
 
 
 def _run_rows(run: RunReport) -> list[tuple[object, ...]]:
     warnings = "\n".join(run.warnings) or None
-    return [(run.pipeline, run.status, run.started_at, run.seconds, run.error, warnings, run.prefect_url)]
+    outcome = run.status, run.started_at, run.seconds, run.error, warnings
+    return [(run.pipeline, *outcome, run.prefect_url, run.identity)]
 
 
 def _ledger_rows(run: RunReport) -> list[tuple[object, ...]]:

@@ -4,35 +4,21 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import QueryError, UsageError, suggest
 from prepline.sql import Sql, name, sql
-from prepline.warehouse.folder import WarehouseError
+from prepline.warehouse.folder import Warehouse, WarehouseError
+from prepline.warehouse.objects import Address as Address
+from prepline.warehouse.objects import Owned, PipelineId, folded
 
-WAREHOUSE_FORMAT = 1
+WAREHOUSE_FORMAT = 2
 OWN_SCHEMA = "_prepline"
-
-
-class Address(NamedTuple):
-    schema: str
-    name: str
-
-
-@dataclass(frozen=True)
-class Owned:
-    """A table or view that prepline made. All others in the file are the user's."""
-
-    owner: str
-    """Such as `table:sales` or `cube:sales_cube`."""
-    pipeline: str
-    kind: str = "TABLE"
 
 
 class Release:
@@ -40,6 +26,7 @@ class Release:
 
     def __init__(self, engine: DuckEngine, path: Path, catalog: str = "warehouse") -> None:
         self.engine, self.path, self.catalog = engine, path, catalog
+        self.format: int | None = None
         self.run_id: str | None = None
         self.parent: str | None = None
         self.published_at: datetime | None = None
@@ -62,8 +49,23 @@ class Release:
     @cached_property
     def objects(self) -> dict[Address, Owned]:
         present = existing(self.engine, self.catalog)
-        listed = self._own("SELECT schema_name, name, owner, pipeline, kind FROM {table}", "objects")
-        return {Address(*row[:2]): Owned(*row[2:]) for row in listed if folded(Address(*row[:2])) in present}
+        added = Sql("pipeline, NULL, true" if self.format == 1 else "identity, file, declared")
+        template = "SELECT schema_name, name, owner, kind, pipeline, {added} FROM {table}"
+        return {
+            Address(schema, table): Owned(owner, PipelineId(*pipeline), kind, declared)
+            for schema, table, owner, kind, *pipeline, declared in self._own(template, "objects", added=added)
+            if folded(Address(schema, table)) in present
+        }
+
+    def titles(self) -> list[tuple[str, str]]:
+        """The owner and the title of each document."""
+        return self._own("SELECT owner, title FROM {table}", "documents")
+
+    def publications(self) -> list[tuple[str, str, str]]:
+        """The id, the pipeline and the status of each run that made a release, oldest first."""
+        template = """SELECT run_id, pipeline, status FROM {table}
+            WHERE status IN ('published', 'rolled_back') ORDER BY run_id"""
+        return self._own(template, "runs")
 
     def document(self, owner: str, title: str) -> Any:
         found = self._own(
@@ -115,10 +117,11 @@ class Release:
 
     def _read_header(self) -> None:
         header = self.sql(Address(OWN_SCHEMA, "release"))
-        [(found,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
-        if found != WAREHOUSE_FORMAT:
+        [(self.format,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
+        if self.format not in range(1, WAREHOUSE_FORMAT + 1):
             raise WarehouseError(
-                f"{self.path} has format {found}, and this prepline reads format {WAREHOUSE_FORMAT}. Upgrade prepline."
+                f"{self.path} has format {self.format}, and this prepline reads formats up to "
+                f"{WAREHOUSE_FORMAT}. Upgrade prepline."
             )
         template = "SELECT run_id, parent, epoch(published_at) FROM {header}"
         [(self.run_id, self.parent, seconds)] = self.engine.fetch(sql(template, header=header))
@@ -134,6 +137,20 @@ def open_release(path: Path, memory_limit: str | None = None) -> Iterator[Releas
         release = Release(engine, path, "_release")
         engine.execute(sql("USE {catalog}", catalog=name(release.catalog)))
         yield release
+
+
+def take_in_log(engine: DuckEngine, warehouse: Warehouse) -> None:
+    """The write-ahead log holds a user's committed work, unless it is another file's or another release's."""
+    try:
+        Release(engine, warehouse.path, "_probe")
+    except WarehouseError as error:
+        if not re.search("WAL (checkpoint iteration )?does not match", error.message):
+            raise
+        warehouse.set_log_aside()
+        return
+    engine.execute(sql("DETACH _probe"))
+    attach(engine, warehouse.path, "_recovering", sql("READ_WRITE"))
+    engine.execute(sql("CHECKPOINT _recovering; DETACH _recovering"))
 
 
 def attach(engine: DuckEngine, path: Path, catalog: str, options: Sql) -> None:
@@ -162,9 +179,9 @@ def view_title(address: Address) -> str:
     return f"view {address.name if address.schema == 'main' else '.'.join(address)}"
 
 
-def folded(address: Address) -> Address:
-    """DuckDB ignores the case of ASCII letters, and of no others."""
-    return Address(*(part.encode().lower().decode() for part in address))
+def files_title(address: Address) -> str:
+    """Of the document that lists the Parquet files which a view reads."""
+    return f"files of {view_title(address)}"
 
 
 def _in_use(path: Path, holder: str) -> WarehouseError:

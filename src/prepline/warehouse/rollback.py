@@ -1,45 +1,99 @@
-"""Returning to an earlier release. What users made in the file since then stays."""
+"""Returning one pipeline to an earlier release. What users and other pipelines have in the file stays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from prepline.errors import listing
 from prepline.sql import Sql
 from prepline.warehouse.draft import Draft
-from prepline.warehouse.folder import WarehouseError
-from prepline.warehouse.release import Release, view_title
+from prepline.warehouse.folder import WarehouseError, stamp_of
+from prepline.warehouse.history import History
+from prepline.warehouse.objects import Address, Owned, folded, schema_title
+from prepline.warehouse.release import Release, files_title, view_title
 from prepline.warehouse.session import Session
 
 
 def roll_back(session: Session, *, to: str | None = None, undo: bool = False) -> str:
     """Publish an earlier release's tables and state again, and give its id. `undo` reverses a rollback."""
     with session.open() as draft:
-        current = draft.previous
-        if current is None or current.run_id is None:
-            raise WarehouseError(f"nothing has been published to {session.warehouse.path} yet.")
-        kept = session.warehouse.kept_releases()
-        kept.pop(current.run_id, None)
-        left = (current.document("release", "rollback") or {}).get(current.run_id)
-        if undo and left is None:
-            raise WarehouseError("the release was not made by a rollback, so there is nothing to undo.")
-        wanted = to or (left if undo else current.parent)
-        if wanted not in kept:
-            cause = f"release {wanted} is not kept" if wanted else "there is no release before this one"
-            others = f" `--to` takes one of: {listing(kept)}." if kept else ""
-            raise WarehouseError(f"{cause}.{others}")
-        earlier = Release(draft.engine, kept[wanted], "_earlier")
-        _restore(draft, earlier)
-        draft.put("release", "rollback", {session.report.run_id: current.run_id})
-        session.report.warn(f"returned from release {current.run_id} to {wanted}.")
-        session.publish(draft, earlier.parent, "rolled_back")
+        if not draft.claimed:
+            raise WarehouseError(
+                f"nothing has been published to {session.warehouse.path} by {draft.pipeline} yet."
+            )
+        wanted, path = _chosen(draft, to, undo)
+        earlier = Release(draft.engine, path, "_earlier")
+        identities = [draft.pipeline.identity, *reversed(draft.own_history.former)]
+        if not (objects := _own_objects(draft, earlier, identities)):
+            raise WarehouseError(f"release {wanted} has no table of {draft.pipeline}. Choose a later one.")
+        _restore_objects(draft, earlier, objects)
+        owners = {owned.owner for owned in objects.values() if not owned.of_source}
+        for owner, title in earlier.titles():
+            if owner in owners:
+                draft.put(owner, title, earlier.document(owner, title))
+        _restore_schemas(draft, earlier, identities)
+        session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")
+        history = History.of(earlier)
+        as_published = draft.history.stamps().get(wanted) == stamp_of(path)
+        untrusted = owners.intersection(history.untrusted) if as_published else owners
+        draft.history.untrusted = sorted(set(draft.history.untrusted) - owners | untrusted)
+        session.publish(draft, history.latest(identities).parent, "rolled_back")
     return wanted
 
 
-def _restore(draft: Draft, earlier: Release) -> None:
-    for owner in {owned.owner for owned in draft.objects.values()}:
+def _chosen(draft: Draft, to: str | None, undo: bool) -> tuple[str, Path]:
+    history, kept = draft.own_history, draft.warehouse.kept_releases()
+    kept.pop(draft.previous_id or "", None)
+    if undo and history.undo is None:
+        raise WarehouseError("the pipeline's last change was no rollback, so there is nothing to undo.")
+    wanted = to or (history.undo if undo else history.parent)
+    if wanted not in kept:
+        cause = f"release {wanted} is not kept" if wanted else "there is no release before this one"
+        others = f" `--to` takes one of: {listing(kept)}." if kept else ""
+        raise WarehouseError(f"{cause}.{others}")
+    return wanted, kept[wanted]
+
+
+def _own_objects(draft: Draft, earlier: Release, identities: Sequence[str]) -> dict[Address, Owned]:
+    """What is the pipeline's now, whoever had it then, and what it has dropped since."""
+    own = {owned.owner for owned in draft.claimed.values()}
+    others = {owned.owner for owned in draft.foreign.values()}
+    taken = set(map(folded, draft.foreign))
+
+    def is_own(address: Address, owned: Owned) -> bool:
+        published = owned.pipeline.identity in identities
+        if owned.of_source:
+            return published and folded(address) not in taken
+        return owned.owner in own or (published and owned.owner not in others)
+
+    return {address: owned for address, owned in earlier.objects.items() if is_own(address, owned)}
+
+
+def _restore_objects(draft: Draft, earlier: Release, objects: Mapping[Address, Owned]) -> None:
+    for owner in {owned.owner for owned in (*draft.claimed.values(), *objects.values())}:
         draft.forget(owner)
     # Views come last, as they rest on tables.
-    for address, owned in sorted(earlier.objects.items(), key=lambda item: item[1].kind):
+    for address, owned in sorted(objects.items(), key=lambda item: item[1].kind):
         if owned.kind == "TABLE":
             draft.write(owned.owner, address, earlier.table(address))
         else:
-            draft.write_view(owned.owner, address, Sql(earlier.document(owned.owner, view_title(address))))
-        draft.objects[address] = owned
-    draft.take_documents(earlier)
+            query, files = (earlier.document(owned.owner, f(address)) for f in (view_title, files_title))
+            draft.write_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
+        declared = owned.declared or owned.owner in draft.claim.owners
+        draft.objects[address] = replace(owned, pipeline=draft.pipeline, declared=declared)
+
+
+def _restore_schemas(draft: Draft, earlier: Release, identities: Sequence[str]) -> None:
+    assert draft.previous
+    titles = list(map(schema_title, identities))
+    # In format 1, files of one stem overwrote each other's, so the present schemas are the safer ones.
+    shared = earlier.format == 1 and any(
+        owned.pipeline.identity in identities and address in draft.foreign
+        for address, owned in earlier.objects.items()
+    )
+    releases = (draft.previous, earlier) if shared else (earlier,)
+    for source in {
+        owner for owner, title in (*earlier.titles(), *draft.previous.titles()) if title in titles
+    }:
+        schemas = (release.document(source, title) for release in releases for title in titles)
+        draft.put(source, titles[0], next(filter(None, schemas), None))

@@ -9,18 +9,21 @@ from prepline.errors import Blocked, PreplineError
 from prepline.report import RunReport, Status
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import Warehouse, WarehouseError
+from prepline.warehouse.history import RunFilter
+from prepline.warehouse.objects import Claim
 from prepline.warehouse.records import RunLog, new_report
 
-DraftMaker = Callable[[DuckEngine, Warehouse, str, ExitStack], Draft]
+DraftMaker = Callable[[DuckEngine, Warehouse, Claim, ExitStack], Draft]
 
 
 class Session:
-    def __init__(self, warehouse: Warehouse, pipeline: str, *, keep_releases: int, keep_runs: int) -> None:
-        self.warehouse, self.log = warehouse, RunLog(warehouse)
-        self.report = new_report(warehouse, pipeline)
+    def __init__(self, claim: Claim, *, keep_releases: int, keep_runs: int) -> None:
+        self._claim, self.warehouse = claim, Warehouse(claim.warehouse)
+        self.log, self.report = RunLog(self.warehouse), new_report(self.warehouse, claim.pipeline)
         self.died: list[RunReport] = []
         """The earlier runs that this one found killed."""
         self._keep_releases, self._keep_runs = keep_releases, keep_runs
+        self._own_runs = RunFilter(claim)
 
     @contextmanager
     def open(
@@ -32,7 +35,7 @@ class Session:
         """A fault inside is recorded, and carries the report on its way out."""
         with self._noting_faults(), self.warehouse.locked(on_wait), ExitStack() as closing:
             # Ids give the order of releases, so one is taken only once it is this run's turn.
-            fresh = new_report(self.warehouse, self.report.pipeline)
+            fresh = new_report(self.warehouse, self._claim.pipeline)
             self.report.run_id, self.report.started_at = fresh.run_id, fresh.started_at
             closing.callback(self._record)
             with self._noting_faults():
@@ -40,7 +43,8 @@ class Session:
                 engine = closing.enter_context(
                     DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
                 )
-                draft = make_draft(engine, self.warehouse, self.report.pipeline, closing)
+                draft = make_draft(engine, self.warehouse, self._claim, closing)
+                self._own_runs = RunFilter(self._claim, draft.own_history.former)
                 self.died += self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 
@@ -48,9 +52,15 @@ class Session:
         self._stop_clock()
         # If the process dies just after the switch, this is the record that is left.
         self.log.save(self.report)
-        self.log.copy_into(draft, self.report.model_copy(update={"status": status}), self._keep_runs)
-        draft.publish(self.report.run_id, parent, self._keep_releases)
+        published = self.report.model_copy(update={"status": status})
+        self.log.copy_into(draft, published, self._keep_runs, self._own_runs)
+        same_group = draft.publish(self.report.run_id, parent, self._keep_releases, status == "rolled_back")
         self.report.status = status
+        if not same_group:
+            self.report.warn(
+                f"{self.warehouse.path} lost its group and that group's access, because this user is not a "
+                "member. Add the user to the group, and set the file's group and mode again."
+            )
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -72,7 +82,8 @@ class Session:
         # On a full disk the run's own outcome matters more than its record.
         with suppress(OSError):
             self.log.save(self.report)
-            self.log.prune(self._keep_runs)
+            self.warehouse.share_access()
+            self.log.prune(self._keep_runs, self._own_runs)
 
     def _stop_clock(self) -> None:
         self.report.seconds = (datetime.now(UTC) - self.report.started_at).total_seconds()

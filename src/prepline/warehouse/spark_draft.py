@@ -12,7 +12,7 @@ from prepline.engines.spark.files import parquet_files, read_from_spark
 from prepline.engines.stacking import stack
 from prepline.warehouse.draft import LARGE_OWNERS, Draft, same_row, selection
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
-from prepline.warehouse.release import Address, Owned
+from prepline.warehouse.objects import Address, Claim, Owned
 
 
 class SparkDraft(Draft):
@@ -20,14 +20,14 @@ class SparkDraft(Draft):
         self,
         engine: DuckEngine,
         warehouse: Warehouse,
-        pipeline: str,
+        claim: Claim,
         closing: ExitStack,
         *,
         master: str,
         config: Mapping[str, str],
         storage: Path,
     ) -> None:
-        super().__init__(engine, warehouse, pipeline, closing)
+        super().__init__(engine, warehouse, claim, closing)
         self.storage: Path = storage
         self._published = False
         self._clear_unpublished()
@@ -80,10 +80,10 @@ class SparkDraft(Draft):
         staying = self.table(address).query(template, gone=rows.sql, matches=same_row("t", "gone", by))
         self.write(self.objects[address].owner, address, staying)
 
-    def publish(self, run_id: str, parent: str | None, keep: int) -> None:
+    def publish(self, run_id: str, parent: str | None, keep: int, rollback: bool) -> bool:
         # However the switch ends, only a later run can tell which files are needed.
         self._published = True
-        super().publish(run_id, parent, keep)
+        return super().publish(run_id, parent, keep, rollback)
 
     def _earlier_files(self, address: Address, owned: Owned) -> list[Path]:
         files = self.files_of(address, owned)

@@ -9,6 +9,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import UsageError, counted, suggest
 from prepline.runner.reuse.destination import readers_of, refuse_overwriting
 from prepline.runner.reuse.published import Published
+from prepline.spec.paths import local_path
 from prepline.sql import cast, name, sql
 
 _CODECS = {
@@ -52,7 +53,7 @@ def write_for(
 
 def write_file(rows: Relation, path: Path, compression: str | None = None) -> Exported:
     """The format follows from the name. An earlier file of that name stands until the new one is whole."""
-    form, codec = _format_and_codec(path, compression)
+    form, codec = _format_and_codec(local_path(path), compression)
     engine = rows.engine
     assert isinstance(engine, DuckEngine)
     rows = rows.store() if rows.costly else rows

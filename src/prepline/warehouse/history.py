@@ -1,0 +1,103 @@
+"""What a release records of each pipeline's past: where a rollback leads, and what cannot be trusted."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from prepline.report import Record
+from prepline.warehouse.folder import WarehouseError
+from prepline.warehouse.objects import Claim
+from prepline.warehouse.release import Release, open_release
+
+HISTORY = ("release", "history")
+
+
+class PipelineHistory(Record):
+    changed_by: str = ""
+    """The run or rollback that last changed its tables."""
+    parent: str | None = None
+    """The release that a rollback returns to."""
+    undo: str | None = None
+    """The release that its last change left, if that was a rollback."""
+    kept: dict[str, str | None] = {}
+    """The releases that are kept for it, each with its stamp unless someone had written to it."""
+    former: dict[str, str | None] = {}
+    """Its earlier identities, each with the release that ended it."""
+
+
+class History(Record):
+    pipelines: dict[str, PipelineHistory] = {}
+    """By identity."""
+    untrusted: list[str] = []
+    """The owners that were not rebuilt since someone wrote to the file."""
+
+    @classmethod
+    def of(cls, release: Release | None) -> Self:
+        if release and release.format == 1:
+            return cls(pipelines=_from_format_1(release))
+        return cls.model_validate((release and release.document(*HISTORY)) or {})
+
+    def latest(self, identities: Iterable[str]) -> PipelineHistory:
+        known = (self.pipelines[identity] for identity in identities if identity in self.pipelines)
+        return max(known, key=lambda history: history.changed_by, default=PipelineHistory())
+
+    def hand_over(self, claim: Claim, release: Release | None) -> PipelineHistory:
+        """The pipeline's history, which continues those of its predecessors."""
+        identity = claim.pipeline.identity
+        former = [other.identity for other in claim.predecessors(release.objects if release else {})]
+        own = self.latest([identity, *former]).model_copy(deep=True)
+        for other in (identity, *former):
+            if history := self.pipelines.get(other):
+                own.kept |= history.kept
+                own.former |= history.former
+                history.kept = {}
+        own.former |= dict.fromkeys(former)
+        self.pipelines[identity] = own
+        return own
+
+    def stamps(self) -> dict[str, str | None]:
+        """Of the releases that are kept for any pipeline."""
+        return {release: stamp for one in self.pipelines.values() for release, stamp in one.kept.items()}
+
+    def retain(self, own: PipelineHistory, present: Iterable[str], most: int) -> None:
+        """Each pipeline has its own number of releases, so that a busy one leaves the others their rollback."""
+        listed = self.stamps()
+        candidates = [release for release in present if release in own.kept or release not in listed]
+        candidates.sort(key=lambda release: (release == own.undo, release == own.parent, release))
+        own.kept = {release: own.kept.get(release) for release in candidates[-most:]}
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    """Tells a pipeline's runs from those of others, also from before it was named, renamed or moved."""
+
+    claim: Claim
+    former: Mapping[str, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, claim: Claim) -> Self:
+        # The runs matter most when the file cannot be read.
+        with suppress(WarehouseError), open_release(claim.warehouse) as release:
+            return cls(claim, History.of(release).hand_over(claim, release).former)
+        return cls(claim)
+
+    def matches(self, run_id: str, identity: str) -> bool:
+        own = self.claim.pipeline
+        if identity in (own.identity, f"file:{own.file}", self.claim.stem):
+            return True
+        return identity in self.former and run_id <= (self.former[identity] or run_id)
+
+
+def _from_format_1(release: Release) -> dict[str, PipelineHistory]:
+    """That format had one line of releases for all pipelines, which its list of runs tells apart."""
+    found, before = {}, None
+    for run_id, stem, status in release.publications():
+        found[stem] = PipelineHistory(changed_by=run_id, parent=before if status == "published" else None)
+        if run_id == release.run_id:
+            found[stem].parent = release.parent
+            found[stem].undo = (release.document("release", "rollback") or {}).get(run_id)
+        before = run_id
+    for history in found.values():
+        history.kept = dict.fromkeys(filter(None, [history.parent, history.undo]))
+    return found
