@@ -120,12 +120,12 @@ def test_awkward_names_stay_names(tmp_path):
     text = """
         sources: {"it's {a}": s.csv}
         tables: {'se"lect; --': {from: "it's {a}", clean: [rename: {qty: 'a "b" {c}'}]}}
-        cubes: {pipeline: {from: 'se"lect; --', dimensions: {n: [note]}, measures: {"it's": count(*)}}}
+        cubes: {select: {from: 'se"lect; --', dimensions: {n: [note]}, measures: {"it's": count(*)}}}
     """
     project = Project(tmp_path, text, s_csv=ORDERS)
     project.publish()
     assert project.rows('SELECT max("a ""b"" {c}"), max(_source) FROM "se""lect; --"') == [(4, "it's {a}")]
-    assert project.pipeline.cube("pipeline").to_dict("list") == {"it's": [100]}
+    assert project.pipeline.cube("select").to_dict("list") == {"it's": [100]}
 
 
 def test_chinook_gives_its_known_revenue(tmp_path):

@@ -24,6 +24,7 @@ from prepline.runner.schemas import settled_in
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
+from prepline.spec.references import ambiguous_schemas
 from prepline.spec.split import Split
 from prepline.spec.table import GATES
 from prepline.sql import literal
@@ -50,7 +51,7 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
                 trial.try_output(kind, name)
         if not trial.faults:
             trial.faults += [(("sensitive",), fault) for fault in unknown_sensitive(spec, trial.seen)]
-        return trial.faults
+        return [*ambiguous_schemas(spec), *trial.faults]
 
 
 @dataclass

@@ -11,9 +11,11 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
 from prepline.runner.checksums import files_version, rows_version
 from prepline.runner.context import Context, state_address
+from prepline.runner.ownership import quarantine_of_source
 from prepline.runner.quarantine import quarantine_table, too_many
 from prepline.runner.schemas import settled_in, settled_titles
 from prepline.sources import Reading, read_source, source_files
+from prepline.spec.paths import local_path
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
 from prepline.steps.sheets import append_to_sheet
@@ -115,7 +117,7 @@ class Lent(Surroundings):
 
     def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
         if self.reviewing and not self.inputs.context.dry_run:
-            append_to_sheet(self.path(path), rows)
+            append_to_sheet(local_path(self.path(path)), rows)
 
     def path(self, path: str) -> Path:
         return self.inputs.spec.folder / path
@@ -133,9 +135,10 @@ class Lent(Surroundings):
         rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
         if rejected > self.max_quarantined * read:
             raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
-        table = name if name not in context.spec.tables else f"{name} (source)"
-        context.draft.write(owner, Address("quarantine", table), rows)
-        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see quarantine.{table}.")
+        address = quarantine_of_source(context, name)
+        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
+        context.draft.write(owner, address, rows)
+        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
 
 
 def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:

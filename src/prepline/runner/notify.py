@@ -29,7 +29,7 @@ def announcing(spec: PipelineSpec, report: RunReport, died: list[RunReport]) -> 
         yield
     finally:
         for dead in died:
-            if dead.pipeline == report.pipeline and not _alarm(spec).exists():
+            if dead.identity in (report.identity, spec.claim.stem) and not _alarm(spec).exists():
                 announce(spec, dead)
         announce(spec, report)
 
