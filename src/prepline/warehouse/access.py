@@ -16,7 +16,7 @@ def copy_access(source: Path, target: Path) -> bool:
         with suppress(OSError):
             os.chown(target, -1, wanted.st_gid)
     mode, same_group = stat.S_IMODE(wanted.st_mode), target.stat().st_gid == wanted.st_gid
-    if sys.platform == "linux":
+    if sys.platform == "linux" and same_group:
         _copy_attributes(source, target)
     # Another group may do no more than everyone.
     target.chmod(mode if same_group else mode & ~0o070 | (mode & 0o007) << 3)
@@ -27,10 +27,11 @@ def copy_access(source: Path, target: Path) -> bool:
 
 
 def _copy_attributes(source: Path, target: Path) -> None:
-    # A new file takes its folder's default ACL, which the warehouse may not have.
     with suppress(OSError):
-        os.removexattr(target, _ACL)
-    with suppress(OSError):
-        for attribute in os.listxattr(source):
+        attributes = os.listxattr(source)
+        for attribute in attributes:
             with suppress(OSError):
                 os.setxattr(target, attribute, os.getxattr(source, attribute))
+        # A new file takes its folder's default ACL, which the warehouse may not have.
+        if _ACL not in attributes:
+            os.removexattr(target, _ACL)
