@@ -69,7 +69,24 @@ def find(name: str, known: Collection[str]) -> str | None:
     if plain in known and not name.startswith("_"):
         return plain
     alike = [other for other in known if other not in OWN and normalise(other) == plain]
+    # Reading takes the `_` off a header's `_id`, but nothing puts one on: `valid_from` is not `_valid_from`.
+    alike = [other for other in alike if name.startswith("_") or not other.startswith("_")]
     return alike[0] if len(alike) == 1 and name not in OWN else None
+
+
+def written_as(name: str, known: Collection[str], reads: Collection[str]) -> str:
+    """The column that a step writes under `name`, with a value that `reads` columns by these spellings.
+
+    It is a new one, unless a column has that name, or the name is that column's header in its file.
+    """
+    found = find(name, known)
+    if found is None or found == stand_in(name) or found.lower() == name.lower():
+        return found or name
+    # `margin %`, `margin_` and `_margin` are more likely meant to stand beside `margin` than to be its header.
+    differs = name != name.strip("_") or any(
+        char in "%#" or unicodedata.category(char)[0] == "S" for char in name
+    )
+    return found if name in reads or (found == normalise(name) and not differs) else name
 
 
 def resolve(name: str, known: Collection[str]) -> str:

@@ -7,9 +7,9 @@ from pydantic import ConfigDict, Field, model_validator
 
 from prepline import user_sql
 from prepline.errors import DataError
-from prepline.names import FOLD, OWN, SPLIT, find
+from prepline.names import FOLD, OWN, SPLIT, find, written_as
 from prepline.sql import Sql
-from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.base import Change, Learned, RowStep, clash
 from prepline.steps.general.casting import altered_by, converted, recast
 from prepline.steps.scope import Scope
 
@@ -49,6 +49,8 @@ class Rename(MappingStep):
         present = {old: new for old, new in self.entries.items() if not scope.lacks_target(old)}
         renames = {scope.column(old).name: new for old, new in present.items()}
         copies = {renames.pop(old): scope.column(old).sql for old in OWN.intersection(renames)}
+        if taken := copies.keys() & scope.types.keys():
+            raise clash(min(taken))
         absent = {scope.target or old: new for old, new in self.entries.items() if old not in present}
         return Change(copies, renames=renames | absent)
 
@@ -105,8 +107,8 @@ class Derive(MappingStep):
     def change(self, scope: Scope, learned: Learned) -> Change:
         made: dict[str, Sql] = {}
         for spelling, text in self.entries.items():
-            column = find(spelling, scope.types) or spelling
             read = user_sql.columns_in(text)
+            column = written_as(spelling, scope.types, read)
             if scope.lacks_target(column) and any(find(c, [*scope.types, *made]) is None for c in read):
                 continue
             if scope.new_data and (sides := {SPLIT, FOLD}.intersection(read) - scope.types.keys()):
