@@ -1,6 +1,5 @@
 """The pipeline file as text: YAML 1.2, `${NAME}` from the environment, and the line of each value."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,13 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarint import ScalarInt
 
 from prepline.errors import UsageError, counted
+from prepline.variables import VariableError, fill, references_in
 
 Place = tuple[str | int, ...]
 Fault = tuple[Place, str]
 
 MOST_BYTES = 5_000_000
 MOST_VALUES = 500_000
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class SpecError(UsageError):
@@ -58,7 +57,7 @@ class Document:
         return cls(path, tree)
 
     def values(self, keys: Iterable[str] | None = None) -> tuple[dict[str, Any], list[Fault]]:
-        """Plain values with the environment filled in and `root` made absolute, and the variables unset."""
+        """Plain values with the environment filled in and `root` made absolute, and the faulty variables."""
         filler = _Filler()
         data = filler.filled(
             self.tree if keys is None else {k: self.tree[k] for k in keys if k in self.tree}, ()
@@ -128,12 +127,13 @@ class _Filler:
             )
         if isinstance(node, Mapping):
             return {
-                _scalar(key): self.filled(value, (*place, key)) for key, value in self._entries(node, place)
+                self._key(key, place): self.filled(value, (*place, key))
+                for key, value in self._entries(node, place)
             }
         if isinstance(node, list):
             return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
         if isinstance(node, str):
-            return _VARIABLE.sub(lambda match: self._variable(match, place), str(node))
+            return self._text(str(node), place)
         return _scalar(node)
 
     def _entries(self, node: Mapping[Any, Any], place: Place) -> Iterator[tuple[Any, Any]]:
@@ -146,12 +146,25 @@ class _Filler:
             cut = key if isinstance(value, str) and value.count("(") > value.count(")") else None
             yield key, value
 
-    def _variable(self, match: re.Match[str], place: Place) -> str:
-        if match[1]:
-            return match[0][1:]
-        if match[2] not in os.environ:
-            self.faults.append((place, f"the environment variable {match[2]} is not set"))
-        return os.environ.get(match[2], match[0])
+    def _key(self, key: Any, place: Place) -> Any:
+        if not isinstance(key, str):
+            return _scalar(key)
+        if references_in(key):
+            remedy = "Put it in a value, or write `$${` for the text `${` itself."
+            self.faults.append(((*place, key), f"a key cannot hold a variable. {remedy}"))
+            return str(key)
+        return fill(str(key))
+
+    def _text(self, template: str, place: Place) -> str:
+        # Each variable is tried alone first, so that all that are not set are named at once.
+        faults = []
+        for reference in references_in(template):
+            try:
+                fill(reference)
+            except VariableError as error:
+                faults.append((place, error.message))
+        self.faults += faults
+        return template if faults else fill(template)
 
 
 def _scalar(value: Any) -> Any:
