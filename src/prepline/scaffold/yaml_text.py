@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from prepline.scaffold.tables import Variable
+from prepline.variables import escaped
 
 _WIDTH = 104
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*")
 _KEYWORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
-_VARIABLE = re.compile(r"\$\{[A-Za-z_][A-Za-z0-9_]*\}")
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ def flow(value: Any) -> str:
         return "[" + ", ".join(map(flow, value)) + "]"
     if isinstance(value, Variable):
         return f'"${{{value.name}}}"'
-    # In values, but not in keys, `${NAME}` would read the environment.
-    return _scalar(_VARIABLE.sub(lambda found: f"${found[0]}", value) if isinstance(value, str) else value)
+    return _scalar(value)
 
 
 def entry(value: Any) -> str:
@@ -58,6 +57,7 @@ def comment(text: str) -> list[str]:
 
 
 def _scalar(value: Any) -> str:
+    value = escaped(value) if isinstance(value, str) else value
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS:
         return value
     if isinstance(value, str) and value.isprintable() and '"' in value:
