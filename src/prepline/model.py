@@ -9,12 +9,14 @@ from pydantic import (
     ConfigDict,
     Field,
     ModelWrapValidatorHandler,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from prepline.errors import listing, suggest
+from prepline.variables import Filled, filled_in
 
 
 class Model(BaseModel):
@@ -33,15 +35,34 @@ class Model(BaseModel):
         hide_input_in_errors=True,
     )
 
+    _given: Any = PrivateAttr(default=None)
+
     @model_validator(mode="wrap")
     @classmethod
     def _with_suggestions(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         try:
-            return handler(data)
+            model = handler(data)
         except ValidationError as error:
             options = [field.alias or name for name, field in cls.model_fields.items()]
             faults = [_reworded(fault, options) for fault in error.errors()]
             raise ValidationError.from_exception_data(error.title, faults, hide_input=True) from None
+        if any(True for _ in filled_in(data)):
+            model._given = data
+        return model
+
+
+def given_to(model: Model) -> Any:
+    """The settings as the pipeline file gave them, if they have variables. Validation forgets those."""
+    # A model that an earlier version pickled has no private attributes.
+    return model._given if model.__pydantic_private__ else None
+
+
+def variables_of(model: Model, *options: str) -> list[Filled]:
+    """Its texts that have variables; with `options`, only those under these."""
+    given = given_to(model)
+    if options:
+        given = [given.get(option) for option in options] if isinstance(given, dict) else None
+    return list(filled_in(given))
 
 
 def _reworded(fault: ErrorDetails, options: list[str]) -> InitErrorDetails:

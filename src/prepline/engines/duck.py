@@ -18,6 +18,7 @@ from prepline.engines.base import Engine, Relation
 from prepline.engines.interrupts import connections
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
+from prepline.redaction import redactor
 from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
@@ -149,8 +150,10 @@ def _logged(statement: Sql) -> Iterator[None]:
     started = time.perf_counter()
     with _translated():
         yield
-    # Learned values stand in the text, and may come from sensitive columns.
-    log.debug("%.3f s  %.2000s", time.perf_counter() - started, HIDDEN if sensitive_columns() else statement)
+    if log.isEnabledFor(logging.DEBUG):
+        # Learned values stand in the text, and may come from sensitive columns.
+        shown = HIDDEN if sensitive_columns() else redactor().sql(statement.text)
+        log.debug("%.3f s  %.2000s", time.perf_counter() - started, shown)
 
 
 @contextmanager
@@ -178,4 +181,4 @@ def _translated() -> Iterator[None]:
         if sensitive_columns() and isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
             kind = message.partition(":")[0]
             raise QueryError(f"{kind}. Its details may quote a `sensitive` value and are left out.") from None
-        raise QueryError(message) from error
+        raise QueryError(redactor().error(message)) from error

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,12 +11,14 @@ from pydantic import ValidationError
 
 from prepline.imports import own_process
 from prepline.plain import fingerprint
-from prepline.spec.document import Document, Fault, SpecError, described
+from prepline.redaction import Redactor
+from prepline.spec.document import Document, Fault, Place, SpecError, described
 from prepline.spec.gate import Check
 from prepline.spec.outline import Outline
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import reference_faults
 from prepline.steps.registry import built_in_modules, steps_in
+from prepline.variables import filled_in
 
 Spec = TypeVar("Spec", bound=PipelineSpec)
 # Only Great Expectations knows its names and arguments, and it lies in a layer above.
@@ -42,7 +45,7 @@ def load(
     else:
         faults += _wider_faults(spec or data, root, check_faults)
     if faults or spec is None:
-        raise document.error(faults)
+        raise document.error((place, _redacted(text, data, place)) for place, text in faults)
     return spec
 
 
@@ -79,6 +82,14 @@ def _import_plugin(path: Path) -> str | None:
     if taken := own & built_in_modules().keys():
         return f"defines the step {min(taken)!r}, which is built in. Rename its class."
     return None
+
+
+def _redacted(message: str, settings: Any, place: Place) -> str:
+    """A validator's message may quote any value under its place."""
+    for part in place:
+        with suppress(LookupError, TypeError):
+            settings = settings if isinstance(settings, str) else settings[part]
+    return Redactor(filled_in(settings)).error(message)
 
 
 def _field_faults(error: ValidationError) -> Iterator[Fault]:
