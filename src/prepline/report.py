@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from prepline.redaction import redactor
+
 RECORD_FORMAT = 1
 LEDGER = ("read", "added", "kept", "quarantined", "merged", "filtered")
 
@@ -115,7 +117,7 @@ class RunReport(Record):
         return self.status in ("published", "unchanged", "passed")
 
     def warn(self, message: str) -> None:
-        if message not in self.warnings:
+        if (message := redactor().message(message)) not in self.warnings:
             self.warnings.append(message)
 
     def checks(self) -> Iterator[tuple[str, str, CheckReport]]:

@@ -8,7 +8,9 @@ from pydantic import AfterValidator, BeforeValidator
 
 from prepline.errors import UnknownColumn, UsageError
 from prepline.names import TRACKING, find
+from prepline.redaction import redactor
 from prepline.sql import Sql, name
+from prepline.variables import Span, spliced
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -62,7 +64,7 @@ def aggregates(text: str) -> bool:
 
 def expression(text: str, known: Collection[str], standing_for: Mapping[str, Sql] | None = None) -> Sql:
     """The user's expression over the `known` columns, which it may spell as their file did."""
-    shift, bound = len("SELECT "), text
+    shift, columns = len("SELECT "), []
     for identifier in sorted(_column_identifiers(text), key=lambda found: -found.meta["start"]):
         if (column := find(identifier.name, known)) is None and _is_keyword(identifier):
             continue
@@ -71,9 +73,12 @@ def expression(text: str, known: Collection[str], standing_for: Mapping[str, Sql
             fault = UnknownColumn(identifier.name, (c for c in known if c not in TRACKING))
             fault.message += " If it is a text, put it in single quotes." if identifier.quoted else ""
             raise fault
-        bound = bound[:start] + (standing_for or {}).get(column, name(column)).text + bound[end:]
+        columns.append(Span(start, end, (standing_for or {}).get(column, name(column)).text))
+    bound = spliced(text, columns)
     # A line comment would swallow the closing parenthesis.
-    return Sql(f"({bound}\n)" if "--" in bound else f"({bound})")
+    bound = f"({bound}\n)" if "--" in bound else f"({bound})"
+    redactor().note_sql(text, bound, columns)
+    return Sql(bound)
 
 
 def type_name(text: str) -> str:

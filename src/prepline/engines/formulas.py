@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES
 from prepline.engines import Relation
 from prepline.engines.layers import Layer, LookedUp, Projected, downwards, names_in, substituted
+from prepline.redaction import redactor
 from prepline.sql import Sql, cast, name
 
 _TYPES = frozenset({*WHOLE_TYPES, *FLOAT_TYPES, "BOOLEAN", "VARCHAR", "DATE", "TIMESTAMP"})
@@ -37,6 +38,9 @@ def formulas_for(rows: Relation, columns: Sequence[str]) -> dict[str, Sql]:
     for (depth, made_as), column in sorted(usable.items(), reverse=True):
         layer = layers[depth] if depth < len(layers) else None
         if not (isinstance(layer, Projected) and _PLAIN.fullmatch((value := layer.columns[made_as]).text)):
+            continue
+        if redactor().sql(value.text) != value.text:
+            # A view's text would hold the value of a variable.
             continue
         inputs = {read: usable.get(_origin(layers, depth + 1, read), "") for read in names_in(value)}
         texts = [read for read, c in inputs.items() if rows.types.get(c) == "VARCHAR"]
