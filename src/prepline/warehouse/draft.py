@@ -192,6 +192,7 @@ class Draft:
                 self._alter(address)
 
     def put(self, owner: str, title: str, document: Any) -> None:
+        """None removes the document."""
         self._documents[owner, title] = document
 
     def owned_by(self, owner: str) -> list[Address]:
@@ -312,7 +313,7 @@ class Draft:
             }
             keys = [sql("({key})", key=key) for key in bodies]
             self.execute("DELETE FROM {own}.documents WHERE (owner, title) IN ({keys})", keys=keys)
-            self.insert("documents", [(*key, body) for key, body in bodies.items()])
+            self.insert("documents", [(*key, body) for key, body in bodies.items() if body != "null"])
         self.insert("objects", [(*at, o.owner, o.pipeline, o.kind) for at, o in self.objects.items()])
         self.execute(
             """CREATE OR REPLACE TABLE {own}.release AS SELECT {format} AS format, {run_id} AS run_id,

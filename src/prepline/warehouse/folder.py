@@ -101,6 +101,7 @@ class Warehouse:
         with suppress(OSError):
             flush(self.path.parent)
             (self.folder / "stamp").write_text(self.stamp())
+            (self.folder / "notes.json").unlink(missing_ok=True)
             others = [path for release, path in self.kept_releases().items() if release != leaving]
             for path in others[: max(0, len(others) - keep + 1)]:
                 path.unlink()
