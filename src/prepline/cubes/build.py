@@ -15,12 +15,15 @@ from prepline.cubes.levels import Hierarchies, levels_of
 from prepline.cubes.measures import Measures
 from prepline.engines import Relation
 from prepline.errors import at
+from prepline.model import given_to
 from prepline.names import distinct_names, normalise
 from prepline.plain import fingerprint, plain
 from prepline.report import CheckReport, StepReport
+from prepline.salting import salted
 from prepline.spec.cube import Cube
 from prepline.sql import cast, sql
 from prepline.steps.scope import Scope
+from prepline.variables import Filled
 
 CATALOGUE = "catalogue"
 
@@ -49,7 +52,7 @@ class Draft:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint([self.cube.model_dump(mode="json"), self.facts.rows.types])
+        return salted(fingerprint([self.cube.model_dump(mode="json"), self.facts.rows.types]))
 
 
 def build_cube(
@@ -62,9 +65,10 @@ def build_cube(
 def draft_of(name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()) -> Draft:
     facts = gather(name, cube, rows, scope, steps)
     levels, measures = levels_of(cube, facts.rows, scope.warn), Measures(facts.rows)
+    given = (given_to(cube) or {}).get("measures", {})
     for measure, text in cube.measures.items():
         with at(f"measure {measure}"):
-            measures.add(measure, text)
+            measures.add(measure, given[measure] if isinstance(given.get(measure), Filled) else text)
     for warning in inflated_sums(facts, measures.summed):
         scope.warn(warning)
     return Draft(cube, facts, levels, measures)
@@ -150,8 +154,8 @@ def finished(
         rows=count,
         columns=dict(rows.types),
         levels=draft.levels,
-        parts=measures.parts,
-        measures=measures.measures,
+        parts=measures.stored_parts(),
+        measures=measures.measures | measures.templates,
         hierarchies=chains,
         cuboids=stored,
         whole=whole,

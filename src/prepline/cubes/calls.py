@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from prepline.sql import Sql
+from prepline.variables import Span
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,8 @@ class Call:
     end: int
 
 
-def replaced(text: str, calls: list[Call], values: list[Sql]) -> str:
-    for call, value in reversed(list(zip(calls, values, strict=True))):
-        text = f"{text[: call.start]}({value}){text[call.end :]}"
-    return text
+def replacing(calls: list[Call], values: list[Sql]) -> list[Span]:
+    return [Span(call.start, call.end, f"({value})") for call, value in zip(calls, values, strict=True)]
 
 
 def calls_in(text: str, whole: Collection[str]) -> Iterator[Call]:

@@ -4,13 +4,15 @@ SQL is kept as text that was composed from templates when the cube was built.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from prepline.errors import DataError
 from prepline.sql import Sql, aliased, joined, name, names, sql
 
-FORMAT = 1
+FORMAT = 2
+"""In format 1 all SQL is plain text. In format 2 that of a measure with `variables` is a template."""
+READABLE_FORMATS = (1, FORMAT)
 ROWS = "_rows"
 
 _DATE_LABELS = {
@@ -47,7 +49,7 @@ class Part:
     """A column of every cuboid, from which measures are rebuilt."""
 
     first: str
-    """The aggregate over the table's rows."""
+    """The aggregate over the table's rows. Only building needs it, so it is not stored if it has variables."""
     merge: str
     """The aggregate over the cells of a finer cuboid."""
     exact: bool = False
@@ -66,6 +68,10 @@ class Measure:
     formula: str | None = None
     """Over the parts of one cell. None where the measure cannot be rolled up."""
     parts: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    """Those that it reads, for a measure with `variables`."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Their digests. With any, `direct` is as the pipeline file has it, and `formula` is a template too."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Definition:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        if stored.get("format") != FORMAT:
+        if stored.get("format") not in READABLE_FORMATS:
             raise DataError("another version of prepline built this cube. Run the pipeline again.")
         fields = {key: value for key, value in stored.items() if key != "format"}
         for key, kind in (("levels", Level), ("parts", Part), ("measures", Measure)):

@@ -5,12 +5,14 @@ from typing import Any
 
 from prepline import user_sql
 from prepline.columns import FLOAT_TYPES, Kind, kind_of
-from prepline.cubes.calls import Call, calls_in, replaced
+from prepline.cubes.calls import Call, calls_in, replacing
 from prepline.cubes.definition import ROWS, Measure, Part
 from prepline.engines import Relation
 from prepline.errors import QueryError, UsageError
 from prepline.names import distinct_names, find
+from prepline.salting import digests_of
 from prepline.sql import NULL, Sql, case, cast, expr, name, sql
+from prepline.variables import Filled, spliced
 
 _OWN_MERGE = {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"}
 _SUMS = {"sum", "fsum", "kahan_sum", "sumkahan", "count_if", "countif"}
@@ -48,6 +50,8 @@ class Measures:
     """For each measure, its columns."""
     summed: dict[str, list[list[str]]] = field(default_factory=dict)
     """For each measure, the columns of each of its sums."""
+    templates: dict[str, Measure] = field(default_factory=dict)
+    """The measures that have variables, as they are stored."""
 
     def __post_init__(self) -> None:
         self.parts[ROWS] = Part("count(*)", sql(_COUNTS, part=name(ROWS)).text, exact=True)
@@ -62,7 +66,8 @@ class Measures:
         ]
         self.measures[measure] = Measure(self._type_of_aggregate(direct, text), direct.text)
         leaves = [call for call in calls if self._is_separable(call)]
-        if _is_scalar(replaced(text, leaves, [Sql("1")] * len(leaves))):
+        rebuilt = None
+        if _is_scalar(spliced(text, replacing(leaves, [Sql("1")] * len(leaves)))):
             if not leaves:
                 raise UsageError(f"{text!r} holds no aggregate. Use one, such as count(*) or sum(amount).")
             splitter = _Splitter(measure, self.parts, self.rows)
@@ -70,10 +75,23 @@ class Measures:
                 splitter.total(call, self._bound(text[call.start : call.end]), self._argument(call))
                 for call in leaves
             ]
-            formula = user_sql.expression(replaced(text, leaves, [t.rebuilt for t in totals]), splitter.used)
+            rebuilt = replacing(leaves, [total.rebuilt for total in totals])
+            formula = user_sql.expression(spliced(text, rebuilt), splitter.used)
             self.measures[measure] = replace(
                 self.measures[measure], formula=formula.text, parts=splitter.used
             )
+        if isinstance(text, Filled):
+            self.templates[measure] = replace(
+                self.measures[measure],
+                direct=text.template(),
+                formula=text.template(rebuilt) if rebuilt else None,
+                columns=self.reads[measure],
+                variables=digests_of([text]),
+            )
+
+    def stored_parts(self) -> dict[str, Part]:
+        secret = {part for measure in self.templates.values() for part in measure.parts}
+        return {key: replace(part, first="") if key in secret else part for key, part in self.parts.items()}
 
     def _is_separable(self, call: Call) -> bool:
         if not call.plain or call.function not in _SEPARABLE:

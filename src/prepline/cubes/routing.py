@@ -1,7 +1,7 @@
 """Answering a query from the stored cuboid with the fewest rows that can answer it, else from the table."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -9,7 +9,10 @@ from prepline.cubes.definition import Cuboid, Definition, as_they_are, grouped, 
 from prepline.engines import Engine, Relation
 from prepline.errors import UsageError, at, listing, suggest
 from prepline.names import find
+from prepline.redaction import redacting, redactor
+from prepline.salting import require_unchanged
 from prepline.sql import Sql, name, sql
+from prepline.variables import Filled, fill, filled_in, references_in
 from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:
@@ -27,15 +30,20 @@ class Routed:
     """How many rows that has."""
     sql: str
     """The query, sorted by its levels. It runs on the warehouse without prepline."""
+    shown_sql: str
+    """The same with `${NAME}` in place of each variable's value."""
     why: str
     answer: Relation
+    secrets: Sequence[Filled] = field(repr=False)
+    """Its measures that have variables. Run `answer` while `redacting` these."""
 
     @property
     def explanation(self) -> dict[str, str | int]:
-        return {"cuboid": self.cuboid, "rows": self.rows, "why": self.why, "sql": self.sql}
+        return {"cuboid": self.cuboid, "rows": self.rows, "why": self.why, "sql": self.shown_sql}
 
     def cells(self) -> "pa.Table":
-        return self.answer.engine.arrow(Sql(self.sql))
+        with redacting(self.secrets):
+            return self.answer.engine.arrow(Sql(self.sql))
 
 
 def route(
@@ -47,7 +55,7 @@ def route(
     measures: Sequence[str] | None = None,
 ) -> Routed:
     """The engine's current database is the release. No `measures` means all."""
-    with at(f"cube {name}"):
+    with at(f"cube {name}"), redacting([]):
         return _Query(name, definition, engine, by, where, measures or ()).routed()
 
 
@@ -71,6 +79,7 @@ class _Query:
         measures: Sequence[str],
     ) -> None:
         self.schema, self.cube, self.engine = schema, cube, engine
+        self.secrets: list[Filled] = []
         self.by = list(dict.fromkeys(self._level(level) for level in by))
         self.measures = list(
             dict.fromkeys(_named("measure", m, cube.measures) for m in measures or cube.measures)
@@ -125,7 +134,9 @@ class _Query:
             measures = {key: self.cube.measures[key] for key in self.measures}
             parts = {part: self.cube.parts[part] for m in measures.values() for part in ("_rows", *m.parts)}
             cells = sql("({cells})", cells=rolled_up(cells, self.by, parts))
-            items |= {key: Sql(measure.formula or "") for key, measure in measures.items()}
+            items |= {
+                key: self._sql(key, measure.formula or "", measure.parts) for key, measure in measures.items()
+            }
         query = grouped(cells, {}, items)
         return self._answer(f"{self.schema}.{cuboid.table}", cuboid.rows, query, why)
 
@@ -134,9 +145,22 @@ class _Query:
         query = grouped(
             self._filtered(Sql(self.cube.facts), levels),
             {level: levels[level] for level in self.by},
-            {measure: Sql(self.cube.measures[measure].direct) for measure in self.measures},
+            {key: self._sql(key, self.cube.measures[key].direct, self.cube.columns) for key in self.measures},
         )
         return self._answer(f"main.{self.cube.table}", self.cube.rows, query, why)
+
+    def _sql(self, measure: str, stored: str, columns: Collection[str]) -> Sql:
+        """A variable is needed only where the answer has to be computed from it."""
+        from prepline import user_sql
+
+        if not (digests := self.cube.measures[measure].variables):
+            return Sql(stored)
+        with at(f"measure {measure}"):
+            require_unchanged({reference: digests[reference] for reference in references_in(stored)})
+        text = fill(stored)
+        self.secrets += filled_in(text)
+        redactor().add(self.secrets)
+        return user_sql.expression(text, columns)
 
     def _answer(self, table: str, rows: int, query: Sql, why: str) -> Routed:
         if self.by:
@@ -144,7 +168,7 @@ class _Query:
         types = {level: self.cube.levels[level].type for level in self.by}
         types |= {measure: self.cube.measures[measure].type for measure in self.measures}
         answer = Relation(self.engine, sql("({query})", query=query), types, costly=True)
-        return Routed(table, rows, query.text, why, answer)
+        return Routed(table, rows, query.text, redactor().sql(query.text), why, answer, self.secrets)
 
     def _cells(self, cuboid: Cuboid) -> Sql:
         return self._filtered(name(self.schema, cuboid.table), {})

@@ -6,7 +6,7 @@ from typing import Any
 
 from prepline.cubes.build import BuiltCube, Draft, build, draft_of, finished
 from prepline.cubes.cuboids import Cuboids
-from prepline.cubes.definition import FORMAT, ROWS, Definition, Part
+from prepline.cubes.definition import READABLE_FORMATS, ROWS, Definition, Part
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.report import StepReport
@@ -32,7 +32,9 @@ def update_cube(
     """
     draft = draft_of(name, cube, rows, scope, steps)
     removed = removed if removed is not None and removed.count() else None
-    if definition.get("format") == FORMAT and _can_update(draft, Definition.read(definition), removed):
+    if definition.get("format") in READABLE_FORMATS and _can_update(
+        draft, Definition.read(definition), removed
+    ):
         result = _updated(draft, Definition.read(definition), stored, added, removed)
         if result.details["stored_rows"] <= cube.max_rows and not any(c.blocks for c in result.checks):
             return result

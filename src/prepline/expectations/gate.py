@@ -14,10 +14,12 @@ from prepline.expectations.items import judges_of
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
 from prepline.expectations.locality import judges_rows_alone
 from prepline.names import ORDER, REASON
+from prepline.redaction import redactor
 from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
 from prepline.sql import any_of, case, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
+from prepline.variables import map_texts
 
 NO_VALUE = "no value was checked"
 _SAMPLE_ROWS = 5
@@ -147,13 +149,14 @@ def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
         columns=judge.columns,
     )
     if not isinstance(outcome, Finding):
-        report.observed = f"cannot be checked: {outcome}"
-        report.result = judge.result(False, {}, str(outcome))
+        cause = redactor().error(str(outcome))
+        report.observed = f"cannot be checked: {cause}"
+        report.result = judge.result(False, {}, cause)
         return report
-    report.observed = outcome.observed if outcome.saw_values else NO_VALUE
+    report.observed = redactor().message(outcome.observed) if outcome.saw_values else NO_VALUE
     report.failing_rows = outcome.failing_rows
     report.sample = outcome.sample[:_SAMPLE_ROWS]
-    report.result = outcome.result
+    report.result = map_texts(outcome.result, redactor().message)
     return report
 
 

@@ -6,12 +6,14 @@ from typing import Any
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.expectations.judge import Finding, Judge, Unsuited, among, first_rows, tally
+from prepline.model import given_to
 from prepline.names import ORDER, find
 from prepline.privacy import HIDDEN, is_sensitive
 from prepline.report import OnFail
 from prepline.spec.gate import Rule
 from prepline.sql import NULL, Sql, aliased, cast, count_where, expr, name, sql
 from prepline.stats.asks import Learning, aggregate
+from prepline.variables import as_written
 
 
 def is_about_the_table(rule: Rule) -> bool:
@@ -37,9 +39,12 @@ class RuleJudge(Judge):
         self.holds = user_sql.expression(rule.where, rows.types)
         found = (find(spelling, rows.types) for spelling in user_sql.columns_in(rule.where))
         self.columns = list(dict.fromkeys(filter(None, found)))
-        self.text = without_texts(rule.where) if is_sensitive(*self.columns) else rule.where
+        written = as_written(given_to(rule)) or rule.model_dump()
+        written = {"where": written} if isinstance(written, str) else written
+        where = str(written["where"])
+        self.text = without_texts(where) if is_sensitive(*self.columns) else where
         share = f" in at least {rule.mostly * 100:g}% of rows" if rule.mostly < 1 else ""
-        self.description = rule.description or " ".join(self.text.split()) + share
+        self.description = str(written.get("description") or " ".join(self.text.split()) + share)
 
     def configuration(self) -> dict[str, Any]:
         return {

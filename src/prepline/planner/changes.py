@@ -8,6 +8,7 @@ from prepline.errors import DataError
 from prepline.names import OWN, REASON, distinct_names
 from prepline.planner.tally import CHANGED, Projection, Tally
 from prepline.privacy import inherit, is_sensitive
+from prepline.redaction import redactor
 from prepline.report import StepReport
 from prepline.sql import Sql, any_of, case, expr, name, sql
 from prepline.stats.asks import answer
@@ -36,7 +37,8 @@ def apply_change(
     kept, quarantined = rows, None
     if change.quarantine:
         failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
-        reasons = sql("concat_ws('; ', {each})", each=[case([branch]) for branch in change.quarantine])
+        each = [case([(condition, redactor().message(reason))]) for condition, reason in change.quarantine]
+        reasons = sql("concat_ws('; ', {each})", each=each)
         quarantined = rows.where(failing).with_columns({REASON: reasons})
         kept = _without(kept, failing)
     filtered = 0

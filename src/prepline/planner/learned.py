@@ -1,19 +1,25 @@
 """Learned steps as versioned JSON: what the warehouse stores and what a `Recipe` saves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prepline.errors import DataError
+from prepline.errors import DataError, at
+from prepline.model import given_to, variables_of
+from prepline.plain import plain
 from prepline.planner.plan import LearnedStep
+from prepline.salting import digests_of, require_unchanged
+from prepline.steps.base import Step
 from prepline.steps.registry import step_class
+from prepline.variables import as_written, refilled
 
-LEARNED_FORMAT = 1
+LEARNED_FORMAT = 2
+"""In format 1 all settings are plain values. In format 2 those of a step with `variables` are templates."""
 
 
 def dump_steps(learned: Sequence[LearnedStep]) -> dict[str, Any]:
     """Callers may add keys of their own."""
     steps = [
-        {"step": item.step.step_name(), "settings": item.step.settings(), "learned": item.values}
+        {"step": item.step.step_name(), **_dump_settings(item.step), "learned": item.values}
         | ({"from_target": list(item.from_target)} if item.from_target else {})
         for item in learned
     ]
@@ -29,10 +35,29 @@ def load_steps(document: Mapping[str, Any]) -> list[LearnedStep]:
             f"{LEARNED_FORMAT}. Upgrade prepline."
         )
     return [
-        LearnedStep(
-            step_class(item["step"]).model_validate(item["settings"]),
-            item["learned"],
-            item.get("from_target", ()),
-        )
+        LearnedStep(_load_step(item), item["learned"], item.get("from_target", ()))
         for item in document["steps"]
     ]
+
+
+def with_steps(document: Mapping[str, Any], steps: Iterable[Step]) -> list[LearnedStep]:
+    """The stored learned values with the declared steps, where these are known to be the stored ones."""
+    return [
+        LearnedStep(step, item["learned"], item.get("from_target", ()))
+        for step, item in zip(steps, document["steps"], strict=True)
+    ]
+
+
+def _dump_settings(step: Step) -> dict[str, Any]:
+    if not (texts := variables_of(step)):
+        return {"settings": step.settings()}
+    return {"settings": plain(as_written(given_to(step))), "variables": digests_of(texts)}
+
+
+def _load_step(item: Mapping[str, Any]) -> Step:
+    settings = item["settings"]
+    if "variables" in item:
+        with at(f"step {item['step']}"):
+            require_unchanged(item["variables"])
+        settings = refilled(settings)
+    return step_class(item["step"]).model_validate(settings)

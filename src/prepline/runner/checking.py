@@ -17,10 +17,13 @@ from prepline.expectations import columns_of
 from prepline.names import FOLD, SPLIT, normalise, resolve
 from prepline.planner import Plan
 from prepline.privacy import hiding
+from prepline.redaction import redacting, redactor
 from prepline.runner.inputs import read_persons_file
 from prepline.runner.intake import whole_intake
 from prepline.runner.oversights import unknown_sensitive
 from prepline.runner.schemas import settled_in
+from prepline.runner.secrets import SALT, secrets_of
+from prepline.salting import salting
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
@@ -39,7 +42,7 @@ class _Unavailable(Exception):
 
 
 def column_faults(spec: PipelineSpec) -> list[Fault]:
-    with DuckEngine() as engine, hiding(spec.sensitive_columns()):
+    with DuckEngine() as engine, hiding(spec.sensitive_columns()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
         for name in spec.sources:
             trial.try_source(name)
@@ -50,7 +53,7 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
                 trial.try_output(kind, name)
         if not trial.faults:
             trial.faults += [(("sensitive",), fault) for fault in unknown_sensitive(spec, trial.seen)]
-        return trial.faults
+        return [(place, redactor().message(message)) for place, message in trial.faults]
 
 
 @dataclass
@@ -71,7 +74,8 @@ class _Trial(Surroundings):
         self.release = Release(self.engine, path) if path.exists() else None
 
     def try_source(self, name: str) -> None:
-        settled = settled_in(self.release, self.spec, name)
+        with salting(self.release.document(*SALT) if self.release else None):
+            settled = settled_in(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
             reading = read_source(

@@ -2,15 +2,19 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from secrets import token_hex
 
 from prepline import __version__
+from prepline.model import variables_of
 from prepline.plain import fingerprint
 from prepline.runner.checksums import content_digest, files_version
+from prepline.salting import salted
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import Source
+from prepline.spec.source import Source, scheme_of
 
+NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
 # SQL whose value depends on when it runs, or on files that prepline does not know of.
 _VOLATILE = re.compile(
     r"(?i)\b(current_(date|time\w*|localtime\w*)|localtime\w*"
@@ -20,32 +24,62 @@ _VOLATILE = re.compile(
 
 def source_options(spec: PipelineSpec, name: str) -> str:
     """What shapes the rows as they are read."""
-    left_out = {"path", "url", "lookback", "freshness"}
-    return fingerprint(spec.sources[name].model_dump(exclude_defaults=True, exclude=left_out))
+    return salted(_source_options(spec.sources[name]))
 
 
 def place_of(source: Source) -> str:
-    """Where the rows are, by which a source is known under another name."""
-    return fingerprint([source.place, source.table, source.query, source.sheet, source.records])
+    """Where the rows are, by which a source is known under another name. Credentials have no part in it."""
+    return salted(_place(source, _without_user(source.place) if source.url else source.place))
+
+
+def first_place_of(source: Source) -> str:
+    """As the first version of prepline stored it: without a salt, and with the database's user."""
+    return _place(source, source.place)
 
 
 def definition(spec: PipelineSpec, name: str) -> str:
     """What a table's learned values rest on. Editing any of it has them learned anew."""
+    return salted(_definition(spec, name))
+
+
+def setting(spec: PipelineSpec, name: str, joined: Sequence[str], storage: Path | None) -> str:
+    """All that shapes a table or its verdicts but the rows of `from`. `joined` are the joins' versions."""
+    return salted(fingerprint([_definition(spec, name), _circumstances(spec, name), joined, storage]))
+
+
+def _source_options(source: Source) -> str:
+    return fingerprint(source.model_dump(exclude_defaults=True, exclude=NOT_SHAPING_ROWS))
+
+
+def _place(source: Source, address: str) -> str:
+    return fingerprint([address, source.table, source.query, source.sheet, source.records])
+
+
+def _without_user(url: str) -> str:
+    """The URL comes without its password, but with the `***` that stands for it."""
+    if scheme_of(url) in ("sqlite", "duckdb"):
+        return url
+    address, _, options = re.sub(r"://[^/]*@", "://", url).partition("?")
+    kept = [option for option in options.split("&") if option.partition("=")[0] not in ("user", "password")]
+    return f"{address}?{'&'.join(kept)}".removesuffix("?")
+
+
+def _definition(spec: PipelineSpec, name: str) -> str:
     table = spec.tables[name]
     settings = table.model_dump(
         exclude_defaults=True, exclude={"max_quarantined", "allow_empty", "sensitive"}
     )
     origins = [
-        definition(spec, maker)
+        _definition(spec, maker)
         if (maker := spec.maker(other, name))
-        else [source_options(spec, other), spec.sources[other].path]
+        else [_source_options(spec.sources[other]), spec.sources[other].path]
         for other in (*table.from_, *table.joined())
     ]
     modules = dict.fromkeys(type(step).__module__ for step in table.steps())
     return fingerprint([settings, origins, spec.seed, [_code_of(module) for module in modules]])
 
 
-def circumstances(spec: PipelineSpec, name: str) -> str:
+def _circumstances(spec: PipelineSpec, name: str) -> str:
     """What else shapes a table or its verdicts, its inputs' rows aside."""
     table = spec.tables[name]
     files = [*table.suite_files(), *spec.plugins, *(path for step in table.steps() for path in step.files())]
@@ -59,7 +93,12 @@ def circumstances(spec: PipelineSpec, name: str) -> str:
 def of_checks(spec: PipelineSpec) -> str:
     tables = spec.tables.values()
     files = [*spec.plugins, *(file for table in tables for file in table.suite_files())]
-    checks = [check.model_dump() for table in tables for check in table.checks()]
+    # This fingerprint has no salt, so a check with variables is left out of it and judged every time.
+    checks = [
+        token_hex() if variables_of(check) else check.model_dump()
+        for table in tables
+        for check in table.checks()
+    ]
     return fingerprint([__version__, repr(checks), files_version([spec.folder / file for file in files])])
 
 

@@ -1,26 +1,32 @@
 """What a table's run takes from the last release's memory, and leaves for the next."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from prepline.engines import Relation
+from prepline.model import variables_of
 from prepline.names import find
 from prepline.plain import fingerprint
 from prepline.planner import LearnedStep
-from prepline.planner.learned import dump_steps, load_steps
+from prepline.planner.learned import dump_steps, with_steps
 from prepline.privacy import sensitive_columns
 from prepline.report import LEDGER, TableReport
 from prepline.runner import fingerprints
 from prepline.runner.context import BuiltTable, Difference
 from prepline.runner.inputs import Inputs
 from prepline.runner.memory import TableMemory
+from prepline.runner.migration import migrated_memory, view_holds_variables
 from prepline.runner.stages import Stages
+from prepline.salting import digests_of
+from prepline.spec.source import Source
 
 
 class Recall:
     def __init__(self, name: str, inputs: Inputs) -> None:
         self.name, self.inputs, self.context = name, inputs, inputs.context
         self.table, self.owner = inputs.spec.tables[name], f"table:{name}"
-        self.earlier = TableMemory.model_validate(
-            self.context.draft.earlier_document(self.owner, "memory") or {}
-        )
+        stored = self.context.draft.earlier_document(self.owner, "memory") or {}
+        self.earlier = migrated_memory(stored, inputs.spec)
         self.memory = TableMemory(version=self.context.report.run_id)
 
     def same_setting(self) -> bool:
@@ -28,11 +34,9 @@ class Recall:
         spec, memory = self.context.spec, self.memory
         memory.definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
-        circumstances = fingerprints.circumstances(spec, self.name)
-        memory.circumstances = fingerprint(
-            [memory.definition, circumstances, joined, self.context.draft.storage]
-        )
-        return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
+        memory.circumstances = fingerprints.setting(spec, self.name, joined, self.context.draft.storage)
+        reusable = self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
+        return reusable and not view_holds_variables(self.context.draft, self.owner)
 
     def same_origins(self) -> bool:
         self.memory.origins = fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
@@ -42,7 +46,7 @@ class Recall:
         same = self.earlier.definition == self.memory.definition and self.earlier.learned_from
         if self.table.load == "replace" or self.context.refit or not same:
             return None
-        return load_steps(self.context.draft.earlier_document(self.owner, "learned"))
+        return with_steps(self.context.draft.earlier_document(self.owner, "learned"), self.table.steps())
 
     def leave_unchanged(self, report: TableReport) -> None:
         earlier, run = self.earlier, self.context.report
@@ -55,6 +59,10 @@ class Recall:
         )
         remembered = earlier.model_copy(update={"load": self.memory.load})
         self.context.draft.put(self.owner, "memory", remembered.model_dump())
+        if variables_of(self.context.spec):
+            # The same values may have been stored as plain text, or under other variables' names.
+            stored = self.context.draft.earlier_document(self.owner, "learned")
+            self._put_learned(with_steps(stored, self.table.steps()), stored)
 
     def first_target(self) -> tuple[str | None, list[str]]:
         """The target and what was made of it so far. A table that names none takes its `from` table's.
@@ -85,7 +93,7 @@ class Recall:
             "from_target": from_target,
             "columns": {column: as_read.types[column] for column in as_read.data_columns},
         }
-        draft.put(self.owner, "learned", {**dump_steps(plan.learned), **about})
+        self._put_learned(plan.learned, about)
         self.context.tables[self.name] = BuiltTable(
             memory.version,
             plan.key,
@@ -95,3 +103,21 @@ class Recall:
             self.earlier.version,
             plan.from_target,
         )
+
+    def _put_learned(self, learned: Sequence[LearnedStep], about: Mapping[str, Any]) -> None:
+        spec, steps = self.context.spec, dump_steps(learned)
+        # `apply` reads new rows with these options, and joins them as the release did.
+        texts = [
+            text
+            for name in (*self.table.from_, *self.table.joined())
+            if not spec.is_table(name, self.name)
+            for text in variables_of(spec.sources[name], *_options_for_apply(name in self.table.joined()))
+        ]
+        rest = {key: value for key, value in about.items() if key not in (*steps, "variables")}
+        digests = {"variables": digests_of(texts)} if texts else {}
+        self.context.draft.put(self.owner, "learned", steps | rest | digests)
+
+
+def _options_for_apply(joined: bool) -> set[str]:
+    options = Source.model_fields.keys() - fingerprints.NOT_SHAPING_ROWS - {"cursor"}
+    return options if joined else options - {"table", "query"}

@@ -29,6 +29,8 @@ _SETTLED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_con
 class Declared:
     expectation: Any
     on_fail: OnFail
+    arguments: Mapping[str, Any]
+    """As they were given, with their variables."""
 
     def subjects(self) -> list[str]:
         """The columns whose values it judges."""
@@ -73,7 +75,7 @@ def declare(
     if default == "quarantine" and not _has_failing_rows(expectation):
         default = "block"
     by_severity: OnFail | None = None if expectation.severity.value == "critical" else "warn"
-    return [Declared(expectation, own or by_severity or default or "block")], []
+    return [Declared(expectation, own or by_severity or default or "block", arguments)], []
 
 
 def _has_failing_rows(expectation: Any) -> bool:

@@ -1,5 +1,6 @@
-"""Takes the values of `sensitive` columns out of an expectation and its result."""
+"""Takes the values of `sensitive` columns and of variables out of an expectation and its result."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from great_expectations.expectations.row_conditions import PassThroughCondition
@@ -7,10 +8,25 @@ from great_expectations.expectations.row_conditions import PassThroughCondition
 from prepline.expectations.gx.kinds import built_in_kind
 from prepline.expectations.rules import without_texts
 from prepline.privacy import HIDDEN
+from prepline.variables import as_written, filled_in
 
 # These observe a count, a share or a type. Even a mean or a sum is a value, where one row is in scope.
 _OBSERVE_NO_VALUE = ("count", "proportion", "type", "table_", "unexpected_rows")
+_WORDING = ("mostly", "severity", "condition_parser", "result_format")
 _COUNTS = ("_count", "_percent", "_percent_total", "_percent_nonmissing")
+
+
+def without_variables(expectation: Any, arguments: Mapping[str, Any]) -> Any:
+    """A copy to show, with `${NAME}` in its arguments. Those that only choose the wording keep their values."""
+    given = dict(expectation)
+    update = {
+        key: as_written(value)
+        for key, value in arguments.items()
+        if list(filled_in(value)) and key not in _WORDING and not isinstance(given.get(key, False), bool)
+    }
+    if "row_condition" in update:
+        update["row_condition"] = PassThroughCondition(pass_through_filter=str(update["row_condition"]))
+    return expectation.copy(update=update) if update else expectation
 
 
 def without_values(expectation: Any, *, in_subject: bool, in_condition: bool) -> Any:

@@ -40,7 +40,9 @@ class ExpectationJudge(Judge):
         self.columns = list(dict.fromkeys([*self.read, *conditioned]))
         self.sensitive = is_sensitive(*self.read)
         self.shown = hiding.without_values(
-            self.expectation, in_subject=self.sensitive, in_condition=is_sensitive(*conditioned)
+            hiding.without_variables(self.expectation, declared.arguments),
+            in_subject=self.sensitive,
+            in_condition=is_sensitive(*conditioned),
         )
         self.description = describe(self.shown, self.subjects)
 

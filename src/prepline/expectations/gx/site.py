@@ -61,7 +61,9 @@ def _result(check: CheckReport) -> ExpectationValidationResult:
     stored = check.result or {}
     configuration, found = stored.get("expectation_config", {}), stored.get("result", {})
     known = registry.list_registered_expectation_implementations()
-    if configuration.get("type") not in known or configuration["type"] in _DRAWN:
+    # The pages validate the arguments again, and `${NAME}` is not a number.
+    has_variables = "${" in str(configuration.get("kwargs"))
+    if configuration.get("type") not in known or configuration["type"] in _DRAWN or has_variables:
         # Among them the implied checks, and those of a plugin that is not loaded.
         configuration = {
             "type": "unexpected_rows_expectation",

@@ -10,8 +10,10 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
+from prepline.redaction import redacting, redactor
 from prepline.runner.checksums import rows_version
 from prepline.runner.reuse.published import Published
+from prepline.runner.secrets import secrets_of_step
 from prepline.sources import source_files
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
 from prepline.steps.scope import Surroundings
@@ -25,6 +27,7 @@ _HEADING = """\
 -- The steps of a prepline table, with their learned values. Gates and the split are left out.
 -- To run them on other rows, change the first parts, which read the input.
 """
+_VARIABLES = "-- Fill in the environment variables before running it.\n"
 
 
 def steps_as_sql(published: Published, table: str) -> str:
@@ -32,22 +35,25 @@ def steps_as_sql(published: Published, table: str) -> str:
     inputs = _Inputs(published, table, recorder, published.plan(table, recorder.query("SELECT 1")).outside)
     read = stack([inputs.rows_of(origin) for origin in published.learned(table)["from"]])
     tracking = {FILE: cast(None, "VARCHAR"), ROW: cast(None, "BIGINT"), ORDER: sql("row_number() OVER ()")}
-    rows = recorder.named(
-        "as read", read.query("SELECT *, {tracking} FROM {rows}", tracking=aliased(tracking))
-    )
+    as_read = read.query("SELECT *, {tracking} FROM {rows}", tracking=aliased(tracking))
+    rows = recorder.named("as read", as_read, sql("SELECT * FROM {rows}", rows=as_read.sql))
     splits = bool(published.memory(table).split)
     plan = published.plan(table, rows, any_rows=True, hides_target=splits, counting=False)
     plan.outside, plan.warn = inputs, lambda message: None
-    for number, learned in enumerate(published.steps(table), 1):
+    steps = published.steps(table)
+    for number, learned in enumerate(steps, 1):
         if learned.step.needs_python:
             raise UsageError(
                 f"step {learned.step.step_name()} cannot be written as a query. Use `prepline apply`."
             )
-        plan.apply(learned)
-        plan.rows = recorder.named(f"{number} {learned.step.step_name()}", plan.rows)
+        # Only the step's own variables count, so that an equal value in another step stays as it is.
+        with redacting(secrets_of_step(learned.step)):
+            plan.apply(learned)
+            plan.rows = recorder.named(f"{number} {learned.step.step_name()}", plan.rows)
     columns = names(plan.rows.published().columns)
     last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=plan.rows.sql)
-    return f"{_HEADING}WITH\n{recorder.parts_needed_by(last)}\n{last}"
+    note = _VARIABLES if any(secrets_of_step(learned.step) for learned in steps) else ""
+    return f"{_HEADING}{note}WITH\n{recorder.parts_needed_by(last)}\n{last}"
 
 
 class _Recorder(Engine):
@@ -101,7 +107,7 @@ class _Recorder(Engine):
     def _record(self, title: str, query: Sql, text: Sql | None = None) -> Sql:
         [free] = distinct_names([f"[{title}]"], (part.text[1:-1] for part in self._parts))
         self.engine.execute(sql("CREATE TEMP VIEW {part} AS {query}", part=name(free), query=query))
-        self._parts[name(free)] = text or query
+        self._parts[name(free)] = text or Sql(redactor().sql(query.text))
         self._held.append(query)
         return name(free)
 

@@ -10,12 +10,17 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.errors import at
 from prepline.planner import LearnedStep, Plan
-from prepline.planner.learned import load_steps
+from prepline.planner.learned import load_steps, with_steps
 from prepline.privacy import hiding
+from prepline.redaction import redacting, redactor
 from prepline.runner.context import state_address
+from prepline.runner.fingerprints import definition
 from prepline.runner.inputs import read_persons_file
 from prepline.runner.memory import TableMemory
+from prepline.runner.migration import migrated_memory
 from prepline.runner.schemas import settled_in
+from prepline.runner.secrets import SALT, secrets_of, secrets_of_step
+from prepline.salting import require_unchanged, salting
 from prepline.sources import Reading, read_source
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
@@ -34,11 +39,23 @@ class Published:
         return self.release.learned(table)
 
     def steps(self, table: str) -> list[LearnedStep]:
-        return load_steps(self.learned(table))
+        """With their variables filled in. These must have the values that the release was built with."""
+        learned = self.learned(table)
+        if self.is_as_declared(table):
+            return with_steps(learned, self.spec.tables[table].steps())
+        with at(f"table {table}"):
+            require_unchanged(learned.get("variables", {}))
+            steps = load_steps(learned)
+        redactor().add(text for item in steps for text in secrets_of_step(item.step))
+        return steps
+
+    def is_as_declared(self, table: str) -> bool:
+        """Whether the release's table has today's definition, with the same values of variables."""
+        return table in self.spec.tables and definition(self.spec, table) == self.memory(table).definition
 
     def memory(self, table: str) -> TableMemory:
         self.learned(table)
-        return TableMemory.model_validate(self.release.document(f"table:{table}", "memory"))
+        return migrated_memory(self.release.document(f"table:{table}", "memory"), self.spec)
 
     def plan(self, table: str, rows: Relation, **options: Any) -> Plan:
         learned = self.learned(table)
@@ -65,9 +82,14 @@ class Published:
 
 @contextmanager
 def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Published]:
-    with open_release(spec.warehouse_path, spec.memory_limit) as release, hiding(spec.sensitive_columns()):
+    with (
+        open_release(spec.warehouse_path, spec.memory_limit) as release,
+        hiding(spec.sensitive_columns()),
+        salting(release.document(*SALT)),
+        redacting(secrets_of(spec)) as active,
+    ):
         # A file may be read in several ways, and each would say the same.
-        yield Published(spec, release, cache(warn))
+        yield Published(spec, release, cache(lambda message: warn(active.message(message))))
 
 
 @dataclass

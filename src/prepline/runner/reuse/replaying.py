@@ -9,7 +9,7 @@ from prepline.plain import fingerprint
 from prepline.planner import Plan
 from prepline.planner.splitting import Splitter
 from prepline.report import StageReport, TableReport
-from prepline.runner import fingerprints
+from prepline.runner.checksums import files_version, rows_version
 from prepline.runner.context import state_address
 from prepline.runner.intake import whole_intake
 from prepline.runner.reuse.published import Published
@@ -23,8 +23,13 @@ from prepline.steps.scope import Scope
 def rows_as_read(published: Published, table: str, upstream: dict[str, Relation] | None = None) -> Relation:
     """The rows that the release's table started from. `upstream` stands in for tables in its `from`."""
     spec, release, memory = published.spec, published.release, published.memory(table)
-    if table not in spec.tables or fingerprints.definition(spec, table) != memory.definition:
-        raise DataError(f"table {table} was edited after the release was published. Run the pipeline first.")
+    if not published.is_as_declared(table):
+        # This names the variable, if one of a step has changed.
+        published.steps(table)
+        raise DataError(
+            f"table {table} was edited after the release was published, or a variable that it uses has "
+            "another value. Run the pipeline first."
+        )
     if kept := release.find(state_address(table, "rows")):
         return kept.drop([UNIT])
     origins = spec.tables[table].from_
@@ -94,8 +99,8 @@ def _version(published: Published, origin: str, reader: str) -> str | None:
         return published.memory(origin).version
     if not (source := published.spec.sources[origin]).path:
         reading = published.source(origin)
-        return fingerprints.rows_version([reading.rows, reading.rejected])
+        return rows_version([reading.rows, reading.rejected])
     try:
-        return fingerprints.files_version(source_files(source, published.spec.folder))
+        return files_version(source_files(source, published.spec.folder))
     except DataError:
         return None

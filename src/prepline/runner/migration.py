@@ -1,0 +1,38 @@
+"""Brings up to date what a warehouse stored before it had a salt, so that nothing is read or learned again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prepline.redaction import redactor
+from prepline.runner.fingerprints import first_place_of, place_of
+from prepline.runner.memory import TableMemory
+from prepline.salting import salted
+from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.draft import Draft
+
+
+def migrated_memory(stored: Mapping[str, Any], spec: PipelineSpec) -> TableMemory:
+    memory = TableMemory.model_validate(stored).model_copy(deep=True)
+    memory.definition, memory.circumstances = salted(memory.definition), salted(memory.circumstances)
+    memory.split = salted(memory.split)
+    places = {first_place_of(source): place_of(source) for source in spec.sources.values()}
+    for origin in memory.load.get("origins", {}).values():
+        origin["options"] = origin["options"] and salted(origin["options"])
+        origin["place"] = places.get(origin["place"]) or salted(origin["place"])
+    return memory
+
+
+def migrate_schema_titles(draft: Draft, spec: PipelineSpec) -> None:
+    """An inferred schema is stored under a title that has the fingerprint of its source's place."""
+    for name, source in spec.sources.items():
+        owner, old, new = f"source:{name}", first_place_of(source), place_of(source)
+        if old != new and (schema := draft.earlier_document(owner, f"settled for {old}")):
+            draft.put(owner, f"settled for {old}", None)
+            draft.put(owner, f"settled for {new}", schema)
+
+
+def view_holds_variables(draft: Draft, owner: str) -> bool:
+    """Such a table is built again, since the view's text can only be replaced together with its table."""
+    views = [address for address in draft.owned_by(owner) if draft.objects[address].kind == "VIEW"]
+    formulas = (views and draft.earlier_document(owner, "formulas")) or {}
+    return any(redactor().sql(formula) != formula for formula in formulas.values())
