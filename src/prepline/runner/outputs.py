@@ -12,6 +12,7 @@ from prepline.runner.context import BuiltTable, Context
 from prepline.runner.fingerprints import moment, source_options
 from prepline.runner.inputs import Inputs, Lent
 from prepline.runner.stages import enforce
+from prepline.salting import salted
 from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 
@@ -61,8 +62,8 @@ class OutputBuild:
         versions = [
             (self.inputs.version(n), None if spec.is_table(n) else source_options(spec, n)) for n in names
         ]
-        return fingerprint(
-            [__version__, self.declared.model_dump(), versions, spec.seed, moment(self.declared)]
+        return salted(
+            fingerprint([__version__, self.declared.model_dump(), versions, spec.seed, moment(self.declared)])
         )
 
     def _cube(self, rows: Relation, scope: Scope) -> list[Address]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
+from prepline.redaction import redacting_errors
 from prepline.runner import oversights, ownership
 from prepline.runner.context import Context
 from prepline.runner.declaration import note_sound_checks
@@ -14,6 +15,7 @@ from prepline.runner.engines import draft_maker
 from prepline.runner.inputs import Inputs
 from prepline.runner.notify import announcing
 from prepline.runner.outputs import OutputBuild, OutputKind
+from prepline.runner.secrets import keeping_secrets
 from prepline.runner.sessions import session_for
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import chosen_spark
@@ -77,6 +79,7 @@ class Run:
             self.session.open(
                 self.spec.memory_limit, lambda: self.options.progress(waiting), self._make_draft
             ) as draft,
+            keeping_secrets(self.spec, draft),
         ):
             self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
             ownership.claim_declared(self._context)
@@ -90,7 +93,7 @@ class Run:
         if unit not in self._waiting[:1]:
             raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(unit))
-        with hiding(self.report.sensitive), _discreetly(unit):
+        with hiding(self.report.sensitive), _discreetly(unit), redacting_errors():
             if unit.stage in TABLE_STAGES:
                 self._perform_for_table(unit)
             elif kind := OUTPUT_STAGES.get(unit.stage):

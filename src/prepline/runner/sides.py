@@ -11,6 +11,7 @@ from prepline.planner import Plan
 from prepline.planner.splitting import Splitter, balance
 from prepline.runner.context import Context, state_address
 from prepline.runner.memory import TableMemory
+from prepline.salting import salted
 from prepline.spec.split import Split
 from prepline.steps.scope import Scope
 
@@ -20,7 +21,7 @@ class Sides:
         self.context, self.table, self.plan = context, table, plan
         self.address = state_address(table, "sides")
         self.warn = context.warner(f"table {table}, split")
-        self.fingerprint = fingerprint([split.model_dump(exclude_defaults=True), plan.seed, plan.key])
+        self.fingerprint = salted(fingerprint([split.model_dump(exclude_defaults=True), plan.seed, plan.key]))
         # A rule gives its sides anew, and rows without a key are known only where they are kept.
         self.lasting = not split.test_where and bool(plan.key or context.spec.tables[table].load != "replace")
         kept = (
