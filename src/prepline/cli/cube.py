@@ -21,6 +21,7 @@ def cube(
     """Ask a cube. The answer comes from the smallest cuboid that can give it."""
     from prepline.cli.output import print_rows, printable
     from prepline.cubes.routing import definition_in, route
+    from prepline.redaction import redacting
     from prepline.spec.document import warehouse_of
     from prepline.sql import aliased, literal
     from prepline.warehouse.release import open_release
@@ -33,7 +34,8 @@ def cube(
         )
         facts = routed.explanation
         if not explain:
-            print_rows(routed.answer, form)
+            with redacting(routed.secrets):
+                print_rows(routed.answer, form)
         elif form is Format.TABLE:
             print(printable("\n".join(f"{key}: {value}" for key, value in facts.items())))
         else:

@@ -53,7 +53,9 @@ def learned_values(
     for step in document["steps"]:
         settings, learned = step["settings"], step["learned"]
         entry: dict[str, Any] = {"method": shortened(settings.get("method")), "columns": {}, "whole": None}
-        if isinstance(learned, dict) and step["step"] not in _SHOWN_ELSEWHERE and not _reads(settings, veil):
+        # A variable may name a sensitive column.
+        reads = _reads(settings, veil) or ("variables" in step and veil.hidden)
+        if isinstance(learned, dict) and step["step"] not in _SHOWN_ELSEWHERE and not reads:
             if 2 * len(known & learned.keys()) >= len(learned):
                 entry["columns"] = {c: shown(learned[c]) for c in learned if c in known and not veil.hides(c)}
             elif not veil.hidden:

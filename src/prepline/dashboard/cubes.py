@@ -11,6 +11,7 @@ from prepline.dashboard.limits import Budget, shortened
 from prepline.dashboard.veil import Veil
 from prepline.plain import plain
 from prepline.sql import name
+from prepline.variables import VariableError
 from prepline.warehouse.release import Release
 
 MOST_ANSWERS = 64
@@ -30,7 +31,9 @@ def explorer(release: Release, cube: str, veil: Veil, budget: Budget) -> dict[st
     levels = [key for key, level in definition.levels.items() if is_shown(key, level.source)]
     # Even a sum is one person's value, in a cell of one row.
     measures = [
-        key for key, m in definition.measures.items() if is_shown(key, m.direct) or _COUNT.fullmatch(m.direct)
+        key
+        for key, m in definition.measures.items()
+        if (is_shown(key, m.direct) and not any(map(veil.hides, m.columns))) or _COUNT.fullmatch(m.direct)
     ]
     chains = [
         {"dimension": dimension, "levels": shown}
@@ -70,7 +73,10 @@ def _answers(
     for levels in groupings:
         if any(coarser <= set(levels) for coarser in too_fine):
             continue
-        routed = route(cube, definition_in(release, cube), release.engine, levels, None, measures)
+        try:
+            routed = route(cube, definition_in(release, cube), release.engine, levels, None, measures)
+        except VariableError:
+            continue
         if routed.rows > _MOST_ROWS_READ:
             continue
         cells = routed.answer.fetch("SELECT * FROM {rows} LIMIT {most}", most=MOST_CELLS + 1)
