@@ -8,6 +8,7 @@ from prepline.runner.fingerprints import first_place_of, place_of
 from prepline.runner.memory import TableMemory
 from prepline.salting import salted
 from prepline.spec.pipeline import PipelineSpec
+from prepline.variables import map_texts
 from prepline.warehouse.draft import Draft
 
 
@@ -29,6 +30,14 @@ def migrate_schema_titles(draft: Draft, spec: PipelineSpec) -> None:
         if old != new and (schema := draft.earlier_document(owner, f"settled for {old}")):
             draft.put(owner, f"settled for {old}", None)
             draft.put(owner, f"settled for {new}", schema)
+
+
+def redact_snapshot(draft: Draft, owner: str) -> None:
+    """A snapshot has the report of the run that built the table, whose checks quote their settings."""
+    if snapshot := draft.earlier_document(owner, "snapshot"):
+        for stage in snapshot["report"]["stages"]:
+            stage["checks"] = map_texts(stage["checks"], redactor().sql)
+        draft.put(owner, "snapshot", snapshot)
 
 
 def view_holds_variables(draft: Draft, owner: str) -> bool:

@@ -15,7 +15,7 @@ from prepline.runner import fingerprints
 from prepline.runner.context import BuiltTable, Difference
 from prepline.runner.inputs import Inputs
 from prepline.runner.memory import TableMemory
-from prepline.runner.migration import migrated_memory, view_holds_variables
+from prepline.runner.migration import migrated_memory, redact_snapshot, view_holds_variables
 from prepline.runner.stages import Stages
 from prepline.salting import digests_of
 from prepline.spec.source import Source
@@ -63,6 +63,8 @@ class Recall:
             # The same values may have been stored as plain text, or under other variables' names.
             stored = self.context.draft.earlier_document(self.owner, "learned")
             self._put_learned(with_steps(stored, self.table.steps()), stored)
+            if stored["format"] == 1:
+                redact_snapshot(self.context.draft, self.owner)
 
     def first_target(self) -> tuple[str | None, list[str]]:
         """The target and what was made of it so far. A table that names none takes its `from` table's.

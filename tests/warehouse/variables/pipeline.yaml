@@ -9,7 +9,7 @@ tables:
     split: {test: 0.25}
     clean: [{impute: {columns: [price], method: mean}}]
     transform: [{derive: {token: "md5('${SALT}' || kind)"}}]
-  stores: {from: shops, load: append}
+  stores: {from: shops, load: append, expect: {extract: [{check: "shop::VARCHAR <> '${SALT}'"}]}}
   late: {from: orders, split: {test_where: "id > 3 AND kind <> '${SALT}'"}}
 cubes:
   totals:
