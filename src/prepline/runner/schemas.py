@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prepline.runner.fingerprints import place_of
+from prepline.runner.fingerprints import first_place_of
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.objects import schema_title
@@ -39,5 +39,5 @@ def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterat
         if other.from_format_1:
             # Files of one stem shared that document, and sources at one place shared this one.
             stems = {owned.pipeline.name for owned in release.objects.values()}
-            titles.insert(len(stems) > 1, f"settled for {place_of(spec.sources[name])}")
+            titles.insert(len(stems) > 1, f"settled for {first_place_of(spec.sources[name])}")
         yield from titles

@@ -131,6 +131,7 @@ class Warehouse:
         with suppress(OSError):
             flush(self.path.parent)
             self.write(self.folder / "stamp", stamp)
+            (self.folder / "notes.json").unlink(missing_ok=True)
             for release, path in self.kept_releases().items():
                 if release not in keep:
                     path.unlink()
