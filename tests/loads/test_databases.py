@@ -1,5 +1,8 @@
 """Cursors, on SQLite and on PostgreSQL."""
 
+import shutil
+
+import duckdb
 import pytest
 from postgres import postgres  # noqa: F401
 from projects import OneTable, entries
@@ -140,3 +143,77 @@ def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres
     assert p.rows("count(*)") == [(10,)]
     postgres.execute(view(90_000, "true"))
     assert entries(p.run()) == {"read": 90_000, "kept": 90_000}
+
+
+def test_a_row_that_was_committed_after_a_later_one_is_found(database):
+    p, execute = database(load="append")
+    execute("INSERT INTO events VALUES (2, 'b', '2024-05-01 11:58:00')")
+    p.run()
+    assert p.rows() == [(1, "a"), (2, "b")]
+
+
+def test_a_time_from_the_future_can_be_corrected(database):
+    p, execute = database(load="merge", key=["id"])
+    for v, at in [("typo", "2924-05-02 12:00:00"), ("right", "2024-05-02 12:00:00")]:
+        execute(f"UPDATE events SET v = '{v}', at = '{at}'")
+        p.run(refit=v == "right")
+        assert p.rows() == [(1, v)]
+
+
+def test_a_column_that_comes_or_goes_doubles_no_row(database):
+    p, execute = database(load="append")
+    execute("INSERT INTO events VALUES (2, 'b', '2024-05-02 12:00:00')")
+    p.run()
+    execute("ALTER TABLE events ADD COLUMN vip INTEGER DEFAULT 0")
+    p.run()
+    p.run(refit=True)
+    execute("ALTER TABLE events DROP COLUMN v")
+    assert "no longer has 'v'" in p.run("unchanged").warnings[0]
+    assert p.rows("id, v, vip") == [(1, "a", 0), (2, "b", 0)]
+
+
+def test_another_database_is_read_from_its_start(tmp_path):
+    p = OneTable(tmp_path, {"url": "sqlite:///first.sqlite", "table": "e", "cursor": "id"}, load="append")
+    p.sqlite("CREATE TABLE e (id, v); INSERT INTO e VALUES (5, 'a')")
+    shutil.copy(tmp_path / "db.sqlite", tmp_path / "first.sqlite")
+    p.run()
+    p.sqlite("INSERT INTO e VALUES (1, 'b')")
+    p.source["url"] = "sqlite:///db.sqlite"
+    p.run()
+    assert p.rows() == [(1, "b"), (5, "a")]
+
+
+@pytest.mark.parametrize(("overlap", "items"), [("skip", "abc"), ("keep", "abbc")])
+def test_rows_that_left_and_came_without_a_key_or_a_cursor_are_ambiguous(tmp_path, overlap, items):
+    p = OneTable(tmp_path, {"url": "sqlite:///db.sqlite", "table": "e"}, load="append")
+    p.sqlite("CREATE TABLE e (v); INSERT INTO e VALUES ('a'), ('b')")
+    p.run()
+    p.sqlite("DELETE FROM e WHERE v = 'a'; INSERT INTO e VALUES ('c')")
+    assert f"overlap: {overlap}" in p.run("blocked").error
+    p.source["overlap"] = overlap
+    p.run()
+    p.run(refit=True)
+    assert p.rows("v") == [(item,) for item in items]
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "after"),
+    [
+        ("DECIMAL(20, 2)", "0", "-0.01"),
+        ("INTEGER[]", "NULL", "[]"),
+        ("INTEGER[]", "[0]", "[0, 0]"),
+        ("VARCHAR[]", "['a, b']", "['a', 'b']"),
+        ("VARCHAR[]", "[NULL]", "['NULL']"),
+        ("VARCHAR", "NULL", "''"),
+    ],
+)
+@pytest.mark.parametrize("how", [{}, {"load": "merge", "key": ["id"]}], ids=str)
+def test_any_change_of_a_value_is_noticed(tmp_path, how, kind, before, after):
+    p = OneTable(tmp_path, {"url": "duckdb:///s.db", "table": "x"}, **how)
+    for value in (before, after):
+        with duckdb.connect(tmp_path / "s.db") as connection:
+            connection.execute(f"CREATE OR REPLACE TABLE x AS SELECT 1 AS id, CAST({value} AS {kind}) AS v")
+            expected = connection.execute("FROM x").fetchall()
+        p.run()
+        assert p.rows() == expected
+    p.run("unchanged")

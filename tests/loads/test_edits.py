@@ -120,19 +120,3 @@ def test_append_from_a_table_that_learns_anew_doubles_nothing(tmp_path):
     later["key"] = ["id"]
     p.run(refit=True)
     assert p.rows(table="later") == [(1, 0), (2, 0.5), (3, 1)]
-
-
-def test_two_pipeline_files_share_a_warehouse(tmp_path):
-    one, other = OneTable(tmp_path, "a.csv", load="append"), OneTable(tmp_path, "b.csv", name="other")
-    other.spec["tables"] = {"u": other.table}
-    one.write("a.csv", "id,v", "1,1")
-    other.write("b.csv", "id,v", "x,text")
-    one.run()
-    other.run()
-    one.run("unchanged")
-    one.add("a.csv", "2,2")
-    assert one.way() == "difference"
-    other.run("unchanged")
-    assert (one.rows(), one.rows(table="u")) == ([(1, 1), (2, 2)], [("x", "text")])
-    other.spec["tables"] = {"t": other.table}
-    assert "'p' published it" in other.run().warnings[0]

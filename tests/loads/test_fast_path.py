@@ -1,4 +1,4 @@
-"""Any course of events gives what a plain model of the rules gives, by the fast path as by a rebuild."""
+"""With steps that learn, gates, a split and a cube, the fast path and a rebuild both give a model's table."""
 
 import os
 import shutil

@@ -16,13 +16,14 @@ from prepline.runner.checksums import files_version, rows_version
 from prepline.runner.context import Context, state_address
 from prepline.runner.ownership import quarantine_of_source
 from prepline.runner.quarantine import quarantine_table, too_many
-from prepline.runner.schemas import settled_in, settled_titles
+from prepline.runner.schemas import settled_in
 from prepline.sources import Reading, read_source, source_files
 from prepline.sources.files import Stamp, stamps_of, unchanged
 from prepline.spec.paths import local_path
 from prepline.spec.source import Source
 from prepline.steps.scope import Surroundings
 from prepline.steps.sheets import append_to_sheet
+from prepline.warehouse.objects import schema_title
 from prepline.warehouse.release import Address
 
 _TRIES_OF_A_GROWING_FILE = 4
@@ -77,9 +78,7 @@ class Inputs:
         self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
     ) -> Reading:
         """Some `files`, or all. Those that are `growing` may change meanwhile."""
-        owner, draft, stamps = f"source:{name}", self.context.draft, self.files(name)
-        if name not in self._settled:
-            self._settled[name] = settled_in(draft.previous, self.spec, name)
+        stamps = self.files(name)
         with self.reading(name):
             reading = read_source(
                 self.spec.sources[name],
@@ -87,17 +86,32 @@ class Inputs:
                 name=name,
                 root=self.spec.folder,
                 warn=self.context.warner(f"source {name}"),
-                settled=self._settled[name],
+                settled=self._schema(name),
                 files=files or list(stamps),
                 stamps={path: stamps[path] for path in files or stamps if path not in growing},
                 since=since,
                 spark=self.context.spark,
             )
-        self._settled[name] = reading.settled
-        for title in settled_titles(self.spec, name):
-            draft.put(owner, title, reading.settled)
+        self._keep_schema(name, reading.settled)
         self.context.report.sources[name] = reading.details
         return reading
+
+    def inherit_schema(self, name: str, former_name: str) -> None:
+        """A source that was renamed keeps its types and spellings."""
+        self._keep_schema(name, self._schema(name) or self._schema(former_name))
+
+    def infer_again(self, name: str, columns: Collection[str]) -> None:
+        inferred = (self._schema(name) or {}).get("columns", {})
+        self._settled[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
+
+    def _schema(self, name: str) -> Any:
+        if name not in self._settled:
+            self._settled[name] = settled_in(self.context.draft.previous, self.spec, name)
+        return self._settled[name]
+
+    def _keep_schema(self, name: str, schema: Any) -> None:
+        self._settled[name] = schema
+        self.context.draft.put(f"source:{name}", schema_title(self.spec.identity), schema)
 
     def tracked(self, name: str, reader: str) -> Reading:
         """What `from` names, with the columns that track rows."""

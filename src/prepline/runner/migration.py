@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from prepline.model import variables_of
 from prepline.redaction import redactor
 from prepline.runner.fingerprints import first_place_of, place_of
 from prepline.runner.memory import TableMemory
@@ -23,13 +24,12 @@ def migrated_memory(stored: Mapping[str, Any], spec: PipelineSpec) -> TableMemor
     return memory
 
 
-def migrate_schema_titles(draft: Draft, spec: PipelineSpec) -> None:
-    """An inferred schema is stored under a title that has the fingerprint of its source's place."""
+def drop_unsalted_titles(draft: Draft, spec: PipelineSpec) -> None:
+    """Format 1 also stored each inferred schema under the fingerprint of its source's place."""
     for name, source in spec.sources.items():
-        owner, old, new = f"source:{name}", first_place_of(source), place_of(source)
-        if old != new and (schema := draft.earlier_document(owner, f"settled for {old}")):
-            draft.put(owner, f"settled for {old}", None)
-            draft.put(owner, f"settled for {new}", schema)
+        owner, title = f"source:{name}", f"settled for {first_place_of(source)}"
+        if variables_of(source) and draft.earlier_document(owner, title):
+            draft.put(owner, title, None)
 
 
 def redact_snapshot(draft: Draft, owner: str) -> None:

@@ -14,12 +14,8 @@ def settled_in(release: Release | None, spec: PipelineSpec, name: str) -> Any:
     """The types and spellings that hold for a source. Another pipeline may have another of its name."""
     if release is None:
         return None
-    titles = (*settled_titles(spec, name), *_inherited_titles(release, spec, name))
+    titles = (schema_title(spec.identity), *_inherited_titles(release, spec, name))
     return next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
-
-
-def settled_titles(spec: PipelineSpec, name: str) -> list[str]:
-    return [schema_title(spec.identity)]
 
 
 def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:

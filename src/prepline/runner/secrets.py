@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from prepline.model import variables_of
 from prepline.redaction import redacting
-from prepline.runner.migration import migrate_schema_titles
+from prepline.runner.migration import drop_unsalted_titles
 from prepline.salting import new_salt, salting
 from prepline.spec.pipeline import PipelineSpec
 from prepline.steps.base import Step
@@ -41,5 +41,5 @@ def keeping_secrets(spec: PipelineSpec, draft: Draft) -> Iterator[None]:
     if salt is None and variables_of(spec):
         draft.put(*SALT, salt := new_salt())
     with salting(salt), redacting(secrets_of(spec)):
-        migrate_schema_titles(draft, spec)
+        drop_unsalted_titles(draft, spec)
         yield

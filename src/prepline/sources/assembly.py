@@ -60,7 +60,7 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
 def _headers(
     job: Job, parts: Sequence[Part], named: Sequence[Relation], read: Collection[str]
 ) -> dict[str | None, list[str]]:
-    headers = {}
+    headers: dict[int, list[str]] = {}
     for part, rows in zip(parts, named, strict=True):
         columns = [column for column in rows.types if column in read]
         headers |= {

@@ -1,6 +1,6 @@
 """Reading what may be new in each origin."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -158,7 +158,17 @@ class Arrivals:
         units = {file: number for number, file in found.present.items() if anew or number in changed}
         if not units and self.memory.units:
             return None
-        reading = self._read_files(origin, found, units)
+        # A date that was cut off has made its column text. Only the files can tell its type again.
+        all_there = len(found.present) == len(self.held.files_of(origin))
+        doubted = {c for number in changed if all_there and (c := self.memory.units[number].provisional)}
+        reading = self._read_files(origin, found, units, doubted)
+        if any(reading.rows.types.get(column, "VARCHAR") != "VARCHAR" for column in doubted):
+            anew = edited = True
+            units = {file: number for number, file in found.present.items()}
+            reading = self._read_files(origin, found, units, doubted)
+        if (kept := self.held.kept.rows) and not (anew or reading.headers or reading.rows.count()):
+            # A header without rows may be only half written.
+            reading.rows = reading.rows.select(c for c in reading.rows.types if c in kept.types)
         unit = looked_up(units, name(FILE)) if len(units) > 1 else literal(*units.values())
         arrival = self._arrival(origin, reading, unit, edited)
         arrival.anew, arrival.from_files = anew, True
@@ -172,7 +182,9 @@ class Arrivals:
                 arrival.loaded[number] = before.last_row - cut if number in changed else EVERY_ROW
         return arrival
 
-    def _read_files(self, origin: str, found: Survey, units: Mapping[str, int]) -> Reading:
+    def _read_files(self, origin: str, found: Survey, units: Mapping[str, int], doubted: Set[str]) -> Reading:
+        if doubted:
+            self.inputs.infer_again(origin, doubted)
         paths = {number: found.paths[file] for file, number in sorted(units.items())}
         growing = {
             number: path
@@ -183,6 +195,11 @@ class Arrivals:
         with self.inputs.reading(origin):
             for number in growing:
                 found.allow_growth(number)
+        known = self.memory.origins[origin].columns.keys() - doubted
+        for file, number in units.items():
+            unit, last = self.memory.units[number], reading.headers.get(file, [""])[-1:]
+            texts = (c for c in last if c not in known and reading.rows.types.get(c) == "VARCHAR")
+            unit.provisional = None if unit.content.whole_lines else next(texts, None)
         return reading
 
     def _arrival(self, origin: str, reading: Reading, unit: Sql, edited: bool) -> Arrival:

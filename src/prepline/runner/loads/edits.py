@@ -24,8 +24,8 @@ class Edits:
     held: Holdings
     log: Kept
 
-    def follow_source_names(self) -> bool:
-        """A source that has only another name now is not loaded again. Tells whether there is one."""
+    def follow_source_names(self) -> dict[str, str]:
+        """A source that has only another name now is not loaded again. Gives the new names by the old."""
         held, spec, known = self.held, self.held.spec, self.held.memory.origins
         left = {origin.place: old for old, origin in known.items() if old not in held.table.from_}
         unknown = [new for new in held.table.from_ if new not in known and not spec.is_table(new, held.name)]
@@ -37,7 +37,7 @@ class Edits:
             source = case([(sql("_source = {old}", old=old), new)], name(SOURCE))
             for store in (*held.typed, held.rejected, self.log):
                 store.reshape(store.rows and store.rows.with_columns({SOURCE: source}))
-        return bool(renamed)
+        return renamed
 
     def follow(self, arrival: Arrival) -> tuple[Relation | None, Relation | None]:
         """Gives the kept and the shadowed rows that were read anew, and so have been taken out."""

@@ -47,9 +47,8 @@ class Survey:
         for number, unit in self.before.items():
             if not unit.gone and number not in self.present:
                 just_gone[_kept_by_a_rename(unit)].append(number)
-        for file in [
-            f for f in files if not self._place((just_gone[_kept_by_a_rename(f)] or [None]).pop(), f)
-        ]:
+        files = [file for file in files if not self._place(_taken(just_gone[_kept_by_a_rename(file)]), file)]
+        for file in files:
             named = self._named.get(file.file)
             if named is None or named in self.present or self.before[named].gone:
                 file.turn = self.memory.next_order
@@ -75,10 +74,7 @@ class Survey:
 
     def _place(self, number: int | None, file: Unit) -> bool:
         if number is not None:
-            update = file.model_dump(include={"origin", "file"}) | {
-                "content": file.content,
-                "stamp": file.stamp,
-            }
+            update = {field: getattr(file, field) for field in ("origin", "file", "content", "stamp")}
             update |= {"rewritten": True, "last_row": 0} if number in self.rewritten else {}
             self.memory.units[number] = self.before[number].model_copy(update=update)
             self.present[number] = str(file.file)
@@ -93,6 +89,10 @@ class Survey:
             whole_lines = stream.read(1) in b"\r\n"
         content = Content(size=now.size, digest=content_digest(path, now.size), whole_lines=whole_lines)
         return Unit(origin=self.origin, file=file, content=content, stamp=now)
+
+
+def _taken(numbers: list[int]) -> int | None:
+    return numbers.pop(0) if numbers else None
 
 
 def _kept_by_a_rename(unit: Unit) -> object:

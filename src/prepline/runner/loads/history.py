@@ -159,8 +159,8 @@ def _after(entries: Relation, last: Relation, key: Sequence[str], time: Sql, now
         deleted=DELETED,
         now=now,
     )
-    timed = (rows.with_columns({"_time": time}) for rows in (entries, last))
-    return _starting(*timed, key, start).drop(["_time"])
+    entries, last = (rows.with_columns({"_time": time}) for rows in (entries, last))
+    return _starting(entries, last, key, start).drop(["_time"])
 
 
 def _not_after(entries: Relation, newest: Relation, key: Sequence[str]) -> Relation:

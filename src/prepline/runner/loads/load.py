@@ -36,6 +36,8 @@ class IncrementalLoad:
     def take_in(self) -> Intake:
         held, switched, edits = self.held, self._switch_mode(), Edits(self.held, self.log)
         renamed = edits.follow_source_names()
+        for old, new in renamed.items():
+            self.inputs.inherit_schema(new, old)
         reader = Arrivals(held, self.inputs, anew=switched)
         arrivals = reader.snapshot() if self.table.deletes else reader.increments()
         if not (arrivals or switched or renamed):

@@ -25,6 +25,8 @@ class Unit(Record):
     last_row: int = 0
     turn: int = 0
     """The `_order` of its latest row."""
+    provisional: str | None = None
+    """A column that was first inferred to be text while the file's last line may have ended within it."""
 
     @property
     def may_be_cut(self) -> bool:

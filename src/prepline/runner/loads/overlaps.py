@@ -72,7 +72,8 @@ class Overlaps:
         import numpy as np
         import pyarrow as pa
 
-        repeats, compared = [], {}
+        repeats = []
+        compared: dict[int, Any] = {}
         for overlap in self.found:
             own = self._files[overlap.unit].end(overlap.at_end, overlap.size)
             other = self._files[overlap.other].end(overlap.other_at_end, overlap.size)
