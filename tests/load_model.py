@@ -21,8 +21,6 @@ class File:
     modified: int
     part: int | None = None
     value_column: str = "v"
-    last_line_is_open: bool = False
-    """The last of `rows` comes from a line without a line end."""
 
 
 @dataclass(eq=False)

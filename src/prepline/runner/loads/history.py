@@ -75,15 +75,18 @@ class VersionLog(Kept):
             new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=in_turn)})
         )
 
-    def retract(self, rows: Relation) -> None:
+    def retract(self, rows: Relation, key: Sequence[str]) -> None:
         """Remove the entries of rows that were never versions, but only cut-off lines."""
-        if self.rows:
-            by = [UNIT, ROW, *rows.data_columns]
-            ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))
-            entries = among(ours, theirs, ["_key"]).query(
-                "SELECT max(_order) AS _order FROM {rows} GROUP BY _key"
-            )
-            self.reshape(without(self.rows, entries.store()))
+        if not self.rows:
+            return
+        by, values = [UNIT, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
+        ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))
+        latest = among(ours, theirs, ["_key"]).query("SELECT max(_order) AS _order FROM {rows} GROUP BY _key")
+        cut = among(self.rows, latest, [ORDER]).store()
+        # The versions before and after a cut line may be the same one.
+        rest = without(among(self.rows, cut, key), cut).store()
+        distinct = _unlike_the_one_before(rest, key, _IN_SEQUENCE, [*values, EVENT])
+        self.reshape(without(self.rows, stack([cut, without(rest, distinct)]).store()))
 
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
@@ -139,15 +142,19 @@ def _changes(
     if not passed.count():
         return among(current, held, values, absent=True)
     stages = enumerate([among(held, passed, key), passed, among(current, passed, key)])
-    chain = stack([rows.with_columns({"_stage": literal(stage)}) for stage, rows in stages]).query(
-        "SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY _stage, _order) AS _place FROM {rows}",
-        key=names(key),
-    )
-    chain = chain.store()
-    following = chain.with_columns({"_place": sql("_place + 1")})
-    steps = among(chain.where(sql("_stage > 0")), following, [*values, "_place"], absent=True)
+    chain = stack([rows.with_columns({"_stage": literal(stage)}) for stage, rows in stages])
+    steps = _unlike_the_one_before(chain, key, sql("_stage, _order"), values).where(sql("_stage > 0"))
     others = among(among(current, passed, key, absent=True), held, values, absent=True)
     return stack([others, steps.with_columns({ORDER: name("_place")}).select(current.types)])
+
+
+def _unlike_the_one_before(
+    rows: Relation, key: Sequence[str], sequence: Sql, values: Sequence[str]
+) -> Relation:
+    """With their `_place` among the rows of their key."""
+    template = "SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {sequence}) AS _place FROM {rows}"
+    placed = rows.query(template, key=names(key), sequence=sequence).store()
+    return among(placed, placed.with_columns({"_place": sql("_place + 1")}), [*values, "_place"], absent=True)
 
 
 def _after(entries: Relation, last: Relation, key: Sequence[str], time: Sql, now: datetime) -> Relation:

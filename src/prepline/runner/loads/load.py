@@ -13,9 +13,10 @@ from prepline.runner.inputs import Inputs
 from prepline.runner.intake import Intake, stacked
 from prepline.runner.loads import schema_drift
 from prepline.runner.loads.appending import Appender
-from prepline.runner.loads.arrivals import Arrival, Arrivals
+from prepline.runner.loads.arrivals import Arrival
 from prepline.runner.loads.drift import reference_address
 from prepline.runner.loads.edits import Edits
+from prepline.runner.loads.extractor import Extractor
 from prepline.runner.loads.history import VersionLog
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import conformed
@@ -38,7 +39,7 @@ class IncrementalLoad:
         renamed = edits.follow_source_names()
         for old, new in renamed.items():
             self.inputs.inherit_schema(new, old)
-        reader = Arrivals(held, self.inputs, anew=switched)
+        reader = Extractor(held, self.inputs, anew=switched)
         arrivals = reader.snapshot() if self.table.deletes else reader.increments()
         if not (arrivals or switched or renamed):
             return self._intake(arrivals)
@@ -56,7 +57,7 @@ class IncrementalLoad:
         self._align(arrivals)
         for arrival in arrivals:
             if cut := retract_cut_rows(held, arrival, merging.cursor() if self.table.merges else None):
-                self.log.retract(cut)
+                self.log.retract(cut, held.key(cut))
         if self.table.merges:
             if switched or superseded:
                 merging.merge_anew(superseded)

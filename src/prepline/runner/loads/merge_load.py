@@ -49,7 +49,8 @@ class MergeLoad:
         batch = stack([arrival.rows for arrival in arrivals] or [kept.where(FALSE)])
         self.held.note("turn", batch)
         merger = Merger(kept, self.held, self.cursor())
-        if self.held.table.deletes:
+        # A snapshot that was not read again has not become empty.
+        if self.held.table.deletes and arrivals:
             merged = merger.mirror(batch, [arrival.rejected for arrival in arrivals if arrival.rejected])
         else:
             covered = any_of(all_of([of_units(arrival.reread), arrival.covers(kept)]) for arrival in arrivals)
