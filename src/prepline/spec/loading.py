@@ -32,8 +32,7 @@ def load(
     faults += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
     unset = {place for place, _ in faults}
     try:
-        spec = model.model_validate(data)
-        spec._file = file.resolve()
+        spec = model.of_file(file, data)
     except ValidationError as error:
         spec = None
         faults += [f for f in _field_faults(error) if not any(f[0] == place[: len(f[0])] for place in unset)]

@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from pydantic import Field, PrivateAttr, field_validator
 
 from prepline.model import Model, Names
+from prepline.plain import fingerprint
 from prepline.privacy import under_all_names
 from prepline.spec.cube import Cube
 from prepline.spec.document import warehouse_in
@@ -80,6 +81,12 @@ class PipelineSpec(Model):
             raise ValueError("expected a size with its unit, such as 500MB or 4GB")
         return value
 
+    @classmethod
+    def of_file(cls, file: Path, values: Mapping[str, Any]) -> Self:
+        spec = cls.model_validate(values)
+        spec._file = file.resolve()
+        return spec
+
     @property
     def file(self) -> Path | None:
         return self._file
@@ -110,7 +117,7 @@ class PipelineSpec(Model):
 
     def own_file(self, ending: str) -> Path:
         """In the folder beside the warehouse, which other pipelines may share."""
-        return Warehouse(self.warehouse_path).folder / f"{self.name}.{ending}"
+        return Warehouse(self.warehouse_path).folder / f"pipeline-{fingerprint(self.identity)}.{ending}"
 
     def outputs(self, kind: str) -> dict[str, Any]:
         return getattr(self, OUTPUT_SECTIONS[kind])
