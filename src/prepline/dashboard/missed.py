@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from prepline.report import RunReport
 from prepline.spec.schedule import Schedule
@@ -13,15 +12,6 @@ from prepline.spec.schedule import Schedule
 MOST_TIMES = 500
 # In seconds: how early and how late a run may start and still count, and how long it is waited for.
 _EARLY, _LATE, _PATIENCE = 60, 3600, 900
-_SHORTHANDS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 def timetable(schedule: Schedule, runs: Sequence[RunReport], now: datetime) -> dict[str, Any]:
@@ -54,12 +44,7 @@ def _missed(
 
 
 def _times(schedule: Schedule, now: datetime, reverse: bool = False) -> Iterator[float]:
-    from cronsim import CronSim
-
-    fields = _SHORTHANDS.get(schedule.cron, schedule.cron).split()
-    # Prefect has the seconds last, and cronsim first.
-    cron = " ".join([*fields[5:], *fields[:5]])
-    return map(datetime.timestamp, CronSim(cron, now.astimezone(ZoneInfo(schedule.timezone)), reverse))
+    return map(datetime.timestamp, schedule.parsed(now, reverse))
 
 
 def _spelled(seconds: float) -> str:
