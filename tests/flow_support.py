@@ -10,6 +10,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 PREPLINE = str(Path(sys.executable).with_name("prepline"))
@@ -106,3 +107,41 @@ def recorded(query):
     """The first column of a query over Prefect's own database."""
     with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"]) / "prefect.db", timeout=30)) as database:
         return [row[0] for row in database.execute(query)]
+
+
+class Api:
+    """Prefect's REST API, as its UI uses it."""
+
+    def __init__(self, port, process=None, auth=None):
+        self.url, self.process, self.auth = f"http://127.0.0.1:{port}/api", process, auth
+
+    def call(self, path, body=None, method="POST"):
+        def ask():
+            return httpx.request(
+                method, self.url + path, json=body, auth=self.auth, timeout=60, trust_env=False
+            )
+
+        # While SQLite is busy the server answers 503, and clients try again.
+        while (answer := ask()).status_code == 503:
+            time.sleep(0.1)
+        return answer.raise_for_status().json() if answer.content else None
+
+    def listed(self, kind, flow=None, **filters):
+        return self.call(
+            f"/{kind}/filter", {"flows": {"name": {"any_": [flow]}}, **filters} if flow else filters
+        )
+
+    def runs(self, flow, *types):
+        filters = {"flow_runs": {"state": {"type": {"any_": types}}}} if types else {}
+        return self.listed("flow_runs", flow, sort="EXPECTED_START_TIME_ASC", **filters)
+
+    def state(self, run):
+        return self.call(f"/flow_runs/{run}", method="GET")["state"]
+
+    def cancel(self, run):
+        self.call(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+
+    def start(self, flow, **parameters):
+        [deployment] = self.listed("deployments", flow)
+        body = {"parameters": parameters, "state": {"type": "SCHEDULED"}}
+        return self.call(f"/deployments/{deployment['id']}/create_flow_run", body)["id"]

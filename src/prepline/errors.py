@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from difflib import get_close_matches
 from typing import Any
 
@@ -39,6 +40,25 @@ class DataError(PreplineError):
 class Blocked(DataError):
     """A gate or a guard stopped the run."""
 
+    without_rows: str | None = None
+    """The message without the values of failing rows, where it quotes any."""
+
+    def redacted(self) -> "Blocked":
+        """A copy for Prefect, whose server may be on another machine."""
+        other = copy(self)
+        other.message = self.without_rows or self.message
+        other.args = (other.message,)
+        return other
+
+
+class RunCancelled(PreplineError):
+    def __init__(self) -> None:
+        super().__init__("the run was cancelled in Prefect.")
+
+
+class AlreadyServed(PreplineError):
+    """Another `prepline serve` has the pipeline."""
+
 
 class PassingFault(PreplineError):
     """A fault that may be gone on a second try, such as a database that does not answer."""
@@ -46,6 +66,9 @@ class PassingFault(PreplineError):
 
 class QueryError(PreplineError):
     """The engine refused a query, or failed while running it."""
+
+    stage: str | None = None
+    """The stage of the step that caused it. Steps are lazy, so a later stage may have run the query."""
 
 
 class NameClash(DataError):
@@ -66,6 +89,11 @@ def at(place: str) -> Iterator[None]:
     except PreplineError as error:
         error.places.insert(0, place)
         raise
+
+
+def error_text(error: BaseException) -> str:
+    """Another library's message may mean little without the name of its class."""
+    return str(error) if isinstance(error, PreplineError) else f"{type(error).__name__}: {error}"
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

@@ -29,14 +29,16 @@ def run(
             keep_prefect_quiet()
             start_early()
         end_cleanly_on_sigterm()
+        from prepline.cli.output import warn
         from prepline.cli.progress import progress
         from prepline.cli.summary import print_report
+        from prepline.runner.broken_files import announcing_errors
         from prepline.runner.declaration import load_pipeline
         from prepline.runner.run import Options, Run
         from prepline.spec.pipeline import PipelineSpec
 
     with progress() as show:
-        with uncollected():
+        with uncollected(), announcing_errors(file, warn, silent=dry_run):
             load = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit, show, engine))
             drive = _driver(direct, has_plugins=bool(load.spec.plugins))
         try:

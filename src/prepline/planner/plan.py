@@ -60,6 +60,8 @@ class Plan:
     """They are only those of a table that a load has changed."""
     counting: bool = True
     """Whether to count the cells that each step changed, which takes a scan."""
+    stage: str | None = None
+    """The stage whose steps are being applied."""
 
     learned: list[LearnedStep] = field(default_factory=list)
     quarantined: list[Relation] = field(default_factory=list)
@@ -80,7 +82,7 @@ class Plan:
         self.rows = self.rows.drop([TRAINS])
         self._tally = Tally()
         self._as_given: Relation | None = self.rows
-        self._unproven: list[tuple[str, Relation]] = []
+        self._unproven: list[tuple[str | None, str, Relation]] = []
 
     def fit(self, steps: Sequence[Step]) -> list[StepReport]:
         """Learn each step from the training rows, and apply it to all rows."""
@@ -146,13 +148,13 @@ class Plan:
 
     def blame(self, error: QueryError) -> None:
         """An expression fails on a value only when some later query needs it. Name the step that it is from."""
-        for place, columns in self._unproven:
+        for stage, place, columns in self._unproven:
             try:
                 columns.aggregate(
                     [sql("count({x})", x=cast(name(column), "VARCHAR")) for column in columns.types]
                 )
             except QueryError as own:
-                error.places, error.message = [place], own.message
+                error.stage, error.places, error.message = stage, [place], own.message
                 return
 
     def training_rows(self) -> Relation:
@@ -226,7 +228,7 @@ class Plan:
         written = {*change.columns, *change.drop, *change.renames} - moved
         self.written |= written
         if made := [column for column in change.columns if column not in moved]:
-            self._unproven.append((f"step {report.step}", outcome.rows.select(made)))
+            self._unproven.append((self.stage, f"step {report.step}", outcome.rows.select(made)))
         if written.intersection(self.unique):
             self.unique = ()
         self.from_target += made_from(change, [*filter(None, [scope.target]), *self.from_target], scope.types)

@@ -1,119 +1,169 @@
-"""Notices to the pipeline's webhook: a run was blocked, failed, or went well after one that did not."""
+"""Which notices a pipeline sends. Each is queued once, and stays queued until the webhook takes it."""
 
-import base64
 import html
-import json
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from typing import Any
 
-from prepline.report import LEDGER, RunReport
+from prepline.report import LEDGER, Record, RunReport
+from prepline.runner import webhook
 from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.records import RunLog
 
-if TYPE_CHECKING:
-    from urllib.request import Request
-
-ANSWER_SECONDS = 5
-RETRY_DELAYS = (0.5, 2)
+MOST_QUEUED = 20
 _LONGEST_ERROR = 2500
-_HEADLINES = {"blocked": "was blocked", "failed": "failed", "recovered": "has recovered"}
+_HEADLINES = {"blocked": "was blocked", "failed": "failed", "late": "is late", "recovered": "has recovered"}
+# With these a webhook refuses the notice itself, which would hold up all later ones.
+_REFUSED = (400, 413, 422)
 
 
-@contextmanager
-def announcing(spec: PipelineSpec, report: RunReport, died: list[RunReport]) -> Iterator[None]:
-    """Announce the outcome of the run inside. `died` are the runs that it finds killed, which told nobody."""
-    try:
-        yield
-    finally:
-        for dead in died:
-            if dead.pipeline == report.pipeline and not _alarm(spec).exists():
-                announce(spec, dead)
-        announce(spec, report)
+class _State(Record):
+    last_run: str | None = None
+    """The last run that started. The next one announces it if it was killed."""
+    announced: list[str] = []
+    """The latest runs whose outcome has been queued."""
+    alarm: str | None = None
+    """What went wrong last, until a run goes well."""
+    queue: list[dict[str, Any]] = []
+
+    def add(self, notice: dict[str, Any]) -> None:
+        self.queue = [*self.queue, notice][-MOST_QUEUED:]
 
 
-def announce(spec: PipelineSpec, report: RunReport) -> None:
-    """A notice that fails becomes a warning in the report."""
-    if spec.notify is None:
-        return
-    alarm = _alarm(spec)
-    # A full disk may be just what the notice is about.
-    with suppress(OSError):
-        if not report.ok:
-            alarm.parent.mkdir(exist_ok=True)
-            alarm.touch()
-    if report.ok and not alarm.exists():
-        return
-    event = "recovered" if report.ok else report.status
-    if cause := _post(spec.notify.webhook.get_secret_value(), notice(event, report)):
-        report.warn(f"the notice to `notify.webhook` was not delivered: {cause}. Check its address.")
-    elif report.ok:
-        with suppress(OSError):
-            alarm.unlink()
+class Notifier:
+    """Each method also delivers the queue, and returns a warning if it could not."""
 
+    def __init__(self, spec: PipelineSpec, *, silent: bool = False, warehouse_known: bool = True) -> None:
+        self._spec, self._notify = spec, None if silent else spec.notify
+        # A file that is too broken to name its warehouse keeps its state beside itself, until it is fixed.
+        self._beside_file = spec.file and spec.file.with_name(f".{spec.file.name}.notices")
+        self._path = spec.own_file("notices") if warehouse_known else self._beside_file
+        self._unsaved: _State | None = None
 
-def notice(event: str, report: RunReport) -> dict[str, Any]:
-    """Slack reads `text` and the switches beside it. The other fields are for programs."""
-    error = report.error and report.error[:_LONGEST_ERROR]
-    lines = [f"prepline: {report.pipeline} {_HEADLINES[event]} (run {report.run_id}).", error]
-    return {
-        "text": html.escape("\n".join(filter(None, [*lines, report.prefect_url])), quote=False),
-        "mrkdwn": False,
-        "unfurl_links": False,
-        "unfurl_media": False,
-        "event": event,
-        "status": report.status,
-        "pipeline": report.pipeline,
-        "run_id": report.run_id,
-        "prefect_url": report.prefect_url,
-        "tables": {name: table.model_dump(include=set(LEDGER)) for name, table in report.tables.items()},
-    }
+    def run_started(self, report: RunReport) -> None:
+        """Call it under the warehouse's lock, once the records of killed runs are closed."""
+        if not self._notify:
+            return
+        with self._state() as state:
+            earlier = [state.last_run] if state.last_run else []
+            for record in RunLog(Warehouse(self._spec.warehouse_path)).read(earlier):
+                if not record.ok:
+                    self._add_failure(state, record)
+            state.last_run = report.run_id
+            is_news = state.queue and state.queue[-1]["run_id"] in earlier
+        # This run may be killed too, so the notice does not wait for its end.
+        if is_news:
+            self.deliver()
 
+    def run_ended(self, report: RunReport) -> str | None:
+        """The warning is also added to the report."""
+        with self._state() as state:
+            if not report.ok:
+                self._add_failure(state, report)
+            elif state.alarm:
+                state.alarm = None
+                state.add(self._notice("recovered", None, report))
+        if warning := self.deliver():
+            report.warn(warning)
+        return warning
 
-def _alarm(spec: PipelineSpec) -> Path:
-    """This file stands from a bad run until the recovery is delivered. Not every bad run leaves a record."""
-    return spec.own_file("alarm")
+    def run_is_late(self, message: str, report: RunReport | None) -> str | None:
+        with self._state() as state:
+            state.alarm = message
+            state.add({**self._notice("late", message, report), "status": "running"})
+        return self.deliver()
 
+    def cannot_run(self, error: str, prefect_url: str | None = None, *, daily: bool = False) -> str | None:
+        """For an error that no run recorded. With `daily`, one that repeats is announced once a day."""
+        with self._state() as state:
+            alarm = f"{date.today()} {error}"
+            if not (daily and state.alarm == alarm):
+                state.alarm = alarm
+                state.add(self._notice("failed", error, None, prefect_url))
+        return self.deliver()
 
-def _post(address: str, body: dict[str, Any]) -> str | None:
-    """Why it failed, if it did. The address is a secret, which the libraries' own messages may quote."""
-    from http.client import HTTPException
-    from urllib import request
-    from urllib.error import HTTPError
-
-    class NoRedirects(request.HTTPRedirectHandler):
-        """A redirected POST would arrive as a GET without its body."""
-
-        def redirect_request(self, *arguments: object) -> None:
+    def deliver(self) -> str | None:
+        if not self._notify:
             return None
+        failure = None
+        with self._state() as state:
+            while state.queue:
+                if refusal := webhook.post(self._notify.webhook.get_secret_value(), state.queue[0]):
+                    failure = refusal
+                    if refusal.status not in _REFUSED:
+                        break
+                del state.queue[0]
+        if failure is None:
+            return None
+        retry = " It will be sent again." if state.queue else ""
+        return f"the notice to `notify.webhook` was not delivered: {failure.cause}. Check its address.{retry}"
 
-    for delay in (0, *RETRY_DELAYS):
-        time.sleep(delay)
-        try:
-            with request.build_opener(NoRedirects).open(_request(address, body), timeout=ANSWER_SECONDS):
-                return None
-        except HTTPError as error:
-            with error:
-                cause = f"it answered with status {error.code}"
-            if error.code < 500 and error.code != 429:
-                break
-        except (OSError, HTTPException, ValueError) as error:
-            reason = getattr(error, "reason", error)
-            cause = f"it did not answer ({type(reason).__name__})"
-            if isinstance(reason, TimeoutError):
-                # It may have arrived all the same, and the command should end.
-                break
-    return cause
+    def _add_failure(self, state: _State, report: RunReport) -> None:
+        if report.run_id not in state.announced:
+            state.announced = [*state.announced, report.run_id][-MOST_QUEUED:]
+            state.alarm = report.run_id
+            state.add(self._notice(report.status, report.error, report))
+
+    def _notice(
+        self, event: str, error: str | None, report: RunReport | None, prefect_url: str | None = None
+    ) -> dict[str, Any]:
+        """Slack reads `text` and the switches beside it. The other fields are for programs."""
+        run, link = (f" (run {report.run_id})", report.prefect_url) if report else ("", prefect_url)
+        lines = [
+            f"prepline: {self._spec.name} {_HEADLINES[event]}{run}.",
+            (error or "")[:_LONGEST_ERROR],
+            link,
+        ]
+        tables = report.tables if report else {}
+        return {
+            "text": html.escape("\n".join(filter(None, lines)), quote=False),
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "unfurl_media": False,
+            "event": event,
+            "status": report.status if report else event,
+            "pipeline": self._spec.name,
+            "run_id": report.run_id if report else None,
+            "prefect_url": link,
+            "tables": {name: table.model_dump(include=set(LEDGER)) for name, table in tables.items()},
+        }
+
+    @contextmanager
+    def _state(self) -> Iterator[_State]:
+        """Locked, and saved afterwards. A full disk may be what a notice is about, so it must not stop one."""
+        if not (self._notify and self._path):
+            yield _State()
+            return
+        from filelock import FileLock
+
+        with ExitStack() as stack:
+            with suppress(OSError):
+                stack.enter_context(FileLock(f"{self._path}.lock"))
+            state = self._unsaved or _read(self._path)
+            if self._beside_file and self._beside_file != self._path and self._beside_file.exists():
+                stray = _read(self._beside_file)
+                with suppress(OSError):
+                    self._beside_file.unlink()
+                    state.alarm, state.queue = stray.alarm or state.alarm, [*state.queue, *stray.queue]
+            try:
+                yield state
+            finally:
+                self._unsaved = None if _write(self._path, state) else state
 
 
-def _request(address: str, body: dict[str, Any]) -> "Request":
-    from urllib.request import Request
+def _read(path: Path) -> _State:
+    with suppress(OSError, ValueError):
+        return _State.model_validate_json(path.read_bytes())
+    return _State()
 
-    parts = urlsplit(address)
-    account, _, host = parts.netloc.rpartition("@")
-    headers = {"Content-Type": "application/json", "User-Agent": "prepline"}
-    if account:
-        headers["Authorization"] = f"Basic {base64.b64encode(unquote(account).encode()).decode()}"
-    return Request(parts._replace(netloc=host).geturl(), json.dumps(body).encode(), headers)
+
+def _write(path: Path, state: _State) -> bool:
+    with suppress(OSError):
+        aside = path.with_name(f"{path.name}.new")
+        aside.write_text(state.model_dump_json(), encoding="utf-8")
+        aside.replace(path)
+        return True
+    return False

@@ -1,10 +1,11 @@
 """One load: its units of work, in order, between taking the lock and publishing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
 from prepline.runner import oversights, ownership
@@ -12,7 +13,7 @@ from prepline.runner.context import Context
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker
 from prepline.runner.inputs import Inputs
-from prepline.runner.notify import announcing
+from prepline.runner.notify import Notifier
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.sessions import session_for
 from prepline.runner.table import TableBuild
@@ -54,6 +55,7 @@ class Run:
         self.session = session_for(spec)
         self.report = self.session.report
         self.report.sensitive = spec.sensitive_columns()
+        self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
 
     def units(self) -> list[Unit]:
@@ -72,12 +74,16 @@ class Run:
     def open(self) -> Iterator["Run"]:
         """A fault inside ends the run as blocked or failed, and carries the report as `.report`."""
         waiting = f"waiting for another run of {self.spec.warehouse_path.name}"
-        with (
-            nullcontext() if self.options.dry_run else announcing(self.spec, self.report, self.session.died),
-            self.session.open(
-                self.spec.memory_limit, lambda: self.options.progress(waiting), self._make_draft
-            ) as draft,
-        ):
+        notifier = Notifier(self.spec, silent=self.options.dry_run)
+        with ExitStack() as stack:
+            stack.callback(notifier.run_ended, self.report)
+            with self.cancellation.scope():
+                draft = stack.enter_context(
+                    self.session.open(
+                        self.spec.memory_limit, lambda: self.options.progress(waiting), self._make_draft
+                    )
+                )
+            notifier.run_started(self.report)
             self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
             ownership.claim_declared(self._context)
             self._inputs = Inputs(self._context)
@@ -91,14 +97,21 @@ class Run:
             raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(unit))
         with hiding(self.report.sensitive), _discreetly(unit):
-            if unit.stage in TABLE_STAGES:
-                self._perform_for_table(unit)
-            elif kind := OUTPUT_STAGES.get(unit.stage):
-                with at(f"{kind} {unit.name}"):
-                    OutputBuild(kind, unit.name, self._context, self._inputs).perform()
-            else:
+            self.cancellation.check()
+            if unit.stage == "publish":
+                # Once it has begun, publishing is not cancelled.
                 self._publish()
+            else:
+                with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
+                    self._build(unit)
         del self._waiting[0]
+
+    def _build(self, unit: Unit) -> None:
+        if kind := OUTPUT_STAGES.get(unit.stage):
+            with at(f"{kind} {unit.name}"):
+                OutputBuild(kind, unit.name, self._context, self._inputs).perform()
+        else:
+            self._perform_for_table(unit)
 
     def _perform_for_table(self, unit: Unit) -> None:
         if unit.stage == "extract":

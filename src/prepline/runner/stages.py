@@ -31,6 +31,7 @@ class Stages:
     """Whether a rule that quarantines compares a row with others."""
 
     def steps(self, stage: StageReport) -> None:
+        self.plan.stage = stage.name
         for report in self._reports(stage.name):
             stage.steps.append(report)
             for entry in ("added", "quarantined", "merged", "filtered"):
@@ -76,9 +77,12 @@ def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], Non
         if check.verdict == "warn" or (check.verdict == "error" and not check.blocks):
             warn(f"{place}: expected: {check.description}; found: {check.observed}")
     if blocking := [check for check in checks if check.blocks]:
-        lines = [
-            f"\n  expected: {check.description}\n  found:    {check.observed}{_first(check)}"
-            for check in blocking[:10]
-        ]
-        more = f"\n  and {len(blocking) - 10} more" if len(blocking) > 10 else ""
-        raise Blocked(f"{place} failed.{''.join(lines)}{more}")
+        error = Blocked(_failure(place, blocking, lambda c: f"\n  found:    {c.observed}{_first(c)}"))
+        error.without_rows = _failure(place, blocking, lambda check: "")
+        raise error
+
+
+def _failure(place: str, checks: Sequence[CheckReport], details: Callable[[CheckReport], str]) -> str:
+    lines = [f"\n  expected: {check.description}{details(check)}" for check in checks[:10]]
+    more = f"\n  and {len(checks) - 10} more" if len(checks) > 10 else ""
+    return f"{place} failed.{''.join(lines)}{more}"
