@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from prepline import privacy
 from prepline.engines import Relation
+from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault, PreplineError, QueryError
 from prepline.sources.databases.common import (
     cursor_position,
@@ -48,7 +49,8 @@ def read_postgres(job: Job) -> Part:
         with dbapi.connect(_address(url)) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
             cursor.execute("SET TIME ZONE 'UTC'")
-            return _part(job, cursor)
+            with interruptible(cursor.adbc_cancel):
+                return _part(job, cursor)
     except (dbapi.Error, QueryError, OSError) as error:
         raise _fault(str(error), url) from None
 

@@ -7,6 +7,7 @@ from itertools import chain
 from numbers import Number
 from typing import Any
 
+from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault
 from prepline.sources.databases.common import (
     cursor_position,
@@ -27,7 +28,7 @@ _FETCHED_ROWS = 500
 def read_sqlite(job: Job) -> Part:
     address = database_file(job).absolute().as_uri() + "?mode=ro"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as connection:
+        with closing(sqlite3.connect(address, uri=True)) as connection, interruptible(connection.interrupt):
             tables = connection.execute(
                 "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
             )
