@@ -223,28 +223,24 @@ def test_runs_in_one_process_retried_in_threads_as_subflows_and_wired_by_hand(tm
 
 
 @slow
-def test_a_run_shows_on_a_real_server_with_its_tasks_and_artifacts(tmp_path, monkeypatch):
-    port = free_port()
-    address, prefect = f"http://127.0.0.1:{port}", Path(PREPLINE).with_name("prefect")
-    command = [prefect, "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
+def test_the_private_server_keeps_a_pipeline_s_latest_runs_and_all_of_the_user_s(tmp_path):
+    script = """
+import sys
+from prepline.flows import prefect_server, retention
+from prefect import flow
+from prepline import Pipeline
 
-    def listed(kind):
-        try:
-            return httpx.post(f"{address}/api/{kind}/filter", timeout=30).json()
-        except httpx.ConnectError:
-            return None
-
-    with (tmp_path / "log").open("w") as log, started(*command, stdout=log, stderr=log):
-        until(lambda: listed("flows") == [])
-        monkeypatch.setenv("PREFECT_API_URL", f"{address}/api")
-        report = json.loads(finished(PREPLINE, "run", project(tmp_path), "--json").stdout)
-        [flow_run] = listed("flow_runs")
-        assert (report["status"], flow_run["state_type"]) == ("published", "COMPLETED")
-        assert report["prefect_url"].startswith(address) and report["prefect_url"].endswith(flow_run["id"])
-        expected = {(name, "COMPLETED") for name in [*(f"{stage} sales" for stage in STAGES), "publish"]}
-        until(lambda: {(task["name"], task["state_type"]) for task in listed("task_runs")} == expected)
-        pages = {artifact["key"]: artifact["data"] for artifact in listed("artifacts")}
-    assert "| sales | 2 | 0 | 2 | 0 | 0 | 0 |" in pages["shop-ledger"]
-    assert "| sales | integrate | the key (id) is unique | pass |" in pages["shop-gates"]
-    with duckdb.connect(tmp_path / "shop.duckdb", read_only=True) as release:
-        assert release.sql("SELECT prefect_url FROM _prepline.runs").fetchall() == [(report["prefect_url"],)]
+retention.KEPT_RUNS = 1
+with prefect_server():
+    for _ in range(3):
+        flow(name="shop")(lambda: None)()
+for _ in range(4):
+    print(Pipeline.from_file(sys.argv[1]).run().run_id)
+"""
+    ids = finished(sys.executable, "-c", script, project(tmp_path)).stdout.split()
+    kept = recorded("SELECT name FROM flow_run ORDER BY created")
+    assert (len(kept), kept[3:]) == (5, ids[-2:])
+    assert len(recorded("SELECT id FROM artifact")) == 4
+    for table in ("task_run", "log", "artifact"):
+        owners = f"SELECT flow_run.name FROM {table} LEFT JOIN flow_run ON flow_run.id = flow_run_id"
+        assert set(ids[-2:]) <= set(recorded(owners)) <= set(kept)

@@ -1,4 +1,6 @@
 import json
+import time
+from email.utils import formatdate
 
 import pytest
 from flow_support import (
@@ -15,12 +17,12 @@ from flow_support import (
 
 from prepline import Pipeline
 from prepline.errors import UsageError
-from prepline.runner import notify
+from prepline.runner import webhook as posting
 
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(notify, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(posting, "RETRY_DELAYS", (0, 0))
 
 
 def load(file, rows, **options):
@@ -103,11 +105,91 @@ def test_a_plugin_s_own_fault_quotes_no_sensitive_value(tmp_path, webhook):
     assert "ada@" not in json.dumps(webhook.notices)
 
 
-def test_a_killed_run_is_announced_by_the_next(tmp_path, webhook):
+def test_each_killed_run_is_announced_once_by_the_next_even_if_that_is_killed_too(tmp_path, webhook):
     file = obedient_project(tmp_path, notify={"webhook": webhook.url})
+    other = project(tmp_path, "other", warehouse="shop.duckdb", tables={"copy": {"from": ["orders"]}})
     (tmp_path / "order").touch()
-    with started(PREPLINE, "run", file, "--direct"):
-        caught_waiting(tmp_path).kill()
+    for killed in range(2):
+        with started(PREPLINE, "run", file, "--direct"):
+            caught_waiting(tmp_path).kill()
+        assert webhook.events() == ["failed"] * killed
     (tmp_path / "order").unlink()
-    assert finished(PREPLINE, "run", file, "--direct").returncode == 0
+    # It closes the dead run's record, and has no webhook.
+    load(other, GOOD)
+    for _ in range(2):
+        load(file, GOOD)
+    assert webhook.events() == ["failed", "failed", "recovered"]
+    records = sorted(path.stem for path in tmp_path.glob("shop.duckdb.prepline/runs/*.json"))
+    assert [notice["run_id"] for notice in webhook.notices[:2]] == records[:2]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_notice_waits_as_long_as_the_webhook_asks(tmp_path, webhook, as_date):
+    due = int(time.time()) + 3
+    webhook.statuses, webhook.retry_after = [429], formatdate(due, usegmt=True) if as_date else "1"
+    assert not load(project(tmp_path, notify={"webhook": webhook.url}), BAD).warnings
+    first, second = webhook.times
+    assert second >= (due if as_date else first + 1)
+
+
+def test_notices_that_were_not_delivered_come_later_in_order(tmp_path, webhook):
+    file = project(tmp_path, notify={"webhook": webhook.url})
+    webhook.statuses, webhook.retry_after = [429], "86400"
+    blocked = load(file, BAD)
+    assert "will be sent again" in blocked.warnings[-1]
+    assert not load(file, GOOD).warnings
+    assert webhook.events() == ["blocked", "blocked", "recovered"]
+    assert webhook.notices[1]["run_id"] == blocked.run_id
+
+
+def test_a_notice_whose_content_is_refused_holds_up_no_other(tmp_path, webhook):
+    file = project(tmp_path, notify={"webhook": webhook.url})
+    webhook.statuses = [400]
+    assert "status 400" in load(file, BAD).warnings[-1]
+    load(file, GOOD)
+    assert webhook.events() == ["blocked", "recovered"]
+
+
+def test_a_notice_goes_out_although_its_state_cannot_be_saved(tmp_path, webhook):
+    (tmp_path / "shop.duckdb.prepline").touch()
+    assert load(project(tmp_path, notify={"webhook": webhook.url}), GOOD).status == "failed"
+    assert webhook.events() == ["failed"]
+
+
+def test_two_files_of_one_name_and_warehouse_do_not_clear_each_other_s_alarm(tmp_path, webhook):
+    shared = {"warehouse": "../shared.duckdb", "notify": {"webhook": webhook.url}}
+    first, second = (
+        project(tmp_path / t, tables={t: {"from": ["orders"], "key": ["id"]}}, **shared) for t in "ab"
+    )
+    load(first, BAD)
+    load(second, GOOD)
+    assert webhook.events() == ["blocked"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("from: orders", "from: odrers"), ("key: id}", "key: [id"), ("w.duckdb", "${UNSET}"), ("w.duckdb", "[")],
+)
+def test_a_broken_file_is_announced_and_so_is_its_recovery(tmp_path, webhook, right, wrong):
+    file = project(tmp_path)
+    text = (
+        "warehouse: w.duckdb\nsources: {orders: in/*.csv}\ntables:\n  sales: {from: orders, key: id}\n"
+        f"notify:\n  webhook: {webhook.url}\n"
+    )
+    file.write_text(text.replace(right, wrong))
+    assert finished(PREPLINE, "run", file, "--direct").returncode == 2
+    [notice] = webhook.notices
+    assert "shop.yaml has" in notice["text"] and notice["run_id"] is None
+    file.write_text(text)
+    for _ in range(2):
+        load(file, GOOD)
     assert webhook.events() == ["failed", "recovered"]
+
+
+def test_serve_announces_once_that_it_cannot_start_to_each_of_its_pipelines(tmp_path, webhook):
+    common = {"schedule": {"cron": "@daily"}, "notify": {"webhook": webhook.url}}
+    files = project(tmp_path, "good", **common), project(tmp_path, "broken", tables={}, **common)
+    for _ in range(2):
+        assert finished(PREPLINE, "serve", *files).returncode == 2
+    assert [notice["pipeline"] for notice in webhook.notices] == ["good", "broken"]
+    assert all("no scheduled run will start" in notice["text"] for notice in webhook.notices)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from uuid import UUID
 
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate
-from prefect.context import FlowRunContext
 
-from prepline.report import LEDGER, CheckReport, RunReport
+from prepline.report import LEDGER, RunReport
+from prepline.tasks.logs import verdict, worst_first
 
 MOST_ROWS = 500
 _LONGEST_CELL = 2000
@@ -14,8 +16,7 @@ _LONGEST_CELL = 2000
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#!$@:]|(?<=www)\.", re.IGNORECASE)
 
 
-def attach(report: RunReport, context: FlowRunContext) -> None:
-    assert context.flow_run
+def attach(report: RunReport, client: SyncPrefectClient, flow_run: UUID) -> None:
     name = re.sub("[^a-z0-9]+", "-", report.pipeline.lower()).strip("-") or "pipeline"
     for title, page in (("ledger", ledger_page(report)), ("gates", gates_page(report))):
         artifact = ArtifactCreate(
@@ -23,9 +24,9 @@ def attach(report: RunReport, context: FlowRunContext) -> None:
             type="markdown",
             description=f"The {title} of run {report.run_id}",
             data=page,
-            flow_run_id=context.flow_run.id,
+            flow_run_id=flow_run,
         )
-        context.client.create_artifact(artifact)
+        client.create_artifact(artifact)
 
 
 def ledger_page(report: RunReport) -> str:
@@ -43,16 +44,10 @@ def ledger_page(report: RunReport) -> str:
 
 def gates_page(report: RunReport) -> str:
     """The worst first. Failing rows are left out: they stay on the machine that has the data."""
-    checks = sorted(report.checks(), key=lambda found: (not found[2].blocks, found[2].verdict == "pass"))
-    rows = [
-        (table, gate, c.description, _verdict(c), c.observed, c.failing_rows) for table, gate, c in checks
-    ]
+    checks = sorted(report.checks(), key=lambda found: worst_first(found[2]))
+    rows = [(table, gate, c.description, verdict(c), c.observed, c.failing_rows) for table, gate, c in checks]
     table = _table(["table", "gate", "check", "verdict", "observed", "failing rows"], rows)
     return f"# Gates of {_text(report.pipeline)}\n\n{table or 'No check ran.'}"
-
-
-def _verdict(check: CheckReport) -> str:
-    return f"{check.verdict} ({check.on_fail})" if check.verdict in ("fail", "error") else check.verdict
 
 
 def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:

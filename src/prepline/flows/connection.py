@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty
 from threading import Lock
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client
@@ -14,6 +15,7 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
+from prefect.utilities.urls import url_for
 
 from prepline.flows.server import HOST, ServerError, private_server, stop_private_server
 
@@ -59,6 +61,10 @@ def unusable(error: Exception) -> ServerError:
     return ServerError(
         f"the Prefect server at {shown} {cause}. {remedy}; or run without Prefect: `prepline run --direct`."
     )
+
+
+def link_to(flow_run: UUID) -> str | None:
+    return without_account(url_for("flow-run", obj_id=flow_run))
 
 
 def without_account(url: str | None) -> str | None:

@@ -7,7 +7,6 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
@@ -29,15 +28,14 @@ def mark_crashed(client: SyncPrefectClient, flow_run: UUID, message: str = DIED)
 
 
 @contextmanager
-def leaving_a_trace(warehouse: Warehouse, context: FlowRunContext) -> Iterator[None]:
+def leaving_a_trace(warehouse: Warehouse, client: SyncPrefectClient, flow_run: UUID) -> Iterator[None]:
     """Under the warehouse's lock, a trace that is still there was left by a run that died."""
-    assert context.flow_run and isinstance(context.client, SyncPrefectClient)
     trace = warehouse.folder / "flow_run"
     # That run may have used another server, or be this one on its second try.
     with suppress(FileNotFoundError, ValueError, ObjectNotFound, httpx.HTTPError):
-        if (dead := UUID(trace.read_text())) != context.flow_run.id:
-            mark_crashed(context.client, dead)
-    trace.write_text(str(context.flow_run.id))
+        if (dead := UUID(trace.read_text())) != flow_run:
+            mark_crashed(client, dead)
+    trace.write_text(str(flow_run))
     try:
         yield
     finally:

@@ -1,71 +1,110 @@
-"""A pipeline's schedule as a Prefect deployment, and the runs that Prefect plans from it."""
+"""A served pipeline as a Prefect deployment, and the flow runs that wait their turn there."""
 
-from dataclasses import dataclass
+import socket
+from collections.abc import Collection
 from datetime import UTC, datetime
-from hashlib import sha256
-from typing import Self
-from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import FlowRunResponse, SetStateStatus
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.states import Cancelled, Pending
+from prefect.states import Cancelled, Pending, Scheduled
 
-from prepline.flows.crashes import UNFINISHED, mark_crashed
+from prepline.flows.crashes import UNFINISHED
 from prepline.flows.loading import flow_name
+from prepline.plain import fingerprint
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.schedule import Schedule
 
 # What may be set for a run that is started from Prefect's UI. The file is not among them.
 SWITCHES = ("dry_run", "refit")
+_TICK = "prepline tick"
 
 
 def prefect_schedule(schedule: Schedule) -> CronSchedule:
-    return CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    """For the UI's upcoming runs and its pause switch. Prefect misreads some ranges, so it gets plain lists."""
+    times = schedule.parsed(datetime.now(UTC))
+    days = _listed({"L" if day == times.LAST else day for day in times.days}, range(1, 32))
+    weekdays = _listed(
+        {day % 7 if isinstance(day, int) else f"{day[0] % 7}#{day[1]}" for day in times.weekdays}, range(7)
+    )
+    if not times.day_and and "*" in (days, weekdays):
+        days = weekdays = "*"
+    minutes, hours = _listed(times.minutes, range(60)), _listed(times.hours, range(24))
+    fields = [minutes, hours, days, _listed(times.months, range(1, 13)), weekdays]
+    if times.seconds != {0}:
+        fields.append(_listed(times.seconds, range(60)))
+    either_day = not times.day_and or "*" in (days, weekdays)
+    return CronSchedule(cron=" ".join(fields), timezone=schedule.timezone, day_or=either_day)
 
 
-@dataclass(frozen=True)
+def _listed(values: Collection[object], every: range) -> str:
+    if all(value in values for value in every):
+        return "*"
+    return ",".join(sorted(map(str, values), key=lambda value: value.zfill(2)))
+
+
 class Deployment:
-    client: SyncPrefectClient
-    spec: PipelineSpec
-    id: UUID
-
-    @classmethod
-    def register(cls, client: SyncPrefectClient, spec: PipelineSpec) -> Self:
-        """Also closes the runs that an earlier `serve` left unfinished."""
-        assert spec.schedule
+    def __init__(self, client: SyncPrefectClient, spec: PipelineSpec, tags: Collection[str]) -> None:
+        """Creates or updates it. A schedule that was paused in the UI stays paused."""
+        schedules = [prefect_schedule(spec.schedule)] if spec.schedule else []
         switches = {name: {"type": "boolean", "title": name, "default": False} for name in SWITCHES}
-        found = client.create_deployment(
-            flow_id=client.create_flow_from_name(flow_name(spec)),
-            # Many projects have a `pipeline.yaml`, and may share a server.
-            name=f"serve-{sha256(bytes(spec.warehouse_path)).hexdigest()[:8]}",
-            description="Run by `prepline serve`.",
-            schedules=[DeploymentScheduleCreate(schedule=prefect_schedule(spec.schedule), active=True)],
+        self.client, self.flow = client, client.create_flow_from_name(flow_name(spec))
+        self.id = client.create_deployment(
+            flow_id=self.flow,
+            # Many projects and machines have a `pipeline.yaml`, and may share a server.
+            name=f"serve-{fingerprint([socket.gethostname(), spec.warehouse_path, spec.identity])[:8]}",
+            description=f"Run by `prepline serve` on {socket.gethostname()}.",
+            schedules=[
+                DeploymentScheduleCreate(schedule=schedule, slug="schedule") for schedule in schedules
+            ],
             parameter_openapi_schema={"type": "object", "title": "Parameters", "properties": switches},
-            tags=["prepline"],
+            tags=list(tags),
             paused=False,
         )
-        for left in client.read_flow_runs(
-            deployment_filter=DeploymentFilter(id={"any_": [found]}),
-            flow_run_filter=FlowRunFilter(state=UNFINISHED),
-        ):
-            mark_crashed(client, left.id)
-        return cls(client, spec, found)
+        self._claiming: FlowRunResponse | None = None
+
+    def unfinished(self) -> list[FlowRun]:
+        return self._runs(FlowRunFilter(state=UNFINISHED))
+
+    def has_run_for(self, tick: datetime) -> bool:
+        """In any state: a tick that was cancelled in advance stays cancelled."""
+        return bool(self._runs(FlowRunFilter(expected_start_time={"after_": tick, "before_": tick})))
+
+    def add_run_for(self, tick: datetime) -> None:
+        self.client.create_flow_run_from_deployment(
+            self.id, state=Scheduled(scheduled_time=tick), idempotency_key=f"{_TICK} {self.id} {tick}"
+        )
+
+    def is_paused(self) -> bool:
+        deployment = self.client.read_deployment(self.id)
+        return deployment.paused or not any(schedule.active for schedule in deployment.schedules)
 
     def due(self) -> FlowRunResponse | None:
         """The run whose turn it is. Of overdue ticks only the last counts, as it loads all there is."""
         runs = self.client.get_scheduled_flow_runs_for_deployments([self.id], datetime.now(UTC))
-        overtaken = [run for run in runs if run.auto_scheduled][:-1]
-        for run in overtaken:
+        ticks = [run for run in runs if run.auto_scheduled or (run.idempotency_key or "").startswith(_TICK)]
+        for run in ticks[:-1]:
             cause = "a later tick took its place."
             self.client.set_flow_run_state(run.id, Cancelled(name="Skipped", message=cause), force=True)
-        return next((run for run in runs if run not in overtaken), None)
+        return self._claiming or next((run for run in runs if run not in ticks[:-1]), None)
 
     def claim(self, run: FlowRunResponse) -> bool:
-        """Not if it was cancelled or taken meanwhile."""
-        return self.client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT
+        """Not if it was cancelled meanwhile. If the answer is lost, `due` gives the same run again."""
+        self._claiming = run
+        state = self.client.read_flow_run(run.id).state
+        claimed = state is not None and state.is_pending()
+        if state and state.is_scheduled():
+            claimed = self.client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT
+        self._claiming = None
+        return claimed
 
     def pause(self) -> None:
         self.client.pause_deployment(self.id)
+
+    def _runs(self, wanted: FlowRunFilter) -> list[FlowRun]:
+        return self.client.read_flow_runs(
+            deployment_filter=DeploymentFilter(id={"any_": [self.id]}), flow_run_filter=wanted
+        )

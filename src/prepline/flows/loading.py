@@ -2,26 +2,33 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
-from prefect import Flow, State, flow
+from prefect import Flow, State, flow, get_run_logger
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.settings import get_current_settings
-from prefect.states import Completed, Failed
-from prefect.utilities.urls import url_for
+from prefect.states import Cancelled, Completed, Failed
 
-from prepline.errors import Blocked, PreplineError, UsageError
+from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text
 from prepline.flows import artifacts
-from prepline.flows.connection import prefect_server, unusable, without_account
+from prepline.flows.blame import correcting_task_states
+from prepline.flows.cancelling import any_cancelled, watching
+from prepline.flows.connection import link_to, prefect_server, unusable
 from prepline.flows.crashes import leaving_a_trace
+from prepline.flows.retention import EXPIRES, delete_old_runs
 from prepline.flows.server import ServerError, is_private
 from prepline.report import RunReport
+from prepline.runner.broken_files import announcing_errors
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run
 from prepline.spec.pipeline import PipelineSpec
-from prepline.tasks.stages import perform, working_on
+from prepline.tasks.stages import TaskRuns, perform, working_on
 
 # Whatever Prefect's settings say: a second try needs a new `Run`, and results would be stored as pickles.
 _FLOW_OPTIONS: dict[str, Any] = {"retries": 0, "persist_result": False}
@@ -30,7 +37,13 @@ _FLOW_OPTIONS: dict[str, Any] = {"retries": 0, "persist_result": False}
 @flow(name="prepline", **_FLOW_OPTIONS)
 def load(file: str, dry_run: bool = False, refit: bool = False) -> State[Any]:
     """One load of a prepline pipeline file. Called, it gives the run's report or raises the run's fault."""
-    return _outcome(lambda: drive(Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit))))
+
+    def work() -> RunReport:
+        with announcing_errors(Path(file), get_run_logger().warning, silent=dry_run):
+            run = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit))
+        return drive(run)
+
+    return _outcome(work)
 
 
 def run_in_flow(run: Run) -> RunReport:
@@ -56,7 +69,8 @@ def run_in_flow(run: Run) -> RunReport:
     if faults:
         raise faults[0]
     if not run.report.ok:
-        raise PreplineError("Prefect did not start the run. See the flow run's state there.")
+        with run.open():
+            raise PreplineError("Prefect did not start the run. See the flow run's state there.")
     return run.report
 
 
@@ -65,8 +79,13 @@ def open_run(pipeline: PipelineSpec, *, dry_run: bool = False, refit: bool = Fal
     """Within your own flow: hold the warehouse while you call `prepline.tasks`, and attach the artifacts."""
     if pipeline.file is None:
         verify_pipeline(pipeline)
-    with _opened(Run(pipeline, Options(dry_run, refit))) as run:
-        yield run
+    try:
+        with _opened(Run(pipeline, Options(dry_run, refit))) as run:
+            yield run
+    except RunCancelled as error:
+        # Any other exception would make Prefect replace the state with `Failed`.
+        _force(Cancelled(message=str(error)))
+        raise Abort(str(error)) from None
 
 
 def pipeline_flow(name: str, work: Callable[[], RunReport]) -> Flow[[], State[Any]]:
@@ -82,15 +101,32 @@ def flow_name(spec: PipelineSpec) -> str:
 
 
 def _outcome(work: Callable[[], RunReport]) -> State[Any]:
-    """A fault that left the flow would be pickled to Prefect's storage, failing rows and all."""
+    """An error that left the flow would be pickled to Prefect's storage, failing rows and all."""
+    state: State[Any]
     try:
         report = work()
-    except Exception as fault:  # noqa: BLE001  (the state carries it to the caller)
-        ended = getattr(fault, "report", None)
-        cause = str(fault) if isinstance(fault, PreplineError) else f"{type(fault).__name__}: {fault}"
-        name = "Blocked" if isinstance(fault, Blocked) else "Failed"
-        return Failed(name=name, message=with_warnings(cause, ended), data=fault)
-    return Completed(message=with_warnings(f"{report.status}, run {report.run_id}", report), data=report)
+        state = Completed(message=with_warnings(f"{report.status}, run {report.run_id}", report), data=report)
+    except Exception as error:  # noqa: BLE001  (the state carries it to the caller)
+        message = with_warnings(_without_rows(error), getattr(error, "report", None))
+        state = (Cancelled if isinstance(error, RunCancelled) else Failed)(message=message, data=error)
+        if isinstance(error, Blocked):
+            # A state's event has the state's name, and automations wait for `prefect.flow-run.Failed`.
+            _force(state)
+            return Failed(name="Blocked", message=message, data=error)
+    # A cancellation may have come too late, and Prefect would keep the run in `Cancelling`.
+    if not _on_private_server() and any_cancelled([str(_current()[1].id)]):
+        _force(state)
+    return state
+
+
+def _force(state: State[Any]) -> None:
+    client, flow_run = _current()
+    with suppress(httpx.HTTPError, ObjectNotFound):
+        client.set_flow_run_state(flow_run.id, State(type=state.type, message=state.message), force=True)
+
+
+def _without_rows(error: BaseException) -> str:
+    return error_text(error.redacted() if isinstance(error, Blocked) else error)
 
 
 def with_warnings(message: str, report: RunReport | None) -> str:
@@ -98,25 +134,69 @@ def with_warnings(message: str, report: RunReport | None) -> str:
 
 
 def drive(run: Run) -> RunReport:
-    with _opened(run):
-        for unit in run.units():
-            perform(unit)
+    """In a flow run that is prepline's own."""
+    client, flow_run = _current()
+    # A subflow's run belongs to the history of the user's flow.
+    expires = _on_private_server() and flow_run.parent_task_run_id is None
+
+    def name_flow_run() -> None:
+        if flow_run.name != run.report.run_id:
+            flow_run.name = run.report.run_id
+            tags = [*flow_run.tags, EXPIRES] if expires else None
+            with suppress(httpx.HTTPError):
+                client.update_flow_run(flow_run.id, name=flow_run.name, tags=tags)
+
+    try:
+        with _opened(run):
+            # A run takes its id once it has the warehouse's lock.
+            name_flow_run()
+            for unit in run.units():
+                perform(unit)
+    finally:
+        name_flow_run()
+        if expires:
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                delete_old_runs(client, flow_run.flow_id)
     return run.report
 
 
 @contextmanager
 def _opened(run: Run) -> Iterator[Run]:
+    client, flow_run = _current()
+    # Nobody else can reach the private server, to open a link or to cancel a run.
+    private = _on_private_server()
+    run.report.prefect_url = None if private else link_to(flow_run.id)
+    cause = None
+    try:
+        with nullcontext(lambda: None) if private else watching(run.cancellation) as look_for_cancellation:
+            tasks = TaskRuns(run, look_for_cancellation)
+            with (
+                correcting_task_states(client, tasks),
+                run.open(),
+                leaving_a_trace(run.session.warehouse, client, flow_run.id),
+                working_on(tasks),
+            ):
+                yield run
+    except Blocked as error:
+        cause = _without_rows(error)
+        raise
+    finally:
+        try:
+            artifacts.attach(
+                run.report.model_copy(update={"error": cause or run.report.error}), client, flow_run.id
+            )
+        except httpx.HTTPError:
+            run.report.warn("the Prefect server did not take this run's artifacts.")
+
+
+def _current() -> tuple[SyncPrefectClient, FlowRun]:
     context = FlowRunContext.get()
     if context is None or context.flow_run is None:
         raise UsageError("`open_run` needs a Prefect flow. Call it in a function that has `@flow`.")
+    assert isinstance(context.client, SyncPrefectClient)
+    return context.client, context.flow_run
+
+
+def _on_private_server() -> bool:
     api_url = get_current_settings().api.url
-    if api_url and not is_private(api_url):
-        run.report.prefect_url = without_account(url_for(context.flow_run))
-    try:
-        with run.open(), leaving_a_trace(run.session.warehouse, context), working_on(run):
-            yield run
-    finally:
-        try:
-            artifacts.attach(run.report, context)
-        except httpx.HTTPError:
-            run.report.warn("the Prefect server did not take this run's artifacts.")
+    return not api_url or is_private(api_url)

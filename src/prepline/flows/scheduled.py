@@ -1,73 +1,99 @@
 """One run of a served pipeline, in a process of its own: each starts with fresh memory and today's file."""
 
-import subprocess
-from dataclasses import dataclass
-from typing import Self
-from uuid import UUID
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 
 from prefect.client.schemas.responses import FlowRunResponse
 from prefect.exceptions import ObjectNotFound
-from prefect.settings import get_current_settings
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Completed
 
 from prepline.flows import children
+from prepline.flows.cancelling import is_cancelled
 from prepline.flows.crashes import mark_crashed
 from prepline.flows.deployments import SWITCHES, Deployment
-from prepline.flows.loading import with_warnings
 from prepline.flows.run_process import REPORTED
-from prepline.runner.notify import announce
-from prepline.runner.run import Run
+from prepline.flows.served import ServedPipeline
 from prepline.warehouse.records import DIED
 
+# A run is late once it has lasted this many times as long as any recent run, and at least the time below.
+_LATE_FACTOR = 3
+LATE_SECONDS, LATE_SECONDS_IF_A_TICK_WAITS = 3600, 60
+# A cancelled run stops by itself. After this long it gets SIGTERM.
+_CANCELLING_SECONDS = 15
 
-@dataclass
+
 class ScheduledRun:
-    deployment: Deployment
-    id: UUID
-    process: subprocess.Popen[bytes]
-    dry_run: bool
-
-    @classmethod
-    def start(cls, deployment: Deployment, run: FlowRunResponse) -> Self:
+    def __init__(
+        self,
+        pipeline: ServedPipeline,
+        deployment: Deployment,
+        run: FlowRunResponse,
+        settings: Mapping[str, str],
+    ) -> None:
+        self.pipeline, self.deployment, self.id = pipeline, deployment, run.id
         switches = [name for name in SWITCHES if run.parameters.get(name) is True]
-        process = children.start(
-            "prepline.flows.run_process",
-            deployment.spec.file,
-            run.id,
-            *switches,
-            settings=get_current_settings().to_environment_variables(exclude_unset=True),
+        self._dry_run = "dry_run" in switches
+        self._started = datetime.now(UTC)
+        earlier = (r.seconds for r in pipeline.recent_runs() if r.ok and r.pipeline == pipeline.spec.name)
+        self._usual_seconds = max(earlier, default=0)
+        self._told_late: set[ServedPipeline] = set()
+        self._stop_at: float | None = None
+        self._process = children.start(
+            "prepline.flows.run_process", pipeline.spec.file, run.id, *switches, settings=settings
         )
-        return cls(deployment, run.id, process, "dry_run" in switches)
+
+    def announce_if_late(self, to: ServedPipeline) -> None:
+        """`to` is this run's pipeline, or another that shares its warehouse."""
+        now, tick = datetime.now(UTC), to.next_tick(self._started)
+        waits, own = tick is not None and tick <= now, to is self.pipeline
+        seconds = (now - self._started).total_seconds()
+        least = LATE_SECONDS_IF_A_TICK_WAITS if waits else LATE_SECONDS
+        if to in self._told_late or seconds < max(least, _LATE_FACTOR * self._usual_seconds):
+            return
+        if (waits or (own and not self._dry_run)) and self._process.poll() is None:
+            self._told_late.add(to)
+            message = (
+                f"a run of {self.pipeline.spec.name} has lasted {timedelta(seconds=int(seconds))}, and later "
+                "ticks wait until it ends. If it hangs, cancel it in Prefect's UI."
+            )
+            record = self.pipeline.record_of(self.id)
+            to.say(f"Late: {message}")
+            to.notify(lambda notifier: notifier.run_is_late(message, record))
 
     def outcome(self) -> str | None:
-        """How it ended, once it has. A run that was cancelled in Prefect is stopped here."""
+        """How it ended, once it has."""
         client = self.deployment.client
-        ended = self.process.poll() is not None
+        ended = self._process.poll() is not None
         try:
             state = client.read_flow_run(self.id).state
         except ObjectNotFound:
             self.stop()
             return "Deleted in Prefect"
         assert state
-        if state.is_cancelling() or state.is_cancelled():
-            self.stop()
-            client.set_flow_run_state(self.id, Cancelled(), force=True)
-            return "Cancelled"
+        if is_cancelled(state):
+            self._stop_at = self._stop_at or time.monotonic() + _CANCELLING_SECONDS
+            ended = ended or time.monotonic() > self._stop_at
         if not ended:
             return None
         self.stop()
-        name, message = state.name, state.message
+        if is_cancelled(state):
+            client.set_flow_run_state(self.id, Cancelled(message=state.message), force=True)
+            return "Cancelled"
+        name, message = state.name, state.message or ""
         if not state.is_final():
-            name, message = "Crashed", DIED
-            if self.process.returncode == -9:
-                message += " It was killed, perhaps for lack of memory: set or lower `memory_limit`."
-            mark_crashed(client, self.id, message)
-        if self.process.returncode != REPORTED and not state.is_completed() and not self.dry_run:
-            report = Run(self.deployment.spec).report
-            report.status, report.error = "failed", message
-            announce(self.deployment.spec, report)
-            message = with_warnings(message or "", report)
+            if (record := self.pipeline.record_of(self.id)) and record.ok:
+                # The server was away when the run ended.
+                name, message = "Completed", f"{record.status}, run {record.run_id}"
+                client.set_flow_run_state(self.id, Completed(message=message), force=True)
+            else:
+                name, message = "Crashed", (record and record.error) or DIED
+                if self._process.returncode == -9:
+                    message += " It was killed, perhaps for lack of memory: set or lower `memory_limit`."
+                mark_crashed(client, self.id, message)
+        if self._process.returncode != REPORTED and not self._dry_run:
+            self.pipeline.announce_crash(self.id, message)
         return f"{name}: {message}"
 
     def stop(self) -> None:
-        children.stop(self.process)
+        children.stop(self._process)

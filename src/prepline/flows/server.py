@@ -4,6 +4,7 @@ import atexit
 import errno
 import os
 import secrets
+import selectors
 import socket
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from prepline.flows import children
 HOST = "127.0.0.1"
 READY = b"ready"
 _PORT_SECONDS = 5
+_START_SECONDS = 600
 
 
 class ServerError(PreplineError):
@@ -32,17 +34,21 @@ class Server:
         self.port: int = listener.getsockname()[1]
         self.address = f"http://{HOST}:{self.port}"
         self.api_url = f"{self.address}/api"
-        self._verdict: bytes | None = None
+        self._kind, self._settings = kind, settings
         _bypass_proxies()
+        self._start(listener)
+
+    def _start(self, listener: socket.socket) -> None:
+        self._verdict: bytes | None = None
         with listener:
             self._process = children.start(
                 "prepline.flows.server_process",
-                kind,
+                self._kind,
                 listener.fileno(),
-                settings=settings,
+                settings=self._settings,
                 pass_fds=[listener.fileno()],
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL if kind == "private" else None,
+                stderr=subprocess.DEVNULL if self._kind == "private" else None,
             )
 
     @property
@@ -52,8 +58,10 @@ class Server:
     def wait_until_ready(self) -> None:
         if self._verdict is None:
             assert self._process.stdout
-            with self._process.stdout as answer:
-                self._verdict = answer.read()
+            with self._process.stdout as answer, selectors.DefaultSelector() as waiting:
+                waiting.register(answer, selectors.EVENT_READ)
+                answered = waiting.select(_START_SECONDS)
+                self._verdict = answer.read() if answered else b"it was not ready after ten minutes"
         if self._verdict != READY:
             self.stop()
             cause = self._verdict.decode(errors="replace") or "its process ended"
@@ -97,6 +105,13 @@ class UiServer(Server):
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{listener.getsockname()[1]}",
         }
         super().__init__(listener, "ui", settings)
+
+    def restart(self) -> None:
+        # A frozen process would not heed SIGTERM.
+        self._process.kill()
+        self.stop()
+        self._start(_listen(self.port))
+        self.wait_until_ready()
 
 
 def _listen(port: int) -> socket.socket:

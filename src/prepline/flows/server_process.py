@@ -73,11 +73,11 @@ async def _migrated() -> AsyncIterator[None]:
 @asynccontextmanager
 async def _recording(app: Any) -> AsyncIterator[None]:
     """Only the service that records tasks. The others poll all the time, at the cost of the load."""
-    from docket import Docket
+    from docket import Docket, Worker
     from prefect.server.services.task_run_recorder import TaskRunRecorder
 
     recorder = TaskRunRecorder()
-    # Nothing works its queue off here, so there are no results to store.
+    # Its only task gives no result.
     no_results: Any = object()
     async with Docket(url="memory://", result_storage=no_results) as app.api_app.state.docket:
         recording = asyncio.create_task(recorder.start())
@@ -85,6 +85,10 @@ async def _recording(app: Any) -> AsyncIterator[None]:
         yield
         await recorder.stop()
         await recording
+        # The logs of deleted flow runs are deleted from this queue.
+        if (await app.api_app.state.docket.snapshot()).total_tasks:
+            async with Worker(app.api_app.state.docket, schedule_automatic_tasks=False) as worker:
+                await worker.run_until_finished()
 
 
 def _answer(verdict: bytes) -> None:

@@ -1,27 +1,60 @@
 """One thin task for each stage. What a stage does is the runner's business."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
-from prefect import State, Task, task
+from prefect import State, Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
 
-from prepline.errors import PassingFault, PreplineError, UsageError
+from prepline.errors import Blocked, PassingFault, PreplineError, UsageError
 from prepline.runner.run import RETRY_DELAYS, Run, Unit
+from prepline.tasks.logs import log_lines
+
+
+@dataclass
+class TaskRuns:
+    """The tasks of one run."""
+
+    run: Run
+    before_publishing: Callable[[], None]
+    ids: dict[Unit, UUID] = field(default_factory=dict)
+    """In the order in which they started."""
+    blocked: Blocked | None = None
+    """The error with its failing rows. The task raises a copy without them."""
+
+    def perform(self, unit: Unit) -> None:
+        if context := TaskRunContext.get():
+            self.ids[unit] = context.task_run.id
+        if unit.stage == "publish":
+            self.before_publishing()
+        try:
+            self.run.perform(unit)
+        except Blocked as error:
+            self.blocked = error
+            raise error.redacted() from None
+        finally:
+            if lines := list(log_lines(self.run, unit)):
+                get_run_logger().info("\n".join(lines))
+
 
 # Prefect walks and hashes a task's arguments, so the run is not one of them.
-_current: ContextVar[Run] = ContextVar("run")
+_current: ContextVar[TaskRuns] = ContextVar("task_runs")
 _TASKS: dict[str, Task[..., None]] = {}
 
 
 @contextmanager
-def working_on(run: Run) -> Iterator[None]:
-    token = _current.set(run)
+def working_on(tasks: TaskRuns) -> Iterator[None]:
+    token = _current.set(tasks)
     try:
         yield
+    except Blocked as error:
+        raise tasks.blocked or error from None
     finally:
         _current.reset(token)
 
@@ -33,9 +66,9 @@ def perform(unit: Unit) -> None:
 
 def _stage(stage: str, description: str) -> Task[..., None]:
     def work(name: str = "") -> None:
-        if (run := _current.get(None)) is None:
+        if (tasks := _current.get(None)) is None:
             raise UsageError(f"the task `{stage}` needs a run. Call it within `prepline.flows.open_run`.")
-        run.perform(Unit(stage, name))
+        tasks.perform(Unit(stage, name))
 
     # Prefect tells tasks apart by their functions' names.
     work.__name__ = work.__qualname__ = stage
