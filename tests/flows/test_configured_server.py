@@ -16,6 +16,7 @@ from flow_support import (
     started,
     until,
 )
+from postgres import postgres  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +84,13 @@ def test_the_task_of_a_lazy_step_is_the_one_that_fails(tmp_path, api):
     assert unfinished == {"transform sales": "FAILED", "write sales": "CANCELLED"}
 
 
+def test_the_flow_for_work_pools_announces_a_broken_file(tmp_path, api, webhook):
+    file = project(tmp_path, tables={}, notify={"webhook": webhook.url})
+    done = finished(sys.executable, "-c", f"from prepline.flows import load; load({str(file)!r})")
+    assert (done.returncode, webhook.events()) == (1, ["failed"])
+    assert "shop.yaml has" in api.runs("prepline")[-1]["state"]["message"]
+
+
 COMMAND = [PREPLINE, "run"]
 IN_A_THREAD = """
 import sys
@@ -105,6 +113,7 @@ def mine():
 mine()
 """
 ENDLESS = {
+    "postgres": "SELECT 1 AS id FROM pg_sleep(600)",
     "duckdb": "SELECT count(*) AS id FROM range(1000000000000) WHERE range % 7 = 3",
     "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i AS id FROM n WHERE i < 0",
 }
@@ -119,9 +128,12 @@ def cancel(api, flow, process, folder):
 
 
 @pytest.mark.parametrize("database", ENDLESS)
-def test_a_python_run_is_cancelled_during_a_query(tmp_path, api, database):
-    {"duckdb": duckdb, "sqlite": sqlite3}[database].connect(str(tmp_path / "source.db")).close()
+def test_a_python_run_is_cancelled_during_a_query(tmp_path, api, database, request):
     source = {"url": f"{database}:///source.db", "query": ENDLESS[database]}
+    if database == "postgres":
+        source["url"] = request.getfixturevalue("postgres").url
+    else:
+        {"duckdb": duckdb, "sqlite": sqlite3}[database].connect(str(tmp_path / "source.db")).close()
     with started(
         sys.executable, "-c", IN_A_THREAD, project(tmp_path, database, sources={"orders": source})
     ) as run:

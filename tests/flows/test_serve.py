@@ -191,6 +191,11 @@ def test_ticks_at_the_start_and_while_stopped_run_and_edits_and_pauses_count(tmp
         [switch] = api.listed("deployments", "ticks")[0]["schedules"]
         api.call(f"/deployments/{deployment['id']}/schedules/{switch['id']}", {"active": True}, "PATCH")
         until(lambda: len(ran()) > before, 50)
+        edit(file, warehouse="moved.duckdb")
+        until((tmp_path / "moved.duckdb").exists, 50)
+        until(
+            lambda: sorted(found["paused"] for found in api.listed("deployments", "ticks")) == [False, True]
+        )
         serve.terminate()
         serve.wait(60)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from prefect.client.schemas.responses import FlowRunResponse
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Completed
+from prefect.states import Cancelled, Completed, Failed
 
 from prepline.flows import children
 from prepline.flows.cancelling import is_cancelled
@@ -82,12 +82,14 @@ class ScheduledRun:
             return "Cancelled"
         name, message = state.name, state.message or ""
         if not state.is_final():
-            if (record := self.pipeline.record_of(self.id)) and record.ok:
+            if (record := self.pipeline.record_of(self.id)) and record.status != "running":
                 # The server was away when the run ended.
-                name, message = "Completed", f"{record.status}, run {record.run_id}"
-                client.set_flow_run_state(self.id, Completed(message=message), force=True)
+                message = f"{record.status}, run {record.run_id}"
+                state = (Completed if record.ok else Failed)(message=message)
+                name = state.name
+                client.set_flow_run_state(self.id, state, force=True)
             else:
-                name, message = "Crashed", (record and record.error) or DIED
+                name, message = "Crashed", DIED
                 if self._process.returncode == -9:
                     message += " It was killed, perhaps for lack of memory: set or lower `memory_limit`."
                 mark_crashed(client, self.id, message)
