@@ -17,13 +17,17 @@ from prepline.expectations import columns_of
 from prepline.names import FOLD, SPLIT, normalise, resolve
 from prepline.planner import Plan
 from prepline.privacy import hiding
+from prepline.redaction import redacting, redactor
 from prepline.runner.inputs import read_persons_file
 from prepline.runner.intake import whole_intake
 from prepline.runner.oversights import unknown_sensitive
 from prepline.runner.schemas import settled_in
+from prepline.runner.secrets import SALT, secrets_of
+from prepline.salting import salting
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
+from prepline.spec.references import ambiguous_schemas
 from prepline.spec.split import Split
 from prepline.spec.table import GATES
 from prepline.sql import literal
@@ -39,7 +43,7 @@ class _Unavailable(Exception):
 
 
 def column_faults(spec: PipelineSpec) -> list[Fault]:
-    with DuckEngine() as engine, hiding(spec.sensitive_columns()):
+    with DuckEngine() as engine, hiding(spec.sensitive_columns()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
         for name in spec.sources:
             trial.try_source(name)
@@ -50,7 +54,8 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
                 trial.try_output(kind, name)
         if not trial.faults:
             trial.faults += [(("sensitive",), fault) for fault in unknown_sensitive(spec, trial.seen)]
-        return trial.faults
+        faults = [(place, redactor().message(message)) for place, message in trial.faults]
+        return [*ambiguous_schemas(spec), *faults]
 
 
 @dataclass
@@ -71,7 +76,8 @@ class _Trial(Surroundings):
         self.release = Release(self.engine, path) if path.exists() else None
 
     def try_source(self, name: str) -> None:
-        settled = settled_in(self.release, self.spec, name)
+        with salting(self.release.document(*SALT) if self.release else None):
+            settled = settled_in(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
             reading = read_source(
