@@ -46,9 +46,9 @@ class Warehouse:
         readable = re.sub(r"[^\w-]+", "_", pipeline.name)[:40]
         return self.folder / f"{readable}-{fingerprint(pipeline.identity)}.{ending}"
 
-    def write(self, path: Path, text: str) -> None:
+    def write(self, path: Path, text: str, aside_name: str = "writing") -> None:
         """Replace a file in the folder at once. It may quote values, so it is no more open than the warehouse."""
-        aside, published = path.with_name("writing"), self.path.exists()
+        aside, published = path.with_name(aside_name), self.path.exists()
         aside.unlink(missing_ok=True)
         aside.touch(0o600 if published else 0o666)
         aside.write_text(text, encoding="utf-8")

@@ -94,8 +94,8 @@ class RunLog:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._warehouse.write(self.path(report.run_id), report.model_dump_json())
 
-    def close_killed(self, but: str, published: str | None) -> Iterator[RunReport]:
-        """Under the lock, another run that still says `running` is dead. Yields those that had not published."""
+    def close_killed(self, but: str, published: str | None) -> None:
+        """Under the lock, another run that still says `running` is dead."""
         for report in self.read(run_id for run_id in reversed(self.ids()) if run_id != but):
             if report.status != "running":
                 return
@@ -103,7 +103,6 @@ class RunLog:
                 report.status = "published"
             else:
                 report.status, report.error = "failed", DIED
-                yield report
             self.save(report)
 
     def prune(self, keep: int, own: RunFilter) -> None:

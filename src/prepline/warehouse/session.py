@@ -20,8 +20,6 @@ class Session:
     def __init__(self, claim: Claim, *, keep_releases: int, keep_runs: int) -> None:
         self._claim, self.warehouse = claim, Warehouse(claim.warehouse)
         self.log, self.report = RunLog(self.warehouse), new_report(self.warehouse, claim.pipeline)
-        self.died: list[RunReport] = []
-        """The earlier runs that this one found killed."""
         self._keep_releases, self._keep_runs = keep_releases, keep_runs
         self._own_runs = RunFilter(claim)
 
@@ -45,7 +43,7 @@ class Session:
                 )
                 draft = make_draft(engine, self.warehouse, self._claim, closing)
                 self._own_runs = RunFilter(self._claim, draft.own_history.former)
-                self.died += self.log.close_killed(self.report.run_id, draft.previous_id)
+                self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 
     def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:
