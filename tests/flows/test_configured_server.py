@@ -45,6 +45,7 @@ def test_a_run_shows_with_its_id_tasks_log_and_artifacts(tmp_path, api):
         for line in log["message"].split("\n")
     }
     assert lines >= {
+        ("extract sales", "orders: read 1 file: in/1.csv"),
         ("extract sales", "2 rows from orders"),
         ("integrate sales", "pass: the key (id) is unique"),
         ("clean sales", "step filter: 1 filtered"),

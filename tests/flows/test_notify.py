@@ -156,6 +156,17 @@ def test_a_notice_goes_out_although_its_state_cannot_be_saved(tmp_path, webhook)
     assert webhook.events() == ["failed"]
 
 
+def test_a_queued_notice_is_no_more_open_than_the_warehouse(tmp_path, webhook):
+    file = project(tmp_path, notify={"webhook": webhook.url})
+    load(file, GOOD)
+    (tmp_path / "shop.duckdb").chmod(0o600)
+    webhook.statuses = [404]
+    load(file, BAD)
+    queue = Pipeline.from_file(file).own_file("alarm")
+    assert "was blocked" in queue.read_text()
+    assert queue.stat().st_mode & 0o777 == 0o600
+
+
 def test_two_files_of_one_name_and_warehouse_do_not_clear_each_other_s_alarm(tmp_path, webhook):
     shared = {"warehouse": "../shared.duckdb", "notify": {"webhook": webhook.url}}
     first, second = (

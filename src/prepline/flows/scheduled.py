@@ -35,7 +35,7 @@ class ScheduledRun:
         switches = [name for name in SWITCHES if run.parameters.get(name) is True]
         self._dry_run = "dry_run" in switches
         self._started = datetime.now(UTC)
-        earlier = (r.seconds for r in pipeline.recent_runs() if r.ok and r.pipeline == pipeline.spec.name)
+        earlier = (r.seconds for r in pipeline.recent_runs() if r.ok and r.identity == pipeline.spec.identity)
         self._usual_seconds = max(earlier, default=0)
         self._told_late: set[ServedPipeline] = set()
         self._stop_at: float | None = None

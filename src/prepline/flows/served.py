@@ -108,7 +108,7 @@ class ServedPipeline:
             self._text = None
 
     def recent_runs(self) -> list[RunReport]:
-        return list(RunLog(Warehouse(self.spec.warehouse_path)).heads(_RECENT_RUNS))
+        return RunLog(Warehouse(self.spec.warehouse_path)).heads(_RECENT_RUNS)
 
     def record_of(self, flow_run: UUID) -> RunReport | None:
         """None until the run has the warehouse's lock."""

@@ -39,8 +39,9 @@ class Notifier:
     def __init__(self, spec: PipelineSpec, *, silent: bool = False, warehouse_known: bool = True) -> None:
         self._spec, self._notify = spec, None if silent else spec.notify
         # A file that is too broken to name its warehouse keeps its state beside itself, until it is fixed.
-        self._beside_file = spec.file and spec.file.with_name(f".{spec.file.name}.notices")
-        self._path = spec.own_file("notices") if warehouse_known else self._beside_file
+        self._beside_file = spec.file and spec.file.with_name(f".{spec.file.name}.alarm")
+        self._path = spec.own_file("alarm") if warehouse_known else self._beside_file
+        self._warehouse = Warehouse(spec.warehouse_path)
         self._unsaved: _State | None = None
 
     def run_started(self, report: RunReport) -> None:
@@ -49,7 +50,7 @@ class Notifier:
             return
         with self._state() as state:
             earlier = [state.last_run] if state.last_run else []
-            for record in RunLog(Warehouse(self._spec.warehouse_path)).read(earlier):
+            for record in RunLog(self._warehouse).read(earlier):
                 if not record.ok:
                     self._add_failure(state, record)
             state.last_run = report.run_id
@@ -151,19 +152,18 @@ class Notifier:
             try:
                 yield state
             finally:
-                self._unsaved = None if _write(self._path, state) else state
+                self._unsaved = state
+                with suppress(OSError):
+                    # `serve` writes it without the warehouse's lock.
+                    self._warehouse.write(self._path, state.model_dump_json(), f"{self._path.name}.new")
+                    self._unsaved = None
 
 
 def _read(path: Path) -> _State:
-    with suppress(OSError, ValueError):
+    try:
         return _State.model_validate_json(path.read_bytes())
-    return _State()
-
-
-def _write(path: Path, state: _State) -> bool:
-    with suppress(OSError):
-        aside = path.with_name(f"{path.name}.new")
-        aside.write_text(state.model_dump_json(), encoding="utf-8")
-        aside.replace(path)
-        return True
-    return False
+    except OSError:
+        return _State()
+    except ValueError:
+        # A needless notice of recovery is better than a missing one.
+        return _State(alarm="unknown")
