@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from pydantic import Field, PrivateAttr, field_validator
 
@@ -90,6 +90,12 @@ class PipelineSpec(Model):
         if value is not None and not re.fullmatch(r"(?i)[0-9]+(\.[0-9]+)? ?[KMGT]i?B", value):
             raise ValueError("expected a size with its unit, such as 500MB or 4GB")
         return value
+
+    @classmethod
+    def of_file(cls, file: Path, values: Mapping[str, Any]) -> Self:
+        spec = cls.model_validate(values)
+        spec._file = file.resolve()
+        return spec
 
     @property
     def file(self) -> Path | None:
