@@ -152,6 +152,9 @@ class Project:
         if self.archive and self.archive[-1][0] not in self.files:
             name, self.files[name], self.texts[name], path = self.archive.pop()
             path.rename(self.folder / name)
+            if self.rules.load != "append":
+                # Its replaced rows were forgotten meanwhile, so a rewrite would merge them all again.
+                self.fixed.add(name)
 
     def reuse_a_name(self):
         if self.archive and (name := self.archive[-1][0]) not in self.files:

@@ -110,3 +110,28 @@ def test_a_file_renamed_since_format_1_is_told_its_name(shared, tmp_path):
         Pipeline.from_file(file).run(direct=True)
     file.write_text(f"name: rates\n{file.read_text()}")
     assert Pipeline.from_file(file).run(direct=True).ok
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_moved_project_goes_on_loading_with_nothing_lost_or_doubled(tmp_path, number):
+    """Three nights: an archived file, a longer export and its copy, a cut line, a price that came back, equal
+    partitions and a new column. Format 1 has skipped the last price and the second partition.
+    """
+    with tarfile.open(Path(__file__).with_name(f"format_{number}_loads.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    pipeline = Pipeline.from_file(tmp_path / "pipeline.yaml")
+
+    def rows(query):
+        return list(pipeline.query(query).itertuples(index=False, name=None))
+
+    assert stored_format(pipeline) == number
+    with (tmp_path / "sales/3.csv").open("a") as file:
+        file.write("5\n")
+    (tmp_path / "sales/4.csv").write_text("item,qty\nbread,3\n")
+    assert [pipeline.run(direct=True).status for _ in range(2)] == ["published", "unchanged"]
+    sales = [("bread", 3), ("cake", 1), ("coffee", 1), ("soup", 125), ("tea", 2)]
+    assert rows("SELECT item, qty FROM sales ORDER BY ALL") == sales
+    assert rows("SELECT day FROM stock ORDER BY ALL") == [(1,), (2,)]
+    lasting = "WHERE coalesce(_valid_from < _valid_to, TRUE) ORDER BY _valid_from"
+    assert rows(f"SELECT price FROM prices_history {lasting}") == [(9,), (10,), (12,), (9,), (10,)]
+    assert rows("SELECT id, vip FROM customers_history") == [(1, 0)]

@@ -32,7 +32,7 @@ def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterat
     claimed = spec.claim.objects_among(release.objects).values()
     for other in dict.fromkeys(o.pipeline for o in claimed if o.owner in readers or not readers):
         titles = [schema_title(other.identity)]
-        if other.from_format_1:
+        if other.from_format_1 and name in spec.sources:
             # Files of one stem shared that document, and sources at one place shared this one.
             stems = {owned.pipeline.name for owned in release.objects.values()}
             titles.insert(len(stems) > 1, f"settled for {first_place_of(spec.sources[name])}")
