@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prepline.errors import DataError
+from prepline.errors import DataError, PassingFault
 from prepline.sources import proofs
 from prepline.sources.dialect import Dialect
 from prepline.sources.proofs.forms import Form
@@ -215,7 +215,7 @@ def test_the_form_of_a_day_knows_the_calendar():
             assert Form.DAY.fits(text) == (text in days)
 
 
-def test_a_file_that_changes_after_its_proof_is_read_again(read, monkeypatch):
+def test_a_file_that_changes_after_its_proof_is_a_transient_error(read, monkeypatch):
     def changing(path, *arguments, **options):
         found = prove(path, *arguments, **options)
         path.write_text(path.read_text().replace("x,100", "x,1.65"))
@@ -223,4 +223,5 @@ def test_a_file_that_changes_after_its_proof_is_read_again(read, monkeypatch):
 
     monkeypatch.setattr(proofs, "STRETCH", 200)
     monkeypatch.setattr("prepline.sources.delimited.prove", changing)
-    assert read("a,b\n" + "y,1\n" * 20_000 + "x,100\n").rows["b"][-1] == 1.65
+    with pytest.raises(PassingFault, match="changed while it was read"):
+        read("a,b\n" + "y,1\n" * 20_000 + "x,100\n")

@@ -56,8 +56,10 @@ def test_the_file_and_what_is_kept_beside_it_have_the_same_access(p, acl):
     wanted = access(p.warehouse)
     load(p, 3)
     p.pipeline().rollback()
+    p.run(None)
+    p.run("unchanged")
     files = [p.warehouse, beside / "notes.json", *beside.glob("releases/*"), *beside.glob("runs/*")]
-    assert [access(file) for file in files] == [wanted] * 10
+    assert [access(file) for file in files] == [wanted] * 12
 
 
 @as_root

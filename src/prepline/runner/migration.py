@@ -28,7 +28,7 @@ def drop_unsalted_titles(draft: Draft, spec: PipelineSpec) -> None:
     """Format 1 also stored each inferred schema under the fingerprint of its source's place."""
     for name, source in spec.sources.items():
         owner, title = f"source:{name}", f"settled for {first_place_of(source)}"
-        if variables_of(source) and draft.earlier_document(owner, title):
+        if variables_of(spec) and draft.earlier_document(owner, title):
             draft.put(owner, title, None)
 
 

@@ -19,22 +19,20 @@ LATE, CURRENT, DELETED = 0, 1, 2
 _IN_SEQUENCE = Sql("_valid_from, _event <> 0, _order")
 # An entry that the next one corrects, with the same time in its cursor, never held. Others that start together,
 # as when one run reads several versions, start a microsecond apart: the last one on time.
-_VERSIONS = """
-    SELECT * FROM (
-        SELECT *, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY _valid_from) AS _valid_to FROM (
-            SELECT {columns}, CAST(make_timestamp(_place + min(epoch_us(_valid_from) - _place) OVER (
-                PARTITION BY {key} ORDER BY _place DESC ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
-            )) AS TIMESTAMPTZ) AS _valid_from
-            FROM (
-                SELECT *, row_number() OVER ({in_turn}) AS _place FROM (
-                    SELECT *, lead(_valid_from) OVER ({in_turn}) = _valid_from
-                        AND lead(_time) OVER ({in_turn}) = _time
-                        AND lead(_event) OVER ({in_turn}) <> {deleted} AND _event <> {deleted} AS _corrected
-                    FROM {rows}
-                ) WHERE _corrected IS NOT TRUE
-            )
-        )
-    ) WHERE _event <> {deleted}"""
+_WITHOUT_TIES = """
+    SELECT {columns}, CAST(make_timestamp(_place + min(epoch_us(_valid_from) - _place) OVER (
+        PARTITION BY {key} ORDER BY _place DESC ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
+    )) AS TIMESTAMPTZ) AS _valid_from
+    FROM (
+        SELECT *, row_number() OVER ({in_turn}) AS _place FROM (
+            SELECT *, lead(_valid_from) OVER ({in_turn}) = _valid_from AND lead(_time) OVER ({in_turn}) = _time
+                AND lead(_event) OVER ({in_turn}) <> {deleted} AND _event <> {deleted} AS _corrected
+            FROM {rows}
+        ) WHERE _corrected IS NOT TRUE
+    )"""
+_DATED = """SELECT * FROM (
+    SELECT *, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY _valid_from) AS _valid_to FROM {rows}
+) WHERE _event <> {deleted}"""
 
 
 class VersionLog(Kept):
@@ -91,13 +89,24 @@ class VersionLog(Kept):
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
         assert self.rows
-        dated = self.rows.with_columns({"_time": time}).query(
-            _VERSIONS,
-            columns=names(column for column in self.rows.types if column != VALID_FROM),
-            in_turn=sql("PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE),
-            key=names(key),
-            deleted=DELETED,
-        )
+        template = "SELECT {key} FROM {rows} GROUP BY {key}, _valid_from HAVING count(*) > 1"
+        log, tied = self.rows, self.rows.query(template, key=names(key)).store()
+        if tied.count():
+            apart = (
+                among(log, tied, key)
+                .with_columns({"_time": time})
+                .query(
+                    _WITHOUT_TIES,
+                    columns=names(column for column in log.types if column != VALID_FROM),
+                    in_turn=sql(
+                        "PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE
+                    ),
+                    key=names(key),
+                    deleted=DELETED,
+                )
+            )
+            log = stack([among(log, tied, key, absent=True), apart])
+        dated = log.query(_DATED, key=names(key), deleted=DELETED)
         retyped = differing(dated, like.types)
         misfit = any_of(altered_by(column, new) for column, new in retyped)
         fitting = dated.where(sql("{misfit} IS NOT TRUE", misfit=misfit))
