@@ -27,7 +27,7 @@ from people import COLUMNS, people
 
 
 def matched(rows, **fields):
-    from prepline.planner import Plan
+    from prepline.execution import Plan
     from prepline.steps.integration.match import Match
 
     plan = Plan(rows, key=["id"] if "id" in rows.types else [])

@@ -16,7 +16,7 @@ import duckdb
 from harness import print_table, run_process
 
 from prepline.engines.duck import DuckEngine
-from prepline.planner import Plan
+from prepline.execution import Plan
 from prepline.sampling import draw_sample
 from prepline.spec.sample import Sample
 from prepline.spec.summary import Summary

@@ -27,7 +27,7 @@ from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, 
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import PreplineError
-from prepline.planner import Plan
+from prepline.execution import Plan
 from prepline.sql import name, sql
 
 TRACKED = """SELECT *, 'bench' AS _source, CAST(NULL AS VARCHAR) AS _file, {n} + 1 AS _row, {n} AS _order

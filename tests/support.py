@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from prepline.engines.duck import DuckEngine
+from prepline.execution import Plan
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING
-from prepline.planner import Plan
 
 ROOT = Path(__file__).parent.parent
 

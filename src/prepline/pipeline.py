@@ -7,17 +7,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from prepline.commands.apply import apply_steps
+from prepline.commands.as_sql import steps_as_sql
+from prepline.commands.explanation import Explanation
+from prepline.commands.export import Exported, write_for
+from prepline.commands.published import published
+from prepline.commands.tables import table_rows
 from prepline.errors import PreplineError
 from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.direct import drive
-from prepline.runner.reuse.applying import apply_steps
-from prepline.runner.reuse.as_sql import steps_as_sql
-from prepline.runner.reuse.explanation import Explanation
-from prepline.runner.reuse.exporting import Exported, write_for
-from prepline.runner.reuse.published import published
-from prepline.runner.reuse.tables import table_rows
 from prepline.runner.run import Options, Run
 from prepline.runner.sessions import session_for
 from prepline.spec.pipeline import PipelineSpec
@@ -130,7 +130,7 @@ class Pipeline(PipelineSpec):
 
     def explain(self, table: str, key: Any) -> Explanation:
         """One row's way through the steps. `key` is a value, a list of them, or values by column."""
-        from prepline.runner.reuse.explaining import explain_row
+        from prepline.commands.explain import explain_row
 
         with published(self, warnings.warn) as release:
             return explain_row(release, table, key)

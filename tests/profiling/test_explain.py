@@ -4,8 +4,8 @@ from dataclasses import asdict
 import pytest
 from projects import Project
 
+from prepline.commands.explanation import CellChange, Origin
 from prepline.errors import DataError, UsageError
-from prepline.runner.reuse.explanation import CellChange, Origin
 
 SHOP = """
     sources:

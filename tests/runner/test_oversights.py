@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 from projects import OneTable, Project
 
+from prepline.commands.check import column_faults
 from prepline.errors import DataError, UsageError
-from prepline.runner.checking import column_faults
 
 ORDERS = "id,zip,qty,bonus\n1,01067,1,\n2,00123,2,\n3,,3,\n4,01067,4,\n"
 

@@ -16,8 +16,8 @@ from projects import OneTable
 
 from prepline.errors import PreplineError
 from prepline.expectations import build_data_docs
-from prepline.runner.fingerprints import place_of
 from prepline.spec.source import Source
+from prepline.state.fingerprints import place_of
 
 SALT = "tr0ub4dor-9"
 HASH = {"derive": {"h": "sha256('${SALT}' || email)"}}

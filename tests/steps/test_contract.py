@@ -13,9 +13,9 @@ from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, 
 from support import Fitted, relation, values
 
 from prepline.errors import DataError, PreplineError
+from prepline.execution import Plan
+from prepline.execution.learned import dump_steps, load_steps
 from prepline.names import ENTITY, ORDER, SPLIT
-from prepline.planner import Plan
-from prepline.planner.learned import dump_steps, load_steps
 from prepline.recipe import Recipe
 from prepline.sql import name as quoted
 from prepline.steps.registry import built_in_modules, step_class

@@ -7,7 +7,7 @@ from support import relation
 
 from prepline import Recipe
 from prepline.errors import PreplineError
-from prepline.planner import Plan
+from prepline.execution import Plan
 from prepline.sql import Sql
 from prepline.steps import (
     Derive,

@@ -3,9 +3,9 @@ from prepline.cli.options import File
 
 def check(file: File) -> None:
     """Validate the pipeline file and its column names, loading nothing."""
+    from prepline.commands.check import column_faults
     from prepline.errors import DataError, counted
     from prepline.pipeline import Pipeline
-    from prepline.runner.checking import column_faults
     from prepline.spec.document import Document
 
     pipeline = Pipeline.from_file(file)

@@ -6,7 +6,7 @@ import typer
 from prepline.cli.options import File, Report, ReportFormat, TableName
 
 if TYPE_CHECKING:
-    from prepline.runner.reuse.explanation import CellChange, Explanation, Way
+    from prepline.commands.explanation import CellChange, Explanation, Way
 
 _WIDTH = 80
 

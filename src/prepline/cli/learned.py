@@ -40,10 +40,10 @@ def apply(
 ) -> None:
     """Apply a table's learned steps to new data: one row out for each row in."""
     from prepline.cli.output import print_rows, warn
+    from prepline.commands.apply import apply_steps
+    from prepline.commands.export import write_for
+    from prepline.commands.published import published
     from prepline.pipeline import Pipeline
-    from prepline.runner.reuse.applying import apply_steps
-    from prepline.runner.reuse.exporting import write_for
-    from prepline.runner.reuse.published import published
 
     with published(Pipeline.from_file(file, judge_checks=False), warn) as release:
         rows = apply_steps(release, table, data, source=source, inverse=inverse)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import PreplineError
+from prepline.execution import LearnedStep, Plan
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
-from prepline.planner import LearnedStep, Plan
 from prepline.recipe.engine import in_an_engine
 from prepline.recipe.frames import Frame
 from prepline.recipe.naming import labels_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import TypeAdapter, ValidationError
 
 from prepline.errors import DataError
-from prepline.planner.learned import dump_steps, load_steps
+from prepline.execution.learned import dump_steps, load_steps
 from prepline.recipe.running import Fit
 
 

@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from prepline.engines import Relation
 from prepline.errors import UsageError, at
+from prepline.execution import Plan
 from prepline.names import resolve, without_stand_ins
-from prepline.planner import Plan
 from prepline.recipe import saving
 from prepline.recipe.frames import Frame, frame_of
 from prepline.recipe.naming import engine_names, labels_of

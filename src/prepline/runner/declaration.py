@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from prepline import expectations
-from prepline.runner.fingerprints import of_checks
 from prepline.spec import loading
 from prepline.spec.loading import Spec
 from prepline.spec.pipeline import PipelineSpec
+from prepline.state.fingerprints import of_checks
 
 
 def load_pipeline(file: Path | str, model: type[Spec], judge_checks: bool = True) -> Spec:

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from prepline.engines import Relation
 from prepline.errors import Blocked, PreplineError
-from prepline.planner import Plan
+from prepline.execution import Plan, quarantine
+from prepline.execution.batch import Batch
 from prepline.report import TableReport
-from prepline.runner import quarantine
-from prepline.runner.intake import Intake
 
 
 @dataclass
 class Ledger:
     report: TableReport
-    intake: Intake
+    intake: Batch
     plan: Plan
     max_quarantined: float
 

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from prepline import __version__
 from prepline.engines import Relation
+from prepline.execution.stages import enforce
 from prepline.plain import fingerprint, plain
 from prepline.privacy import hiding
 from prepline.report import OutputReport
-from prepline.runner.context import BuiltTable, Context
-from prepline.runner.fingerprints import moment, source_options
-from prepline.runner.inputs import Inputs, Lent
-from prepline.runner.stages import enforce
 from prepline.salting import salted
+from prepline.state.context import BuiltTable, Context
+from prepline.state.fingerprints import moment, source_options
+from prepline.state.inputs import Inputs, Lent
 from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 

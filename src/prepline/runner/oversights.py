@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 from prepline.errors import listing, suggest
 from prepline.names import ENTITY, FOLD, SPLIT, find
-from prepline.runner.context import Context
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import Table
 from prepline.spec.windows import reaches
+from prepline.state.context import Context
 
 
 def of_table(name: str, context: Context, as_read: Collection[str]) -> Iterator[str]:

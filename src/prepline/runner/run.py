@@ -9,18 +9,19 @@ from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PreplineError, UsageError, at
 from prepline.privacy import hiding, sensitive_columns
 from prepline.redaction import redacting_errors
-from prepline.runner import oversights, ownership
-from prepline.runner.context import Context
+from prepline.runner import oversights
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker
-from prepline.runner.inputs import Inputs
 from prepline.runner.notify import Notifier
 from prepline.runner.outputs import OutputBuild, OutputKind
-from prepline.runner.secrets import keeping_secrets
 from prepline.runner.sessions import session_for
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import chosen_spark
 from prepline.spec.pipeline import PipelineSpec
+from prepline.state import ownership
+from prepline.state.context import Context
+from prepline.state.inputs import Inputs
+from prepline.state.secrets import keeping_secrets
 
 TABLE_STAGES = ("extract", "integrate", "split", "clean", "transform", "reduce", "write")
 OUTPUT_STAGES: dict[str, OutputKind] = {"aggregate": "cube", "sample": "sample", "summarize": "summary"}

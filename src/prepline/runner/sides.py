@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import at
+from prepline.execution import Plan
+from prepline.execution.splitting import Splitter, balance
 from prepline.names import find, resolve
 from prepline.plain import fingerprint
-from prepline.planner import Plan
-from prepline.planner.splitting import Splitter, balance
-from prepline.runner.context import Context, state_address
-from prepline.runner.memory import TableMemory
 from prepline.salting import salted
 from prepline.spec.split import Split
+from prepline.state.context import Context, state_address
+from prepline.state.tables import TableState
 from prepline.steps.scope import Scope
 
 
 class Sides:
-    def __init__(self, context: Context, table: str, split: Split, plan: Plan, earlier: TableMemory) -> None:
+    def __init__(self, context: Context, table: str, split: Split, plan: Plan, earlier: TableState) -> None:
         self.context, self.table, self.plan = context, table, plan
         self.address = state_address(table, "sides")
         self.warn = context.warner(f"table {table}, split")
@@ -37,7 +37,7 @@ class Sides:
             self.splitter = Splitter(split, scope, kept, earlier.trained, earlier.classes)
         self.grouped = self.splitter.is_grouped(plan.rows)
 
-    def mark(self, memory: TableMemory) -> None:
+    def mark(self, memory: TableState) -> None:
         with at("split"):
             self.plan.rows = self.splitter.mark(self.plan.rows)
             self.plan.settle()

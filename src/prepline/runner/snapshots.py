@@ -13,8 +13,8 @@ from prepline.engines import Relation
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.report import TableReport
-from prepline.runner.context import Context
 from prepline.sql import Sql, case, cast, expr, name, sql
+from prepline.state.context import Context
 from prepline.stats import shapes
 
 # Starting a run costs far more than this many cells. Beyond them, a cell is looked at for so many loaded.

@@ -10,8 +10,8 @@ from prepline.engines import Relation
 from prepline.engines.formulas import formulas_for
 from prepline.engines.layers import names_in, selecting
 from prepline.names import ORDER, TRAINS
-from prepline.runner.context import Context, state_address
 from prepline.sql import Sql, count_where, name, sql
+from prepline.state.context import Context, state_address
 from prepline.warehouse.release import Address
 
 # Up to here a table is published in the order in which it was read. Beyond, sorting would be felt.

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prepline.errors import QueryError
+from prepline.execution import Plan
+from prepline.execution.batch import Batch, Difference, full_batch
+from prepline.execution.stages import Stages, enforce
 from prepline.names import FOLD, SPLIT
-from prepline.planner import Plan
 from prepline.privacy import hiding
 from prepline.report import CheckReport, StageReport, TableReport
 from prepline.runner import oversights
-from prepline.runner.context import Context, Difference
-from prepline.runner.freshness import freshness_checks
-from prepline.runner.inputs import Inputs, Lent
-from prepline.runner.intake import Intake, whole_intake
 from prepline.runner.ledger import Ledger
 from prepline.runner.loads import patching
 from prepline.runner.loads.drift import drift_checks, keep_reference
 from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
-from prepline.runner.recall import Recall
 from prepline.runner.sides import Sides
 from prepline.runner.snapshots import keep_snapshot
-from prepline.runner.stages import Stages, enforce
 from prepline.runner.usual import Usual
 from prepline.runner.writing import TableWriter
+from prepline.state.context import Context
+from prepline.state.freshness import freshness_checks
+from prepline.state.inputs import Inputs, Lent
+from prepline.state.store import Recall
 
 
 class TableBuild:
@@ -43,7 +43,7 @@ class TableBuild:
         self.unchanged = self._started = False
         self.sides: Sides | None = None
         self.load: IncrementalLoad | None = None
-        self.intake: Intake
+        self.intake: Batch
         self.difference: Difference | None = None
         """Among the rows as read, where only these are stepped."""
         self._intake_checks: list[CheckReport] = []
@@ -94,7 +94,7 @@ class TableBuild:
             if same_setting and self.earlier.row_by_row and self.earlier.learned_from:
                 self.difference = patching.difference_to_step(self.table, intake)
 
-    def _read(self, same_setting: bool) -> Intake | None:
+    def _read(self, same_setting: bool) -> Batch | None:
         if self.table.load != "replace":
             self.load = IncrementalLoad(self.name, self.inputs, self.earlier.load)
             intake = self.load.take_in()
@@ -103,9 +103,9 @@ class TableBuild:
         if self.recall.same_origins() and same_setting:
             return None
         readings = {name: self.inputs.tracked(name, self.name) for name in self.table.from_}
-        return whole_intake(readings, self.warn)
+        return full_batch(readings, self.warn)
 
-    def _usual_intake(self, intake: Intake) -> list[CheckReport]:
+    def _usual_intake(self, intake: Batch) -> list[CheckReport]:
         checks = self.usual.inputs_have_rows(intake.snapshot)
         if not self.load:
             return checks + self.usual.volume("rows read", sum(intake.sources.values()))

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from prepline.execution.checks import not_emptied_check, volume_check
 from prepline.report import CheckReport
-from prepline.runner.implied import not_emptied_check, volume_check
-from prepline.runner.memory import REMEMBERED_RUNS, TableMemory
+from prepline.state.tables import REMEMBERED_RUNS, TableState
 
 
 @dataclass
 class Usual:
-    earlier: TableMemory
-    memory: TableMemory
+    earlier: TableState
+    memory: TableState
     allow_empty: bool
 
     def volume(self, what: str, count: int | None) -> list[CheckReport]:

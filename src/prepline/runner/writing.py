@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.errors import DataError
+from prepline.execution import Plan
+from prepline.execution.batch import Difference
+from prepline.execution.matching import among
+from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
-from prepline.planner import Plan
-from prepline.runner.context import Context, Difference, state_address
 from prepline.runner.loads.patching import NeedsAllRows
-from prepline.runner.matching import among
-from prepline.runner.quarantine import quarantine_table
 from prepline.runner.storage import Storage
 from prepline.sql import sql
+from prepline.state.context import Context, state_address
 from prepline.warehouse.release import Address
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
+from prepline.execution.batch import full_batch
 from prepline.names import distinct_names, normalise
 from prepline.profiling import ColumnProfile, Profile, profile_rows
 from prepline.profiling.inputs import FoundTable, database_path
 from prepline.profiling.keys import is_named_as_id
-from prepline.runner.intake import whole_intake
 from prepline.scaffold.given import NUMBERED, Warn, tables_in
 from prepline.spec.source import scheme_of, without_password
 
@@ -71,7 +71,7 @@ def find_tables(
     secrets = _secrets(found, warn)
     for group in groups:
         name = _shared_name(list(group), [*names, *(table.name for table in tables)])
-        intake = whole_intake({source: table.reading for source, table in group.items()}, warn)
+        intake = full_batch({source: table.reading for source, table in group.items()}, warn)
         rows = intake.rows.store() if len(group) > 1 else intake.rows
         sources = {source: _portable(table, folder, secrets) for source, table in group.items()}
         tables.append(NewTable(name, sources, rows, profile_rows(rows, name, intake.rejected)))

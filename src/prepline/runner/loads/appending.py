@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
+from prepline.execution.matching import among, without
 from prepline.names import ORDER, ROW
-from prepline.runner.context import Context
 from prepline.runner.loads.arrivals import Arrival, of_units
 from prepline.runner.loads.edits import TURN, with_turns
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.overlaps import Overlap, Overlaps, identical_rows
 from prepline.runner.loads.rereading import Rereader
-from prepline.runner.matching import among, without
 from prepline.sql import FALSE, sql
+from prepline.state.context import Context
 from prepline.steps.integration.dedupe import Dedupe
 from prepline.warehouse.release import Address
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import among, text_of
 from prepline.names import UNIT
 from prepline.runner.loads.memory import Unit
-from prepline.runner.matching import among, text_of
 from prepline.sql import TRUE, Sql, cast, expr, name, sql
 
 SNAPSHOT = 0

@@ -7,9 +7,9 @@ from prepline.columns import Column, Kind
 from prepline.engines import Engine, Relation
 from prepline.errors import DataError
 from prepline.plain import plain
-from prepline.runner.freshness import newest_time
 from prepline.runner.loads.memory import Cursor, Origin
 from prepline.sql import Sql, cast, sql
+from prepline.state.freshness import newest_time
 
 _EARLIEST = datetime(1, 1, 3)
 # A row is stamped before its transaction commits, and a local clock goes back by an hour once a year.

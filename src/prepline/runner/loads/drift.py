@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from prepline.engines import Relation
+from prepline.execution import LearnedStep, Plan
+from prepline.execution.checks import verdict_of
+from prepline.execution.matching import among
 from prepline.names import ORDER
-from prepline.planner import LearnedStep, Plan
 from prepline.report import CheckReport, StepReport
-from prepline.runner.context import Context, state_address
-from prepline.runner.implied import verdict_of
 from prepline.runner.loads.kept import conformed
 from prepline.runner.loads.replay import Replay
-from prepline.runner.matching import among
+from prepline.state.context import Context, state_address
 from prepline.stats.asks import answer, together
 from prepline.stats.chance import with_chance
 from prepline.stats.distance import distance_from, distribution_of

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import text_of, without
 from prepline.names import ORDER, SOURCE, UNIT, find, normalise
-from prepline.runner.fingerprints import place_of
 from prepline.runner.loads.arrivals import Arrival, looked_up, of_units
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import Kept
 from prepline.runner.loads.memory import LoadMemory
-from prepline.runner.matching import text_of, without
 from prepline.sql import case, count_where, name, names, sql
+from prepline.state.fingerprints import place_of
 from prepline.steps.general.casting import altered_by, converted
 
 TURN = "_turn"

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from prepline.errors import at
+from prepline.execution.batch import rows_read
 from prepline.names import FILE, UNIT
-from prepline.runner import fingerprints
-from prepline.runner.inputs import Inputs
-from prepline.runner.intake import rows_read
 from prepline.runner.loads import cursors
 from prepline.runner.loads.arrivals import EVERY_ROW, SNAPSHOT, Arrival, looked_up
 from prepline.runner.loads.files import Survey
@@ -15,6 +13,8 @@ from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.memory import Origin, Unit
 from prepline.sources import Reading
 from prepline.sql import Sql, cast, literal, name
+from prepline.state import fingerprints
+from prepline.state.inputs import Inputs
 
 
 @dataclass

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from prepline.runner.checksums import content_digest
 from prepline.runner.loads.memory import Content, LoadMemory, Unit
+from prepline.sources.checksums import content_digest
 from prepline.sources.files import Stamp, changed_while_read, stamp
 
 

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import among, text_of, without
 from prepline.names import ORDER, ROW, UNIT
 from prepline.runner.loads.edits import differing
 from prepline.runner.loads.kept import Kept, conformed
 from prepline.runner.loads.replay import Replay
-from prepline.runner.matching import among, text_of, without
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
 from prepline.steps.general.casting import altered_by, converted
 

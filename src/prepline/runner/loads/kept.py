@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import among, without
 from prepline.names import ORDER, UNIT
-from prepline.runner.context import Context, state_address
 from prepline.runner.loads.arrivals import Arrival
-from prepline.runner.matching import among, without
 from prepline.sql import FALSE, all_of, any_of, cast, name, names, sql
+from prepline.state.context import Context, state_address
 
 
 @dataclass

@@ -6,11 +6,9 @@ from typing import Any
 
 from prepline.engines import Relation
 from prepline.errors import Blocked
+from prepline.execution.batch import Batch, Difference, stacked
 from prepline.expectations import warming_up
 from prepline.names import ORDER, UNIT, normalise
-from prepline.runner.context import Difference
-from prepline.runner.inputs import Inputs
-from prepline.runner.intake import Intake, stacked
 from prepline.runner.loads import schema_drift
 from prepline.runner.loads.appending import Appender
 from prepline.runner.loads.arrivals import Arrival
@@ -24,6 +22,7 @@ from prepline.runner.loads.memory import Mode
 from prepline.runner.loads.merge_load import MergeLoad
 from prepline.runner.loads.partial_rows import retract_cut_rows
 from prepline.sql import sql
+from prepline.state.inputs import Inputs
 from prepline.warehouse.release import Address
 
 
@@ -34,7 +33,7 @@ class IncrementalLoad:
         self.held = Holdings(self.context, table, remembered)
         self.log = VersionLog(self.context, table, "versions")
 
-    def take_in(self) -> Intake:
+    def take_in(self) -> Batch:
         held, switched, edits = self.held, self._switch_mode(), Edits(self.held, self.log)
         renamed = edits.follow_source_names()
         for old, new in renamed.items():
@@ -124,9 +123,9 @@ class IncrementalLoad:
         self.held.kept.edit(added, removed)
         return Difference(added.drop([UNIT]), removed.drop([UNIT]) if removed.count() else None)
 
-    def _intake(self, arrivals: list[Arrival], difference: Difference | None = None) -> Intake:
+    def _intake(self, arrivals: list[Arrival], difference: Difference | None = None) -> Batch:
         held, rows = self.held, self.held.rows.drop([UNIT])
-        return Intake(
+        return Batch(
             rows,
             rejected=held.rejected.rows and held.rejected.rows.drop([UNIT, ORDER]),
             replaced=held.replaced(),

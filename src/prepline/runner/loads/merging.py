@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import among, outdated, surplus, text_of, without
 from prepline.names import ORDER, REASON, TRACKING, UNIT
 from prepline.runner.loads.arrivals import at_rows, of_units
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.kept import Kept
-from prepline.runner.matching import among, outdated, surplus, text_of, without
 from prepline.sources.assembly import LINE_TEXT
 from prepline.sql import FALSE, TRUE, Sql, all_of, any_of, cast, expr, literal, name, same, sql
 

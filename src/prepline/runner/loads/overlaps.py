@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
+from prepline.execution.matching import among
 from prepline.names import ORDER, ROW, UNIT
 from prepline.runner.loads.arrivals import of_units
-from prepline.runner.matching import among
 from prepline.sql import names
 from prepline.stats.chance import text_chance
 from prepline.stats.repeats import suspects

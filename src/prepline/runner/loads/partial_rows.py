@@ -2,10 +2,10 @@
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.matching import among, outdated, without
 from prepline.names import ORDER, UNIT
 from prepline.runner.loads.arrivals import Arrival, at_rows, looked_up, of_units
 from prepline.runner.loads.holdings import Holdings
-from prepline.runner.matching import among, outdated, without
 from prepline.sql import FALSE, Sql, name, sql
 
 

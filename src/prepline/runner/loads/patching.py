@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution import Plan
+from prepline.execution.batch import Batch, Difference
+from prepline.execution.matching import among, without
+from prepline.execution.stages import Stages
 from prepline.expectations.gate import NO_VALUE
 from prepline.names import ORDER, find, normalise
-from prepline.planner import Plan
 from prepline.report import CheckReport
-from prepline.runner.context import Context, Difference, state_address
-from prepline.runner.intake import Intake
 from prepline.runner.loads.replay import Replay
-from prepline.runner.matching import among, without
-from prepline.runner.memory import TableMemory
-from prepline.runner.stages import Stages
 from prepline.spec.table import Table
+from prepline.state.context import Context, state_address
+from prepline.state.tables import TableState
 from prepline.steps.base import Step
 from prepline.steps.integration.dedupe import Dedupe
 from prepline.user_sql import looks_across_rows
@@ -49,7 +49,7 @@ def _stays_within_a_key(step: Step, key: Sequence[str]) -> bool:
     return step.row_wise and not step.reshapes
 
 
-def difference_to_step(table: Table, intake: Intake) -> Difference | None:
+def difference_to_step(table: Table, intake: Batch) -> Difference | None:
     """Under `append`, kept rows that share a key with those that came or went are stepped again too."""
     difference = intake.difference
     if difference is None or table.merges:
@@ -76,7 +76,7 @@ def review_verdicts(checks: Sequence[CheckReport], plan: Plan) -> None:
 
 
 def ledger_of_the_rest(
-    earlier: TableMemory, difference: Difference, vanished: int, replay: Replay
+    earlier: TableState, difference: Difference, vanished: int, replay: Replay
 ) -> dict[str, int]:
     """What steps had done to the rows that stay. Of those that left, `vanished` were merged or filtered."""
     merged = _duplicates_among(difference.removed, replay)

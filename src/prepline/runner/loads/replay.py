@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from prepline.engines import Relation
+from prepline.execution import LearnedStep, Plan
 from prepline.expectations import run_gate
-from prepline.planner import LearnedStep, Plan
-from prepline.runner.inputs import Lent
 from prepline.spec.table import GATES, Table
+from prepline.state.inputs import Lent
 from prepline.steps.integration.join import Join
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
+from prepline.execution.matching import among, paired, without
 from prepline.names import FILE, ORDER, ROW, UNIT
 from prepline.runner.loads.arrivals import Arrival, of_units
 from prepline.runner.loads.holdings import Holdings
-from prepline.runner.matching import among, paired, without
 from prepline.sql import FALSE, case, cast, name, sql
 
 

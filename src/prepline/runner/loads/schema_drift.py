@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from prepline.engines import Relation
 from prepline.errors import Blocked, counted, listing
+from prepline.execution.matching import among
 from prepline.names import find
 from prepline.runner.loads.arrivals import Arrival, of_units
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.merging import Merged
-from prepline.runner.matching import among
 from prepline.spec.source import Source
 from prepline.sql import expr, name, sql
 

@@ -1,0 +1,108 @@
+"""The learned steps on new data: one row out for each row in."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from prepline.commands.published import Published
+from prepline.engines import Relation
+from prepline.errors import DataError, UsageError, at, counted, listing, suggest
+from prepline.names import SOURCE, find
+from prepline.report import StepReport
+from prepline.sources import Reading
+from prepline.spec.source import FILE_OPTIONS, Source
+
+_NOTEWORTHY = {"unseen": "of a category that was not learned", "out_of_range": "outside the learned range"}
+
+
+def apply_steps(
+    published: Published, table: str, data: Any, *, source: str | None = None, inverse: bool = False
+) -> Relation:
+    """`data` is a file or a frame. A table that is built from other tables gets their steps first."""
+    origin, tables = _route(published, table, source)
+    place = Source.model_validate(Path(data).absolute() if isinstance(data, str | Path) else data)
+    if inverse:
+        rows = _all_rows(published.read(origin, place))
+    else:
+        rows = _read_like(published, origin, tables[0], place, as_source=source is not None)
+    for name in reversed(tables) if inverse else tables:
+        plan = published.plan(name, rows, new_data=True, counting=not inverse)
+        with at(f"table {name}"):
+            if inverse:
+                for learned in reversed(published.steps(name)):
+                    plan.undo(learned)
+            else:
+                for learned in published.steps(name):
+                    _warn_of_strays(plan.apply(learned), published)
+        rows = plan.rows
+    return rows.drop([SOURCE]).in_order()
+
+
+def _route(published: Published, table: str, source: str | None) -> tuple[str, list[str]]:
+    """The source that new data stands in for, and the tables from there to this one."""
+    routes = list(_routes(published, table))
+    sources = list(dict.fromkeys(origin for origin, _ in routes))
+    if source is not None and source not in sources:
+        raise UsageError(f"table {table} is not built from a source {source!r}. {suggest(source, sources)}")
+    chosen = [route for route in routes if source in (None, route[0])]
+    if any(tables != chosen[0][1] for _, tables in chosen):
+        raise UsageError(f"rows reach {table} through different steps. Give `--source`: {listing(sources)}.")
+    return chosen[0]
+
+
+def _routes(published: Published, table: str) -> Iterator[tuple[str, list[str]]]:
+    for origin in published.learned(table)["from"]:
+        if published.spec.is_table(origin, table):
+            yield from ((source, [*tables, table]) for source, tables in _routes(published, origin))
+        else:
+            yield origin, [table]
+
+
+def _read_like(published: Published, origin: str, table: str, place: Source, *, as_source: bool) -> Relation:
+    """Values mean what they mean in the source. The file is laid out like it only where that is asked for."""
+    declared, settled = (
+        published.spec.sources.get(origin, place),
+        published.settled(origin) or {"columns": {}},
+    )
+    meaning = _options(declared, "rename", "missing", "types", "timezone")
+    spelling = _options(declared, "decimal", "date_format")
+    if as_source:
+        layout = _options(declared, "columns", *(FILE_OPTIONS if place.path else ()))
+        ways = [(meaning | spelling | layout, settled)]
+        if declared.names and (target := published.learned(table)["target"]):
+            unlabelled = [name for name in declared.names if not find(target, [name])]
+            ways.append((ways[0][0] | {"names": unlabelled}, settled))
+    else:
+        # A code such as 731 stays text if training held 00731. The source's spelling settles only what is unclear.
+        known = settled["columns"]
+        texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
+        own_spelling = meaning | {"types": texts | declared.types}
+        ways = [(own_spelling, {"columns": {column: {} for column in known}}), (meaning | spelling, settled)]
+    faults = []
+    for options, earlier in ways:
+        try:
+            return _all_rows(published.read(origin, place.model_copy(update=options), settled=earlier))
+        except DataError as fault:
+            faults.append(fault)
+    raise faults[0]
+
+
+def _options(source: Source, *keys: str) -> dict[str, Any]:
+    return {key: getattr(source, key) for key in keys}
+
+
+def _all_rows(reading: Reading) -> Relation:
+    if reading.rejected is not None and (count := reading.rejected.count()):
+        [(row, reason)] = reading.rejected.few(["_row", "_reason"], 1)
+        raise DataError(
+            f"{counted(count, 'new row')} cannot be read, first row {row}: {reason}. Mend or remove them."
+        )
+    return reading.rows
+
+
+def _warn_of_strays(report: StepReport, published: Published) -> None:
+    for label, wording in _NOTEWORTHY.items():
+        strays = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
+        if strays:
+            found = listing(f"{column} has {counted(count, 'value')}" for column, count in strays.items())
+            published.warn(f"step {report.step}: {found} {wording}.")

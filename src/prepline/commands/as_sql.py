@@ -1,0 +1,166 @@
+"""A table's learned steps as one query that runs without prepline."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prepline.commands.published import Published
+from prepline.engines import Engine, Relation
+from prepline.engines.duck import DuckEngine
+from prepline.engines.stacking import stack
+from prepline.errors import PreplineError, UsageError
+from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
+from prepline.redaction import redacting, redactor
+from prepline.sources import source_files
+from prepline.sources.checksums import rows_version
+from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
+from prepline.state.secrets import secrets_of_step
+from prepline.steps.scope import Surroundings
+from prepline.warehouse.release import Address
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_ROWS_TO_PLAN_WITH = 100
+_HEADING = """\
+-- The steps of a prepline table, with their learned values. Gates and the split are left out.
+-- To run them on other rows, change the first parts, which read the input.
+"""
+_VARIABLES = "-- Fill in the environment variables before running it.\n"
+
+
+def steps_as_sql(published: Published, table: str) -> str:
+    recorder = _Recorder(published.release.engine)
+    inputs = _Inputs(published, table, recorder, published.plan(table, recorder.query("SELECT 1")).outside)
+    read = stack([inputs.rows_of(origin) for origin in published.learned(table)["from"]])
+    tracking = {FILE: cast(None, "VARCHAR"), ROW: cast(None, "BIGINT"), ORDER: sql("row_number() OVER ()")}
+    as_read = read.query("SELECT *, {tracking} FROM {rows}", tracking=aliased(tracking))
+    rows = recorder.named("as read", as_read, sql("SELECT * FROM {rows}", rows=as_read.sql))
+    splits = bool(published.memory(table).split)
+    plan = published.plan(table, rows, any_rows=True, hides_target=splits, counting=False)
+    plan.outside, plan.warn = inputs, lambda message: None
+    steps = published.steps(table)
+    for number, learned in enumerate(steps, 1):
+        if learned.step.needs_python:
+            raise UsageError(
+                f"step {learned.step.step_name()} cannot be written as a query. Use `prepline apply`."
+            )
+        # Only the step's own variables count, so that an equal value in another step stays as it is.
+        with redacting(secrets_of_step(learned.step)):
+            plan.apply(learned)
+            plan.rows = recorder.named(f"{number} {learned.step.step_name()}", plan.rows)
+    columns = names(plan.rows.published().columns)
+    last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=plan.rows.sql)
+    note = _VARIABLES if any(secrets_of_step(learned.step) for learned in steps) else ""
+    return f"{_HEADING}{note}WITH\n{recorder.parts_needed_by(last)}\n{last}"
+
+
+class _Recorder(Engine):
+    """Turns what a plan would store into the named parts of one query."""
+
+    def __init__(self, engine: DuckEngine) -> None:
+        self.engine = engine
+        self._parts: dict[Sql, Sql] = {}
+        self._held: list[Sql] = []
+
+    def named(self, title: str, rows: Relation, text: Sql | None = None) -> Relation:
+        """`text` is what the query says in place of the rows' own SQL."""
+        part = self._record(title, sql("SELECT * FROM {rows}", rows=rows.sql), text)
+        return Relation(self, part, rows.types, stored=True)
+
+    def parts_needed_by(self, query: Sql) -> Sql:
+        needed: list[Sql] = [query]
+        for part, body in reversed(self._parts.items()):
+            if any(part.text in later.text for later in needed):
+                needed.append(sql("{part} AS (\n  {body}\n)", part=part, body=body))
+        return joined(",\n", reversed(needed[1:]))
+
+    def store(self, query: Sql) -> Sql:
+        return self._record("part", query)
+
+    def describe(self, query: Sql) -> dict[str, str]:
+        return self.engine.describe(query)
+
+    def fetch(self, query: Sql) -> list[tuple[Any, ...]]:
+        return self.engine.fetch(query)
+
+    def arrow(self, query: Sql) -> "pa.Table":
+        return self.engine.arrow(query)
+
+    def from_arrow(self, data: "pa.Table") -> Relation:
+        return self.written_out(self.engine.from_arrow(data))
+
+    def written_out(self, rows: Relation) -> Relation:
+        """A small table as literal values."""
+        found = [sql("({row})", row=row) for row in rows.fetch()]
+        typed = aliased({column: cast(name(column), kind) for column, kind in rows.types.items()})
+        template = "SELECT {typed} FROM (VALUES {rows}) AS t ({columns}) LIMIT {count}"
+        blank = sql("({row})", row=[None] * len(rows.types))
+        return self.query(
+            template, typed=typed, rows=found or blank, columns=names(rows.types), count=len(found)
+        )
+
+    def close(self) -> None:
+        """The engine is the release's."""
+
+    def _record(self, title: str, query: Sql, text: Sql | None = None) -> Sql:
+        [free] = distinct_names([f"[{title}]"], (part.text[1:-1] for part in self._parts))
+        self.engine.execute(sql("CREATE TEMP VIEW {part} AS {query}", part=name(free), query=query))
+        self._parts[name(free)] = text or Sql(redactor().sql(query.text))
+        self._held.append(query)
+        return name(free)
+
+
+@dataclass
+class _Inputs(Surroundings):
+    published: Published
+    table: str
+    recorder: _Recorder
+    real: Surroundings
+    _named: dict[str, Relation] = field(default_factory=dict)
+
+    def rows_of(self, name: str) -> Relation:
+        if name not in self._named:
+            self._named[name] = self._input(name)
+        return self._named[name]
+
+    def file(self, path: str) -> Relation:
+        return self.recorder.written_out(self.real.file(path))
+
+    def path(self, path: str) -> Path:
+        return self.real.path(path)
+
+    def _input(self, origin: str) -> Relation:
+        if self.published.spec.is_table(origin, self.table):
+            rows = self.published.release.table(Address("main", origin))
+            text = sql("SELECT * FROM {table}", table=name(origin))
+        else:
+            rows = self.published.source(origin).rows
+            rows = rows.select([*rows.data_columns, SOURCE])
+            reader = self._plain_reader(origin, rows) or name(origin)
+            typed = aliased({c: cast(name(c), kind) for c, kind in rows.types.items() if c not in OWN})
+            template = "SELECT {typed}, {origin} AS _source\n  FROM {reader}"
+            text = sql(template, typed=typed, origin=literal(origin), reader=reader)
+        few = rows.query("SELECT * FROM {rows} LIMIT {most}", most=_ROWS_TO_PLAN_WITH).store()
+        return self.recorder.named(f"read {origin}", few, text)
+
+    def _plain_reader(self, origin: str, rows: Relation) -> Sql | None:
+        """DuckDB's own reading of the source's files, if that gives just the rows that prepline reads."""
+        spec, data = self.published.spec, rows.select(rows.data_columns)
+        files = [str(path) for path in source_files(spec.sources[origin], spec.folder)]
+        templates = [
+            "read_parquet([{files}]) AS t ({columns})",
+            "read_csv([{files}], types = [{types}]) AS t ({columns})",
+        ]
+        typed = aliased({column: cast(name(column), kind) for column, kind in data.types.items()})
+        for template in templates if files else ():
+            reader = sql(template, files=files, columns=names(data.types), types=list(data.types.values()))
+            with suppress(PreplineError):
+                theirs = rows.engine.query("SELECT {typed} FROM {reader}", typed=typed, reader=reader)
+                if rows_version([theirs]) == rows_version([data]):
+                    return reader
+        self.published.warn(
+            f"only prepline can read source {origin} exactly. The query expects it as a table of that name."
+        )
+        return None

@@ -1,0 +1,212 @@
+"""One row's way: where it came from, and each change that each step made."""
+
+import csv
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from prepline.columns import Column
+from prepline.commands.explanation import Explanation, Way
+from prepline.commands.published import Published
+from prepline.commands.row_tracer import MOST_ROWS, Cells, Path, Ways, cells, origin_of, shown, veiled
+from prepline.commands.trace import Moment, only, orders, replay
+from prepline.engines import Relation
+from prepline.errors import DataError, UsageError, listing
+from prepline.execution.matching import among
+from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE, find
+from prepline.plain import plain
+from prepline.privacy import hiding
+from prepline.sql import FALSE, all_of, cast, name, sql
+from prepline.state.context import state_address
+from prepline.steps.integration.keys import comparable
+from prepline.warehouse.release import Address
+
+_WANTED = "_wanted"
+Wanted = dict[str, str]
+
+
+def explain_row(published: Published, table: str, key: Any) -> Explanation:
+    """`key` is a value, a list of them, or values by column. Text may be `1,2` or `column=value,…`."""
+    # The run has given its warnings. It also found out which columns were made from sensitive ones.
+    quiet = replace(published, warn=lambda message: None)
+    quiet.learned(table)
+    memories = (quiet.release.document(f"table:{name}", "memory") or {} for name in quiet.spec.tables)
+    with hiding(column for memory in memories for column in memory.get("sensitive", ())):
+        explainer = _Explainer(quiet)
+        wanted, by_key = _wanted(key, table, explainer.moments(table))
+        found = explainer.by_values(table, wanted, by_key)
+        if not (found.rows or found.upstream):
+            values = listing(f"{column} = {value}" for column, value in found.key.items())
+            raise DataError(
+                f"table {table} has no row with {values}, and none was read. {' '.join(found.notes)}".strip()
+            )
+        return found
+
+
+class _Explainer:
+    def __init__(self, published: Published) -> None:
+        self.published, self.release = published, published.release
+        self._replayed: dict[str, list[Moment]] = {}
+
+    def moments(self, table: str) -> list[Moment]:
+        if table not in self._replayed:
+            self._replayed[table] = replay(self.published, table)
+        return self._replayed[table]
+
+    def by_values(self, table: str, wanted: Wanted, by_key: bool) -> Explanation:
+        moments = self.moments(table)
+        # A step may rename the key, or give the table another.
+        spellings = (
+            _key_through_time(wanted, moments) if by_key else dict.fromkeys(range(len(moments)), wanted)
+        )
+        seeds = [
+            (place, order)
+            for place, spelled in sorted(spellings.items(), reverse=True)
+            for order in orders(_having(moments[place].rows, spelled), MOST_ROWS + 1)
+        ]
+        found = self._explained(table, seeds)
+        found.key = {column: veiled(column, value) for column, value in wanted.items()}
+        as_read = spellings.get(0, wanted)
+        found.rows += self._never_stepped(table, as_read)
+        for parent in [] if found.rows else self._parents(table):
+            try:
+                earlier = self.by_values(parent, as_read, by_key=False)
+            except DataError as error:
+                found.notes.append(str(error))
+            else:
+                found.upstream += [earlier] if earlier.rows or earlier.upstream else []
+        if found.upstream and not found.rows:
+            found.notes.append(f"The row never reached {table}.")
+        return found
+
+    def _explained(self, table: str, seeds: Sequence[tuple[int, int]]) -> Explanation:
+        ways = Ways(self.moments(table))
+        paths = ways.paths(seeds)
+        found = Explanation(table, {}, [ways.way(path) for path in paths])
+        if ways.left_out:
+            found.notes.append(f"More rows take part. These are the first {MOST_ROWS}.")
+        if not all(self._is_published(table, ways, path) for path in paths):
+            found.notes.append(
+                "The release holds other values for this row. A joined source, a file or the time that a step "
+                "reads has changed since, and this is what a run would do now."
+            )
+        for parent in self._parents(table):
+            try:
+                found.upstream += self._in_parent(parent, table, [path[0] for path in paths if 0 in path])
+            except DataError as error:
+                found.notes.append(str(error))
+        return found
+
+    def _parents(self, table: str) -> list[str]:
+        spec = self.published.spec
+        return [origin for origin in spec.tables[table].from_ if spec.is_table(origin, table)]
+
+    def _in_parent(self, parent: str, table: str, rows: Sequence[int]) -> list[Explanation]:
+        """Stacking numbers rows anew, so they are found again by their place and their key or values."""
+        if not rows:
+            return []
+        moments = self.moments(parent)
+        theirs, ours = moments[-1], self.moments(table)[0].rows.where(sql("_order IN ({rows})", rows=rows))
+        telling = [SOURCE, FILE, ROW, *(theirs.key or theirs.rows.data_columns)]
+        by = [
+            c for c in dict.fromkeys(telling) if c in ours.types and ours.types[c] == theirs.rows.types.get(c)
+        ]
+        seeds = [(len(moments) - 1, order) for order in orders(among(theirs.rows, ours, by), MOST_ROWS)]
+        return [self._explained(parent, seeds)] if seeds else []
+
+    def _never_stepped(self, table: str, wanted: Wanted) -> Iterator[Way]:
+        """Rows that could not be read, and versions that a later one has replaced."""
+        current = self.moments(table)[0].rows
+        if quarantine := self.release.find(Address("quarantine", table)):
+            for row in cells(_having(quarantine.where(sql("_order IS NULL")), wanted), MOST_ROWS):
+                read = {column: value for column, value in row.items() if value is not None}
+                yield Way(origin_of(row), shown(read, own=False), fate="quarantined", reason=row[REASON])
+        kept = (self.release.find(state_address(table, title)) for title in ("versions", "shadowed"))
+        if versions := next(filter(None, kept), None):
+            columns = [c for c in current.data_columns if versions.types.get(c) == current.types[c]]
+            earlier = among(_having(versions, wanted), _having(current, wanted), columns, absent=True)
+            places = [column for column in (SOURCE, FILE, ROW) if column in versions.types]
+            different = earlier.query(
+                "SELECT DISTINCT {x} FROM {rows}", x=[name(c) for c in (*places, *columns)]
+            )
+            for row in cells(different, MOST_ROWS):
+                reason = "a later load brought a newer version, or deleted the key"
+                yield Way(origin_of(row), shown(row, own=False), fate="replaced", reason=reason)
+
+    def _is_published(self, table: str, ways: Ways, path: Path) -> bool:
+        last = len(ways.moments) - 1
+        key, stored = ways.moments[last].key, self.release.table(Address("main", table))
+        if last not in path or not key or not set(key) <= stored.types.keys():
+            return True
+        row = only(ways.moments[last].rows, path[last])
+        return any(_agree(cells(row)[0], other) for other in cells(among(stored, row, key)))
+
+
+def _agree(ours: Cells, theirs: Cells) -> bool:
+    pairs = (
+        (value, theirs[column]) for column, value in ours.items() if column in theirs and column != ORDER
+    )
+    return all(
+        a == b or (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b)) for a, b in pairs
+    )
+
+
+def _having(rows: Relation, wanted: Wanted) -> Relation:
+    """By value, so `007` finds the number 7 and `1.5` does not find 2."""
+    tests = []
+    for spelling, value in wanted.items():
+        if (found := find(spelling, rows.types)) is None:
+            return rows.where(FALSE)
+        column = Column(found, rows.types[found])
+        given, own = comparable(Column(_WANTED, "VARCHAR"), column) or (
+            name(_WANTED),
+            cast(column.sql, "VARCHAR"),
+        )
+        template = "{own} = (SELECT {given} FROM (SELECT {value} AS _wanted))"
+        tests.append(sql(template, own=own, given=given, value=value))
+    return rows.where(all_of(tests))
+
+
+def _key_through_time(wanted: Wanted, moments: Sequence[Moment]) -> dict[int, Wanted]:
+    """By moment, the values under the key's names of that time, back to where a step made the key."""
+    spellings, values = {}, list(wanted.values())
+    for place, moment in reversed(list(enumerate(moments))):
+        spellings[place] = dict(zip(moment.key, values, strict=True))
+        if place and moment.key != moments[place - 1].key and (moment.step and moment.step.reshapes):
+            break
+    return spellings
+
+
+def _wanted(key: Any, table: str, moments: Sequence[Moment]) -> tuple[Wanted, bool]:
+    """The values by column, and whether those are the table's key."""
+    known, columns = {column for moment in moments for column in moment.rows.types} | OWN, moments[-1].key
+    parts = list(key) if isinstance(key, list | tuple) else [key]
+    if len(parts) == 1 and isinstance(parts[0], str):
+        listed = next(csv.reader([parts[0].replace("\n", " ")]), [])
+        parts = listed if len(columns) > 1 or _by_name(listed, known) else parts
+    if named := key if isinstance(key, Mapping) else _by_name(parts, known):
+        for column in named:
+            if not find(column, known):
+                raise UsageError(f"table {table} has no column {column!r}.")
+        return {find(column, known) or column: _text(value) for column, value in named.items()}, False
+    if not columns:
+        raise UsageError(
+            f"table {table} has no `key`. Name the row as column=value, or by its line as _row=17."
+        )
+    if len(parts) != len(columns):
+        raise UsageError(
+            f"the key of {table} is {listing(columns)}. Give one value for each, or column=value."
+        )
+    return dict(zip(columns, map(_text, parts), strict=True)), True
+
+
+def _by_name(parts: Sequence[Any], known: set[str]) -> Wanted:
+    """Nothing, unless each part is `column=value`."""
+    pairs = [str(part).partition("=") for part in parts]
+    is_named = all(equals and find(column.strip(), known) for column, equals, _ in pairs)
+    return {column.strip(): value for column, _, value in pairs} if is_named else {}
+
+
+def _text(value: Any) -> str:
+    return str(plain(value))

@@ -1,0 +1,106 @@
+"""Taking a table's rows through its stages again, as the release did."""
+
+from dataclasses import replace
+
+from prepline.commands.published import Published
+from prepline.engines import Relation
+from prepline.errors import DataError, UsageError, at
+from prepline.execution import Plan
+from prepline.execution.batch import full_batch
+from prepline.execution.splitting import Splitter
+from prepline.execution.stages import Stages
+from prepline.names import FOLD, SPLIT, UNIT, find
+from prepline.plain import fingerprint
+from prepline.report import StageReport, TableReport
+from prepline.sources import Reading, source_files
+from prepline.sources.checksums import files_version, rows_version
+from prepline.spec.table import GATES
+from prepline.sql import case, sql
+from prepline.state.context import state_address
+from prepline.steps.scope import Scope
+
+
+def rows_as_read(published: Published, table: str, upstream: dict[str, Relation] | None = None) -> Relation:
+    """The rows that the release's table started from. `upstream` stands in for tables in its `from`."""
+    spec, release, memory = published.spec, published.release, published.memory(table)
+    if not published.is_as_declared(table):
+        # This names the variable, if one of a step has changed.
+        published.steps(table)
+        raise DataError(
+            f"table {table} was edited after the release was published, or a variable that it uses has "
+            "another value. Run the pipeline first."
+        )
+    if kept := release.find(state_address(table, "rows")):
+        return kept.drop([UNIT])
+    origins = spec.tables[table].from_
+    if fingerprint([_version(published, origin, table) for origin in origins]) != memory.origins:
+        raise DataError(
+            f"the rows that {table} was built from are no longer to be had: its sources have changed since "
+            "the release. Run the pipeline first. (`append`, `merge` and `history` keep their rows.)"
+        )
+    readings = {
+        origin: Reading((upstream or {}).get(origin) or release.table(state_address(origin, "tracked")))
+        if spec.is_table(origin, table)
+        else published.source(origin)
+        for origin in origins
+    }
+    return full_batch(readings, published.warn).rows
+
+
+def mark_sides(published: Published, table: str, plan: Plan) -> None:
+    """Give the rows the sides that they have in the release."""
+    if (split := published.spec.tables[table].split) is None:
+        return
+    memory, target = published.memory(table), plan.target and find(plan.target, plan.rows.types)
+    earlier = published.release.find(state_address(table, "sides"))
+    scope = Scope(plan.rows.types, plan.key, target, plan.seed)
+    plan.rows = Splitter(split, scope, earlier, memory.trained, memory.classes).mark(plan.rows)
+    plan.settle()
+
+
+def without_fold(published: Published, table: str, fold: int) -> Relation:
+    """The table as it is when its steps learn without one fold, which is marked `test`."""
+    spec, declared = published.spec, published.spec.tables.get(table)
+    folds = _folds(published, table)
+    if declared is None or folds is None:
+        raise UsageError(f"table {table} has no folds. Give it `split: {{folds: 10}}`, and run the pipeline.")
+    if not 1 <= fold <= folds:
+        raise UsageError(f"table {table} has folds 1 to {folds}, and no fold {fold}.")
+    parents = [] if declared.split else [name for name in declared.from_ if spec.is_table(name, table)]
+    upstream = {parent: without_fold(published, parent, fold) for parent in parents}
+    with at(f"table {table}"):
+        plan = published.plan(table, rows_as_read(published, table, upstream), counting=False)
+        stages = Stages(
+            declared, plan, TableReport(), spec.folder, published.steps(table) if declared.split else None
+        )
+        for stage in GATES:
+            stages.steps(StageReport(name=stage))
+            stages.gate(StageReport(name=stage))
+            if stage == "integrate":
+                mark_sides(published, table, plan)
+                side = case([(sql("{x} = {fold}", x=plan.rows.column(FOLD).sql, fold=fold), "test")], "train")
+                plan.rows = plan.rows.with_columns({SPLIT: side})
+                stages = replace(stages, earlier=None)
+    return plan.rows
+
+
+def _folds(published: Published, table: str) -> int | None:
+    published.learned(table)
+    if (declared := published.spec.tables.get(table)) is None:
+        return None
+    if declared.split:
+        return declared.split.folds
+    parents = (name for name in declared.from_ if published.spec.is_table(name, table))
+    return next((_folds(published, parent) for parent in parents), None)
+
+
+def _version(published: Published, origin: str, reader: str) -> str | None:
+    if published.spec.is_table(origin, reader):
+        return published.memory(origin).version
+    if not (source := published.spec.sources[origin]).path:
+        reading = published.source(origin)
+        return rows_version([reading.rows, reading.rejected])
+    try:
+        return files_version(source_files(source, published.spec.folder))
+    except DataError:
+        return None

@@ -1,0 +1,144 @@
+"""Turns a row step's `Change` into a projection, and counts what it did."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prepline.engines import Relation
+from prepline.errors import DataError
+from prepline.execution.tally import CHANGED, Projection, Tally
+from prepline.names import OWN, REASON, distinct_names
+from prepline.privacy import inherit, is_sensitive
+from prepline.redaction import redactor
+from prepline.report import StepReport
+from prepline.sql import Sql, any_of, case, expr, name, sql
+from prepline.stats.asks import answer
+from prepline.steps.base import Change, Outcome, clash
+
+# Up to this many distinct values, comparing with each beats a join.
+_FEW_VALUES = 48
+_ROWS_WORTH_A_LOOKUP = 50_000
+# With more long expressions in a query, the engine's time and memory for each grow.
+_SLOW_AT_ONCE = 100
+
+
+def apply_change(
+    rows: Relation, change: Change, filled: Sequence[str], report: StepReport, tally: Tally | None
+) -> Outcome:
+    """Without a `tally`, nothing is counted. `filled` columns should have no gaps afterwards."""
+    counting = tally is not None
+    if change.inspect:
+        answer(change.inspect, rows)
+    _pass_on_sensitivity(rows, change)
+    if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
+        change = _once_per_value(rows, change)
+        change = replace(change, slow=[*change.slow, *change.per_value])
+    if counting and change.slow and not (change.quarantine or change.remove):
+        rows, change = _worked_out(rows, change)
+    kept, quarantined = rows, None
+    if change.quarantine:
+        failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
+        each = [case([(condition, redactor().message(reason))]) for condition, reason in change.quarantine]
+        reasons = sql("concat_ws('; ', {each})", each=each)
+        quarantined = rows.where(failing).with_columns({REASON: reasons})
+        kept = _without(kept, failing)
+    filtered = 0
+    if change.remove:
+        before, kept = kept, _without(kept, change.remove)
+        filtered = before.count() - kept.count() if counting else 0
+    layout = _layout(kept, change)
+    result = kept.project(layout) if change.columns or change.drop or change.renames else kept
+    if tally is not None:
+        result = replace(result, costly=True) if change.per_value or change.costly else result
+        _count(rows, Projection(kept, layout, result), change, filled, report, tally)
+    return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
+
+
+def rewritten(rows: Relation, change: Change) -> Relation:
+    """The rows with the change's columns, each in its place."""
+    return rows.project(_layout(rows, change))
+
+
+def _layout(rows: Relation, change: Change) -> dict[str, Sql]:
+    if own := [column for column in (*change.columns, *change.renames.values()) if column in OWN]:
+        raise DataError(f"{own[0]!r} is a column that prepline writes. Choose another name.")
+    neighbours: dict[str, list[str]] = {}
+    for column, origin in change.beside.items():
+        neighbours.setdefault(origin, []).append(column)
+    dropped = set(change.drop)
+    layout: list[tuple[str, Sql]] = []
+    for column in rows.types:
+        if column not in dropped:
+            value = name(column) if column in change.beside else change.columns.get(column, name(column))
+            layout.append((change.renames.get(column, column), value))
+        layout += [(new, change.columns[new]) for new in neighbours.get(column, ())]
+    placed = {new for origin, news in neighbours.items() if origin in rows.types for new in news}
+    staying = rows.types.keys() - dropped
+    layout += [item for item in change.columns.items() if item[0] not in placed and item[0] not in staying]
+    seen: set[str] = set()
+    for column, _ in layout:
+        if column.lower() in seen:
+            raise clash(column)
+        seen.add(column.lower())
+    return dict(layout)
+
+
+def _pass_on_sensitivity(rows: Relation, change: Change) -> None:
+    for hidden in filter(is_sensitive, rows.types):
+        made = [column for column, value in change.columns.items() if name(hidden).text in value.text]
+        for column in (*made, change.renames.get(hidden, hidden)):
+            inherit(column, [hidden])
+
+
+def _without(rows: Relation, condition: Sql) -> Relation:
+    return rows.where(sql("NOT coalesce({condition}, FALSE)", condition=condition))
+
+
+def _count(
+    rows: Relation, step: Projection, change: Change, filled: Sequence[str], report: StepReport, tally: Tally
+) -> None:
+    changed = [
+        column
+        for column, value in change.columns.items()
+        if column in rows.types
+        and column in step.layout
+        and (column, CHANGED) not in change.counts
+        and value != name(column)
+    ]
+    if step.before is rows:
+        tally.add(report, step, change.counts, changed, filled)
+        return
+    # Rows that leave are counted too, but may hold a value on which the new expressions fail.
+    tally.add(report, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
+    tally.add(report, step, {}, changed, filled)
+
+
+def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:
+    """Store the slow expressions' values, so that counting and writing do not each work them out."""
+    spare = distinct_names((f"_new_{column}" for column in change.slow), [*rows.types, *change.columns])
+    places = dict(zip(change.slow, spare, strict=True))
+    stored, waiting = rows, [(place, change.columns[column]) for column, place in places.items()]
+    for start in range(0, len(waiting), _SLOW_AT_ONCE):
+        stored = stored.with_columns(dict(waiting[start : start + _SLOW_AT_ONCE])).store()
+    columns = change.columns | {column: name(place) for column, place in places.items()}
+    return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[], costly=False)
+
+
+def _once_per_value(rows: Relation, change: Change) -> Change:
+    """Replace slow expressions over columns of few values by a lookup of their results."""
+    columns, still_slow = dict(change.columns), []
+    for column in change.per_value:
+        x = name(column)
+        results = rows.fetch(
+            "SELECT {x}, {value} FROM (SELECT DISTINCT {x} FROM {rows} LIMIT {most})",
+            x=x,
+            value=change.columns[column],
+            most=_FEW_VALUES + 1,
+        )
+        if len(results) > _FEW_VALUES or not all(isinstance(v, str | None) for row in results for v in row):
+            still_slow.append(column)
+            continue
+        tests = {
+            old: sql("{x} IS NULL" if old is None else "{x} = {old}", x=x, old=old) for old, _ in results
+        }
+        columns[column] = case([(tests[old], new) for old, new in results if old != new], x)
+    return replace(change, columns=columns, per_value=still_slow)

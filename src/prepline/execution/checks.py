@@ -1,0 +1,95 @@
+"""The checks that a pipeline implies without naming them."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from statistics import median
+
+from prepline.engines import Relation
+from prepline.errors import counted
+from prepline.execution.tally import LEFT_MISSING
+from prepline.privacy import examples
+from prepline.report import CheckReport, OnFail, StepReport
+from prepline.sql import any_of, count_where, names, sql
+from prepline.stats.asks import answer
+from prepline.stats.repeats import any_repeats
+
+_RUNS_FOR_A_NORM = 3
+_LEAST_ROWS_FOR_A_NORM = 20
+
+
+def verdict_of(
+    check: str, description: str, fault: str | None, on_fail: OnFail = "block", columns: Sequence[str] = ()
+) -> CheckReport:
+    failed = "fail" if on_fail == "block" else "warn"
+    return CheckReport.model_validate(
+        {
+            "name": check,
+            "description": description,
+            "verdict": failed if fault else "pass",
+            "on_fail": on_fail,
+            "observed": fault or "",
+            "columns": list(columns),
+        }
+    )
+
+
+def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> list[CheckReport]:
+    """`unique` names columns that a step has made unique."""
+    columns = [rows.column(column) for column in key]
+    key, listed = [column.name for column in columns], ", ".join(column.name for column in columns)
+    keyless = any_of(column.is_missing for column in columns)
+    gaps, repeats = None, None
+    if missing := rows.aggregate([count_where(keyless)])[0]:
+        [place] = rows.where(keyless).fetch(
+            "SELECT coalesce(_file, '?'), _row FROM {rows} ORDER BY _order LIMIT 1"
+        )
+        where = f" (first: {place[0]} row {place[1]})".replace("? ", "") if place[1] else ""
+        gaps = f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
+    keyed = sql("NOT {keyless}", keyless=keyless)
+    if not (unique and set(unique) <= set(key)) and answer(any_repeats(columns, keyed), rows):
+        template = "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1"
+        repeated = rows.where(keyed).query(template, key=names(key)).store()
+        some, remedy = examples(key, repeated.few(key)), "Add `dedupe` to `integrate`, or extend the key."
+        repeats = f"{counted(repeated.count(), 'key')} repeated, such as {some}. {remedy}"
+    return [
+        verdict_of("key_present", f"the key ({listed}) is present", gaps, columns=key),
+        verdict_of("key_unique", f"the key ({listed}) is unique", repeats, columns=key),
+    ]
+
+
+def filled_check(step: StepReport) -> list[CheckReport]:
+    """For a step that promises to leave no gaps."""
+    gaps = {
+        column: counts.pop(LEFT_MISSING) for column, counts in step.counts.items() if LEFT_MISSING in counts
+    }
+    if not gaps:
+        return []
+    left = "; ".join(f"{column} has {counted(count, 'gap')}" for column, count in gaps.items() if count)
+    what = ", ".join(gaps) if len(gaps) < 6 else f"{len(gaps)} columns"
+    return [verdict_of("imputed", f"no gaps are left in {what}", left or None, columns=list(gaps))]
+
+
+def not_emptied_check(what: str, before: int, now: int) -> CheckReport:
+    fault = f"it had {counted(before, 'row')}, and now has none. If that is right, set `allow_empty: true`."
+    return verdict_of("not_empty", f"{what} still has rows", fault if before and not now else None)
+
+
+def volume_check(what: str, earlier: Sequence[int], now: int) -> list[CheckReport]:
+    """Against earlier published runs alone, and beyond anything that they saw."""
+    if len(earlier) < _RUNS_FOR_A_NORM or (usual := median(earlier)) < _LEAST_ROWS_FOR_A_NORM:
+        return []
+    odd = now < min(usual / 2, 0.8 * min(earlier)) or now > max(usual * 2, 1.25 * max(earlier))
+    fault = f"{now:,}, where earlier runs had about {usual:,.0f}" if odd else None
+    return [verdict_of("volume", f"the number of {what} is usual", fault, "warn")]
+
+
+def freshness_check(source: str, newest: datetime | None, now: datetime, allowed: timedelta) -> CheckReport:
+    fault = None
+    if newest is None:
+        fault = "nothing tells its age. Give it a `cursor` that holds a time, or files."
+    elif now - newest > allowed:
+        age = timedelta(seconds=round((now - newest).total_seconds()))
+        fault = (
+            f"its newest data is from {newest:%Y-%m-%d %H:%M} UTC, {age} ago. Renew it, or raise `freshness`."
+        )
+    return verdict_of("freshness", f"source {source} is at most {allowed} old", fault)

@@ -1,0 +1,213 @@
+"""Parting rows for training and testing.
+
+A row's part is 0 for test and 1 for training, or its fold less one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.engines.marks import can_mark, with_marks
+from prepline.engines.stacking import stack
+from prepline.errors import Blocked, counted
+from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
+from prepline.execution.storing import side_of
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
+from prepline.privacy import HIDDEN, examples, is_sensitive
+from prepline.spec.split import Split
+from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
+from prepline.stats.asks import answer
+from prepline.stats.chance import CHANCE_BITS, PART, key_text, with_chance
+from prepline.stats.classes import is_categorical
+from prepline.steps.scope import Scope
+
+
+@dataclass
+class Splitter:
+    split: Split
+    scope: Scope
+    earlier: Relation | None = None
+    """The sides of earlier loads: `identity`, and `_part`."""
+    trained: Sequence[str] = ()
+    """What `trained_strata` gave in the last load."""
+    categorical: bool | None = None
+    """Whether the target holds classes, where an earlier load has found out."""
+
+    @property
+    def identity(self) -> list[str]:
+        return list(self.scope.key) or [ORDER]
+
+    def mark(self, rows: Relation) -> Relation:
+        """The rows with `_split` or `_fold`."""
+        if self.split.test_where:
+            parted = self._by_rule(rows)
+        elif can_mark(rows):
+            dealt = self._by_chance(rows.select(self._columns_read(rows)))
+            parted = with_marks(rows, dealt, PART, (self.split.folds or 2) - 1, usual=1)
+        else:
+            parted = self._by_chance(rows)
+        columns = {column: name(column) for column in rows.types}
+        if self.split.folds:
+            return parted.project({**columns, FOLD: cast(sql("_part + 1"), "INTEGER")})
+        trains = parted.project({**columns, TRAINS: expr("_part <> 0")})
+        return trains.with_columns({SPLIT: side_of(name(TRAINS))})
+
+    def sides(self, marked: Relation) -> Relation:
+        """What a later load takes as `earlier`."""
+        part = sql("_fold - 1") if self.split.folds else name(TRAINS)
+        return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})
+
+    def unmatched(self, sides: Relation, others: Relation) -> Relation:
+        """The sides whose rows are not among the others."""
+        template = "SELECT a.* FROM {rows} AS a ANTI JOIN {others} AS b ON {same}"
+        return sides.query(template, others=others.sql, same=self._same_row(sides, others))
+
+    def trained_strata(self, marked: Relation) -> list[str]:
+        """The strata that have had training rows, as digests: their values may be sensitive."""
+        strata = self._strata(marked)
+        training = marked.where(name(TRAINS)) if TRAINS in marked.types else marked
+        found = training.project({"_one": sql("1"), **strata}).fetch(
+            "SELECT {digest} FROM (SELECT DISTINCT * FROM {rows})", digest=_digest(list(strata))
+        )
+        return sorted({*self.trained, *(digest for (digest,) in found)})
+
+    def _by_rule(self, rows: Relation) -> Relation:
+        held_out = expr("{rule} IS TRUE", rule=self.scope.expression(self.split.test_where or ""))
+        marked = rows.with_columns({PART: case([(held_out, 0)], 1)})
+        if (group := self._group(rows)) is None:
+            return marked
+        grouped = marked.query(
+            """SELECT {columns}, _part AS _by_rule, min(_part) OVER (PARTITION BY {group}) AS _part
+            FROM {rows}""",
+            columns=names(rows.types),
+            group=group,
+        ).store()
+        if moved := grouped.where(sql("_by_rule <> _part")).count():
+            self.scope.warn(
+                f"{counted(moved, 'row')} went to test with others of their group. `group: false` would "
+                "follow the rule alone."
+            )
+        return grouped
+
+    def _by_chance(self, rows: Relation) -> Relation:
+        strata = self._strata(rows)
+        rows = self._with_known_parts(rows).with_columns(strata)
+        if (group := self._group(rows)) is not None:
+            return deal_groups(rows, group, list(strata), self.split, self.scope.seed)
+        if self.earlier is not None and self.trained:
+            return self._dealt_later(self._with_drawn_parts(rows, list(strata)), list(strata))
+        return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+
+    def _columns_read(self, rows: Relation) -> list[str]:
+        stratify, group = self.split.stratify, self.split.group
+        listed = [*(stratify if isinstance(stratify, list) else ()), *(group or ())]
+        read = {ORDER, ENTITY, self.scope.target, *self.identity, *(find(c, rows.types) for c in listed)}
+        return [column for column in rows.types if column in read]
+
+    def _dealt_later(self, rows: Relation, strata: Sequence[str]) -> Relation:
+        """The rows of new strata are dealt among themselves, so that it is all one which others are there."""
+        placed = rows.where(sql("_known IS NOT NULL")).with_columns({PART: cast(name(KNOWN), "INTEGER")})
+        if not (new := rows.where(sql("_known IS NULL"))).count():
+            return placed
+        dealt = deal_rows(new, self.identity, strata, self.split, self.scope.seed)
+        return stack([placed, dealt.select(placed.types)])
+
+    def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
+        """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
+        rows = with_chance(rows, self.identity, f"later {self.scope.seed}")
+        share = expr("_chance / {top}", top=float(2**CHANCE_BITS))
+        if self.split.folds:
+            drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
+        else:
+            drawn = case([(sql("{share} < {test}", share=share, test=self.split.test), 0)], 1)
+        familiar = sql("{digest} IN ({trained})", digest=_digest(strata), trained=list(self.trained))
+        known = case([(sql("_known IS NOT NULL"), name(KNOWN)), (familiar, cast(drawn, "TINYINT"))])
+        return rows.with_columns({KNOWN: known}).store()
+
+    def _strata(self, rows: Relation) -> dict[str, Sql]:
+        listed = self.split.stratify
+        columns = listed if isinstance(listed, list) else self.classes(rows) if listed else []
+        return {f"{STRATUM}{index}": rows.column(column).value for index, column in enumerate(columns)}
+
+    def classes(self, rows: Relation) -> list[str]:
+        """The target, if it holds classes."""
+        if self.scope.target not in rows.types:
+            return []
+        if self.categorical is None:
+            self.categorical = answer(is_categorical(self.scope.target_column()), rows)
+        return [self.scope.target_column().name] if self.categorical else []
+
+    def is_grouped(self, rows: Relation) -> bool:
+        return self._group(rows) is not None
+
+    def _group(self, rows: Relation) -> Sql | None:
+        """Rows without a group's value are each a group of their own."""
+        group = self.split.group
+        if group is False or (group is None and ENTITY not in rows.types):
+            return None
+        columns = [self.scope.column(column) for column in group or [ENTITY]]
+        alone = sql("'row ' || {identity}", identity=key_text(names(self.identity)))
+        nameless = all_of(column.is_missing for column in columns)
+        return case([(nameless, alone)], key_text([column.value for column in columns]))
+
+    def _with_known_parts(self, rows: Relation) -> Relation:
+        if self.earlier is None:
+            return rows
+        return rows.query(
+            "SELECT a.*, b._part AS {known} FROM {rows} AS a LEFT JOIN {earlier} AS b ON {same}",
+            known=name(KNOWN),
+            earlier=self.earlier.sql,
+            same=self._same_row(rows, self.earlier),
+        )
+
+    def _same_row(self, a: Relation, b: Relation) -> Sql:
+        def side(alias: str, column: str) -> Sql:
+            alike = a.column(column).kind is b.column(column).kind
+            return name(alias, column) if alike else cast(name(alias, column), "VARCHAR")
+
+        return all_of(sql("{a} = {b}", a=side("a", c), b=side("b", c)) for c in self.identity)
+
+
+def _digest(strata: Sequence[str]) -> Sql:
+    return sql("substr(md5({text}), 1, 16)", text=key_text(names(strata) or [sql("1")]))
+
+
+def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:
+    """The rows of each class on each side, for the report. A class that training lacks blocks."""
+    side = FOLD if FOLD in marked.types else SPLIT
+    label = marked.column(classes[0]).value if classes else cast(None, "VARCHAR")
+    counts = marked.fetch(
+        "SELECT {label}, {side}, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2",
+        label=label,
+        side=name(side),
+    )
+    sides: dict[str, int] = {}
+    by_class: dict[Any, dict[str, int]] = {}
+    for value, mark, count in counts:
+        sides[str(mark)] = sides.get(str(mark), 0) + count
+        by_class.setdefault(value, {})[str(mark)] = count
+    if side == SPLIT and counts:
+        _check_holdout(sides, by_class, classes, warn)
+    shown = list(by_class.items())[:100] if classes else []
+    listed = [{"class": HIDDEN if is_sensitive(*classes) else value, "rows": rows} for value, rows in shown]
+    return {"rows": dict(sorted(sides.items())), "classes": listed}
+
+
+def _check_holdout(
+    sides: dict[str, int],
+    by_class: dict[Any, dict[str, int]],
+    classes: Sequence[str],
+    warn: Callable[[str], None],
+) -> None:
+    if "train" not in sides:
+        raise Blocked("every row is a test row, so nothing can be learned. Change the split.")
+    if lacking := [value for value, rows in by_class.items() if value is not None and "train" not in rows]:
+        raise Blocked(
+            f"no training row has {examples(classes, lacking)} in {classes[0]!r}, so a model could never "
+            "predict it. Change the split, or merge or filter out the rare class."
+        )
+    if "test" not in sides:
+        warn("no row is a test row.")
+    elif sides["test"] >= sides["train"]:
+        warn(f"{sides['test'] / sum(sides.values()):.0%} of the rows are test rows. Are the sides swapped?")

@@ -1,5 +1,0 @@
-"""Runs steps on a relation: the same way for a load, for `apply` and for a `Recipe`."""
-
-from prepline.planner.plan import LearnedStep, Plan
-
-__all__ = ["LearnedStep", "Plan"]

@@ -1,0 +1,63 @@
+"""What the parts of one run share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from prepline.engines.duck import DuckEngine
+from prepline.execution.batch import Difference
+from prepline.report import RunReport, StepReport
+from prepline.spec.pipeline import PipelineSpec
+from prepline.warehouse.draft import Draft
+from prepline.warehouse.release import OWN_SCHEMA, Address
+
+if TYPE_CHECKING:
+    from prepline.engines.spark.engine import SparkEngine
+
+
+@dataclass
+class BuiltTable:
+    """A table that this run has finished with, as later tables and outputs see it."""
+
+    version: str
+    """The run that last changed it."""
+    key: Sequence[str]
+    target: str | None
+    steps: Sequence[StepReport] = ()
+    difference: Difference | None = None
+    earlier_version: str | None = None
+    from_target: Sequence[str] = ()
+    """The columns that were made from its target."""
+
+
+@dataclass
+class Context:
+    spec: PipelineSpec
+    draft: Draft
+    report: RunReport
+    refit: bool = False
+    dry_run: bool = False
+    tables: dict[str, BuiltTable] = field(default_factory=dict)
+    columns_seen: dict[str, set[str]] = field(default_factory=dict)
+    """For each table that was built, the columns that it had at any gate."""
+
+    @property
+    def engine(self) -> DuckEngine:
+        return self.draft.engine
+
+    @property
+    def spark(self) -> "SparkEngine | None":
+        """Where the rows are worked on, if not in `engine`."""
+        return self.draft.spark
+
+    def warner(self, place: str) -> Callable[[str], None]:
+        return lambda message: self.report.warn(f"{place}: {message}")
+
+    def may_reuse(self, earlier: str | None, signature: str) -> bool:
+        """Whether something in the last release stands as it was made, and from the same things."""
+        return earlier == signature and self.draft.trusted and not self.refit
+
+
+def state_address(table: str, title: str) -> Address:
+    """Where a table keeps rows for its later runs."""
+    return Address(OWN_SCHEMA, f"{table}/{title}")

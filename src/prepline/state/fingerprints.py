@@ -1,0 +1,112 @@
+"""Fingerprints of what the pipeline declares, which tell whether it was edited."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from secrets import token_hex
+
+from prepline import __version__
+from prepline.model import variables_of
+from prepline.plain import fingerprint
+from prepline.salting import salted
+from prepline.sources.checksums import content_digest, files_version
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import Source, scheme_of
+
+NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
+# SQL whose value depends on when it runs, or on files that prepline does not know of.
+_VOLATILE = re.compile(
+    r"(?i)\b(current_(date|time\w*|localtime\w*)|localtime\w*"
+    r"|(now|today|age|random|uuid\w*|gen_random_uuid|get_current_\w+|read_\w+|\w+_scan)\s*\()"
+)
+
+
+def source_options(spec: PipelineSpec, name: str) -> str:
+    """What shapes the rows as they are read."""
+    return salted(_source_options(spec.sources[name]))
+
+
+def place_of(source: Source) -> str:
+    """Where the rows are, by which a source is known under another name. Credentials have no part in it."""
+    return salted(_place(source, _without_user(source.place) if source.url else source.place))
+
+
+def first_place_of(source: Source) -> str:
+    """As the first version of prepline stored it: without a salt, and with the database's user."""
+    return _place(source, source.place)
+
+
+def definition(spec: PipelineSpec, name: str) -> str:
+    """What a table's learned values rest on. Editing any of it has them learned anew."""
+    return salted(_definition(spec, name))
+
+
+def setting(spec: PipelineSpec, name: str, joined: Sequence[str], storage: Path | None) -> str:
+    """All that shapes a table or its verdicts but the rows of `from`. `joined` are the joins' versions."""
+    return salted(fingerprint([_definition(spec, name), _circumstances(spec, name), joined, storage]))
+
+
+def _source_options(source: Source) -> str:
+    return fingerprint(source.model_dump(exclude_defaults=True, exclude=NOT_SHAPING_ROWS))
+
+
+def _place(source: Source, address: str) -> str:
+    return fingerprint([address, source.table, source.query, source.sheet, source.records])
+
+
+def _without_user(url: str) -> str:
+    """The URL comes without its password, but with the `***` that stands for it."""
+    if scheme_of(url) in ("sqlite", "duckdb"):
+        return url
+    address, _, options = re.sub(r"://[^/]*@", "://", url).partition("?")
+    kept = [option for option in options.split("&") if option.partition("=")[0] not in ("user", "password")]
+    return f"{address}?{'&'.join(kept)}".removesuffix("?")
+
+
+def _definition(spec: PipelineSpec, name: str) -> str:
+    table = spec.tables[name]
+    settings = table.model_dump(
+        exclude_defaults=True, exclude={"max_quarantined", "allow_empty", "sensitive"}
+    )
+    origins = [
+        _definition(spec, maker)
+        if (maker := spec.maker(other, name))
+        else [_source_options(spec.sources[other]), spec.sources[other].path]
+        for other in (*table.from_, *table.joined())
+    ]
+    modules = dict.fromkeys(type(step).__module__ for step in table.steps())
+    return fingerprint([settings, origins, spec.seed, [_code_of(module) for module in modules]])
+
+
+def _circumstances(spec: PipelineSpec, name: str) -> str:
+    """What else shapes a table or its verdicts, its inputs' rows aside."""
+    table = spec.tables[name]
+    files = [*table.suite_files(), *spec.plugins, *(path for step in table.steps() for path in step.files())]
+    feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
+    limits = [table.max_quarantined, table.allow_empty, spec.sensitive_columns(), feeds_others]
+    return fingerprint(
+        [__version__, files_version([spec.folder / file for file in files]), limits, moment(table)]
+    )
+
+
+def of_checks(spec: PipelineSpec) -> str:
+    tables = spec.tables.values()
+    files = [*spec.plugins, *(file for table in tables for file in table.suite_files())]
+    # This fingerprint has no salt, so a check with variables is left out of it and judged every time.
+    checks = [
+        token_hex() if variables_of(check) else check.model_dump()
+        for table in tables
+        for check in table.checks()
+    ]
+    return fingerprint([__version__, repr(checks), files_version([spec.folder / file for file in files])])
+
+
+def moment(declared: object) -> str | None:
+    """Never the same twice, if the declaration's SQL can give another answer for the same rows."""
+    return token_hex() if _VOLATILE.search(repr(declared)) else None
+
+
+def _code_of(module: str) -> str | None:
+    file = None if module.startswith("prepline.") else getattr(sys.modules.get(module), "__file__", None)
+    return content_digest(Path(file)) if file and Path(file).is_file() else None

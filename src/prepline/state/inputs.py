@@ -1,0 +1,205 @@
+"""The sources and tables that a run reads, each source once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.errors import Blocked, DataError, PassingFault, at, counted
+from prepline.execution.quarantine import quarantine_table, too_many
+from prepline.sources import Reading, read_source, source_files
+from prepline.sources.checksums import files_version, rows_version
+from prepline.sources.files import Stamp, stamps_of, unchanged
+from prepline.spec.paths import local_path
+from prepline.spec.source import Source
+from prepline.state.context import Context, state_address
+from prepline.state.ownership import quarantine_of_source
+from prepline.state.schemas import settled_in
+from prepline.steps.scope import Surroundings
+from prepline.steps.sheets import append_to_sheet
+from prepline.warehouse.objects import schema_title
+from prepline.warehouse.release import Address
+
+_TRIES_OF_A_GROWING_FILE = 4
+
+
+class Inputs:
+    def __init__(self, context: Context) -> None:
+        self.context, self.spec = context, context.spec
+        self._whole: dict[str, Reading] = {}
+        self._versions: dict[str, str] = {}
+        self._settled: dict[str, Any] = {}
+        self._files: dict[str, dict[Path, Stamp]] = {}
+        self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
+
+    def files(self, name: str) -> dict[Path, Stamp]:
+        """As they were first seen in this run, so that what is read is what was compared."""
+        if name not in self._files:
+            with at(f"source {name}"):
+                self._files[name] = stamps_of(source_files(self.spec.sources[name], self.spec.folder))
+            for path, stamp in self._files[name].items():
+                self._sizes[name, path].append(stamp.size)
+        return self._files[name]
+
+    def keeps_growing(self, name: str, path: Path) -> bool:
+        """Whether the file was larger at each try, as a log is that is never at rest."""
+        sizes = self._sizes[name, path]
+        return len(sizes) >= _TRIES_OF_A_GROWING_FILE and all(a < b for a, b in pairwise(sizes))
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """After a transient error, the next try looks at the source anew."""
+        try:
+            with at(f"source {name}"), unchanged({}):
+                yield
+        except PassingFault:
+            for known in (self._files, self._versions, self._whole):
+                known.pop(name, None)
+            raise
+
+    def read_joined(self, table: str) -> None:
+        """Before anything is written, so that a transient error leaves no work to undo."""
+        for name in self.spec.tables[table].joined():
+            if not self.spec.is_table(name, table):
+                self.whole(name)
+
+    def whole(self, name: str) -> Reading:
+        if name not in self._whole:
+            self._whole[name] = self.read(name)
+        return self._whole[name]
+
+    def read(
+        self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
+    ) -> Reading:
+        """Some `files`, or all. Those that are `growing` may change meanwhile."""
+        stamps = self.files(name)
+        with self.reading(name):
+            reading = read_source(
+                self.spec.sources[name],
+                self.context.engine,
+                name=name,
+                root=self.spec.folder,
+                warn=self.context.warner(f"source {name}"),
+                settled=self._schema(name),
+                files=files or list(stamps),
+                stamps={path: stamps[path] for path in files or stamps if path not in growing},
+                since=since,
+                spark=self.context.spark,
+            )
+        self._keep_schema(name, reading.settled)
+        self.context.report.sources[name] = reading.details
+        return reading
+
+    def inherit_schema(self, name: str, former_name: str) -> None:
+        """A source that was renamed keeps its types and spellings."""
+        self._keep_schema(name, self._schema(name) or self._schema(former_name))
+
+    def infer_again(self, name: str, columns: Collection[str]) -> None:
+        inferred = (self._schema(name) or {}).get("columns", {})
+        self._settled[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
+
+    def _schema(self, name: str) -> Any:
+        if name not in self._settled:
+            self._settled[name] = settled_in(self.context.draft.previous, self.spec, name)
+        return self._settled[name]
+
+    def _keep_schema(self, name: str, schema: Any) -> None:
+        self._settled[name] = schema
+        self.context.draft.put(f"source:{name}", schema_title(self.spec.identity), schema)
+
+    def tracked(self, name: str, reader: str) -> Reading:
+        """What `from` names, with the columns that track rows."""
+        if self.spec.is_table(name, reader):
+            return Reading(self.context.draft.table(state_address(name, "tracked")))
+        return self.whole(name)
+
+    def version(self, name: str, reader: str | None = None) -> str:
+        """Changes whenever the rows may have. It is taken before files are read, so a later edit shows."""
+        if maker := self.spec.maker(name, reader):
+            return self.context.tables[maker].version
+        if name not in self._versions:
+            if self.spec.sources[name].path:
+                files = list(self.files(name))
+                with self.reading(name):
+                    self._versions[name] = files_version(files)
+            else:
+                reading = self.whole(name)
+                self._versions[name] = rows_version([reading.rows, reading.rejected])
+        return self._versions[name]
+
+    def newest_file(self, name: str) -> datetime | None:
+        times = [stamp.modified / 1e9 for stamp in self.files(name).values()]
+        return datetime.fromtimestamp(max(times), UTC) if times else None
+
+    def release(self, needed: set[str]) -> None:
+        """Let the engine free the sources that nothing will read again."""
+        self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
+
+
+@dataclass
+class Lent(Surroundings):
+    """What a load lends to the steps of one table, or to an output."""
+
+    inputs: Inputs
+    reader: str | None = None
+    max_quarantined: float = 0.05
+    reviewing: bool = True
+
+    def __post_init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        """The rows of each source that was read."""
+
+    def rows_of(self, name: str) -> Relation:
+        context = self.inputs.context
+        if context.spec.is_table(name, self.reader):
+            return context.draft.table(Address("main", name))
+        reading = self.inputs.whole(name)
+        if name not in self.counts:
+            self.counts[name] = reading.rows.count()
+            self._account_for_rejected(name, reading)
+        return reading.rows
+
+    def file(self, path: str) -> Relation:
+        context = self.inputs.context
+        rows = read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
+        return context.spark.adopt(rows) if context.spark else rows
+
+    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
+        if self.reviewing and not self.inputs.context.dry_run:
+            append_to_sheet(local_path(self.path(path)), rows)
+
+    def path(self, path: str) -> Path:
+        return self.inputs.spec.folder / path
+
+    def state(self, name: str) -> Relation | None:
+        return self.inputs.context.draft.earlier(state_address(self.reader or "", f"step {name}"))
+
+    def _account_for_rejected(self, name: str, reading: Reading) -> None:
+        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
+        context, owner = self.inputs.context, f"source:{name}"
+        if not (rejected := reading.rejected.count() if reading.rejected else 0):
+            context.draft.drop(context.draft.owned_by(owner))
+            return
+        assert reading.rejected
+        rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
+        if rejected > self.max_quarantined * read:
+            raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
+        address = quarantine_of_source(context, name)
+        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
+        context.draft.write(owner, address, rows)
+        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
+
+
+def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:
+    """Corrections and verdicts. A line that cannot be read is refused, or a person's work would be lost."""
+    with at(path):
+        reading = read_source(Source(path=path), engine, name=path, root=root, warn=warn)
+        if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
+            raise DataError(f"line {first[0][0]}: {first[0][1]}. Mend the line.")
+    return reading.rows
