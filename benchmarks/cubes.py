@@ -7,8 +7,8 @@ import tempfile
 from harness import best_of, print_table
 
 from prepline import Pipeline
-from prepline.cubes.build import build_cube
 from prepline.engines.duck import DuckEngine
+from prepline.outputs.cubes.build import build_cube
 from prepline.spec.cube import Cube
 from prepline.sql import Sql, name, sql
 from prepline.steps.scope import Scope

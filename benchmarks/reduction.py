@@ -16,13 +16,13 @@ import duckdb
 from harness import print_table, run_process
 
 from prepline.engines.duck import DuckEngine
+from prepline.outputs.samples import draw_sample
+from prepline.outputs.summaries import summarize
 from prepline.planner import Plan
-from prepline.sampling import draw_sample
 from prepline.spec.sample import Sample
 from prepline.spec.summary import Summary
 from prepline.sql import name, sql
 from prepline.steps import Pca, Scope, SelectFeatures, Wavelet
-from prepline.summaries import summarize
 
 SIGNAL = ["x1", "x2", "x3", "x4"]
 KEYLESS = "sample srswor, no key"

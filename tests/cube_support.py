@@ -5,10 +5,10 @@ import math
 
 from support import relation
 
-from prepline.cubes.build import build_cube
-from prepline.cubes.definition import Definition
-from prepline.cubes.routing import route
 from prepline.engines.duck import DuckEngine
+from prepline.outputs.cubes.build import build_cube
+from prepline.outputs.cubes.definition import Definition
+from prepline.outputs.cubes.routing import route
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
 from prepline.steps.scope import Scope, Surroundings

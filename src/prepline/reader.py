@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prepline.cubes.copies import ask_file
-from prepline.cubes.routing import Routed, definition_in, route
 from prepline.engines import Relation
+from prepline.outputs.cubes.copies import ask_file
+from prepline.outputs.cubes.routing import Routed, definition_in, route
 from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:

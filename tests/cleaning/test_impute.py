@@ -16,7 +16,7 @@ from support import Fitted, public_data
 
 from prepline.errors import DataError
 from prepline.steps import Impute
-from prepline.steps.cleaning.fills.tree import LIMITS
+from prepline.steps.cleaning.impute_models import LIMITS
 
 METHODS = ["median", "mean", "mode", "min", "max", "nearest", "regression", "tree", "bayes"]
 SERIES = ["previous", "interpolate"]
@@ -164,7 +164,7 @@ def test_regression_takes_categories_and_predictors_with_gaps(fill):
 
 @pytest.mark.parametrize("joins", [0, 1])
 def test_nearest_agrees_with_scikit_learn_on_z_scores(fill, points, monkeypatch, joins):
-    monkeypatch.setattr("prepline.steps.cleaning.fills.nearest._MOST_JOINS", joins)
+    monkeypatch.setattr("prepline.steps.cleaning.impute_models._MOST_JOINS", joins)
     xs, y = points
     xs[::7, 0] = np.nan
     scores = xs / np.nanstd(xs[30:], axis=0)

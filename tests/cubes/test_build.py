@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from support import Fitted, public_data, relation
 
-from prepline.cubes.build import build_cube, draft_of
-from prepline.cubes.checks import check_totals
-from prepline.cubes.update import update_cube
 from prepline.errors import PreplineError
+from prepline.outputs.cubes.build import build_cube, check_totals, draft_of
+from prepline.outputs.cubes.update import update_cube
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
 from prepline.steps import Discretize

@@ -7,8 +7,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from prepline import Pipeline
-from prepline.cubes import copies
 from prepline.errors import PreplineError
+from prepline.outputs.cubes import copies
 
 
 def published(folder, amount=1):

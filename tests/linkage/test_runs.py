@@ -8,8 +8,7 @@ from support import relation
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
-from prepline.linkage.clusters import Groups, Verdicts
-from prepline.linkage.identity import assign_ids, updated_register
+from prepline.linkage.clusters import Groups, Verdicts, assign_ids, updated_register
 from prepline.planner import Plan
 from prepline.steps.integration.match import Match
 from prepline.steps.scope import Surroundings

@@ -12,8 +12,8 @@ from prepline.names import distinct_names, normalise
 from prepline.sql import Sql, name, sql
 from prepline.stats import quantiles as module
 from prepline.stats.asks import answer
-from prepline.stats.chance import key_text
 from prepline.stats.moments import mean_and_deviation
+from prepline.stats.random import key_text
 
 ENGINE = DuckEngine()
 FINITE = st.floats(allow_nan=False, allow_infinity=False)

@@ -285,7 +285,7 @@ def test_second_halves_of_public_tables_pass_unless_spoilt(tmp_path, file, measu
 
 
 def test_a_long_series_of_files_is_one_glob_unless_their_columns_differ(tmp_path, monkeypatch):
-    monkeypatch.setattr("prepline.scaffold.given.MOST_LISTED", 2)
+    monkeypatch.setattr("prepline.scaffold.tables.MOST_LISTED", 2)
     (data := tmp_path / "data").mkdir()
     for number in range(3):
         (data / f"day_{number}.csv").write_text(f"id,v\n{number},1\n")

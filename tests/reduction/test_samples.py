@@ -12,8 +12,8 @@ from scipy import stats
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
-from prepline.sampling import draw, draw_sample
-from prepline.sampling.shares import stratum_shares
+from prepline.outputs import samples
+from prepline.outputs.samples import draw_sample, stratum_shares
 from prepline.spec.sample import Sample
 from prepline.stats.asks import answer
 from prepline.stats.distance import distance_from, distribution_of
@@ -39,7 +39,7 @@ def drawn(engine, columns, key=(), seed=0, name="s", warn=print, **options):
 @pytest.fixture
 def without_distances(monkeypatch):
     """They take most of the time of a small draw."""
-    monkeypatch.setattr(draw, "sample_distance", lambda *_: None)
+    monkeypatch.setattr(samples, "sample_distance", lambda *_: None)
 
 
 @pytest.mark.parametrize(("fraction", "size"), [(0.1, 100), (0.0285, 29), (0.00001, 1), (1, 1000)])

@@ -17,10 +17,10 @@ from sklearn.linear_model import LinearRegression, PoissonRegressor
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
+from prepline.outputs.summaries import summarize
 from prepline.spec.summary import Summary
 from prepline.sql import name, sql
 from prepline.steps import Scope
-from prepline.summaries import summarize
 
 PRICES = np.repeat([1, 5, 8, 10, 12, 14, 15, 18, 20, 21, 25, 28, 30], [2, 5, 2, 4, 1, 3, 6, 8, 7, 4, 5, 2, 3])
 CUT_METHODS = ["width", "depth", "v_optimal", "maxdiff"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import Fitted, relation
 
-from prepline.sampling import draw_sample
+from prepline.outputs.samples import draw_sample
 from prepline.spec.sample import Sample
 from prepline.stats.distance import sample_distance
 from prepline.stats.v_optimal import least_variance_partitions, least_variance_starts

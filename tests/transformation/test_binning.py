@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support import relation
 
 from prepline.sql import name
-from prepline.stats import binning, runs
+from prepline.stats import binning
 from prepline.stats.asks import answer
 from prepline.stats.slices import slices
 from prepline.stats.v_optimal import least_variance_starts
-from prepline.steps.transformation.cuts.clusters import least_variance
+from prepline.steps.transformation.cut_points import least_variance
 
 X = name("x")
 PRICES = np.repeat([1, 5, 8, 10, 12, 14, 15, 18, 20, 21, 25, 28, 30], [2, 5, 2, 4, 1, 3, 6, 8, 7, 4, 5, 2, 3])
@@ -55,7 +55,7 @@ def test_depth_never_parts_equal_values(values, bins, expected, engine):
 def test_depth_of_many_rows_is_that_of_a_full_sort(digits, engine, monkeypatch):
     values = [*np.random.default_rng(1).lognormal(1, 2, 5000).round(digits), None]
     expected = learned(binning.depth_cuts(X, 40), values, engine)
-    monkeypatch.setattr(runs, "SORTED_AT_ONCE", 0)
+    monkeypatch.setattr(binning, "SORTED_AT_ONCE", 0)
     assert learned(binning.depth_cuts(X, 40), values, engine) == expected
 
 

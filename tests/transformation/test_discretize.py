@@ -13,8 +13,8 @@ from support import Fitted, public_data
 
 from prepline.errors import DataError, UsageError
 from prepline.steps import Discretize
-from prepline.steps.transformation.cuts import entropy
-from prepline.steps.transformation.cuts.natural import natural_edges
+from prepline.steps.transformation import cut_points
+from prepline.steps.transformation.cut_points import natural_edges
 
 IRIS = load_iris(as_frame=True).frame
 
@@ -65,7 +65,7 @@ def test_entropy_stops_where_it_is_told():
 
 
 def test_entropy_finds_the_boundary_among_more_values_than_it_holds(monkeypatch):
-    monkeypatch.setattr(entropy, "_MOST_CELLS", 400)
+    monkeypatch.setattr(cut_points, "_MOST_CELLS", 400)
     x = np.random.default_rng(0).random(5000)
     assert entropy_cuts(pd.DataFrame({"x": x, "y": x > 0.3})) == [[pytest.approx(0.3, abs=0.01)]]
 

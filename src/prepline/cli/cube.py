@@ -20,7 +20,7 @@ def cube(
 ) -> None:
     """Ask a cube. The answer comes from the smallest cuboid that can give it."""
     from prepline.cli.output import print_rows, printable
-    from prepline.cubes.routing import definition_in, route
+    from prepline.outputs.cubes.routing import definition_in, route
     from prepline.redaction import redacting
     from prepline.spec.document import warehouse_of
     from prepline.sql import aliased, literal

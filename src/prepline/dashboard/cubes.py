@@ -6,9 +6,9 @@ from decimal import Decimal
 from itertools import combinations, islice, product
 from typing import Any
 
-from prepline.cubes.routing import definition_in, route
 from prepline.dashboard.limits import Budget, shortened
 from prepline.dashboard.veil import Veil
+from prepline.outputs.cubes.routing import definition_in, route
 from prepline.plain import plain
 from prepline.sql import name
 from prepline.variables import VariableError

@@ -1,8 +1,4 @@
-"""From pairs to entities, without letting a chain of good links join strangers.
-
-Most groups are cliques, in which every two records match; the engine settles those. Only the links of the
-other groups come to Python, as numbers.
-"""
+"""From pairs to entities, and entity ids that last from run to run."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +11,11 @@ import pyarrow as pa
 from prepline.engines import Relation
 from prepline.linkage.records import Records
 from prepline.sql import sql
+
+# From pairs to entities, without letting a chain of good links join strangers.
+#
+# Most groups are cliques, in which every two records match; the engine settles those. Only the links of the
+# other groups come to Python, as numbers.
 
 Pair = tuple[int, int]
 # In a larger tangle, groups vote through a few delegates, whose pairs are scored in rounds.
@@ -189,3 +190,57 @@ def _cliques(links: Relation, judged: Relation) -> Relation:
 def _numbers(records: Records, **columns: Sequence[int]) -> Relation:
     table = pa.table({column: np.asarray(values, np.int64) for column, values in columns.items()})
     return records.rows.engine.from_arrow(table).store()
+
+
+# Entity ids that last from run to run.
+#
+# The register has a row for each member ever seen: `member`, `entity` and `present`. Members that left stay in
+# it, so that one who returns gets the old id. A row without a member holds the highest id ever given.
+
+
+def assign_ids(groups: Relation, register: Relation | None) -> Relation:
+    """`groups`, which has `member` and `root`, with `entity`.
+
+    An old id goes to the group that holds most of its members, and a group that wins several takes the oldest.
+    """
+    if register is None:
+        won = groups.query("SELECT root, CAST(0 AS BIGINT) AS entity FROM {rows} WHERE FALSE")
+    else:
+        won = groups.query(
+            """SELECT root, min(entity) AS entity FROM (
+                SELECT root, entity, row_number() OVER (
+                    PARTITION BY entity ORDER BY count(CASE WHEN present THEN 1 END) DESC, count(*) DESC, root
+                ) AS claim
+                FROM {rows} JOIN {register} USING (member) GROUP BY root, entity
+            ) WHERE claim = 1 GROUP BY root""",
+            register=register.sql,
+        ).store()
+    return groups.query(
+        """SELECT g.*, e.entity FROM {rows} AS g JOIN (
+            SELECT root, entity FROM {won}
+            UNION ALL
+            SELECT root, {highest} + row_number() OVER (ORDER BY root) FROM {rows}
+            WHERE id = root AND root NOT IN (SELECT root FROM {won})
+        ) AS e USING (root)""",
+        won=won.sql,
+        highest=_highest(register),
+    ).store()
+
+
+def updated_register(entities: Relation, register: Relation | None) -> Relation:
+    current = entities.query(
+        "SELECT member, entity, TRUE AS present FROM {rows} UNION ALL SELECT NULL, {highest}, FALSE",
+        highest=max(_highest(entities), _highest(register)),
+    )
+    if register is None:
+        return current
+    return current.query(
+        """SELECT * FROM {rows} UNION ALL SELECT member, entity, FALSE FROM {register} AS r
+        WHERE member IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {entities} AS e WHERE e.member = r.member)""",
+        register=register.sql,
+        entities=entities.sql,
+    )
+
+
+def _highest(rows: Relation | None) -> int:
+    return rows.fetch("SELECT coalesce(max(entity), 0) FROM {rows}")[0][0] if rows else 0

@@ -13,7 +13,7 @@ from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_stand_in
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
-from prepline.stats.chance import CHANCE_BITS, key_text, with_chance
+from prepline.stats.random import RANDOM_BITS, key_text, with_random
 
 _SAMPLED_RECORDS = 20_000
 # Enough to show the model that a record repeats. Further copies would only multiply the pairs.
@@ -60,10 +60,10 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
 
 def sample_of(rows: Relation, count: int, seed: int, size: int = _SAMPLED_RECORDS) -> Relation:
     """The rows, or about `size` of them, numbered from 0 in `place` in random order."""
-    drawn = with_chance(rows, ["id"], seed)
+    drawn = with_random(rows, ["id"], seed)
     if count > size:
-        drawn = drawn.where(sql("_chance < {limit}", limit=2**CHANCE_BITS * size // count))
-    return drawn.query("SELECT *, row_number() OVER (ORDER BY _chance, id) - 1 AS place FROM {rows}").store()
+        drawn = drawn.where(sql("_random < {limit}", limit=2**RANDOM_BITS * size // count))
+    return drawn.query("SELECT *, row_number() OVER (ORDER BY _random, id) - 1 AS place FROM {rows}").store()
 
 
 @dataclass(frozen=True)

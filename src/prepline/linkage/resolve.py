@@ -7,8 +7,15 @@ from dataclasses import dataclass
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.errors import DataError, listing
-from prepline.linkage import candidates
-from prepline.linkage.blocking import Key, Rule, choose_rules
+from prepline.linkage.blocking import (
+    ALL_PAIRS_UP_TO,
+    Key,
+    Rule,
+    all_pairs,
+    choose_rules,
+    declared_pairs,
+    found_pairs,
+)
 from prepline.linkage.clusters import cluster
 from prepline.linkage.fields import Field, choose_fields, unless_stand_in
 from prepline.linkage.mixture import fit
@@ -120,12 +127,12 @@ def _candidates(
     rules: list[Rule]
     if request.block_by:
         rules = [[_declared_key(column, request) for column in rule] for rule in request.block_by]
-        pairs, by_text = candidates.declared_pairs(records, rules, members), []
-    elif records.pair_count <= candidates.ALL_PAIRS_UP_TO:
-        return candidates.all_pairs(records), ["all pairs"]
+        pairs, by_text = declared_pairs(records, rules, members), []
+    elif records.pair_count <= ALL_PAIRS_UP_TO:
+        return all_pairs(records), ["all pairs"]
     else:
         rules = choose_rules(records)
-        pairs = candidates.found_pairs(records, rules, texts)
+        pairs = found_pairs(records, rules, texts)
         by_text = [f"rare words of {text.field.column}" for text in texts]
     return pairs, [*(" + ".join(key.label for key in rule) for rule in rules), *by_text]
 

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepline.engines import Relation
-from prepline.linkage.likeness import likeness
 from prepline.linkage.records import Records
-from prepline.linkage.training import PairSample
+from prepline.linkage.training import PairSample, likeness
 from prepline.sql import sql
 
 _FROM_CANDIDATES = 300_000

@@ -12,16 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prepline.engines import Relation
-from prepline.linkage.likeness import likeness
+from prepline.linkage.fields import Field
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
-from prepline.sql import TRUE, Sql, aliased, all_of, cast, expr, joined, name, names, sql
-from prepline.stats.chance import CHANCE_BITS, with_chance
+from prepline.sql import TRUE, Sql, aliased, all_of, case, cast, expr, joined, name, names, sql, total
+from prepline.stats.random import RANDOM_BITS, with_random
 
 _MOST_CANDIDATES = 50_000
 _RECORDS_FOR_THE_REST = 5_000
 _MOST_EQUAL_PAIRS = 30_000
 _RANDOM_PAIRS = 15_000
+
+# A typing error spares the start of a value or its end. Strangers share a century, or a mail provider.
+_ENDS = "starts_with({l}, left({r}, 3)) OR ends_with({l}, right({r}, 3))"
+_NEAR = {
+    "date": "starts_with({l}, left({r}, 4)) OR ends_with({l}, right({r}, 4))",
+    "email": "starts_with({l}, left({r}, 5))",
+    "amount": "FALSE",
+}
 
 
 @dataclass(frozen=True)
@@ -82,9 +90,9 @@ def _some_candidates(records: Records, candidates: Relation, count: int) -> Rela
     """A record's pairs are taken together, so that rivals for it are seen side by side."""
     share = min(1.0, _MOST_CANDIDATES / max(count, 1))
     if share < 1:
-        limit = int(share * 2**CHANCE_BITS)
-        candidates = with_chance(candidates, ["l"], f"{records.seed}/pairs").where(
-            sql("_chance < {x}", x=limit)
+        limit = int(share * 2**RANDOM_BITS)
+        candidates = with_random(candidates, ["l"], f"{records.seed}/pairs").where(
+            sql("_random < {x}", x=limit)
         )
     return candidates.project(
         {"l": name("l"), "r": name("r"), "weight": cast(1 / share, "DOUBLE"), "candidate": TRUE}
@@ -128,3 +136,14 @@ def _other_pairs(records: Records) -> Relation:
     pairs = rows.engine.query("{parts}", parts=joined(" UNION ALL ", [*parts, part(ring, differs)]))
     # Filtered only once stored: the engine would join all records with all on "they differ".
     return pairs.store().where(name("wanted")).drop(["wanted"])
+
+
+def likeness(fields: Sequence[Field]) -> Sql:
+    """A number with a bit for each equal field, and above those the count of fields that are near or absent."""
+    terms = []
+    for index, field in enumerate(fields):
+        sides = {side: name(f"{field.slot}_{side}") for side in "lr"}
+        near = sql("{l} IS NULL OR {r} IS NULL OR " + _NEAR.get(field.form, _ENDS), **sides)
+        branches = [(sql("{l} = {r}", **sides), 1 << index), (near, 1 << len(fields))]
+        terms.append(cast(case(branches, 0), "BIGINT"))
+    return total(terms)

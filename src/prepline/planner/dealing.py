@@ -6,7 +6,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.spec.split import Split
 from prepline.sql import NULL, Sql, aliased, cast, count_where, expr, joined, name, names, same, sql
-from prepline.stats.chance import PART, apportion, deal, text_chance, with_chance
+from prepline.stats.random import PART, apportion, assign_parts, seeded_hash, with_random
 
 KNOWN = "_known"
 STRATUM = "_stratum_"
@@ -41,7 +41,7 @@ def deal_rows(
         columns=names(columns),
     )
     new = sql("{known} IS NULL", known=known) if KNOWN in rows.types else None
-    dealt = deal(with_chance(rows, identity, f"split {seed}"), strata, sizes, among=new)
+    dealt = assign_parts(with_random(rows, identity, f"split {seed}"), strata, sizes, among=new)
     return dealt.with_columns({PART: sql("coalesce({known}, _part)", known=known)})
 
 
@@ -69,13 +69,13 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
             sum(_unplaced) OVER queue AS _end,
             row_number() OVER queue AS _turn
         FROM (
-            SELECT _group, {chance} AS _chance, min(_rarity) AS _rarity, max(_known) AS _known,
+            SELECT _group, {chance} AS _random, min(_rarity) AS _rarity, max(_known) AS _known,
                 count(*) AS _size, CASE WHEN max(_known) IS NULL THEN count(*) ELSE 0 END AS _unplaced
             FROM {rows} AS r JOIN {rarity} AS s ON {same} GROUP BY _group
         )
         WINDOW stratum AS (PARTITION BY _rarity),
-            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _chance, _group)""",
-        chance=text_chance([name("_group")], f"split {seed}"),
+            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _random, _group)""",
+        chance=seeded_hash([name("_group")], f"split {seed}"),
         rarity=rarity.sql,
         same=same("r", "s", strata),
     )

@@ -18,8 +18,8 @@ from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.split import Split
 from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
 from prepline.stats.asks import answer
-from prepline.stats.chance import CHANCE_BITS, PART, key_text, with_chance
-from prepline.stats.classes import is_categorical
+from prepline.stats.frequencies import is_categorical
+from prepline.stats.random import PART, RANDOM_BITS, key_text, with_random
 from prepline.steps.scope import Scope
 
 
@@ -115,8 +115,8 @@ class Splitter:
 
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
-        rows = with_chance(rows, self.identity, f"later {self.scope.seed}")
-        share = expr("_chance / {top}", top=float(2**CHANCE_BITS))
+        rows = with_random(rows, self.identity, f"later {self.scope.seed}")
+        share = expr("_random / {top}", top=float(2**RANDOM_BITS))
         if self.split.folds:
             drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
         else:

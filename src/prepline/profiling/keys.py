@@ -1,4 +1,4 @@
-"""Duplicate rows, and the columns that tell rows apart."""
+"""Duplicate rows, candidate keys and functional dependencies."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from itertools import combinations, islice
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.profiling.findings import ColumnProfile
+from prepline.profiling.findings import ColumnProfile, Dependency, Profile
 from prepline.profiling.sampling import trials
 from prepline.sql import names, sql
 
@@ -24,6 +24,17 @@ _IDENTIFIER = re.compile(
 _WORD_IN_ID = re.compile(
     r"(.*_)?(\w*(paid|valid|acid|oid|fluid|liquid|solid|lipid|humid|hybrid)|aid|bid|grid|mid)"
 )
+
+_MOST_VERIFIED = 400
+_LEAST_VERIFIED = 40
+_ROWS_TO_VERIFY = 100_000_000
+# A near dependency is broken by at most this share of the rows that could break it by chance.
+_BROKEN = 0.08
+_LEAST_FOR_NEAR = 20
+_FIRST_LOOK = 48
+_CELLS_IN_SECOND_LOOK = 100_000
+
+Pair = tuple[ColumnProfile, ColumnProfile]
 
 
 def is_named_as_id(column: str) -> bool:
@@ -103,3 +114,106 @@ def _tells_apart(rows: Relation, key: Sequence[str], duplicates: int) -> bool:
         key=names(key),
         x=[rows.column(column).value for column in (rows.data_columns if duplicates else ["_order"])],
     )
+
+
+def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> None:
+    """A dependency holds on every row, with a gap as a value. A near one is counted where both have values."""
+    most = max(_LEAST_VERIFIED, min(_MOST_VERIFIED, _ROWS_TO_VERIFY // profile.rows))
+    candidates = list(islice(_candidates(sample, profile), most + 1))
+    if len(candidates) > most:
+        profile.notes.append(f"Only the {most} likeliest dependencies were checked.")
+    for a, b in candidates[:most]:
+        for tried in trials(rows, profile.rows, a.column.sql):
+            holds, violations, by_chance = _verify(tried, a, b)
+            if not holds and violations > _BROKEN * by_chance * (1 if tried is rows else 2):
+                break
+        else:
+            if holds:
+                profile.dependencies.append(Dependency(a.name, b.name))
+            elif by_chance >= _LEAST_FOR_NEAR and violations:
+                profile.near_dependencies.append(Dependency(a.name, b.name, violations))
+    places = {one.name: place for place, one in enumerate(profile.columns)}
+    for found in (profile.dependencies, profile.near_dependencies):
+        found.sort(key=lambda each: (places[each.determinant], places[each.dependent]))
+
+
+def find_hierarchies(profile: Profile) -> list[list[str]]:
+    """The longest chains of dependencies in which each level has fewer members than the one before."""
+    twins = {each.column for each in profile.redundant if each.reason in ("copy", "one_to_one")}
+    sizes = {one.name: _members(one) for one in profile.columns if is_label(one) and one.name not in twins}
+    coarser: dict[str, list[str]] = {level: [] for level in sorted(sizes, key=sizes.__getitem__)}
+    for each in profile.dependencies:
+        if sizes.get(each.determinant, 0) > sizes.get(each.dependent, math.inf):
+            coarser[each.determinant].append(each.dependent)
+    chains: dict[str, list[str]] = {}
+    for level, parents in coarser.items():
+        nearest = sorted(parents, key=lambda parent: -sizes[parent])
+        chains[level] = [level, *max((chains[parent] for parent in nearest), key=len, default=[])]
+    found: list[list[str]] = []
+    for chain in sorted(chains.values(), key=len, reverse=True):
+        if len(chain) > 1 and not any(set(chain) <= set(longer) for longer in found):
+            found.append(chain)
+    return found
+
+
+def _members(column: ColumnProfile) -> int:
+    return column.distinct + (column.missing > 0)
+
+
+def _variety(column: ColumnProfile) -> float:
+    """The share of the rows that do not have the most frequent value."""
+    usual = max(column.missing, column.top[0].count if column.top else 1)
+    return 1 - usual / (column.present + column.missing)
+
+
+def _candidates(sample: Relation, profile: Profile) -> Iterator[Pair]:
+    """Pairs in which rows that agree in the first nearly always agree in the second; the likeliest first."""
+    import numpy as np
+
+    different = profile.rows - profile.duplicates
+    columns = [one for one in profile.columns if one.distinct > 1 and _members(one) < different]
+    if len(columns) < 2:
+        return
+    digests = [sql("hash({x})", x=one.column.value) for one in columns]
+    codes = np.array(sample.fetch("SELECT {digests} FROM {rows} ORDER BY _order", digests=digests), np.uint64)
+    members, variety = (np.array([of(one) for one in columns]) for of in (_members, _variety))
+    # Among many pairs some hold by luck, unless enough rows could have broken them.
+    evidence = min(2 * math.log(len(columns)), profile.rows / 20)
+    found = []
+    for place, one in enumerate(columns):
+        order = np.argsort(codes[:, place], kind="stable")
+        alike = np.flatnonzero(np.diff(codes[order, place]) == 0)
+        first, second = order[alike], order[alike + 1]
+        others = np.flatnonzero(
+            (members <= 2 * members[place]) & ((different - members[place]) * variety > evidence)
+        )
+        # A look at a few pairs of rows rules out nearly all columns.
+        for is_first, slack in ((True, 4), (False, 0)):
+            stride = (
+                len(alike) // _FIRST_LOOK if is_first else len(alike) * len(others) // _CELLS_IN_SECOND_LOOK
+            )
+            here, there = (codes[np.ix_(at[:: max(1, stride)], others)] for at in (first, second))
+            broken = (here != there).sum(axis=0) / variety[others]
+            keep = broken <= 2.5 * _BROKEN * len(here) + slack / variety[others]
+            others, broken = others[keep], broken[keep]
+        shares = broken / (len(here) + 1) + 1 / variety[others] / (len(alike) + 1)
+        fits = (others != place) & (is_label(one) | (members[others] == members[place]))
+        found.append(np.stack([others, np.full(len(others), place), shares, broken > 0])[:, fits])
+    pairs = np.hstack(found)
+    yield from ((columns[int(pairs[1, at])], columns[int(pairs[0, at])]) for at in np.lexsort(pairs))
+
+
+def _verify(rows: Relation, a: ColumnProfile, b: ColumnProfile) -> tuple[bool, int, float]:
+    """Whether it holds; the rows that break it; and how many would if the columns had nothing in common."""
+    [(most, violations, repeats)] = rows.fetch(
+        """SELECT max(kinds), sum(filled - usual), sum(filled - 1) FROM (
+            SELECT count(*) AS kinds, sum(n) AS filled, max(n) AS usual FROM (
+                SELECT a, CASE WHEN a IS NOT NULL AND b IS NOT NULL THEN count(*) END AS n
+                FROM (SELECT {a} AS a, {b} AS b FROM {rows}) GROUP BY a, b
+            ) GROUP BY a
+        )""",
+        a=a.column.value,
+        b=b.column.value,
+    )
+    usual = b.top[0].count if b.top else 1
+    return (most or 1) == 1, violations or 0, (repeats or 0) * (1 - usual / b.present)

@@ -9,8 +9,7 @@ from typing import Any
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Histogram, Outliers
-from prepline.profiling.markers import marks_a_time, suspicious_end
-from prepline.profiling.tallies import TOP_VALUES, by_place, tally
+from prepline.profiling.tallies import TOP_VALUES, by_place, marks_a_time, suspicious_end, tally
 from prepline.sql import Sql, case, cast, expr, sql
 from prepline.stats.shapes import number_bins
 

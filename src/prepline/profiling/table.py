@@ -3,9 +3,8 @@
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import counted
-from prepline.profiling.dependencies import find_dependencies, find_hierarchies
 from prepline.profiling.findings import ColumnProfile, Profile
-from prepline.profiling.keys import count_duplicates, find_keys
+from prepline.profiling.keys import count_duplicates, find_dependencies, find_hierarchies, find_keys
 from prepline.profiling.measures import describe_measures
 from prepline.profiling.redundancy import find_redundancy
 from prepline.profiling.sampling import spread_sample

@@ -7,8 +7,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Span, Spelling
 from prepline.profiling.keys import is_named_as_id
-from prepline.profiling.markers import MARKER_WORDS
-from prepline.profiling.tallies import TOP_VALUES, by_place, tally
+from prepline.profiling.tallies import MARKER_WORDS, TOP_VALUES, by_place, tally
 from prepline.sql import Sql, cast, sql
 from prepline.steps.cleaning.spellings import find_spellings
 

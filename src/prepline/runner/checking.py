@@ -120,7 +120,7 @@ class _Trial(Surroundings):
             }
 
     def try_output(self, kind: str, name: str) -> None:
-        from prepline.cubes.build import draft_of
+        from prepline.outputs.cubes.build import draft_of
 
         output, place, self.reader = self.spec.outputs(kind)[name], (OUTPUT_SECTIONS[kind], name), None
         with self._trying(place):

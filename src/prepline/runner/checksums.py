@@ -9,7 +9,7 @@ from prepline.names import ROW, TRACKING
 from prepline.plain import fingerprint
 from prepline.sources.files import partition_folders, stamp
 from prepline.sql import names, sql
-from prepline.stats.chance import text_chance
+from prepline.stats.random import seeded_hash
 
 # Up to here, reading files to compare them is cheap beside loading them.
 _BYTES_COMPARED_BY_CONTENT = 50_000_000
@@ -41,6 +41,6 @@ def rows_version(relations: Iterable[Relation | None]) -> str:
     sums = []
     for rows in filter(None, relations):
         values = names(column for column in rows.types if column == ROW or column not in TRACKING)
-        digest = sql("sum(CAST({x} AS DECIMAL(38, 0)))", x=text_chance(values, "rows"))
+        digest = sql("sum(CAST({x} AS DECIMAL(38, 0)))", x=seeded_hash(values, "rows"))
         sums.append((rows.types, rows.aggregate([digest])))
     return fingerprint(sums)

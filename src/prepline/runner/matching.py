@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prepline.engines import Relation
 from prepline.names import ORDER
 from prepline.sql import NULL, Sql, name, names, same, sql
-from prepline.stats.chance import key_text
+from prepline.stats.random import key_text
 from prepline.stats.repeats import suspects
 
 

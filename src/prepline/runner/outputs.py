@@ -67,8 +67,8 @@ class OutputBuild:
         )
 
     def _cube(self, rows: Relation, scope: Scope) -> list[Address]:
-        from prepline.cubes.build import build_cube
-        from prepline.cubes.update import update_cube
+        from prepline.outputs.cubes.build import build_cube
+        from prepline.outputs.cubes.update import update_cube
 
         draft, table, arguments = self.context.draft, self.table, (self.name, self.declared)
         follows = self.earlier.get("version") == table.earlier_version and not moment(self.declared)
@@ -92,8 +92,8 @@ class OutputBuild:
         return self._write(self.name, built.tables, built.details)
 
     def _table(self, rows: Relation, scope: Scope) -> list[Address]:
-        from prepline.sampling import draw_sample
-        from prepline.summaries import summarize
+        from prepline.outputs.samples import draw_sample
+        from prepline.outputs.summaries import summarize
 
         output = (draw_sample if self.kind == "sample" else summarize)(self.name, self.declared, rows, scope)
         written = self._write("main", output.tables, output.details)

@@ -8,11 +8,10 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import counted, listing
 from prepline.profiling.wording import share
 from prepline.scaffold import suggestions
-from prepline.scaffold.given import Warn
 from prepline.scaffold.project import SCHEMA_COMMENT, example_files, refuse_to_overwrite
 from prepline.scaffold.queries import table_queries, training_query
 from prepline.scaffold.suites import starter_suite
-from prepline.scaffold.tables import NewTable, find_tables
+from prepline.scaffold.tables import NewTable, Warn, find_tables
 from prepline.scaffold.training import TrainingSet, training_set
 from prepline.scaffold.yaml_text import Item, comment, entry, heading
 from prepline.spec.table import STEP_STAGES, Table

@@ -1,9 +1,12 @@
-"""The values that occur most often."""
+"""A column's most frequent values, and whether it holds classes or measurements."""
 
 from typing import Any
 
-from prepline.sql import Sql
-from prepline.stats.asks import Learning, query
+from prepline.columns import Column, Kind
+from prepline.sql import Sql, count_where, sql
+from prepline.stats.asks import Learning, aggregate, query
+
+MOST_NUMBERED_CLASSES = 20
 
 
 def most_frequent(x: Sql, most: int, least_count: int = 1) -> Learning[list[Any]]:
@@ -17,3 +20,17 @@ def most_frequent(x: Sql, most: int, least_count: int = 1) -> Learning[list[Any]
         most=most,
     )
     return [value for (value,) in found]
+
+
+def is_categorical(column: Column) -> Learning[bool]:
+    """Text and booleans are; so are whole numbers with few values that repeat, such as 0 and 1."""
+    if column.kind is not Kind.NUMBER:
+        return column.kind in (Kind.TEXT, Kind.BOOLEAN)
+    x = column.value
+    count, fractions = yield from aggregate(
+        sql("count({x})", x=x), count_where(sql("{x} <> floor({x})", x=x))
+    )
+    if fractions:
+        return False
+    [(values,)] = yield from query("SELECT count(DISTINCT {x}) FROM {rows}", x=x)
+    return values <= min(MOST_NUMBERED_CLASSES, max(2, count / 2))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from prepline.sql import TRUE, Sql, aliased, cast, expr, names, sql, total
 from prepline.stats.asks import Learning, aggregate, query_arrow
-from prepline.stats.chance import text_chance
+from prepline.stats.random import seeded_hash
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -69,7 +69,7 @@ def sample(
     count, *magnitudes = yield from aggregate(sql("count(*)"), *(sql("max(abs({x}))", x=x) for x in numbers))
     random = Random(seed)
     blend = blended(dict(zip(names(figures), magnitudes, strict=True)), random)
-    of_texts = [expr("{chance} >> 3", chance=text_chance(names(texts), random.random()))] if texts else []
+    of_texts = [expr("{chance} >> 3", chance=seeded_hash(names(texts), random.random()))] if texts else []
     source = _THIN if numbers and count > _WORTH_THINNING * size else _ALL
     table = yield from query_arrow(
         f"""SELECT * FROM (

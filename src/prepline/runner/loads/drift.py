@@ -13,8 +13,8 @@ from prepline.runner.loads.kept import conformed
 from prepline.runner.loads.replay import Replay
 from prepline.runner.matching import among
 from prepline.stats.asks import answer, together
-from prepline.stats.chance import with_chance
 from prepline.stats.distance import distance_from, distribution_of
+from prepline.stats.random import with_random
 from prepline.steps.base import ColumnStep, RowStep
 from prepline.warehouse.release import Address
 
@@ -88,8 +88,8 @@ def _learning_steps(replay: Replay, *plans: Plan) -> Iterator[LearnedStep]:
 
 def _some(rows: Relation) -> Relation:
     """Chosen by their `_order` alone, so that the other columns are not sorted."""
-    shuffled = with_chance(rows.select([ORDER]), [ORDER], "drift")
-    chosen = shuffled.query("SELECT _order FROM {rows} ORDER BY _chance LIMIT {n}", n=_COMPARED_ROWS)
+    shuffled = with_random(rows.select([ORDER]), [ORDER], "drift")
+    chosen = shuffled.query("SELECT _order FROM {rows} ORDER BY _random LIMIT {n}", n=_COMPARED_ROWS)
     return among(rows, chosen.store(), [ORDER]).store()
 
 

@@ -13,7 +13,7 @@ from prepline.names import ORDER, ROW, UNIT
 from prepline.runner.loads.arrivals import of_units
 from prepline.runner.matching import among
 from prepline.sql import names
-from prepline.stats.chance import text_chance
+from prepline.stats.random import seeded_hash
 from prepline.stats.repeats import suspects
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _files(rows: Relation, columns: Sequence[str]) -> dict[int, _File]:
     import numpy as np
 
     template = "SELECT _unit, {digest} AS _digest, _order FROM {rows} ORDER BY _unit, _row"
-    table = rows.arrow(template, digest=text_chance(names(columns), "overlap"))
+    table = rows.arrow(template, digest=seeded_hash(names(columns), "overlap"))
     units, digests, orders = (column.to_numpy() for column in table.columns)
     starts = np.flatnonzero(np.diff(units)) + 1
     parts = zip(np.split(digests.view(np.uint64), starts), np.split(orders, starts), strict=True)

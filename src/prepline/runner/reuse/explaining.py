@@ -19,7 +19,7 @@ from prepline.runner.reuse.lineage import Moment, only, orders, replay
 from prepline.runner.reuse.published import Published
 from prepline.runner.reuse.ways import MOST_ROWS, Cells, Path, Ways, cells, origin_of, shown, veiled
 from prepline.sql import FALSE, all_of, cast, name, sql
-from prepline.steps.integration.keys import comparable
+from prepline.steps.integration.join import comparable
 from prepline.warehouse.release import Address
 
 _WANTED = "_wanted"

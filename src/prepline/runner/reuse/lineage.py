@@ -14,7 +14,7 @@ from prepline.runner.stages import Stages
 from prepline.spec.table import GATES
 from prepline.sql import Sql, aliased, name, same, sql
 from prepline.steps.base import Step, TableStep
-from prepline.steps.general.aggregate import Aggregate
+from prepline.steps.general.reshaping import Aggregate
 from prepline.steps.integration.dedupe import Dedupe
 from prepline.steps.integration.fuse import Fuse
 from prepline.steps.scope import Scope

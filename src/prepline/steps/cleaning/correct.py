@@ -6,8 +6,8 @@ from prepline.errors import counted, listing
 from prepline.sql import all_of, names, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, Learned, RowStep
-from prepline.steps.cleaning.given import read_as
-from prepline.steps.cleaning.marks import BLANK, CORRECT, DROP, Mark, Marks, lacks_key, load_marks
+from prepline.steps.cleaning.corrections import BLANK, CORRECT, DROP, Mark, Marks, lacks_key, load_marks
+from prepline.steps.cleaning.values import read_as
 from prepline.steps.lookup import is_among
 from prepline.steps.scope import Scope
 

@@ -10,8 +10,7 @@ from prepline.privacy import examples
 from prepline.sql import Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.dictionary import known_neighbours
-from prepline.steps.cleaning.spellings import LEAST_FREQUENT, find_spellings, long_words
+from prepline.steps.cleaning.spellings import LEAST_FREQUENT, find_spellings, known_neighbours, long_words
 from prepline.steps.lookup import is_among, lookup, packed_list
 from prepline.steps.scope import Scope
 

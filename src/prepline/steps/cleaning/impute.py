@@ -16,11 +16,10 @@ from prepline.names import ORDER
 from prepline.sql import FALSE, Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, known, together
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.fills.sequence import Series
-from prepline.steps.cleaning.given import Scalar, read_as
+from prepline.steps.cleaning.interpolation import Series
 from prepline.steps.cleaning.predictors import MEASURED, USABLE, predictors_for, recalled, remembered
 from prepline.steps.cleaning.typical import typical, typical_by
-from prepline.steps.cleaning.widths import fractional_type, holds_huge, type_holding, widened
+from prepline.steps.cleaning.values import Scalar, fractional_type, holds_huge, read_as, type_holding, widened
 from prepline.steps.lookup import is_among, lookup
 from prepline.steps.scope import Scope, WrongKind, is_pattern
 
@@ -153,7 +152,7 @@ class Impute(ColumnStep):
         self, column: Column, others: Sequence[Column], scope: Scope, huge: bool, among: int
     ) -> Learning[Learned]:
         if self.method in _MODELS:
-            from prepline.steps.cleaning.fills.models import learn_model
+            from prepline.steps.cleaning.impute_models import learn_model
 
             return (yield from learn_model(self.method, column, others, scope, huge=huge, among=among))
         if not others:
@@ -196,7 +195,7 @@ class Impute(ColumnStep):
     def _fills(self, column: Column, rule: Learned, written: str, scope: Scope) -> Iterator[Sql]:
         """What the rule offers, best first. Each may be missing."""
         if self.method in _MODELS:
-            from prepline.steps.cleaning.fills.models import predicted
+            from prepline.steps.cleaning.impute_models import predicted
 
             if rule:
                 yield predicted(self.method, rule, column, written, scope)
@@ -228,7 +227,7 @@ class Impute(ColumnStep):
         values = [learned["value"]]
         for rule in rules:
             if self.method in _MODELS:
-                from prepline.steps.cleaning.fills.models import possible_values
+                from prepline.steps.cleaning.impute_models import possible_values
 
                 values += possible_values(self.method, rule)
             else:

@@ -11,7 +11,7 @@ from prepline.stats.asks import Learning, query, together
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.predictors import recalled, remembered
 from prepline.steps.cleaning.typical import MOST_GROUPS, refuse_nested
-from prepline.steps.cleaning.widths import type_holding, widened
+from prepline.steps.cleaning.values import type_holding, widened
 from prepline.steps.lookup import is_among, lookup
 from prepline.steps.scope import Scope
 

@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from prepline.columns import Column, Kind
 from prepline.sql import Sql, case, cast, sql
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.given import Scalar, as_text, read_as
-from prepline.steps.cleaning.widths import type_holding, widened
+from prepline.steps.cleaning.values import Scalar, as_text, read_as, type_holding, widened
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.categories import Category, coded
 

@@ -19,7 +19,7 @@ from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_clusters, of_n
 from prepline.steps.cleaning.linear import learn_lines, on_line
 from prepline.steps.cleaning.predictors import MEASURED, refuse_target
 from prepline.steps.cleaning.typical import typical_of
-from prepline.steps.cleaning.widths import type_holding
+from prepline.steps.cleaning.values import type_holding
 from prepline.steps.scope import Scope
 
 _MOST_BINS = 1_000

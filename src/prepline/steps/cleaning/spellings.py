@@ -9,10 +9,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.resources import files
 from itertools import combinations, islice, product, takewhile
 from operator import eq
-
-from prepline.steps.cleaning.dictionary import is_known
+from string import ascii_lowercase
 
 LEAST_FREQUENT = 3
 SHORTEST_WORD = 5
@@ -172,3 +173,24 @@ def _folded(form: str) -> str:
 def _unmasked(form: str, value: str) -> str:
     codes = iter(_CODE.findall(value))
     return re.sub(_MASK, lambda _: next(codes), form)
+
+
+def is_known(word: str) -> bool:
+    """The word is in lower case."""
+    return word in _words()
+
+
+@lru_cache(maxsize=10_000)
+def known_neighbours(word: str) -> list[str]:
+    """The known words that are one slip away, and start with the same letter."""
+    parts = [(word[:i], word[i:]) for i in range(1, len(word) + 1)]
+    near = {start + end[1:] for start, end in parts}
+    near |= {start + end[1::-1] + end[2:] for start, end in parts}
+    near |= {start + char + end[cut:] for start, end in parts for char in ascii_lowercase for cut in (0, 1)}
+    return sorted((near - {word}) & _words())
+
+
+@cache
+def _words() -> frozenset[str]:
+    lines = files("symspellpy").joinpath("frequency_dictionary_en_82_765.txt").read_text("utf-8-sig")
+    return frozenset(lines.split()[::2])

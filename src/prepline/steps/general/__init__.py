@@ -7,7 +7,7 @@ STEPS = {
     "rename": "mapping",
     "cast": "mapping",
     "derive": "mapping",
-    "aggregate": "aggregate",
+    "aggregate": "reshaping",
     "unpivot": "reshaping",
     "unnest": "reshaping",
 }

@@ -73,7 +73,7 @@ class Match(TableStep):
         return [REVIEW]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
-        from prepline.linkage import identity, review
+        from prepline.linkage import clusters, review
         from prepline.linkage.model import LinkModel
         from prepline.linkage.records import members_of
         from prepline.linkage.resolve import resolve
@@ -94,7 +94,7 @@ class Match(TableStep):
 
         found = resolve(members, request, model, verdicts)
         register = scope.outside.state(REGISTER)
-        entities = identity.assign_ids(found.groups, register)
+        entities = clusters.assign_ids(found.groups, register)
         doubtful = review.doubtful_pairs(found.scored, entities, weight_of(self.threshold))
         pairs = review.review_table(doubtful, verdicts, entities, members, request.columns)
         return Outcome(
@@ -106,7 +106,7 @@ class Match(TableStep):
             ),
             learned=found.model.plain() if found.model.records > 1 else None,
             beside={REVIEW: pairs},
-            state={REGISTER: identity.updated_register(entities, register)},
+            state={REGISTER: clusters.updated_register(entities, register)},
             details={
                 **_sizes(entities),
                 "threshold": self.threshold,

@@ -2,6 +2,6 @@
 
 STEPS = {
     "select_features": "select_features",
-    "pca": "pca",
-    "wavelet": "wavelet",
+    "pca": "projections",
+    "wavelet": "projections",
 }

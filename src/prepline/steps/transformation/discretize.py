@@ -13,9 +13,16 @@ from prepline.sql import Sql
 from prepline.stats.asks import Learning
 from prepline.stats.binning import MOST_BINS, bin_number, by_bin, cuts_at_shares, even_cuts
 from prepline.stats.quantiles import extent, quantiles
+from prepline.stats.slices import slices
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
-from prepline.steps.transformation.cuts.natural import natural_edges
+from prepline.steps.transformation.cut_points import (
+    entropy_levels,
+    k_means,
+    least_variance,
+    natural_edges,
+    nested,
+)
 
 MOST_LEVELS = 5
 # These two search in time that grows with the number of bins.
@@ -144,13 +151,8 @@ class Discretize(ColumnStep):
             cuts = yield from cuts_at_shares(x, shares[-1])
             return [sorted({cuts[share] for share in level}) for level in shares]
         if self.method == "entropy":
-            from prepline.steps.transformation.cuts.entropy import entropy_levels
-
             most = self.bins if "bins" in self.model_fields_set else MOST_BINS
             return (yield from entropy_levels(x, scope.target_column(), self.levels, most, self.min_gain))
-        from prepline.stats.slices import slices
-        from prepline.steps.transformation.cuts.clusters import k_means, least_variance, nested
-
         values = yield from slices(x)
         return nested(k_means if self.method == "cluster" else least_variance, values, self.bins, self.levels)
 

@@ -13,7 +13,6 @@ from prepline.stats.asks import Learning, aggregate, query
 from prepline.stats.binning import as_written, smallest_whole_type
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope, WrongKind
-from prepline.steps.transformation import decoding
 from prepline.steps.transformation.categories import (
     CATEGORY_KINDS,
     Category,
@@ -24,7 +23,13 @@ from prepline.steps.transformation.categories import (
     own_type,
     warn_of_unlisted,
 )
-from prepline.steps.transformation.inverse import restored, written_columns
+from prepline.steps.transformation.inverse import (
+    highest,
+    nearest_code,
+    nearest_rank,
+    restored,
+    written_columns,
+)
 
 MOST_ONE_HOT = 2000
 MOST_ORDINAL = 1_000_000
@@ -149,11 +154,11 @@ class Encode(ColumnStep):
         if not written:
             return None
         if self.method == "onehot":
-            place = decoding.highest(written, *self.range or (0, 1))
+            place = highest(written, *self.range or (0, 1))
         elif self.method == "ordinal":
-            place = decoding.nearest_rank(written[0], self._ranks(len(categories) or 1))
+            place = nearest_rank(written[0], self._ranks(len(categories) or 1))
         else:
-            place = decoding.nearest_code(written, self._code_lists())
+            place = nearest_code(written, self._code_lists())
         return restored(column, category_at(place, categories, learned["type"]), written, scope)
 
     @property

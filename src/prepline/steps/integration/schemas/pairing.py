@@ -9,7 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from prepline.steps.integration.schemas.contents import Contents, could_be_same, likeness, shared_values
-from prepline.steps.integration.schemas.wording import Naming, Words, naming, words_of
+from prepline.steps.integration.schemas.names import Naming, Words, naming, words_of
 
 # Sources with less than this share of their columns in common are about different things.
 _RELATED = 0.25

@@ -10,7 +10,7 @@ from prepline.columns import Column, Kind
 from prepline.errors import listing
 from prepline.sql import Sql, sql
 from prepline.stats.asks import Learning
-from prepline.stats.classes import is_categorical
+from prepline.stats.frequencies import is_categorical
 from prepline.stats.samples import SIZE, sample
 from prepline.steps.reduction.selection.features import Target, feature
 from prepline.steps.reduction.selection.search import Choice, Request, search, strongest_alone

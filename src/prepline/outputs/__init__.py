@@ -1,0 +1,1 @@
+"""What a pipeline derives from its finished tables: cubes, samples and summaries."""

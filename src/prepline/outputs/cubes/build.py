@@ -1,0 +1,247 @@
+"""Building a cube from its table, and checking that each cuboid gives the table's totals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from typing import Any
+
+from prepline.engines import Relation
+from prepline.errors import at
+from prepline.model import given_to
+from prepline.names import distinct_names, normalise
+from prepline.outputs.cubes.cuboids import APEX, Cuboids, Levels, cuboids, expected_rows, most_useful
+from prepline.outputs.cubes.definition import ROWS, Cuboid, Definition, Level, rolled_up
+from prepline.outputs.cubes.facts import Facts, gather, inflated_sums
+from prepline.outputs.cubes.levels import Hierarchies, levels_of
+from prepline.outputs.cubes.measures import Measures, Total
+from prepline.plain import fingerprint, plain
+from prepline.privacy import examples
+from prepline.report import CheckReport, StepReport
+from prepline.salting import salted
+from prepline.spec.cube import Cube
+from prepline.sql import cast, joined, name, sql
+from prepline.steps.scope import Scope
+from prepline.variables import Filled
+
+CATALOGUE = "catalogue"
+
+# A cuboid this many times smaller than the table is worth building only to build others from.
+_WORTH_A_BRIDGE = 12
+_LONGEST_NAME = 100
+
+_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class BuiltCube:
+    tables: dict[str, Relation]
+    """What goes into the cube's schema."""
+    definition: dict[str, Any]
+    checks: list[CheckReport]
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A cube's declaration, bound to its table."""
+
+    cube: Cube
+    facts: Facts
+    levels: dict[str, Level]
+    measures: Measures
+
+    @property
+    def fingerprint(self) -> str:
+        return salted(fingerprint([self.cube.model_dump(mode="json"), self.facts.rows.types]))
+
+
+def build_cube(
+    name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()
+) -> BuiltCube:
+    """`steps` are those that made the table: its own joins may have repeated a column that is summed."""
+    return build(draft_of(name, cube, rows, scope, steps), scope)
+
+
+def draft_of(name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()) -> Draft:
+    facts = gather(name, cube, rows, scope, steps)
+    levels, measures = levels_of(cube, facts.rows, scope.warn), Measures(facts.rows)
+    given = (given_to(cube) or {}).get("measures", {})
+    for measure, text in cube.measures.items():
+        with at(f"measure {measure}"):
+            measures.add(measure, given[measure] if isinstance(given.get(measure), Filled) else text)
+    for warning in inflated_sums(facts, measures.summed):
+        scope.warn(warning)
+    return Draft(cube, facts, levels, measures)
+
+
+def build(draft: Draft, scope: Scope) -> BuiltCube:
+    cube, built = draft.cube, Cuboids(draft.facts.rows, draft.levels, draft.measures)
+    base = frozenset(draft.levels)
+    if math.prod(len(levels) + 1 for levels in cube.level_names().values()) <= cube.max_cuboids:
+        # In a small lattice, one scan gives the finest cuboid, and that gives all else.
+        built.build(base)
+    hierarchies = Hierarchies(cube, draft.levels, built.members, scope.warn)
+    lattice = list(islice(cuboids(hierarchies.with_parents()), cube.max_cuboids + 1))
+    small = len(lattice) <= cube.max_cuboids and base in built.sizes
+    if small and built.sizes[base] * len(lattice) <= cube.max_rows:
+        chosen = lattice
+    else:
+        chosen = _Budget(cube, built, hierarchies).choose(lattice)
+    for levels in sorted(chosen, key=len, reverse=True):
+        built.build(levels)
+    # Sizes were estimates, and the budget is a promise.
+    running = accumulate(built.sizes[levels] for levels in chosen)
+    chosen = [levels for levels, used in zip(chosen, running, strict=True) if used <= cube.max_rows]
+    return finished(draft, built, chosen, hierarchies.chains, whole=len(chosen) == len(lattice))
+
+
+class _Budget:
+    """Chooses cuboids by their estimated sizes, before they are built."""
+
+    def __init__(self, cube: Cube, built: Cuboids, hierarchies: Hierarchies) -> None:
+        self.cube, self.built, self.hierarchies = cube, built, hierarchies
+        self.rows = built.rows.count()
+        self.most_cells = built.sizes.get(frozenset(built.levels), self.rows)
+
+    def choose(self, start_of_lattice: list[Levels]) -> list[Levels]:
+        """The most useful first."""
+        cube, chosen = self.cube, sorted(start_of_lattice, key=self.size)
+        if len(chosen) > cube.max_cuboids or sum(map(self.size, chosen)) > cube.max_rows:
+            candidates = cuboids(self.hierarchies.with_parents(), lambda one: self.size(one) < cube.max_rows)
+            sizes = {levels: self.size(levels) for levels in candidates}
+            depths = [len({self.built.levels[level].dimension for level in levels}) for levels in sizes]
+            chosen = most_useful(sizes, depths, self.rows, cube.max_rows, cube.max_cuboids)
+        if not self.built.holistic:
+            self._build_bridges(sorted(chosen, key=self.size, reverse=True))
+        return chosen
+
+    def size(self, levels: Levels) -> float:
+        if levels in self.built.sizes or levels == APEX:
+            return self.built.sizes.get(levels, 1)
+        parts = {d: levels.intersection(own) for d, own in self.hierarchies.dimensions.items()}
+        counts = [self.hierarchies.count(dimension, part) for dimension, part in parts.items() if part]
+        cells = math.prod(map(float, counts))
+        return max(*counts, min(self.most_cells, expected_rows(min(cells, 1e300), self.rows)))
+
+    def _build_bridges(self, chosen: list[Levels]) -> None:
+        """One scan of the table can serve several cuboids, by way of one that holds all their levels."""
+        for bridge in chosen:
+            if self.built.parent(bridge) is None:
+                for other in [levels for levels in chosen if self.built.parent(levels) is None]:
+                    if self.size(bridge | other) * _WORTH_A_BRIDGE <= self.rows:
+                        bridge |= other
+                self.built.build(bridge)
+
+
+def finished(
+    draft: Draft,
+    built: Cuboids,
+    chosen: Sequence[Levels],
+    chains: Mapping[str, Sequence[Sequence[str]]],
+    *,
+    whole: bool,
+) -> BuiltCube:
+    rows, measures = draft.facts.rows, draft.measures
+    chosen = sorted(chosen, key=lambda levels: (len(levels), built.in_order(levels)))
+    named = dict(zip(distinct_names(_name(levels, chains) for levels in chosen), chosen, strict=True))
+    tables = {table: built.published(levels) for table, levels in named.items()}
+    stored = [Cuboid(table, built.in_order(levels), built.sizes[levels]) for table, levels in named.items()]
+    [count] = built.build(APEX).aggregate([sql("max(_rows)")])
+    definition = Definition(
+        fingerprint=draft.fingerprint,
+        table=draft.cube.from_,
+        facts=draft.facts.in_release.text,
+        rows=count,
+        columns=dict(rows.types),
+        levels=draft.levels,
+        parts=measures.stored_parts(),
+        measures=measures.measures | measures.templates,
+        hierarchies=chains,
+        cuboids=stored,
+        whole=whole,
+        chosen_for=count,
+    )
+    details = {
+        "table_rows": definition.rows,
+        "stored_rows": sum(cuboid.rows for cuboid in stored),
+        "cuboids": {cuboid.table: cuboid.rows for cuboid in stored},
+        "whole": whole,
+        "hierarchies": chains,
+        "never_rolled_up": definition.holistic,
+        "scans": built.scans,
+    }
+    return BuiltCube(
+        {**tables, CATALOGUE: _catalogue(rows, stored), **draft.facts.tables},
+        plain(definition.as_json()),
+        check_totals(rows, tables, measures),
+        plain(details),
+    )
+
+
+def _name(levels: Levels, chains: Mapping[str, Sequence[Sequence[str]]]) -> str:
+    """After the finest level of each hierarchy."""
+    held = ([level for level in chain if level in levels] for own in chains.values() for chain in own)
+    finest = "_".join(normalise(chain[0]) for chain in held if chain)
+    return f"by_{finest}"[:_LONGEST_NAME] if levels else "total"
+
+
+def _catalogue(rows: Relation, stored: Sequence[Cuboid]) -> Relation:
+    entries = [sql("({entry})", entry=[c.table, ", ".join(c.levels), cast(c.rows, "BIGINT")]) for c in stored]
+    return rows.engine.query('SELECT * FROM (VALUES {entries}) AS c(cuboid, levels, "rows")', entries=entries)
+
+
+def check_totals(rows: Relation, cuboids: Mapping[str, Relation], measures: Measures) -> list[CheckReport]:
+    """The table's side is the user's own SQL, so it shares no logic with the cuboids."""
+    totals = {ROWS: [Total(sql("count(*)"), name(ROWS), None)], **measures.totals}
+    listed = [(measure, total) for measure, own in totals.items() for total in own]
+    expected = rows.aggregate([total.direct for _, total in listed])
+    each = [
+        sql(
+            "SELECT {table}, {totals} FROM ({cells})",
+            table=table,
+            totals=[total.rebuilt for _, total in listed],
+            cells=rolled_up(cells.sql, [], measures.parts),
+        )
+        for table, cells in cuboids.items()
+    ]
+    # Parsers limit the length of a union.
+    batches = (joined(" UNION ALL ", each[start : start + 64]) for start in range(0, len(each), 64))
+    found = sorted((row for batch in batches for row in rows.engine.fetch(batch)), key=lambda row: row[0])
+    faults: dict[str, str] = {}
+    for place, ((measure, total), wanted) in enumerate(zip(listed, expected, strict=True), 1):
+        if odd := _disagreeing({row[0]: row[place] for row in found}, wanted, total, rows):
+            columns = measures.reads.get(measure, [])
+            table, value = odd
+            faults[measure] = (
+                f"{examples(columns, [value])} in {table}, {examples(columns, [wanted])} in the table"
+            )
+    return [
+        CheckReport(
+            name="cube_totals",
+            description=f"the cube's {'number of rows' if m == ROWS else f'total of {m}'} equals its table's",
+            verdict="fail" if m in faults else "pass",
+            columns=measures.reads.get(m, []),
+            observed=faults.get(m, "equal in every cuboid"),
+        )
+        for m in totals
+    ]
+
+
+def _disagreeing(
+    values: Mapping[str, Any], wanted: Any, total: Total, rows: Relation
+) -> tuple[str, Any] | None:
+    share = 0 if total.magnitude is None else _TOLERANCE
+    odd = [item for item in values.items() if not _agree(item[1], wanted, share, 0)]
+    if odd and total.magnitude is not None:
+        # Values of both signs may cancel, which leaves an error that is small only beside the values.
+        margin = _TOLERANCE * (rows.aggregate([total.magnitude])[0] or 0)
+        odd = [item for item in odd if not _agree(item[1], wanted, share, margin)]
+    return odd[0] if odd else None
+
+
+def _agree(one: Any, other: Any, share: float, margin: float) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        both_nan = math.isnan(one) and math.isnan(other)
+        return both_nan or math.isclose(one, other, rel_tol=share, abs_tol=margin)
+    return one == other

@@ -1,1 +1,0 @@
-"""The ways in which `impute` finds a value from other rows or other columns."""
