@@ -14,7 +14,7 @@ from prepline.errors import DataError, counted
 from prepline.spec.sample import Sample
 from prepline.sql import Sql, case, name, names, same, sql
 from prepline.stats.distance import sample_distance
-from prepline.stats.random import CHANCE, PART, apportion, deal, text_chance, with_chance
+from prepline.stats.random import PART, RANDOM, apportion, assign_parts, seeded_hash, with_random
 from prepline.stats.samples import blended
 from prepline.stats.savings import savings
 from prepline.steps.scope import Scope
@@ -48,24 +48,24 @@ class SamplingFrame:
     def of(cls, rows: Relation, key: Sequence[str], seed: str, strata: Sequence[str] = ()) -> "SamplingFrame":
         count = rows.count()
         marked, distinct = _with_lots(rows, key, count, seed)
-        marked = marked.with_columns({_LOT: sql("coalesce({c}, 0)", c=name(CHANCE))}).select(
+        marked = marked.with_columns({_LOT: sql("coalesce({c}, 0)", c=name(RANDOM))}).select(
             [*rows.columns, _LOT]
         )
         tickets = marked.select([*strata, _LOT])
         if distinct == count:
-            tickets = tickets.with_columns({_COPY: Sql("1"), CHANCE: name(_LOT)})
+            tickets = tickets.with_columns({_COPY: Sql("1"), RANDOM: name(_LOT)})
         else:
-            chance = case([(Sql("_copy = 1"), name(_LOT))], text_chance(names([_LOT, _COPY]), seed))
-            tickets = _numbered(tickets, strata, [_LOT]).with_columns({CHANCE: chance}).store()
+            chance = case([(Sql("_copy = 1"), name(_LOT))], seeded_hash(names([_LOT, _COPY]), seed))
+            tickets = _numbered(tickets, strata, [_LOT]).with_columns({RANDOM: chance}).store()
         return cls(marked, tickets, strata, count, seed, distinct != count)
 
     def without_replacement(self, sizes: Relation) -> Relation:
         """`sizes` has the strata, and in `_upto_0` how many rows to draw from each."""
         drawn = sql("{part} = 0", part=name(PART))
         if self.has_copies:
-            return self._rows_for(deal(self.tickets, self.strata, sizes).where(drawn))
-        dealt = deal(self.rows.with_columns({CHANCE: name(_LOT)}), self.strata, sizes)
-        return dealt.where(drawn).drop([_LOT, CHANCE, PART])
+            return self._rows_for(assign_parts(self.tickets, self.strata, sizes).where(drawn))
+        dealt = assign_parts(self.rows.with_columns({RANDOM: name(_LOT)}), self.strata, sizes)
+        return dealt.where(drawn).drop([_LOT, RANDOM, PART])
 
     def with_replacement(self, size: int) -> Relation:
         drawn = self.tickets.query(
@@ -73,7 +73,7 @@ class SamplingFrame:
             FROM (SELECT _lot, _copy, row_number() OVER (ORDER BY _lot, _copy) - 1 AS place FROM {rows}) AS t
             JOIN (SELECT ({chance} >> 3) % {count} AS place FROM range({size}) AS draws(draw)) AS d
             ON t.place = d.place""",
-            chance=text_chance([name("draw")], f"{self.seed}/draws"),
+            chance=seeded_hash([name("draw")], f"{self.seed}/draws"),
             count=self.count,
             size=size,
         )
@@ -201,8 +201,8 @@ def _with_lots(rows: Relation, key: Sequence[str], count: int, seed: str) -> tup
     for marked, identity in _identities(rows, key, seed):
         distinct = marked.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(identity)).count()
         if distinct * _MOST_ROWS_PER_LOT >= count:
-            return with_chance(marked, identity, seed), distinct
-    return with_chance(rows, rows.columns, seed), None
+            return with_random(marked, identity, seed), distinct
+    return with_random(rows, rows.columns, seed), None
 
 
 def _identities(rows: Relation, key: Sequence[str], seed: str) -> Iterator[tuple[Relation, Sequence[str]]]:
