@@ -19,7 +19,7 @@ from prepline.plain import plain
 from prepline.privacy import hiding
 from prepline.sql import FALSE, all_of, cast, name, sql
 from prepline.state.context import state_address
-from prepline.steps.integration.keys import comparable
+from prepline.steps.integration.join import comparable
 from prepline.warehouse.release import Address
 
 _WANTED = "_wanted"
