@@ -40,7 +40,7 @@ def cluster(
     tangled = links.query(
         "SELECT * FROM {rows} WHERE l NOT IN (SELECT id FROM {cliques})", cliques=cliques.sql
     )
-    ranked = records.sides(tangled, ["source"]).fetch(
+    ranked = records.with_values(tangled, ["source"]).fetch(
         "SELECT l, r, weight, source_l, source_r FROM {rows} ORDER BY weight DESC, l, r"
     )
     votes = {(left, right): min(weight - cut, _STRONGEST_FOR) for left, right, weight, *_ in ranked}

@@ -32,7 +32,7 @@ _STAND_INS = ("", "na", "n a", "nan", "null", "none", "unknown", "not available"
 class Field:
     column: str
     slot: str
-    """Its name among the records, which is safe to hand to Splink."""
+    """Its column name in the records, which cannot clash with a name of the user's."""
     form: Form
     role: Role = "other"
     has_numbers: bool = False

@@ -1,7 +1,7 @@
 """Expectation maximisation over three sorts of pair: true ones, strangers and lookalikes.
 
-Splink's own training knows only the first two, and so takes housemates, or the people of one town, for true
-pairs. It also has no prior, which a small table needs, and its sums vary with the number of threads.
+A model of only the first two takes housemates, or the people of one town, for true pairs. Priors keep the
+estimates sensible on a small table.
 """
 
 from collections.abc import Callable, Sequence

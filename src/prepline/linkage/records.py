@@ -13,7 +13,7 @@ from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_stand_in
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
-from prepline.stats.random import RANDOM_BITS, key_text, with_random
+from prepline.stats.random import bernoulli_sample, key_text
 
 _SAMPLED_RECORDS = 20_000
 # Enough to show the model that a record repeats. Further copies would only multiply the pairs.
@@ -60,9 +60,7 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
 
 def sample_of(rows: Relation, count: int, seed: int, size: int = _SAMPLED_RECORDS) -> Relation:
     """The rows, or about `size` of them, numbered from 0 in `place` in random order."""
-    drawn = with_random(rows, ["id"], seed)
-    if count > size:
-        drawn = drawn.where(sql("_random < {limit}", limit=2**RANDOM_BITS * size // count))
+    drawn = bernoulli_sample(rows, "id", size, count, seed)
     return drawn.query("SELECT *, row_number() OVER (ORDER BY _random, id) - 1 AS place FROM {rows}").store()
 
 
@@ -107,7 +105,7 @@ class Records:
         column = "source" if self.link_only else "id"
         return expr("{a} <> {b}", a=name(left, column), b=name(right, column))
 
-    def sides(self, pairs: Relation, columns: Sequence[str]) -> Relation:
+    def with_values(self, pairs: Relation, columns: Sequence[str]) -> Relation:
         """The pairs `l`, `r` with these columns of both records, as `<column>_l` and `<column>_r`."""
         both = {f"{column}_{side}": name(alias, column) for column in columns for alias, side in ("al", "br")}
         return pairs.query(

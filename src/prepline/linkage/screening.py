@@ -40,4 +40,4 @@ def screened(records: Records, pairs: Relation, hopeless: Sequence[int]) -> Rela
         return pairs
     slots = [field.slot for field in records.fields]
     hopeful = sql("{kind} NOT IN ({hopeless})", kind=likeness(records.fields), hopeless=list(hopeless))
-    return records.sides(pairs, slots).where(hopeful).select(["l", "r"]).store()
+    return records.with_values(pairs, slots).where(hopeful).select(["l", "r"]).store()

@@ -16,7 +16,7 @@ from prepline.linkage.fields import Field
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
 from prepline.sql import TRUE, Sql, aliased, all_of, case, cast, expr, joined, name, names, sql, total
-from prepline.stats.random import RANDOM_BITS, with_random
+from prepline.stats.random import bernoulli_sample
 
 _MOST_CANDIDATES = 50_000
 _RECORDS_FOR_THE_REST = 5_000
@@ -70,7 +70,7 @@ def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextInd
         *names(["weight", "candidate"]),
         *ends,
     ]
-    compared = records.sides(pairs, ["source", *columns]).query(
+    compared = records.with_values(pairs, ["source", *columns]).query(
         "SELECT l, r, {values} FROM {rows}",
         values=aliased({f"x{i}": value for i, value in enumerate(values)}),
     )
@@ -89,11 +89,7 @@ def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextInd
 def _some_candidates(records: Records, candidates: Relation, count: int) -> Relation:
     """A record's pairs are taken together, so that rivals for it are seen side by side."""
     share = min(1.0, _MOST_CANDIDATES / max(count, 1))
-    if share < 1:
-        limit = int(share * 2**RANDOM_BITS)
-        candidates = with_random(candidates, ["l"], f"{records.seed}/pairs").where(
-            sql("_random < {x}", x=limit)
-        )
+    candidates = bernoulli_sample(candidates, "l", _MOST_CANDIDATES, count, f"{records.seed}/pairs")
     return candidates.project(
         {"l": name("l"), "r": name("r"), "weight": cast(1 / share, "DOUBLE"), "candidate": TRUE}
     )

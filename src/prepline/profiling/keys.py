@@ -8,8 +8,7 @@ from itertools import combinations, islice
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Dependency, Profile
-from prepline.profiling.sampling import trials
-from prepline.sql import names, sql
+from prepline.sql import Sql, names, sql
 
 _MOST_PARTS = 3
 _MOST_COLUMNS = 12
@@ -35,6 +34,8 @@ _FIRST_LOOK = 48
 _CELLS_IN_SECOND_LOOK = 100_000
 
 Pair = tuple[ColumnProfile, ColumnProfile]
+
+_ROWS_IN_A_SLICE = 20_000
 
 
 def is_named_as_id(column: str) -> bool:
@@ -91,7 +92,7 @@ def find_keys(
         if len(composite) == _MOST_COMPOSITE or (composite and len(key) > len(composite[0])):
             break
         finest = max(candidate, key=lambda one: one.distinct).column.sql
-        *tries, _ = trials(rows, count, finest)
+        *tries, _ = _trials(rows, count, finest)
         if sample is not rows and not all(_tells_apart(some, key, duplicates) for some in [sample, *tries]):
             continue
         if _groups(rows, key) == different:
@@ -123,7 +124,7 @@ def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> Non
     if len(candidates) > most:
         profile.notes.append(f"Only the {most} likeliest dependencies were checked.")
     for a, b in candidates[:most]:
-        for tried in trials(rows, profile.rows, a.column.sql):
+        for tried in _trials(rows, profile.rows, a.column.sql):
             holds, violations, by_chance = _verify(tried, a, b)
             if not holds and violations > _BROKEN * by_chance * (1 if tried is rows else 2):
                 break
@@ -217,3 +218,10 @@ def _verify(rows: Relation, a: ColumnProfile, b: ColumnProfile) -> tuple[bool, i
     )
     usual = b.top[0].count if b.top else 1
     return (most or 1) == 1, violations or 0, (repeats or 0) * (1 - usual / b.present)
+
+
+def _trials(rows: Relation, count: int, x: Sql) -> list[Relation]:
+    """The rows to test a claim on. A slice of a large table comes first, as it refutes most claims cheaply."""
+    if (slices := count // _ROWS_IN_A_SLICE) < 5:
+        return [rows]
+    return [rows.where(sql("hash({x}) % {slices} = 0", x=x, slices=slices)), rows]

@@ -11,7 +11,7 @@ from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Histogram, Outliers
 from prepline.profiling.tallies import TOP_VALUES, by_place, marks_a_time, suspicious_end, tally
 from prepline.sql import Sql, case, cast, expr, sql
-from prepline.stats.shapes import number_bins
+from prepline.stats.histograms import number_bins
 
 PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 _EXACT_AS_DOUBLE = 2**53

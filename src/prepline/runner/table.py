@@ -9,6 +9,7 @@ from prepline.execution import Plan
 from prepline.execution.batch import Batch, Difference, full_batch
 from prepline.execution.stages import Stages, enforce
 from prepline.names import FOLD, SPLIT
+from prepline.outputs.snapshots import take_snapshot
 from prepline.privacy import hiding
 from prepline.report import CheckReport, StageReport, TableReport
 from prepline.runner import oversights
@@ -19,7 +20,6 @@ from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
 from prepline.runner.sides import Sides
-from prepline.runner.snapshots import keep_snapshot
 from prepline.runner.usual import Usual
 from prepline.runner.writing import TableWriter
 from prepline.state.context import Context
@@ -182,8 +182,20 @@ class TableBuild:
             before = self.intake.rows
             after = self.writer.storage.numbered(self.plan.rows)
         intact = [column for column, first in self.plan.intact.items() if column == first]
-        with hiding(self.context.report.sensitive):
-            keep_snapshot(self.context, self.name, before, after, intact, whole=not self.difference)
+        context, owner = self.context, f"table:{self.name}"
+        with hiding(context.report.sensitive):
+            snapshot = take_snapshot(
+                context.spec,
+                context.report,
+                self.name,
+                before,
+                after,
+                key=context.tables[self.name].key,
+                intact=intact,
+                earlier=context.draft.earlier_document(owner, "snapshot"),
+                whole=not self.difference,
+            )
+        context.draft.put(owner, "snapshot", snapshot)
 
     def _finish_load(self, load: IncrementalLoad, replay: Replay) -> list[CheckReport]:
         if self.table.load == "history":

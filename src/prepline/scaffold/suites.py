@@ -17,12 +17,12 @@ from typing import Any
 from prepline.columns import Kind
 from prepline.profiling import ColumnProfile
 from prepline.profiling.keys import is_named_as_id
-from prepline.profiling.sampling import spread_sample
+from prepline.profiling.table import bounded_sample
 from prepline.profiling.texts import LONGEST_SHOWN
 from prepline.profiling.wording import share
 from prepline.scaffold.tables import NewTable
 from prepline.sql import Sql, cast, sql
-from prepline.stats.shapes import distance
+from prepline.stats.distance import distance
 
 _SAMPLE = 5_000
 _STRETCHES = 4
@@ -67,7 +67,7 @@ def starter_suite(table: NewTable) -> dict[str, Any]:
         )
     ]
     if profile.rows:
-        sample = spread_sample(table.rows, profile.rows, _SAMPLE)
+        sample = bounded_sample(table.rows, profile.rows, _SAMPLE)
         cells = sample.fetch(
             "SELECT {x} FROM {rows} ORDER BY _order", x=[_cell(one) for one in profile.columns]
         )

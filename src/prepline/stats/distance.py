@@ -33,6 +33,13 @@ class Distribution(TypedDict):
     shares: list[float]
 
 
+def distance(ours: Sequence[float], theirs: Sequence[float], *, ordered: bool) -> float:
+    """Between counts or shares in the same bins: Kolmogorov-Smirnov if `ordered`, else total variation."""
+    our_total, their_total = sum(ours), sum(theirs)
+    differences = [a / our_total - b / their_total for a, b in zip(ours, theirs, strict=True)]
+    return max(map(abs, accumulate(differences))) if ordered else sum(map(abs, differences)) / 2
+
+
 def distribution_of(column: Column) -> Learning[Distribution | None]:
     """None without rows, and for lists, structs and the like."""
     if column.kind is Kind.OTHER:
@@ -49,8 +56,7 @@ def distance_from(reference: Distribution | None, column: Column) -> Learning[fl
         return None
     if not (shares := (yield from _shares(column, reference["points"]))):
         return None
-    gaps = [ours - theirs for ours, theirs in zip(shares, reference["shares"], strict=True)]
-    return round(max(map(abs, accumulate(gaps))) if reference["ordered"] else sum(map(abs, gaps)) / 2, 12)
+    return round(distance(shares, reference["shares"], ordered=reference["ordered"]), 12)
 
 
 def sample_distance(sample: Relation, table: Relation, spelling: str) -> float | None:

@@ -20,7 +20,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.spark.catalog import Catalog
 from prepline.engines.spark.embedded import evaluator
 from prepline.engines.spark.faults import translated
-from prepline.engines.spark.files import parquet_files, read_files, write_for_spark
+from prepline.engines.spark.files import parquet_files, write_for_spark
 from prepline.engines.spark.queries import Translator, conformed
 from prepline.engines.spark.session import spark_session
 from prepline.engines.spark.types import restored, schema, spark_type
@@ -28,7 +28,7 @@ from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import SparkSession
 
 log = logging.getLogger("prepline.sql")
 Task = TypeVar("Task")
@@ -152,21 +152,6 @@ class SparkEngine(Engine):
             frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)
             frame.createOrReplaceTempView(table)
         return text
-
-    def translate_test(self, condition: str, types: Mapping[str, str]) -> str:
-        query = f"SELECT 1 FROM {self._catalog.add(types)} WHERE {condition}"
-        return self._translator.translate(query).partition(" WHERE ")[2]
-
-    def frame(self, rows: Relation) -> "DataFrame":
-        """For libraries that work on Spark themselves. The rows must stay in use for as long as the frame."""
-        return self.session.sql(self.translate(sql("SELECT * FROM {rows}", rows=rows.sql)))
-
-    def from_frame(self, frame: "DataFrame") -> Relation:
-        folder = self.new_folder()
-        with self._running(Sql("a frame")):
-            frame.write.parquet(str(folder))
-        first = sql("SELECT * FROM {file}", file=read_files(parquet_files(folder)[:1]))
-        return self.scratch_table(folder, self._twin.describe(first))
 
     def _columns(self, query: Sql) -> list[tuple[str, str]]:
         return self._catalog.columns(self._translator.shortened(query.text))

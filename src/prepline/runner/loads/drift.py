@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from prepline.engines import Relation
 from prepline.execution import LearnedStep, Plan
 from prepline.execution.checks import verdict_of
-from prepline.execution.matching import among
 from prepline.names import ORDER
 from prepline.report import CheckReport, StepReport
 from prepline.runner.loads.kept import conformed
@@ -14,20 +13,20 @@ from prepline.runner.loads.replay import Replay
 from prepline.state.context import Context, state_address
 from prepline.stats.asks import answer, together
 from prepline.stats.distance import distance_from, distribution_of
-from prepline.stats.random import with_random
+from prepline.stats.random import RANDOM, bernoulli_sample
 from prepline.steps.base import ColumnStep, RowStep
 from prepline.warehouse.release import Address
 
 _COMPARED_ROWS = 5000
 # A distance of 0.2 means that a fifth of the rows would have to move.
 _LEAST_DISTANCE = 0.2
-# What steps count, with the share of new values, beyond twice the usual one, that is worth a warning.
-_STRAYS = {"unseen": ("of a category that was not learned", 0.0), "out_of_range": ("out of range", 0.05)}
+# For each count that steps report: its wording, and by how much its share must exceed twice the reference's.
+_UNEXPECTED = {"unseen": ("of a category that was not learned", 0.0), "out_of_range": ("out of range", 0.05)}
 
 
 def keep_reference(context: Context, table: str, rows: Relation, replay: Replay) -> None:
     if any(item.step.learns for item in replay.learned):
-        context.draft.write(f"table:{table}", reference_address(table), _some(rows))
+        context.draft.write(f"table:{table}", reference_address(table), _sample(rows))
 
 
 def reference_address(table: str) -> Address:
@@ -39,7 +38,7 @@ def drift_checks(context: Context, table: str, new: Relation | None, replay: Rep
     reference = context.draft.earlier(reference_address(table))
     if reference is None or new is None or not new.count():
         return []
-    old, now = (replay.plan(rows) for rows in (conformed(reference, new), _some(new)))
+    old, now = (replay.plan(rows) for rows in (conformed(reference, new), _sample(new)))
     findings: dict[str, list[str]] = {}
     distances: dict[str, float] = {}
     for item in _learning_steps(replay, old, now):
@@ -48,23 +47,26 @@ def drift_checks(context: Context, table: str, new: Relation | None, replay: Rep
                 old.rows, now.rows, [column for column in item.values if column not in distances]
             )
         sizes = old.rows.count(), now.rows.count()
-        for column, finding in _strays(old.apply(item), now.apply(item), *sizes):
+        for column, finding in _unexpected_values(old.apply(item), now.apply(item), *sizes):
             findings.setdefault(column, []).append(finding)
-    # What chance alone gives once in a thousand times, by Kolmogorov's distribution.
+    # The critical value of the Kolmogorov-Smirnov test at a significance level of 0.001.
     noise = 1.95 * math.sqrt(1 / max(1, now.rows.count()) + 1 / max(1, old.rows.count()))
     for column, distance in distances.items():
         if distance > max(_LEAST_DISTANCE, noise):
             findings.setdefault(column, []).insert(0, f"its distribution has moved by {distance:.2f} of 1")
     context.report.tables[table].details["drift"] = distances
-    faults = [f"{column}: {', '.join(dict.fromkeys(found))}" for column, found in findings.items()]
-    fault = f"{'; '.join(faults[:8])}. Run with --refit to learn anew." if faults else None
+    problems = [f"{column}: {', '.join(dict.fromkeys(found))}" for column, found in findings.items()]
+    error = f"{'; '.join(problems[:8])}. Run with --refit to learn again." if problems else None
     return [
-        verdict_of("drift", "new rows are like those that were learned from", fault, "warn", list(findings))
+        verdict_of("drift", "new rows are like those that were learned from", error, "warn", list(findings))
     ]
 
 
 def _learning_steps(replay: Replay, *plans: Plan) -> Iterator[LearnedStep]:
-    """Each for the caller to apply, as far as samples can stand for a table. The others are applied here."""
+    """Yields the steps that learn, for the caller to apply, and applies the others.
+
+    It stops at the first step whose result on a sample would not represent the table.
+    """
     waiting = sum(item.step.learns for item in replay.learned)
     for item in replay.steps(*plans):
         step = item.step
@@ -86,11 +88,8 @@ def _learning_steps(replay: Replay, *plans: Plan) -> Iterator[LearnedStep]:
             yield item
 
 
-def _some(rows: Relation) -> Relation:
-    """Chosen by their `_order` alone, so that the other columns are not sorted."""
-    shuffled = with_random(rows.select([ORDER]), [ORDER], "drift")
-    chosen = shuffled.query("SELECT _order FROM {rows} ORDER BY _random LIMIT {n}", n=_COMPARED_ROWS)
-    return among(rows, chosen.store(), [ORDER]).store()
+def _sample(rows: Relation) -> Relation:
+    return bernoulli_sample(rows, ORDER, _COMPARED_ROWS, rows.count(), "drift").drop([RANDOM]).store()
 
 
 def _distances(old: Relation, new: Relation, columns: Sequence[str]) -> dict[str, float]:
@@ -101,9 +100,11 @@ def _distances(old: Relation, new: Relation, columns: Sequence[str]) -> dict[str
     return {column: distance for column, distance in zip(columns, after, strict=True) if distance is not None}
 
 
-def _strays(old: StepReport, new: StepReport, old_rows: int, new_rows: int) -> Iterator[tuple[str, str]]:
+def _unexpected_values(
+    old: StepReport, new: StepReport, old_rows: int, new_rows: int
+) -> Iterator[tuple[str, str]]:
     for column, counts in new.counts.items():
-        for label, (wording, least) in _STRAYS.items():
+        for label, (wording, least) in _UNEXPECTED.items():
             share = counts.get(label, 0) / max(1, new_rows)
             if share > 2 * old.counts.get(column, {}).get(label, 0) / max(1, old_rows) + least:
                 yield column, f"{share:.1%} of the new values are {wording}"

@@ -1,4 +1,4 @@
-"""The shape of a column, from a small sample that Python holds: counts between round cuts, or by value.
+"""The histogram of a small sample in memory: counts between round cuts, or by value.
 
 Plain Python on purpose. Importing NumPy would cost a small load more than all of this.
 """
@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 # {"cuts": […]} has bins below, between and above them; {"values": […]} one for each, and one for the rest.
@@ -54,13 +54,6 @@ def share_an_axis(first: Sequence[float], second: Sequence[float]) -> bool:
         return False
     (a, b), (c, d) = _bulk(first), _bulk(second)
     return min(b - a, d - c) >= (max(b, d) - min(a, c)) / 4
-
-
-def distance(ours: Sequence[int], theirs: Sequence[int], *, ordered: bool) -> float:
-    """As in `stats.distance`, between counts in the same bins."""
-    our_total, their_total = sum(ours), sum(theirs)
-    gaps = [a / our_total - b / their_total for a, b in zip(ours, theirs, strict=True)]
-    return max(map(abs, accumulate(gaps))) if ordered else sum(map(abs, gaps)) / 2
 
 
 def _bulk(sample: Sequence[float]) -> tuple[float, float]:
