@@ -60,7 +60,10 @@ class Appender:
         for store in (self.held.kept, self.held.shadowed) if moved.count() else ():
             if store.rows:
                 own = among(moved, store.rows, [ORDER]).store()
-                store.edit(own, own)
+                if store.reshaped:
+                    store.reshape(stack([without(store.rows, own), own]))
+                else:
+                    store.edit(own, own)
         self.skipped = self.held.shadowed.rows
 
     def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
@@ -68,7 +71,8 @@ class Appender:
         held, units = self.held, self.held.files_of(arrival.origin)
         # `dedupe` removes equal rows anyway, and must see them all to know which came last.
         deduped = any(isinstance(step, Dedupe) for step in held.table.integrate)
-        if not arrival.from_files or len(units) < 2 or (arrival.overlap or deduped) in ("keep", True):
+        loads_all = arrival.overlap == "keep" or (deduped and arrival.overlap is None)
+        if loads_all or not arrival.from_files or len(units) < 2:
             return []
         earlier = self._loaded().where(of_units(units))
         earlier = without(earlier, removed) if removed else earlier

@@ -39,15 +39,14 @@ class Edits:
                 store.reshape(store.rows and store.rows.with_columns({SOURCE: source}))
         return renamed
 
-    def follow(self, arrival: Arrival) -> tuple[Relation | None, Relation | None]:
+    def take_out_superseded(self, arrival: Arrival) -> tuple[Relation | None, Relation | None]:
         """Gives the kept and the shadowed rows that were read anew, and so have been taken out."""
-        self._follow_column_names(arrival)
         kept, shadowed, _ = [self._take_superseded(arrival, store) for store in self.held.typed]
         for store in (*self.held.typed, self.log) if arrival.edited else ():
             store.reshape(store.rows and _retyped(store.rows, arrival))
         return (kept, shadowed) if arrival.loaded else (None, None)
 
-    def _follow_column_names(self, arrival: Arrival) -> None:
+    def follow_column_names(self, arrival: Arrival) -> None:
         spec, known = self.held.spec, self.held.memory.origins[arrival.origin]
         asked = {} if spec.is_table(arrival.origin, self.held.name) else spec.sources[arrival.origin].rename
         now = {normalise(old): find(new, arrival.rows.types) or new for old, new in asked.items()}

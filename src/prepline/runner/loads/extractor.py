@@ -107,10 +107,11 @@ class Extractor:
         arrival.anew, arrival.from_files = anew, True
         for number in found.before.keys() & units.values():
             before = found.before[number]
-            cut = before.may_be_cut and not anew and number not in found.rewritten
-            if cut:
+            cut = before.may_be_cut and number in changed and number not in found.rewritten
+            # After an edit a row may read differently although its line is the same, so the bytes decide.
+            if cut := cut and (not anew or found.continues_last_row(number)):
                 arrival.cut[number] = before
-            if number in found.rewritten or (cut and before.rewritten):
+            if number in found.rewritten or (cut and before.rewritten and not anew):
                 arrival.reread[number] = before
             elif number in changed:
                 arrival.loaded[number] = before.last_row - 1 if cut else before.last_row

@@ -9,6 +9,8 @@ from prepline.runner.checksums import content_digest
 from prepline.runner.loads.memory import Content, LoadMemory, Unit
 from prepline.sources.files import Stamp, changed_while_read, stamp
 
+_CHUNK = 1 << 20
+
 
 class Survey:
     """Gives each file a unit, and brings the memory up to date. `known` are the units that a file may be."""
@@ -31,6 +33,14 @@ class Survey:
         """The units that are new or hold something else."""
         earlier = {number: unit.content.digest for number, unit in self.before.items()}
         return {n for n in self.present if self.memory.units[n].content.digest != earlier.get(n)}
+
+    def continues_last_row(self, number: int) -> bool:
+        """Whether a grown file goes on in the middle of the line that was its last row."""
+        before, lines = self.before[number], 1
+        with self.paths[self.present[number]].open("rb") as stream:
+            while chunk := stream.read(min(_CHUNK, before.content.size - stream.tell())):
+                lines += chunk.count(b"\n")
+            return lines == before.last_row and stream.read(1) not in b"\r\n"
 
     def allow_growth(self, number: int) -> None:
         """For a file that was read while it grew. What follows its last whole row is read by the next run."""

@@ -75,7 +75,7 @@ class VersionLog(Kept):
 
     def retract(self, rows: Relation, key: Sequence[str]) -> None:
         """Remove the entries of rows that were never versions, but only cut-off lines."""
-        if not self.rows:
+        if not (self.rows and key):
             return
         by, values = [UNIT, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
         ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))

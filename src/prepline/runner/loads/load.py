@@ -23,7 +23,7 @@ from prepline.runner.loads.kept import conformed
 from prepline.runner.loads.memory import Mode
 from prepline.runner.loads.merge_load import MergeLoad
 from prepline.runner.loads.partial_rows import retract_cut_rows
-from prepline.sql import sql
+from prepline.sql import Sql, sql
 from prepline.warehouse.release import Address
 
 
@@ -50,14 +50,17 @@ class IncrementalLoad:
 
     def _keep_arrivals(self, arrivals: list[Arrival], edits: Edits, switched: bool) -> Difference | None:
         held, merging = self.held, self._merging(arrivals)
-        taken_out = [edits.follow(arrival) for arrival in arrivals]
+        for arrival in arrivals:
+            edits.follow_column_names(arrival)
+        # Rows that were read anew are all merged again below, so no cursor is needed yet.
+        self._retract_cut_rows([arrival for arrival in arrivals if arrival.anew], None)
+        taken_out = [edits.take_out_superseded(arrival) for arrival in arrivals]
         superseded = [rows for parts in taken_out for rows in parts if rows]
         for arrival in arrivals:
             schema_drift.follow_columns(held, arrival, self.warn)
         self._align(arrivals)
-        for arrival in arrivals:
-            if cut := retract_cut_rows(held, arrival, merging.cursor() if self.table.merges else None):
-                self.log.retract(cut, held.key(cut))
+        cursor = merging.cursor() if self.table.merges else None
+        self._retract_cut_rows([arrival for arrival in arrivals if not arrival.anew], cursor)
         if self.table.merges:
             if switched or superseded:
                 merging.merge_anew(superseded)
@@ -82,6 +85,11 @@ class IncrementalLoad:
 
     def versions(self) -> Relation:
         return self.log.versions(self.held.rows, self.held.key(self.held.rows), self._merging().time())
+
+    def _retract_cut_rows(self, arrivals: Sequence[Arrival], cursor: Sql | None) -> None:
+        for arrival in arrivals:
+            if cut := retract_cut_rows(self.held, arrival, cursor):
+                self.log.retract(cut, self.held.key(cut))
 
     def _merging(self, arrivals: Sequence[Arrival] = ()) -> MergeLoad:
         return MergeLoad(self.held, arrivals, self.context.report.started_at)

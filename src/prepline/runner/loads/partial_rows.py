@@ -18,11 +18,12 @@ def retract_cut_rows(held: Holdings, arrival: Arrival, cursor: Sql | None) -> Re
     turns = looked_up({n: unit.turn for n, unit in arrival.cut.items() if unit.rewritten}, name(UNIT))
     latest = sql("coalesce(_order = {turns}, TRUE)", turns=turns)
     stores = [store for store in held.typed if store.rows]
-    before = stack([store.shaped(held.rows) for store in stores]).where(line).where(latest).store()
-    now = arrival.rows.where(line).store()
-    were_whole = among(now.where(of_units(arrival.loaded)), before, [UNIT, *values]).store()
-    arrival.rows = without(arrival.rows, were_whole)
-    cut = among(before, now, [UNIT, *values], absent=True).store()
+    cut = stack([store.shaped(held.rows) for store in stores]).where(line).where(latest).store()
+    if not arrival.anew:
+        now = arrival.rows.where(line).store()
+        were_whole = among(now.where(of_units(arrival.loaded)), cut, [UNIT, *values]).store()
+        arrival.rows = without(arrival.rows, were_whole)
+        cut = among(cut, now, [UNIT, *values], absent=True).store()
     if not cut.count():
         return None
     for store in stores:

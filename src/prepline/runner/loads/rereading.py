@@ -38,7 +38,16 @@ class Rereader:
         parts = [Comparison(rows.where(sql("NOT {reread}", reread=reread)), none, none, none)]
         # A column that is no longer read says nothing about which rows are the same.
         pairs = paired(rows.where(reread), before, [UNIT, *self.arrival.columns])
-        for unit in list(self.arrival.reread):
+        lacking = {
+            unit for (unit,) in without(before, _partners(pairs)).fetch("SELECT DISTINCT _unit FROM {rows}")
+        }
+        # Files that still have every row need no decision, and there may be thousands.
+        complete = {n for n, unit in self.arrival.reread.items() if unit.file and n not in lacking}
+        now, same = rows.where(of_units(complete)), pairs.where(of_units(complete))
+        parts.append(Comparison(without(now, same), none, none, _moved(before, now, same)))
+        for unit in complete:
+            self.held.memory.units[unit].rewritten = False
+        for unit in sorted(self.arrival.reread.keys() - complete):
             own = (part.where(of_units([unit])) for part in (rows, before, pairs))
             parts.append(self._compare_unit(unit, *own))
         return Comparison(*(stack(relations).store() for relations in zip(*parts, strict=True)))
@@ -60,9 +69,7 @@ class Rereader:
         elif lost.count():
             return self._as_new_file(unit, now, self._skips(unit, lost, fresh, shared))
         self.held.memory.units[unit].rewritten = not is_file
-        moved = (
-            _updated(before, now, pairs.where(sql("_row <> _partner_row")), [ROW, FILE]) if is_file else none
-        )
+        moved = _moved(before, now, pairs) if is_file else none
         filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
         return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
 
@@ -131,6 +138,10 @@ class Rereader:
 
 def _partners(pairs: Relation) -> Relation:
     return pairs.project({ORDER: name("_partner")})
+
+
+def _moved(before: Relation, now: Relation, pairs: Relation) -> Relation:
+    return _updated(before, now, pairs.where(sql("_row <> _partner_row")), [ROW, FILE])
 
 
 def _updated(before: Relation, now: Relation, pairs: Relation, columns: Sequence[str]) -> Relation:
