@@ -217,3 +217,23 @@ def test_any_change_of_a_value_is_noticed(tmp_path, how, kind, before, after):
         p.run()
         assert p.rows() == expected
     p.run("unchanged")
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "remedy"),
+    [
+        ("9", "10", {"types": {"at": "integer"}}),
+        ("20/01/2024", "01/02/2024", {"date_format": {"at": "%d/%m/%Y"}}),
+    ],
+)
+def test_a_text_cursor_that_sorts_wrongly_hides_no_row(tmp_path, first, later, remedy):
+    p = OneTable(
+        tmp_path, {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "at"}, load="merge", key="id"
+    )
+    p.sqlite(f"CREATE TABLE e (id, v, at TEXT); INSERT INTO e VALUES (1, 'a', '{first}')")
+    p.run(None)
+    p.sqlite(f"UPDATE e SET v = 'b', at = '{later}'")
+    assert "`types`" in p.run("failed").error
+    p.source.update(remedy)
+    p.run()
+    assert p.rows() == [(1, "b")]

@@ -1,5 +1,6 @@
 """How far a source has been read."""
 
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Number
 
@@ -9,9 +10,10 @@ from prepline.errors import DataError
 from prepline.plain import plain
 from prepline.runner.freshness import newest_time
 from prepline.runner.loads.memory import Cursor, Origin
-from prepline.sql import Sql, cast, sql
+from prepline.sql import Sql, cast, count_where, sql
 
 _EARLIEST = datetime(1, 1, 3)
+_ISO_DATE, _OTHER_DATE = r"^\d{4}[-/]\d\d[-/]\d\d", r"^\d\d?[-/. ]\w+[-/. ]\d\d"
 # A row is stamped before its transaction commits, and a local clock goes back by an hour once a year.
 DEFAULT_LOOKBACK = timedelta(hours=1)
 
@@ -19,6 +21,8 @@ DEFAULT_LOOKBACK = timedelta(hours=1)
 def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool) -> None:
     if (newest := newest_time(rows, cursor.name, now)) is not None:
         origin.newest = max(newest, origin.newest or newest)
+    if cursor.kind is Kind.TEXT:
+        _refuse_unordered_text(origin, rows, cursor)
     greatest = sql("max({x})", x=cursor.value)
     if origin.cursor:
         before = sql("TRY_CAST({value} AS {type})", value=origin.cursor.value, type=Sql(cursor.type))
@@ -33,6 +37,25 @@ def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks
         remedy = "Declare it a time in `types`, or remove" if cursor.kind is Kind.TEXT else "Remove"
         raise DataError(f"`lookback` is a time, but the cursor is {cursor.type}. {remedy} `lookback`.")
     origin.cursor = Cursor(value=plain(value), type=cursor.type)
+
+
+def is_ordered(cursor: Cursor) -> bool:
+    """Other text than an ISO time may go on with a value that sorts first, as `10` does before `9`."""
+    return cursor.type != "VARCHAR" or bool(re.match(_ISO_DATE, cursor.value))
+
+
+def _refuse_unordered_text(origin: Origin, rows: Relation, cursor: Column) -> None:
+    other = rows.where(sql("NOT regexp_matches({x}, {iso})", x=cursor.sql, iso=_ISO_DATE))
+    dated = count_where(sql("regexp_matches({x}, {date})", x=cursor.sql, date=_OTHER_DATE))
+    *lengths, dates = other.aggregate(
+        [*(sql(f"{f}(length({{x}}))", x=cursor.sql) for f in ("min", "max")), dated]
+    )
+    lengths += [len(origin.cursor.value)] if origin.cursor and not is_ordered(origin.cursor) else []
+    if dates or len(set(filter(None, lengths))) > 1:
+        raise DataError(
+            f"{cursor.name!r} is text that does not sort as it grows, so new rows would seem old. Declare it a "
+            "number or a time in the source's `types`, with `date_format` if need be, or remove `cursor`."
+        )
 
 
 def read_from(cursor: Cursor, lookback: timedelta | None, engine: Engine) -> object:

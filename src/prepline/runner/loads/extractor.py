@@ -63,7 +63,13 @@ class Extractor:
         source, cursor, window = self.held.source(origin), self.memory.origins[origin].cursor, None
         anew, version = edited or self.anew, self.memory.origins[origin].version
         # A refit also finds the rows that came or were mended behind the cursor.
-        if source and source.cursor and cursor and not (anew or self.context.refit):
+        if (
+            source
+            and source.cursor
+            and cursor
+            and cursors.is_ordered(cursor)
+            and not (anew or self.context.refit)
+        ):
             since = cursors.read_from(cursor, source.lookback, self.context.engine)
             reading = self.inputs.read(origin, since=since)
             with at(f"source {origin}, cursor"):
