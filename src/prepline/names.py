@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from prepline.errors import UnknownColumn
 
@@ -30,6 +31,14 @@ def normalise(name: str) -> str:
     lowered = unicodedata.normalize("NFC", name).lower()
     spaced = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in lowered)
     return "_".join(spaced.split())
+
+
+@lru_cache(maxsize=10_000)
+def comparable_name(name: str) -> str:
+    """The same for all spellings of a column. A leading `_` stays, and so does the end of a glob like `city_*`."""
+    if glob := re.search(r"(\[0-9\])?\*$", name):
+        return comparable_name(f"{name[: glob.start()]}x")[:-1] + glob[0]
+    return "_" * name.startswith("_") + normalise(name)
 
 
 def distinct_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

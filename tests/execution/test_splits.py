@@ -8,7 +8,7 @@ from support import relation, values
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked
 from prepline.execution.splitting import Splitter, balance
-from prepline.spec.split import Split
+from prepline.spec.table import Split
 from prepline.steps import Scope
 
 ENGINES = [DuckEngine(threads=1), DuckEngine(threads=2)]

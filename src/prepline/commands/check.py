@@ -25,7 +25,7 @@ from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
 from prepline.spec.references import ambiguous_schemas
-from prepline.spec.split import Split
+from prepline.spec.table import Split
 from prepline.spec.table import GATES
 from prepline.sql import literal
 from prepline.state.inputs import read_persons_file

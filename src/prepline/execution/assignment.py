@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.spec.split import Split
+from prepline.spec.table import Split
 from prepline.sql import NULL, Sql, aliased, cast, count_where, expr, joined, name, names, same, sql
 from prepline.stats.random import PART, apportion, assign_parts, seeded_hash, with_random
 

@@ -15,7 +15,7 @@ from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
 from prepline.execution.storing import side_of
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.privacy import HIDDEN, examples, is_sensitive
-from prepline.spec.split import Split
+from prepline.spec.table import Split
 from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
 from prepline.stats.asks import answer
 from prepline.stats.frequencies import is_categorical

@@ -10,7 +10,7 @@ from prepline.execution.splitting import Splitter, balance
 from prepline.names import find, resolve
 from prepline.plain import fingerprint
 from prepline.salting import salted
-from prepline.spec.split import Split
+from prepline.spec.table import Split
 from prepline.state.context import Context, state_address
 from prepline.state.tables import TableState
 from prepline.steps.scope import Scope

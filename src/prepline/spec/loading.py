@@ -14,9 +14,9 @@ from prepline.plain import fingerprint
 from prepline.redaction import Redactor
 from prepline.spec.document import Document, Fault, Place, SpecError, described
 from prepline.spec.gate import Check
-from prepline.spec.outline import Outline
+from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.references import reference_faults
+from prepline.spec.references import reference_faults, sources_in_own_warehouse
 from prepline.steps.registry import built_in_modules, steps_in
 from prepline.variables import filled_in
 
@@ -40,7 +40,7 @@ def load(
         spec = None
         faults += [f for f in _field_faults(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
     if spec and trusts_checks(spec):
-        faults += reference_faults(Outline.of(spec))
+        faults += [*reference_faults(spec.graph), *sources_in_own_warehouse(spec)]
     else:
         faults += _wider_faults(spec or data, root, check_faults)
     if faults or spec is None:
@@ -111,9 +111,10 @@ def _names_a_type(part: str | int) -> bool:
 
 
 def _wider_faults(pipeline: Any, root: Path, check_faults: CheckFaults) -> list[Fault]:
-    outline = Outline.of(pipeline)
-    faults = list(reference_faults(outline))
-    for table in outline.tables.values():
+    graph = Graph.of(pipeline)
+    faults = list(reference_faults(graph))
+    faults += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
+    for table in graph.tables.values():
         for place, check in table.checks:
             faults += [((*place, *inner), message) for inner, message in check_faults(check, root)]
     return faults

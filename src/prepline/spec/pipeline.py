@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from graphlib import TopologicalSorter
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator
 
+from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.errors import UsageError
 from prepline.model import Model, Names
-from prepline.privacy import under_all_names
 from prepline.spec.cube import Cube
 from prepline.spec.document import Document, warehouse_in, warehouse_named_in
 from prepline.spec.engine import EngineChoice
@@ -23,18 +23,7 @@ from prepline.spec.table import Table
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.objects import Claim
 
-OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
 _OWNER_SECTIONS = {"source": "sources", "table": "tables", **OUTPUT_SECTIONS}
-
-
-class _Publishing(Protocol):
-    def beside(self) -> list[str]: ...
-
-
-def maker_of(name: str, reader: str | None, tables: Mapping[str, _Publishing]) -> str | None:
-    """A table hides a source of its name, save from itself."""
-    near = (table for table in tables if table != reader and name.startswith(table))
-    return next((t for t in near if name in (t, *(f"{t}_{ending}" for ending in tables[t].beside()))), None)
 
 
 class Keep(Model):
@@ -134,29 +123,22 @@ class PipelineSpec(Model):
     def outputs(self, kind: str) -> dict[str, Any]:
         return getattr(self, OUTPUT_SECTIONS[kind])
 
-    def sensitive_columns(self) -> list[str]:
-        listed = [*self.sensitive, *(column for table in self.tables.values() for column in table.sensitive)]
-        steps = [step for table in self.tables.values() for step in table.steps()]
-        renames = [pair for source in self.sources.values() for pair in source.rename.items()]
-        renames += [
-            pair for step in steps if step.step_name() == "rename" for pair in step.settings().items()
-        ]
-        return under_all_names(listed, renames)
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.of(self)
+
+    def listed_as_sensitive(self) -> list[str]:
+        return [*self.sensitive, *(column for table in self.tables.values() for column in table.sensitive)]
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
-        return maker_of(name, reader, self.tables)
+        return self.graph.maker(name, reader)
 
     def is_table(self, name: str, reader: str | None = None) -> bool:
         return self.maker(name, reader) is not None
 
-    def needs(self, table: str) -> list[str]:
-        """The other tables that a table is built from."""
-        spec = self.tables[table]
-        return [maker for name in (*spec.from_, *spec.joined()) if (maker := self.maker(name, table))]
-
     def build_order(self) -> list[str]:
-        return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())
+        return self.graph.order()
 
 
 def claim_in(document: Document) -> Claim:

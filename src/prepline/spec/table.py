@@ -1,19 +1,20 @@
 """A table: where its rows come from, its steps and its gates."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
 
 from prepline.errors import UsageError
 from prepline.model import Model, Names, SomeNames
+from prepline.user_sql import Expression
 from prepline.spec.gate import Check
-from prepline.spec.split import Split
 from prepline.steps.base import Step, TableStep
 from prepline.steps.registry import step_class
 
 STEP_STAGES = ("integrate", "clean", "transform", "reduce")
 GATES = ("extract", *STEP_STAGES)
+MOST_FOLDS = 100
 
 
 def parse_step(item: Any) -> Step:
@@ -48,6 +49,16 @@ def published_beside(steps: Iterable[Step], load: str) -> list[str]:
     return list(dict.fromkeys([*endings, *(["history"] if load == "history" else [])]))
 
 
+class _Publishing(Protocol):
+    def beside(self) -> list[str]: ...
+
+
+def maker_of(name: str, reader: str | None, tables: Mapping[str, _Publishing]) -> str | None:
+    """A table hides a source of its name, save from itself."""
+    near = (table for table in tables if table != reader and name.startswith(table))
+    return next((t for t in near if name in (t, *(f"{t}_{ending}" for ending in tables[t].beside()))), None)
+
+
 def _no_items(value: Any) -> Any:
     """A heading with nothing under it, as when its items are commented out."""
     return [] if value is None else value
@@ -63,6 +74,29 @@ class Gates(Model):
     reduce: list[Check] = Field(default_factory=list)
 
     _lists = field_validator(*GATES, mode="before")(_no_items)
+
+
+class Split(Model):
+    """How a table's rows are divided for training and testing."""
+
+    test: float | None = Field(default=None, gt=0, lt=1)
+    """The share of rows that are held out, marked `test` in `_split`."""
+    folds: int | None = Field(default=None, ge=2, le=MOST_FOLDS)
+    """The number of folds for cross-validation, marked 1 to k in `_fold`."""
+    test_where: Expression | None = None
+    """An SQL condition that is true for the test rows."""
+    stratify: bool | SomeNames = True
+    """Columns whose values keep their shares on each side. By default, a categorical target."""
+    group: Literal[False] | SomeNames | None = None
+    """Columns whose rows stay on one side. By default `_entity`, where there is one."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(way is not None for way in (self.test, self.folds, self.test_where)) != 1:
+            raise ValueError("give exactly one of `test`, `folds` and `test_where`")
+        if self.test_where and isinstance(self.stratify, list):
+            raise ValueError("`stratify` has no effect with `test_where`")
+        return self
 
 
 class Table(Model):
@@ -128,7 +162,3 @@ class Table(Model):
 
     def beside(self) -> list[str]:
         return published_beside(self.steps(), self.load)
-
-    def joined(self) -> list[str]:
-        """The sources and tables that its steps read."""
-        return list(dict.fromkeys(name for step in self.steps() for name in step.inputs()))

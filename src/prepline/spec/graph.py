@@ -1,0 +1,258 @@
+"""The pipeline as a graph: its sources, tables and outputs, and what each of them reads.
+
+It is built from whatever parts of a file are valid, so that one error does not hide the others.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path, PurePath
+from secrets import token_hex
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from prepline import user_sql
+from prepline.names import ENTITY, comparable_name
+from prepline.plain import fingerprint
+from prepline.spec.cube import Cube
+from prepline.spec.document import Place
+from prepline.spec.gate import Check
+from prepline.spec.table import GATES, STEP_STAGES, Split, maker_of, parse_step, published_beside
+from prepline.steps.base import Step
+from prepline.steps.effects import sql_of
+from prepline.user_sql import Input
+
+T = TypeVar("T")
+OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """A table, cube, sample or summary."""
+
+    kind: str
+    name: str
+    place: Place
+    origins: Sequence[tuple[Place, str]]
+    """What its `from` names."""
+    steps: Sequence[tuple[Place, str, Step]] = ()
+    """Each with its place and stage."""
+    checks: Sequence[tuple[Place, Check]] = ()
+    sql: Sequence[tuple[Place, str]] = ()
+    """Its SQL expressions outside steps and checks."""
+    key: Sequence[str] = ()
+
+    def reads(self) -> list[tuple[Place, str]]:
+        """The sources and tables that it reads, each with the place that names it."""
+        return [*self.origins, *self._looked_up()]
+
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self.reads()))
+
+    def joined(self) -> list[str]:
+        """The inputs that its steps and subqueries read."""
+        return list(dict.fromkeys(name for _, name in self._looked_up()))
+
+    def files(self) -> list[str]:
+        """The files that it reads besides its inputs."""
+        suites = [check.suite for _, check in self.checks if isinstance(check.suite, str)]
+        queried = [read.name for _, read in self._queried if read.kind == "file"]
+        return [*suites, *(path for _, _, step in self.steps for path in step.files()), *queried]
+
+    @property
+    def is_volatile(self) -> bool:
+        """Whether it can come out differently although its inputs and files are the same."""
+        texts = [text for _, text in self._expressions]
+        texts += [text for _, _, step in self.steps for text in _undeclared_sql(step)]
+        texts += [text for _, check in self.checks for text in _sql_of_expectation(check.model_dump())]
+        return any(map(user_sql.is_volatile, texts))
+
+    def fingerprint(self, versions: Sequence[object], folder: Path, digest: Callable[[list[Path]], str]) -> str:
+        """Changes whenever what it reads may have. `versions` are those of its inputs."""
+        files = digest([folder / file for file in self.files()])
+        return fingerprint([versions, files, token_hex() if self.is_volatile else None])
+
+    def _looked_up(self) -> list[tuple[Place, str]]:
+        named = [(place, name) for place, _, step in self.steps for name in step.inputs()]
+        return [*named, *((place, read.name) for place, read in self._queried if read.kind == "table")]
+
+    @cached_property
+    def _expressions(self) -> list[tuple[Place, str]]:
+        of_steps = [(place, text) for place, _, step in self.steps for text in sql_of(step.column_lineage())]
+        return [*of_steps, *((p, check.check.where) for p, check in self.checks if check.check), *self.sql]
+
+    @cached_property
+    def _queried(self) -> list[tuple[Place, Input]]:
+        trees = ((place, user_sql.parse(text)) for place, text in self._expressions)
+        return [(place, read) for place, tree in trees for read in user_sql.inputs_of(tree)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableNode(Node):
+    load: Any
+    target: str
+    splits: bool
+    folds: bool
+    test_where: str | None
+    group: Sequence[str]
+    """The columns whose rows the split keeps on one side."""
+
+    def beside(self) -> list[str]:
+        return published_beside((step for _, _, step in self.steps), self.load)
+
+    def publishes(self) -> list[str]:
+        return [self.name, *(f"{self.name}_{ending}" for ending in self.beside())]
+
+
+@dataclass(frozen=True)
+class Graph:
+    sources: Mapping[str, Any]
+    """Their settings, as models or as the file gives them."""
+    tables: Mapping[str, TableNode]
+    outputs: Mapping[tuple[str, str], Node]
+    """By kind and name."""
+
+    @classmethod
+    def of(cls, pipeline: Any) -> "Graph":
+        """From models, or from the file's plain values."""
+        tables = {name: _table(name, table) for name, table in _section(pipeline, "tables").items()}
+        outputs = {
+            (kind, name): _output(kind, name, output)
+            for kind, section in OUTPUT_SECTIONS.items()
+            for name, output in _section(pipeline, section).items()
+        }
+        return cls(_section(pipeline, "sources"), tables, outputs)
+
+    def maker(self, name: str, reader: str | None = None) -> str | None:
+        """The table that publishes this name; None for a source."""
+        return maker_of(name, reader, self.tables)
+
+    def needs(self, table: str) -> list[str]:
+        """The other tables that a table reads."""
+        return [maker for name in self.tables[table].inputs() if (maker := self.maker(name, table))]
+
+    def order(self) -> list[str]:
+        """The tables, each after those that it reads."""
+        return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())
+
+    def cycle(self) -> list[str]:
+        """A path from a table back to itself, if there is one."""
+        try:
+            self.order()
+        except CycleError as error:
+            return error.args[1]
+        return []
+
+    def sources_of(self, table: str) -> set[str]:
+        """The sources that a table reads, directly or through other tables."""
+        direct = {name for name in self.tables[table].inputs() if not self.maker(name, table)}
+        return direct.union(*map(self.sources_of, self.needs(table)))
+
+    def sources_in(self, read: Input) -> list[str]:
+        """The sources whose rows a subquery may get from a file. One that is not known may hold any."""
+        if read.kind != "file":
+            return list(self.sources)
+        paths = {n: s if isinstance(s, str) else _field(s, "path") for n, s in self.sources.items()}
+        return [name for name, path in paths.items() if path and PurePath(read.name).match(str(path))]
+
+    def source_renames(self) -> Iterator[tuple[str, str]]:
+        for source in self.sources.values():
+            for old, new in _section(source, "rename").items():
+                yield comparable_name(old), comparable_name(str(new))
+
+
+def _table(name: str, table: Any) -> TableNode:
+    place, split = ("tables", name), _field(table, "split")
+    test_where = next((valid.test_where for _, valid in _valid([split], Split.model_validate)), None)
+    return TableNode(
+        kind="table",
+        name=name,
+        place=place,
+        origins=_origins(place, table),
+        steps=[
+            ((*place, stage, index), stage, step)
+            for stage in STEP_STAGES
+            for index, step in _valid(_field(table, stage), parse_step)
+        ],
+        checks=[
+            ((*place, "expect", gate, index), check)
+            for gate in GATES
+            for index, check in _valid(_field(_field(table, "expect"), gate), Check.model_validate)
+        ],
+        sql=[((*place, "split", "test_where"), test_where)] if test_where else [],
+        key=_names(_field(table, "key")),
+        load=_field(table, "load") or "replace",
+        target=str(_field(table, "target") or ""),
+        splits=split is not None,
+        folds=_field(split, "folds") is not None,
+        test_where=test_where,
+        group=[ENTITY] if _field(split, "group") is None else _names(_field(split, "group")),
+    )
+
+
+def _output(kind: str, name: str, output: Any) -> Node:
+    place = (OUTPUT_SECTIONS[kind], name)
+    cubes = [cube for _, cube in _valid([output], Cube.model_validate)] if kind == "cube" else []
+    return Node(
+        kind=kind,
+        name=name,
+        place=place,
+        origins=_origins(place, output),
+        steps=[((*place, "joins"), "joins", join) for cube in cubes for join in cube.joins],
+        sql=[((*place, "measures"), text) for cube in cubes for text in cube.measures.values()],
+    )
+
+
+def _undeclared_sql(step: Step) -> Iterator[str]:
+    """Any setting of a project's own step may be SQL."""
+    if not step.is_built_in():
+        yield from _texts(value for option, value in step.settings().items() if option != "columns")
+
+
+def _sql_of_expectation(settings: Any) -> Iterator[str]:
+    for option, value in settings.items() if isinstance(settings, dict) else enumerate(settings):
+        if option == "unexpected_rows_query" and isinstance(value, str):
+            yield f"({value.replace('{batch}', 'batch').strip().rstrip(';')}\n)"
+        elif option in ("row_condition", "$PARAMETER") and isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            yield from _sql_of_expectation(value)
+
+
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            yield from _texts(value.values() if isinstance(value, dict) else value)
+
+
+def _origins(place: Place, node: Any) -> list[tuple[Place, str]]:
+    names = _field(node, "from")
+    listed = names if isinstance(names, list) else [names]
+    return [((*place, "from", i), str(name)) for i, name in enumerate(listed) if isinstance(name, str | int)]
+
+
+def _names(given: Any) -> list[str]:
+    return [str(name) for name in (given if isinstance(given, list) else [given]) if name]
+
+
+def _valid(items: Any, parse: Callable[[Any], T]) -> Iterator[tuple[int, T]]:
+    for index, item in enumerate(items if isinstance(items, list) else ()):
+        try:
+            yield index, parse(item)
+        except ValueError:
+            continue
+
+
+def _section(pipeline: Any, section: str) -> dict[str, Any]:
+    entries = _field(pipeline, section)
+    return {str(name): entry for name, entry in entries.items()} if isinstance(entries, dict) else {}
+
+
+def _field(node: Any, name: str) -> Any:
+    if isinstance(node, BaseModel):
+        return getattr(node, "from_" if name == "from" else name, None)
+    return node.get(name) if isinstance(node, dict) else None
