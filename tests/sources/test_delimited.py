@@ -186,7 +186,7 @@ def test_a_large_file_is_as_exact_as_a_small_one(
     from prepline.sources import read_source
     from prepline.spec.source import Source
 
-    monkeypatch.setattr("prepline.sources.proofs.STRETCH", 2**18)
+    monkeypatch.setattr("prepline.sources.formats.proofs.STRETCH", 2**18)
     half = "Newcastle upon Tyne,2,1.5\n" * 50_000
     (tmp_path / "big.csv").write_bytes((HEADER + half + middle + half).replace("\n", line_end).encode())
     reading = read_source(Source(path="big.csv"), shared_engine, name="s", root=tmp_path, warn=print)

@@ -144,7 +144,7 @@ def test_workbook_refusals(read, tmp_path, workbook, monkeypatch):
         read(path="far.xlsx")
     with pytest.raises(DataError, match="cut off"):
         read((tmp_path / "far.xlsx").read_bytes()[:-99], path="cut.xlsx")
-    monkeypatch.setattr("prepline.sources.workbooks.LARGEST_WORKBOOK", 100)
+    monkeypatch.setattr("prepline.sources.formats.workbooks.LARGEST_WORKBOOK", 100)
     with pytest.raises(DataError, match="unpacked"):
         read(path=workbook(S=[["a"]]))
 

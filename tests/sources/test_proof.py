@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prepline.errors import DataError, PassingFault
-from prepline.sources import proofs
-from prepline.sources.dialect import Dialect
-from prepline.sources.proofs.forms import Form
-from prepline.sources.proofs.of_delimited import prove
+from prepline.sources.cells import Form
+from prepline.sources.formats import proofs
+from prepline.sources.formats.dialect import Dialect
+from prepline.sources.formats.proofs import prove
 
 KINDS = [
     ["0", "7", "-12", "100", "9999999999999", "NA", ""],
@@ -107,12 +107,12 @@ def outcome(read, text, options):
 @given(files(), st.sampled_from([48, 1]), st.sampled_from([30_000, 1]))
 def test_a_proof_changes_nothing_but_the_speed(read, file, most_forms, sample):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("prepline.sources.spelling.conversion._SAMPLE_CELLS", sample)
+        patch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", sample)
         careful = outcome(read, *file)
         patch.setattr(proofs, "STRETCH", 200)
         if file[0].partition("\n")[0].count("c"):
-            patch.setattr("prepline.sources.proofs.of_delimited._MOST_FORMS", most_forms)
-            patch.setattr("prepline.sources.proofs.of_delimited._FEW_FORMS", 2)
+            patch.setattr("prepline.sources.formats.proofs._MOST_FORMS", most_forms)
+            patch.setattr("prepline.sources.formats.proofs._FEW_FORMS", 2)
         assert outcome(read, *file) == careful
 
 
@@ -184,7 +184,7 @@ def test_json_that_is_left_to_the_engine_reads_the_same(read, file):
 @pytest.mark.parametrize(("path", "layout"), [("a.jsonl", "{}"), ("a.json", "[{}]")])
 def test_plain_json_is_not_decoded_by_python(read, monkeypatch, path, layout):
     monkeypatch.setattr(proofs, "STRETCH", 400)
-    monkeypatch.setattr("prepline.sources.json_table.RecordTable.add", None)
+    monkeypatch.setattr("prepline.sources.formats.json.RecordTable.add", None)
     records = [json.dumps({"n": n, "at": {"town": "Köln"}} if n % 2 else {"n": n}) for n in range(100)]
     result = read(layout.format((",\n" if "[" in layout else "\n").join(records)), path=path)
     assert result.rows == {"n": list(range(100)), "at_town": [None, "Köln"] * 50}
@@ -222,6 +222,6 @@ def test_a_file_that_changes_after_its_proof_is_a_transient_error(read, monkeypa
         return found
 
     monkeypatch.setattr(proofs, "STRETCH", 200)
-    monkeypatch.setattr("prepline.sources.delimited.prove", changing)
+    monkeypatch.setattr("prepline.sources.formats.delimited.prove", changing)
     with pytest.raises(PassingFault, match="changed while it was read"):
         read("a,b\n" + "y,1\n" * 20_000 + "x,100\n")

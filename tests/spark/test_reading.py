@@ -17,8 +17,8 @@ pytestmark = pytest.mark.spark
 
 @pytest.fixture
 def read(tmp_path, monkeypatch, spark):
-    monkeypatch.setattr("prepline.sources.scattered.gathering.FEWEST_BYTES", 0)
-    monkeypatch.setattr("prepline.sources.scattered.cutting.PIECE_BYTES", 6000)
+    monkeypatch.setattr("prepline.sources.distributed.FEWEST_BYTES", 0)
+    monkeypatch.setattr("prepline.sources.distributed.PIECE_BYTES", 6000)
 
     def read(engine, on_spark, **options):
         warnings = []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prepline.errors import DataError, UsageError
 from prepline.sources import source_files
-from prepline.sources.databases.common import database_path
+from prepline.sources.connectors.database import database_path
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import scheme_of
 from prepline.warehouse.folder import Warehouse

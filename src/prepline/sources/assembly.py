@@ -1,7 +1,7 @@
-"""Puts the parts of a source together: names, types, places, and the rows that are turned away."""
+"""Puts the parts of a source together: names, types, row positions and rejected rows."""
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import repeat
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -11,22 +11,20 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.sources import remarks
-from prepline.sources.limits import check_columns
+from prepline.sources.cells import Form
+from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, convert
+from prepline.sources.inference.rules import TEXT, ColumnSpec
+from prepline.sources.inference.survey import with_one_separator
 from prepline.sources.naming import Naming
-from prepline.sources.parts import Holds, Job, Misjudged, Part, places
-from prepline.sources.places import located
-from prepline.sources.proofs.forms import Form
+from prepline.sources.parts import Holds, Job, Misjudged, Part, Span, Spool, check_columns, places
 from prepline.sources.reading import Reading
-from prepline.sources.spelling.conversion import MISFIT, Converted, convert
-from prepline.sources.spelling.marks import with_one_mark
-from prepline.sources.spelling.rules import TEXT, Asked
-from prepline.sql import Sql, case, cast, literal, name, sql
+from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 
 LINE_TEXT = "_text"
 
 
-def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping[str, Any]) -> Reading:
-    earlier = settled.get("columns", {})
+def assemble(job: Job, parts: Sequence[Part], source_name: str, schema: Mapping[str, Any]) -> Reading:
+    earlier = schema.get("columns", {})
     if not parts and not earlier:
         raise DataError("there is nothing to read: neither rows nor a header.")
     naming = Naming(job.source.rename, earlier)
@@ -36,7 +34,9 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
     rows, holds, forms, named = _stacked(job, ordered, naming)
     delimiters = {part.delimiter for part in ordered}
-    columns = _asked(job, naming, holds, forms, earlier, delimiters.pop() if len(delimiters) == 1 else None)
+    columns = _column_specs(
+        job, naming, holds, forms, earlier, delimiters.pop() if len(delimiters) == 1 else None
+    )
     if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
         rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
     converted = convert(rows, columns, partial=partial)
@@ -50,8 +50,8 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, settled: Mapping
         each for each in columns if each.column in filled or not _is_padding(job, each, naming)
     ] or columns
     remarks.remark(job, naming, converted.verdicts)
-    result = sound.select([*(asked.column for asked in kept), SOURCE, FILE, ROW, ORDER])
-    now = {asked.column: _settled(asked, converted, asked.column in filled) for asked in kept}
+    result = sound.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
+    now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
     rows, headers = _from_cursor(job, result, naming), _headers(job, ordered, named, now)
     return Reading(rows, rejected, {"columns": {**earlier, **now}}, job.details, headers)
@@ -70,8 +70,8 @@ def _headers(
 
 
 def _no_rows(job: Job, columns: list[str]) -> Part:
-    gaps = [sql("CAST(NULL AS VARCHAR) AS {column}", column=name(column)) for column in columns]
-    rows = job.engine.query("SELECT {gaps} WHERE FALSE", gaps=gaps)
+    nulls = [sql("CAST(NULL AS VARCHAR) AS {column}", column=name(column)) for column in columns]
+    rows = job.engine.query("SELECT {nulls} WHERE FALSE", nulls=nulls)
     return Part(rows, columns, [Holds.WRITTEN] * len(columns), [])
 
 
@@ -93,7 +93,7 @@ def _stacked(
     remarks.name_absent_columns(job, ordered, named, naming)
 
     if job.source.decimal is None:
-        named, rewritten = with_one_mark(named, [part.delimiter for part in ordered])
+        named, rewritten = with_one_separator(named, [part.delimiter for part in ordered])
         holds |= dict.fromkeys(rewritten, Holds.PRINTED)
         forms |= dict.fromkeys(rewritten, Form.ANY)
 
@@ -101,19 +101,19 @@ def _stacked(
         holds[column] = Holds.PRINTED
 
     rows = stack(named, as_text)
-    # A text column of gaps takes the type that other files give it.
+    # A text column of nulls takes the type that other files give it.
     holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
     return rows, holds, forms, named
 
 
-def _asked(
+def _column_specs(
     job: Job,
     naming: Naming,
     holds: Mapping[str, Holds],
     forms: Mapping[str, Form],
     earlier: Mapping[str, Any],
     delimiter: str | None,
-) -> list[Asked]:
+) -> list[ColumnSpec]:
     source = job.source
     types = naming.by_column("types", source.types, holds)
     each_format = source.date_format if isinstance(source.date_format, dict) else {}
@@ -124,7 +124,7 @@ def _asked(
     if not chosen:
         raise DataError("none of the `columns` is there.")
     return [
-        Asked(
+        ColumnSpec(
             column,
             holds[column],
             declared=types.get(column),
@@ -147,20 +147,20 @@ def _check_trust(job: Job, stored: Relation, size: int) -> None:
         raise Misjudged
 
 
-def _is_padding(job: Job, asked: Asked, naming: Naming) -> bool:
-    return asked.column in naming.unnamed and not asked.wanted and not job.source.columns
+def _is_padding(job: Job, spec: ColumnSpec, naming: Naming) -> bool:
+    return spec.column in naming.unnamed and not spec.wanted and not job.source.columns
 
 
-def _settled(asked: Asked, converted: Converted, filled: bool) -> dict[str, Any]:
+def _schema_entry(spec: ColumnSpec, converted: Converted, filled: bool) -> dict[str, Any]:
     if not filled:
-        return dict(asked.settled)
-    verdict = converted.verdicts.get(asked.column)
-    found = {"type": converted.stored.types[asked.column], "options": asked.options}
-    return {**asked.settled, **found, **(verdict.settles if verdict else {})}
+        return dict(spec.inferred)
+    verdict = converted.verdicts.get(spec.column)
+    found = {"type": converted.stored.types[spec.column], "options": spec.options}
+    return {**spec.inferred, **found, **(verdict.inferred if verdict else {})}
 
 
 def _rejected(
-    job: Job, placed: Relation, columns: Sequence[Asked], converted: Converted, source_name: str
+    job: Job, placed: Relation, columns: Sequence[ColumnSpec], converted: Converted, source_name: str
 ) -> Relation | None:
     parts = []
     if converted.failed:
@@ -194,15 +194,15 @@ def _rejected(
     return stack(parts).store() if parts else None
 
 
-def _reason(asked: Asked, placed: Relation) -> str:
-    spelling = {Kind.TIME: " and `date_format`", Kind.NUMBER: " and `decimal`"}
-    options = f"`types`{spelling.get(placed.column(asked.column).kind, '')}"
-    origin = "" if asked.declared or not asked.settled else f", as an earlier release settled; see {options}"
-    return f"{asked.column} cannot be read as {placed.types[asked.column]}{origin}"
+def _reason(spec: ColumnSpec, placed: Relation) -> str:
+    format_option = {Kind.TIME: " and `date_format`", Kind.NUMBER: " and `decimal`"}
+    options = f"`types`{format_option.get(placed.column(spec.column).kind, '')}"
+    origin = "" if spec.declared or not spec.inferred else f", as an earlier release inferred; see {options}"
+    return f"{spec.column} cannot be read as {placed.types[spec.column]}{origin}"
 
 
 def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
-    """A database is asked for a little more than is wanted, as it may not compare as prepline does."""
+    """A database is spec for a little more than is wanted, as it may not compare as prepline does."""
     column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
     if job.since is None or not job.source.url or not column or column not in rows.types:
         return rows
@@ -211,3 +211,48 @@ def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
     if isinstance(job.since, str) or cursor.kind is Kind.TEXT or cursor.type == "DATE":
         since = cursor.typed(since)
     return rows.where(sql("{x} IS NULL OR {x} >= {since}", x=cursor.value, since=since))
+
+
+# Up to this many spans are told apart by an expression, which costs nothing until it is used.
+_FEW_SPANS = 32
+
+
+def located(job: Job, stored: Relation, spans: Sequence[Span]) -> Relation:
+    """Adds each row's file, row number and order. `stored` holds the rows of the spans, in that order."""
+    if ORDER in stored.types:
+        return stored
+    spans = [span for span in spans if span.size] or [Span(0, 1, 0)]
+    in_order = sorted(spans)
+    orders = dict(zip(in_order, accumulate((span.size for span in in_order), initial=0), strict=False))
+    if len(spans) > _FEW_SPANS:
+        return _located_by_join(job, stored, spans, orders)
+    starts = list(accumulate((span.size for span in spans), initial=0))
+
+    def by_span(value: Callable[[Span, int], Sql]) -> Sql:
+        values = [value(span, start) for span, start in zip(spans, starts, strict=False)]
+        changes = [n for n in range(1, len(spans)) if values[n] != values[n - 1]]
+        return case(
+            [(sql("{i} < {end}", i=name(INDEX), end=starts[n]), values[n - 1]) for n in changes], values[-1]
+        )
+
+    file = by_span(lambda span, _: literal(job.labels[span.file]) if job.files else NULL)
+    row = by_span(lambda span, start: _shifted(span.row - start))
+    order = by_span(lambda span, start: _shifted(orders[span] - start))
+    return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order})
+
+
+def _shifted(shift: int) -> Sql:
+    return expr("{i} + {shift}", i=name(INDEX), shift=shift) if shift else name(INDEX)
+
+
+def _located_by_join(job: Job, stored: Relation, spans: Sequence[Span], orders: dict[Span, int]) -> Relation:
+    spool = Spool(job, 4)
+    spool.write_rows((job.labels[span.file], span.row, span.size, orders[span]) for span in spans)
+    places = spool.rows().query(
+        "SELECT c0 AS {file}, CAST(c1 AS BIGINT) + n AS {row}, CAST(c3 AS BIGINT) + n AS {order} "
+        "FROM (SELECT *, unnest(range(CAST(c2 AS BIGINT))) AS n FROM {rows})",
+        file=name(FILE),
+        row=name(ROW),
+        order=name(ORDER),
+    )
+    return stored.query("SELECT * FROM {rows} POSITIONAL JOIN {places}", places=places.sql).store()

@@ -1,25 +1,27 @@
-"""A first look at single cells, enough to tell a table from what stands around it."""
+"""What single cells look like, which both the formats and type inference ask."""
 
 import re
+from collections.abc import Collection, Iterable
+from enum import Enum
 from functools import lru_cache
 
 MARKERS = ("NA", "N/A", "null", "NaN", "?", "-", "#N/A")
 ERROR_CELLS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
-MARKER_SPELLINGS = sorted(
+NULL_MARKERS = sorted(
     {form for word in MARKERS for form in (word, word.lower(), word.upper())} | {*ERROR_CELLS}
 )
 SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff"
 TRUE_WORDS = ("true", "wahr", "vrai", "verdadero")
 FALSE_WORDS = ("false", "falsch", "faux", "falso")
 
-_GAPS = frozenset(marker.lower() for marker in ("", *MARKERS, *ERROR_CELLS))
+_NULLS = frozenset(marker.lower() for marker in ("", *MARKERS, *ERROR_CELLS))
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _NUMBER = r"[-+−(]?[$€£¥]? ?[-−]?[.,]?\d[\d.,'’\s]*(?:e[-+]?\d+)? ?[%$€£¥)]?"
-_MOMENT = (
+_DATETIME = (
     rf"\d+[-/.:]\d+(?:[-/.:]\d+)?(?:[t ,]+\d.{{0,30}}| ?[ap]m)?|\d+[ -]{MONTH}[ -]\d.*|{MONTH} \d+,? \d.*"
 )
 _KINDS = re.compile(
-    f"(?P<number>{_NUMBER})|(?P<moment>{_MOMENT})|(?P<boolean>{'|'.join(TRUE_WORDS + FALSE_WORDS)})",
+    f"(?P<number>{_NUMBER})|(?P<datetime>{_DATETIME})|(?P<boolean>{'|'.join(TRUE_WORDS + FALSE_WORDS)})",
     re.IGNORECASE,
 )
 
@@ -27,18 +29,75 @@ _KINDS = re.compile(
 @lru_cache(maxsize=4096)
 def _kind(text: str) -> str:
     found = _KINDS.fullmatch(text)
-    return "gap" if text.lower() in _GAPS else (found and found.lastgroup) or "word"
+    return "null" if text.lower() in _NULLS else (found and found.lastgroup) or "word"
 
 
 def kind_of_cell(cell: str) -> str:
-    """`gap`, `number`, `moment`, `boolean` or `word`."""
+    """`null`, `number`, `datetime`, `boolean` or `word`."""
     text = cell.strip()
     return _kind(text) if len(text) < 64 else "word"
 
 
 def is_value(cell: str) -> bool:
-    return kind_of_cell(cell) not in ("gap", "word")
+    return kind_of_cell(cell) not in ("null", "word")
 
 
 def is_word(cell: str) -> bool:
     return kind_of_cell(cell) == "word"
+
+
+# Even with a sign and a decimal separator, a number of this many digits need not be checked against its double.
+_DIGITS = 13
+_YEAR = r"[1-9]\d{3}"
+_LEAP_YEAR = r"[1-9]\d(?:0[48]|[2468][048]|[13579][26])|2000"
+_MONTH_DAY = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
+_DAY = f"(?:{_YEAR}-(?:{_MONTH_DAY})|(?:{_LEAP_YEAR})-02-29)"
+_WHOLE = rf"0|-?[1-9]\d{{0,{_DIGITS - 1}}}"
+# The markers that no cast takes for a value.
+NULL_WORDS = [word for word in NULL_MARKERS if word.lower() in ("na", "n/a", "null")]
+
+
+def _fraction(separator: str) -> str:
+    wholes = {1: r"\d", 4: r"[1-9]\d{1,3}", 7: r"[1-9]\d{4,6}", 11: r"[1-9]\d{7,10}"}
+    parts = (rf"{whole}[{separator}]\d{{1,{_DIGITS - length}}}" for length, whole in wholes.items())
+    return f"{_WHOLE}|-?(?:{'|'.join(parts)})"
+
+
+class Form(Enum):
+    """The plainest ways to write a value. Where a whole column is proven to keep to one, a bare cast is exact.
+
+    They go from the narrowest to the widest. Each also takes an empty cell, and those with a pattern `NULL_WORDS`.
+    """
+
+    WHOLE = _WHOLE
+    POINT = _fraction(".")
+    COMMA = _fraction(",")
+    DAY = _DAY
+    SECONDS = rf"{_DAY}[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
+    TRUTH = "true|True|TRUE|false|False|FALSE"
+    TIDY = 1
+    """Without space around it."""
+    ANY = 2
+
+    @property
+    def pattern(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    def fits(self, cell: str) -> bool:
+        if self.pattern:
+            return bool(re.fullmatch(self.pattern, cell, re.ASCII))
+        return self is Form.ANY or cell == cell.strip(SPACES)
+
+    def covers(self, other: "Form") -> bool:
+        if self in (Form.POINT, Form.COMMA):
+            return other in (self, Form.WHOLE)
+        return self in (other, Form.ANY) or (self is Form.TIDY and other is not Form.ANY)
+
+    def joined(self, other: "Form") -> "Form":
+        return next(form for form in Form if form.covers(self) and form.covers(other))
+
+
+def widened(old: Form | None, cells: Collection[str], possible: Iterable[Form]) -> Form | None:
+    """The narrowest form for a column that has these cells too. None stands for one without values."""
+    wider = (form for form in possible if old is None or form.covers(old))
+    return next(form for form in wider if all(map(form.fits, cells))) if cells else old

@@ -14,10 +14,10 @@ class Naming:
         self._rename = rename
         # A column that an earlier release had may be absent from today's files.
         self._known_before = known_before
-        self._spellings: dict[str, str] = {}
+        self._by_label: dict[str, str] = {}
         self._renamed: set[str] = set()
         self.changed: dict[str, str] = {}
-        """New names by the source's own spelling."""
+        """New names by the source's own header."""
         self.clashes: dict[str, str] = {}
         self.unnamed: set[str] = set()
 
@@ -27,8 +27,8 @@ class Naming:
         renamed = self._renames(headers, plain)
         final = [renamed.get(column, column) for column in plain]
         for header, first_choice, old, new in zip(headers, wanted, plain, final, strict=True):
-            self._spellings.setdefault(header, new)
-            self._spellings.setdefault(old, new)
+            self._by_label.setdefault(header, new)
+            self._by_label.setdefault(old, new)
             if not header and old == new:
                 self.unnamed.add(new)
             elif header != new:
@@ -45,22 +45,22 @@ class Naming:
                 with at("`rename`"):
                     raise UnknownColumn(old, columns)
 
-    def find(self, spelling: str, columns: Collection[str]) -> str | None:
-        """The column that an option means, by its new name, its old one or the source's spelling."""
-        if spelling in columns:
-            return spelling
-        found = self._spellings.get(spelling) or find(spelling, columns)
-        return found or self._spellings.get(normalise(spelling))
+    def find(self, label: str, columns: Collection[str]) -> str | None:
+        """The column that an option means, by its new name, its old one or the source's header."""
+        if label in columns:
+            return label
+        found = self._by_label.get(label) or find(label, columns)
+        return found or self._by_label.get(normalise(label))
 
-    def resolved(self, option: str, spellings: Iterable[str], columns: Collection[str]) -> dict[str, str]:
-        """Spellings by the column that each means."""
+    def resolved(self, option: str, labels: Iterable[str], columns: Collection[str]) -> dict[str, str]:
+        """The labels that an option gives, by the column that each means."""
         result = {}
-        for spelling in spellings:
-            if (column := self.find(spelling, columns)) and column in columns:
-                result[column] = spelling
-            elif find(self._rename.get(spelling, spelling), self._known_before) is None:
+        for label in labels:
+            if (column := self.find(label, columns)) and column in columns:
+                result[column] = label
+            elif find(self._rename.get(label, label), self._known_before) is None:
                 with at(f"`{option}`"):
-                    raise UnknownColumn(spelling, columns)
+                    raise UnknownColumn(label, columns)
         return result
 
     def by_column(self, option: str, values: Mapping[str, T], columns: Collection[str]) -> dict[str, T]:

@@ -15,14 +15,19 @@ from typing import Any, NamedTuple
 from prepline import privacy
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
+from prepline.engines.nesting import struct_leaves
+from prepline.errors import DataError
 from prepline.names import TRACKING
-from prepline.sources.dialect import Dialect
-from prepline.sources.limits import LONGEST_RECORD
-from prepline.sources.proofs import is_large
-from prepline.sources.proofs.forms import Form
-from prepline.sources.proofs.of_delimited import prove
+from prepline.sources.cells import Form
 from prepline.spec.source import Source
-from prepline.sql import Sql, name, sql
+from prepline.sql import Sql, cast, name, sql
+
+# Past these limits, reading stops at once instead of exhausting the machine.
+MOST_COLUMNS = 10_000
+LONGEST_RECORD = 16 * 2**20
+DEEPEST_JSON = 100
+LARGEST_WORKBOOK = 2 * 2**30
+MOST_CELLS = 100_000_000
 
 _BUFFERED = 2**20
 
@@ -38,9 +43,9 @@ class Holds(IntEnum):
     MAYBE_DATES = 1
     """Text to keep as it is, unless it is all dates in ISO form."""
     WRITTEN = 2
-    """Text in any spelling."""
+    """Text in any notation."""
     PRINTED = 3
-    """Text among which are numbers that the reader printed, so their decimal mark is known."""
+    """Text among which are numbers that the reader printed, so their decimal separator is known."""
 
 
 class Span(NamedTuple):
@@ -60,7 +65,7 @@ class Part:
 
     rows: Relation
     headers: list[str]
-    """A name for each column as the source spells it; empty for a column without one."""
+    """A name for each column as the source writes it; empty for a column without one."""
     holds: list[Holds]
     spans: list[Span]
     delimiter: str | None = None
@@ -103,12 +108,6 @@ class Job:
     def scratch_file(self) -> Path:
         return self.folder / str(next(self._numbers))
 
-    def trust(self, path: Path) -> bool:
-        """Whether a proof about the file is worth trying, and may be relied on."""
-        if trusting := self.may_trust and is_large(path):
-            self.trusted[path] = path.stat()
-        return trusting
-
     def reject(self, file: int, row: int, reason: str, text: str) -> None:
         self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])
 
@@ -125,7 +124,7 @@ class Spool:
     def __init__(self, job: Job, width: int, delimiter: str = ",") -> None:
         self.job, self.width, self.delimiter = job, width, delimiter
         self.spans: list[Span] = []
-        self._path = job.scratch_file()
+        self.path = job.scratch_file()
         self._pending: list[bytes] = []
         self._held = 0
 
@@ -147,11 +146,7 @@ class Spool:
 
     def rows(self) -> Relation:
         self._flush()
-        return delimited_rows(self.job.engine, self._path, self.width, self.delimiter, "\n", skip=0)
-
-    def part(self, headers: Sequence[str], holds: list[Holds], delimiter: str | None = None) -> Part:
-        rows, proof = self.rows(), prove(self._path, Dialect(self.delimiter), self.width)
-        return Part(rows, list(headers), holds, self.spans, delimiter, forms=proof.forms)
+        return delimited_rows(self.job.engine, self.path, self.width, self.delimiter, "\n", skip=0)
 
     def _write(self, lines: bytes) -> None:
         self._pending.append(lines)
@@ -161,7 +156,7 @@ class Spool:
 
     def _flush(self) -> None:
         # No file stays open, as a glob may bring thousands of layouts.
-        with self._path.open("ab") as out:
+        with self.path.open("ab") as out:
             out.writelines(self._pending)
         self._pending, self._held = [], 0
 
@@ -201,3 +196,36 @@ def delimited_rows(
 def exact_path(path: Path) -> Sql:
     """The engine takes every path for a glob."""
     return sql("{path}", path=glob.escape(str(path.absolute())))
+
+
+def check_columns(count: int, remedy: str = "Check `delimiter`, or reshape the data first.") -> None:
+    if count > MOST_COLUMNS:
+        raise DataError(f"there are more than {MOST_COLUMNS:,} columns, which is the limit. {remedy}")
+
+
+def too_long(line: int, remedy: str) -> DataError:
+    return DataError(
+        f"line {line:,} is longer than {LONGEST_RECORD // 2**20} MB, which is the limit. {remedy}"
+    )
+
+
+def typed_part(
+    rows: Relation, headers: list[str], spans: list[Span], holds: list[Holds] | None = None
+) -> Part:
+    """With nested objects as columns of their own."""
+    flat = [
+        (leaf_header, leaf, held)
+        for header, column, held in zip(
+            headers, rows.columns, holds or [Holds.TYPED] * len(headers), strict=True
+        )
+        for leaf_header, leaf in _leaves(rows, header, name(column), rows.types[column])
+    ]
+    check_columns(len(flat), "Choose fewer with a query, or reshape the data first.")
+    columns = {f"c{index}": value for index, (_, value, _) in enumerate(flat)}
+    return Part(rows.project(columns), [each[0] for each in flat], [each[2] for each in flat], spans)
+
+
+def _leaves(rows: Relation, header: str, value: Sql, type_name: str) -> list[tuple[str, Sql]]:
+    if type_name == '"NULL"' or (type_name.startswith("ENUM") and not type_name.endswith("]")):
+        return [(header, cast(value, "VARCHAR"))]
+    return [(" ".join([header, *path]), leaf) for path, leaf in struct_leaves(rows, value, type_name)]

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.sources.assembly import assemble
-from prepline.sources.databases import read_database
-from prepline.sources.delimited import read_delimited
-from prepline.sources.documents import read_json
-from prepline.sources.encoding import first_bytes
+from prepline.sources.connectors import read_database
+from prepline.sources.connectors.frames import read_frame
 from prepline.sources.files import (
     PARQUET_SUFFIXES,
     WORKBOOK_SUFFIXES,
@@ -21,11 +19,13 @@ from prepline.sources.files import (
     stamps_of,
     unchanged,
 )
-from prepline.sources.frames import read_frame
-from prepline.sources.parquet import read_parquet
+from prepline.sources.formats.delimited import read_delimited
+from prepline.sources.formats.encoding import first_bytes
+from prepline.sources.formats.json import read_json
+from prepline.sources.formats.parquet import read_parquet
+from prepline.sources.formats.workbooks import read_workbooks
 from prepline.sources.parts import Job, Misjudged, Part
 from prepline.sources.reading import Reading
-from prepline.sources.workbooks import read_workbooks
 from prepline.spec.source import FILE_OPTIONS, Source
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def _parts(job: Job, spark: "SparkEngine | None") -> list[Part]:
         if len(by_reader) == 1:
             _check_options(job, next(iter(by_reader)))
         if spark and by_reader.keys() <= {read_delimited, read_parquet}:
-            from prepline.sources.scattered import is_large, read_on_executors
+            from prepline.sources.distributed import is_large, read_on_executors
 
             if is_large(job):
                 return read_on_executors(

@@ -6,17 +6,17 @@ from itertools import groupby
 from prepline.engines import Relation
 from prepline.errors import counted, listing
 from prepline.privacy import examples
-from prepline.sources.cells import MARKER_SPELLINGS
+from prepline.sources.cells import NULL_MARKERS
+from prepline.sources.inference.datetimes import in_repeated_hour
+from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Verdict, is_among
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Holds, Job, Part
-from prepline.sources.spelling.moments import in_repeated_hour
-from prepline.sources.spelling.rules import TEXT, ZONED, Asked, Verdict, is_among
 from prepline.sql import Sql, case, count_where, name, sql
 
 _MOST_DETAILS = 100
 
 
-def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[str]:
+def filled_columns(job: Job, rows: Relation, columns: Sequence[ColumnSpec]) -> set[str]:
     """The columns with any value. The same scan finds the values that are worth a warning."""
     texts = [each for each in columns if rows.types[each.column] == TEXT and each.holds >= Holds.WRITTEN]
     zone = job.source.timezone
@@ -28,10 +28,10 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
     found = dict(zip(asks, rows.aggregate(asks), strict=True))
     if marked := [each.column for each in texts if found[markers[each.column]] and not each.declared]:
         template = "SELECT DISTINCT {x} FROM {rows} WHERE {x} IN ({words}) ORDER BY 1"
-        words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=MARKER_SPELLINGS))
+        words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=NULL_MARKERS))
         job.warnings.append(
-            f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it marks a "
-            "gap, list it under `missing`; if not, declare the column VARCHAR under `types`."
+            f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it means a "
+            "missing value, list it under `missing`; if not, declare the column VARCHAR under `types`."
         )
     job.warnings += [
         f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its "
@@ -46,11 +46,11 @@ def filled_columns(job: Job, rows: Relation, columns: Sequence[Asked]) -> set[st
 def _is_marker(x: Sql) -> Sql:
     # Most text is ruled out by its first letter, which is much quicker to test.
     likely = sql("{x} < '0' OR {x} = '?' OR {x} BETWEEN 'N' AND 'NaN' OR {x} BETWEEN 'n/a' AND 'null'", x=x)
-    return case([(likely, is_among(x, MARKER_SPELLINGS))])
+    return case([(likely, is_among(x, NULL_MARKERS))])
 
 
 def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relation], naming: Naming) -> None:
-    """Files of a glob may lack columns by design, or because a name is spelled in two ways."""
+    """Files of a glob may lack columns by design, or because a name is written in two ways."""
     columns = dict.fromkeys(c for rows in named for c in rows.columns if c not in naming.unnamed)
     absent = {
         job.labels[part.spans[0].file]: lacking

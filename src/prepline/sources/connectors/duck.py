@@ -1,0 +1,51 @@
+"""Another DuckDB file, attached to the engine for the time of one query."""
+
+from prepline.columns import Column, Kind
+from prepline.errors import DataError, PassingFault, QueryError
+from prepline.sources.connectors.database import (
+    cursor_position,
+    database_file,
+    earliest_time,
+    limited,
+    selection,
+    wanted_positions,
+)
+from prepline.sources.parts import Job, Part, Span, typed_part
+from prepline.sql import TRUE, Sql, names, sql
+
+_TABLES = (
+    "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = 'prepline_source' "
+    "ORDER BY table_schema <> 'main', table_name"
+)
+
+
+def read_duckdb(job: Job) -> Part:
+    engine, path = job.engine, str(database_file(job))
+    try:
+        engine.execute(sql("ATTACH {path} AS prepline_source (READ_ONLY, TYPE duckdb)", path=path))
+    except QueryError as error:
+        if "lock" in error.message:
+            raise PassingFault("another program holds the database for writing.") from None
+        raise DataError(f"DuckDB says: {error.message}") from None
+    try:
+        engine.execute(sql("USE prepline_source"))
+        rows = engine.query("SELECT * FROM {rows}", rows=selection(job, engine.fetch(sql(_TABLES))))
+        wanted = [rows.columns[position] for position in wanted_positions(job, rows.columns)]
+        position = cursor_position(job, rows.columns)
+        new = TRUE if position is None else _new(job, rows.column(rows.columns[position]))
+        query = sql("SELECT {wanted} FROM {rows} WHERE {new}", wanted=names(wanted), rows=rows.sql, new=new)
+        stored = engine.table(engine.store(limited(job, query)))
+    finally:
+        engine.execute(sql("USE memory; DETACH prepline_source"))
+    return typed_part(stored, wanted, [Span(0, 1, stored.count())])
+
+
+def _new(job: Job, cursor: Column) -> Sql:
+    if cursor.kind not in (Kind.TIME, Kind.NUMBER):
+        return TRUE
+    since = earliest_time(job) or job.since
+    return sql(
+        "{x} IS NULL OR {x} >= {since}",
+        x=cursor.sql,
+        since=cursor.typed(since) if cursor.kind is Kind.TIME else since,
+    )

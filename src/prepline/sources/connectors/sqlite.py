@@ -1,0 +1,131 @@
+"""SQLite, where any column may hold any type. Arrow drivers refuse such columns, so Python fetches the rows."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+from prepline.engines.interrupts import interruptible
+from prepline.errors import DataError, PassingFault
+from prepline.sources.connectors.database import (
+    cursor_position,
+    database_file,
+    earliest_time,
+    limited,
+    selection,
+    wanted_positions,
+)
+from prepline.sources.parts import Holds, Job, Part, Span, exact_path
+from prepline.sql import TRUE, Sql, cast, name, names, sql
+
+_BATCH_CELLS = 500_000
+# Few enough rows to stay in the processor's cache, and to be gone before Python's collector looks at them.
+_FETCHED_ROWS = 500
+
+
+def read_sqlite(job: Job) -> Part:
+    address = database_file(job).absolute().as_uri() + "?mode=ro"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as connection, interruptible(connection.interrupt):
+            tables = connection.execute(
+                "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
+            )
+            rows = selection(job, tables.fetchall())
+            empty = connection.execute(sql("SELECT * FROM {rows} LIMIT 0", rows=rows).text)
+            headers = [column[0] for column in empty.description]
+            wanted = [headers[position] for position in wanted_positions(job, headers)]
+            query = sql(
+                "SELECT {wanted} FROM {rows} WHERE {new}",
+                wanted=names(wanted),
+                rows=rows,
+                new=_new(job, headers),
+            )
+            return _part(job, connection.execute(limited(job, query).text), wanted)
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise PassingFault("another program holds the database for writing.") from None
+        # Text that is not UTF-8 would be quoted.
+        raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
+
+
+def _new(job: Job, headers: Sequence[str]) -> Sql:
+    """Values that SQLite cannot compare are fetched too, and judged once they have a type."""
+    if (position := cursor_position(job, headers)) is None:
+        return TRUE
+    x = name(headers[position])
+    if instant := earliest_time(job):
+        # Its times are rounded to milliseconds.
+        template = "coalesce(typeof({x}) <> 'text' OR julianday({x}) >= julianday({since}, '-1 second'), 1)"
+        return sql(template, x=x, since=instant.isoformat())
+    if isinstance(job.since, Number):
+        return sql("typeof({x}) NOT IN ('integer', 'real') OR {x} >= {since}", x=x, since=job.since)
+    return TRUE
+
+
+def _part(job: Job, cursor: sqlite3.Cursor, headers: list[str]) -> Part:
+    """Each column travels as three, one for each type. A batch of mixed values goes as text."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {int: pa.int64(), float: pa.float64(), str: pa.large_string()}
+    schema = pa.schema((_field(n, kind), types[kind]) for n in range(len(headers)) for kind in types)
+    kinds: list[set[type]] = [set() for _ in headers]
+    path, count = job.scratch_file(), 0
+    with pq.ParquetWriter(
+        path, schema, compression="none", use_dictionary=False, write_statistics=False
+    ) as out:
+        for columns in _batches(cursor, len(headers)):
+            arrays = []
+            for values, seen in zip(columns, kinds, strict=True):
+                found = set(map(type, values)) - {type(None)}
+                seen |= found
+                own = found.pop() if len(found) == 1 and bytes not in found else None
+                filled = pa.array(values if own else list(map(_printed, values)), types[own or str])
+                arrays += [filled if t == filled.type else pa.nulls(len(values), t) for t in types.values()]
+            out.write_batch(pa.record_batch(arrays, schema=schema))
+            count += len(columns[0])
+    rows = job.engine.query(
+        "SELECT * FROM read_parquet({path}, hive_partitioning = false)", path=exact_path(path)
+    )
+    typed = [_typed(job, index, seen) for index, seen in enumerate(kinds)]
+    rows = rows.project({f"c{index}": value for index, (value, _) in enumerate(typed)})
+    return Part(rows, headers, [holds for _, holds in typed], [Span(0, 1, count)])
+
+
+def _batches(cursor: sqlite3.Cursor, width: int) -> Iterator[list[list[Any]]]:
+    """Each as a list of columns."""
+    while True:
+        cells: list[Any] = []
+        while len(cells) < _BATCH_CELLS and (rows := cursor.fetchmany(_FETCHED_ROWS)):
+            cells += chain.from_iterable(rows)
+        if not cells:
+            return
+        yield [cells[index::width] for index in range(width)]
+
+
+def _field(index: int, kind: type) -> str:
+    return f"{kind.__name__}{index}"
+
+
+def _printed(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return "\\x" + value.hex(" ").replace(" ", "\\x") if value else ""
+    return None if value is None else str(value)
+
+
+def _typed(job: Job, index: int, kinds: set[type]) -> tuple[Sql, Holds]:
+    text = name(_field(index, str))
+    if kinds <= {str}:
+        return text, Holds.MAYBE_DATES
+    if len(kinds) == 1:
+        return cast(text, "BLOB") if bytes in kinds else name(_field(index, *kinds)), Holds.TYPED
+    x = sql(
+        "coalesce({text}, {numbers})",
+        text=text,
+        numbers=[cast(name(_field(index, kind)), "VARCHAR") for kind in (int, float)],
+    )
+    if str not in kinds and job.source.decimal == ",":
+        return sql("replace({x}, '.', ',')", x=x), Holds.PRINTED
+    return x, Holds.PRINTED if float in kinds else Holds.WRITTEN
