@@ -161,7 +161,7 @@ class TableBuild:
             self.ledger.carry_over(earlier, writer.quarantined)
         else:
             writer.write_whole()
-        self.ledger.close(writer.storage.published(), writer.quarantined)
+        self.ledger.close(writer.published(), writer.quarantined)
         report.rows = self.report.kept
         report.checks += self.usual.table_has_rows(report.rows)
         report.checks += self.usual.inputs_have_rows(self.lent.counts)
@@ -180,7 +180,7 @@ class TableBuild:
             before, after = self.difference.added, self.plan.rows
         else:
             before = self.intake.rows
-            after = self.writer.storage.numbered(self.plan.rows)
+            after = self.writer.numbered(self.plan.rows)
         intact = [column for column, first in self.plan.intact.items() if column == first]
         with hiding(self.context.report.sensitive):
             keep_snapshot(self.context, self.name, before, after, intact, whole=not self.difference)

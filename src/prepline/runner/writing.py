@@ -10,24 +10,45 @@ from prepline.execution.matching import among
 from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
 from prepline.runner.loads.patching import NeedsAllRows
-from prepline.runner.storage import Storage
-from prepline.sql import sql
+from prepline.sql import Sql, sql
 from prepline.state.context import Context, state_address
 from prepline.warehouse.release import Address
+
+# Tables promise no row order. Sorting is a convenience, which on more rows would cost too much time and memory.
+MOST_ROWS_SORTED = 1_000_000
 
 
 class TableWriter:
     def __init__(self, context: Context, name: str, plan: Plan, as_read: Relation) -> None:
         self.draft, self.name, self.plan, self.as_read = context.draft, name, plan, as_read
-        self.owner, self.storage = f"table:{name}", Storage(context, name)
-        self.written: set[Address] = set()
+        self.owner, self._address = f"table:{name}", Address("main", name)
+        self._sorted = context.report.tables[name].expected <= MOST_ROWS_SORTED
+        tables = context.spec.tables
+        feeds_others = any(name in tables[other].from_ for other in tables if other != name)
+        # Tables that are built from this one also need its tracking columns, which are not published.
+        self._tracked = [state_address(name, "tracked")] if feeds_others else []
+        self.written = {self._address, *self._tracked}
         self.vanished = 0
         """Of the rows that a patch removed, those that were neither published nor quarantined."""
+
+    def published(self) -> Relation:
+        return self.draft.table(self._address)
+
+    def numbered(self, planned: Relation) -> Relation:
+        """The finished rows with an `_order`. DuckDB reads them back, so that the steps need not run again."""
+        if self.draft.storage or "rowid" in map(str.lower, planned.types):
+            return planned
+        return self.published().with_columns({ORDER: Sql("rowid")})
 
     def write_whole(self) -> None:
         if not self.plan.rows.data_columns:
             raise DataError("no column is left to publish.")
-        self.storage.write(self.plan.rows)
+        rows = self.plan.rows
+        for address in self._tracked:
+            rows = self._write(address, rows)
+        self._write(self._address, rows, rows.published().columns, self._sorted)
+        # Version 0.1 published a large table as a view and kept its formulas, which may quote variables.
+        self.draft.put(self.owner, "formulas", None)
         self._write_quarantine(self.plan.quarantined)
         for title, beside in self.plan.beside.items():
             self.write_beside(title, beside)
@@ -35,25 +56,26 @@ class TableWriter:
             self._write(state_address(self.name, f"step {title}"), state)
 
     def patch(self, difference: Difference) -> Difference:
-        """`difference` is among the rows as read. Gives the difference in the published rows."""
+        """Takes the difference in the rows as read, and returns the difference in the published rows."""
         added, removed = self.plan.rows.store(), None
-        if not self.storage.can_take(added):
+        if list(added.published().types.items()) != list(self.published().types.items()):
             raise NeedsAllRows
         if difference.removed is not None:
-            removed = among(self.storage.published(), difference.removed, list(self.plan.key)).store()
+            removed = among(self.published(), difference.removed, list(self.plan.key)).store()
             self.vanished += difference.removed.count() - removed.count()
-        self.storage.patch(added, removed, self.plan.key)
+        for address, rows in {self._address: added.in_order(), **dict.fromkeys(self._tracked, added)}.items():
+            self.draft.patch(address, rows, removed, self.plan.key)
         self._write_quarantine([*self.plan.quarantined, self._still_quarantined(difference)])
         return Difference(added.published(), removed)
 
     def write_beside(self, title: str, rows: Relation) -> None:
         address = Address("main", f"{self.name}_{title}")
-        self._write(address, rows, rows.drop([ORDER]).columns, self.storage.small and ORDER in rows.types)
+        self._write(address, rows, rows.drop([ORDER]).columns, self._sorted and ORDER in rows.types)
 
     def drop_leftovers(self, kept: Sequence[Address]) -> None:
-        """Remove what earlier definitions of the table made, but a history: it cannot be had again."""
+        """Remove what earlier definitions of the table made. Its history is kept, as that cannot be reloaded."""
         history = Address("main", f"{self.name}_history"), state_address(self.name, "versions")
-        spared = {*self.storage.addresses(), *self.written, *kept, *history}
+        spared = {*self.written, *kept, *history}
         self.draft.drop(address for address in self.draft.owned_by(self.owner) if address not in spared)
 
     def _write(
@@ -67,12 +89,12 @@ class TableWriter:
         self.quarantined = self._write(Address("quarantine", self.name), rows, in_order=True)
 
     def _still_quarantined(self, difference: Difference) -> Relation:
-        """Rows that could not be read have no `_order`, and come anew with each intake."""
+        """Rows that could not be read have no `_order`, and come again with each batch."""
         earlier = self.draft.earlier(Address("quarantine", self.name))
         assert earlier
-        stepped = earlier.where(sql("_order IS NOT NULL"))
+        transformed = earlier.where(sql("_order IS NOT NULL"))
         if difference.removed is None:
-            return stepped
-        staying = among(stepped, difference.removed, [ORDER], absent=True).store()
-        self.vanished -= stepped.count() - staying.count()
+            return transformed
+        staying = among(transformed, difference.removed, [ORDER], absent=True).store()
+        self.vanished -= transformed.count() - staying.count()
         return staying

@@ -38,10 +38,3 @@ def redact_snapshot(draft: Draft, owner: str) -> None:
         for stage in snapshot["report"]["stages"]:
             stage["checks"] = map_texts(stage["checks"], redactor().sql)
         draft.put(owner, "snapshot", snapshot)
-
-
-def view_holds_variables(draft: Draft, owner: str) -> bool:
-    """Such a table is built again, since the view's text can only be replaced together with its table."""
-    views = [address for address in draft.owned_by(owner) if draft.objects[address].kind == "VIEW"]
-    formulas = (views and draft.earlier_document(owner, "formulas")) or {}
-    return any(redactor().sql(formula) != formula for formula in formulas.values())

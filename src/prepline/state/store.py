@@ -18,7 +18,7 @@ from prepline.spec.source import Source
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
 from prepline.state.inputs import Inputs
-from prepline.state.migration import migrated_state, redact_snapshot, view_holds_variables
+from prepline.state.migration import migrated_state, redact_snapshot
 from prepline.state.tables import TableState
 
 
@@ -36,8 +36,7 @@ class Recall:
         memory.definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
         memory.circumstances = fingerprints.setting(spec, self.name, joined, self.context.draft.storage)
-        reusable = self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
-        return reusable and not view_holds_variables(self.context.draft, self.owner)
+        return self.context.may_reuse(self.earlier.circumstances, memory.circumstances)
 
     def same_origins(self) -> bool:
         self.memory.origins = fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
