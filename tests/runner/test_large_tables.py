@@ -1,24 +1,20 @@
-"""Large tables are marked in place, looked up lazily and published as views. They must hold the same rows."""
+"""Large tables are flagged in place, looked up lazily and not sorted. They must hold the same rows as small ones."""
 
 import random
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import duckdb
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import OneTable, ledger
-
-from prepline.engines.formulas import formulas_for
-from prepline.sql import Sql, name
 
 
 @contextmanager
 def as_if_large():
     with (
-        patch("prepline.engines.duck.ROWS_WORTH_MARKING", 0),
-        patch("prepline.runner.storage.MOST_ROWS_SORTED", 0),
+        patch("prepline.engines.duck.ROWS_WORTH_FLAGGING", 0),
+        patch("prepline.runner.writing.MOST_ROWS_SORTED", 0),
     ):
         yield
 
@@ -43,10 +39,6 @@ def shop(folder, **table):
 def kind_of(project, table="t"):
     listed = f"SELECT table_type FROM information_schema.tables WHERE (table_schema, table_name) = ('main', '{table}')"
     return project.query(listed)[0][0]
-
-
-def stored_columns(project):
-    return [row[0] for row in project.query('DESCRIBE _prepline."t/stored"')]
 
 
 STEPS = {
@@ -99,18 +91,8 @@ def test_a_large_table_has_the_rows_of_a_small_one(tmp_path_factory, ids, split,
     kind, small = published()
     with as_if_large():
         large_kind, large = published()
-    assert (kind, large_kind) == ("BASE TABLE", "VIEW")
+    assert (kind, large_kind) == ("BASE TABLE", "BASE TABLE")
     assert large == small
-
-
-def test_columns_that_follow_from_others_are_not_stored(tmp_path):
-    project = shop(
-        tmp_path, split={"test": 0.3}, integrate=STEPS["integrate"], transform=STEPS["transform"][:2]
-    )
-    orders(project, "in/a.csv", range(40))
-    with as_if_large():
-        project.run()
-    assert stored_columns(project) == ["id", "code", "shop", "kind", "v", "day", "y", "size", "_trains"]
 
 
 def test_what_a_step_dropped_is_nowhere_in_the_file(tmp_path):
@@ -118,10 +100,11 @@ def test_what_a_step_dropped_is_nowhere_in_the_file(tmp_path):
     orders(project, "in/a.csv", range(40))
     with as_if_large():
         project.run()
-    assert stored_columns(project) == ["id", "code", "shop", "kind", "day", "y", "twice"]
+    holders = "SELECT column_name, table_name FROM duckdb_columns() WHERE column_name IN ('v', 'twice')"
+    assert project.query(f"{holders} AND schema_name <> 'quarantine'") == [("twice", "t")]
 
 
-def test_a_formula_that_fails_on_a_value_fails_the_run(tmp_path):
+def test_an_expression_that_fails_on_a_value_fails_the_run(tmp_path):
     project = shop(tmp_path, transform=[{"derive": {"huge": "id * 4611686018427387904"}}])
     orders(project, "in/a.csv", range(40))
     with as_if_large():
@@ -129,17 +112,17 @@ def test_a_formula_that_fails_on_a_value_fails_the_run(tmp_path):
     assert not project.warehouse.exists()
 
 
-def test_a_users_macro_does_not_stand_in_for_a_formulas_function(tmp_path):
-    project = OneTable(tmp_path, transform=[{"derive": {"q": "QUARTER(day)", "label": "'abs(x)'"}}])
-    project.write("in/a.csv", "day", "2024-01-01")
+def test_a_large_table_takes_an_update_and_an_index(tmp_path):
+    project = shop(tmp_path, transform=[{"derive": {"twice": "id * 2"}}])
+    orders(project, "in/a.csv", range(3))
     with as_if_large():
         project.run()
     with duckdb.connect(project.warehouse) as connection:
-        connection.execute("CREATE MACRO quarter(day) AS 4")
-    assert (stored_columns(project), project.rows("q, label")) == (["day"], [(1, "abs(x)")])
+        connection.execute("UPDATE t SET twice = 9 WHERE id = 1; CREATE INDEX by_twice ON t (twice)")
+    assert project.rows("id, twice") == [(0, 0), (1, 9), (2, 4)]
 
 
-def test_a_view_is_patched_and_rolled_back(tmp_path):
+def test_a_large_table_is_patched_and_rolled_back(tmp_path):
     project = shop(tmp_path, load="merge", transform=[{"derive": {"next": "id + 1"}}])
     project.spec["sources"]["late"] = {"path": "late/*.csv"}
     project.table["from"].append("late")
@@ -153,21 +136,7 @@ def test_a_view_is_patched_and_rolled_back(tmp_path):
         project.run()
         assert project.rows("next, _source") == [(1, "s"), (2, "s"), (3, "s"), (4, "s"), (5, "late")]
         project.pipeline().rollback()
-        assert (kind_of(project), project.rows("next")) == ("VIEW", [(1,), (2,), (3,), (4,)])
-    project.run(refit=True)
-    assert kind_of(project) == "BASE TABLE"
-    assert not project.query("SELECT 1 FROM duckdb_tables() WHERE table_name = 't/stored'")
-
-
-@pytest.mark.parametrize(
-    "formula",
-    ['"n" / "n"', '"n" / 2', '"n" / 0e0', "random()", 'year("zoned")', '"zoned" IS NULL', "current_date",
-     'CAST("n" AS VARCHAR)', 'sum("n") OVER ()', '"n" -- "n"\n', " + ".join(['"n"'] * 9)],
-)  # fmt: skip
-def test_what_a_reader_might_work_out_otherwise_or_slowly_is_stored(engine, formula):
-    rows = engine.query("SELECT 1 AS n, now() AS zoned").store()
-    rows = rows.with_columns({"odd": Sql(f"({formula})"), "plain": Sql(f"({name('n')} / 2.5e0)")})
-    assert list(formulas_for(rows, rows.columns)) == ["plain"]
+        assert (kind_of(project), project.rows("next")) == ("BASE TABLE", [(1,), (2,), (3,), (4,)])
 
 
 def test_long_text_is_stored_whole_under_a_quicker_compression(tmp_path):
@@ -180,10 +149,12 @@ def test_long_text_is_stored_whole_under_a_quicker_compression(tmp_path):
 
 
 def test_a_readers_collation_changes_no_value(tmp_path):
-    steps = [{"encode": {"columns": "k", "suffix": "_is"}}, {"derive": {"early": "k < 'B'"}}]
+    steps = [
+        {"encode": {"columns": "k", "suffix": "_is"}},
+        {"derive": {"early": "k < 'B'", "g": "CASE WHEN early THEN 'A' ELSE 'a' END", "is_a": "g = 'a'"}},
+    ]
     project = OneTable(tmp_path, transform=steps)
     project.write("in/a.csv", "k", "a", "A", "it's")
     with as_if_large():
         project.run()
-    assert stored_columns(project) == ["k", "early"]
     assert set(project.query("SET default_collation = 'nocase'; FROM t")) == set(project.query("FROM t"))

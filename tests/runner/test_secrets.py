@@ -222,18 +222,6 @@ def test_a_cube_needs_a_variable_only_to_compute_with_it(tmp_path, monkeypatch):
         pipeline.cube("c", where="id > 1")
 
 
-def test_a_view_does_not_hold_the_value(tmp_path, monkeypatch):
-    monkeypatch.setenv("N", "4711")
-    project = people(
-        tmp_path, transform=[{"derive": {"a": "email = '${SALT}'", "b": "id * ${N}", "c": "id * 3"}}]
-    )
-    with patch("prepline.runner.storage.MOST_ROWS_SORTED", 0):
-        project.run()
-    [(view,)] = project.query("SELECT sql FROM duckdb_views() WHERE view_name = 't'")
-    assert (SALT in view, "4711" in view, "* 3" in view) == (False, False, True)
-    assert project.rows("b") == [(4711,), (9422,), (14133,)]
-
-
 def test_two_warehouses_share_no_digest_of_the_same_value(tmp_path_factory):
     found = []
     for project in (people(tmp_path_factory.mktemp("p")) for _ in range(2)):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
@@ -47,8 +48,8 @@ class Engine(ABC):
         """As `store`, for many rows that many scans will read. `varied` names text that hardly repeats."""
         return self.store(query)
 
-    def takes_marks(self, table: Sql) -> bool:
-        """Whether this is a scratch table, so large that a further column in it beats a copy."""
+    def takes_flags(self, table: Sql) -> bool:
+        """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False
 
     def table(self, table: Sql) -> "Relation":
@@ -63,6 +64,26 @@ class Engine(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class ComputeEngine(Engine):
+    """An engine that a run can work in. It exchanges rows with either store."""
+
+    @abstractmethod
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
+        """Run the query into a new folder of files, whose names keep its order. Returns its types."""
+
+    @abstractmethod
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
+        """The rows that either engine wrote there with these types."""
+
+    def adopt(self, rows: "Relation") -> "Relation":
+        """Rows of the run's DuckDB, as a relation of this engine."""
+        return rows
+
+    def export(self, rows: "Relation", duck: "ComputeEngine") -> "Relation":
+        """Rows of this engine, as a relation of the run's DuckDB."""
+        return rows
 
 
 @dataclass(frozen=True, eq=False)

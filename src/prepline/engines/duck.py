@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from prepline.engines.base import Engine, Relation
+from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
+from prepline.engines.parquet import read_folder, write_file
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.redaction import redactor
@@ -25,14 +26,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 log = logging.getLogger("prepline.sql")
-ROWS_WORTH_MARKING = 200_000
+ROWS_WORTH_FLAGGING = 200_000
 
 
 class _Lease:
     """Held by every fragment that reads a scratch table."""
 
 
-class DuckEngine(Engine):
+class DuckEngine(ComputeEngine):
     """Use it from one thread at a time."""
 
     def __init__(
@@ -103,7 +104,7 @@ class DuckEngine(Engine):
         columns = [sql("{x} {type}", x=name(c), type=Sql(kind)) for c, kind in {**types, **chosen}.items()]
         self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
 
-    def takes_marks(self, table: Sql) -> bool:
+    def takes_flags(self, table: Sql) -> bool:
         return table.text in self._large
 
     def from_arrow(self, data: "pa.Table | pa.RecordBatchReader") -> Relation:
@@ -113,6 +114,15 @@ class DuckEngine(Engine):
             connection.register(view, data)
         table = self._leased(name(view), lambda: connection.unregister(view))
         return Relation(self, table, self.table(table).types)
+
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
+        rows = self.query("{query}", query=query)
+        folder.mkdir(parents=True)
+        write_file(rows, folder / "rows.parquet")
+        return dict(rows.types)
+
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
+        return Relation(self, sql("({query})", query=read_folder(folder, types)), types)
 
     def close(self) -> None:
         self.connection.close()
@@ -129,13 +139,13 @@ class DuckEngine(Engine):
     def _filled(self, table: Sql, statement: Sql) -> Sql:
         drop, connection = sql("DROP TABLE IF EXISTS {table}", table=table).text, self.connection
         leased = self._leased(table, lambda: connection.execute(drop))
-        if self.fetch(statement)[0][0] >= ROWS_WORTH_MARKING:
+        if self.fetch(statement)[0][0] >= ROWS_WORTH_FLAGGING:
             self._large.add(table.text)
         return leased
 
     def _leased(self, table: Sql, release: Callable[[], object]) -> Sql:
         lease = _Lease()
-        # The collector may run in the middle of a query, so it only takes a note.
+        # The collector may run in the middle of a query, so the table is dropped later.
         weakref.finalize(lease, self._unused.append, release)
         return Sql(table.text, frozenset({lease}))
 

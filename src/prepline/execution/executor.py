@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.engines.gaps import empty_text_columns
+from prepline.engines.inspection import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.execution.changes import apply_change, rewritten
 from prepline.execution.leaks import made_from, mixes_sides

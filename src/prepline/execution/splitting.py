@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prepline.engines import Relation
-from prepline.engines.marks import can_mark, with_marks
+from prepline.engines.flags import can_flag, with_flags
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
@@ -42,9 +42,9 @@ class Splitter:
         """The rows with `_split` or `_fold`."""
         if self.split.test_where:
             parted = self._by_rule(rows)
-        elif can_mark(rows):
+        elif can_flag(rows):
             dealt = self._by_chance(rows.select(self._columns_read(rows)))
-            parted = with_marks(rows, dealt, PART, (self.split.folds or 2) - 1, usual=1)
+            parted = with_flags(rows, dealt, PART, (self.split.folds or 2) - 1, usual=1)
         else:
             parted = self._by_chance(rows)
         columns = {column: name(column) for column in rows.types}

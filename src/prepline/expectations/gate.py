@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from prepline.engines import Relation
-from prepline.engines.gaps import empty_text_columns
-from prepline.engines.marks import can_mark, without_marked
+from prepline.engines.flags import can_flag, without_flagged
+from prepline.engines.inspection import empty_text_columns
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
@@ -135,8 +135,8 @@ def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Re
     reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
     # Decided once: a rule may be costly, or read the clock, and each row must be on exactly one side.
     quarantined = rows.where(leaves).with_columns({REASON: reason}).store()
-    if can_mark(rows):
-        return without_marked(rows, quarantined), quarantined
+    if can_flag(rows):
+        return without_flagged(rows, quarantined), quarantined
     return rows.where(expr("NOT {left}", left=among(quarantined))), quarantined
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.engines.output import Output
 from prepline.errors import DataError, counted
+from prepline.outputs import Output
 from prepline.spec.sample import Sample
 from prepline.sql import Sql, case, name, names, same, sql
 from prepline.stats.distance import sample_distance

@@ -11,10 +11,9 @@ from prepline.privacy import hiding, sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.runner import oversights
 from prepline.runner.declaration import note_sound_checks
-from prepline.runner.engines import draft_maker
 from prepline.runner.notify import Notifier
 from prepline.runner.outputs import OutputBuild, OutputKind
-from prepline.runner.sessions import session_for
+from prepline.runner.sessions import parquet_storage, session_for
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import chosen_spark
 from prepline.spec.pipeline import PipelineSpec
@@ -54,7 +53,7 @@ class Run:
 
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
-        self._make_draft = draft_maker(spec, chosen_spark(spec.engine, self.options.engine))
+        self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = session_for(spec)
         self.report = self.session.report
         self.report.sensitive = spec.sensitive_columns()
@@ -83,7 +82,7 @@ class Run:
             with self.cancellation.scope():
                 draft = stack.enter_context(
                     self.session.open(
-                        self.spec.memory_limit, lambda: self.options.progress(waiting), self._make_draft
+                        self.spec.memory_limit, lambda: self.options.progress(waiting), self._parquet
                     )
                 )
             stack.enter_context(keeping_secrets(self.spec, draft))

@@ -55,7 +55,7 @@ class Sides:
         """Also those of rows that are gone, which may come back."""
         draft, earlier = self.context.draft, self.splitter.earlier
         if earlier is not None and not self.grouped and earlier.types == sides.types:
-            draft.append(self.address, self.splitter.unmatched(sides, draft.table(self.address)))
+            draft.patch(self.address, self.splitter.unmatched(sides, draft.table(self.address)))
             return
         absent = [] if earlier is None else [self.splitter.unmatched(earlier, sides)]
         draft.write(f"table:{self.table}", self.address, stack([sides, *absent]))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from prepline.engines import Relation
-from prepline.engines.nesting import struct_leaves
+from prepline.engines.inspection import struct_leaves
 from prepline.errors import DataError
 from prepline.sources.limits import check_columns
 from prepline.sources.parts import Holds, Job, Part, Span

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from prepline.engines.duck import DuckEngine
 from prepline.execution.batch import Difference
@@ -48,7 +48,7 @@ class Context:
     @property
     def spark(self) -> "SparkEngine | None":
         """Where the rows are worked on, if not in `engine`."""
-        return self.draft.spark
+        return None if self.draft.compute is self.engine else cast("SparkEngine", self.draft.compute)
 
     def warner(self, place: str) -> Callable[[str], None]:
         return lambda message: self.report.warn(f"{place}: {message}")

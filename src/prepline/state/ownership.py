@@ -1,7 +1,6 @@
 """What a run takes over, keeps and drops of a warehouse that several pipelines may share."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from prepline.errors import Blocked, UsageError, listing
 from prepline.spec.document import described
@@ -15,41 +14,41 @@ def claim_declared(context: Context) -> None:
     draft, claim = context.draft, context.draft.claim
     for fault in ambiguous_schemas(context.spec):
         raise UsageError(described(*fault))
-    for owned in draft.foreign.values():
+    for owned in draft.objects.foreign.values():
         if owned.owner in claim.owners and not owned.of_source:
             raise Blocked(_clash(owned))
-    for address, owned in draft.claimed.items():
+    for address, owned in draft.objects.claimed.items():
         given_up = owned.owner not in claim.owners and _has_kept_rows(context, owned.owner)
-        draft.objects[address] = replace(draft.objects[address], declared=not given_up)
+        draft.objects.set_declared(address, not given_up)
     _free_quarantine_names(context)
     inherit_schemas(draft, context.spec)
-    for predecessor in () if context.dry_run else draft.predecessors:
-        # The notice of a recovery is still owed.
+    for predecessor in () if context.dry_run else draft.objects.predecessors:
+        # The next successful run must still send the recovery notice.
         with suppress(FileNotFoundError):
             draft.warehouse.own_file(predecessor, "alarm").replace(context.spec.own_file("alarm"))
 
 
 def drop_undeclared(context: Context) -> None:
     draft, warn = context.draft, context.report.warn
-    for owner in sorted({owned.owner for owned in draft.claimed.values()} - draft.claim.owners):
+    for owner in sorted({owned.owner for owned in draft.objects.claimed.values()} - draft.claim.owners):
         if _has_kept_rows(context, owner):
             warn(
                 f"{_title(owner)} is no longer declared. It was kept, because its rows cannot be reloaded. "
                 "Another pipeline that declares it takes it over; to drop it, run it once with `load: replace`."
             )
         else:
-            draft.forget(owner)
+            draft.objects.drop_owner(owner)
     _warn_of_leftovers(context)
-    if any(draft.objects.get(address) != owned for address, owned in draft.claimed.items()):
+    if any(draft.objects.get(address) != owned for address, owned in draft.objects.claimed.items()):
         # Other pipelines and the file's readers must see a change of ownership, so it makes a release.
-        draft.start()
+        draft.file.start()
 
 
 def quarantine_of_source(context: Context, source: str) -> Address:
     """Named after the source, unless a table or another pipeline's source has that name."""
     tables = (Address("quarantine", table) for table in context.spec.tables)
     given_up = (address for address, owned in context.draft.objects.items() if not owned.declared)
-    taken = set(map(folded, (*tables, *given_up, *context.draft.foreign)))
+    taken = set(map(folded, (*tables, *given_up, *context.draft.objects.foreign)))
     names = (source, f"{source} (source)", f"{source} ({context.spec.identity})")
     return next(address for name in names if folded(address := Address("quarantine", name)) not in taken)
 
@@ -58,11 +57,13 @@ def _free_quarantine_names(context: Context) -> None:
     """A table has the first right to `quarantine.<its name>`, ahead of another pipeline's source."""
     draft = context.draft
     wanted = {folded(Address("quarantine", table)) for table in context.spec.tables}
-    for address, owned in list(draft.foreign.items()):
+    for address, owned in list(draft.objects.foreign.items()):
         if owned.of_source and folded(address) in wanted:
-            draft.move_foreign(address, Address("quarantine", f"{address.name} ({owned.pipeline.identity})"))
+            renamed = Address("quarantine", f"{address.name} ({owned.pipeline.identity})")
+            draft.write(owned.owner, renamed, draft.table(address))
+            draft.objects.replace_foreign(address, renamed)
             # In format 1 the source may have overwritten the table's own quarantine.
-            draft.trusted = False
+            draft.history.distrust()
 
 
 def _has_kept_rows(context: Context, owner: str) -> bool:
@@ -71,8 +72,8 @@ def _has_kept_rows(context: Context, owner: str) -> bool:
 
 def _warn_of_leftovers(context: Context) -> None:
     draft = context.draft
-    related = {pipeline.identity for pipeline in (draft.pipeline, *draft.predecessors)}
-    left = [o for o in draft.foreign.values() if o.pipeline.identity in related and not o.of_source]
+    related = {pipeline.identity for pipeline in (draft.pipeline, *draft.objects.predecessors)}
+    left = [o for o in draft.objects.foreign.values() if o.pipeline.identity in related and not o.of_source]
     if left:
         context.report.warn(
             f"{left[0].pipeline} also published {listing(sorted({_title(o.owner) for o in left}))}, which "

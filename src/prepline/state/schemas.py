@@ -20,7 +20,7 @@ def settled_in(release: Release | None, spec: PipelineSpec, name: str) -> Any:
 
 def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
     """A run that takes tables over may read none of their sources, yet the next one needs the schemas."""
-    if all(owned.pipeline.identity == spec.identity for owned in draft.claimed.values()):
+    if all(owned.pipeline.identity == spec.identity for owned in draft.objects.claimed.values()):
         return
     for name in spec.sources:
         draft.put(f"source:{name}", schema_title(spec.identity), settled_in(draft.previous, spec, name))

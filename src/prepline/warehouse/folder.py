@@ -1,21 +1,21 @@
 """The warehouse file and the folder beside it: the lock, scratch space and earlier releases."""
 
-import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+import stat
+import sys
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from prepline.errors import PreplineError
-from prepline.plain import fingerprint, plain
-from prepline.warehouse.access import copy_access
+from prepline.plain import fingerprint
 from prepline.warehouse.objects import PipelineId
 
 LOCK_WAIT_SECONDS = 3600
+_ACL = "system.posix_acl_access"
 
 
 class WarehouseError(PreplineError):
@@ -40,6 +40,11 @@ class Warehouse:
         """DuckDB's write-ahead log, which a writer that died leaves behind."""
         return self.path.with_name(self.path.name + ".wal")
 
+    @property
+    def notes(self) -> Path:
+        """The documents of runs that found nothing to publish since the last release."""
+        return self.folder / "notes.json"
+
     def own_file(self, pipeline: PipelineId, ending: str) -> Path:
         if pipeline.from_format_1:
             return self.folder / f"{pipeline.name}.{ending}"
@@ -47,7 +52,7 @@ class Warehouse:
         return self.folder / f"{readable}-{fingerprint(pipeline.identity)}.{ending}"
 
     def write(self, path: Path, text: str, aside_name: str = "writing") -> None:
-        """Replace a file in the folder at once. It may quote values, so it is no more open than the warehouse."""
+        """Replace a file in the folder atomically. It may quote values, so it gets the warehouse's permissions."""
         aside, published = path.with_name(aside_name), self.path.exists()
         aside.unlink(missing_ok=True)
         aside.touch(0o600 if published else 0o666)
@@ -65,7 +70,7 @@ class Warehouse:
                     copy_access(self.path, path)
 
     def set_log_aside(self) -> None:
-        """Beside the next release, a log that is left over would stop it opening."""
+        """A leftover write-ahead log would stop the next release from opening."""
         with suppress(FileNotFoundError):
             self.log.replace(self.folder / self.log.name)
 
@@ -104,19 +109,8 @@ class Warehouse:
             return (self.folder / "stamp").read_text() == self.stamp() and not self.log.exists()
         return False
 
-    def notes_on(self, release: str | None) -> dict[tuple[str, str], Any]:
-        """The documents of runs that found nothing new since that release."""
-        with suppress(OSError, ValueError):
-            about, notes = json.loads((self.folder / "notes.json").read_bytes())
-            return {(owner, title): body for owner, title, body in notes if about == release}
-        return {}
-
-    def keep_notes(self, release: str, documents: Mapping[tuple[str, str], Any]) -> None:
-        notes = [(*key, plain(body)) for key, body in documents.items()]
-        self.write(self.folder / "notes.json", json.dumps([release, notes]))
-
     def replace_with(self, draft: Path, leaving: str | None, keep: Collection[str]) -> bool:
-        """The one moment at which readers start to see another release. `leaving` names the old one.
+        """Publish the draft with one atomic rename. `leaving` names the release that it replaces.
 
         False if the file could not keep its group.
         """
@@ -127,11 +121,11 @@ class Warehouse:
         # Taken first, because anyone may write to the file once it is in place.
         stamp = stamp_of(draft)
         draft.replace(self.path)
-        # The release is out. Nothing that fails from here on may call the run a failure.
+        # The release is published, so an error from here on must not fail the run.
         with suppress(OSError):
             flush(self.path.parent)
             self.write(self.folder / "stamp", stamp)
-            (self.folder / "notes.json").unlink(missing_ok=True)
+            self.notes.unlink(missing_ok=True)
             for release, path in self.kept_releases().items():
                 if release not in keep:
                     path.unlink()
@@ -165,3 +159,31 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def copy_access(source: Path, target: Path) -> bool:
+    """Copy the group and the mode, and where allowed the owner and the ACL. False if the group was refused."""
+    wanted, found = source.stat(), target.stat()
+    if wanted.st_gid != found.st_gid:
+        with suppress(OSError):
+            os.chown(target, -1, wanted.st_gid)
+    mode, same_group = stat.S_IMODE(wanted.st_mode), target.stat().st_gid == wanted.st_gid
+    if sys.platform == "linux" and same_group:
+        _copy_attributes(source, target)
+    # A different group gets no more access than everyone has.
+    target.chmod(mode if same_group else mode & ~0o070 | (mode & 0o007) << 3)
+    if wanted.st_uid != found.st_uid:
+        with suppress(OSError):
+            os.chown(target, wanted.st_uid, -1)
+    return same_group
+
+
+def _copy_attributes(source: Path, target: Path) -> None:
+    with suppress(OSError):
+        attributes = os.listxattr(source)
+        for attribute in attributes:
+            with suppress(OSError):
+                os.setxattr(target, attribute, os.getxattr(source, attribute))
+        # A new file takes its folder's default ACL, which the warehouse may not have.
+        if _ACL not in attributes:
+            os.removexattr(target, _ACL)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from prepline.report import Record
-from prepline.warehouse.folder import WarehouseError
+from prepline.warehouse.draft_file import DraftFile
+from prepline.warehouse.folder import WarehouseError, stamp_of
 from prepline.warehouse.objects import Claim
 from prepline.warehouse.release import Release, open_release
 
@@ -19,7 +20,7 @@ class PipelineHistory(Record):
     parent: str | None = None
     """The release that a rollback returns to."""
     undo: str | None = None
-    """The release that its last change left, if that was a rollback."""
+    """If its last change was a rollback, the release that this replaced."""
     kept: dict[str, str | None] = {}
     """The releases that are kept for it, each with its stamp unless someone had written to it."""
     former: dict[str, str | None] = {}
@@ -61,11 +62,53 @@ class History(Record):
         return {release: stamp for one in self.pipelines.values() for release, stamp in one.kept.items()}
 
     def retain(self, own: PipelineHistory, present: Iterable[str], most: int) -> None:
-        """Each pipeline has its own number of releases, so that a busy one leaves the others their rollback."""
+        """Each pipeline has its own number of releases, so a busy one cannot evict another's rollback."""
         listed = self.stamps()
         candidates = [release for release in present if release in own.kept or release not in listed]
         candidates.sort(key=lambda release: (release == own.undo, release == own.parent, release))
         own.kept = {release: own.kept.get(release) for release in candidates[-most:]}
+
+
+class DraftHistory:
+    """The history as one run or rollback of one pipeline extends it."""
+
+    def __init__(self, file: DraftFile, claim: Claim, files_are_present: bool) -> None:
+        self._file, self._claim, self._history = file, claim, History.of(file.previous)
+        self.own = self._history.hand_over(claim, file.previous)
+        if file.previous and not (file.previous_is_intact and files_are_present):
+            owners = {owner for owner, title in file.previous.titles() if title == "memory"}
+            self._history.untrusted = sorted(owners)
+        self.trusted = claim.owners.isdisjoint(self._history.untrusted)
+        """Whether the pipeline's tables in the last release are sure to be as prepline wrote them."""
+
+    def distrust(self) -> None:
+        """Have this run rebuild all of the pipeline's tables."""
+        self.trusted = False
+
+    def stamps(self) -> dict[str, str | None]:
+        return self._history.stamps()
+
+    def restore_trust(self, owners: set[str], earlier: Release) -> None:
+        """Restored tables are trusted as they were in that release, unless someone has written to it since."""
+        intact = self.stamps().get(earlier.run_id or "") == stamp_of(earlier.path)
+        untrusted = owners.intersection(History.of(earlier).untrusted) if intact else owners
+        self._history.untrusted = sorted(set(self._history.untrusted) - owners | untrusted)
+
+    def record_change(self, run_id: str, parent: str | None, rollback: bool) -> None:
+        self.own.changed_by, self.own.parent = run_id, parent
+        self.own.undo = self._file.previous_id if rollback else None
+
+    def finish(self, run_id: str, keep: int, rollback: bool) -> dict[str, Any]:
+        """Choose the `keep` releases to retain, and return the document for the new release."""
+        history, own, warehouse = self._history, self.own, self._file.warehouse
+        if not rollback:
+            # A run that did not trust its tables has rebuilt them all.
+            history.untrusted = [owner for owner in history.untrusted if owner not in self._claim.owners]
+        own.former = {identity: end or run_id for identity, end in own.former.items()}
+        if leaving := self._file.previous_id:
+            own.kept[leaving] = warehouse.stamp() if self._file.previous_is_intact else None
+            history.retain(own, {*warehouse.kept_releases(), leaving}, keep)
+        return history.model_dump()
 
 
 @dataclass(frozen=True)
@@ -90,7 +133,7 @@ class RunFilter:
 
 
 def _from_format_1(release: Release) -> dict[str, PipelineHistory]:
-    """That format had one line of releases for all pipelines, which its list of runs tells apart."""
+    """Format 1 had one chain of releases for all pipelines. Its list of runs tells whose each was."""
     found, before = {}, None
     for run_id, stem, status in release.publications():
         found[stem] = PipelineHistory(changed_by=run_id, parent=before if status == "published" else None)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prepline.report import LEDGER, RECORD_FORMAT, RunReport
 from prepline.sql import sql
-from prepline.warehouse.draft import Draft
+from prepline.warehouse.draft_file import DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import RunFilter
 from prepline.warehouse.objects import Address, PipelineId
@@ -112,7 +112,7 @@ class RunLog:
             for run_id in [run_id for run_id in ids if run_id not in others][:-keep]:
                 self.path(run_id).unlink()
 
-    def copy_into(self, draft: Draft, current: RunReport, keep: int, own: RunFilter) -> None:
+    def copy_into(self, draft: DraftFile, current: RunReport, keep: int, own: RunFilter) -> None:
         """Bring the tables that BI tools read up to date, with `current` as it will be once published."""
         draft.execute(_TABLES)
         runs = draft.sql(Address(OWN_SCHEMA, "runs"))

@@ -139,8 +139,8 @@ def open_release(path: Path, memory_limit: str | None = None) -> Iterator[Releas
         yield release
 
 
-def take_in_log(engine: DuckEngine, warehouse: Warehouse) -> None:
-    """The write-ahead log holds a user's committed work, unless it is another file's or another release's."""
+def recover_log(engine: DuckEngine, warehouse: Warehouse) -> None:
+    """Apply the write-ahead log, which holds a user's committed work. Another file's log is set aside."""
     try:
         Release(engine, warehouse.path, "_probe")
     except WarehouseError as error:

@@ -1,13 +1,12 @@
 """Returning one pipeline to an earlier release. What users and other pipelines have in the file stays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from prepline.errors import listing
 from prepline.sql import Sql
 from prepline.warehouse.draft import Draft
-from prepline.warehouse.folder import WarehouseError, stamp_of
+from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.history import History
 from prepline.warehouse.objects import Address, Owned, folded, schema_title
 from prepline.warehouse.release import Release, files_title, view_title
@@ -17,13 +16,13 @@ from prepline.warehouse.session import Session
 def roll_back(session: Session, *, to: str | None = None, undo: bool = False) -> str:
     """Publish an earlier release's tables and state again, and give its id. `undo` reverses a rollback."""
     with session.open() as draft:
-        if not draft.claimed:
+        if not draft.objects.claimed:
             raise WarehouseError(
                 f"nothing has been published to {session.warehouse.path} by {draft.pipeline} yet."
             )
         wanted, path = _chosen(draft, to, undo)
         earlier = Release(draft.engine, path, "_earlier")
-        identities = [draft.pipeline.identity, *reversed(draft.own_history.former)]
+        identities = [draft.pipeline.identity, *reversed(draft.history.own.former)]
         if not (objects := _own_objects(draft, earlier, identities)):
             raise WarehouseError(f"release {wanted} has no table of {draft.pipeline}. Choose a later one.")
         _restore_objects(draft, earlier, objects)
@@ -33,16 +32,13 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
                 draft.put(owner, title, earlier.document(owner, title))
         _restore_schemas(draft, earlier, identities)
         session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")
-        history = History.of(earlier)
-        as_published = draft.history.stamps().get(wanted) == stamp_of(path)
-        untrusted = owners.intersection(history.untrusted) if as_published else owners
-        draft.history.untrusted = sorted(set(draft.history.untrusted) - owners | untrusted)
-        session.publish(draft, history.latest(identities).parent, "rolled_back")
+        draft.history.restore_trust(owners, earlier)
+        session.publish(draft, History.of(earlier).latest(identities).parent, "rolled_back")
     return wanted
 
 
 def _chosen(draft: Draft, to: str | None, undo: bool) -> tuple[str, Path]:
-    history, kept = draft.own_history, draft.warehouse.kept_releases()
+    history, kept = draft.history.own, draft.warehouse.kept_releases()
     kept.pop(draft.previous_id or "", None)
     if undo and history.undo is None:
         raise WarehouseError("the pipeline's last change was no rollback, so there is nothing to undo.")
@@ -55,10 +51,10 @@ def _chosen(draft: Draft, to: str | None, undo: bool) -> tuple[str, Path]:
 
 
 def _own_objects(draft: Draft, earlier: Release, identities: Sequence[str]) -> dict[Address, Owned]:
-    """What is the pipeline's now, whoever had it then, and what it has dropped since."""
-    own = {owned.owner for owned in draft.claimed.values()}
-    others = {owned.owner for owned in draft.foreign.values()}
-    taken = set(map(folded, draft.foreign))
+    """The earlier objects that the pipeline owns now, or that it owned then and has since dropped."""
+    own = {owned.owner for owned in draft.objects.claimed.values()}
+    others = {owned.owner for owned in draft.objects.foreign.values()}
+    taken = set(map(folded, draft.objects.foreign))
 
     def is_own(address: Address, owned: Owned) -> bool:
         published = owned.pipeline.identity in identities
@@ -70,17 +66,16 @@ def _own_objects(draft: Draft, earlier: Release, identities: Sequence[str]) -> d
 
 
 def _restore_objects(draft: Draft, earlier: Release, objects: Mapping[Address, Owned]) -> None:
-    for owner in {owned.owner for owned in (*draft.claimed.values(), *objects.values())}:
-        draft.forget(owner)
-    # Views come last, as they rest on tables.
+    for owner in {owned.owner for owned in (*draft.objects.claimed.values(), *objects.values())}:
+        draft.objects.drop_owner(owner)
+    # Views come last, as they read tables.
     for address, owned in sorted(objects.items(), key=lambda item: item[1].kind):
         if owned.kind == "TABLE":
             draft.write(owned.owner, address, earlier.table(address))
         else:
             query, files = (earlier.document(owned.owner, f(address)) for f in (view_title, files_title))
-            draft.write_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
-        declared = owned.declared or owned.owner in draft.claim.owners
-        draft.objects[address] = replace(owned, pipeline=draft.pipeline, declared=declared)
+            draft.objects.create_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
+        draft.objects.set_declared(address, owned.declared or owned.owner in draft.claim.owners)
 
 
 def _restore_schemas(draft: Draft, earlier: Release, identities: Sequence[str]) -> None:
@@ -88,7 +83,7 @@ def _restore_schemas(draft: Draft, earlier: Release, identities: Sequence[str]) 
     titles = list(map(schema_title, identities))
     # In format 1, files of one stem overwrote each other's, so the present schemas are the safer ones.
     shared = earlier.format == 1 and any(
-        owned.pipeline.identity in identities and address in draft.foreign
+        owned.pipeline.identity in identities and address in draft.objects.foreign
         for address, owned in earlier.objects.items()
     )
     releases = (draft.previous, earlier) if shared else (earlier,)

@@ -7,13 +7,11 @@ from datetime import UTC, datetime
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, PreplineError
 from prepline.report import RunReport, Status
-from prepline.warehouse.draft import Draft
+from prepline.warehouse.draft import Draft, ParquetStorage
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import RunFilter
 from prepline.warehouse.objects import Claim
 from prepline.warehouse.records import RunLog, new_report
-
-DraftMaker = Callable[[DuckEngine, Warehouse, Claim, ExitStack], Draft]
 
 
 class Session:
@@ -28,21 +26,21 @@ class Session:
         self,
         memory_limit: str | None = None,
         on_wait: Callable[[], None] = lambda: None,
-        make_draft: DraftMaker = Draft,
+        parquet: ParquetStorage | None = None,
     ) -> Iterator[Draft]:
-        """A fault inside is recorded, and carries the report on its way out."""
-        with self._noting_faults(), self.warehouse.locked(on_wait), ExitStack() as closing:
+        """An error inside is recorded in the report, and is raised with the report attached."""
+        with self._recording_errors(), self.warehouse.locked(on_wait), ExitStack() as closing:
             # Ids give the order of releases, so one is taken only once it is this run's turn.
             fresh = new_report(self.warehouse, self._claim.pipeline)
             self.report.run_id, self.report.started_at = fresh.run_id, fresh.started_at
             closing.callback(self._record)
-            with self._noting_faults():
+            with self._recording_errors():
                 self.log.save(self.report)
                 engine = closing.enter_context(
                     DuckEngine(memory_limit=memory_limit, scratch=self.warehouse.scratch)
                 )
-                draft = make_draft(engine, self.warehouse, self._claim, closing)
-                self._own_runs = RunFilter(self._claim, draft.own_history.former)
+                draft = Draft(engine, self.warehouse, self._claim, closing, parquet)
+                self._own_runs = RunFilter(self._claim, draft.history.own.former)
                 self.log.close_killed(self.report.run_id, draft.previous_id)
                 yield draft
 
@@ -51,7 +49,7 @@ class Session:
         # If the process dies just after the switch, this is the record that is left.
         self.log.save(self.report)
         published = self.report.model_copy(update={"status": status})
-        self.log.copy_into(draft, published, self._keep_runs, self._own_runs)
+        self.log.copy_into(draft.file, published, self._keep_runs, self._own_runs)
         same_group = draft.publish(self.report.run_id, parent, self._keep_releases, status == "rolled_back")
         self.report.status = status
         if not same_group:
@@ -61,16 +59,16 @@ class Session:
             )
 
     @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             place = error.filename or self.warehouse.folder
-            fault = WarehouseError(
+            failure = WarehouseError(
                 f"{place}: {error.strerror or error}. Check the disk's space and permissions."
             )
-            _note(self.report, fault)
-            raise fault from error
+            _note(self.report, failure)
+            raise failure from error
         except BaseException as error:
             _note(self.report, error)
             raise

@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prepline.engines.base import Engine, Relation
+from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine
+from prepline.engines.parquet import parquet_files, write_file
 from prepline.engines.spark.catalog import Catalog
 from prepline.engines.spark.embedded import evaluator
-from prepline.engines.spark.faults import translated
-from prepline.engines.spark.files import parquet_files, write_for_spark
 from prepline.engines.spark.queries import Translator, conformed
-from prepline.engines.spark.session import spark_session
+from prepline.engines.spark.session import spark_session, translated
 from prepline.engines.spark.types import restored, schema, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
@@ -40,7 +39,7 @@ class _Lease:
     """Held by every fragment that reads a scratch table."""
 
 
-class SparkEngine(Engine):
+class SparkEngine(ComputeEngine):
     """Use it from one thread at a time. Spark starts when it is first needed."""
 
     def __init__(
@@ -87,7 +86,7 @@ class SparkEngine(Engine):
 
     def store(self, query: Sql) -> Sql:
         folder = self.new_folder()
-        return self.scratch_table(folder, self.write(query, folder)).sql
+        return self.scratch_table(folder, self.write_parquet(query, folder)).sql
 
     def from_arrow(self, data: pa.Table) -> Relation:
         return self.adopt(self._twin.from_arrow(data))
@@ -97,21 +96,28 @@ class SparkEngine(Engine):
             self._closing.close()
 
     def adopt(self, rows: Relation) -> Relation:
-        """Rows of a DuckDB engine, as a table here. Spark broadcasts small tables by itself."""
+        """Spark broadcasts small tables by itself."""
         if rows.engine is self:
             return rows
         folder = self.new_folder(made=True)
-        write_for_spark(rows, folder / "rows.parquet")
+        write_file(rows, folder / "rows.parquet")
         return self.scratch_table(folder, rows.types)
 
-    def write(self, query: Sql, folder: Path) -> dict[str, str]:
-        """Run the query into a new folder of Parquet files, whose names keep its order. Gives its types."""
+    def export(self, rows: Relation, duck: ComputeEngine) -> Relation:
+        if rows.engine is not self:
+            return rows
+        folder = self.new_folder()
+        return duck.read_parquet(
+            folder, self.write_parquet(sql("SELECT * FROM {rows}", rows=rows.sql), folder)
+        )
+
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
         types = self.describe(query)
         with self._running(query):
             self.session.sql(conformed(self.translate(query), types.items())).write.parquet(str(folder))
         return types
 
-    def files_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
         table = self._catalog.add(types)
         self._unregistered[table] = folder
         size = sum(pq.read_metadata(file).num_rows for file in parquet_files(folder))
@@ -120,12 +126,12 @@ class SparkEngine(Engine):
 
     def scratch_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
         """The folder is removed once no fragment holds the table's name."""
-        table, lease = self.files_table(folder, types), _Lease()
+        table, lease = self.read_parquet(folder, types), _Lease()
         weakref.finalize(lease, self.discard, folder)
         return Relation(self, Sql(table.sql.text, frozenset({lease})), types, stored=True)
 
     def discard(self, folder: Path) -> None:
-        # The collector may call in the middle of a query, so this only takes a note.
+        # The collector may call in the middle of a query, so the folder is removed later.
         self._unused.append(folder)
 
     def new_folder(self, *, made: bool = False) -> Path:
@@ -164,8 +170,8 @@ class SparkEngine(Engine):
 
     def _shipped(self, query: str) -> str:
         rows, folder = self._twin.query("{query}", query=Sql(query)), self.new_folder(made=True)
-        write_for_spark(rows, folder / "rows.parquet")
-        return self.files_table(folder, rows.types).sql.text.strip('"')
+        write_file(rows, folder / "rows.parquet")
+        return self.read_parquet(folder, rows.types).sql.text.strip('"')
 
     def _embedded(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
         from pyspark.sql.functions import arrow_udf  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 from prepline import sql
 from prepline.engines import Relation
-from prepline.engines.output import Output
+from prepline.outputs import Output
 from prepline.outputs.summaries.base import Result
 from prepline.plain import plain
 from prepline.spec.summary import Clusters, Histogram, Loglinear, Regression, Summary

@@ -41,10 +41,8 @@ class Kept:
             staying = [] if self.rows is None else [without(self.rows, removed) if removed else self.rows]
             self.replace(stack([*staying, added]))
             return
-        if removed is not None and removed.count():
-            draft.delete(self.address, removed, [ORDER])
-        if added.count():
-            draft.append(self.address, added)
+        gone = removed if removed is not None and removed.count() else None
+        draft.patch(self.address, added if added.count() else None, gone, [ORDER])
         self.rows = draft.table(self.address)
 
     def replace(self, rows: Relation) -> None:

@@ -118,7 +118,6 @@ class Witnesses:
         return stack([without(earlier, removed) if removed else earlier, self.rows[address]])
 
     def patch(self) -> None:
-        for address, rows in self.rows.items() if self.difference else ():
-            if self.difference and self.difference.removed:
-                self.context.draft.delete(address, self.difference.removed, [ORDER])
-            self.context.draft.append(address, rows)
+        if self.difference:
+            for address, rows in self.rows.items():
+                self.context.draft.patch(address, rows, self.difference.removed, [ORDER])

@@ -7,8 +7,8 @@ from secrets import token_hex
 from typing import Any
 
 from prepline.engines import Relation
+from prepline.engines.parquet import write_file
 from prepline.engines.spark.embedded import executors_engine
-from prepline.engines.spark.files import write_for_spark
 from prepline.errors import DataError, PreplineError
 from prepline.names import ORDER, ROW
 from prepline.privacy import hiding
@@ -92,7 +92,7 @@ class Harvester:
     def _written(self, rows: Relation, piece: Piece) -> Path:
         """Under a new name, as an attempt that Spark gave up may still be writing."""
         file = self.folder / f"{token_hex(10)}.parquet"
-        write_for_spark(rows.with_columns({PIECE: cast(piece.number, "BIGINT")}), file)
+        write_file(rows.with_columns({PIECE: cast(piece.number, "BIGINT")}), file)
         return file
 
 

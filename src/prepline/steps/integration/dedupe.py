@@ -3,7 +3,7 @@
 from typing import Literal
 
 from prepline.engines import Relation
-from prepline.engines.marks import can_mark, without_marked
+from prepline.engines.flags import can_flag, without_flagged
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ORDER
@@ -69,8 +69,8 @@ class Dedupe(TableStep):
             scope.warn(
                 f"{counted(partial, 'duplicate')} had a gap in {listing(columns)}; gaps counted as equal."
             )
-        if merged and can_mark(rows):
-            rows = without_marked(rows, repeats.where(sql("NOT _blank")))
+        if merged and can_flag(rows):
+            rows = without_flagged(rows, repeats.where(sql("NOT _blank")))
         elif merged or scope.any_rows:
             rows = rows.query(
                 """SELECT * FROM {rows} AS r

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
-from prepline.engines.marks import can_mark
+from prepline.engines.flags import can_flag
 from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
@@ -145,7 +145,7 @@ class Join(TableStep):
         # Where every row has a partner, an inner join gives the same rows in half the time.
         inner = drops or not (unmatched or scope.any_rows)
         renumber = bool(added) or (self.many and scope.any_rows)
-        if not (drops or renumber) and can_mark(rows) and pairing.is_quick():
+        if not (drops or renumber) and can_flag(rows) and pairing.is_quick():
             joined = rows.looking_up(pairing.other, pairing.condition, pairing.brought, all_found=inner)
         else:
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)

@@ -17,7 +17,7 @@ ROWID = Sql("rowid")
 _numbers = count(1)
 
 
-def can_mark(rows: Relation) -> bool:
+def can_flag(rows: Relation) -> bool:
     """A table that is read through its `rowid` is read by name alone, so nobody meets a further column."""
     *_, lowest = None, *downwards(rows.layer)
     return (
@@ -26,11 +26,11 @@ def can_mark(rows: Relation) -> bool:
         and isinstance(lowest, Projected)
         and ROWID in lowest.columns.values()
         and isinstance(lowest.below, Sql)
-        and rows.engine.takes_marks(lowest.below)
+        and rows.engine.takes_flags(lowest.below)
     )
 
 
-def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1, usual: int = 0) -> Relation:
+def with_flags(rows: Relation, marks: Relation, column: str, most: int = 1, usual: int = 0) -> Relation:
     """Adds the `column` of `marks`, from 0 to `most`, by `_order`.
 
     The `usual` mark costs nothing, and needs no row there.
@@ -72,10 +72,10 @@ def with_marks(rows: Relation, marks: Relation, column: str, most: int = 1, usua
     return carrying.project({**{each: name(each) for each in rows.types}, column: name(mark)})
 
 
-def without_marked(rows: Relation, gone: Relation) -> Relation:
+def without_flagged(rows: Relation, gone: Relation) -> Relation:
     """Leaves out the rows whose `_order` is in `gone`."""
     flag = f"_gone_{next(_numbers)}"
-    marked = with_marks(rows, gone.project({ORDER: name(ORDER), flag: sql("1")}), flag)
+    marked = with_flags(rows, gone.project({ORDER: name(ORDER), flag: sql("1")}), flag)
     return marked.where(sql("{flag} = 0", flag=name(flag))).drop([flag])
 
 

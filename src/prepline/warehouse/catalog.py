@@ -1,0 +1,167 @@
+"""The catalog of a draft: which tables and views prepline made there, and who owns each."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from prepline.errors import Blocked, QueryError
+from prepline.sql import Sql, name, sql
+from prepline.warehouse.documents import Documents
+from prepline.warehouse.draft_file import DATABASE, DraftFile
+from prepline.warehouse.folder import WarehouseError
+from prepline.warehouse.objects import Address, Claim, Owned, folded, schema_title
+from prepline.warehouse.release import OWN_SCHEMA, existing, files_title, view_title
+
+_CELLS_WORTH_RECLAIMING = 1_000_000
+
+
+class ObjectCatalog(Mapping[Address, Owned]):
+    """Names are reserved and dropped only here, so no run replaces what a user or another pipeline made."""
+
+    def __init__(self, file: DraftFile, documents: Documents, claim: Claim) -> None:
+        self._file, self._documents, self._pipeline = file, documents, claim.pipeline
+        earlier = file.previous.objects if file.previous else {}
+        self.predecessors = claim.predecessors(earlier)
+        self.claimed = claim.objects_among(earlier)
+        """The pipeline's objects as the last release has them."""
+        self.foreign = {address: owned for address, owned in earlier.items() if address not in self.claimed}
+        """The objects of other pipelines."""
+        self._objects = earlier | {at: replace(o, pipeline=self._pipeline) for at, o in self.claimed.items()}
+        self._created: set[Address] = set()
+        self._touched: set[str] = set()
+        self._dropped = False
+
+    def __getitem__(self, address: Address) -> Owned:
+        return self._objects[address]
+
+    def __iter__(self) -> Iterator[Address]:
+        return iter(self._objects)
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def owned_by(self, owner: str) -> list[Address]:
+        """Among this pipeline's objects."""
+        return [at for at, owned in self.items() if owned.owner == owner and at not in self.foreign]
+
+    def earlier_files(self, address: Address) -> list[Path]:
+        """The Parquet files that hold its rows in the last release. A table in the DuckDB file has none."""
+        owned = self._file.previous.objects.get(address) if self._file.previous else None
+        if owned is None or owned.kind != "VIEW":
+            return []
+        return list(map(Path, self._documents.earlier(owned.owner, files_title(address)) or ()))
+
+    def is_still_in_parquet(self, address: Address) -> bool:
+        return address not in self._created and bool(self.earlier_files(address))
+
+    def touch(self, owner: str) -> None:
+        self._touched.add(owner)
+
+    def touched(self, owner: str) -> bool:
+        return owner in self._touched
+
+    def changed(self) -> bool:
+        """Whether a rollback has something to reverse. Taking over a table counts; a new name or path does not."""
+        identities = {pipeline.identity for pipeline in (self._pipeline, *self.predecessors)}
+        took_over = any(owned.pipeline.identity not in identities for owned in self.claimed.values())
+        return bool(self._touched) or self._dropped or took_over
+
+    def set_declared(self, address: Address, declared: bool) -> None:
+        self._objects[address] = replace(self[address], declared=declared)
+
+    def reserve(self, owner: str, address: Address, kind: str = "TABLE") -> None:
+        """Free the name for an object that the caller creates next."""
+        if folded(address) in self._in_file:
+            self._make_room(owner, address)
+        self._file.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=name(DATABASE, address.schema))
+        self._objects[address], self._in_file[folded(address)] = Owned(owner, self._pipeline, kind), kind
+        self._created.add(address)
+        self.touch(owner)
+
+    def create_view(self, owner: str, address: Address, query: Sql, files: Sequence[Path] = ()) -> None:
+        """The query must name no database, as each reader attaches the file under a name of its own.
+
+        `files` are the Parquet files that it reads.
+        """
+        self.reserve(owner, address, "VIEW")
+        self._file.execute("CREATE VIEW {view} AS {query}", view=self._file.sql(address), query=query)
+        self._documents.put(owner, view_title(address), query.text)
+        self._documents.put(owner, files_title(address), list(map(str, files)) or None)
+
+    def replace_foreign(self, address: Address, copy: Address) -> None:
+        """Drop another pipeline's table, and give that pipeline the copy in its place."""
+        pipeline = self.foreign.pop(address).pipeline
+        self.drop([address])
+        self._objects[copy] = self.foreign[copy] = replace(self[copy], pipeline=pipeline)
+
+    def drop(self, addresses: Iterable[Address]) -> None:
+        for address in [address for address in addresses if address in self]:
+            kind, owner = self._in_file.pop(folded(address)), self._objects.pop(address).owner
+            self._file.execute("DROP {kind} {table}", kind=Sql(kind), table=self._file.sql(address))
+            self._dropped = True
+            for title in (view_title, files_title) if kind == "VIEW" else ():
+                self._documents.put(owner, title(address), None)
+
+    def drop_owner(self, owner: str) -> None:
+        """Remove an owner's tables, its documents and a schema that is left empty."""
+        schemas = {address.schema for address in self.owned_by(owner)} - {"main", "quarantine", OWN_SCHEMA}
+        self.drop(self.owned_by(owner))
+        # Other pipelines keep documents under a source of the same name.
+        if not owner.startswith("source:"):
+            self._documents.remove_owner(owner)
+        for schema in schemas:
+            # DuckDB refuses if a user has put anything there, and then the schema stays.
+            with suppress(QueryError):
+                self._file.execute("DROP SCHEMA {schema}", schema=name(DATABASE, schema))
+
+    def save(self) -> None:
+        # A predecessor's inferred schemas would be out of date if the pipeline took that identity again.
+        remaining = {owned.pipeline.identity for owned in self.foreign.values()}
+        for identity in {other.identity for other in self.predecessors} - remaining:
+            self._documents.remove_title(schema_title(identity))
+        rows = [
+            (*at, o.owner, o.pipeline.name, o.kind, o.pipeline.identity, o.pipeline.file, o.declared)
+            for at, o in self.items()
+        ]
+        self._file.insert("objects", rows)
+
+    @cached_property
+    def _in_file(self) -> dict[Address, str]:
+        """The kind of every table and view in the draft, the user's included."""
+        self._file.start()
+        return existing(self._file.engine, DATABASE)
+
+    def _make_room(self, owner: str, address: Address) -> None:
+        taken = next((other for other in self if folded(other) == folded(address)), None)
+        if taken is None:
+            raise WarehouseError(
+                f"{self._file.warehouse.path} already has {'.'.join(address)}, which prepline did not make. "
+                "Rename one of the two."
+            )
+        self._check_may_replace(owner, taken)
+        large = self[taken].kind == "TABLE" and self._cells(taken) > _CELLS_WORTH_RECLAIMING
+        self.drop([taken])
+        if large:
+            # The new table can reuse the old one's blocks only after a checkpoint.
+            self._file.execute("CHECKPOINT {draft}")
+
+    def _check_may_replace(self, owner: str, address: Address) -> None:
+        held, title = self[address], ".".join(address)
+        holder = held.owner.replace(":", " ", 1)
+        if address in self.foreign:
+            raise Blocked(
+                f"{title} belongs to {holder} of {held.pipeline}, which publishes to the same warehouse. "
+                "Rename one of the two. If both are the same pipeline, give them the same `name`."
+            )
+        if not held.declared and held.owner != owner:
+            raise Blocked(
+                f"{title} belongs to {holder}, which is no longer declared and whose rows cannot be reloaded. "
+                "Choose another name, or first run that table once with `load: replace`."
+            )
+
+    def _cells(self, address: Address) -> int:
+        template = """SELECT coalesce(max(estimated_size * column_count), 0) FROM duckdb_tables()
+            WHERE (database_name, schema_name, table_name) = ({at})"""
+        return self._file.engine.fetch(sql(template, at=[DATABASE, *address]))[0][0]
