@@ -1,49 +1,86 @@
 """Keeps the values of `sensitive` columns out of messages and reports."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from fnmatch import fnmatchcase
 from itertools import islice
+from typing import Protocol
 
-from prepline.names import normalise
+from prepline.names import OWN, comparable_name
 
 HIDDEN = "(hidden)"
+EVERY_COLUMN = "*"
+"""Stands among the sensitive columns when the lineage cannot rule out any."""
 _LONGEST_EXAMPLE = 60
-_sensitive: ContextVar[set[str] | None] = ContextVar("sensitive", default=None)
+
+
+class Sensitivity(Protocol):
+    def hidden(self) -> frozenset[str]:
+        """Names as `comparable_name` gives them. One that ends in `*` is a glob."""
+
+    def add_sensitive(self, columns: Iterable[str]) -> None: ...
+
+
+class _Listed:
+    def __init__(self, columns: Iterable[str]) -> None:
+        self._names = frozenset(map(comparable_name, columns))
+
+    def hidden(self) -> frozenset[str]:
+        return self._names
+
+    def add_sensitive(self, columns: Iterable[str]) -> None:
+        self._names |= set(map(comparable_name, columns))
+
+
+_active: ContextVar[Sensitivity | None] = ContextVar("sensitivity", default=None)
 
 
 @contextmanager
-def hiding(columns: Iterable[str]) -> Iterator[set[str]]:
-    """Treat the columns as sensitive. The set that it gives grows by the columns that are made from them."""
-    hidden = {*sensitive_columns(), *map(normalise, columns)}
-    token = _sensitive.set(hidden)
+def following(sensitivity: Sensitivity) -> Iterator[None]:
+    token = _active.set(sensitivity)
     try:
-        yield hidden
+        yield
     finally:
-        _sensitive.reset(token)
+        _active.reset(token)
+
+
+def hiding(columns: Iterable[str]) -> AbstractContextManager[None]:
+    """Treat these columns as sensitive too."""
+    return following(_Listed([*sensitive_columns(), *columns]))
 
 
 def sensitive_columns() -> frozenset[str]:
-    return frozenset(_sensitive.get() or ())
+    active = _active.get()
+    return active.hidden() if active else frozenset()
+
+
+def add_sensitive(columns: Iterable[str]) -> None:
+    """For columns that only the data shows to be sensitive, such as the fields of a sensitive object."""
+    if active := _active.get():
+        active.add_sensitive(columns)
+
+
+def matches(column: str, hidden: Collection[str]) -> bool:
+    if column in OWN:
+        return column in hidden
+    # Reading takes the `_` off a header's `_id`.
+    name = comparable_name(column)
+    spellings = (name, name.removeprefix("_"), f"_{name}")
+    return any(spelling in hidden for spelling in spellings) or any(
+        fnmatchcase(name, glob) for glob in hidden if glob.endswith("*")
+    )
 
 
 def is_sensitive(*columns: str) -> bool:
-    hidden = _sensitive.get()
-    return hidden is not None and bool(hidden) and any(normalise(column) in hidden for column in columns)
+    """Whether the values of any of the columns must be kept out of reports."""
+    hidden = sensitive_columns()
+    return bool(hidden) and any(matches(column, hidden) for column in columns)
 
 
-def inherit(column: str, origins: Iterable[str]) -> None:
-    """A column that is made from a sensitive one is sensitive too."""
-    if (hidden := _sensitive.get()) and is_sensitive(*origins):
-        hidden.add(normalise(column))
-
-
-def under_all_names(columns: Iterable[str], renames: Sequence[tuple[str, str]]) -> list[str]:
-    """The columns, with every name that they had before or get later."""
-    found = {normalise(column): column for column in columns}
-    while pairs := [pair for pair in renames if sum(normalise(name) in found for name in pair) == 1]:
-        found = {normalise(name): name for pair in pairs for name in pair} | found
-    return list(found.values())
+def is_known_sensitive(column: str) -> bool:
+    """For choices that shape a table, which must not depend on whether every column is in doubt."""
+    return matches(column, sensitive_columns() - {EVERY_COLUMN})
 
 
 def examples(columns: str | Iterable[str], values: Iterable[object], most: int = 3) -> str:

@@ -167,7 +167,6 @@ def expression(
             alias = f" AS {name(read.name).text}" if read.needs_alias else ""
             columns.append(Span(read.start, read.end, rows.text + alias))
             holds |= rows.holds
-    columns.sort(key=lambda span: -span.start)
     bound = spliced(text, columns)
     # A line comment would swallow the closing parenthesis.
     bound = f"({bound}\n)" if "--" in bound else f"({bound})"

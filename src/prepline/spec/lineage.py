@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Literal
 
 from prepline import user_sql
-from prepline.names import FOLD, SPLIT, comparable_name
+from prepline.names import FOLD, SPLIT, TRAINS, comparable_name
 from prepline.spec.conditions import Condition, conditions
 from prepline.spec.document import Place
 from prepline.spec.graph import Graph, Node, TableNode
@@ -111,7 +111,7 @@ class Lineage:
     """The effects of the steps that show them only by running."""
 
     def __post_init__(self) -> None:
-        self._names = set(map(comparable_name, self.names))
+        self._names = {comparable_name(name) for name in self.names if not name.endswith("*")}
         assumed = None
         # Building finds the names that the steps read, and the next pass gives them to the sources.
         while assumed != self._names:
@@ -174,14 +174,14 @@ class Lineage:
         return _with_label(replace(stacked, split=next(iter(splits), None)))
 
     def _split(self, rows: Rows, node: TableNode) -> Rows:
-        side = FOLD if node.folds else SPLIT
-        rows = replace(rows, columns={**rows.columns, side: self._column(side)})
+        marks = [FOLD] if node.folds else [SPLIT, TRAINS]
+        rows = replace(rows, columns={**rows.columns, **{mark: self._column(mark) for mark in marks}})
         test = () if node.folds else self._is_test(rows)
         test += self._conditions(rows, [user_sql.parse(node.test_where)] if node.test_where else [])
         return replace(rows, split=Sides(node.name, node.group, test, bool(node.test_where)))
 
     def _is_test(self, rows: Rows) -> tuple[Condition, ...]:
-        return self._conditions(rows, [user_sql.parse(f"{SPLIT} = 'test'")])
+        return self._conditions(rows, [user_sql.parse(f"{SPLIT} = 'test' AND NOT {TRAINS}")])
 
     def _step(self, rows: Rows, node: Node, place: Place, step: Step) -> Rows:
         declared, split = self.observed.get(place, step.column_lineage()) or (), rows.split
@@ -217,7 +217,7 @@ class Lineage:
                 return rows
             case effects.Keeps():
                 kept = {column.name for column in self._select(rows, effect.columns)}
-                spared = {rows.target, SPLIT, FOLD, *map(self._name, node.key)}
+                spared = {rows.target, SPLIT, FOLD, TRAINS, *map(self._name, node.key)}
                 return replace(rows, columns={n: c for n, c in rows.columns.items() if n in kept | spared})
             case effects.Drops():
                 certain = [self._name(name) for name in effect.columns if name not in ("numeric", "text")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prepline import user_sql
-from prepline.spec.source import Source, scheme_of
+from prepline.spec.source import Source, database_path, scheme_of
 from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
 from prepline.spec.graph import Graph
@@ -48,7 +48,7 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[Fault]:
 def _file_of(source: Source, spec: PipelineSpec) -> Path | None:
     if not source.url or scheme_of(source.url) != "duckdb":
         return None
-    return (spec.folder / Path(source.url.partition(":///")[2]).expanduser()).resolve()
+    return database_path(source.url, spec.folder).resolve()
 
 
 def ambiguous_schemas(spec: PipelineSpec) -> Iterator[Fault]:

@@ -8,13 +8,16 @@ from prepline.privacy import matches
 from prepline.spec.lineage import Lineage
 
 
-def sensitive_names(lineage: Lineage, listed: Iterable[str]) -> set[str]:
-    """The listed columns, those that they are made from or tied to, and all that is made from any of these."""
+def sensitive_names(lineage: Lineage, listed: Iterable[str], found: Iterable[str] = ()) -> set[str]:
+    """The listed columns, those that they are made from or tied to, and all that is made from any of these.
+
+    The `found` columns are known to hold sensitive values, but say nothing about their origins.
+    """
     made_into: dict[str, set[str]] = defaultdict(set)
     made_from: dict[str, set[str]] = defaultdict(set)
     tied: dict[str, set[str]] = defaultdict(set)
     for column in lineage.columns:
-        for read in column.reads:
+        for read in column.reads if column.name not in OWN else ():
             # A column that only selects or matches rows gives none of its values to the result.
             if read.kind != "selection":
                 made_into[read.column.name].add(column.name)
@@ -23,14 +26,14 @@ def sensitive_names(lineage: Lineage, listed: Iterable[str]) -> set[str]:
     for first, second in (*lineage.equal, *lineage.graph.source_renames()):
         tied[first].add(second)
         tied[second].add(first)
-    seeds = set(map(comparable_name, listed))
+    seeds, known = set(map(comparable_name, listed)), set(map(comparable_name, found))
     # A column that is made from a sensitive one does not make its other inputs sensitive.
     origins = _closure(seeds, made_from, tied)
-    return _closure(origins, made_into, tied) - (OWN - seeds)
+    return _closure(origins | known, made_into, tied) - (OWN - seeds)
 
 
 def _closure(names: set[str], *links: Mapping[str, set[str]]) -> set[str]:
-    found = set(names)
-    while new := {n for link in links for name in link if matches(name, found) for n in link[name]} - found:
-        found |= new
-    return found
+    reached = set(names)
+    while new := {n for link in links for name in link if matches(name, reached) for n in link[name]} - reached:
+        reached |= new
+    return reached

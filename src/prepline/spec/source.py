@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from pathlib import Path
 from prepline.model import Listed, Model, SomeNames
 from prepline.user_sql import TypeName
 
@@ -203,6 +204,11 @@ class Source(Model):
 def scheme_of(url: str) -> str:
     """Without the driver that SQLAlchemy's addresses add, as in `postgresql+psycopg`."""
     return url.partition("://")[0].partition("+")[0].lower()
+
+
+def database_path(url: str, root: Path) -> Path:
+    """Three slashes start a path from the root of the project; four, an absolute one."""
+    return root / Path(url.partition("://")[2].removeprefix("/")).expanduser()
 
 
 def without_password(url: str) -> str:

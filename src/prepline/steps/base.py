@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import NameClash
@@ -37,6 +38,10 @@ class Step(Model):
     @classmethod
     def step_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("prepline.")
 
     @property
     def learns(self) -> bool:
@@ -69,6 +74,10 @@ class Step(Model):
     def expressions(self) -> list[str]:
         """The user's own SQL that the step works out for each row."""
         return []
+
+    def column_lineage(self) -> Sequence[effects.Effect] | None:
+        """What the step reads and writes. None if that shows only when it runs."""
+        return None
 
     def filled_columns(self, learned: Learned) -> list[str]:
         """The columns in which the step promises to leave no gaps. A load checks that."""
@@ -147,6 +156,9 @@ class ColumnStep(RowStep):
         """Names of other columns that shape the result, such as `by`."""
         return ()
 
+    def column_lineage(self) -> Sequence[effects.Effect] | None:
+        return [effects.Rewrites(self.columns, [self.suffix], self.also_reads())]
+
     @property
     def keeps_all_rows(self) -> bool:
         """Say False if `rewrite` removes or quarantines rows: later steps must learn without them."""
@@ -224,6 +236,8 @@ class Outcome:
     """Tables to publish as `<table>_<name>`."""
     state: dict[str, Relation] = field(default_factory=dict)
     """Tables that the next run gets from `Surroundings.state`."""
+    lineage: Sequence[effects.Effect] | None = None
+    """What the step read and wrote, if `column_lineage` could not tell beforehand."""
 
 
 class TableStep(Step):

@@ -10,7 +10,7 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
-from prepline.sql import TRUE, Sql, cast, name, names, sql
+from prepline.sql import TRUE, Sql, cast, literal, name, names, sql
 from prepline.steps.sheets import Sheet, read_sheet, sheet_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
@@ -38,6 +38,12 @@ class Surroundings:
     def file(self, path: str) -> Relation:
         """A file that a person keeps, read as a source is."""
         raise UsageError(f"{path} cannot be read here. Use this step in a pipeline.")
+
+    def bind(self, read: user_sql.Input) -> Sql:
+        """What stands in a subquery for a table or a file that it names."""
+        if read.kind == "file":
+            return literal(str(self.path(read.name)))
+        return sql("(SELECT * FROM {rows})", rows=self.rows_of(read.name).published().sql)
 
     def sheet(self, path: str) -> Sheet | None:
         """The cells of a file that a person marks; None if there is none yet. CSV is read as it was typed."""
@@ -132,7 +138,7 @@ class Scope:
         """`made` has columns that the step has computed so far."""
         # Bin numbers and flags are stored small, and in their own type `bin * 100` would overflow.
         small = {c: cast(name(c), "INTEGER") for c, kind in self.types.items() if kind.endswith(_SMALL_TYPES)}
-        return user_sql.expression(text, [*self.types, *(made or ())], {**small, **(made or {})})
+        return user_sql.expression(text, [*self.types, *(made or ())], {**small, **(made or {})}, self.outside.bind)
 
     def _selected(self, selector: str) -> list[str]:
         if selector in self.types or not is_pattern(selector):

@@ -5,15 +5,11 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
+from prepline.spec.source import database_path
 from prepline.errors import DataError, suggest
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Job
 from prepline.sql import Sql, name, sql
-
-
-def database_path(url: str, root: Path) -> Path:
-    """Three slashes start a path from the root of the project; four, an absolute one."""
-    return root / Path(url.partition("://")[2].removeprefix("/")).expanduser()
 
 
 def database_file(job: Job) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from prepline.steps import effects
 from prepline.errors import counted, listing
 from prepline.sql import all_of, names, sql
 from prepline.stats.asks import Learning, query
@@ -26,6 +27,9 @@ class Correct(RowStep):
 
     path: str
     """A file with the key, `column`, and `value` or `verdict`: `keep`, `drop` or `blank`."""
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def files(self) -> list[str]:
         return [self.path]

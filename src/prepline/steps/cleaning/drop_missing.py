@@ -1,5 +1,6 @@
 """Removing rows with gaps."""
 
+from prepline.steps import effects
 from prepline.model import SomeNames
 from prepline.names import OWN
 from prepline.sql import Sql, any_of, count_where, sql
@@ -26,6 +27,9 @@ class DropMissing(RowStep):
     @property
     def only_removes_rows(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def change(self, scope: Scope, learned: Learned) -> Change:
         columns = scope.pick(self.columns or [column for column in scope.types if column not in OWN])

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.model import Names
@@ -91,6 +92,10 @@ class Impute(ColumnStep):
     @property
     def row_wise(self) -> bool:
         return self.method not in _SERIES
+
+    def column_lineage(self) -> list[effects.Effect]:
+        endings = [self.suffix, *["_missing"] * self.indicator]
+        return [effects.Rewrites(self.columns, endings, [*self.using, *self.by, *self.order_by])]
 
     def also_reads(self) -> Sequence[str]:
         return (self.using or ["*"]) if self.method in _MODELS else [*self.by, *self.order_by]

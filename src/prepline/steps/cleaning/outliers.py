@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import counted
 from prepline.model import Names
@@ -94,6 +95,9 @@ class Outliers(ColumnStep):
     @property
     def only_removes_rows(self) -> bool:
         return self.action == "quarantine"
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.columns, ["_outlier" if self.action == "flag" else self.suffix], self.using)]
 
     def also_reads(self) -> Sequence[str]:
         return self.using or (["*"] if self.method == "regression" else [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from prepline.steps import effects
 from prepline.columns import Column
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
@@ -34,6 +35,9 @@ class Repair(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.dependent, using=self.determinant)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         keys = scope.pick(self.determinant)

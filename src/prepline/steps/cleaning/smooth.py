@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.model import Names
 from prepline.sql import Sql, case, cast, sql
@@ -58,6 +59,9 @@ class Smooth(ColumnStep):
         if self.method == "cluster" and self.bins > MOST_CLUSTERS:
             raise ValueError(f"`method: cluster` makes at most {MOST_CLUSTERS} clusters")
         return self
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.columns, [self.suffix], self.using)]
 
     def also_reads(self) -> Sequence[str]:
         return self.using or (["*"] if self.method == "regression" else [])

@@ -1,5 +1,6 @@
 """Choosing columns and rows."""
 
+from prepline.steps import effects
 from prepline import user_sql
 from prepline.errors import DataError
 from prepline.model import SomeNames
@@ -23,6 +24,9 @@ class Select(RowStep):
     columns: SomeNames
     """Names or globs, or `numeric` or `text`."""
 
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Keeps(self.columns)]
+
     def learn(self, scope: Scope) -> Learning[Learned]:
         return known([column.name for column in scope.pick(self.columns)])
 
@@ -44,6 +48,9 @@ class Drop(RowStep):
 
     columns: SomeNames
     """Names or globs, or `numeric` or `text`."""
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Drops(self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         dropped = [column.name for column in scope.pick(self.columns)]
@@ -69,6 +76,9 @@ class Filter(RowStep):
 
     where: user_sql.RowExpression
     """An SQL condition."""
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Filters(self.where)]
 
     def expressions(self) -> list[str]:
         return [self.where]

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from prepline.steps import effects
 from prepline import user_sql
 from prepline.errors import DataError
 from prepline.names import FOLD, OWN, SPLIT, find, written_as
@@ -45,6 +46,9 @@ class Rename(MappingStep):
 
     __pydantic_extra__: dict[str, str] = Field(init=False)
 
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Renames(self.entries)]
+
     def change(self, scope: Scope, learned: Learned) -> Change:
         present = {old: new for old, new in self.entries.items() if not scope.lacks_target(old)}
         renames = {scope.column(old).name: new for old, new in present.items()}
@@ -71,6 +75,9 @@ class Cast(MappingStep):
 
     __pydantic_extra__: dict[str, user_sql.TypeName] = Field(init=False)
 
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(list(self.entries), keeps_values=True)]
+
     def change(self, scope: Scope, learned: Learned) -> Change:
         change = Change()
         for spelling, type_name in self.entries.items():
@@ -96,6 +103,9 @@ class Derive(MappingStep):
     """
 
     __pydantic_extra__: dict[str, user_sql.RowExpression] = Field(init=False)
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(column, sql=text) for column, text in self.entries.items()]
 
     def expressions(self) -> list[str]:
         return list(self.entries.values())

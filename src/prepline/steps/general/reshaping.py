@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import Field
 
+from prepline.steps import effects
 from prepline import user_sql
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
@@ -12,7 +13,6 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.model import Names, SomeNames
 from prepline.names import FILE, ORDER, OWN, ROW, distinct_names, find, normalise
-from prepline.privacy import inherit
 from prepline.sql import Sql, aliased, cast, expr, joined, name, names, sql, total
 from prepline.steps.base import Learned, Outcome, TableStep, clash
 from prepline.steps.scope import Scope
@@ -41,12 +41,17 @@ class Aggregate(TableStep):
     def reshapes(self) -> bool:
         return True
 
+    def column_lineage(self) -> list[effects.Effect]:
+        by: list[str | effects.Writes] = []
+        for item in [self.by] if isinstance(self.by, dict) else self.by:
+            by += [item] if isinstance(item, str) else [effects.Writes(c, sql=text) for c, text in item.items()]
+        return [effects.Groups(by, [effects.Writes(c, sql=text) for c, text in self.measures.items()])]
+
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         groups = self.groups(scope)
         for measure, text in self.measures.items():
             if measure.lower() in map(str.lower, groups):
                 raise clash(measure)
-            inherit(measure, user_sql.columns_in(text))
         measures = {measure: scope.expression(text) for measure, text in self.measures.items()}
         tracking = {FILE: cast(None, "VARCHAR"), ROW: cast(None, "BIGINT"), ORDER: sql("min(_order)")}
         positions = list(range(1, len(groups) + 1))
@@ -67,7 +72,6 @@ class Aggregate(TableStep):
                 continue
             for group, text in item.items():
                 groups[group] = scope.expression(text)
-                inherit(group, user_sql.columns_in(text))
         return groups
 
 
@@ -94,12 +98,14 @@ class Unpivot(TableStep):
     def reshapes(self) -> bool:
         return True
 
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(self.values_to, self.columns)]
+
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         if not (picked := scope.pick(self.columns)):
             raise DataError("`columns` selects no column, so every row would be lost.")
         others = rows.drop(column.name for column in picked).columns
         _check_free([self.names_to, self.values_to], others)
-        inherit(self.values_to, [column.name for column in picked])
         by_type: dict[str, dict[int, Column]] = {}
         for position, column in enumerate(picked):
             by_type.setdefault(column.type, {})[position] = column
@@ -139,6 +145,9 @@ class Unnest(TableStep):
     def reshapes(self) -> bool:
         return True
 
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites([self.column], ["", "_*"])]
+
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         column = scope.column(self.column)
         others = rows.drop([column.name]).columns
@@ -159,8 +168,6 @@ class Unnest(TableStep):
         made = dict(zip(distinct_names(labels), (leaf for _, leaf in leaves), strict=True))
         index = [(self.index_to, name(_POSITION))] if self.index_to else []
         _check_free([*made, *dict(index)], others)
-        for new in made:
-            inherit(new, [column.name])
         made |= index
         in_place = [made if c == column.name else {c: name(c)} for c in (*rows.columns, _POSITION)]
         result = _numbered(long.project({c: value for each in in_place for c, value in each.items()}))

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from prepline.steps import effects
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.names import SOURCE
-from prepline.privacy import inherit, is_sensitive
 from prepline.sql import Sql, any_of, cast, count_where, name, sql
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.schemas.contents import Contents
@@ -54,14 +54,6 @@ class Align(TableStep):
             rows = rows.store() if rows.costly else rows
             learned = self._learned(rows, scope)
         renames = {old: new for own in learned["rename"].values() for old, new in own.items()}
-        if exposed := [
-            (old, new) for old, new in renames.items() if is_sensitive(old) and not is_sensitive(new)
-        ]:
-            raise UsageError(
-                "the sensitive column {!r} becomes {!r}. List that under `sensitive` too.".format(*exposed[0])
-            )
-        for old, new in renames.items():
-            inherit(old, [new])
         for doubt in learned["doubtful"][:5]:
             first, second = doubt["columns"]
             scope.warn(
@@ -72,6 +64,7 @@ class Align(TableStep):
             learned=learned,
             key=[renames.get(column, column) for column in scope.key],
             details=learned,
+            lineage=[effects.Equates(old, new) for old, new in renames.items()],
         )
 
     def _learned(self, rows: Relation, scope: Scope) -> dict[str, Any]:

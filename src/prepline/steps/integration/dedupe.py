@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from prepline.steps import effects
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag, without_flagged
 from prepline.errors import DataError, counted, listing
@@ -36,6 +37,9 @@ class Dedupe(TableStep):
     @property
     def only_removes_rows(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         by = scope.pick(self.by) if self.by else [rows.column(column) for column in rows.data_columns]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from prepline.steps import effects
 from prepline.columns import Column
 from prepline.errors import listing
 from prepline.model import SomeNames
@@ -50,6 +51,9 @@ class DropRedundant(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         from prepline.stats.screening import estimates, strongest_pairs

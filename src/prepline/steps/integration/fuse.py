@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.errors import DataError, counted, listing, suggest
@@ -62,6 +63,9 @@ class Fuse(TableStep):
     @property
     def reshapes(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def publishes(self) -> list[str]:
         return [MEMBERS]

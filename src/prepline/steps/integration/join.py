@@ -6,13 +6,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag
 from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
-from prepline.privacy import examples, inherit
+from prepline.privacy import examples
 from prepline.sql import FALSE, Sql, aliased, all_of, case, cast, literal, name, names, sql, try_cast
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
@@ -119,6 +120,10 @@ class Join(TableStep):
     def reshapes(self) -> bool:
         return self.many
 
+    def column_lineage(self) -> list[effects.Effect]:
+        keys = self.on or {column: column for column in self.using or ()}
+        return [effects.Joins(self.with_, keys, self.columns or ["*"], self.prefix)]
+
     def inputs(self) -> list[str]:
         return [self.with_]
 
@@ -177,9 +182,6 @@ class Join(TableStep):
         with at(f"in {self.with_!r}"):
             there = [other.column(column) for column in pairs.values()]
             brought = self._brought(Scope(other.types, [key.name for key in there], warn=scope.warn), rows)
-        for a, b in zip(here, there, strict=True):
-            inherit(a.name, [b.name])
-            inherit(b.name, [a.name])
         compared = [self._compared(rows, a, other, b, scope) for a, b in zip(here, there, strict=True)]
         keys = distinct_names([f"_key_{i}" for i in range(len(pairs))], [*rows.types, *brought])
         other = other.project({key: pair[1] for key, pair in zip(keys, compared, strict=True)} | brought)
@@ -199,8 +201,6 @@ class Join(TableStep):
                 f"the join would bring {listing(clashes)}, but the table already has such a name. "
                 "Give the join a `prefix`, or list the `columns` to bring."
             )
-        for new, column in zip(wanted, columns, strict=True):
-            inherit(new, [column.name])
         return {new: column.sql for new, column in zip(wanted, columns, strict=True)}
 
     def _compared(

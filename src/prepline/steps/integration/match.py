@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from prepline.steps import effects
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at
 from prepline.model import SomeNames
@@ -65,6 +66,9 @@ class Match(TableStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def files(self) -> list[str]:
         return [self.verdicts] if self.verdicts else []

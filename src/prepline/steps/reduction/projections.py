@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import UsageError, counted, listing
 from prepline.model import SomeNames
@@ -90,6 +91,9 @@ class Pca(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         import numpy as np
@@ -230,6 +234,9 @@ class Wavelet(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         columns = picked_numbers(scope, self.columns, MOST_WAVELET_COLUMNS)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from prepline.steps import effects
 from prepline.columns import Column
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
@@ -48,6 +49,9 @@ class SelectFeatures(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         from prepline.steps.reduction.selection.choose import choose

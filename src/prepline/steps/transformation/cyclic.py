@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import suggest
 from prepline.sql import Sql, all_of, case, cast, expr, sql
@@ -75,6 +76,10 @@ class Cyclic(ColumnStep):
     def learns(self) -> bool:
         # What it keeps serves the inverse alone, and shapes no feature.
         return False
+
+    def column_lineage(self) -> list[effects.Effect]:
+        parts = ["sin", "cos"] if self.method == "sincos" else ["*"]
+        return [effects.Rewrites(self.columns, [f"{self.suffix}_{part}" for part in parts])]
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
         if self.order:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, counted
 from prepline.sql import Sql
@@ -106,6 +107,9 @@ class Discretize(ColumnStep):
     @property
     def learns(self) -> bool:
         return self.method != "edges"
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.columns, [self.suffix if self.levels == 1 else f"{self.suffix}_l[0-9]*"])]
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
         if self.edges:

@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from prepline.steps import effects
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.errors import DataError
 from prepline.names import distinct_names
-from prepline.privacy import is_sensitive
+from prepline.privacy import is_known_sensitive
 from prepline.sql import case, cast, expr, sql
 from prepline.stats.asks import Learning, aggregate, query
 from prepline.stats.binning import as_written, smallest_whole_type
@@ -96,6 +97,10 @@ class Encode(ColumnStep):
     def learns(self) -> bool:
         return self.method == "onehot" or not (self.order or self.codes)
 
+    def column_lineage(self) -> list[effects.Effect]:
+        several = self.method == "onehot" or any(isinstance(code, list) for code in (self.codes or {}).values())
+        return [effects.Rewrites(self.columns, [f"{self.suffix}_*" if several else self.suffix])]
+
     def learn(self, scope: Scope) -> Learning[Learned]:
         learned = yield from super().learn(scope)
         if self.method == "onehot":
@@ -119,7 +124,7 @@ class Encode(ColumnStep):
         # Without any category, the column must not vanish.
         gaps = gaps or not categories
         # Column names stand in every report.
-        numbered = is_sensitive(column.name)
+        numbered = is_known_sensitive(column.name)
         parts = [
             *(place if numbered else _name_part(value, column) for place, value in enumerate(categories, 1)),
             *["other"] * others,

@@ -1,0 +1,80 @@
+"""The lineage during a run, completed by the steps that show their columns only when they run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from prepline import privacy
+from prepline.errors import DataError
+from prepline.spec.document import Place
+from prepline.spec.leaks import TimeOrder, find_leaks
+from prepline.spec.lineage import Lineage
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.sensitivity import sensitive_names
+from prepline.steps.base import Step
+from prepline.steps.effects import Effect
+
+
+class RunLineage:
+    """Until `align` or a step that declares nothing has run, any column that may reach it could turn out to be
+    sensitive. So the tables that share a source with its table show no values until then."""
+
+    def __init__(self, spec: PipelineSpec) -> None:
+        self._graph = spec.graph
+        self._listed = set(spec.listed_as_sensitive())
+        self._found: set[str] = set()
+        self._observed: dict[Place, Sequence[Effect]] = {}
+        self._pending = {
+            place
+            for node in self._graph.tables.values()
+            for place, _, step in node.steps
+            if step.column_lineage() is None
+        }
+        self._table: str | None = None
+        self._analyse()
+
+    @contextmanager
+    def hiding(self, table: str | None = None) -> Iterator[None]:
+        """Hides the sensitive values while the table is worked on."""
+        self._table = table
+        with privacy.following(self):
+            yield
+
+    def hidden(self) -> frozenset[str]:
+        return self.sensitive | {privacy.EVERY_COLUMN} if self._table in self._in_doubt else self.sensitive
+
+    def add_sensitive(self, columns: Iterable[str]) -> None:
+        """Columns that were found to be sensitive in the data, by this run or by an earlier one."""
+        if new := set(columns) - self.sensitive:
+            self._found |= new
+            self._analyse()
+
+    def leave_unchanged(self, table: str, sensitive: Iterable[str]) -> None:
+        """The table's steps do not run, so what they showed in an earlier run stands."""
+        self._pending = {place for place in self._pending if place[1] != table}
+        self._note_doubt()
+        self.add_sensitive(sensitive)
+
+    def observe(self, table: str, step: Step, effects: Sequence[Effect]) -> None:
+        self._observed |= dict.fromkeys(self._places(table, step), effects)
+        self._pending -= self._observed.keys()
+        self._analyse()
+        if self.leaks.errors:
+            raise DataError(next(iter(self.leaks.errors.values())))
+
+    def time_orders(self, table: str, step: Step) -> list[TimeOrder]:
+        places = self._places(table, step)
+        return sorted(order for place in places for order in self.leaks.time_orders.get(place, ()))
+
+    def _places(self, table: str, step: Step) -> list[Place]:
+        return [place for place, _, declared in self._graph.tables[table].steps if declared is step]
+
+    def _analyse(self) -> None:
+        lineage = Lineage(self._graph, self._listed | self._found, self._observed)
+        self.leaks = find_leaks(lineage)
+        self.sensitive = frozenset(sensitive_names(lineage, self._listed, self._found))
+        self._note_doubt()
+
+    def _note_doubt(self) -> None:
+        graph = self._graph
+        sources = {source for place in self._pending for source in graph.sources_of(str(place[1]))}
+        self._in_doubt = {table for table in graph.tables if self._listed and graph.sources_of(table) & sources}
