@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from prepline.dashboard.limits import shortened
-from prepline.names import FILE, ROW, SOURCE, normalise
-from prepline.privacy import HIDDEN
-
-_plain_name = lru_cache(maxsize=10_000)(normalise)
+from prepline.names import FILE, ROW, SOURCE, comparable_name
+from prepline.privacy import HIDDEN, matches
 
 
 @dataclass(frozen=True)
@@ -21,8 +18,8 @@ class Veil:
 
     @classmethod
     def of(cls, listed_now: Iterable[str], recorded: Iterable[str]) -> "Veil":
-        now, then = (frozenset(map(_plain_name, columns)) for columns in (listed_now, recorded))
-        return cls(now | then, not now <= then)
+        now, then = (frozenset(map(comparable_name, columns)) for columns in (listed_now, recorded))
+        return cls(now | then, not all(matches(column, then) for column in now))
 
     def hides(self, column: str) -> bool:
         if column in (SOURCE, FILE, ROW):
@@ -30,12 +27,12 @@ class Veil:
         # A malformed line's text may hold any column's value.
         if self.withholds_all or (self.hidden and column == "_text"):
             return True
-        return bool(self.hidden) and _plain_name(column) in self.hidden
+        return bool(self.hidden) and matches(column, self.hidden)
 
     def names(self, columns: Iterable[str]) -> list[str]:
         """Less those that one-hot encoding may have made from a value, before it was known to be sensitive."""
         prefixes = tuple(f"{column}_" for column in self.hidden) if self.withholds_all else ()
-        return [column for column in columns if not (prefixes and _plain_name(column).startswith(prefixes))]
+        return [column for column in columns if not (prefixes and comparable_name(column).startswith(prefixes))]
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, Any]:
         named = set(self.names(columns))

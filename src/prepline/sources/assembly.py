@@ -5,6 +5,7 @@ from itertools import accumulate, repeat
 from operator import attrgetter
 from typing import Any
 
+from prepline.privacy import is_known_sensitive
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
@@ -89,6 +90,7 @@ def _stacked(
         values = dict(zip(columns, map(name, part.rows.data_columns), strict=True))
         named.append(part.rows.project(values | places(part.rows)))
     check_columns(len(holds))
+    _refuse_rows_as_headers(job, ordered, named, naming.known_before)
     naming.check_renames(holds)
     remarks.name_absent_columns(job, ordered, named, naming)
 
@@ -104,6 +106,21 @@ def _stacked(
     # A text column of nulls takes the type that other files give it.
     holds = {column: held if rows.types[column] == TEXT else Holds.TYPED for column, held in holds.items()}
     return rows, holds, forms, named
+
+
+def _refuse_rows_as_headers(
+    job: Job, parts: Sequence[Part], named: Sequence[Relation], earlier: Collection[str]
+) -> None:
+    """In a file that lacks its header, sensitive values would become column names, which every report shows."""
+    headers = [earlier, *(rows.data_columns for rows in named)]
+    expected = {column for header in headers if any(map(is_known_sensitive, header)) for column in header}
+    for part, rows in zip(parts, named, strict=True):
+        if expected and job.files and part.spans and part.all_named and expected.isdisjoint(rows.data_columns):
+            raise DataError(
+                f"{job.labels[part.spans[0].file]} shares no column name with the source's other files, so its "
+                "header may be missing, and its first row may hold `sensitive` values. Add the header, map its "
+                "names with `rename`, or read the file as a source of its own with `header: false` and `names`."
+            )
 
 
 def _column_specs(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.errors import UnknownColumn, UsageError, at
 from prepline.names import OWN, distinct_names, find, normalise
 
@@ -13,7 +14,7 @@ class Naming:
     def __init__(self, rename: Mapping[str, str], known_before: Collection[str] = ()) -> None:
         self._rename = rename
         # A column that an earlier release had may be absent from today's files.
-        self._known_before = known_before
+        self.known_before = known_before
         self._by_label: dict[str, str] = {}
         self._renamed: set[str] = set()
         self.changed: dict[str, str] = {}
@@ -37,11 +38,13 @@ class Naming:
                 self.clashes[new] = header
         if taken := [new for new, fit in zip(final, distinct_names(final, OWN), strict=True) if new != fit]:
             raise UsageError(f"`rename` would give a second column the name {taken[0]!r}. Choose another.")
+        # A repeated header gets a number, which no pipeline file lists.
+        add_sensitive(new for header, new in zip(wanted, final, strict=True) if is_known_sensitive(header))
         return final
 
     def check_renames(self, columns: Collection[str]) -> None:
         for old, new in self._rename.items():
-            if old not in self._renamed and new not in columns and new not in self._known_before:
+            if old not in self._renamed and new not in columns and new not in self.known_before:
                 with at("`rename`"):
                     raise UnknownColumn(old, columns)
 
@@ -58,7 +61,7 @@ class Naming:
         for label in labels:
             if (column := self.find(label, columns)) and column in columns:
                 result[column] = label
-            elif find(self._rename.get(label, label), self._known_before) is None:
+            elif find(self._rename.get(label, label), self.known_before) is None:
                 with at(f"`{option}`"):
                     raise UnknownColumn(label, columns)
         return result

@@ -92,7 +92,7 @@ def trace(text: str) -> Traced:
     subqueries = {
         id(query): _subquery(query)
         for query in tree.find_all(exp.Select)
-        if query.parent_select is top and user_sql.inputs_of(query)
+        if query.parent_select is top and any(user_sql.inputs_of(query))
     }
     uses = [
         use for node in tree.walk() for name in _names_read(node) for use in _uses(node, name, windows, subqueries)

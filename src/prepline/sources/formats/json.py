@@ -7,6 +7,8 @@ from functools import reduce
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from prepline.sources.formats.json_records import labels_in
+from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError, at, listing
@@ -71,7 +73,7 @@ class RecordTable:
             return False
         records = Records(self._keys)
         size = records.count_lines(text) if lines else records.fill_array(text)
-        if not size or not (values := dict(_fields(self._keys.root))):
+        if not size or self._keys.keeps_objects or not (values := dict(_fields(self._keys.root))):
             return False
         rows = self.job.engine.query(
             "SELECT {values} FROM read_json({path}, columns = {{{columns}}}, format = {format}, records = true, "
@@ -126,8 +128,9 @@ class RecordTable:
         # A key that is an object in some records and null in the others has no column of its own.
         keys = [key for key in self._keys.root.in_order() if key.kinds - {type(None)} or not key.inner]
         values = {f"c{key.index}": name(f"c{key.index}") for key in keys}
-        values |= _lists(rows, [f"c{key.index}" for key in keys if key.is_list])
+        values |= _lists(rows, {f"c{key.index}": key for key in keys if key.is_list})
         headers = ["_".join(key.path) for key in keys]
+        add_sensitive(header for header, key in zip(headers, keys, strict=True) if key.sensitive)
         holds, spans = list(map(_holds, keys)), [each.span for each in self._in_place] + self._spans
         forms = [] if self._spans else list(map(self._form, keys))
         return [Part(rows.project(values), headers, holds, spans, all_named=False, forms=forms)]
@@ -171,8 +174,14 @@ def _holds(key: Key) -> Holds:
     return Holds.TYPED if key.is_list else Holds.PRINTED if float in key.kinds else Holds.WRITTEN
 
 
-def _lists(rows: Relation, columns: list[str]) -> dict[str, Sql]:
+def _lists(rows: Relation, columns: dict[str, Key]) -> dict[str, Sql]:
     structures = rows.aggregate([sql("json_group_structure(CAST({x} AS JSON))", x=x) for x in names(columns)])
+    # A list of objects is one column, so a sensitive field makes all of it sensitive.
+    add_sensitive(
+        "_".join(key.path)
+        for key, found in zip(columns.values(), structures, strict=True)
+        if any(map(is_known_sensitive, labels_in(json.loads(found))))
+    )
     return {
         column: sql(
             "json_transform({x}, {structure})",

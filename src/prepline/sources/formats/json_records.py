@@ -8,6 +8,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
+from itertools import accumulate
+from prepline.privacy import is_known_sensitive
 from prepline.errors import DataError, suggest
 from prepline.names import distinct_names
 from prepline.sources.formats.encoding import CHUNK, TextFile
@@ -237,13 +239,14 @@ class Document:
 class Key:
     """A key's place in the records, and the kinds of value that it has had."""
 
-    __slots__ = ("index", "inner", "kinds", "path")
+    __slots__ = ("index", "inner", "kinds", "path", "sensitive")
 
     def __init__(self, path: tuple[str, ...]) -> None:
         self.path = path
         self.index: int | None = None
         self.inner: dict[str, Key] = {}
         self.kinds: set[type] = set()
+        self.sensitive = any(map(is_known_sensitive, [*path, *accumulate(path, "{}_{}".format)]))
 
     @property
     def is_list(self) -> bool:
@@ -261,6 +264,8 @@ class Keys:
         self.root = Key(())
         self.columns: list[Key] = []
         self._decimal = decimal
+        self.keeps_objects = False
+        """Whether some object was kept as JSON text, because its keys are sensitive values."""
 
     def flattened(self, record: dict[str, Any]) -> list[Any]:
         cells: list[Any] = [None] * len(self.columns)
@@ -270,6 +275,9 @@ class Keys:
     def _flatten(self, record: dict[str, Any], parent: Key, cells: list[Any]) -> None:
         for label, value in record.items():
             key, kind = parent.inner.get(label) or self._new_key(parent, label), type(value)
+            if key.sensitive and kind in (dict, list) and not all(map(_is_a_name, labels_in(value))):
+                # Keys such as addresses would become column names, which every report shows.
+                value, kind, self.keeps_objects = json.dumps(value, ensure_ascii=False), str, True
             if kind is dict:
                 self._flatten(value, key, cells)
                 continue
@@ -292,6 +300,18 @@ class Keys:
             raise too_deep()
         parent.inner[label] = Key((*parent.path, label))
         return parent.inner[label]
+
+
+def labels_in(value: Any) -> Iterator[str]:
+    """The keys of all objects within the value."""
+    if type(value) is dict:
+        yield from value
+    for inner in value.values() if type(value) is dict else value if type(value) is list else ():
+        yield from labels_in(inner)
+
+
+def _is_a_name(label: str) -> bool:
+    return label.replace(" ", "_").replace("-", "_").isidentifier()
 
 
 def _exact(value: Any, depth: int) -> Any:
