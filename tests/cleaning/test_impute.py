@@ -277,7 +277,7 @@ def test_a_series_is_filled_alike_alone_and_beside_others(engine, method, cells)
 def test_a_wrong_type_is_named(fill):
     with pytest.raises(DataError, match=r"step impute: 'x' is VARCHAR.*'tall'"):
         fill({"x": ["tall", None]}, method="mean")
-    with pytest.raises(DataError, match="'x' is BIGINT, which the value 'none' is not"):
+    with pytest.raises(DataError, match="'x' is BIGINT, which cannot hold the value 'none'"):
         fill({"x": [1, None]}, value="none")
     with pytest.raises(DataError, match="needs single values"):
         fill({"x": [{"a": 1}, None]})

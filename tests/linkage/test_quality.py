@@ -7,7 +7,7 @@ from known_sets import SETS, f1, pairs_within
 from people import COLUMNS, people
 from support import Fitted, public_data
 
-from prepline.linkage import screening
+from prepline.linkage import training
 from prepline.steps.integration.match import Match
 
 LEAST_F1 = {
@@ -70,11 +70,11 @@ def test_a_placeholder_and_many_copies_do_not_explode():
 
 @pytest.mark.slow
 def test_a_table_that_is_sampled_and_screened(monkeypatch):
-    monkeypatch.setattr("prepline.linkage.screening._FROM_CANDIDATES", 0)
+    monkeypatch.setattr("prepline.linkage.training._FROM_CANDIDATES", 0)
     spared = []
 
     def screened(records, pairs, hopeless):
-        left = screening.screened(records, pairs, hopeless)
+        left = training.screened(records, pairs, hopeless)
         spared.append(1 - left.count() / pairs.count())
         return left
 

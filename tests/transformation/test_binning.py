@@ -10,9 +10,7 @@ from support import relation
 from prepline.sql import name
 from prepline.stats import binning
 from prepline.stats.asks import answer
-from prepline.stats.slices import slices
-from prepline.stats.v_optimal import least_variance_starts
-from prepline.steps.transformation.cut_points import least_variance
+from prepline.stats.v_optimal import least_variance, least_variance_starts, slices
 
 X = name("x")
 PRICES = np.repeat([1, 5, 8, 10, 12, 14, 15, 18, 20, 21, 25, 28, 30], [2, 5, 2, 4, 1, 3, 6, 8, 7, 4, 5, 2, 3])

@@ -6,7 +6,7 @@ from itertools import groupby
 from prepline.cli.output import printable, table_text
 from prepline.errors import counted, listing
 from prepline.profiling import ColumnProfile, Profile
-from prepline.profiling.wording import figure, frequencies, remarks, share
+from prepline.profiling.findings import figure, frequencies, remarks, share
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDEST = 56

@@ -21,7 +21,7 @@ _MOST_TRIPLES = 150
 _TRIALS = 4000
 # A rule takes a pass over the records, which costs about as much as scoring this many pairs for each.
 _PASS_COST = 0.3
-# Duplicates are imagined with each field intact, mistyped, swapped or replaced, with these chances.
+# Duplicates are simulated with each field intact, mistyped, swapped or replaced, with these probabilities.
 _INTACT, _MISTYPED, _SWAPPED = 0.66, 0.2, 0.05
 
 ALL_PAIRS_UP_TO = 20_000
@@ -43,13 +43,13 @@ class _Option:
     keys: tuple[Key, ...]
     slots: frozenset[str]
     codes: NDArray[np.int64]
-    """A number for each sampled record's block; negative for a gap."""
+    """A number for each sampled record's block; negative for a null."""
     finds: NDArray[np.bool_]
-    """Whether each imagined duplicate would still share its block."""
+    """Whether each simulated duplicate would still share its block."""
 
     def __and__(self, other: "_Option") -> "_Option":
-        gap = (self.codes < 0) | (other.codes < 0)
-        codes = np.where(gap, -1, self.codes * (int(other.codes.max()) + 1) + other.codes)
+        null = (self.codes < 0) | (other.codes < 0)
+        codes = np.where(null, -1, self.codes * (int(other.codes.max()) + 1) + other.codes)
         return _Option(self.keys + other.keys, self.slots | other.slots, codes, self.finds & other.finds)
 
 
@@ -58,7 +58,7 @@ def pairs_to_spend(records: Records) -> int:
 
 
 def choose_rules(records: Records) -> list[Rule]:
-    """A greedy cover of imagined duplicates, within the pairs that may be spent."""
+    """A greedy cover of simulated duplicates, within the pairs that may be spent."""
     budget = pairs_to_spend(records)
     priced = _priced_options(records, budget)
     missed, spent = np.ones(_TRIALS, bool), 0.0
@@ -112,7 +112,7 @@ def _price(option: _Option, records: Records) -> tuple[float, NDArray[np.bool_],
 
 
 def _single_keys(records: Records) -> list[_Option]:
-    by_selectivity = sorted(zip(records.chance_agreement, records.fields, strict=True), key=lambda x: x[0])
+    by_selectivity = sorted(zip(records.random_agreement, records.fields, strict=True), key=lambda x: x[0])
     fields = [field for _, field in by_selectivity if field.form != "text"][:_MOST_FIELDS]
     random = np.random.default_rng(0)
     fate = {field.slot: random.random(_TRIALS) for field in fields}

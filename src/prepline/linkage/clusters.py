@@ -1,4 +1,8 @@
-"""From pairs to entities, and entity ids that last from run to run."""
+"""From pairs to entities, and entity ids that last from run to run.
+
+A chain of good links must not join strangers. Most groups are cliques, in which every two records match, and
+the engine resolves those. Only the links of the other groups come into Python, as numbers.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,13 +16,8 @@ from prepline.engines import Relation
 from prepline.linkage.records import Records
 from prepline.sql import sql
 
-# From pairs to entities, without letting a chain of good links join strangers.
-#
-# Most groups are cliques, in which every two records match; the engine settles those. Only the links of the
-# other groups come to Python, as numbers.
-
 Pair = tuple[int, int]
-# In a larger tangle, groups vote through a few delegates, whose pairs are scored in rounds.
+# In a larger component, groups vote through a few delegates, whose pairs are scored in rounds.
 _FULLY_COMPARED, _DELEGATES, _ROUNDS = 40, 4, 8
 # No one pair, however sure, outvotes many.
 _STRONGEST_FOR, _STRONGEST_AGAINST = 12.0, -16.0
@@ -37,10 +36,10 @@ def cluster(
     links = scored.where(sql("weight >= {cut}", cut=cut))
     judged = [record for pair in (*verdicts.same, *verdicts.different) for record in pair]
     cliques = _cliques(links, _numbers(records, id=judged))
-    tangled = links.query(
+    non_clique = links.query(
         "SELECT * FROM {rows} WHERE l NOT IN (SELECT id FROM {cliques})", cliques=cliques.sql
     )
-    ranked = records.with_values(tangled, ["source"]).fetch(
+    ranked = records.with_values(non_clique, ["source"]).fetch(
         "SELECT l, r, weight, source_l, source_r FROM {rows} ORDER BY weight DESC, l, r"
     )
     votes = {(left, right): min(weight - cut, _STRONGEST_FOR) for left, right, weight, *_ in ranked}
@@ -53,13 +52,13 @@ def cluster(
         groups.join(*pair)
     waiting = list(votes)
     # Two sources under `link_only` give entities of two, which need no votes.
-    unheard = _within_tangles(waiting) if not records.link_only or len(records.sizes) > 2 else set()
+    unscored = _within_components(waiting) if not records.link_only or len(records.sizes) > 2 else set()
     for rounds_left in reversed(range(_ROUNDS)):
-        votes |= _votes(records, unheard, cut, score)
-        waiting, unheard = _join_linked(groups, waiting, votes, may_wait=rounds_left > 0)
+        votes |= _votes(records, unscored, cut, score)
+        waiting, unscored = _join_linked(groups, waiting, votes, may_wait=rounds_left > 0)
     roots = groups.roots()
-    untangled = _numbers(records, id=list(roots), root=list(roots.values()))
-    return cliques.query("SELECT * FROM {rows} UNION ALL SELECT * FROM {rest}", rest=untangled.sql).store()
+    resolved = _numbers(records, id=list(roots), root=list(roots.values()))
+    return cliques.query("SELECT * FROM {rows} UNION ALL SELECT * FROM {rest}", rest=resolved.sql).store()
 
 
 class Groups:
@@ -70,11 +69,11 @@ class Groups:
         """Where sources are kept apart: those in each group."""
         self._head: dict[int, int] = {}
         self._members: dict[int, list[int]] = {}
-        self._foes: dict[int, set[int]] = {}
+        self._kept_apart: dict[int, set[int]] = {}
         self._refused: set[tuple[int, ...]] = set()
         for left, right in verdicts.different:
-            self._foes.setdefault(left, set()).add(right)
-            self._foes.setdefault(right, set()).add(left)
+            self._kept_apart.setdefault(left, set()).add(right)
+            self._kept_apart.setdefault(right, set()).add(left)
 
     def head(self, record: int) -> int:
         return self._head.get(record, record)
@@ -85,7 +84,7 @@ class Groups:
             moved = self._members.pop(small, [small])
             self._members.setdefault(large, [large]).extend(moved)
             self._head.update(dict.fromkeys(moved, large))
-            for notes in (self.sources, self._foes):
+            for notes in (self.sources, self._kept_apart):
                 if small in notes:
                     notes.setdefault(large, set()).update(notes.pop(small))
 
@@ -94,7 +93,7 @@ class Groups:
         a, b = self.head(left), self.head(right)
         if a == b or self.sources.get(a, set()) & self.sources.get(b, set()):
             return False
-        if any(self.head(foe) == b for foe in self._foes.get(a, ())):
+        if any(self.head(other) == b for other in self._kept_apart.get(a, ())):
             return False
         ours, theirs = self._of(a), self._of(b)
         if (attempt := (a, b, len(ours), len(theirs))) in self._refused:
@@ -130,27 +129,27 @@ def _join_linked(
     groups: Groups, links: Sequence[Pair], votes: dict[Pair, float], may_wait: bool
 ) -> tuple[list[Pair], set[Pair]]:
     """Follows the links, best first. Gives those that must wait, and the pairs whose votes they wait for."""
-    waiting, unheard = [], set()
+    waiting, unscored = [], set()
     for link in links:
         if may_wait and (needed := [pair for pair in groups.delegates(*link) if pair not in votes]):
             waiting.append(link)
-            unheard.update(needed)
+            unscored.update(needed)
         elif groups.may_join(*link, votes):
             groups.join(*link)
-    return waiting, unheard
+    return waiting, unscored
 
 
-def _within_tangles(links: Sequence[Pair]) -> set[Pair]:
-    """The unlinked pairs in each tangle. In a large one, those two links apart by each record's best links."""
-    tangles, neighbours = Groups(Verdicts()), defaultdict(list)
+def _within_components(links: Sequence[Pair]) -> set[Pair]:
+    """The unlinked pairs in each component. In a large one, those two links apart by each record's best links."""
+    components, neighbours = Groups(Verdicts()), defaultdict(list)
     for left, right in links:
-        tangles.join(left, right)
+        components.join(left, right)
         neighbours[left].append(right)
         neighbours[right].append(left)
     wanted: set[Pair] = set()
-    for tangle in tangles.groups():
-        small = len(tangle) <= _FULLY_COMPARED
-        circles = [tangle] if small else [neighbours[record][:_DELEGATES] for record in tangle]
+    for component in components.groups():
+        small = len(component) <= _FULLY_COMPARED
+        circles = [component] if small else [neighbours[record][:_DELEGATES] for record in component]
         wanted.update(pair for circle in circles for pair in combinations(sorted(circle), 2))
     return wanted.difference(links)
 
@@ -158,7 +157,7 @@ def _within_tangles(links: Sequence[Pair]) -> set[Pair]:
 def _votes(
     records: Records, pairs: set[Pair], cut: float, score: Callable[[Relation], Relation]
 ) -> dict[Pair, float]:
-    """A pair that merely lacks evidence has no say."""
+    """A pair votes against a merge only with evidence against it. Lack of evidence counts as 0."""
     if not pairs:
         return {}
     scored = score(_numbers(records, l=[pair[0] for pair in pairs], r=[pair[1] for pair in pairs]))

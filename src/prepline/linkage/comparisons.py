@@ -174,12 +174,12 @@ _DETAILS = [
 ]
 _SOURCES = [_Row("same source", "{l} = {r}", 1), _Row("different sources", "TRUE", 1, alike=False)]
 TEXT_MEASURES = ("cosine", "frequent", "shares_code", "within_code", "other_code", "replaced")
-_GAP = "{l} IS NULL OR {r} IS NULL"
+_NULL = "{l} IS NULL OR {r} IS NULL"
 
 
 def comparisons_of(fields: Sequence[Field], by_source: bool) -> list[Comparison]:
     found = [comparison for field in fields for comparison in _of_field(field)]
-    source = _comparison(Field(SOURCE, "source", "source"), "source", _GAP, _SOURCES)
+    source = _comparison(Field(SOURCE, "source", "source"), "source", _NULL, _SOURCES)
     return [*found, source] if by_source else found
 
 
@@ -190,10 +190,10 @@ def _of_field(field: Field) -> list[Comparison]:
             levels.insert(1, _SWAPPED)
         if field.has_numbers and field.form in ("word", "words", "email"):
             levels.insert(0, _OTHER_NUMBER)
-        return [_comparison(field, "value", _GAP, [_EQUAL, *levels, _DIFFERENT])]
-    cosine = _comparison(field, "cosine", _GAP, _TEXT)
+        return [_comparison(field, "value", _NULL, [_EQUAL, *levels, _DIFFERENT])]
+    cosine = _comparison(field, "cosine", _NULL, _TEXT)
     if field.has_variants:
-        return [cosine, _comparison(field, "details", _GAP, _DETAILS)]
+        return [cosine, _comparison(field, "details", _NULL, _DETAILS)]
     return [cosine, _comparison(field, "codes", "{other_code} IS NULL", _CODES)]
 
 

@@ -25,7 +25,7 @@ _ROLES: dict[Role, str] = {
     "edition": r"year|edition|volume|version",
 }
 _ASCII_FOR = {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"}
-_STAND_INS = ("", "na", "n a", "nan", "null", "none", "unknown", "not available", "not known", "missing")
+_PLACEHOLDERS = ("", "na", "n a", "nan", "null", "none", "unknown", "not available", "not known", "missing")
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ class Field:
         return case([(sql("regexp_full_match({x}, {plain})", x=text, plain=plain), quick)], value)
 
 
-def unless_stand_in(value: Sql) -> Sql:
+def unless_placeholder(value: Sql) -> Sql:
     """Two values that both say "unknown" are no agreement."""
-    return case([(sql("{x} NOT IN ({words})", x=value, words=list(_STAND_INS)), value)])
+    return case([(sql("{x} NOT IN ({words})", x=value, words=list(_PLACEHOLDERS)), value)])
 
 
 def choose_fields(sample: Relation, columns: Sequence[Column], link_only: bool) -> list[Field]:

@@ -1,4 +1,4 @@
-"""Expectation maximisation over three sorts of pair: true ones, strangers and lookalikes.
+"""Expectation maximisation over three classes of pair: matches, strangers (unrelated records) and lookalikes.
 
 A model of only the first two takes housemates, or the people of one town, for true pairs. Priors keep the
 estimates sensible on a small table.
@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from prepline.linkage.comparisons import Comparison
 from prepline.linkage.model import LinkModel, Lookalikes, Shares
 from prepline.linkage.records import Records
-from prepline.linkage.screening import hopeless_sets
-from prepline.linkage.training import PairSample
+from prepline.linkage.training import PairSample, hopeless_sets
 
 Floats = NDArray[np.float64]
 Table = Floats
@@ -52,8 +51,8 @@ class Kind:
 
 
 @dataclass
-class _Sort:
-    """A sort of lookalike, while it is fitted."""
+class _LookalikeClass:
+    """A class of lookalikes, while it is fitted."""
 
     kind: str
     by_chance: NDArray[np.bool_]
@@ -82,7 +81,7 @@ class _Mixture:
         kinds, limits = kinds_and_limits(records, self.comparisons)
         self.limits = np.array([[limits.get(comparison.name, 1)] for comparison in self.comparisons])
         width = self.expected.shape[1]
-        # Pairs with the same levels are worked out once. A gap takes the last place, which counts for nothing.
+        # Pairs with the same levels are worked out once. A null takes the last place, which counts for nothing.
         places = np.where(sample.levels < 0, width - 1, sample.levels)
         packed = np.ascontiguousarray(places, np.uint8).view(f"V{places.shape[1]}").ravel()
         _, first, self.pattern = np.unique(packed, return_index=True, return_inverse=True)
@@ -97,37 +96,39 @@ class _Mixture:
         alike, present = (table.ravel()[self.places].sum(1) for table in (self.alike, self.real))
         # At first, pairs that are alike in most of what they have are taken to be no strangers.
         estranged = np.where(alike > 0.6 * present, _STRANGERS_AMONG_ALIKE, 1)
-        self.u = self.chance = self._stranger_shares(sample.weights * estranged[self.pattern])
+        self.u = self.all_false = self._stranger_shares(sample.weights * estranged[self.pattern])
         # A lone field has nothing to be checked against, so that first guess stands.
         compared = zip(self.comparisons, (sample.levels >= 0).sum(0), strict=True)
         self.unchecked = sum(bool(seen) for comparison, seen in compared if comparison.aspect != "source") < 2
-        self.sorts = [self._sort(kind) for kind in kinds]
+        self.classes = [self._new_class(kind) for kind in kinds]
         self.factors = [
             np.exp(self.common[:, columns].sum(1))
-            for columns in [slice(None), *(sort.by_chance for sort in self.sorts)]
+            for columns in [slice(None), *(lookalike.by_chance for lookalike in self.classes)]
         ]
 
     def improve(self) -> Floats:
         """One round. Gives each pair's probability of being true."""
         weights = self.sample.weights
-        counts = [self._strangers(), *(sort.count for sort in self.sorts)]
-        tables = [self.u, *(sort.shares for sort in self.sorts)]
+        counts = [self._strangers(), *(lookalike.count for lookalike in self.classes)]
+        tables = [self.u, *(lookalike.shares for lookalike in self.classes)]
         others = [n * self._likelihood(t) * f for n, t, f in zip(counts, tables, self.factors, strict=True)]
         rest = sum(others) + 1e-300
         odds = self.matches * self._crowding() * self._likelihood(self.m) / rest
         true = _one_to_one(odds, self.ends) if self.records.link_only else odds / (1 + odds)
         false = weights * (1 - true) / rest
 
-        # One chance likeness among the other pairs would count for thousands.
+        # One accidental likeness among the other pairs would count for thousands.
         found = weights * true * self.sample.candidate
         self.matches = float(np.sum(found)) + 0.5
         self.m = self._capped(_normalised(self._tally(found) + _PRIOR_PAIRS * self.expected))
         if not self.unchecked:
             self.u = self._stranger_shares(false * others[0])
-            self.chance = self._stranger_shares(false * rest)
-        for sort, part in zip(self.sorts, others[1:], strict=True):
-            sort.count = float(np.sum(false * part)) + 0.1
-            sort.shares = self._tied(self._tally(false * part) + _PRIOR_PAIRS * sort.expected, sort.tied)
+            self.all_false = self._stranger_shares(false * rest)
+        for lookalike, part in zip(self.classes, others[1:], strict=True):
+            lookalike.count = float(np.sum(false * part)) + 0.1
+            lookalike.shares = self._tied(
+                self._tally(false * part) + _PRIOR_PAIRS * lookalike.expected, lookalike.tied
+            )
         return true
 
     def model(self, hopeless: list[int]) -> LinkModel:
@@ -135,19 +136,21 @@ class _Mixture:
         strangers = self._strangers()
         lookalikes = [
             Lookalikes(
-                sort.kind,
-                _rounded(sort.count / strangers),
-                self._listed(sort.shares),
-                [name for name, by_chance in zip(names, sort.by_chance, strict=True) if by_chance],
+                lookalike.kind,
+                _rounded(lookalike.count / strangers),
+                self._listed(lookalike.shares),
+                [name for name, by_chance in zip(names, lookalike.by_chance, strict=True) if by_chance],
             )
-            for sort in self.sorts
+            for lookalike in self.classes
         ]
         odds = _rounded(self.matches * self._crowding() / strangers)
         m, u = self._listed(self.m), self._listed(self.u)
         return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes, hopeless)
 
     def _strangers(self) -> float:
-        return max(self.total - self.matches - sum(sort.count for sort in self.sorts), self.total / 2, 10)
+        return max(
+            self.total - self.matches - sum(lookalike.count for lookalike in self.classes), self.total / 2, 10
+        )
 
     def _crowding(self) -> float:
         """Under `link_only` a record can pair only with those that are still free, which are fewer."""
@@ -160,7 +163,7 @@ class _Mixture:
         free = sum((a - taken * min(a, b)) * (b - taken * min(a, b)) for a, b in couples)
         return self.total / free if free else 1.0
 
-    def _sort(self, kind: Kind) -> _Sort:
+    def _new_class(self, kind: Kind) -> _LookalikeClass:
         differs = np.array([comparison.name in kind.differs for comparison in self.comparisons])
         tied = differs[:, None] & self.alike
         if kind.name == "namesakes":
@@ -171,10 +174,10 @@ class _Mixture:
         elsewhere = kind.closeness * self.expected + (1 - kind.closeness) * self.u
         expected = np.where(differs[:, None], _normalised(np.where(tied, 0, self.real)), elsewhere)
         count = self.matches * kind.first_guess
-        return _Sort(kind.name, differs, tied, expected, self._tied(expected, tied), count)
+        return _LookalikeClass(kind.name, differs, tied, expected, self._tied(expected, tied), count)
 
     def _tied(self, counts: Table, tied: NDArray[np.bool_]) -> Table:
-        fixed = np.where(tied, self.chance, 0)
+        fixed = np.where(tied, self.all_false, 0)
         return fixed + _normalised(np.where(tied, 0, counts)) * np.maximum(
             1e-6, 1 - fixed.sum(1, keepdims=True)
         )
@@ -274,8 +277,6 @@ def _telling(records: Records) -> frozenset[str]:
     ]
     if not any(field.role == "name" for field in records.fields):
         # A field in which no two rows agree may be a mere row number.
-        chances = zip(records.chance_agreement, records.fields, strict=True)
-        slots += [
-            slot for *_, slot in sorted((not chance, chance, field.slot) for chance, field in chances)[:2]
-        ]
+        rates = zip(records.random_agreement, records.fields, strict=True)
+        slots += [slot for *_, slot in sorted((not rate, rate, field.slot) for rate, field in rates)[:2]]
     return frozenset(slots)

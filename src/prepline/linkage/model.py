@@ -36,7 +36,7 @@ class LinkModel:
     u: Shares
     lookalikes: Sequence[Lookalikes]
     hopeless: Sequence[int]
-    """See `screening`."""
+    """The values of `training.likeness` whose pairs are not scored."""
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -49,6 +49,6 @@ class LinkModel:
     def from_plain(cls, values: dict[str, Any]) -> Self:
         parts: dict[str, Any] = {
             "fields": [Field(**field) for field in values["fields"]],
-            "lookalikes": [Lookalikes(**sort) for sort in values["lookalikes"]],
+            "lookalikes": [Lookalikes(**lookalike) for lookalike in values["lookalikes"]],
         }
         return cls(**values | parts)

@@ -10,7 +10,7 @@ from typing import Self
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.linkage.comparisons import Comparison, comparisons_of
-from prepline.linkage.fields import Field, unless_stand_in
+from prepline.linkage.fields import Field, unless_placeholder
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
 from prepline.stats.random import bernoulli_sample, key_text
@@ -54,7 +54,7 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
         text = cast(part, "VARCHAR")
         for special in "\\/#":
             text = sql("replace({x}, {special}, {escaped})", x=text, special=special, escaped="\\" + special)
-        labels.append(sql("coalesce({x}, {gap})", x=text, gap="\\N"))
+        labels.append(sql("coalesce({x}, {null})", x=text, null="\\N"))
     return expr("{parts}", parts=joined(" || '/' || ", labels))
 
 
@@ -74,7 +74,7 @@ class Records:
     """The number of records from each source."""
     copies: Relation
     """Rows left out as further copies: `id`, and the `first` and `second` records that they equal."""
-    chance_agreement: Sequence[float]
+    random_agreement: Sequence[float]
     """For each field, how likely two rows are to hold the same value."""
     link_only: bool
     seed: int
@@ -123,7 +123,9 @@ def records_of(
     source = case([(sql("origin = {x}", x=origin), index) for index, origin in enumerate(origins)], 0)
     comparable = {f.slot: f.comparable(members.column(f"v{index}")) for index, f in enumerate(fields)}
     rows = members.project({"id": name("id"), "source": source, **comparable})
-    rows = rows.with_columns({f.slot: unless_stand_in(f.sql) for f in fields if f.form != "amount"}).store()
+    rows = rows.with_columns(
+        {f.slot: unless_placeholder(f.sql) for f in fields if f.form != "amount"}
+    ).store()
     filled, counts = _counted(rows, fields)
     # A row can have many copies only if each of its values is frequent, and few rows are like that.
     suspects = filled.where(all_of([literal(not link_only), *(count.is_frequent for count in counts)]))
@@ -134,7 +136,7 @@ def records_of(
     found = dict(filled.fetch("SELECT source, count(*) FROM {rows} GROUP BY source"))
     sizes = [found.get(index, 0) for index in range(len(origins))]
     return Records(
-        filled, fields, sizes, copies, [count.chance_agreement for count in counts], link_only, seed
+        filled, fields, sizes, copies, [count.random_agreement for count in counts], link_only, seed
     )
 
 
@@ -162,7 +164,7 @@ class _Counts:
         return 1 + self.agreeing / max(self.present, 1)
 
     @property
-    def chance_agreement(self) -> float:
+    def random_agreement(self) -> float:
         return self.agreeing / (self.present * (self.present - 1)) if self.present > 1 else 1.0
 
     @property

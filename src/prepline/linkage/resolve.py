@@ -17,15 +17,14 @@ from prepline.linkage.blocking import (
     found_pairs,
 )
 from prepline.linkage.clusters import cluster
-from prepline.linkage.fields import Field, choose_fields, unless_stand_in
+from prepline.linkage.fields import Field, choose_fields, unless_placeholder
 from prepline.linkage.mixture import fit
 from prepline.linkage.model import LinkModel
 from prepline.linkage.records import Records, records_of, sample_of, with_swaps
 from prepline.linkage.review import DOUBT, as_pairs
 from prepline.linkage.scoring import score, weight_of
-from prepline.linkage.screening import screened
 from prepline.linkage.text import TextIndex
-from prepline.linkage.training import sample_pairs
+from prepline.linkage.training import sample_pairs, screened
 from prepline.sql import name, sql
 
 # Below this many rows, chance agreement cannot be told from duplicates.
@@ -108,11 +107,11 @@ def _refuse_poor_columns(records: Records, count: int, warn: Callable[[str], Non
     if not records.count:
         warn(f"there are no values in {columns} to match on, so each row is its own entity.")
         return
-    chance = math.prod(records.chance_agreement)
-    if count >= _ROWS_TO_JUDGE_COLUMNS and (chance * count > _MOST_STRANGERS_ALIKE or chance > 0.1):
+    agreement = math.prod(records.random_agreement)
+    if count >= _ROWS_TO_JUDGE_COLUMNS and (agreement * count > _MOST_STRANGERS_ALIKE or agreement > 0.1):
         raise DataError(
             f"{columns} cannot tell rows apart: by chance alone, a row agrees in all of that with about "
-            f"{chance * count:,.0f} others. Add `columns` that identify, such as a name, an address or a date of "
+            f"{agreement * count:,.0f} others. Add `columns` that identify, such as a name, an address or a date of "
             "birth. To merge rows that are simply equal, use `dedupe`."
         )
     present = records.rows.aggregate([sql("count({x})", x=field.sql) for field in records.fields])
@@ -139,4 +138,4 @@ def _candidates(
 
 def _declared_key(column: Column, request: Request) -> Key:
     held = Column(f"v{request.read.index(column)}", column.type)
-    return Key(column.name, unless_stand_in(Field(column.name, held.name, "code").comparable(held)))
+    return Key(column.name, unless_placeholder(Field(column.name, held.name, "code").comparable(held)))

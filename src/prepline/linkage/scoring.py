@@ -43,7 +43,7 @@ def score(
     pairs = records.with_values(pairs, [comparison.field.commonness for comparison in values])
     weights = [_weight(model.m, model.u, comparison) for comparison in others]
     over_strangers = total([name("evidence"), *weights, expr("{x}", x=prior)])
-    rivals = [over_strangers, *(_over_lookalikes(model, sort) for sort in model.lookalikes)]
+    rivals = [over_strangers, *(_over_lookalikes(model, lookalike) for lookalike in model.lookalikes)]
     odds_against = total(sql("pow(2, least(greatest(-{x}, -200), 200))", x=rival) for rival in rivals)
     scored = pairs.project(
         {
@@ -77,11 +77,11 @@ def _with_levels(
     return pairs.with_columns({f"{c.name}_level": cast(c.level, "TINYINT") for c in comparisons})
 
 
-def _over_lookalikes(model: LinkModel, sort: Lookalikes) -> Sql:
-    terms = [expr("{x}", x=math.log2(model.odds / sort.odds))]
+def _over_lookalikes(model: LinkModel, lookalike: Lookalikes) -> Sql:
+    terms = [expr("{x}", x=math.log2(model.odds / lookalike.odds))]
     for comparison in model.comparisons:
-        terms.append(_weight(model.m, sort.shares, comparison))
-        if comparison.name in sort.by_chance:
+        terms.append(_weight(model.m, lookalike.shares, comparison))
+        if comparison.name in lookalike.by_chance:
             terms.append(_rarity(comparison))
     return total(terms)
 

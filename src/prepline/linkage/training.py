@@ -31,6 +31,15 @@ _NEAR = {
     "amount": "FALSE",
 }
 
+# Screening: most candidates agree only in their blocking keys, and those are the slowest to compare. From this
+# many on, the kinds of `likeness` that hardly ever belong to a true pair in the sample are skipped.
+_FROM_CANDIDATES = 300_000
+_LEAST_SEEN = 300
+# To spare fewer than this share of the candidates, looking at them all does not pay.
+_LEAST_SPARED = 0.15
+# Of the pairs with such a set, and of all true pairs.
+_MOST_TRUE, _MOST_LOST = 0.005, 0.001
+
 
 @dataclass(frozen=True)
 class PairSample:
@@ -96,7 +105,7 @@ def _some_candidates(records: Records, candidates: Relation, count: int) -> Rela
 
 
 def _other_pairs(records: Records) -> Relation:
-    ranked = sorted(zip(records.chance_agreement, records.fields, strict=True), key=lambda pair: pair[0])
+    ranked = sorted(zip(records.random_agreement, records.fields, strict=True), key=lambda pair: pair[0])
     fields = [field for _, field in ranked]
     size = min(records.count, _RECORDS_FOR_THE_REST, _MOST_EQUAL_PAIRS // len(fields))
     rows = records.sample.where(sql("place < {size}", size=size)).store()
@@ -143,3 +152,24 @@ def likeness(fields: Sequence[Field]) -> Sql:
         branches = [(sql("{l} = {r}", **sides), 1 << index), (near, 1 << len(fields))]
         terms.append(cast(case(branches, 0), "BIGINT"))
     return total(terms)
+
+
+def hopeless_sets(records: Records, sample: PairSample, true: NDArray[np.float64]) -> list[int]:
+    """`true` is the probability of each sampled pair."""
+    places = [index for index, comparison in enumerate(records.comparisons) if comparison.aspect == "value"]
+    if sample.weights[sample.candidate].sum() < _FROM_CANDIDATES or len(places) < len(records.fields):
+        return []
+    sets, which, seen = np.unique(sample.likeness[sample.candidate], return_inverse=True, return_counts=True)
+    found = np.bincount(which, true[sample.candidate])
+    poor = np.flatnonzero((seen >= _LEAST_SEEN) & (found < _MOST_TRUE * seen))
+    poor = poor[np.argsort(found[poor] / seen[poor], kind="stable")]
+    poor = poor[np.cumsum(found[poor]) <= _MOST_LOST * found.sum()]
+    return sorted(sets[poor].tolist()) if seen[poor].sum() >= _LEAST_SPARED * seen.sum() else []
+
+
+def screened(records: Records, pairs: Relation, hopeless: Sequence[int]) -> Relation:
+    if not hopeless:
+        return pairs
+    slots = [field.slot for field in records.fields]
+    hopeful = sql("{kind} NOT IN ({hopeless})", kind=likeness(records.fields), hopeless=list(hopeless))
+    return records.with_values(pairs, slots).where(hopeful).select(["l", "r"]).store()

@@ -22,23 +22,23 @@ from prepline.steps.scope import Scope
 MOST_DRAWS = 1_000_000_000
 _WIDE, _COLUMNS_AT_ONCE = 100, 25
 
-# Gives every row a ticket, so that drawing works on a few narrow columns.
-#
-# Rows have no order and may have no key. Each gets a lot, a seeded number made from some of its values. Rows
-# that share a lot are numbered as copies in the order of all their values, and each copy has a chance of its
-# own: identical rows are not drawn together.
-
-_LOT, _COPY, _BLEND = "_lot", "_copy", "_blend"
+_HASH, _COPY, _BLEND = "_hash", "_copy", "_blend"
 _LEADING_COLUMNS, _MOST_BLENDED = 4, 6
-_MOST_ROWS_PER_LOT = 4
+_MOST_ROWS_PER_HASH = 4
 
 
 @dataclass(frozen=True)
 class SamplingFrame:
+    """A narrow list of the table's rows, from which to draw without sorting the wide ones.
+
+    Rows have no order and may have no key, so each gets a seeded hash of some of its values. Rows that share a
+    hash are numbered as copies, and each copy gets its own random number: identical rows are drawn independently.
+    """
+
     rows: Relation
-    """The table's rows, with their lots."""
-    tickets: Relation
-    """One for each row: its strata, lot, copy and chance."""
+    """The table's rows, with their hashes."""
+    units: Relation
+    """One for each row: its strata, hash, copy number and random number."""
     strata: Sequence[str]
     count: int
     seed: str
@@ -47,50 +47,50 @@ class SamplingFrame:
     @classmethod
     def of(cls, rows: Relation, key: Sequence[str], seed: str, strata: Sequence[str] = ()) -> "SamplingFrame":
         count = rows.count()
-        marked, distinct = _with_lots(rows, key, count, seed)
-        marked = marked.with_columns({_LOT: sql("coalesce({c}, 0)", c=name(RANDOM))}).select(
-            [*rows.columns, _LOT]
+        hashed, distinct = _with_hashes(rows, key, count, seed)
+        hashed = hashed.with_columns({_HASH: sql("coalesce({c}, 0)", c=name(RANDOM))}).select(
+            [*rows.columns, _HASH]
         )
-        tickets = marked.select([*strata, _LOT])
+        units = hashed.select([*strata, _HASH])
         if distinct == count:
-            tickets = tickets.with_columns({_COPY: Sql("1"), RANDOM: name(_LOT)})
+            units = units.with_columns({_COPY: Sql("1"), RANDOM: name(_HASH)})
         else:
-            chance = case([(Sql("_copy = 1"), name(_LOT))], seeded_hash(names([_LOT, _COPY]), seed))
-            tickets = _numbered(tickets, strata, [_LOT]).with_columns({RANDOM: chance}).store()
-        return cls(marked, tickets, strata, count, seed, distinct != count)
+            random = case([(Sql("_copy = 1"), name(_HASH))], seeded_hash(names([_HASH, _COPY]), seed))
+            units = _numbered(units, strata, [_HASH]).with_columns({RANDOM: random}).store()
+        return cls(hashed, units, strata, count, seed, distinct != count)
 
     def without_replacement(self, sizes: Relation) -> Relation:
         """`sizes` has the strata, and in `_upto_0` how many rows to draw from each."""
         drawn = sql("{part} = 0", part=name(PART))
         if self.has_copies:
-            return self._rows_for(assign_parts(self.tickets, self.strata, sizes).where(drawn))
-        dealt = assign_parts(self.rows.with_columns({RANDOM: name(_LOT)}), self.strata, sizes)
-        return dealt.where(drawn).drop([_LOT, RANDOM, PART])
+            return self._rows_for(assign_parts(self.units, self.strata, sizes).where(drawn))
+        assigned = assign_parts(self.rows.with_columns({RANDOM: name(_HASH)}), self.strata, sizes)
+        return assigned.where(drawn).drop([_HASH, RANDOM, PART])
 
     def with_replacement(self, size: int) -> Relation:
-        drawn = self.tickets.query(
-            """SELECT _lot, _copy
-            FROM (SELECT _lot, _copy, row_number() OVER (ORDER BY _lot, _copy) - 1 AS place FROM {rows}) AS t
-            JOIN (SELECT ({chance} >> 3) % {count} AS place FROM range({size}) AS draws(draw)) AS d
+        drawn = self.units.query(
+            """SELECT _hash, _copy
+            FROM (SELECT _hash, _copy, row_number() OVER (ORDER BY _hash, _copy) - 1 AS place FROM {rows}) AS t
+            JOIN (SELECT ({random} >> 3) % {count} AS place FROM range({size}) AS draws(draw)) AS d
             ON t.place = d.place""",
-            chance=seeded_hash([name("draw")], f"{self.seed}/draws"),
+            random=seeded_hash([name("draw")], f"{self.seed}/draws"),
             count=self.count,
             size=size,
         )
         return self._rows_for(drawn)
 
-    def _rows_for(self, tickets: Relation) -> Relation:
-        lot = [*self.strata, _LOT]
-        drawn = tickets.select([*lot, _COPY]).store()
-        columns = [column for column in self.rows.columns if column != _LOT]
+    def _rows_for(self, units: Relation) -> Relation:
+        keys = [*self.strata, _HASH]
+        drawn = units.select([*keys, _COPY]).store()
+        columns = [column for column in self.rows.columns if column != _HASH]
         candidates = self.rows.query(
-            "SELECT * FROM {rows} WHERE _lot IN (SELECT _lot FROM {drawn})", drawn=drawn.sql
+            "SELECT * FROM {rows} WHERE _hash IN (SELECT _hash FROM {drawn})", drawn=drawn.sql
         )
         return _numbered(candidates, self.strata, columns).query(
             "SELECT {columns} FROM {rows} AS r JOIN {drawn} AS d ON {same}",
             columns=[name("r", column) for column in columns],
             drawn=drawn.sql,
-            same=same("r", "d", [*lot, _COPY]),
+            same=same("r", "d", [*keys, _COPY]),
         )
 
 
@@ -126,10 +126,10 @@ def _distances(drawn: Relation, rows: Relation) -> Iterator[tuple[str, float | N
     """Each column takes a few queries, and planning one takes as long as its table is wide."""
     columns = rows.data_columns
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
-        part, sides = columns[start : start + _COLUMNS_AT_ONCE], [drawn, rows]
+        part, both = columns[start : start + _COLUMNS_AT_ONCE], [drawn, rows]
         if len(columns) > _WIDE:
-            sides = [side.select(part).store() for side in sides]
-        yield from ((column, sample_distance(sides[0], sides[1], column)) for column in part)
+            both = [one.select(part).store() for one in both]
+        yield from ((column, sample_distance(both[0], both[1], column)) for column in part)
 
 
 def _size(sample: Sample, available: int, unit: str) -> int:
@@ -193,15 +193,15 @@ def _clusters(
     return drawn, {"clusters": found, "clusters_drawn": size}
 
 
-def _with_lots(rows: Relation, key: Sequence[str], count: int, seed: str) -> tuple[Relation, int | None]:
-    """Adds a chance from values that tell most rows apart; and how many there are, if they were counted.
+def _with_hashes(rows: Relation, key: Sequence[str], count: int, seed: str) -> tuple[Relation, int | None]:
+    """Adds `_random` from columns that tell most rows apart. Also returns their distinct count, if known.
 
-    Any values give a fair draw. The fewer rows share a lot, the fewer are sorted.
+    Any values give a fair draw. The fewer rows share a hash, the fewer are sorted.
     """
-    for marked, identity in _identities(rows, key, seed):
-        distinct = marked.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(identity)).count()
-        if distinct * _MOST_ROWS_PER_LOT >= count:
-            return with_random(marked, identity, seed), distinct
+    for hashed, identity in _identities(rows, key, seed):
+        distinct = hashed.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(identity)).count()
+        if distinct * _MOST_ROWS_PER_HASH >= count:
+            return with_random(hashed, identity, seed), distinct
     return with_random(rows, rows.columns, seed), None
 
 
@@ -223,8 +223,8 @@ def _identities(rows: Relation, key: Sequence[str], seed: str) -> Iterator[tuple
 
 def _numbered(rows: Relation, strata: Sequence[str], order: Sequence[str]) -> Relation:
     return rows.query(
-        "SELECT *, row_number() OVER (PARTITION BY {lot} ORDER BY {order}) AS _copy FROM {rows}",
-        lot=names([*strata, _LOT]),
+        "SELECT *, row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS _copy FROM {rows}",
+        keys=names([*strata, _HASH]),
         order=names(order),
     )
 
@@ -234,14 +234,14 @@ def stratum_shares(size: int, counts: Sequence[int]) -> list[int]:
     whole = sum(counts)
     shares = [max(1, size * count // whole) for count in counts]
     if (spare := size - sum(shares)) < 0:
-        return _at_the_cost_of_the_large(size, counts)
+        return _shares_after_minimum(size, counts)
     for index in nsmallest(spare, range(len(counts)), key=lambda i: shares[i] * whole - size * counts[i]):
         shares[index] += 1
     return shares
 
 
-def _at_the_cost_of_the_large(size: int, counts: Sequence[int]) -> list[int]:
-    """The small strata get their one row, and the others share what is left."""
+def _shares_after_minimum(size: int, counts: Sequence[int]) -> list[int]:
+    """Small strata get their one row, and the others share what is left."""
     weights, whole = list(counts), sum(counts)
     for index in sorted(range(len(counts)), key=counts.__getitem__):
         if size * counts[index] >= whole:

@@ -1,4 +1,4 @@
-"""What a table holds: its columns' distributions and faults, and how the columns bear on each other."""
+"""What a table holds: its columns' distributions and problems, and how the columns are related."""
 
 from prepline.profiling.findings import ColumnProfile, Profile
 from prepline.profiling.table import profile_rows

@@ -35,16 +35,16 @@ def read_tables(
     options: Options, engine: DuckEngine, root: Path, warn: Callable[[str], None]
 ) -> Iterator[FoundTable]:
     """Of several, one that cannot be read is left out with a warning."""
-    parts, faults = _parts(options, engine, root), []
+    parts, errors = _parts(options, engine, root), []
     for part in parts:
         try:
             yield FoundTable(
                 part, read_source(checked_source(part), engine, name="data", root=root, warn=warn)
             )
         except DataError as error:
-            faults.append(error)
-            if len(faults) == len(parts):
-                raise faults[0] from None
+            errors.append(error)
+            if len(errors) == len(parts):
+                raise errors[0] from None
             warn(f"{part.get('table') or part.get('sheet')} is left out: {error}")
 
 

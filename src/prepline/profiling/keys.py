@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 
 from prepline.columns import Kind
@@ -77,7 +78,7 @@ def count_duplicates(rows: Relation, columns: Sequence[ColumnProfile], count: in
 def find_keys(
     rows: Relation, sample: Relation, columns: Sequence[ColumnProfile], count: int, duplicates: int
 ) -> list[list[str]]:
-    """The least sets of columns without gaps that tell apart all rows but the duplicates."""
+    """The least sets of columns without nulls that tell apart all rows but the duplicates."""
     different = count - duplicates
     whole = [one for one in columns if not one.missing and is_label(one) and one.distinct > 1]
     keys = [[one.name] for one in whole if one.distinct == different]
@@ -117,12 +118,12 @@ def _tells_apart(rows: Relation, key: Sequence[str], duplicates: int) -> bool:
     )
 
 
-def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> None:
-    """A dependency holds on every row, with a gap as a value. A near one is counted where both have values."""
+def with_dependencies(rows: Relation, sample: Relation, profile: Profile) -> Profile:
+    """A dependency holds on every row, with a null as a value. A near one is counted where both have values."""
     most = max(_LEAST_VERIFIED, min(_MOST_VERIFIED, _ROWS_TO_VERIFY // profile.rows))
     candidates = list(islice(_candidates(sample, profile), most + 1))
-    if len(candidates) > most:
-        profile.notes.append(f"Only the {most} likeliest dependencies were checked.")
+    notes = [f"Only the {most} likeliest dependencies were checked."] if len(candidates) > most else []
+    exact, near = [], []
     for a, b in candidates[:most]:
         for tried in _trials(rows, profile.rows, a.column.sql):
             holds, violations, by_chance = _verify(tried, a, b)
@@ -130,12 +131,13 @@ def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> Non
                 break
         else:
             if holds:
-                profile.dependencies.append(Dependency(a.name, b.name))
+                exact.append(Dependency(a.name, b.name))
             elif by_chance >= _LEAST_FOR_NEAR and violations:
-                profile.near_dependencies.append(Dependency(a.name, b.name, violations))
+                near.append(Dependency(a.name, b.name, violations))
     places = {one.name: place for place, one in enumerate(profile.columns)}
-    for found in (profile.dependencies, profile.near_dependencies):
+    for found in (exact, near):
         found.sort(key=lambda each: (places[each.determinant], places[each.dependent]))
+    return replace(profile, dependencies=exact, near_dependencies=near, notes=profile.notes + notes)
 
 
 def find_hierarchies(profile: Profile) -> list[list[str]]:

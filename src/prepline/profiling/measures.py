@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Histogram, Outliers
-from prepline.profiling.tallies import TOP_VALUES, by_place, marks_a_time, suspicious_end, tally
+from prepline.profiling.tallies import TOP_VALUES, by_place, is_placeholder_time, suspicious_end, tally
 from prepline.sql import Sql, case, cast, expr, sql
 from prepline.stats.histograms import number_bins
 
@@ -21,12 +22,12 @@ _FENCE = 1.5
 _POINTS = 21
 
 
-def describe_measures(rows: Relation, columns: Sequence[ColumnProfile]) -> None:
+def describe_measures(rows: Relation, columns: Sequence[ColumnProfile]) -> list[ColumnProfile]:
     counts = tally(rows, columns, _position)
-    _count(counts, columns)
+    described = _with_counts(counts, columns)
     finite = counts.where(sql("x IS NOT NULL"))
-    if percentiles := _percentiles(finite, columns):
-        _spread(finite, columns, percentiles)
+    percentiles = _percentiles(finite, described)
+    return _with_distributions(finite, described, percentiles) if percentiles else described
 
 
 def _position(v: Column) -> Sql:
@@ -42,7 +43,7 @@ def _position(v: Column) -> Sql:
     return sql("{x} AS x, {exact} AS exact", x=x, exact=case([(inexact, cast(v.sql, "VARCHAR"))]))
 
 
-def _count(counts: Relation, columns: Sequence[ColumnProfile]) -> None:
+def _with_counts(counts: Relation, columns: Sequence[ColumnProfile]) -> list[ColumnProfile]:
     found = counts.fetch(
         """SELECT place, sum(n), count(*), sum(CASE WHEN x IS NULL THEN n ELSE 0 END),
             sum(CASE WHEN x = 0 THEN n ELSE 0 END), fsum(x / {unit} * n), max(n),
@@ -50,23 +51,24 @@ def _count(counts: Relation, columns: Sequence[ColumnProfile]) -> None:
         FROM {rows} GROUP BY place""",
         unit=2.0**40,
     )
-    wanted = []
+    described, wanted = list(columns), []
     for place, present, distinct, infinite, zeros, total, most, lowest, highest in found:
-        one = columns[place]
-        one.present, one.distinct, one.infinite = present, distinct, infinite
+        one = replace(columns[place], present=present, distinct=distinct, infinite=infinite)
         if one.kind is Kind.NUMBER and lowest:
-            one.zeros, one.mean = zeros, total / (present - infinite) * 2.0**40
+            one = replace(one, zeros=zeros, mean=total / (present - infinite) * 2.0**40)
+        described[place] = one
         # Where no value repeats, none is more frequent than another.
         wanted.append((place, most > 1 or distinct <= TOP_VALUES, *_two(lowest), *_two(highest)))
-    if wanted:
-        _list_values(counts, columns, wanted)
+    return _with_values(counts, described, wanted) if wanted else described
 
 
 def _two(ends: list[float] | None) -> tuple[Sql, Sql]:
     return cast(ends[0] if ends else None, "DOUBLE"), cast(ends[-1] if ends else None, "DOUBLE")
 
 
-def _list_values(counts: Relation, columns: Sequence[ColumnProfile], wanted: list[tuple[Any, ...]]) -> None:
+def _with_values(
+    counts: Relation, columns: Sequence[ColumnProfile], wanted: list[tuple[Any, ...]]
+) -> list[ColumnProfile]:
     """The most frequent values, and the two at each end."""
     limits = sql(
         "(VALUES {rows}) AS w (place, ranked, least, second, greatest, last_but_one)",
@@ -83,17 +85,26 @@ def _list_values(counts: Relation, columns: Sequence[ColumnProfile], wanted: lis
         limits=limits,
         most=TOP_VALUES,
     )
+    described = list(columns)
     for place, values in top:
-        one = columns[place]
-        one.top = [Frequency(_value(one, v["x"], v["exact"]), -v["rank"]) for v in values]
+        one = described[place]
+        frequent = [Frequency(_value(one, v["x"], v["exact"]), -v["rank"]) for v in values]
+        described[place] = replace(one, top=frequent)
     for place, values in by_place(ends).items():
-        one = columns[place]
-        first, last = (Frequency(_value(one, x, exact), n) for x, exact, n in (values[0], values[-1]))
-        one.min, one.max = first.value, last.value
-        plain = [Frequency(x, n) for x, _, n in values]
-        for end, inward in ((first, plain), (last, plain[::-1])):
-            if marks_a_time(end) if one.kind is Kind.TIME else suspicious_end(one, inward):
-                one.markers += [] if end in one.markers else [end]
+        described[place] = _with_ends(described[place], values)
+    return described
+
+
+def _with_ends(one: ColumnProfile, values: Sequence[tuple[Any, ...]]) -> ColumnProfile:
+    """Adds the least and the greatest value, and lists either as a marker if it seems to stand for null."""
+    first, last = (Frequency(_value(one, x, exact), n) for x, exact, n in (values[0], values[-1]))
+    plain = [Frequency(x, n) for x, _, n in values]
+    markers = []
+    for end, inward in ((first, plain), (last, plain[::-1])):
+        suspicious = is_placeholder_time(end) if one.kind is Kind.TIME else suspicious_end(one, inward)
+        if suspicious and end not in markers:
+            markers.append(end)
+    return replace(one, min=first.value, max=last.value, markers=markers)
 
 
 def _percentiles(counts: Relation, columns: Sequence[ColumnProfile]) -> dict[int, list[float]]:
@@ -118,7 +129,9 @@ def _percentiles(counts: Relation, columns: Sequence[ColumnProfile]) -> dict[int
     return found
 
 
-def _spread(counts: Relation, columns: Sequence[ColumnProfile], percentiles: dict[int, list[float]]) -> None:
+def _with_distributions(
+    counts: Relation, columns: Sequence[ColumnProfile], percentiles: dict[int, list[float]]
+) -> list[ColumnProfile]:
     cuts = {place: _cuts(columns[place], points) for place, points in percentiles.items()}
     units = {place: max(abs(points[0]), abs(points[-1])) or 1.0 for place, points in percentiles.items()}
     fences = {place: _fences(points) for place, points in percentiles.items()}
@@ -135,15 +148,19 @@ def _spread(counts: Relation, columns: Sequence[ColumnProfile], percentiles: dic
         GROUP BY 1, 2""",
         frames=[expr("{frame}", frame=frame) for frame in frames],
     )
+    described = list(columns)
     for place, bins in by_place(found).items():
         one, sizes, (low, high) = columns[place], {index: n for index, n, _, _ in bins}, fences[place]
-        one.quantiles = {f"p{percent}": _value(one, percentiles[place][percent]) for percent in PERCENTILES}
+        quantiles = {f"p{percent}": _value(one, percentiles[place][percent]) for percent in PERCENTILES}
         if one.distinct > TOP_VALUES:
             heights = [sizes.get(index, 0) for index in range(len(cuts[place]) + 1)]
-            one.histogram = Histogram([_value(one, cut) for cut in cuts[place]], heights)
+            one = replace(one, histogram=Histogram([_value(one, cut) for cut in cuts[place]], heights))
         if one.kind is Kind.NUMBER:
-            one.deviation = units[place] * math.sqrt(math.fsum(b[3] for b in bins) / sum(sizes.values()))
-            one.outliers = Outliers(low, high, sum(b[2] for b in bins)) if low < high else None
+            deviation = units[place] * math.sqrt(math.fsum(b[3] for b in bins) / sum(sizes.values()))
+            outliers = Outliers(low, high, sum(b[2] for b in bins)) if low < high else None
+            one = replace(one, deviation=deviation, outliers=outliers)
+        described[place] = replace(one, quantiles=quantiles)
+    return described
 
 
 def _fences(percentiles: Sequence[float]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Columns that go together, and those that add nothing to the others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from prepline.columns import Column, Kind
@@ -19,11 +20,14 @@ _LISTED_PER_MEASURE = 15
 _MOST_MEASURED = 200
 _MOST_CATEGORIES = 100
 
+Note = Callable[[str], None]
 
-def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
+
+def with_redundancy(rows: Relation, sample: Relation, profile: Profile) -> Profile:
     """Of two columns that say the same, the later one is redundant."""
-    measured = _associations(rows, sample, profile)
-    profile.correlations = [Correlation(one.columns, one.method, one.value, one.rows) for one in measured]
+    notes = list(profile.notes)
+    measured = _associations(rows, sample, _varying(profile, notes.append), notes.append)
+    correlations = [Correlation(one.columns, one.method, one.value, one.rows) for one in measured]
     present = {one.name: one.present for one in profile.columns}
     numbers = {one.name for one in profile.columns if one.kind is Kind.NUMBER}
     held = {(each.determinant, each.dependent) for each in profile.dependencies}
@@ -38,15 +42,17 @@ def find_redundancy(rows: Relation, sample: Relation, profile: Profile) -> None:
         and (one.method != "correlation_ratio" or one.columns[1] in numbers)
     ]
     staying: set[str] = set()
+    redundant = []
     for column in profile.columns:
         if not column.present:
-            profile.redundant.append(Redundancy(column.name, "empty"))
+            redundant.append(Redundancy(column.name, "empty"))
         elif column.distinct == 1 and not column.missing and profile.rows > 1:
-            profile.redundant.append(Redundancy(column.name, "constant"))
+            redundant.append(Redundancy(column.name, "constant"))
         elif twin := next((twin for twin in twins if twin[1] == column.name and twin[0] in staying), None):
-            profile.redundant.append(Redundancy(column.name, twin[2], of=twin[0]))
+            redundant.append(Redundancy(column.name, twin[2], of=twin[0]))
         else:
             staying.add(column.name)
+    return replace(profile, correlations=correlations, redundant=redundant, notes=notes)
 
 
 def _copies(rows: Relation, profile: Profile) -> list[tuple[str, str]]:
@@ -68,10 +74,11 @@ def _copies(rows: Relation, profile: Profile) -> list[tuple[str, str]]:
     return [(a.name, b.name) for (a, b), count in zip(pairs, differing, strict=True) if not count]
 
 
-def _associations(rows: Relation, sample: Relation, profile: Profile) -> list[Association]:
-    columns = _varying(profile)
+def _associations(
+    rows: Relation, sample: Relation, columns: Sequence[Column], note: Note
+) -> list[Association]:
     if len(columns) > _FEW_COLUMNS:
-        pairs = _screened(columns, sample, profile)
+        pairs = _screened(columns, sample, note)
     else:
         # Measuring a few pairs one by one is quicker than importing what screens many at once.
         pairs = list(combinations(columns, 2))
@@ -82,7 +89,7 @@ def _associations(rows: Relation, sample: Relation, profile: Profile) -> list[As
     return sorted(strong, key=lambda one: (-round(abs(one.value), 9), one.columns))
 
 
-def _varying(profile: Profile) -> list[Column]:
+def _varying(profile: Profile, note: Note) -> list[Column]:
     varying = [
         one.column
         for one in profile.columns
@@ -92,11 +99,11 @@ def _varying(profile: Profile) -> list[Column]:
         and not Variety(one.present, one.distinct, one.kind is not Kind.NUMBER).names_rows
     ]
     if left_out := {*[column for column in varying if column.kind is not Kind.NUMBER][_MOST_CATEGORIES:]}:
-        profile.notes.append(f"Only the first {_MOST_CATEGORIES} columns of categories were correlated.")
+        note(f"Only the first {_MOST_CATEGORIES} columns of categories were correlated.")
     return [column for column in varying if column not in left_out]
 
 
-def _screened(columns: Sequence[Column], sample: Relation, profile: Profile) -> list[tuple[Column, Column]]:
+def _screened(columns: Sequence[Column], sample: Relation, note: Note) -> list[tuple[Column, Column]]:
     from prepline.stats.screening import estimates, strongest_pairs
 
     strength = answer(estimates(columns, seed=0), sample)
@@ -107,7 +114,7 @@ def _screened(columns: Sequence[Column], sample: Relation, profile: Profile) -> 
         p for p in strongest_pairs(columns, strength, _MOST_MEASURED) if strength[p] > REDUNDANT_FROM - 0.05
     ]
     if len(close) >= _MOST_MEASURED:
-        profile.notes.append("So many columns are alike that only the closest pairs were measured.")
+        note("So many columns are alike that only the closest pairs were measured.")
     return [(columns[a], columns[b]) for a, b in sorted({*listed, *close})]
 
 

@@ -1,13 +1,15 @@
 """The profile of one table."""
 
+from dataclasses import replace
+
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import counted
 from prepline.names import ORDER
 from prepline.profiling.findings import ColumnProfile, Profile
-from prepline.profiling.keys import count_duplicates, find_dependencies, find_hierarchies, find_keys
+from prepline.profiling.keys import count_duplicates, find_hierarchies, find_keys, with_dependencies
 from prepline.profiling.measures import describe_measures
-from prepline.profiling.redundancy import find_redundancy
+from prepline.profiling.redundancy import with_redundancy
 from prepline.profiling.tallies import batches
 from prepline.profiling.texts import Speller, describe_texts
 from prepline.stats.random import RANDOM, bernoulli_sample
@@ -23,17 +25,18 @@ def profile_rows(rows: Relation, name: str, rejected: Relation | None = None) ->
     profile = Profile(name, rows.count(), columns, unreadable=rejected.count() if rejected else 0)
     if not (profile.rows and columns):
         return profile
-    # Each query would plan a source's projection of all columns anew.
+    # Each query would plan a source's projection of all columns again.
     rows = rows.store() if len(columns) > _WIDE else rows
-    _describe_columns(rows, profile)
+    profile = _with_columns(rows, profile)
     sample = bounded_sample(rows, profile.rows, _SAMPLE)
-    profile.duplicates = count_duplicates(rows, columns, profile.rows)
-    keys = find_keys(rows, sample, columns, profile.rows, profile.duplicates)
-    (profile.keys_without_duplicates if profile.duplicates else profile.keys).extend(keys)
-    find_dependencies(rows, sample, profile)
-    find_redundancy(rows, sample, profile)
-    profile.hierarchies = find_hierarchies(profile)
-    return profile
+    duplicates = count_duplicates(rows, profile.columns, profile.rows)
+    keys = find_keys(rows, sample, profile.columns, profile.rows, duplicates)
+    if duplicates:
+        profile = replace(profile, duplicates=duplicates, keys_without_duplicates=keys)
+    else:
+        profile = replace(profile, keys=keys)
+    profile = with_redundancy(rows, sample, with_dependencies(rows, sample, profile))
+    return replace(profile, hierarchies=find_hierarchies(profile))
 
 
 def bounded_sample(rows: Relation, count: int, size: int) -> Relation:
@@ -44,13 +47,13 @@ def bounded_sample(rows: Relation, count: int, size: int) -> Relation:
     )
 
 
-def _describe_columns(rows: Relation, profile: Profile) -> None:
-    on_an_axis, speller = (Kind.NUMBER, Kind.TIME), Speller()
+def _with_columns(rows: Relation, profile: Profile) -> Profile:
+    on_an_axis, speller, described = (Kind.NUMBER, Kind.TIME), Speller(), []
     for batch in batches([one for one in profile.columns if one.kind in on_an_axis], profile.rows):
-        describe_measures(rows, batch)
+        described += describe_measures(rows, batch)
     for batch in batches([one for one in profile.columns if one.kind not in on_an_axis], profile.rows):
-        describe_texts(rows, batch, speller)
-    for one in profile.columns:
-        one.missing = profile.rows - one.present
-    if speller.skipped:
-        profile.notes.append(f"Spellings were not compared in {counted(speller.skipped, 'later column')}.")
+        described += describe_texts(rows, batch, speller)
+    by_name = {one.name: replace(one, missing=profile.rows - one.present) for one in described}
+    skipped = f"Spellings were not compared in {counted(speller.skipped, 'later column')}."
+    columns = [by_name[one.name] for one in profile.columns]
+    return replace(profile, columns=columns, notes=[skipped] if speller.skipped else [])

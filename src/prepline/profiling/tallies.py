@@ -62,7 +62,7 @@ def by_place(found: Sequence[tuple[Any, ...]]) -> Mapping[int, list[tuple[Any, .
     return grouped
 
 
-def marks_a_time(end: Frequency) -> bool:
+def is_placeholder_time(end: Frequency) -> bool:
     return end.value.startswith(_DAYS) or (end.value.startswith("1970-01-01") and end.count > 1)
 
 

@@ -1,7 +1,7 @@
 """Columns of text and other categories: frequent values, markers, stray words and spellings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
@@ -37,7 +37,7 @@ class Speller:
         return True
 
 
-def describe_texts(rows: Relation, columns: Sequence[ColumnProfile], speller: Speller) -> None:
+def describe_texts(rows: Relation, columns: Sequence[ColumnProfile], speller: Speller) -> list[ColumnProfile]:
     counts = tally(rows, columns, _shortened)
     found = counts.fetch(
         """SELECT place, sum(n), count(*), min(size), max(size),
@@ -45,23 +45,29 @@ def describe_texts(rows: Relation, columns: Sequence[ColumnProfile], speller: Sp
         FROM {rows} GROUP BY place ORDER BY place""",
         number=_NUMBER,
     )
-    numeric = []
+    described, numeric = list(columns), []
     for place, present, distinct, shortest, longest, numbers in found:
-        one = columns[place]
-        one.present, one.distinct = present, distinct
-        one.lengths = Span(shortest, longest) if one.kind is Kind.TEXT else None
+        lengths = Span(shortest, longest) if columns[place].kind is Kind.TEXT else None
+        described[place] = replace(columns[place], present=present, distinct=distinct, lengths=lengths)
         numeric += [place] if _SHARE_OF_NUMBERS * present <= numbers < present else []
-    for place, values in _frequent(counts, sql("TRUE"), TOP_VALUES).items():
-        columns[place].top = values
-    marked = sql("size < 10 AND lower(trim(text)) IN ({words})", words=MARKER_WORDS)
-    for place, values in _frequent(counts, marked, TOP_VALUES).items():
-        columns[place].markers = values if columns[place].kind is Kind.TEXT else []
-    if numeric:
-        _find_stray_words(counts, columns, numeric)
-    if spelled := [place for place, one in enumerate(columns) if speller.admits(one)]:
-        whole = sql("place IN ({places}) AND size <= {most}", places=spelled, most=LONGEST_SHOWN)
-        for place, values in _frequent(counts, whole, _MOST_VALUES_TO_SPELL).items():
-            columns[place].spellings = _spellings({each.value: each.count for each in values})
+    top = _frequent(counts, sql("TRUE"), TOP_VALUES)
+    is_marker = sql("size < 10 AND lower(trim(text)) IN ({words})", words=MARKER_WORDS)
+    markers = _frequent(counts, is_marker, TOP_VALUES)
+    stray_words = _stray_words(counts, columns, numeric) if numeric else {}
+    spelled = {}
+    if admitted := [place for place, one in enumerate(described) if speller.admits(one)]:
+        whole = sql("place IN ({places}) AND size <= {most}", places=admitted, most=LONGEST_SHOWN)
+        spelled = _frequent(counts, whole, _MOST_VALUES_TO_SPELL)
+    return [
+        replace(
+            one,
+            top=top.get(place, []),
+            markers=markers.get(place, []) if one.kind is Kind.TEXT else [],
+            stray_words=stray_words.get(place, []),
+            spellings=_spellings({each.value: each.count for each in spelled.get(place, [])}),
+        )
+        for place, one in enumerate(described)
+    ]
 
 
 def _shortened(v: Column) -> Sql:
@@ -83,18 +89,22 @@ def _frequent(counts: Relation, condition: Sql, most: int) -> dict[int, list[Fre
     }
 
 
-def _find_stray_words(counts: Relation, columns: Sequence[ColumnProfile], places: list[int]) -> None:
+def _stray_words(
+    counts: Relation, columns: Sequence[ColumnProfile], places: list[int]
+) -> dict[int, list[Frequency]]:
     words = sql(
         "place IN ({places}) AND NOT regexp_full_match(text, {number})", places=places, number=_NUMBER
     )
-    for place, values in _frequent(counts, words, TOP_VALUES).items():
-        # Postcodes are mostly numbers too, but some start with a zero.
-        if not (is_named_as_id(columns[place].name) or any(each.value.isdigit() for each in values)):
-            columns[place].stray_words = values
+    # Postcodes are mostly numbers too, but some start with a zero.
+    return {
+        place: values
+        for place, values in _frequent(counts, words, TOP_VALUES).items()
+        if not (is_named_as_id(columns[place].name) or any(each.value.isdigit() for each in values))
+    }
 
 
 def _spellings(counts: Mapping[str, int]) -> list[Spelling]:
-    """`counts` has the most frequent first, so that one stands for its variants."""
+    """`counts` has the most frequent first, so the first spelling of each value is taken as the right one."""
     usual: dict[str, str] = {}
     found = []
     for value, count in counts.items():
@@ -103,6 +113,6 @@ def _spellings(counts: Mapping[str, int]) -> list[Spelling]:
         if meant != value and (len(meant) > 2 or meant.split() == value.split()):
             found.append(Spelling(value, count, meant, is_variant=True))
     variants = {each.value for each in found}
-    slips = find_spellings(counts).corrections.items()
-    found += [Spelling(value, counts[value], meant, False) for value, meant in slips if value not in variants]
+    typos = find_spellings(counts).corrections.items()
+    found += [Spelling(value, counts[value], meant, False) for value, meant in typos if value not in variants]
     return sorted(found, key=lambda each: (-each.count, each.value))[:MOST_SPELLINGS]

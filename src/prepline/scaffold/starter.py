@@ -1,32 +1,56 @@
-"""A first project, written from the profile of a person's data."""
+"""A first project, written from the profile of a person's data: its pipeline file, suites and queries."""
 
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from prepline.columns import Kind
 from prepline.engines.duck import DuckEngine
 from prepline.errors import counted, listing
-from prepline.profiling.wording import share
+from prepline.names import distinct_names
+from prepline.profiling.findings import share
+from prepline.profiling.keys import is_named_as_id
 from prepline.scaffold import suggestions
 from prepline.scaffold.project import SCHEMA_COMMENT, example_files, refuse_to_overwrite
-from prepline.scaffold.queries import table_queries, training_query
+from prepline.scaffold.suggestions import is_category, lasting
 from prepline.scaffold.suites import starter_suite
 from prepline.scaffold.tables import NewTable, Warn, find_tables
 from prepline.scaffold.training import TrainingSet, training_set
 from prepline.scaffold.yaml_text import Item, comment, entry, heading
 from prepline.spec.table import STEP_STAGES, Table
+from prepline.sql import Sql, aliased, joined, name, sql
 
 PIPELINE = "flows/pipeline.yaml"
 _MAX_QUARANTINED = Table.model_fields["max_quarantined"].default
 _OPENING = """\
 # Written by `prepline init`. It runs as it is: prepline run flows/pipeline.yaml
-# A commented line that starts with `- ` is a step that the data speaks for. It would change or remove
-# something, so it is yours to switch on: take away the `# `.
+# A commented line that starts with `- ` is a step that the profile suggests. It would change or remove
+# something, so it is off. To switch it on, remove the `# `.
 
 root: ..
 warehouse: warehouse/warehouse.duckdb
 # For `prepline serve`:
 # schedule: {cron: "0 2 * * *"}
+"""
+
+_MOST_MEANS = 4
+_MISSING = """-- Which columns have missing values, and how many.
+SELECT column_name, column_type, null_percentage
+FROM (SUMMARIZE main.{table})
+ORDER BY null_percentage DESC, column_name
+"""
+_QUARANTINE = """-- What to fix first.
+SELECT _reason AS reason, _source AS source, count(*) AS row_count
+FROM quarantine.{table}
+GROUP BY 1, 2
+ORDER BY 3 DESC, 1, 2
+"""
+_GROUPS = """-- {about}
+SELECT
+    {items}
+FROM main.{table}
+GROUP BY 1
+ORDER BY 1
 """
 
 
@@ -103,9 +127,9 @@ def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None)
             f"Unique so far, so perhaps the `key`: {listing(map(' + '.join, table.profile.keys), 3)}."
         )
     if _would_block(table):
-        yield from comment(f"{_unreadable(table)} Mend them, or let the others through:")
+        yield from comment(f"{_unreadable(table)} Fix them, or let the others through:")
         yield "# max_quarantined: 1"
-    items = [*suggestions.mending(table), *joins]
+    items = [*suggestions.fixing(table), *joins]
     # What a table learns before another splits it would leak, so a training set takes those suggestions.
     if not (training and training.table is table):
         items += [
@@ -113,7 +137,7 @@ def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None)
             *suggestions.filling_and_dropping(table),
         ]
     yield from _stages(items, STEP_STAGES)
-    why = comment("Stops a batch with a shifted column, a changed unit or a jump in gaps.")
+    why = comment("Stops a batch with a shifted column, a changed unit or a jump in nulls.")
     yield from heading("expect", heading("extract", [*why, f"- {entry({'suite': _suite_file(table)})}"]))
 
 
@@ -125,7 +149,7 @@ def _training(training: TrainingSet) -> Iterator[str]:
     yield entry({"target": training.target})
     yield from _stages(training.items, STEP_STAGES[:1])
     grouping = (
-        "Equal rows stay on one side."
+        "Equal rows stay in the same set."
         if "group" in training.split
         else ("If several rows are about one person or thing, name its column as `group`.")
     )
@@ -155,3 +179,34 @@ def _would_block(table: NewTable) -> bool:
 def _unreadable(table: NewTable) -> str:
     bad = table.profile.unreadable
     return f"{counted(bad, 'row')} ({share(bad, table.profile.rows + bad)}) cannot be read."
+
+
+def table_queries(table: NewTable) -> Iterator[tuple[str, Sql]]:
+    yield f"{table.name}.missing", sql(_MISSING, table=name(table.name))
+    yield f"{table.name}.quarantine", sql(_QUARANTINE, table=name(table.name))
+    columns = [table.columns[column] for column in lasting(table)]
+    months = (sql("strftime({x}, '%Y-%m')", x=one.column.sql) for one in columns if one.kind is Kind.TIME)
+    groups = [*(("month", x) for x in months), *((c.name, c.column.sql) for c in columns if is_category(c))]
+    if groups:
+        amounts = [one for one in columns if one.kind is Kind.NUMBER and not is_named_as_id(one.name)]
+        means = [(f"mean_{one.name}", sql("avg({x})", x=one.column.sql)) for one in amounts[:_MOST_MEANS]]
+        items = [groups[0], ("row_count", sql("count(*)")), *means]
+        yield f"{table.name}.overview", _grouped("The table at a glance.", table.name, items)
+
+
+def training_query(training: TrainingSet) -> tuple[str, Sql]:
+    target = training.table.columns[training.target]
+    if target.kind is Kind.NUMBER:
+        measure = ("mean_target", sql("avg({x})", x=target.column.sql))
+    else:
+        measure = ("rows_by_target", sql("histogram({x})", x=target.column.sql))
+    items = [("split", name("_split")), ("row_count", sql("count(*)")), measure]
+    return f"{training.name}.balance", _grouped(
+        "The target in the training and test sets.", training.name, items
+    )
+
+
+def _grouped(about: str, table: str, items: list[tuple[str, Sql]]) -> Sql:
+    titles, values = zip(*items, strict=True)
+    selected = joined(",\n    ", aliased(dict(zip(distinct_names(titles), values, strict=True))))
+    return sql(_GROUPS, about=Sql(about), items=selected, table=name(table))

@@ -1,4 +1,4 @@
-"""Steps that a table's profile speaks for. Each changes or removes something, so a person switches it on."""
+"""Steps that a table's profile suggests. Each changes or removes something, so a person switches it on."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 from prepline.columns import Kind
 from prepline.errors import counted, listing
 from prepline.profiling import ColumnProfile
-from prepline.profiling.findings import Redundancy
+from prepline.profiling.findings import Redundancy, frequencies, misspelt, share, why_redundant
 from prepline.profiling.keys import is_named_as_id
-from prepline.profiling.wording import frequencies, misspelt, share, why_redundant
 from prepline.scaffold.tables import NewTable
 from prepline.scaffold.yaml_text import Item
 from prepline.sql import sql
@@ -20,8 +19,8 @@ _MOST_JOINED = 6
 _MOST_MEMBERS = 50
 
 
-def mending(table: NewTable) -> Iterator[Item]:
-    """Fixed rules, which learn nothing from the rows and so may stand before a split."""
+def fixing(table: NewTable) -> Iterator[Item]:
+    """Fixed rules, which learn nothing from the rows and so may run before a split."""
     profile, free = table.profile, _free(table)
     if profile.duplicates:
         key = table.meant_as_key(profile.keys_without_duplicates)
@@ -34,12 +33,10 @@ def mending(table: NewTable) -> Iterator[Item]:
         if one.markers and not one.stray_words:
             by_markers.setdefault(tuple(sorted(each.value for each in one.markers)), []).append(one)
     for markers, columns in list(by_markers.items())[:_MOST_OF_A_KIND]:
-        why = f"In {columns[0].name}, {frequencies(columns[0].name, columns[0].markers)} may stand for a gap."
+        why = f"In {columns[0].name}, {frequencies(columns[0].name, columns[0].markers)} may stand for a missing value."
         yield Item("clean", why, {"replace": {"columns": _names(columns), "values": dict.fromkeys(markers)}})
     for one in [one for one in free if one.stray_words][:_MOST_OF_A_KIND]:
-        why = (
-            f"{one.name} holds numbers, but for {frequencies(one.name, one.stray_words)}. Those become gaps."
-        )
+        why = f"{one.name} holds numbers, except for {frequencies(one.name, one.stray_words)}. Those become null."
         yield Item(
             "clean", why, {"derive": {one.name: sql("TRY_CAST({x} AS DOUBLE)", x=one.column.sql).text}}
         )
@@ -50,14 +47,14 @@ def mending(table: NewTable) -> Iterator[Item]:
 def learning(table: NewTable, columns: Sequence[ColumnProfile]) -> Iterator[Item]:
     """Steps on these columns that learn from the rows, and so must follow any split."""
     columns = [one for one in columns if one.name not in table.key and not one.stray_words]
-    if slips := [one for one in columns if not all(each.is_variant for each in one.spellings)]:
-        why = f"Rare spellings stand beside frequent ones, as in {slips[0].name}: {misspelt(slips[0])}."
-        yield Item("clean", why, {"fix_spelling": {"columns": _names(slips)}})
+    if typos := [one for one in columns if not all(each.is_variant for each in one.spellings)]:
+        why = f"Rare spellings stand beside frequent ones, as in {typos[0].name}: {misspelt(typos[0])}."
+        yield Item("clean", why, {"fix_spelling": {"columns": _names(typos)}})
     known = set(_names(columns))
     near = [each for each in table.profile.near_dependencies if {each.determinant, each.dependent} <= known]
     likeliest = {each.dependent: each for each in sorted(near, key=lambda each: -each.violations)}
     for each in sorted(likeliest.values(), key=lambda each: each.violations)[:_MOST_REPAIRS]:
-        why = f"{each.determinant} settles {each.dependent} in all but {counted(each.violations, 'row')}."
+        why = f"{each.determinant} determines {each.dependent} in all but {counted(each.violations, 'row')}."
         yield Item(
             "clean", why, {"repair": {"determinant": [each.determinant], "dependent": [each.dependent]}}
         )
@@ -72,15 +69,15 @@ def learning(table: NewTable, columns: Sequence[ColumnProfile]) -> Iterator[Item
 def filling_and_dropping(table: NewTable) -> Iterator[Item]:
     free, rows = _free(table), table.profile.rows
     fillable = [one for one in free if one.kind is Kind.NUMBER or is_category(one) or one.stray_words]
-    gaps = {
+    nulls = {
         one.name: one.missing + sum(each.count for each in one.stray_words or one.markers)
         for one in fillable
         if not is_named_as_id(one.name)
     }
-    if gappy := [column for column, count in gaps.items() if 0 < count < rows / 2]:
-        shares = listing((f"{column} {share(gaps[column], rows)}" for column in gappy), 4)
-        why = f"Gaps, with any suspected above: {shares}. The median or the mode fills them."
-        yield Item("clean", why, {"impute": {"columns": gappy}})
+    if incomplete := [column for column, count in nulls.items() if 0 < count < rows / 2]:
+        shares = listing((f"{column} {share(nulls[column], rows)}" for column in incomplete), 4)
+        why = f"Missing values, with any suspected above: {shares}. The median or the mode fills them."
+        yield Item("clean", why, {"impute": {"columns": incomplete}})
     redundant = droppable(table)
     if 0 < len(redundant) < len(table.columns):
         why = listing((f"{each.column} {why_redundant(each)}" for each in redundant), 4) + "."

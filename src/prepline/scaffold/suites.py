@@ -16,10 +16,10 @@ from typing import Any
 
 from prepline.columns import Kind
 from prepline.profiling import ColumnProfile
+from prepline.profiling.findings import share
 from prepline.profiling.keys import is_named_as_id
 from prepline.profiling.table import bounded_sample
 from prepline.profiling.texts import LONGEST_SHOWN
-from prepline.profiling.wording import share
 from prepline.scaffold.tables import NewTable
 from prepline.sql import Sql, cast, sql
 from prepline.stats.distance import distance
@@ -27,7 +27,7 @@ from prepline.stats.distance import distance
 _SAMPLE = 5_000
 _STRETCHES = 4
 _LEAST_VALUES = 20
-_MORE_GAPS = 0.1
+_MORE_MISSING = 0.1
 # The smallest changes of unit that people meet are miles to kilometres, and Celsius to Fahrenheit.
 _LEEWAY = 1.25
 _LEEWAY_FOR_CONSTANTS = 9
@@ -35,7 +35,7 @@ _MOVES_ON = re.compile(r"(.*_)?(year|quarter|month|week|weekday|day|date|hour|pe
 _MOST_CATEGORIES = 60
 _MOST_FOREIGN = 25
 _STEADY = 0.3
-_BEYOND_CHANCE = 2.5  # standard errors
+_SIGNIFICANT = 2.5  # standard errors
 _NEARLY_ALL = 0.98
 _TRAITS = {"a letter": r"[^\W\d_]", "a digit": r"\d", "a space": " ", "an @": "@"}
 
@@ -73,7 +73,7 @@ def starter_suite(table: NewTable) -> dict[str, Any]:
         )
         seen = [_Seen(*pair) for pair in zip(profile.columns, zip(*cells, strict=True), strict=True)]
         for place, column in enumerate(seen):
-            found += _gaps(column)
+            found += _nulls(column)
             found += _magnitude(column) if column.about.kind is Kind.NUMBER else []
             found += (
                 _text(column, seen[max(0, place - 1) : place + 2]) if column.about.kind is Kind.TEXT else []
@@ -98,15 +98,15 @@ def _stretches(cells: Sequence[Any]) -> list[Sequence[Any]]:
     return [cells[len(cells) * part // parts : len(cells) * (part + 1) // parts] for part in range(parts)]
 
 
-def _gaps(seen: _Seen) -> Iterator[Expectation]:
+def _nulls(seen: _Seen) -> Iterator[Expectation]:
     about, size = seen.about, len(seen.cells)
     usual = about.missing / (about.present + about.missing)
-    chance = math.sqrt((usual * (1 - usual) + 1 / size) / size)
+    standard_error = math.sqrt((usual * (1 - usual) + 1 / size) / size)
     shares = [stretch.count(None) / len(stretch) for stretch in _stretches(seen.cells)]
-    drift = max(0.0, max(shares) - min(shares) - 5 * chance)
-    mostly = math.floor(100 * (1 - usual - _MORE_GAPS - min(3 * chance, 0.25) - 1.5 * drift)) / 100
+    drift = max(0.0, max(shares) - min(shares) - 5 * standard_error)
+    mostly = math.floor(100 * (1 - usual - _MORE_MISSING - min(3 * standard_error, 0.25) - 1.5 * drift)) / 100
     if mostly > 0:
-        note = f"Against a jump in gaps. {share(about.missing, about.present + about.missing)} were missing."
+        note = f"Against a jump in nulls. {share(about.missing, about.present + about.missing)} were missing."
         yield seen.expect("column_values_to_not_be_null", note, mostly=mostly)
 
 
@@ -157,17 +157,17 @@ def _has_a_trend(values: Sequence[float], ranked: Sequence[float]) -> bool:
     if ranked[0] == ranked[-1]:
         return False
     ranks = [bisect_left(ranked, value) for value in values]
-    return abs(correlation(range(len(values)), ranks)) * math.sqrt(len(values)) > _BEYOND_CHANCE
+    return abs(correlation(range(len(values)), ranks)) * math.sqrt(len(values)) > _SIGNIFICANT
 
 
 def _comes_in_runs(values: Sequence[float]) -> bool:
-    """Whether neighbouring rows lie on the same side of the middle more often than chance would have it."""
+    """Whether neighbouring rows lie on the same side of the middle more often than they would in random order."""
     middle = median(values)
     splits = ([value > middle for value in values], [value >= middle for value in values])
     sides = min(splits, key=lambda split: abs(2 * sum(split) - len(values)))
-    chance = 2 * (above := sum(sides) / len(sides)) * (1 - above)
+    expected = 2 * (above := sum(sides) / len(sides)) * (1 - above)
     changes = sum(a != b for a, b in pairwise(sides))
-    return changes < chance * (len(sides) - _BEYOND_CHANCE * math.sqrt(len(sides)))
+    return changes < expected * (len(sides) - _SIGNIFICANT * math.sqrt(len(sides)))
 
 
 def _climbs(stretches: Sequence[Sequence[float]]) -> bool:

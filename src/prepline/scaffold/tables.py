@@ -177,7 +177,7 @@ def _secrets(found: Sequence[FoundTable], warn: Warn) -> dict[str, Variable]:
 def _portable(table: FoundTable, folder: Path, secrets: dict[str, Variable]) -> dict[str, Any]:
     options = dict(table.options)
     if {dialect["header"] for dialect in table.reading.details.get("dialects", ())} == {False}:
-        # Said outright, no later batch can lose its first row to a guess.
+        # Set explicitly, so that no later batch has its first row taken for a header.
         options.setdefault("header", False)
     if "path" in options:
         options["path"] = _from_project(options["path"], folder)

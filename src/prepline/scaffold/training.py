@@ -51,7 +51,7 @@ def training_set(tables: Sequence[NewTable], spelling: str, taken: Sequence[str]
     ]
     split: dict[str, Any] = {"test": _TEST_SHARE}
     if table.profile.duplicates:
-        # Copies of one row on both sides would flatter any model.
+        # Copies of one row in both sets would inflate the test score.
         varied = sorted(table.profile.columns, key=lambda one: -one.distinct)[:_MOST_GROUPED]
         split["group"] = [one.name for one in table.profile.columns if one in varied]
     [name] = distinct_names([f"{table.name}_training"], taken)
@@ -97,12 +97,12 @@ def _why_unfit(one: ColumnProfile) -> str | None:
         or is_numbering(one)
         or (is_named_as_id(one.name) and one.distinct > _MOST_CATEGORIES)
     ):
-        return "are ids or free text, which a model could only learn by heart"
+        return "are ids or free text, which a model could only memorize"
     return None
 
 
 def _giveaways(table: NewTable, target: ColumnProfile, columns: Sequence[ColumnProfile]) -> list[str]:
-    """Columns that all but settle the target were most likely written down after it was known."""
+    """Columns that nearly determine the target were most likely written down after it was known."""
     if target.kind not in MEASURED_KINDS or target.present < _ROWS_TO_TELL:
         return []
     measured = [one.column for one in columns if one.kind in MEASURED_KINDS]
@@ -139,16 +139,16 @@ def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[I
         yield _on("clean", "Their parts stand for the dates.", {"drop": {"columns": dates}})
     numbers = list(dict.fromkeys([*(one.name for one in of(Kind.NUMBER)), *derived]))
     texts = [one.name for one in of(Kind.TEXT)]
-    gappy = [
+    incomplete = [
         one.name for one in of(Kind.NUMBER) if one.missing and f"{one.name}_missing" not in table.columns
     ]
-    if gappy:
-        why = "The training rows' median fills a gap, and a new column remembers where one was."
-        yield _on("clean", why, {"impute": {"columns": gappy, "indicator": True}})
+    if incomplete:
+        why = "The training rows' median fills missing values, and a new column flags them."
+        yield _on("clean", why, {"impute": {"columns": incomplete, "indicator": True}})
     # A column that is called like a selector would be meant in its place.
     if numbers:
         numeric = numbers if "numeric" in table.columns else "numeric"
-        yield _on("clean", "New data may have gaps anywhere.", {"impute": {"columns": numeric}})
+        yield _on("clean", "New data may have missing values anywhere.", {"impute": {"columns": numeric}})
         yield _on(
             "transform",
             "Mean 0 and deviation 1 in training.",

@@ -51,7 +51,7 @@ def query_arrow(template: str, /, **parts: object) -> Learning["pa.Table"]:
 
 
 def known(value: T) -> Learning[T]:
-    """A learning that has nothing to ask."""
+    """A learning that needs no query."""
     yield from ()
     return value
 

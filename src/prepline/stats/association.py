@@ -82,16 +82,10 @@ def variety(column: Column) -> Learning[Variety]:
     return Variety(rows, values, is_category=True)
 
 
-def method_for(a: Column, b: Column) -> Method:
-    methods: tuple[Method, ...] = ("cramers_v", "correlation_ratio", "pearson")
-    return methods[(a.kind is Kind.NUMBER) + (b.kind is Kind.NUMBER)]
-
-
 def association(a: Column, b: Column) -> Learning[Association | None]:
     """By the measure that suits the two kinds. None where either is constant in the rows that they share."""
-    return {"pearson": pearson, "cramers_v": cramers_v, "correlation_ratio": correlation_ratio}[
-        method_for(a, b)
-    ](a, b)
+    numbers = (a.kind is Kind.NUMBER) + (b.kind is Kind.NUMBER)
+    return (cramers_v, correlation_ratio, pearson)[numbers](a, b)
 
 
 def pearson(a: Column, b: Column) -> Learning[Association | None]:
@@ -103,7 +97,7 @@ def pearson(a: Column, b: Column) -> Learning[Association | None]:
     if r is None or not math.isfinite(r):
         return None
     r = max(-1.0, min(1.0, r))
-    return Association((a.name, b.name), "pearson", r, rows, (_beyond_chance(r * r, rows, 2),) * 2)
+    return Association((a.name, b.name), "pearson", r, rows, (_adjusted(r * r, rows, 2),) * 2)
 
 
 def cramers_v(a: Column, b: Column) -> Learning[Association | None]:
@@ -125,7 +119,7 @@ def cramers_v(a: Column, b: Column) -> Learning[Association | None]:
     phi_squared = max(0.0, ratios - 1)
 
     def tau(guessed: float, alike: float, groups: int) -> float:
-        return _beyond_chance((guessed * rows - alike) / (rows * rows - alike), rows, groups)
+        return _adjusted((guessed * rows - alike) / (rows * rows - alike), rows, groups)
 
     return Association(
         (a.name, b.name),
@@ -158,7 +152,7 @@ def correlation_ratio(a: Column, b: Column) -> Learning[Association | None]:
     if groups < 2 or not varies or not between + within:
         return None
     squared = between / (between + within)
-    share = _beyond_chance(squared, rows, groups)
+    share = _adjusted(squared, rows, groups)
     # Categories that have the same number cannot be told from it.
     explains = (share, share * told_apart / groups)
     return Association(
@@ -178,6 +172,6 @@ def _in_range(column: Column) -> Learning[Sql | None]:
     return expr("{x} / {unit}", x=column.finite, unit=unit_for(low, high))
 
 
-def _beyond_chance(share: float, rows: float, groups: int) -> float:
+def _adjusted(share: float, rows: float, groups: int) -> float:
     """As R squared is adjusted: many small groups account for much by chance alone."""
     return max(0.0, 1 - (1 - share) * (rows - 1) / (rows - groups)) if rows > groups else 0.0

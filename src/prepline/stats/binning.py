@@ -8,29 +8,19 @@ a double that is finite or missing, such as `Column.finite`.
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
 
 from prepline.sql import TRUE, Sql, case, cast, sql
 from prepline.stats.asks import Learning, query
-from prepline.stats.quantiles import SORTED_AT_ONCE, counted_runs, extent, repeats_much, share_of_range
+from prepline.stats.quantiles import SORTED_AT_ONCE, Run, counted_runs, extent, repeats_much, share_of_range
 
 MOST_BINS = 10_000
 # So few run as fast in one CASE as in nested ones, and are planned faster.
 _CUTS_TRIED_IN_TURN = 4
 
 _BUCKETS = 16_384
-
-
-@dataclass(frozen=True)
-class Run:
-    value: float
-    start: int
-    end: int
-    """The value holds the places from `start` up to, but without, `end`."""
-    previous: float | None
-    following: float | None
 
 
 def width_cuts(x: Sql, bins: int) -> Learning[list[float]]:
@@ -50,8 +40,22 @@ def depth_cuts(x: Sql, bins: int) -> Learning[list[float]]:
 
     Where that value alone would fill a bin, it moves to whichever side leaves the bins more even.
     """
-    cuts = yield from cuts_at_shares(x, [Fraction(i, bins) for i in range(1, bins)])
-    return sorted(set(cuts.values()))
+    return (yield from depth_levels(x, bins, 1))[0]
+
+
+def width_levels(low: float, high: float, bins: int, levels: int) -> list[list[float]]:
+    """The cuts of each level of a hierarchy, coarsest first. Each level has `bins` times as many bins."""
+    return [even_cuts(low, high, bins**level) for level in range(1, levels + 1)]
+
+
+def depth_levels(x: Sql, bins: int, levels: int) -> Learning[list[list[float]]]:
+    """Like `width_levels`, for bins of equal count."""
+    finest = bins**levels
+    cuts = yield from cuts_at_shares(x, [Fraction(i, finest) for i in range(1, finest)])
+    return [
+        sorted({cut for share, cut in cuts.items() if share * bins**level % 1 == 0})
+        for level in range(1, levels + 1)
+    ]
 
 
 def cuts_at_shares(x: Sql, shares: Sequence[Fraction]) -> Learning[dict[Fraction, float]]:
@@ -130,7 +134,7 @@ def _is_past(run: Run, place: Fraction) -> bool:
 def runs_at(x: Sql, ranks: Collection[int], count: int, low: float, high: float) -> Learning[dict[int, Run]]:
     """The run at each of these places (from 0), given the `extent` of values that are not all equal."""
     if count <= SORTED_AT_ONCE or (yield from repeats_much(x)):
-        return (yield from _sorted_runs(x, ranks, TRUE))
+        return (yield from counted_runs(x, ranks, TRUE))
     bucket = cast(sql("floor({share} * {many})", share=share_of_range(low, high), many=_BUCKETS), "INTEGER")
     buckets = yield from query(
         """SELECT {bucket}, count(*), min(v), max(v) FROM (SELECT {x} AS v FROM {rows})
@@ -147,7 +151,7 @@ def runs_at(x: Sql, ranks: Collection[int], count: int, low: float, high: float)
     skipped = {home: starts[home] - rows for home, rows in zip(mixed, before, strict=False)}
     places = {rank: rank - skipped[home] for rank, home in homes.items() if home in skipped}
     chosen = sql("{bucket} IN ({numbers})", bucket=bucket, numbers=[numbers[home] for home in mixed])
-    found = (yield from _sorted_runs(x, set(places.values()), chosen)) if mixed else {}
+    found = (yield from counted_runs(x, set(places.values()), chosen)) if mixed else {}
 
     def run_at(rank: int, home: int) -> Run:
         previous = greatest[home - 1] if home else None
@@ -164,7 +168,3 @@ def runs_at(x: Sql, ranks: Collection[int], count: int, low: float, high: float)
         )
 
     return {rank: run_at(rank, home) for rank, home in homes.items()}
-
-
-def _sorted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[int, Run]]:
-    return {place: Run(*run) for place, run in (yield from counted_runs(x, ranks, among)).items()}

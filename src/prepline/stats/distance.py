@@ -2,7 +2,7 @@
 
 Numbers and times get the Kolmogorov-Smirnov distance, the greatest difference in the share of rows up to
 some value. Text and booleans get the total variation distance, the share of rows that would have to change
-their category. Gaps count as one more value, after all others.
+their category. Nulls count as one more value, after all others.
 
 A `Distribution` is plain JSON, so it can be kept and compared with later rows:
 
@@ -92,7 +92,7 @@ def _frequent_values(column: Column) -> Learning[list[Any]]:
 
 
 def _shares(column: Column, points: Sequence[Any]) -> Learning[list[float]]:
-    """The share of the rows in each cell, with gaps in the last. Empty if there are no rows."""
+    """The share of the rows in each cell, with nulls in the last. Empty if there are no rows."""
     if _is_ordered(column):
         # 2i + 1 at point i, and 2i in the stretch below it.
         x, place, cells = (

@@ -10,8 +10,8 @@ MOST_NUMBERED_CLASSES = 20
 
 
 def most_frequent(x: Sql, most: int, least_count: int = 1) -> Learning[list[Any]]:
-    """The most frequent first, and of two as frequent, the lesser. A gap is no value."""
-    # Gaps leave by their count. A filter on the rows would work `x` out a second time.
+    """The most frequent first, and of two as frequent, the lesser. Nulls are left out."""
+    # count(v) drops the nulls. A filter on the rows would evaluate `x` a second time.
     found = yield from query(
         """SELECT v FROM (SELECT {x} AS v FROM {rows})
         GROUP BY v HAVING count(v) >= {least} ORDER BY count(v) DESC, v LIMIT {most}""",

@@ -17,7 +17,7 @@ _STARTS, _POINTS_WORTH_ALL_STARTS = 10, 5_000
 def standardised(
     points: "NDArray[Any]", weights: "NDArray[Any]"
 ) -> tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]"]:
-    """The points as z-scores, then each column's mean and deviation. A constant's is 1; NaN is a gap."""
+    """The points as z-scores, then each column's mean and deviation. A constant's is 1; NaN is a null."""
     import numpy as np
 
     present = ~np.isnan(points)
@@ -85,6 +85,6 @@ def at_nearest(
     scales: Sequence[float],
     results: Sequence[object],
 ) -> Sql:
-    """Of the results, one for each centroid, that of the nearest."""
+    """The result that belongs to the nearest centroid. `results` has one for each centroid."""
     number = nearest(xs, centroids, scales)
     return sql("list_extract([{results}], {number} + 1)", results=list(results), number=number)

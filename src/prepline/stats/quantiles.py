@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 from prepline.sql import TRUE, Sql, any_of, case, expr, sql
 from prepline.stats.asks import Learning, aggregate, query
@@ -13,6 +13,18 @@ from prepline.stats.asks import Learning, aggregate, query
 SORTED_AT_ONCE = 200_000
 _BUCKETS = 4096
 _ROWS_FOR_A_GUESS = 100_000
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run of equal values in sorted order, with the values beside it."""
+
+    value: float
+    start: int
+    end: int
+    """The value holds the places from `start` up to, but without, `end`."""
+    previous: float | None
+    following: float | None
 
 
 def quantiles(x: Sql, shares: Sequence[float]) -> Learning[list[float] | None]:
@@ -26,7 +38,7 @@ def quantiles(x: Sql, shares: Sequence[float]) -> Learning[list[float] | None]:
     positions = [share * (count - 1) for share in shares]
     ranks = {rank for position in positions for rank in (math.floor(position), math.ceil(position))}
     if (yield from repeats_much(x)):
-        found = {rank: run[0] for rank, run in (yield from counted_runs(x, ranks, TRUE)).items()}
+        found = {rank: run.value for rank, run in (yield from counted_runs(x, ranks, TRUE)).items()}
     else:
         found = yield from values_at(x, ranks, low, high)
     return [_between(found[math.floor(p)], found[math.ceil(p)], p % 1) for p in positions]
@@ -50,8 +62,8 @@ def repeats_much(x: Sql) -> Learning[bool]:
     return single * 2 < (rows or 0)
 
 
-def counted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[int, tuple[Any, ...]]]:
-    """By sorting the distinct values `v` that are `among` the wanted: at each rank, the fields of a `Run`."""
+def counted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[int, Run]]:
+    """The run at each rank, found by sorting the distinct values `v` for which `among` holds."""
     # The test of `size` keeps the filter above the grouping. Below it, `x` would be worked out twice.
     found = yield from query(
         """SELECT place, v, upto - size, upto, previous, following FROM (
@@ -65,7 +77,7 @@ def counted_runs(x: Sql, ranks: Collection[int], among: Sql) -> Learning[dict[in
         among=among,
         places=[expr("{rank}", rank=rank) for rank in sorted(ranks)],
     )
-    return {place: tuple(run) for place, *run in found}
+    return {place: Run(*run) for place, *run in found}
 
 
 def values_at(x: Sql, ranks: Iterable[int], low: float, high: float) -> Learning[dict[int, float]]:

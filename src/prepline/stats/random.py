@@ -20,7 +20,7 @@ _GOLDEN_STEP = 1_640_531_527
 
 
 def key_text(values: Sequence[Sql]) -> Sql:
-    """Text that tells any two tuples apart: each part carries its length, and a gap is not ''."""
+    """Text that tells any two tuples apart: each part carries its length, and a null is not ''."""
     template = "coalesce(CAST(length({text}) AS VARCHAR) || ':' || {text}, '-')"
     return sql("concat({parts})", parts=[sql(template, text=cast(value, "VARCHAR")) for value in values])
 
@@ -103,7 +103,7 @@ def assign_parts(
     counted = (rows.where(among) if among else rows).project(
         {
             **{column: name(column) for column in (*strata, RANDOM)},
-            "_bucket": expr("{chance} >> {shift}", chance=name(RANDOM), shift=RANDOM_BITS - _BUCKET_BITS),
+            "_bucket": expr("{random} >> {shift}", random=name(RANDOM), shift=RANDOM_BITS - _BUCKET_BITS),
         }
     )
     keys: Mapping[str, object] = {"keys": [*names(strata), name("_bucket")]}
@@ -121,14 +121,14 @@ def assign_parts(
         holds_an_end=joined(" OR ", [sql("{e} BETWEEN _end - _size + 1 AND _end", e=name(e)) for e in ends]),
         **keys,
     ).store()
-    last_chances = {end: sql("max(CASE WHEN _rank = {end} THEN _random END)", end=name(end)) for end in ends}
+    last_numbers = {end: sql("max(CASE WHEN _rank = {end} THEN _random END)", end=name(end)) for end in ends}
     limits = counted.query(
         """SELECT {items} FROM (
             SELECT b.*, r._random,
                 _end - _size + row_number() OVER (PARTITION BY {bucket} ORDER BY r._random) AS _rank
             FROM {rows} AS r JOIN {boundary} AS b ON {same} AND r._bucket = b._bucket
         ) {grouped}""",
-        items=[*names(strata), *aliased(last_chances)],
+        items=[*names(strata), *aliased(last_numbers)],
         bucket=[name("b", column) for column in (*strata, "_bucket")],
         boundary=boundary.sql,
         same=same("r", "b", strata),

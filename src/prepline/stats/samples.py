@@ -45,7 +45,7 @@ class Sample:
     """Distinct rows, sorted by value."""
 
     numbers: "NDArray[Any]"
-    """A row for each row and a column for each number, with NaN for a gap."""
+    """A row for each row and a column for each number, with NaN for a null."""
     categories: list[list[str | None]]
     """For each category its values, as text."""
     weights: "NDArray[Any]"
@@ -69,7 +69,7 @@ def sample(
     count, *magnitudes = yield from aggregate(sql("count(*)"), *(sql("max(abs({x}))", x=x) for x in numbers))
     random = Random(seed)
     blend = blended(dict(zip(names(figures), magnitudes, strict=True)), random)
-    of_texts = [expr("{chance} >> 3", chance=seeded_hash(names(texts), random.random()))] if texts else []
+    of_texts = [expr("{random} >> 3", random=seeded_hash(names(texts), random.random()))] if texts else []
     source = _THIN if numbers and count > _WORTH_THINNING * size else _ALL
     table = yield from query_arrow(
         f"""SELECT * FROM (
@@ -81,7 +81,7 @@ def sample(
         columns=columns,
         items=aliased(figures | texts),
         where=where,
-        # Where all rows are taken, chance has no say, and takes longer to plan than the rest.
+        # When all rows are taken, no random number is needed, and it is the slowest part to plan.
         digest=total([blend, *of_texts]) if count > size else 0,
         priority=_priority(random) if count > size else 0,
         most=size + 1,

@@ -40,7 +40,7 @@ def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
         size=min(_MOST_ROWS, _MOST_CELLS // (len(numbers) + _SCORINGS * len(categories))),
     )
     codes = [_coded(values) for values in drawn.categories]
-    # If one category settles another, it also settles any score given to the other's values. So a few random
+    # If one category determines another, it also determines any score given to the other's values. So a few random
     # scores stand for a category, and no pair needs a table of its own.
     random = np.random.default_rng(abs(seed))
     scores = [np.append(random.normal(size=c.max() + 1), np.nan)[c] for c in codes for _ in range(_SCORINGS)]
@@ -58,13 +58,13 @@ def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
 
 
 def _coded(values: Sequence[str | None]) -> Matrix:
-    """Numbers from 0, and -1 for a gap."""
+    """Numbers from 0, and -1 for a null."""
     codes: dict[str | None, int] = {None: -1}
     return np.array([codes.setdefault(value, len(codes) - 1) for value in values])
 
 
 def _centred(matrix: Matrix) -> tuple[Matrix, Matrix]:
-    """With 0 for gaps, and a matrix that has 1 where there is a value."""
+    """With 0 for nulls, and a matrix that has 1 where there is a value."""
     present = ~np.isnan(matrix)
     x = np.where(present, matrix, 0)
     x = np.nan_to_num(x / np.abs(x).max(axis=0))
@@ -80,7 +80,7 @@ def _correlations(x: Matrix, present: Matrix, weights: Matrix) -> Matrix:
 
 
 def _ratios(code: Matrix, present: Matrix, x: Matrix, squares: Matrix) -> Matrix:
-    """The correlation ratio of one category with every column, less what chance would give."""
+    """The correlation ratio of one category with every column, adjusted for the number of groups."""
     from scipy.sparse import csr_array
 
     filled = np.flatnonzero(code >= 0)
@@ -89,5 +89,5 @@ def _ratios(code: Matrix, present: Matrix, x: Matrix, squares: Matrix) -> Matrix
     rows, all_squares = counts.sum(axis=0), (code >= 0).astype(float) @ squares
     within = all_squares - np.nan_to_num(sums * sums / counts).sum(axis=0)
     overall = all_squares - sums.sum(axis=0) ** 2 / rows
-    chance = len(filled) / max(1, len(filled) - groups.shape[0])
-    return np.sqrt(np.clip(1 - within / overall * chance, 0, 1))
+    adjustment = len(filled) / max(1, len(filled) - groups.shape[0])
+    return np.sqrt(np.clip(1 - within / overall * adjustment, 0, 1))

@@ -1,12 +1,91 @@
-"""The partition of sorted, weighted values that has the least variance within its parts."""
+"""Cuts that leave the least variance within bins, searched over a bounded list of slices of a column's values."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prepline.sql import Sql, sql
+from prepline.stats.asks import Learning, query_arrow
+from prepline.stats.binning import between
+from prepline.stats.quantiles import extent, share_of_range
+
+MOST_SLICES = 8192
+
 Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Slices:
+    lows: NDArray[Any]
+    highs: NDArray[Any]
+    means: NDArray[Any]
+    counts: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, part: slice) -> Self:
+        return type(self)(self.lows[part], self.highs[part], self.means[part], self.counts[part])
+
+    def cuts(self, starts: Iterable[int]) -> list[float]:
+        """The midpoints in front of these slices."""
+        return [between(self.highs[start - 1], self.lows[start]) for start in starts]
+
+
+def slices(x: Sql, most: int = MOST_SLICES) -> Learning[Slices]:
+    """Up to `most` distinct values, each is a slice. Beyond that, neighbours share one.
+
+    A slice is then narrow both in rank and in value, so neither a crowd nor a long tail is blurred.
+    """
+    count, low, high = yield from extent(x)
+    if not count or low == high:
+        return Slices(*(np.array([value] if count else []) for value in (low, high, low, count)))
+    found = yield from query_arrow(
+        """SELECT min(v) AS low, max(v) AS high, CAST(sum(size) AS BIGINT) AS size,
+            fsum(v / {count} * size) / sum(size) * {count} AS mean
+        FROM (
+            SELECT v, size, row_number() OVER (ORDER BY v) - 1 AS place, count(*) OVER () AS places
+            FROM (
+                SELECT v, count(*) AS size FROM (SELECT {x} AS v FROM {rows}) WHERE v IS NOT NULL GROUP BY v
+            )
+        ) GROUP BY {number} ORDER BY 1""",
+        x=x,
+        count=float(count),
+        number=slice_number(low, high, most),
+    )
+    lows, highs, counts, means = (column.to_numpy() for column in found.columns)
+    return Slices(lows, highs, np.clip(means, lows, highs), counts)
+
+
+def slice_number(low: float, high: float, most: int) -> Sql:
+    """The slice of the value `v`, which has that `place` among so many `places`."""
+    return sql(
+        """CASE WHEN places <= {most} THEN place
+        ELSE floor(place * {half} / places) + floor({share} * {half}) END""",
+        most=most,
+        half=most // 2,
+        share=share_of_range(low, high),
+    )
+
+
+def nested(
+    cut: Callable[[Slices, int], list[float]], values: Slices, bins: int, levels: int
+) -> list[list[float]]:
+    """The cuts of each level. A level applies `cut` within each bin of the level above."""
+    hierarchy: list[list[float]] = [[]]
+    for _ in range(levels):
+        bounds = [0, *np.searchsorted(values.means, hierarchy[-1]), len(values)]
+        finer = [found for start, end in pairwise(bounds) for found in cut(values[start:end], bins)]
+        hierarchy.append(sorted([*hierarchy[-1], *finer]))
+    return hierarchy[1:]
+
+
+def least_variance(values: Slices, bins: int) -> list[float]:
+    return values.cuts(least_variance_starts(values.means, values.counts, bins))
 
 
 def least_variance_starts(values: Array, weights: Array, parts: int) -> list[int]:
@@ -65,8 +144,8 @@ def _with_one_more_part(
 ) -> tuple[Array, Array]:
     """For each end, the least error and the start of the last part, given the errors of `done` parts.
 
-    The best start never falls as the end rises. So ends are settled by halving, a whole level at a time,
-    and each searches only between the starts of its two settled neighbours.
+    The best start never falls as the end rises. So ends are solved by halving, a whole level at a time,
+    and each searches only between the starts of its two solved neighbours.
     """
     size = len(least) - 1
     errors, starts = np.full(size + 1, np.inf), np.full(size + 2, done, dtype=np.int32)

@@ -28,7 +28,7 @@ _PRIVATE_USE = range(0xE000, 0x110000)
 def lookup(
     keys: Sequence[Key], entries: Iterable[Sequence[Any]], value_type: str, otherwise: object = None
 ) -> Sql:
-    """Each entry is a value for each key and then the result. A gap in a key matches None."""
+    """Each entry is a value for each key and then the result. A null in a key matches None."""
     table = list(entries)
     typed = [_typed(key, (entry[index] for entry in table)) for index, key in enumerate(keys)]
     if len(table) <= _MOST_BRANCHES:
@@ -39,9 +39,9 @@ def lookup(
     found = (_joined if joins else _searched)(typed, table, value_type)
     if otherwise is None:
         return found
-    gaps = [entry[:-1] for entry in table if entry[-1] is None]
+    nulls = [entry[:-1] for entry in table if entry[-1] is None]
     found = sql("coalesce({found}, {otherwise})", found=found, otherwise=otherwise)
-    return case([(is_among(keys, gaps), None)] if gaps else [], found)
+    return case([(is_among(keys, nulls), None)] if nulls else [], found)
 
 
 def is_among(keys: Sequence[Key], entries: Iterable[Sequence[Any]]) -> Sql:
@@ -52,27 +52,29 @@ def is_among(keys: Sequence[Key], entries: Iterable[Sequence[Any]]) -> Sql:
 def packed_list(values: Iterable[Any], type_name: str) -> Sql:
     """At least one plain value as a constant list."""
     cells = [_cell(value) for value in values]
-    mark = next(_unused_marks(cells))
+    separator = next(_unused_separators(cells))
     return sql(
-        "list_transform(string_split({text}, {mark}), lambda _cell: {value})",
-        text=mark.join(cells),
-        mark=mark,
+        "list_transform(string_split({text}, {separator}), lambda _cell: {value})",
+        text=separator.join(cells),
+        separator=separator,
         value=_unpacked(name("_cell"), type_name),
     )
 
 
 def _packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
     cells = [list(map(_cell, column)) for column in zip(*rows, strict=True)]
-    in_row, between_rows = islice(_unused_marks(chain.from_iterable(cells)), 2)
+    in_row, between_rows = islice(_unused_separators(chain.from_iterable(cells)), 2)
     columns = {
-        column: _unpacked(sql("split_part(_packed, {mark}, {place})", mark=in_row, place=place), type_name)
+        column: _unpacked(
+            sql("split_part(_packed, {separator}, {place})", separator=in_row, place=place), type_name
+        )
         for place, (column, type_name) in enumerate(types.items(), 1)
     }
     return expr(
-        "SELECT {columns} FROM (SELECT unnest(string_split({text}, {mark})) AS _packed)",
+        "SELECT {columns} FROM (SELECT unnest(string_split({text}, {separator})) AS _packed)",
         columns=aliased(columns),
         text=between_rows.join(map(in_row.join, zip(*cells, strict=True))),
-        mark=between_rows,
+        separator=between_rows,
     )
 
 
@@ -86,7 +88,7 @@ def _unpacked(cell: Sql, type_name: str) -> Sql:
     return cast(sql("substr(nullif({cell}, ''), 2)", cell=cell), type_name)
 
 
-def _unused_marks(cells: Iterable[str]) -> Iterator[str]:
+def _unused_separators(cells: Iterable[str]) -> Iterator[str]:
     used = set("".join(cells))
     return (char for char in chain("|;~^#", map(chr, _PRIVATE_USE)) if char not in used)
 
@@ -124,10 +126,10 @@ def _searched(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], v
         below = sql("{x} < {limit}", x=x, limit=_constant(key(entries[half]), key_type))
         return case([(below, search(entries[:half]))], search(entries[half:]))
 
-    gaps = [entry for entry in table if key(entry) is None]
+    nulls = [entry for entry in table if key(entry) is None]
     present = sorted((entry for entry in table if key(entry) is not None), key=key)
     return case(
-        [(sql("{x} IS NULL", x=x), listed(gaps))] if gaps else [],
+        [(sql("{x} IS NULL", x=x), listed(nulls))] if nulls else [],
         search(present) if present else cast(None, value_type),
     )
 

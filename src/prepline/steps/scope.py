@@ -20,9 +20,9 @@ _SMALL_TYPES = ("TINYINT", "SMALLINT")
 class WrongKind(DataError):
     """The planner adds a few of the offending values, or lets a column of gaps take the wanted type."""
 
-    def __init__(self, column: Column, wanted: Sequence[Kind]) -> None:
+    def __init__(self, column: Column, wanted: Sequence[Kind], message: str | None = None) -> None:
         super().__init__(
-            f"{column.name!r} is {column.type}, but the step needs a {' or '.join(wanted)} column"
+            message or f"{column.name!r} is {column.type}, but the step needs a {' or '.join(wanted)} column"
         )
         self.column = column
         self.wanted = wanted

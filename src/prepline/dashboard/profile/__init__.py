@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prepline.dashboard.page import render_page
 from prepline.profiling import Profile
-from prepline.profiling.wording import remarks
+from prepline.profiling.findings import remarks
 
 _FILES = ("profile.css", "columns.js", "structure.js", "overview.js", "main.js")
 

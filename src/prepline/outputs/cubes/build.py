@@ -90,7 +90,7 @@ def build(draft: Draft, scope: Scope) -> BuiltCube:
         chosen = _Budget(cube, built, hierarchies).choose(lattice)
     for levels in sorted(chosen, key=len, reverse=True):
         built.build(levels)
-    # Sizes were estimates, and the budget is a promise.
+    # The choice used estimated sizes, so the real ones are checked against `max_rows`.
     running = accumulate(built.sizes[levels] for levels in chosen)
     chosen = [levels for levels, used in zip(chosen, running, strict=True) if used <= cube.max_rows]
     return finished(draft, built, chosen, hierarchies.chains, whole=len(chosen) == len(lattice))
@@ -208,21 +208,21 @@ def check_totals(rows: Relation, cuboids: Mapping[str, Relation], measures: Meas
     # Parsers limit the length of a union.
     batches = (joined(" UNION ALL ", each[start : start + 64]) for start in range(0, len(each), 64))
     found = sorted((row for batch in batches for row in rows.engine.fetch(batch)), key=lambda row: row[0])
-    faults: dict[str, str] = {}
+    mismatches: dict[str, str] = {}
     for place, ((measure, total), wanted) in enumerate(zip(listed, expected, strict=True), 1):
         if odd := _disagreeing({row[0]: row[place] for row in found}, wanted, total, rows):
             columns = measures.reads.get(measure, [])
             table, value = odd
-            faults[measure] = (
+            mismatches[measure] = (
                 f"{examples(columns, [value])} in {table}, {examples(columns, [wanted])} in the table"
             )
     return [
         CheckReport(
             name="cube_totals",
             description=f"the cube's {'number of rows' if m == ROWS else f'total of {m}'} equals its table's",
-            verdict="fail" if m in faults else "pass",
+            verdict="fail" if m in mismatches else "pass",
             columns=measures.reads.get(m, []),
-            observed=faults.get(m, "equal in every cuboid"),
+            observed=mismatches.get(m, "equal in every cuboid"),
         )
         for m in totals
     ]

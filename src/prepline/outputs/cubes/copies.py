@@ -64,7 +64,7 @@ def ask_file(
     where: str | None,
     measures: Sequence[str],
 ) -> tuple[Routed, "pa.Table"]:
-    """The way to the answer, and its cells, from the release as it is now."""
+    """The route and the cells of the answer, from the release as it is now."""
     copies, stamp = _idle.pop(path, None), _stamp(path)
     if copies is None or copies.stamp != stamp:
         copies = _Copies(stamp, memory_limit)

@@ -168,7 +168,7 @@ def most_useful(
 
     chosen, room = [APEX], max_rows - 1.0
     costs[candidates.index(APEX)] = 1
-    # A cuboid's worth only falls as others are chosen, so only the best needs to be judged anew.
+    # A cuboid's worth only falls as others are chosen, so only the best needs to be evaluated again.
     queue = sorted((-worth(index), index) for index in range(len(candidates)))
     while queue and len(chosen) < max_cuboids:
         _, index = heapq.heappop(queue)

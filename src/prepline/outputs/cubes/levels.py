@@ -14,9 +14,9 @@ from prepline.sql import Sql, all_of, cast, name, names, sql
 
 Warn = Callable[[str], None]
 
-# What each date level settles. A week may lie in two months, and in two years.
+# What each date level determines. A week may lie in two months, and in two years.
 _CALENDAR = ["hour", "day", "month", "quarter", "year"]
-_SETTLES = {
+_DETERMINES = {
     **{unit: {*_CALENDAR[place:]} for place, unit in enumerate(_CALENDAR)},
     "hour": {*_CALENDAR, "week", "weekday"},
     "day": {*_CALENDAR[1:], "week", "weekday"},
@@ -48,7 +48,7 @@ def levels_of(cube: Cube, rows: Relation, warn: Warn) -> dict[str, Level]:
 
 def grain(units: Collection[str | None]) -> str:
     """The coarsest unit of time from which all these levels can be told."""
-    return next(unit for unit in reversed(_CALENDAR) if set(units) <= _SETTLES[unit])
+    return next(unit for unit in reversed(_CALENDAR) if set(units) <= _DETERMINES[unit])
 
 
 def _local_time(rows: Relation, dimension: DateDimension, warn: Warn) -> Sql:
@@ -107,7 +107,7 @@ class Hierarchies:
         for key, level in self.levels.items():
             if level.unit:
                 own = self.dimensions[level.dimension]
-                above[key] = frozenset(k for k in own if self.levels[k].unit in _SETTLES[level.unit])
+                above[key] = frozenset(k for k in own if self.levels[k].unit in _DETERMINES[level.unit])
         return {level: above[level] for level in self.levels}
 
     def _count(self, dimension: str, levels: frozenset[str]) -> int:

@@ -208,7 +208,7 @@ def _refuse_what_no_cell_can_hold(text: str, calls: list[Call]) -> None:
 
     if user_sql.parse(text).find(exp.Window, exp.Select, exp.Rand, exp.Columns):
         raise UsageError(
-            f"{text!r} depends on more than the rows of one cell. Leave out its window, subquery or chance."
+            f"{text!r} depends on more than the rows of one cell. Leave out its window, subquery or random()."
         )
     if unordered := [call.function for call in calls if call.function in _BY_ARRIVAL and not call.ordered]:
         raise UsageError(
@@ -258,7 +258,7 @@ def calls_in(text: str, whole: Collection[str]) -> Iterator[Call]:
             after = last + 2 + (words[last + 3] == "where")
             last = closes[last + 2]
             condition = between(after, last)
-        marks = inside[start] & {",", "distinct", "all", "order by"}
+        modifiers = inside[start] & {",", "distinct", "all", "order by"}
         argument, span = between(start, closes[start]), (tokens[start - 1].start, tokens[last].end + 1)
-        yield Call(function, argument, condition, not marks, "order by" in marks, *span)
+        yield Call(function, argument, condition, not modifiers, "order by" in modifiers, *span)
         passed = last if function in whole else passed

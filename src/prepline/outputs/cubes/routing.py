@@ -113,7 +113,7 @@ class _Query:
         )
 
     def _with_one_cell_per_group(self, cuboids: Sequence[Cuboid]) -> Iterator[Cuboid]:
-        """Asking the cells is exact where reasoning is not: in a loose hierarchy, or under any filter."""
+        """The cells are queried, because the levels alone do not tell in a loose hierarchy or under a filter."""
         too_fine: list[set[str]] = []
         for cuboid in cuboids:
             if any(levels <= set(cuboid.levels) for levels in too_fine):

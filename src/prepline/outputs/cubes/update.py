@@ -28,7 +28,7 @@ def update_cube(
 ) -> BuiltCube:
     """`stored` gives a table of the cube's last release; `rows` is the whole table as it is now.
 
-    The cube is built anew from `rows` unless the difference gives it exactly.
+    The cube is rebuilt from `rows` unless the difference gives it exactly.
     """
     draft = draft_of(name, cube, rows, scope, steps)
     removed = removed if removed is not None and removed.count() else None

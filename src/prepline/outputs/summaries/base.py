@@ -24,7 +24,7 @@ class Result:
 
 
 def of_kinds(rows: Relation, columns: Sequence[str], kinds: Sequence[Kind], remedy: str) -> Relation:
-    """A column of gaps has no type of its own, so it comes back as numbers."""
+    """An all-null column has no type of its own, so it comes back as numbers."""
     others = [column for column in map(rows.column, columns) if column.kind not in kinds]
     counts = rows.aggregate([sql("count({x})", x=column.sql) for column in others])
     for column, count in zip(others, counts, strict=True):

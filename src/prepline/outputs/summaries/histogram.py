@@ -4,8 +4,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from itertools import pairwise
 
 import pyarrow as pa
 
@@ -16,11 +14,10 @@ from prepline.outputs.summaries.base import Result, of_kinds
 from prepline.spec.summary import Histogram
 from prepline.sql import Sql, aliased, cast, expr, name, sql
 from prepline.stats.asks import answer
-from prepline.stats.binning import between, bin_number, cuts_at_shares, even_cuts
+from prepline.stats.binning import between, bin_number, depth_levels, width_levels
 from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
-from prepline.stats.slices import slices
-from prepline.stats.v_optimal import least_variance_starts
+from prepline.stats.v_optimal import least_variance, nested, slices
 from prepline.steps.scope import Scope
 
 _FLAT = ("low", "high", "count", "mean")
@@ -153,28 +150,13 @@ def _rolled_up(nodes: Relation, leaves: Relation, axis: _Axis, unit: float) -> R
 
 
 def cuts_by_level(spec: Histogram, x: Sql, rows: Relation, low: float, high: float) -> Levels:
-    sizes = [spec.buckets ** (level + 1) for level in range(spec.levels)]
     if spec.method == "width":
-        return [even_cuts(low, high, size) for size in sizes]
+        return width_levels(low, high, spec.buckets, spec.levels)
     if spec.method == "depth":
-        cuts = answer(cuts_at_shares(x, [Fraction(i, sizes[-1]) for i in range(1, sizes[-1])]), rows)
-        return [sorted({cut for share, cut in cuts.items() if share * size % 1 == 0}) for size in sizes]
-    return (_least_variance if spec.method == "v_optimal" else _widest_gaps)(spec, x, rows)
-
-
-def _least_variance(spec: Histogram, x: Sql, rows: Relation) -> Levels:
-    found = answer(slices(x), rows)
-    starts: list[int] = []
-    levels = []
-    for _ in range(spec.levels):
-        for first, end in pairwise([0, *starts, len(found)]):
-            part = found[first:end]
-            starts += [
-                first + start for start in least_variance_starts(part.means, part.counts, spec.buckets)
-            ]
-        starts.sort()
-        levels.append(found.cuts(starts))
-    return levels
+        return answer(depth_levels(x, spec.buckets, spec.levels), rows)
+    if spec.method == "v_optimal":
+        return nested(least_variance, answer(slices(x), rows), spec.buckets, spec.levels)
+    return _widest_gaps(spec, x, rows)
 
 
 def _widest_gaps(spec: Histogram, x: Sql, rows: Relation) -> Levels:

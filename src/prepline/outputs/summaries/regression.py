@@ -41,7 +41,9 @@ def regression(spec: Regression, rows: Relation, scope: Scope) -> Result:
         if line["deviation"]:
             is_outlier = sql("abs({e}) > {limit}", e=residual, limit=spec.threshold * line["deviation"])
         if line["count"] < len(terms):
-            scope.warn(f"{counted(line['count'], 'complete row')} cannot settle {len(terms)} coefficients.")
+            scope.warn(
+                f"{counted(line['count'], 'complete row')} cannot determine {len(terms)} coefficients."
+            )
     kept = {column: name(column) for column in (*scope.key, *read) if column in rows.types}
     [label] = distinct_names(["residual"], taken=kept)
     outliers = rows.where(is_outlier).project(kept | {label: residual}).store()

@@ -10,7 +10,7 @@ from prepline.stats import kmeans
 from prepline.stats.asks import Learning
 from prepline.stats.samples import SIZE, Sample
 from prepline.steps.base import Learned
-from prepline.steps.cleaning.predictors import recalled, remembered, sample_of
+from prepline.steps.cleaning.predictors import columns_named, names_and_kinds, sample_of
 from prepline.steps.cleaning.typical import position
 from prepline.steps.scope import Scope
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 MOST_CLUSTERS = 100
 _MOST_BY_DEFAULT = 8
 _ROWS_TO_SEARCH = 5_000
-# Cutting up one normal or uniform crowd scores just under 0.7.
+# Cutting up one normal or uniform distribution scores just under 0.7.
 _SILHOUETTE_OF_REAL_CLUSTERS = 0.75
-# So many deviations from its centroid, a point would stretch its cluster and hide other outliers.
+# A point this many deviations from its centroid would stretch the cluster and hide other outliers.
 _STRAY = 5
 _ROUNDS = 5
 _CELLS_PER_DEVIATION = 32
@@ -37,8 +37,8 @@ def learn_clusters(columns: Sequence[Column], k: int, scope: Scope) -> Learning[
     return _described(columns, drawn.numbers, drawn.weights, labels, scales)
 
 
-def learn_crowds(columns: Sequence[Column], k: int | None, scope: Scope) -> Learning[Learned]:
-    """Clusters without the strays, to which k-means would give centroids of their own."""
+def learn_robust_clusters(columns: Sequence[Column], k: int | None, scope: Scope) -> Learning[Learned]:
+    """Clusters fitted without the outliers, which would otherwise get centroids of their own."""
     import numpy as np
 
     if not len(drawn := (yield from _complete_rows(columns, scope, _ROWS_TO_SEARCH))):
@@ -61,10 +61,10 @@ def learn_crowds(columns: Sequence[Column], k: int | None, scope: Scope) -> Lear
 
 
 def of_nearest(clusters: Learned, results: Sequence[float], scope: Scope) -> Sql:
-    """Of one result for each cluster, that of the row's."""
+    """The result that belongs to the row's nearest cluster. `results` has one for each cluster."""
     if len(results) == 1:
         return sql("{only}", only=results[0])
-    xs = [position(column) for column in recalled(clusters["columns"], scope)]
+    xs = [position(column) for column in columns_named(clusters["columns"], scope)]
     return kmeans.at_nearest(xs, clusters["centroids"], clusters["scales"], results)
 
 
@@ -122,7 +122,7 @@ def _described(
     sizes = [weights[own].sum() for own in members]
     pooled = np.sqrt(np.average((deviations / scales) ** 2, axis=0, weights=sizes)) * scales
     return {
-        "columns": remembered(columns),
+        "columns": names_and_kinds(columns),
         "scales": scales.tolist(),
         "centroids": [means.tolist() for _, means, _ in moments],
         # A small cluster may be tight by chance.

@@ -1,19 +1,28 @@
 """A person's corrections."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from prepline.errors import counted, listing
 from prepline.sql import all_of, names, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, Learned, RowStep
-from prepline.steps.cleaning.corrections import BLANK, CORRECT, DROP, Mark, Marks, lacks_key, load_marks
+from prepline.steps.cleaning.corrections import (
+    BLANK,
+    CORRECT,
+    DROP,
+    Correction,
+    Corrections,
+    lacks_key,
+    load_corrections,
+)
 from prepline.steps.cleaning.values import read_as
 from prepline.steps.lookup import is_among
 from prepline.steps.scope import Scope
 
 
 class Correct(RowStep):
-    """Apply a person's corrections and verdicts, which are read anew on every run. The table needs a `key`.
+    """Apply a person's corrections and verdicts, which are read again on every run. The table needs a `key`.
 
     ```yaml
     step: {correct: {path: fixes.csv}}
@@ -33,32 +42,34 @@ class Correct(RowStep):
     def change(self, scope: Scope, learned: Learned) -> Change:
         if lacks_key(scope):
             return Change()
-        if (marks := load_marks(self.path, scope)) is None:
+        if (corrections := load_corrections(self.path, scope)) is None:
             scope.warn(f"there is no file {self.path}, so nothing is corrected.")
             return Change()
-        columns = [scope.column(column) for column in marks.columns]
-        change = Change(remove=marks.dropped(columns))
+        columns = [scope.column(column) for column in corrections.columns]
+        change = Change(remove=corrections.dropped(columns))
         for column in columns:
-            if written := marks.on(column.name, BLANK, CORRECT):
-                change.columns[column.name] = marks.corrected(column)
-                marked = is_among(marks.keys, (mark.key for mark in written))
-                unsettled = sql("NOT {settled}", settled=marks.is_settled(column))
+            if written := corrections.on(column.name, BLANK, CORRECT):
+                change.columns[column.name] = corrections.corrected(column)
+                listed = is_among(corrections.keys, (correction.key for correction in written))
+                unreviewed = sql("NOT {reviewed}", reviewed=corrections.is_reviewed(column))
                 present = column.is_present
-                change.counts[column.name, "outdated"] = all_of([marked, unsettled, present])
-        # A reviewed row that is to go may have gone at `outliers`.
-        expected = [m for m in marks.all if m.writes or (m.verdict == DROP and m.column is None)]
+                change.counts[column.name, "outdated"] = all_of([listed, unreviewed, present])
+        # `outliers` may already have removed a reviewed row whose verdict is `drop`.
+        expected = [m for m in corrections.all if m.writes or (m.verdict == DROP and m.column is None)]
         if expected and not (scope.new_data or scope.some_rows):
-            change.inspect = self._warn_of_absent(expected, marks, scope)
+            return replace(change, inspect=self._warn_of_absent(expected, corrections, scope))
         return change
 
-    def _warn_of_absent(self, expected: Sequence[Mark], marks: Marks, scope: Scope) -> Learning[None]:
+    def _warn_of_absent(
+        self, expected: Sequence[Correction], corrections: Corrections, scope: Scope
+    ) -> Learning[None]:
         found = yield from query(
-            "SELECT DISTINCT {keys} FROM {rows} WHERE {marked}",
-            keys=names(key.name for key in marks.keys),
-            marked=is_among(marks.keys, {mark.key: None for mark in expected}),
+            "SELECT DISTINCT {keys} FROM {rows} WHERE {listed}",
+            keys=names(key.name for key in corrections.keys),
+            listed=is_among(corrections.keys, {correction.key: None for correction in expected}),
         )
-        present = {tuple(map(read_as, key, marks.keys)) for key in found}
-        if lines := [str(mark.line) for mark in expected if mark.key not in present]:
+        present = {tuple(map(read_as, key, corrections.keys)) for key in found}
+        if lines := [str(correction.line) for correction in expected if correction.key not in present]:
             scope.warn(
-                f"{self.path}: no row has the key of {counted(len(lines), 'mark')}, in line {listing(lines)}."
+                f"{self.path}: no row has the key of {counted(len(lines), 'correction')}, in line {listing(lines)}."
             )

@@ -1,4 +1,4 @@
-"""What a person wrote about rows and cells: read from a file, and applied as SQL."""
+"""Manual corrections to rows and cells: read from a file, and applied as SQL."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,13 +24,13 @@ _SAME_WITHIN = 1e-6
 
 
 @dataclass(frozen=True)
-class Mark:
+class Correction:
     line: int
     key: tuple[Any, ...]
     column: str | None
     """None for a verdict on the whole row."""
     found: Any
-    """The mark holds only while the cell has this value, if one is given."""
+    """The correction applies only while the cell has this value, if one is given."""
     verdict: str | None
     value: Any = None
 
@@ -42,40 +42,52 @@ class Mark:
         return self.found is None or math.isclose(float(self.found), float(number), rel_tol=_SAME_WITHIN)
 
 
-class Marks:
+class Corrections:
     """The lines of one file, those without a verdict too."""
 
     def __init__(self, sheet: Sheet | None, scope: Scope) -> None:
         self.keys = key_columns(scope)
         self.all = list(_read(sheet, self.keys, scope)) if sheet and sheet.rows else []
-        self._judged: dict[str | None, dict[tuple[Any, ...], Mark]] = {}
-        for mark in self.all:
-            if mark.verdict:
-                self._take(mark)
+        self._judged: dict[str | None, dict[tuple[Any, ...], Correction]] = {}
+        for correction in self.all:
+            if correction.verdict:
+                self._take(correction)
 
     @property
     def columns(self) -> list[str]:
         return [column for column in self._judged if column is not None]
 
-    def on(self, column: str | None, *verdicts: str) -> list[Mark]:
-        return [mark for mark in self._judged.get(column, {}).values() if mark.verdict in verdicts]
+    def on(self, column: str | None, *verdicts: str) -> list[Correction]:
+        return [
+            correction
+            for correction in self._judged.get(column, {}).values()
+            if correction.verdict in verdicts
+        ]
 
     def holds(self, column: Column | None, *verdicts: str) -> Sql:
         """Whether the cell, or with None the row, has one of the verdicts."""
-        marks = self.on(column.name if column else None, *verdicts)
-        conditions = [is_among(self.keys, (mark.key for mark in marks if mark.found is None))]
-        if column and (seen := [(*mark.key, mark.found) for mark in marks if mark.found is not None]):
+        corrections = self.on(column.name if column else None, *verdicts)
+        conditions = [
+            is_among(self.keys, (correction.key for correction in corrections if correction.found is None))
+        ]
+        if column and (
+            seen := [
+                (*correction.key, correction.found)
+                for correction in corrections
+                if correction.found is not None
+            ]
+        ):
             conditions.append(self._equals(column, seen))
         return any_of(conditions)
 
-    def is_settled(self, column: Column) -> Sql:
+    def is_reviewed(self, column: Column) -> Sql:
         """Whether a person has dealt with the cell, or `correct` has already written their value into it."""
-        written = [(*mark.key, mark.value) for mark in self.on(column.name, CORRECT)]
+        written = [(*correction.key, correction.value) for correction in self.on(column.name, CORRECT)]
         own = self.holds(column, KEEP, DROP, BLANK, CORRECT)
         return any_of([self.holds(None, KEEP, DROP), own, self._equals(column, written)])
 
     def corrected(self, column: Column) -> Sql:
-        entries = [(*mark.key, mark.value) for mark in self.on(column.name, BLANK, CORRECT)]
+        entries = [(*correction.key, correction.value) for correction in self.on(column.name, BLANK, CORRECT)]
         written = type_holding(column, (entry[-1] for entry in entries))
         given = lookup(self.keys, entries, written)
         return case([(self.holds(column, BLANK, CORRECT), given)], widened(column, written))
@@ -96,18 +108,21 @@ class Marks:
         )
         return expr("coalesce({x} = {then} OR {near}, FALSE)", x=x, then=then, near=near)
 
-    def _take(self, mark: Mark) -> None:
+    def _take(self, correction: Correction) -> None:
         """A later line about another `found` value supersedes an earlier one."""
-        judged = self._judged.setdefault(mark.column, {})
-        earlier = judged.get(mark.key, mark)
-        if earlier.found == mark.found and (earlier.verdict, earlier.value) != (mark.verdict, mark.value):
+        judged = self._judged.setdefault(correction.column, {})
+        earlier = judged.get(correction.key, correction)
+        if earlier.found == correction.found and (earlier.verdict, earlier.value) != (
+            correction.verdict,
+            correction.value,
+        ):
             raise DataError(
-                f"lines {earlier.line} and {mark.line} contradict each other. Remove one of them."
+                f"lines {earlier.line} and {correction.line} contradict each other. Remove one of them."
             )
-        judged[mark.key] = mark
+        judged[correction.key] = correction
 
 
-def load_marks(path: str, scope: Scope, *, needs: Sequence[str] = ()) -> Marks | None:
+def load_corrections(path: str, scope: Scope, *, needs: Sequence[str] = ()) -> Corrections | None:
     """None if there is no such file."""
     with at(path):
         if (sheet := scope.outside.sheet(path)) is None:
@@ -115,17 +130,17 @@ def load_marks(path: str, scope: Scope, *, needs: Sequence[str] = ()) -> Marks |
         for heading in [*(_heading_in(sheet, key, scope) for key in key_columns(scope)), *needs]:
             if sheet.header and heading not in sheet.header:
                 raise DataError(f"it has no column {heading!r}, only {listing(sheet.header)}. Add it.")
-        return Marks(sheet, scope)
+        return Corrections(sheet, scope)
 
 
 def key_columns(scope: Scope) -> list[Column]:
     if not scope.key:
-        raise UsageError("a person's marks name rows by their key. Give the table a `key`.")
+        raise UsageError("corrections name rows by their key. Give the table a `key`.")
     return [scope.column(key) for key in scope.key]
 
 
 def lacks_key(scope: Scope) -> bool:
-    """New data may come without it, and then no mark is about its rows."""
+    """New data may come without the key, and then no correction applies."""
     return scope.new_data and not (scope.key and all(key in scope.types for key in scope.key))
 
 
@@ -139,7 +154,7 @@ def _heading_in(sheet: Sheet, key: Column, scope: Scope) -> str:
     return "key" if by_role else heading_of(key)
 
 
-def _read(sheet: Sheet, keys: Sequence[Column], scope: Scope) -> Iterable[Mark]:
+def _read(sheet: Sheet, keys: Sequence[Column], scope: Scope) -> Iterable[Correction]:
     if VERDICT not in sheet.header and VALUE not in sheet.header:
         raise DataError(f"it needs a column `{VALUE}` or `{VERDICT}`, and has only {listing(sheet.header)}.")
     headings = [_heading_in(sheet, key, scope) for key in keys]
@@ -150,20 +165,22 @@ def _read(sheet: Sheet, keys: Sequence[Column], scope: Scope) -> Iterable[Mark]:
             if empty := [heading for heading in headings if heading not in cells]:
                 raise DataError(f"its {empty[0]!r} is empty. Say which row is meant.")
             key = tuple(_cell(cells[h], column, sheet) for h, column in zip(headings, keys, strict=True))
-            yield _mark(line, key, cells, sheet, scope)
+            yield _correction(line, key, cells, sheet, scope)
 
 
-def _mark(line: int, key: tuple[Any, ...], cells: dict[str, str], sheet: Sheet, scope: Scope) -> Mark:
+def _correction(
+    line: int, key: tuple[Any, ...], cells: dict[str, str], sheet: Sheet, scope: Scope
+) -> Correction:
     verdict = _verdict(cells, sheet)
     if COLUMN not in cells:
         if verdict in (BLANK, CORRECT):
             raise DataError(f"its `{COLUMN}` is empty. Say which cell is meant.")
-        return Mark(line, key, None, None, verdict)
+        return Correction(line, key, None, None, verdict)
     column = scope.column(cells[COLUMN])
     if column.name in OWN:
         raise DataError(f"{column.name!r} is a column that prepline writes, so it cannot be corrected.")
     found, value = (_cell(cells[h], column, sheet) if h in cells else None for h in (FOUND, VALUE))
-    return Mark(line, key, column.name, found, verdict, value)
+    return Correction(line, key, column.name, found, verdict, value)
 
 
 def _verdict(cells: dict[str, str], sheet: Sheet) -> str | None:

@@ -1,4 +1,4 @@
-"""Removing rows with gaps."""
+"""Removing rows with missing values."""
 
 from prepline.model import SomeNames
 from prepline.names import OWN
@@ -29,9 +29,9 @@ class DropMissing(RowStep):
 
     def change(self, scope: Scope, learned: Learned) -> Change:
         columns = scope.pick(self.columns or [column for column in scope.types if column not in OWN])
-        gaps = {(column.name, "missing"): column.is_missing for column in columns}
-        incomplete = any_of(gaps.values())
-        return Change(remove=incomplete, counts=gaps, inspect=self._warn_of_many(incomplete, scope))
+        nulls = {(column.name, "missing"): column.is_missing for column in columns}
+        incomplete = any_of(nulls.values())
+        return Change(remove=incomplete, counts=nulls, inspect=self._warn_of_many(incomplete, scope))
 
     def _warn_of_many(self, incomplete: Sql, scope: Scope) -> Learning[None]:
         rows, going = yield from aggregate(sql("count(*)"), count_where(incomplete))

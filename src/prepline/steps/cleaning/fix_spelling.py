@@ -1,6 +1,7 @@
 """Giving rare misspellings the frequent spelling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -69,12 +70,10 @@ class FixSpelling(ColumnStep):
             fixes.append(case([(unseen, _meant(x, frequent))]))
             change.counts[column.name, "unseen"] = all_of([unseen, _is_plain(x)])
         change.columns[column.name] = sql("coalesce({fixes}, {x})", fixes=fixes, x=x)
-        if corrections:
-            change.details = {
-                "spellings": len(corrections),
-                "such_as": examples(column.name, map(tuple, corrections), 10),
-            }
-        return change
+        if not corrections:
+            return change
+        such_as = examples(column.name, map(tuple, corrections), 10)
+        return replace(change, details={"spellings": len(corrections), "such_as": such_as})
 
 
 def _is_plain(x: Sql) -> Sql:
@@ -87,7 +86,7 @@ def _is_plain(x: Sql) -> Sql:
 
 
 def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
-    """For a value that training lacked, the one frequent value that is one slip in a long word away."""
+    """For a value that training lacked, the one frequent value that is one typo in a long word away."""
     words = [(value, word) for value in frequent for word in long_words(value)][:_MOST_WORDS_TO_COMPARE]
     if not words:
         return cast(None, "VARCHAR")

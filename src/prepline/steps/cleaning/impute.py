@@ -1,10 +1,11 @@
-"""Filling gaps.
+"""Filling missing values.
 
 A column learns its overall `value` and a `rule`, which holds the values of groups or a model. Where the user
 names the target, a second rule that uses it serves the rows that may.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -17,7 +18,13 @@ from prepline.sql import FALSE, Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, known, together
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.interpolation import Series
-from prepline.steps.cleaning.predictors import MEASURED, USABLE, predictors_for, recalled, remembered
+from prepline.steps.cleaning.predictors import (
+    MEASURED,
+    USABLE,
+    columns_named,
+    names_and_kinds,
+    predictors_for,
+)
 from prepline.steps.cleaning.typical import typical, typical_by
 from prepline.steps.cleaning.values import Scalar, fractional_type, holds_huge, read_as, type_holding, widened
 from prepline.steps.lookup import is_among, lookup
@@ -38,7 +45,7 @@ _NEEDS = {
 
 
 class Impute(ColumnStep):
-    """Fill gaps with a statistic, a constant, a prediction or a neighbour in time.
+    """Fill missing values with a statistic, a constant, a prediction or a neighbour in time.
 
     ```yaml
     step: {impute: {columns: [price], method: mean, by: [kind], indicator: true}}
@@ -64,7 +71,7 @@ class Impute(ColumnStep):
     using: Names = Field(default_factory=list)
     """The predictors of `nearest`, `regression`, `tree` and `bayes`. By default up to 20 other features."""
     indicator: bool = False
-    """Add `<column>_missing`, which is true where there was a gap."""
+    """Add `<column>_missing`, which is true where the value was missing."""
 
     @model_validator(mode="after")
     def _fields_fit(self) -> Self:
@@ -96,7 +103,7 @@ class Impute(ColumnStep):
         return (self.using or ["*"]) if self.method in _MODELS else [*self.by, *self.order_by]
 
     def filled_columns(self, learned: Learned) -> list[str]:
-        """The written columns that have no gaps afterwards."""
+        """The written columns that have no nulls afterwards."""
         return [column + self.suffix for column, values in learned.items() if values["value"] is not None]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
@@ -117,7 +124,8 @@ class Impute(ColumnStep):
         change = super().change(scope, learned)
         many_models = self.method in ("tree", "bayes") and len(learned) > _FEW_MODELS
         if many_models or self.method in ("nearest", *_SERIES):
-            change.slow = [column for column in self.filled_columns(learned) if column in change.columns]
+            slow = [column for column in self.filled_columns(learned) if column in change.columns]
+            return replace(change, slow=slow)
         return change
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
@@ -134,7 +142,7 @@ class Impute(ColumnStep):
         overall = typical(column, self._statistic(column)) if self.learns else known(self._constant(column))
         value, huge = yield from together([overall, holds_huge(column)])
         if value is None:
-            scope.warn(f"{column.name!r} has no value to learn from, so its gaps stay.")
+            scope.warn(f"{column.name!r} has no value to learn from, so its missing values stay.")
             return {"value": None}
         features = [other for other in others if not scope.tells_target(other.name)]
         variants = {"rule": features} | ({"rule_with_target": others} if features != others else {})
@@ -158,10 +166,10 @@ class Impute(ColumnStep):
         if not others:
             return None
         groups = yield from typical_by(column, self._statistic(column), others)
-        return {"by": remembered(others), "groups": groups}
+        return {"by": names_and_kinds(others), "groups": groups}
 
     def _statistic(self, column: Column) -> str:
-        """The method itself, or what stands in where a model or a series has no answer."""
+        """The method's statistic, or the fallback for rows where a model or a series has no answer."""
         if self.method in _STATISTICS:
             return self.method
         if column.kind not in MEASURED:
@@ -172,9 +180,9 @@ class Impute(ColumnStep):
         try:
             return read_as(self.value, column)
         except ValueError:
-            fault = WrongKind(column, [Kind.TEXT if isinstance(self.value, str) else Kind.NUMBER])
-            fault.message = f"{column.name!r} is {column.type}, which the value {self.value!r} is not"
-            raise fault from None
+            wanted = Kind.TEXT if isinstance(self.value, str) else Kind.NUMBER
+            message = f"{column.name!r} is {column.type}, which cannot hold the value {self.value!r}"
+            raise WrongKind(column, [wanted], message) from None
 
     def _filled(self, column: Column, learned: Learned, scope: Scope) -> Change:
         written, rule = self._written_type(column, learned), learned.get("rule")
@@ -184,7 +192,7 @@ class Impute(ColumnStep):
             fills = [*(case([(scope.may_use_target, fill)]) for fill in own), *fills]
         counts = {(column.name + self.suffix, "changed"): column.is_missing}
         if rule and "groups" in rule:
-            by = recalled(rule["by"], scope)
+            by = columns_named(rule["by"], scope)
             seen = is_among(by, (group[:-1] for group in rule["groups"]))
             unseen = all_of([sql("NOT {seen}", seen=seen), *(key.is_present for key in by)])
             # Unlike AND, a CASE spares the rows that have a value the search among the groups.
@@ -193,14 +201,14 @@ class Impute(ColumnStep):
         return Change({column.name: filled}, counts=counts, costly=self.method in _MODELS)
 
     def _fills(self, column: Column, rule: Learned, written: str, scope: Scope) -> Iterator[Sql]:
-        """What the rule offers, best first. Each may be missing."""
+        """The rule's candidate values, best first. Each may be null."""
         if self.method in _MODELS:
             from prepline.steps.cleaning.impute_models import predicted
 
             if rule:
                 yield predicted(self.method, rule, column, written, scope)
             return
-        by = recalled(rule["by"], scope) if rule else []
+        by = columns_named(rule["by"], scope) if rule else []
         if self.method == "previous":
             yield self._series(column, by, scope).previous(widened(column, written))
         if self.method == "interpolate":

@@ -15,16 +15,17 @@ from prepline.stats.binning import between
 from prepline.stats.frequencies import is_categorical
 from prepline.stats.kmeans import standardised
 from prepline.steps.base import Learned
-from prepline.steps.cleaning.linear import learn_line, on_line
 from prepline.steps.cleaning.predictors import (
     MEASURED,
     MOST_LEVELS,
     Examples,
+    by_kind,
     category,
+    columns_named,
     examples_of,
     frequent_levels,
-    parted,
-    recalled,
+    learn_line,
+    on_line,
 )
 from prepline.steps.cleaning.typical import position
 from prepline.steps.lookup import lookup, packed_list
@@ -34,7 +35,7 @@ _BINS = 10
 # As a share of the predictor's variance: a class whose values are all equal still has a density.
 _LEAST_VARIANCE = 1e-9
 
-# Each gap is compared with each example, so many gaps get fewer examples.
+# Each null is compared with each example, so many nulls get fewer examples.
 _MOST_EXAMPLES, _FEWEST_EXAMPLES = 5_000, 100
 _MOST_PAIRS = 200_000_000
 _MOST_CELLS = 2_000_000
@@ -51,14 +52,14 @@ _LEAVES_IN_ALL, _FEWEST_LEAVES = 6_400, 24
 def learn_model(
     method: str, column: Column, using: Sequence[Column], scope: Scope, *, huge: bool, among: int
 ) -> Learning[Learned]:
-    """None where there is nothing to learn from. The column is one `among` so many in its step."""
+    """None where there is nothing to learn from. `among` is the number of columns that the step fills."""
     if not using:
         return None
     if method == "regression":
         return (yield from learn_line(column, using))
     if method == "nearest":
-        [gaps] = yield from aggregate(count_where(column.is_missing))
-        size = examples_to_keep(gaps, len(using), among)
+        [nulls] = yield from aggregate(count_where(column.is_missing))
+        size = examples_to_keep(nulls, len(using), among)
         examples = yield from examples_of(column, using, scope, huge=huge, size=size)
         return examples and learn_nearest(examples, among)
     if not (examples := (yield from examples_of(column, using, scope, huge=huge))):
@@ -79,7 +80,7 @@ def possible_values(method: str, model: Learned) -> Iterable[Any]:
 
 def predicted(method: str, model: Learned, column: Column, value_type: str, scope: Scope) -> Sql:
     if method == "regression":
-        return cast(on_line(model, scope, despite_gaps=True), value_type)
+        return cast(on_line(model, scope, despite_nulls=True), value_type)
     if method == "nearest":
         return nearest_value(model, column.is_missing, value_type, scope)
     return (tree_value if method == "tree" else likeliest_value)(model, value_type, scope)
@@ -113,7 +114,7 @@ def learn_bayes(examples: Examples) -> Learned:
 
 def likeliest_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
     """A predictor that is missing, or whose category is unseen, is no evidence."""
-    numbers, categories = parted(recalled(learned["using"], scope))
+    numbers, categories = by_kind(columns_named(learned["using"], scope))
     scores = []
     for known in learned["classes"]:
         evidence = [
@@ -135,10 +136,10 @@ def _binned(examples: Examples) -> list[Any]:
     values = np.array(examples.outcomes)
     if len(np.unique(values)) <= MOST_LEVELS // 2:
         return examples.outcomes
-    marks = np.quantile(
+    quantiles = np.quantile(
         values, np.arange(1, 2 * _BINS) / (2 * _BINS), weights=examples.weights, method="inverted_cdf"
     )
-    return marks[::2][np.searchsorted(marks[1::2], values)].tolist()
+    return quantiles[::2][np.searchsorted(quantiles[1::2], values)].tolist()
 
 
 def _normal(scores: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float]:
@@ -161,9 +162,9 @@ def _log_share(x: Sql, levels: Sequence[str], counts: Sequence[float]) -> Sql:
     return lookup([x], shares, "DOUBLE", 0.0)
 
 
-def examples_to_keep(gaps: int, predictors: int, columns: int) -> int:
+def examples_to_keep(nulls: int, predictors: int, columns: int) -> int:
     pairs = _MOST_PAIRS if columns <= _MOST_JOINS else _MOST_PAIRS // 8
-    affordable = min(pairs // max(gaps, 1), _MOST_CELLS // (predictors + 1)) // columns
+    affordable = min(pairs // max(nulls, 1), _MOST_CELLS // (predictors + 1)) // columns
     return max(_FEWEST_EXAMPLES, min(_MOST_EXAMPLES, affordable))
 
 
@@ -179,7 +180,7 @@ def learn_nearest(examples: Examples, columns: int) -> Learned:
 
 
 def nearest_value(learned: Learned, missing: Sql, value_type: str, scope: Scope) -> Sql:
-    using = recalled(learned["using"], scope)
+    using = columns_named(learned["using"], scope)
     types = [*("DOUBLE" if column.kind in MEASURED else "VARCHAR" for column in using), value_type]
     examples = sql(
         "list_zip({each})", each=list(map(packed_list, zip(*learned["examples"], strict=True), types))
@@ -214,7 +215,7 @@ def _distance(using: Sequence[Column], theirs: Sequence[Sql], scales: Sequence[f
 
 
 def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) -> Learned:
-    """The tree is one `among` so many in its step."""
+    """`among` is the number of trees in the step, which share a budget of leaves."""
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     tests, inputs = _inputs(examples)
@@ -240,14 +241,14 @@ def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) 
             if classes:
                 return {"value": labels[np.bincount(goal[members], weights[members]).argmax()]}
             return {"value": _mean(outcomes[members].astype(float), weights[members])}
-        feature, gaps_left = tree.feature[index], bool(tree.missing_go_to_left[index])
+        feature, nulls_left = tree.feature[index], bool(tree.missing_go_to_left[index])
         x = inputs[members, feature]
-        left = np.where(np.isnan(x), gaps_left, ranks[members, feature] <= tree.threshold[index])
+        left = np.where(np.isnan(x), nulls_left, ranks[members, feature] <= tree.threshold[index])
         lower, upper = x[left & ~np.isnan(x)], x[~left & ~np.isnan(x)]
         return {
             **tests[feature],
             "below": between(lower.max(), upper.min()) if len(upper) else "inf",
-            "gaps": gaps_left,
+            "gaps": nulls_left,
             "then": node(tree.children_left[index], members[left]),
             "else": node(tree.children_right[index], members[~left]),
         }
@@ -256,7 +257,7 @@ def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) 
 
 
 def tree_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
-    columns = recalled(learned["using"], scope)
+    columns = columns_named(learned["using"], scope)
 
     def value(node: Learned) -> Sql:
         if "value" in node:
@@ -267,7 +268,7 @@ def tree_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
             x = cast(sql("{x} = {level}", x=category(column), level=node["level"]), "DOUBLE")
         else:
             x = position(column)
-        # A gap fails either test, and so takes the ELSE.
+        # A null fails either test, and so takes the ELSE.
         test = sql("{x} >= {cut}" if node["gaps"] else "{x} < {cut}", x=x, cut=cut)
         return case([(test, sides[node["gaps"]])], sides[not node["gaps"]])
 
@@ -288,10 +289,10 @@ def _inputs(examples: Examples) -> tuple[list[dict[str, Any]], NDArray[Any]]:
     inputs = list(examples.numbers.T)
     for index, values in enumerate(examples.categories, len(tests)):
         texts = np.array(values, dtype=object)
-        gaps = np.array([value is None for value in values])
+        nulls = np.array([value is None for value in values])
         for level in frequent_levels(values, examples.weights):
             tests.append({"predictor": index, "level": level})
-            inputs.append(np.where(gaps, np.nan, texts == level))
+            inputs.append(np.where(nulls, np.nan, texts == level))
     return tests, np.array(inputs).T
 
 

@@ -44,13 +44,13 @@ class Series:
         return self._without_leaks(among)
 
     def _without_leaks(self, among: Callable[[Sql], Sql]) -> Sql:
-        """A training row sees only training rows. A row without a group or a place stands apart."""
+        """A training row sees only training rows. A row with a null in `by` or `order_by` takes no part."""
         placed = all_of(column.is_present for column in (*self.by, *self.order))
         views = [(_TRAINS, all_of([placed, _TRAINS]))] if SPLIT in self.scope.types else []
         return case((all_of([placed, who]), among(usable)) for who, usable in [*views, (TRUE, placed)])
 
     def _neighbour(self, x: Sql, usable: Sql, keys: Sequence[Sql], *, before: bool) -> tuple[Sql, Sql]:
-        """The nearest value on one side, and its first key. Values break ties."""
+        """The nearest value before or after the row, and its first key. Values break ties."""
         by = [column.value for column in self.by]
         within = joined(" ", [sql("PARTITION BY {by}", by=by)] if by else [])
         has_value = expr("{usable} AND {x} IS NOT NULL", usable=usable, x=x)

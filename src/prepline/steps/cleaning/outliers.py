@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,10 +13,12 @@ from prepline.errors import counted
 from prepline.model import Names
 from prepline.names import normalise
 from prepline.privacy import is_sensitive
-from prepline.sql import Sql, all_of, any_of, case, names, sql
+from prepline.sql import Sql, all_of, any_of, case, cast, expr, names, sql
 from prepline.stats.asks import Learning, query, together
+from prepline.stats.moments import mean_and_deviation
+from prepline.stats.quantiles import quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_crowds, of_nearest
+from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_robust_clusters, of_nearest
 from prepline.steps.cleaning.corrections import (
     BLANK,
     COLUMN,
@@ -22,17 +26,16 @@ from prepline.steps.cleaning.corrections import (
     FOUND,
     VALUE,
     VERDICT,
-    Mark,
-    Marks,
+    Correction,
+    Corrections,
     heading_of,
     lacks_key,
-    load_marks,
+    load_corrections,
 )
-from prepline.steps.cleaning.fences import Fences, clipped, fixed_limits
-from prepline.steps.cleaning.linear import learn_lines, on_line
-from prepline.steps.cleaning.predictors import MEASURED, refuse_target
+from prepline.steps.cleaning.predictors import MEASURED, learn_lines, on_line, refuse_target
 from prepline.steps.cleaning.values import (
     as_text,
+    clipped,
     fractional_type,
     holds_huge,
     is_huge,
@@ -44,6 +47,30 @@ from prepline.steps.scope import Scope
 _MOST_CLUSTERED_TOGETHER = 12
 
 MOST_LISTED = 10_000
+
+# Makes the median absolute deviation of a normal distribution its standard deviation.
+_MAD_TO_DEVIATION = 1 / NormalDist().inv_cdf(0.75)
+
+
+@dataclass(frozen=True)
+class Fences:
+    """Either is missing for a row that cannot be judged."""
+
+    column: Column
+    low: Sql
+    high: Sql
+
+    @classmethod
+    def fixed(cls, column: Column, low: object = None, high: object = None) -> "Fences":
+        return cls(column, cast(low, "DOUBLE"), cast(high, "DOUBLE"))
+
+    @classmethod
+    def around(cls, column: Column, center: Sql, reach: object) -> "Fences":
+        return cls(column, *(expr(f"{{c}} {sign} {{reach}}", c=center, reach=reach) for sign in "-+"))
+
+    @property
+    def outside(self) -> Sql:
+        return sql("coalesce({outside}, FALSE)", outside=self.column.is_outside(self.low, self.high))
 
 
 class Outliers(ColumnStep):
@@ -61,7 +88,7 @@ class Outliers(ColumnStep):
     threshold: float | None = Field(None, gt=0, allow_inf_nan=False)
     """How far is too far: by default 1.5 interquartile ranges for `iqr`, and 3 deviations for the others."""
     action: Literal["flag", "clip", "blank", "quarantine", "review"] = "flag"
-    """`flag` adds `<column>_outlier`; `review` holds the rows until a person has marked them in a file."""
+    """`flag` adds `<column>_outlier`; `review` holds the rows until a person has reviewed them in a file."""
     using: Names = Field(default_factory=list)
     """The predictors of `regression` (by default up to 20 other numbers), or more columns to cluster by."""
     clusters: int | None = Field(None, ge=1, le=MOST_CLUSTERS)
@@ -156,7 +183,7 @@ class Outliers(ColumnStep):
         jointly = features if len(features) <= _MOST_CLUSTERED_TOGETHER else []
         spaces = [tuple(dict.fromkeys([*jointly, column, *using])) for column in columns]
         distinct = list(dict.fromkeys(spaces))
-        models = yield from together(learn_crowds(space, self.clusters, scope) for space in distinct)
+        models = yield from together(learn_robust_clusters(space, self.clusters, scope) for space in distinct)
         found = dict(zip(distinct, models, strict=True))
         values = []
         for column, space in zip(columns, spaces, strict=True):
@@ -188,50 +215,57 @@ class Outliers(ColumnStep):
 
 
 def review(path: str, fences: Mapping[Column, Fences], scope: Scope) -> Change:
-    """The marks are applied here as well: a row that is let go must not pass on uncorrected."""
-    change = Change(counts={(column.name, "outliers"): own.outside for column, own in fences.items()})
+    """Corrections are applied here too, so that a row is never released from review uncorrected."""
+    counts = {(column.name, "outliers"): own.outside for column, own in fences.items()}
     if lacks_key(scope):
-        return change
-    marks = load_marks(path, scope, needs=[COLUMN, VERDICT]) or Marks(None, scope)
-    change.remove = marks.dropped(fences)
+        return Change(counts=counts)
+    corrections = load_corrections(path, scope, needs=[COLUMN, VERDICT]) or Corrections(None, scope)
+    change = Change(counts=counts, remove=corrections.dropped(fences))
     held = {}
     for column, own in fences.items():
-        dealt_with = any_of([marks.is_settled(column), *([change.remove] if change.remove else [])])
+        dealt_with = any_of([corrections.is_reviewed(column), *([change.remove] if change.remove else [])])
         held[column] = all_of([own.outside, sql("NOT {dealt_with}", dealt_with=dealt_with)])
         change.quarantine.append((held[column], f"{column.name} is an outlier, held for review in {path}"))
-        if marks.on(column.name, BLANK, CORRECT):
-            change.columns[column.name] = marks.corrected(column)
-    if not scope.new_data:
-        change.inspect = _list_suspects(path, held, fences, marks, scope)
-    return change
+        if corrections.on(column.name, BLANK, CORRECT):
+            change.columns[column.name] = corrections.corrected(column)
+    if scope.new_data:
+        return change
+    return replace(change, inspect=_list_suspects(path, held, fences, corrections, scope))
 
 
 def _list_suspects(
-    path: str, held: Mapping[Column, Sql], fences: Mapping[Column, Fences], marks: Marks, scope: Scope
+    path: str,
+    held: Mapping[Column, Sql],
+    fences: Mapping[Column, Fences],
+    corrections: Corrections,
+    scope: Scope,
 ) -> Learning[None]:
-    listed: dict[str | None, dict[tuple[Any, ...], list[Mark]]] = defaultdict(lambda: defaultdict(list))
-    for mark in marks.all:
-        listed[mark.column][mark.key].append(mark)
+    listed: dict[str | None, dict[tuple[Any, ...], list[Correction]]] = defaultdict(lambda: defaultdict(list))
+    for correction in corrections.all:
+        listed[correction.column][correction.key].append(correction)
     share = max(1, MOST_LISTED // max(1, len(held)))
     suspects = yield from together(
         query(
             """SELECT {keys}, {x}, {low}, {high} FROM {rows}
             WHERE {held} AND {keyed} ORDER BY {keys}, {x} LIMIT {most}""",
-            keys=names(key.name for key in marks.keys),
+            keys=names(key.name for key in corrections.keys),
             x=column.sql,
             low=fences[column].low,
             high=fences[column].high,
             held=condition,
-            keyed=all_of(key.is_present for key in marks.keys),
+            keyed=all_of(key.is_present for key in corrections.keys),
             most=share,
         )
         for column, condition in held.items()
     )
     lines = [
-        _line(key, column, found, (low, high), marks)
+        _line(key, column, found, (low, high), corrections)
         for column, rows in zip(held, suspects, strict=True)
         for *key, found, low, high in rows
-        if not any(mark.is_about(found) for mark in listed[column.name][tuple(map(read_as, key, marks.keys))])
+        if not any(
+            correction.is_about(found)
+            for correction in listed[column.name][tuple(map(read_as, key, corrections.keys))]
+        )
     ]
     if lines:
         scope.outside.ask_review(path, lines)
@@ -244,13 +278,29 @@ def _list_suspects(
 
 
 def _line(
-    key: list[Any], column: Column, found: Any, limits: tuple[float, float], marks: Marks
+    key: list[Any], column: Column, found: Any, limits: tuple[float, float], corrections: Corrections
 ) -> dict[str, str]:
     figures = {FOUND: as_text(found), "low": f"{limits[0]:.6g}", "high": f"{limits[1]:.6g}"}
     return {
-        **{heading_of(part): as_text(value) for part, value in zip(marks.keys, key, strict=True)},
+        **{heading_of(part): as_text(value) for part, value in zip(corrections.keys, key, strict=True)},
         COLUMN: column.name,
         **(dict.fromkeys(figures, "") if is_sensitive(column.name) else figures),
         VERDICT: "",
         VALUE: "",
     }
+
+
+def fixed_limits(x: Sql, method: str, threshold: float) -> Learning[dict[str, float] | None]:
+    """By `iqr`, `zscore` or `mad`. None where there is no value or no spread."""
+    if method == "iqr":
+        low, high = (yield from quantiles(x, [0.25, 0.75])) or (0.0, 0.0)
+        spread = high - low
+    elif method == "zscore":
+        low, spread = (yield from mean_and_deviation(x)) or (0.0, 0.0)
+        high = low
+    else:
+        [low] = (yield from quantiles(x, [0.5])) or [0.0]
+        # Halved, as the difference of two huge values may overflow.
+        [half] = (yield from quantiles(sql("abs({x} / 2 - {m})", x=x, m=low / 2), [0.5])) or [0.0]
+        high, spread = low, half * 2 * _MAD_TO_DEVIATION
+    return {"low": low - threshold * spread, "high": high + threshold * spread} if spread else None

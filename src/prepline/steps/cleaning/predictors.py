@@ -1,4 +1,4 @@
-"""The other columns that a model of one column rests on."""
+"""Predicting a column from others: choosing the predictors, sampling examples, and the linear model."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError
-from prepline.sql import TRUE, Sql, cast, sql
-from prepline.stats.asks import Learning
+from prepline.sql import TRUE, Sql, all_of, cast, count_where, sql
+from prepline.stats.asks import Learning, aggregate, together
+from prepline.stats.frequencies import most_frequent
+from prepline.stats.regression import MOST_PREDICTORS, least_squares, prediction
 from prepline.stats.samples import SIZE, Sample, sample
-from prepline.steps.cleaning.typical import position
+from prepline.steps.base import Learned
+from prepline.steps.cleaning.typical import position, typical_of
 from prepline.steps.scope import Scope
 
 if TYPE_CHECKING:
@@ -27,12 +30,12 @@ _ROWS_TO_CHOOSE_BY = 5_000
 _LEVELS_TO_CHOOSE_BY = 5
 
 
-def remembered(columns: Iterable[Column]) -> list[list[str]]:
-    """Names with their kinds: in new data a column of gaps has no type of its own."""
+def names_and_kinds(columns: Iterable[Column]) -> list[list[str]]:
+    """Names with their kinds: in new data an all-null column has no type of its own."""
     return [[column.name, column.kind.value] for column in columns]
 
 
-def recalled(columns: Iterable[Sequence[str]], scope: Scope) -> list[Column]:
+def columns_named(columns: Iterable[Sequence[str]], scope: Scope) -> list[Column]:
     return [scope.column(name, Kind(kind)) for name, kind in columns]
 
 
@@ -40,13 +43,13 @@ def category(column: Column) -> Sql:
     return cast(column.value, "VARCHAR")
 
 
-def parted(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
+def by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
     """The numbers and times, then the categories."""
     return [c for c in columns if c.kind in MEASURED], [c for c in columns if c.kind not in MEASURED]
 
 
 def sample_of(columns: Sequence[Column], scope: Scope, size: int, where: Sql = TRUE) -> Learning[Sample]:
-    numbers, categories = parted(columns)
+    numbers, categories = by_kind(columns)
     values = list(map(position, numbers)), list(map(category, categories))
     return sample(*values, seed=scope.seed, size=size, where=where)
 
@@ -81,7 +84,7 @@ def predictors_for(
             )
         return [[other for other in named if other != column] for column in columns]
     features = [feature for feature in scope.features() if feature.kind in kinds]
-    if len(features) <= MOST_BY_DEFAULT and not parted(features)[1]:
+    if len(features) <= MOST_BY_DEFAULT and not by_kind(features)[1]:
         return [[other for other in features if other != column] for column in columns]
     return (yield from _most_related(columns, features, scope))
 
@@ -91,7 +94,7 @@ def _most_related(
 ) -> Learning[list[list[Column]]]:
     import numpy as np
 
-    numbers, categories = parted(list(dict.fromkeys([*features, *columns])))
+    numbers, categories = by_kind(list(dict.fromkeys([*features, *columns])))
     drawn = yield from sample_of([*numbers, *categories], scope, _ROWS_TO_CHOOSE_BY)
     if not len(drawn):
         return [[] for _ in columns]
@@ -146,7 +149,7 @@ class Examples:
 def examples_of(
     column: Column, using: Sequence[Column], scope: Scope, *, huge: bool, size: int = SIZE
 ) -> Learning[Examples | None]:
-    measured, named = parted(using)
+    measured, named = by_kind(using)
     numbers, categories = list(map(position, measured)), list(map(category, named))
     numeric = column.kind is Kind.NUMBER and not huge
     outcome = column.finite if numeric else category(column)
@@ -160,5 +163,63 @@ def examples_of(
         numbers=drawn.numbers[:, : len(measured)],
         categories=drawn.categories[: len(named)],
         weights=drawn.weights,
-        using=remembered([*measured, *named]),
+        using=names_and_kinds([*measured, *named]),
     )
+
+
+def learn_lines(columns: Sequence[Column], using: Sequence[str], scope: Scope) -> Learning[list[Learned]]:
+    """A line for each column, none of which rests on the target."""
+    predictors = yield from predictors_for(columns, using, scope, [Kind.NUMBER])
+    for column, others in zip(columns, predictors, strict=True):
+        refuse_target(others, column, scope)
+        if not others:
+            raise DataError(f"there is no other number to predict {column.name!r} from. Name one in `using`.")
+    return (yield from together(map(learn_line, columns, predictors)))
+
+
+def learn_line(column: Column, using: Sequence[Column]) -> Learning[Learned]:
+    """From the complete rows, unless they are under half: then a predictor's nulls take its mean."""
+    y = column.finite
+    counts = yield from aggregate(*(sql("count({x})", x=other.value) for other in using))
+    using = [other for other, count in zip(using, counts, strict=True) if count]
+    levels = yield from together(map(_levels, using))
+    terms = _terms(using, levels)
+    if len(terms) > MOST_PREDICTORS:
+        raise DataError(
+            f"`using` makes {len(terms):,} terms, one for each number and for each category, and the limit "
+            f"is {MOST_PREDICTORS}. Name fewer columns."
+        )
+    whole = all_of(sql("{x} IS NOT NULL", x=x) for x in [y, *terms])
+    known, complete, *means = yield from aggregate(
+        sql("count({y})", y=y), count_where(whole), *(typical_of(term, "mean") for term in terms)
+    )
+    means = [mean or 0.0 for mean in means]
+    line = yield from least_squares(y, terms if 2 * complete >= known else _filled(terms, means))
+    return line and {**line, "using": names_and_kinds(using), "levels": levels, "means": means}
+
+
+def on_line(line: Learned, scope: Scope, *, despite_nulls: bool = False) -> Sql:
+    """The prediction. It is missing where a predictor is, unless that one's mean is to stand in."""
+    terms = _terms(columns_named(line["using"], scope), line["levels"])
+    return prediction(line, _filled(terms, line["means"]) if despite_nulls else terms)
+
+
+def _levels(column: Column) -> Learning[list[str] | None]:
+    if column.kind in MEASURED:
+        return None
+    return sorted((yield from most_frequent(category(column), MOST_LEVELS)))
+
+
+def _terms(using: Sequence[Column], levels: Sequence[list[str] | None]) -> list[Sql]:
+    terms = []
+    for column, own in zip(using, levels, strict=True):
+        if own is None:
+            terms.append(position(column))
+        else:
+            tests = (sql("{x} = {level}", x=category(column), level=level) for level in own)
+            terms += [cast(test, "DOUBLE") for test in tests]
+    return terms
+
+
+def _filled(terms: Sequence[Sql], means: Sequence[float]) -> list[Sql]:
+    return [sql("coalesce({x}, {mean})", x=x, mean=mean) for x, mean in zip(terms, means, strict=True)]

@@ -1,4 +1,4 @@
-"""Mending violations of a functional dependency."""
+"""Fixing violations of a functional dependency."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from prepline.privacy import examples
 from prepline.sql import FALSE, TRUE, aliased, all_of, case, names, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.steps.base import Change, Learned, RowStep
-from prepline.steps.cleaning.predictors import recalled, remembered
+from prepline.steps.cleaning.predictors import columns_named, names_and_kinds
 from prepline.steps.cleaning.typical import MOST_GROUPS, refuse_nested
 from prepline.steps.cleaning.values import type_holding, widened
 from prepline.steps.lookup import is_among, lookup
@@ -17,7 +17,7 @@ from prepline.steps.scope import Scope
 
 
 class Repair(RowStep):
-    """Mend values that stand against a clear majority of the rows with the same determinant.
+    """Fix values that differ from a clear majority of the rows with the same determinant.
 
     ```yaml
     step: {repair: {determinant: [zip], dependent: [city]}}
@@ -27,9 +27,9 @@ class Repair(RowStep):
     """
 
     determinant: SomeNames
-    """The columns whose values settle the others'."""
+    """The columns whose values determine the dependent ones."""
     dependent: SomeNames
-    """The columns to mend. Violations without a clear majority stay, and are reported."""
+    """The columns to fix. Violations without a clear majority stay, and are reported."""
 
     @property
     def learns(self) -> bool:
@@ -43,19 +43,19 @@ class Repair(RowStep):
         refuse_nested([*keys, *columns])
         found = yield from together(_majorities(keys, column, scope) for column in columns)
         by_column = {column.name: values for column, values in zip(columns, found, strict=True)}
-        return {"determinant": remembered(keys), "dependent": by_column}
+        return {"determinant": names_and_kinds(keys), "dependent": by_column}
 
     def change(self, scope: Scope, learned: Learned) -> Change:
         change = Change(costly=True)
         determinant = [name for name, _ in learned["determinant"]]
         for name, values in learned["dependent"].items():
-            # A test row's target neither shapes its features nor is made to agree with training.
+            # A test row's target must not affect its features, and is never rewritten.
             allowed = scope.may_use_target if any(map(scope.tells_target, (name, *determinant))) else TRUE
             if allowed == FALSE:
                 continue
             keys, [column] = (
-                recalled(learned["determinant"], scope),
-                recalled([(name, values["kind"])], scope),
+                columns_named(learned["determinant"], scope),
+                columns_named([(name, values["kind"])], scope),
             )
             written = type_holding(column, (group[-1] for group in values["majorities"]))
             own, right = widened(column, written), lookup(keys, values["majorities"], written)
@@ -96,7 +96,7 @@ def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learnin
     if len(groups) > MOST_GROUPS and groups[-1][-2]:
         raise DataError(
             f"over {MOST_GROUPS:,} groups of {listing(determinant)} disagree about {column.name!r}. "
-            "Check that the one does settle the other."
+            f"Check that {listing(determinant)} determines {column.name!r}."
         )
     majorities = []
     contested: list[list[object]] = []
@@ -122,5 +122,5 @@ def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learnin
 
 
 def _is_clear(size: int, runner_up: int, everyone: int) -> bool:
-    """Over half, and two against one or else three times the next: a value that recurs is seldom a slip."""
+    """Over half of the rows, and 2 to 1 or three times the runner-up: a repeated value is seldom a typo."""
     return size >= 2 and 2 * size > everyone and size >= runner_up * min(3, runner_up + 1)

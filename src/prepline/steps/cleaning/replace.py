@@ -24,11 +24,11 @@ class Replace(ColumnStep):
     """
 
     values: dict[Category, Scalar | None] | None = Field(None, min_length=1)
-    """Whole values, old to new; `null` makes a gap. A new value of another kind makes the column text."""
+    """Whole values, old to new; `null` makes the value missing. A new value of another kind makes the column text."""
     pattern: str | None = Field(None, min_length=1)
     """A regular expression in RE2's syntax. Every match is replaced."""
     with_: str | None = Field(None, alias="with")
-    r"""What replaces a match, where `\1` is its first group. With `null`, a matching value becomes a gap."""
+    r"""What replaces a match, where `\1` is its first group. With `null`, a matching value becomes missing."""
 
     @model_validator(mode="after")
     def _fields_fit(self) -> Self:

@@ -16,8 +16,7 @@ from prepline.stats.binning import between, bin_number, by_bin, depth_cuts, widt
 from prepline.stats.quantiles import extent
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_clusters, of_nearest
-from prepline.steps.cleaning.linear import learn_lines, on_line
-from prepline.steps.cleaning.predictors import MEASURED, refuse_target
+from prepline.steps.cleaning.predictors import MEASURED, learn_lines, on_line, refuse_target
 from prepline.steps.cleaning.typical import typical_of
 from prepline.steps.cleaning.values import type_holding
 from prepline.steps.scope import Scope
@@ -118,7 +117,7 @@ class Smooth(ColumnStep):
         return [between(*pair) for pair in pairwise(centers)]
 
     def _steps(self, cuts: Sequence[float], bins: Sequence[Sequence[float]]) -> dict[str, list[float]]:
-        """The smoothed value as a step function. Its neighbours share a bin that training left empty."""
+        """The smoothed value as a step function. A bin without training rows is split between its neighbours."""
         edges, values = [], []
         for index, (least, greatest, typical) in enumerate(bins):
             if index:

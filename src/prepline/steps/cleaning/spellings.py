@@ -2,7 +2,7 @@
 
 Nearness alone would merge Austria with Australia and `north` with `south`. So a value is read word by word:
 codes and numbers must stay, a word that frequent values use or that a dictionary has is taken as meant, and
-any other may differ from a frequent one only as slips of the hand do.
+any other may differ from a frequent one only as typos do.
 """
 
 import re
@@ -19,7 +19,7 @@ LEAST_FREQUENT = 3
 SHORTEST_WORD = 5
 # In a column of names or free text, most rare values are right, and only a long word is strong evidence.
 _SHORTEST_IN_OPEN_COLUMNS = 7
-_SHORTEST_FOR_TWO_SLIPS = 8
+_SHORTEST_FOR_TWO_TYPOS = 8
 _LONGEST_WORD = 40
 _MOST_FREQUENT = 20_000
 _MOST_IN_CLOSED_COLUMNS = 2_000
@@ -45,21 +45,21 @@ def find_spellings(counts: Mapping[str, int]) -> Spellings:
     for value, count in counts.items():
         forms[masks[value]] += count
     ranked = sorted(forms.items(), key=lambda form: (-form[1], form[0]))
-    mended = _mend(ranked, closed=False)
+    fixed = _fix(ranked, closed=False)
     closed = False
-    if len(forms) - len(mended) <= 10 * _MOST_IN_CLOSED_COLUMNS:
-        freely = _mend(ranked, closed=True)
+    if len(forms) - len(fixed) <= 10 * _MOST_IN_CLOSED_COLUMNS:
+        freely = _fix(ranked, closed=True)
         left = [count for form, count in ranked if form not in freely]
         rare = sum(count < LEAST_FREQUENT for count in left)
         closed = len(left) <= _MOST_IN_CLOSED_COLUMNS and rare <= max(_RARE_IN_ANY_COLUMN, len(freely))
-        mended = freely if closed else mended
-    corrections = {value: _unmasked(mended[form], value) for value, form in masks.items() if form in mended}
-    right = {value: counts[value] for value, form in masks.items() if form == value and form not in mended}
+        fixed = freely if closed else fixed
+    corrections = {value: _unmasked(fixed[form], value) for value, form in masks.items() if form in fixed}
+    right = {value: counts[value] for value, form in masks.items() if form == value and form not in fixed}
     return Spellings(corrections, right if closed else None)
 
 
 def long_words(value: str) -> Iterator[re.Match[str]]:
-    """The words in which one slip of any kind is taken for a misspelling."""
+    """The words in which one typo of any kind is taken for a misspelling."""
     return (
         word
         for word in _WORD.finditer(value)
@@ -67,16 +67,16 @@ def long_words(value: str) -> Iterator[re.Match[str]]:
     )
 
 
-def _mend(ranked: Iterable[tuple[str, int]], *, closed: bool) -> dict[str, str]:
+def _fix(ranked: Iterable[tuple[str, int]], *, closed: bool) -> dict[str, str]:
     """From the most frequent down, each form is either a misspelling of an earlier one, or right."""
-    vocabulary, mended = _Vocabulary(closed), {}
+    vocabulary, fixed = _Vocabulary(closed), {}
     for form, count in ranked:
         # One against three, two against eight, and from eight on, ten times as many.
         if right := vocabulary.meant_by(form, count * min(10, count + 2)):
-            mended[form] = right
+            fixed[form] = right
         elif count >= LEAST_FREQUENT and len(vocabulary.forms) < _MOST_FREQUENT:
             vocabulary.add(form, count)
-    return mended
+    return fixed
 
 
 @dataclass
@@ -114,20 +114,20 @@ class _Vocabulary:
 
     def _words_meant_by(self, word: str) -> list[str]:
         near = {other for rest in self._rests(word) for other in self.shortened.get(rest, ())}
-        meant = sorted(other for other in near if self._is_slip(word, other))
+        meant = sorted(other for other in near if self._is_typo(word, other))
         return [] if meant and is_known(word) else meant
 
     def _rests(self, word: str) -> set[str]:
         if not SHORTEST_WORD - 2 <= len(word) <= _LONGEST_WORD:
             return set()
         rests = {word, *(word[:i] + word[i + 1 :] for i in range(1, len(word)))}
-        if self.closed and len(word) >= _SHORTEST_FOR_TWO_SLIPS:
+        if self.closed and len(word) >= _SHORTEST_FOR_TWO_TYPOS:
             rests |= {
                 word[:i] + word[i + 1 : j] + word[j + 1 :] for i, j in combinations(range(1, len(word)), 2)
             }
         return rests
 
-    def _is_slip(self, word: str, right: str) -> bool:
+    def _is_typo(self, word: str, right: str) -> bool:
         """The first letter is never doubted: typical and atypical, Gambia and Zambia."""
         wrong_part, right_part = _differing(word, right)
         swapped = len(wrong_part) == 2 and wrong_part == right_part[::-1]
@@ -137,7 +137,7 @@ class _Vocabulary:
             shortest = SHORTEST_WORD - (not replaced) if self.closed else _SHORTEST_IN_OPEN_COLUMNS
             return len(right) >= shortest
         return (
-            self.closed and len(right) >= _SHORTEST_FOR_TWO_SLIPS and _are_two_apart(wrong_part, right_part)
+            self.closed and len(right) >= _SHORTEST_FOR_TWO_TYPOS and _are_two_apart(wrong_part, right_part)
         )
 
 
@@ -182,7 +182,7 @@ def is_known(word: str) -> bool:
 
 @lru_cache(maxsize=10_000)
 def known_neighbours(word: str) -> list[str]:
-    """The known words that are one slip away, and start with the same letter."""
+    """The known words that are one typo away, and start with the same letter."""
     parts = [(word[:i], word[i:]) for i in range(1, len(word) + 1)]
     near = {start + end[1:] for start, end in parts}
     near |= {start + end[1::-1] + end[2:] for start, end in parts}

@@ -39,7 +39,7 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
 
 
 def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning[list[list[Any]]]:
-    """For each group its keys and then its value, which is None if it has only gaps."""
+    """For each group its keys and then its value, which is None if it has only nulls."""
     refuse_nested(by)
     keys = {f"k{index}": key.value for index, key in enumerate(by)}
     x = _operand(column, statistic)

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.plain import plain
-from prepline.sql import Sql, cast
+from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning
 from prepline.stats.quantiles import extent
 
@@ -105,6 +105,17 @@ def type_holding(column: Column, values: Iterable[Any], *, huge: bool = False) -
 
 def widened(column: Column, type_name: str) -> Sql:
     return column.value if type_name == column.type else cast(column.value, type_name)
+
+
+def clipped(column: Column, low: object, high: object, type_name: str) -> Sql:
+    """The value in that type, held between the limits. NaN becomes a null."""
+    x = column.sql
+    nan = [(sql("isnan({x})", x=x), None)] if column.type in FLOAT_TYPES else []
+    limits = [
+        (sql(f"{{x}} {sign} {{limit}}", x=x, limit=limit), cast(limit, type_name))
+        for sign, limit in (("<", low), (">", high))
+    ]
+    return case([*nan, *limits], x if type_name == column.type else cast(x, type_name))
 
 
 def _fits(value: Any, column: Column) -> bool:

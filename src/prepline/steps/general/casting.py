@@ -1,4 +1,4 @@
-"""Casts that alter no value. The engine's own round 1.6 to 2, read 0x1F and drop a time of day."""
+"""Casts that alter no value. The engine's casts round 1.6 to 2, read 0x1F and drop a time of day."""
 
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.sql import Sql, case, expr, sql, try_cast
@@ -11,7 +11,7 @@ _ISO_DATE = r"^[0-9]{4}-"
 
 
 def converted(column: Column, type_name: str) -> Sql:
-    """The value in the new type, or a gap where that would alter it."""
+    """The value in the new type, or a null where that would alter it."""
     new, same = recast(column, type_name)
     return case([(same, new)])
 

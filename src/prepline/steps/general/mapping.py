@@ -111,9 +111,9 @@ class Derive(MappingStep):
             column = written_as(spelling, scope.types, read)
             if scope.lacks_target(column) and any(find(c, [*scope.types, *made]) is None for c in read):
                 continue
-            if scope.new_data and (sides := {SPLIT, FOLD}.intersection(read) - scope.types.keys()):
+            if scope.new_data and (split_columns := {SPLIT, FOLD}.intersection(read) - scope.types.keys()):
                 raise DataError(
-                    f"{column!r} is computed from {min(sides)}, which new rows do not have. For a statistic of "
+                    f"{column!r} is computed from {min(split_columns)}, which new rows do not have. For a statistic of "
                     "the training rows, use a step that learns, such as `scale` or `impute`."
                 )
             made[column] = scope.expression(text, made)

@@ -121,7 +121,7 @@ class Unpivot(TableStep):
 
 
 class Unnest(TableStep):
-    """A row for each element of a list. Objects become columns; an empty list leaves one row with a gap.
+    """A row for each element of a list. Objects become columns; an empty list leaves one row with a null.
 
     ```yaml
     step: {unnest: {column: tags}}
@@ -177,7 +177,7 @@ def _never_empty(rows: Relation, column: Column) -> Sql:
     if column.type.endswith("]"):
         items = cast(column.sql, column.type.rpartition("[")[0] + "[]")
         return sql("CASE WHEN len({x}) > 0 THEN {items} ELSE [NULL] END", x=column.sql, items=items)
-    # A column of gaps has no type of its own.
+    # An all-null column has no type of its own.
     if not rows.aggregate([sql("count({x})", x=column.sql)])[0]:
         return sql("[{x}]", x=column.sql)
     remedy = f" To split text, first `derive: {{{column.name}: \"string_split({column.name}, ',')\"}}`."

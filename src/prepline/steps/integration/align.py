@@ -175,7 +175,7 @@ def _merged(rows: Relation, renames: Mapping[str, str], as_text: Sequence[str]) 
         if count:
             raise DataError(
                 f"{listing(group)} were learned to be one column, but some rows now have another value in "
-                "each. Learn anew with --refit, or list one under `ignore`."
+                "each. Learn again with --refit, or list one under `ignore`."
             )
     layout = dict.fromkeys(renames.get(column, column) for column in rows.types)
     return rows.project({column: values.get(column, name(column)) for column in layout})

@@ -16,8 +16,8 @@ from prepline.steps.scope import Scope
 class Dedupe(TableStep):
     """Keep one row of each set of duplicates.
 
-    A row whose `by` columns are all missing is nobody's duplicate, and stays. Where only some are missing,
-    a gap equals a gap.
+    Rows whose `by` columns are all missing are not duplicates, and stay. Where only some are missing,
+    two missing values count as equal.
 
     ```yaml
     step: {dedupe: {by: [order_id], keep: last}}
@@ -31,7 +31,7 @@ class Dedupe(TableStep):
     keep: Literal["first", "last"] = "first"
     """Which of the duplicates stays."""
     order_by: SomeNames | None = None
-    """Columns that say which row is first; a gap in them never wins. Default, and for ties: source order."""
+    """Columns that say which row is first; a missing value never wins. Default, and for ties: source order."""
 
     @property
     def only_removes_rows(self) -> bool:
@@ -42,7 +42,7 @@ class Dedupe(TableStep):
         if not by:
             raise DataError("`by` selects no column. Name the columns in which duplicates agree.")
         ranking = [*(column.value for column in scope.pick(self.order_by or ())), name(ORDER)]
-        gaps = [column.is_missing for column in by] if self.by else [FALSE]
+        nulls = [column.is_missing for column in by] if self.by else [FALSE]
         direction = Sql("ASC" if self.keep == "first" else "DESC")
         repeats = (
             (rows if scope.any_rows else suspects(rows, by))
@@ -52,8 +52,8 @@ class Dedupe(TableStep):
                         row_number() OVER (PARTITION BY {by} ORDER BY {ranking}) AS _place
                     FROM {rows}
                 ) WHERE _place > 1""",
-                blank=all_of(gaps),
-                partial=any_of(gaps),
+                blank=all_of(nulls),
+                partial=any_of(nulls),
                 by=[column.value for column in by],
                 ranking=[sql("{x} {direction} NULLS LAST", x=x, direction=direction) for x in ranking],
             )
@@ -67,7 +67,7 @@ class Dedupe(TableStep):
             scope.warn(f"{counted(blank + 1, 'row')} have no {listing(columns)}, and are all kept.")
         if partial:
             scope.warn(
-                f"{counted(partial, 'duplicate')} had a gap in {listing(columns)}; gaps counted as equal."
+                f"{counted(partial, 'duplicate')} had a null in {listing(columns)}; nulls counted as equal."
             )
         if merged and can_mark(rows):
             rows = without_marked(rows, repeats.where(sql("NOT _blank")))

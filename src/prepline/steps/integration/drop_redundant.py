@@ -32,8 +32,8 @@ class DropRedundant(RowStep):
     """Drop each column that goes closely with an earlier one.
 
     Numbers are compared by Pearson's r, categories by Cramér's V, and the two by the correlation ratio. A
-    column stays if it holds more than the earlier one: values in its gaps, or finer categories. An id settles
-    every other column, but makes none redundant.
+    column stays if it holds more than the earlier one: values where that has none, or finer categories.
+    An id determines every other column, but makes none redundant.
 
     ```yaml
     step: {drop_redundant: {threshold: 0.95}}
@@ -120,7 +120,7 @@ class _Search:
         return sorted(close, key=lambda one: -strength[one])[:_PAIRS_TRIED_PER_COLUMN]
 
     def _may_hold(self, earlier: int, later: int) -> bool:
-        """What the counts alone rule out must not use up the tries."""
+        """Rules pairs out by their counts, so that they do not use up the limited measurements."""
         first, second = (self.varieties[self.columns[place]] for place in (earlier, later))
         as_fine = second.is_category and 2 * second.values > first.values
         return first.rows >= self.threshold * second.rows and (as_fine or not self._is_id(earlier))
@@ -132,7 +132,7 @@ class _Search:
         return strong and covered and explained >= (0.9 * self.threshold) ** 2
 
     def _is_id(self, place: int) -> bool:
-        """A customer's id settles the city, but a model or a reader cannot get the city from it."""
+        """A customer's id determines the city, but a model or a reader cannot get the city from it."""
         column = self.columns[place]
         named = column.name.lower().rpartition("_")[2] in ("id", "key", "uuid")
         counted = self.varieties[column]

@@ -31,7 +31,7 @@ _COLUMNS_WITH_EXAMPLES = 20
 class Fuse(TableStep):
     """Merge the rows of each entity into one, and publish `<table>_members` to trace them.
 
-    A gap never wins over a value. Where a rule leaves a tie, the more common value wins, then `priority`,
+    A null never wins over a value. Where a rule leaves a tie, the more common value wins, then `priority`,
     then `order_by`, then the least value.
 
     ```yaml
@@ -98,7 +98,7 @@ class Fuse(TableStep):
         )
 
     def _rules(self, rows: Relation, by: Sequence[str], scope: Scope) -> dict[Column, Rule]:
-        """The key has none unless it is named: with `_source`, it stays that of one real row."""
+        """Key columns get no rule unless named, so that the key and `_source` come from one real row."""
         default, named = (self.rules, {}) if isinstance(self.rules, str) else ("most_common", self.rules)
         rules: dict[Column, Rule] = {rows.column(c): default for c in rows.data_columns if c not in scope.key}
         # A name outranks a glob.
@@ -214,7 +214,7 @@ def _by_lead(values: Relation, alias: str) -> Sql:
 def _examples(shared: Relation, winners: Relation, column: Column, by: Sequence[str]) -> list[dict[str, Any]]:
     found = []
     for lead, value in winners.fetch("SELECT _lead, value FROM {rows} ORDER BY _lead LIMIT 3"):
-        members = shared.where(sql("_lead = {lead} AND NOT {gap}", lead=lead, gap=column.is_missing))
+        members = shared.where(sql("_lead = {lead} AND NOT {null}", lead=lead, null=column.is_missing))
         found.append(
             {
                 "entity": examples(by, members.few(by, 1)),
@@ -229,17 +229,17 @@ def _identifies(rows: Relation, key: Sequence[str]) -> bool:
     """Sources may use the same ids for different things. Then the entity becomes the table's key."""
     if not key or not set(key) <= rows.types.keys():
         return True
-    odd = "SELECT 1 FROM {rows} GROUP BY {key} HAVING count(*) > 1 OR {gap} LIMIT 1"
-    return not rows.fetch(odd, key=names(key), gap=_has_gap(key))
+    odd = "SELECT 1 FROM {rows} GROUP BY {key} HAVING count(*) > 1 OR {null} LIMIT 1"
+    return not rows.fetch(odd, key=names(key), null=_has_null(key))
 
 
 def _members(rows: Relation, by: Sequence[str], key: Sequence[str]) -> Relation:
     """Where no key names every row, any column may be the old id, so all are kept."""
     ids = [column for column in key if column in rows.data_columns and column not in by]
-    if not ids or rows.aggregate([count_where(_has_gap(ids))])[0]:
+    if not ids or rows.aggregate([count_where(_has_null(ids))])[0]:
         ids += [column for column in rows.data_columns if not is_sensitive(column)]
     return rows.select(c for c in dict.fromkeys([SOURCE, *ids, *by, ORDER]) if c in rows.types)
 
 
-def _has_gap(columns: Sequence[str]) -> Sql:
+def _has_null(columns: Sequence[str]) -> Sql:
     return any_of(sql("{x} IS NULL", x=x) for x in names(columns))

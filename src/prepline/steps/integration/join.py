@@ -59,8 +59,8 @@ class Pairing:
         )
         if not count or not count == distinct == last - first + 1:
             return False
-        gaps, low, high = rows.aggregate(ends)
-        return not gaps and low is not None and first <= low and high <= last
+        nulls, low, high = rows.aggregate(ends)
+        return not nulls and low is not None and first <= low and high <= last
 
     def irregular(self, rows: Relation) -> Relation:
         """From one scan, the keys that have not exactly one partner, with their `_rows` and `_partners`."""
@@ -149,8 +149,7 @@ class Join(TableStep):
             joined = rows.looking_up(pairing.other, pairing.condition, pairing.brought, all_found=inner)
         else:
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
-        outcome = Outcome(joined, added=added)
-        outcome.details = {
+        details = {
             "with": self.with_,
             "keys": pairing.columns,
             "columns": pairing.brought,
@@ -158,8 +157,9 @@ class Join(TableStep):
         }
         if unmatched and action == "quarantine":
             reason = f"no match in {self.with_} for {listing(pairing.columns)}"
-            outcome.quarantined = pairing.without_partner(rows).with_columns({REASON: literal(reason)})
-        elif unmatched:
+            quarantined = pairing.without_partner(rows).with_columns({REASON: literal(reason)})
+            return Outcome(joined, added=added, quarantined=quarantined, details=details)
+        if unmatched:
             keys = _some_keys(irregular.where(sql("_partners = 0")), pairing.columns)
             message = f"{counted(unmatched, 'row')} found no match in {self.with_!r} ({keys})"
             if action == "block":
@@ -167,8 +167,7 @@ class Join(TableStep):
             scope.warn(
                 f"{message}; {'they are dropped' if drops else 'the joined columns are missing there'}."
             )
-            outcome.filtered = unmatched if drops else 0
-        return outcome
+        return Outcome(joined, added=added, filtered=unmatched if drops else 0, details=details)
 
     def pairing(self, rows: Relation, scope: Scope) -> Pairing:
         other = scope.outside.rows_of(self.with_)
@@ -213,7 +212,7 @@ class Join(TableStep):
             not side.aggregate([sql("count({x})", x=c.value)])[0]
             for side, c in ((other, there), (rows, here))
         ):
-            # A column of gaps has no type of its own, and matches nothing.
+            # An all-null column has no type of its own, and matches nothing.
             return cast(here.value, "VARCHAR"), cast(there.value, "VARCHAR")
         types = f"the key {here.name!r} is {here.type}, but {there.name!r} in {self.with_!r} is {there.type}"
         if pair is None:

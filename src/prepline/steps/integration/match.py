@@ -135,7 +135,7 @@ class Match(TableStep):
                 "Name the few that identify."
             )
         if scope.target in [column.name for column in columns]:
-            scope.warn(f"matching on the target {scope.target!r} lets it shape the entities.")
+            scope.warn(f"matching on the target {scope.target!r} lets it leak into the entities.")
         return Request(columns, rules, self.threshold, self.link_only, scope.seed, scope.warn)
 
     def _check_rows(self, members: Relation, model: "LinkModel | None", scope: Scope) -> None:
@@ -146,7 +146,7 @@ class Match(TableStep):
             scope.warn("all rows come from one source, and `link_only` matches only across sources.")
         if (SPLIT in scope.types or FOLD in scope.types) and not scope.new_data:
             scope.warn(
-                "the rows are already split, so one entity may stand on both sides and leak. Match in "
+                "the rows are already split, so one entity may be in both training and test rows and leak. Match in "
                 "`integrate`, before the split."
             )
         if model and count > _GROWTH_TO_REFIT * model.records:

@@ -45,23 +45,23 @@ def picked_numbers(scope: Scope, selectors: Sequence[str], most: int) -> list[Co
 
 
 def numbers(scope: Scope, columns: Sequence[str]) -> list[Sql]:
-    """Infinities are gaps here: their sums would be NaN."""
+    """Infinities are nulls here: their sums would be NaN."""
     return [scope.column(column, Kind.NUMBER).finite for column in columns]
 
 
-def replacing(old: Sequence[str], new: Mapping[str, Sql]) -> Change:
+def replacing(old: Sequence[str], new: Mapping[str, Sql], **reported: Any) -> Change:
     """The new columns stand where the first old one stood."""
-    return Change(dict(new), drop=list(old), beside=dict.fromkeys(new, old[0]))
+    return Change(dict(new), drop=list(old), beside=dict.fromkeys(new, old[0]), **reported)
 
 
-def any_gap(values: Sequence[Sql]) -> Sql:
+def any_null(values: Sequence[Sql]) -> Sql:
     return any_of(sql("{x} IS NULL", x=x) for x in values)
 
 
 class Pca(RowStep):
     """Replace numbers by their principal components. It can be inverted, up to the reported error.
 
-    A row with a gap in any of the columns has no components.
+    A row with a missing value in any of the columns has no components.
 
     ```yaml
     step: {pca: {columns: [width, height], components: 1, standardize: false}}
@@ -103,7 +103,7 @@ class Pca(RowStep):
             )
         correlation, means, deviations = yield from _moments(numbers(scope, columns), scope)
         if flat := [column for column, deviation in zip(columns, deviations, strict=True) if not deviation]:
-            scope.warn(f"no spread in {listing(flat)}, which therefore shapes no component.")
+            scope.warn(f"no spread in {listing(flat)}, so it adds nothing to the components.")
         scales = np.where(deviations > 0, deviations, 1.0) if self.standardize else np.ones(len(columns))
         spreads = deviations / scales
         unit = spreads.max() or 1.0
@@ -130,19 +130,18 @@ class Pca(RowStep):
             for x, mean, scale in zip(values, learned["means"], learned["scales"], strict=True)
         ]
         written = self._written(learned)
-        change = replacing(
-            columns,
-            {pc: _blend(scores, axis) for pc, axis in zip(written, learned["components"], strict=True)},
-        )
-        change.counts = {(written[0], "incomplete"): any_gap(values)}
-        change.details = {
+        components = {
+            pc: _blend(scores, axis) for pc, axis in zip(written, learned["components"], strict=True)
+        }
+        details = {
             **savings(
                 "columns", len(columns), len(written), "share of variance lost", learned["variance_lost"]
             ),
             "explained": dict(zip(written, learned["explained"], strict=True)),
             "rmse": dict(zip(columns, learned["rmse"], strict=True)),
         }
-        return change
+        counts = {(written[0], "incomplete"): any_null(values)}
+        return replacing(columns, components, counts=counts, details=details)
 
     def undo(self, scope: Scope, learned: Learned) -> Change | None:
         if learned is None:
@@ -182,7 +181,7 @@ def _moments(
             spreads = np.sqrt(covariance.diagonal())
             divisors = np.where(spreads > 0, spreads, 1.0)
             return covariance / np.outer(divisors, divisors), means, spreads * units
-    elif drawn := (yield from sample(xs, seed=scope.seed, where=sql("NOT {gap}", gap=any_gap(xs)))):
+    elif drawn := (yield from sample(xs, seed=scope.seed, where=sql("NOT {null}", null=any_null(xs)))):
         scores, means, deviations = standardised(drawn.numbers, drawn.weights)
         correlation = (scores.T * drawn.weights) @ scores / drawn.weights.sum()
         return correlation, means, np.where(scores.any(axis=0), deviations, 0.0)
@@ -257,11 +256,10 @@ class Wavelet(RowStep):
         columns = learned["columns"]
         signal, basis = numbers(scope, columns), _basis(len(columns))
         written = {self._name(index): self._written(basis[index], signal) for index in learned["kept"]}
-        change = replacing(columns, written)
-        change.counts = {(next(iter(written)), "incomplete"): any_gap(signal)}
-        change.details = savings("columns", len(columns), len(written), "rmse", learned["rmse"])
-        change.details["energy_kept"] = learned["energy_kept"]
-        return change
+        details = savings("columns", len(columns), len(written), "rmse", learned["rmse"])
+        details["energy_kept"] = learned["energy_kept"]
+        counts = {(next(iter(written)), "incomplete"): any_null(signal)}
+        return replacing(columns, written, counts=counts, details=details)
 
     def undo(self, scope: Scope, learned: Learned) -> Change | None:
         if learned is None:
@@ -339,7 +337,7 @@ def _energies(signal: Sequence[Sql], scope: Scope) -> Learning[tuple[list[float]
         scaled=aliased(scaled),
     )
     if incomplete:
-        scope.warn("some rows have gaps, so the coefficients that cover them are missing. `impute` first.")
+        scope.warn("some values are missing, and so are the coefficients that cover them. `impute` first.")
     if not any(energies):
         scope.warn(
             "the signal has no value other than 0 to learn from, so the coarsest coefficients are kept."

@@ -3,7 +3,7 @@
 import heapq
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -20,8 +20,7 @@ from prepline.stats.binning import as_written, between
 from prepline.stats.frequencies import MOST_NUMBERED_CLASSES
 from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
-from prepline.stats.slices import Slices, slice_number
-from prepline.stats.v_optimal import least_variance_starts
+from prepline.stats.v_optimal import Slices, slice_number
 
 _PARTS = {1: 5, 2: 4, 3: 3, 4: 4, 5: 5, 6: 3, 8: 4, 9: 3, 10: 5}
 _LARGEST = Fraction(sys.float_info.max)
@@ -87,21 +86,6 @@ def _parted(low: Fraction, high: Fraction) -> list[Fraction]:
 def _leading_unit(size: Fraction) -> Fraction:
     """The value of a 1 at the most significant digit."""
     return Fraction(10) ** (Decimal(size.numerator) / size.denominator).adjusted()
-
-
-def nested(
-    cut: Callable[[Slices, int], list[float]], values: Slices, bins: int, levels: int
-) -> list[list[float]]:
-    hierarchy: list[list[float]] = [[]]
-    for _ in range(levels):
-        bounds = [0, *np.searchsorted(values.means, hierarchy[-1]), len(values)]
-        finer = [found for start, end in pairwise(bounds) for found in cut(values[start:end], bins)]
-        hierarchy.append(sorted([*hierarchy[-1], *finer]))
-    return hierarchy[1:]
-
-
-def least_variance(values: Slices, bins: int) -> list[float]:
-    return values.cuts(least_variance_starts(values.means, values.counts, bins))
 
 
 def k_means(values: Slices, bins: int) -> list[float]:

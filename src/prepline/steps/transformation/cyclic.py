@@ -73,7 +73,7 @@ class Cyclic(ColumnStep):
 
     @property
     def learns(self) -> bool:
-        # What it keeps serves the inverse alone, and shapes no feature.
+        # Only the inverse uses the stored values. No feature depends on them.
         return False
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:

@@ -1,7 +1,6 @@
 """Numbers to bins, and bins to concept hierarchies."""
 
 import math
-from fractions import Fraction
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -11,17 +10,15 @@ from prepline.columns import Column, Kind
 from prepline.errors import DataError, counted
 from prepline.sql import Sql
 from prepline.stats.asks import Learning
-from prepline.stats.binning import MOST_BINS, bin_number, by_bin, cuts_at_shares, even_cuts
+from prepline.stats.binning import MOST_BINS, bin_number, by_bin, depth_levels, width_levels
 from prepline.stats.quantiles import extent, quantiles
-from prepline.stats.slices import slices
+from prepline.stats.v_optimal import least_variance, nested, slices
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.cut_points import (
     entropy_levels,
     k_means,
-    least_variance,
     natural_edges,
-    nested,
 )
 
 MOST_LEVELS = 5
@@ -86,7 +83,7 @@ class Discretize(ColumnStep):
             raise ValueError("`edges` are two or more numbers that ascend")
         if self.method in ("natural", "edges") and "bins" in self.model_fields_set:
             raise ValueError(
-                f"`method: {self.method}` settles the number of bins itself, so leave out `bins`"
+                f"`method: {self.method}` chooses the number of bins itself, so leave out `bins`"
             )
         if self.min_gain is not None and self.method != "entropy":
             raise ValueError("`min_gain` belongs to `method: entropy`")
@@ -143,13 +140,10 @@ class Discretize(ColumnStep):
         return Change(columns, drop=[column.name], counts=counts)
 
     def _levels(self, x: Sql, low: float, high: float, scope: Scope) -> Learning[list[list[float]]]:
-        sizes = [self.bins**level for level in range(1, self.levels + 1)]
         if self.method == "width":
-            return [even_cuts(low, high, size) for size in sizes]
+            return width_levels(low, high, self.bins, self.levels)
         if self.method == "depth":
-            shares = [[Fraction(i, size) for i in range(1, size)] for size in sizes]
-            cuts = yield from cuts_at_shares(x, shares[-1])
-            return [sorted({cuts[share] for share in level}) for level in shares]
+            return (yield from depth_levels(x, self.bins, self.levels))
         if self.method == "entropy":
             most = self.bins if "bins" in self.model_fields_set else MOST_BINS
             return (yield from entropy_levels(x, scope.target_column(), self.levels, most, self.min_gain))

@@ -40,7 +40,7 @@ _LONGEST_VALUE_IN_A_NAME = 60
 class Encode(ColumnStep):
     """Turn categories into numbers. It can be inverted, also from a model's predictions.
 
-    One-hot replaces the column by `<column>_<value>`, with `<column>_missing` if training had gaps; a name
+    One-hot replaces the column by `<column>_<value>`, with `<column>_missing` if training had nulls; a name
     that is taken gets a number. An unseen value is low in every one-hot column, and missing under the other
     methods. The values of a `sensitive` column are numbered instead: `<column>_1`, `<column>_2`, …
 
@@ -77,7 +77,7 @@ class Encode(ColumnStep):
         if (self.method == "map") != bool(self.codes):
             raise ValueError("`codes` and `method: map` go together")
         if self.codes and (self.order or self.range):
-            raise ValueError("`codes` settles the numbers, so leave out `order` and `range`")
+            raise ValueError("`codes` gives the numbers, so leave out `order` and `range`")
         if self.codes and (len({len(code) for code in self._code_lists()}) > 1 or not self._code_lists()[0]):
             raise ValueError("every value in `codes` needs the same count of numbers, and at least one")
         if self.range and self.range[0] >= self.range[1]:
@@ -99,7 +99,7 @@ class Encode(ColumnStep):
     def learn(self, scope: Scope) -> Learning[Learned]:
         learned = yield from super().learn(scope)
         if self.method == "onehot":
-            # The names come from the data, so a clash is no fault of the user's.
+            # The names come from the data, so a clash is resolved here and is not an error.
             wanted = [name for values in learned.values() for name in values["columns"]]
             free = iter(distinct_names(wanted, taken=scope.types))
             for values in learned.values():
@@ -109,24 +109,24 @@ class Encode(ColumnStep):
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
         if categories := self.order or list(self.codes or ()):
             yield from warn_of_unlisted(column, categories, "order" if self.order else "codes", scope)
-            [gaps] = yield from aggregate(sql("count(*) > count({x})", x=column.value))
+            [nulls] = yield from aggregate(sql("count(*) > count({x})", x=column.value))
             others = False
         else:
-            categories, gaps, others = yield from self._categories(column, scope)
+            categories, nulls, others = yield from self._categories(column, scope)
         learned = {"type": own_type(column), "categories": categories}
         if self.method != "onehot":
             return learned
         # Without any category, the column must not vanish.
-        gaps = gaps or not categories
+        nulls = nulls or not categories
         # Column names stand in every report.
         numbered = is_sensitive(column.name)
         parts = [
             *(place if numbered else _name_part(value, column) for place, value in enumerate(categories, 1)),
             *["other"] * others,
-            *["missing"] * gaps,
+            *["missing"] * nulls,
         ]
         names = [f"{column.name}{self.suffix}_{part}" for part in parts]
-        return learned | {"other": others, "missing": gaps, "columns": names}
+        return learned | {"other": others, "missing": nulls, "columns": names}
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         kind, categories = kind_of(learned["type"]), learned["categories"]
@@ -166,7 +166,7 @@ class Encode(ColumnStep):
         return self.max_categories or (_USUAL_ONE_HOT if self.method == "onehot" else MOST_ORDINAL)
 
     def _categories(self, column: Column, scope: Scope) -> Learning[tuple[list[str], bool, bool]]:
-        """The categories in order, whether there are gaps, and whether rare values were left out."""
+        """The categories in order, whether there are nulls, and whether rare values were left out."""
         # Adding zero turns -0.0, which is in one group with 0.0, into that.
         x = expr("{x} + 0", x=column.value) if column.type in FLOAT_TYPES else column.value
         found = yield from query(
@@ -228,6 +228,6 @@ def _type(*codes: float) -> str:
 
 
 def _name_part(category: str, column: Column) -> str:
-    # A frame holds whole numbers with gaps as fractions; the names should not depend on that.
+    # A frame holds whole numbers with nulls as fractions; the names should not depend on that.
     text = category.removesuffix(".0") if column.kind is Kind.NUMBER else category
     return "".join(char if char.isprintable() else "_" for char in text[:_LONGEST_VALUE_IN_A_NAME])

@@ -12,7 +12,7 @@ from prepline.stats.asks import Learning
 from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import extent, quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
-from prepline.steps.cleaning.fences import clipped
+from prepline.steps.cleaning.values import clipped
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.inverse import restored, written_columns
 

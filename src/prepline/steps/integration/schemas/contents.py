@@ -11,6 +11,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from prepline.columns import Kind
+from prepline.stats.distance import distance
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _SHAPES_FROM = 300
@@ -135,7 +136,7 @@ def likeness(one: Contents, other: Contents) -> float:
         sizes = sorted(side.length for side in (one, other))
         return 1.0 if sizes[1] - sizes[0] < 1 else 0.75
     if one.numbers and other.numbers:
-        return 1 - _greatest_gap(one.numbers, other.numbers) ** 2
+        return 1 - _numeric_distance(one.numbers, other.numbers) ** 2
     if Kind.TIME in (one.kind, other.kind) and one.kind is other.kind:
         spans = [(min(side.values)[:4], max(side.values)[:4]) for side in (one, other)]
         return 1.0 if max(low for low, _ in spans) <= min(high for _, high in spans) else 0.6
@@ -171,7 +172,7 @@ def _is_round(value: str) -> bool:
 
 
 def _shape(value: str) -> str:
-    """`a` for a word and `9` for a number, with the marks between them."""
+    """`a` for a word and `9` for a number, with the punctuation between them."""
     if re.fullmatch(r"[^@\s]+@[^@\s]+\.\w+", value):
         return "email"
     if value.startswith(("http://", "https://", "www.")):
@@ -185,7 +186,12 @@ def _shares(counts: Mapping[str, int]) -> dict[str, float]:
     return {value: count / whole for value, count in counts.items()}
 
 
-def _greatest_gap(one: list[float], other: list[float]) -> float:
+def _numeric_distance(one: list[float], other: list[float]) -> float:
     """The Kolmogorov-Smirnov distance of two sorted lists, at a few dozen points."""
-    points = [x for side in (one, other) for x in side[:: len(side) // 24 + 1]]
-    return max(abs(bisect_right(one, x) / len(one) - bisect_right(other, x) / len(other)) for x in points)
+    points = sorted(x for sample in (one, other) for x in sample[:: len(sample) // 24 + 1])
+
+    def counts(sample: list[float]) -> list[int]:
+        ends = [0, *(bisect_right(sample, x) for x in points), len(sample)]
+        return [end - start for start, end in pairwise(ends)]
+
+    return distance(counts(one), counts(other), ordered=True)

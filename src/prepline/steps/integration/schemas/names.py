@@ -124,7 +124,7 @@ def _parted(word: str, vocabulary: Collection[str]) -> list[str]:
     cuts = [(word[:cut], word[cut:]) for cut in range(len(word) - 2, 1, -1)]
     if both := next((cut for cut in cuts if cut[0] in vocabulary and cut[1] in vocabulary), None):
         return [part for half in both for part in _parted(half, vocabulary)]
-    # One known half will do if both are long enough not to be chance: `hospital|owner`, but not `pa|id`.
+    # One known half will do if both are too long to be a coincidence: `hospital|owner`, but not `pa|id`.
     for head, tail in reversed(cuts):
         long_enough = len(head) >= 4 and (len(tail) >= 4 or (tail == "id" and len(head) >= 5))
         if long_enough and (tail in vocabulary or head in vocabulary):

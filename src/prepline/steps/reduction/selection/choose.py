@@ -31,7 +31,7 @@ def choose(
         return _learned(names, dict.fromkeys(names, 0.0), [], Choice({}, 0.0, 0.0), rows.num_rows)
     found = {c.name: feature(c.name, rows[c.name], c.kind is Kind.TIME) for c in candidates}
     if ids := [column for column in names if found[column] is None]:
-        warn(f"dropped as ids, whose values name rows and say nothing of new ones: {listing(ids)}.")
+        warn(f"dropped as ids, which say nothing about new rows: {listing(ids)}.")
     judged = [column for column in names if found[column] is not None]
     features = [each for each in found.values() if each is not None]
     choice = Choice({}, 0.0, 0.0)
@@ -40,7 +40,7 @@ def choose(
     gains = {judged[index]: gain for index, gain in choice.gains.items()}
     if features and not gains:
         gains = {judged[strongest_alone(features, outcome)]: 0.0}
-        bar = "chance would" if request.min_gain is None else "`min_gain` asks"
+        bar = "random noise would" if request.min_gain is None else "`min_gain` asks"
         warn(
             f"no column says more about {target.name!r} than {bar}. Only the best, {listing(gains)}, is kept."
         )

@@ -13,8 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import fdtrc
 
-from prepline.steps.reduction.selection.features import Array, Feature, Target, indicators
-from prepline.steps.reduction.selection.interactions import Interaction
+from prepline.steps.reduction.selection.features import Array, Feature, Interaction, Target, indicators
 
 Columns = frozenset[int]
 

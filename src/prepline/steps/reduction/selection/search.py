@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from prepline.steps.reduction.selection.features import Feature, Target
-from prepline.steps.reduction.selection.interactions import interactions
+from prepline.steps.reduction.selection.features import Feature, Target, interactions
 from prepline.steps.reduction.selection.model import Model, Move
 
-FALSE_ALARM = 0.01
+SIGNIFICANCE = 0.01
 # Least squares sees faint interactions wherever a curve levels off. One counts if it adds this share of
 # the information that the columns have on their own.
 _WEIGHT_OF_AN_INTERACTION = 0.1
@@ -42,11 +41,11 @@ class _Search:
         path, seen = [], set()
         while self.model.chosen not in seen:
             seen.add(self.model.chosen)
-            if move := _best((move for move in self.model.additions() if self._is_real(move)), 1):
+            if move := _best((move for move in self.model.additions() if self._is_significant(move)), 1):
                 self.model.make(move)
                 path.append(move)
                 if pruning:
-                    self.drop_chance()
+                    self.drop_insignificant()
         return path
 
     def fill(self) -> None:
@@ -59,8 +58,8 @@ class _Search:
                 if self.model.parameters + fresh.parameters <= self.model.rows / 2:
                     self.model.make(fresh)
 
-    def drop_chance(self) -> None:
-        while move := _best((move for move in self.model.removals() if not self._is_real(move)), -1):
+    def drop_insignificant(self) -> None:
+        while move := _best((move for move in self.model.removals() if not self._is_significant(move)), -1):
             self.model.make(move)
 
     def trim(self, request: Request, share: float, path: list[Move] | None) -> None:
@@ -77,8 +76,8 @@ class _Search:
                 return
             self.model.make(move)
 
-    def _is_real(self, move: Move) -> bool:
-        return move.information > 0 and move.p_value < FALSE_ALARM / len(self.model.candidates)
+    def _is_significant(self, move: Move) -> bool:
+        return move.information > 0 and move.p_value < SIGNIFICANCE / len(self.model.candidates)
 
 
 def search(features: Sequence[Feature], target: Target, request: Request) -> Choice:
@@ -86,7 +85,7 @@ def search(features: Sequence[Feature], target: Target, request: Request) -> Cho
     model, path = state.model, None
     if request.method == "backward":
         state.fill()
-        state.drop_chance()
+        state.drop_insignificant()
     else:
         added = state.grow(pruning=request.method == "stepwise")
         path = added if request.method == "forward" else None

@@ -9,14 +9,13 @@ from itertools import count
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from prepline.steps.reduction.selection.features import Array, Feature, Numbers, Target
-from prepline.steps.reduction.selection.interactions import interactions
-from prepline.steps.reduction.selection.search import FALSE_ALARM, Choice, Request, information_kept
+from prepline.steps.reduction.selection.features import Array, Feature, Numbers, Target, interactions
+from prepline.steps.reduction.selection.search import SIGNIFICANCE, Choice, Request, information_kept
 
 _THRESHOLDS, _BRANCHES = 64, 256
 _MOST_SPLITS = 256
 _MOST_SPLITS_TIMES_COLUMNS = 25_000
-# Fewer rows cannot tell chance from pattern, so their tree grows until its leaves are pure.
+# With fewer rows noise cannot be told from a pattern, so the tree grows until its leaves are pure.
 _ROWS_FOR_A_TEST = 40
 
 
@@ -39,7 +38,7 @@ class _Tree:
         self.cells = [f.cells(_THRESHOLDS if isinstance(f, Numbers) else _BRANCHES) for f in features]
         self.joint = interactions(features, range(len(features)), target.values)
         self.tested = len(target.values) >= _ROWS_FOR_A_TEST
-        self.level = FALSE_ALARM / len(features) if self.tested else np.inf
+        self.level = SIGNIFICANCE / len(features) if self.tested else np.inf
 
     def gains(self) -> dict[int, float]:
         """The share of the target's impurity that each column removes. The best splits are made first."""
