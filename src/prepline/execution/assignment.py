@@ -69,12 +69,12 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
             sum(_unplaced) OVER queue AS _end,
             row_number() OVER queue AS _turn
         FROM (
-            SELECT _group, {chance} AS _random, min(_rarity) AS _rarity, max(_known) AS _known,
+            SELECT _group, {chance} AS _random_key, min(_rarity) AS _rarity, max(_known) AS _known,
                 count(*) AS _size, CASE WHEN max(_known) IS NULL THEN count(*) ELSE 0 END AS _unplaced
             FROM {rows} AS r JOIN {rarity} AS s ON {same} GROUP BY _group
         )
         WINDOW stratum AS (PARTITION BY _rarity),
-            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _random, _group)""",
+            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _random_key, _group)""",
         chance=seeded_hash([name("_group")], f"split {seed}"),
         rarity=rarity.sql,
         same=same("r", "s", strata),

@@ -116,7 +116,7 @@ class Splitter:
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
         rows = with_random(rows, self.identity, f"later {self.scope.seed}")
-        share = expr("_random / {top}", top=float(2**RANDOM_BITS))
+        share = expr("_random_key / {top}", top=float(2**RANDOM_BITS))
         if self.split.folds:
             drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
         else:

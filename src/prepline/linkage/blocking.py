@@ -48,8 +48,8 @@ class _Option:
     """Whether each simulated duplicate would still share its block."""
 
     def __and__(self, other: "_Option") -> "_Option":
-        null = (self.codes < 0) | (other.codes < 0)
-        codes = np.where(null, -1, self.codes * (int(other.codes.max()) + 1) + other.codes)
+        missing = (self.codes < 0) | (other.codes < 0)
+        codes = np.where(missing, -1, self.codes * (int(other.codes.max()) + 1) + other.codes)
         return _Option(self.keys + other.keys, self.slots | other.slots, codes, self.finds & other.finds)
 
 

@@ -61,7 +61,9 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
 def sample_of(rows: Relation, count: int, seed: int, size: int = _SAMPLED_RECORDS) -> Relation:
     """The rows, or about `size` of them, numbered from 0 in `place` in random order."""
     drawn = bernoulli_sample(rows, "id", size, count, seed)
-    return drawn.query("SELECT *, row_number() OVER (ORDER BY _random, id) - 1 AS place FROM {rows}").store()
+    return drawn.query(
+        "SELECT *, row_number() OVER (ORDER BY _random_key, id) - 1 AS place FROM {rows}"
+    ).store()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from prepline.steps.scope import Scope
 MOST_DRAWS = 1_000_000_000
 _WIDE, _COLUMNS_AT_ONCE = 100, 25
 
-_HASH, _COPY, _BLEND = "_hash", "_copy", "_blend"
+_HASH, _COPY, _BLEND = "_sample_hash", "_copy", "_blend"
 _LEADING_COLUMNS, _MOST_BLENDED = 4, 6
 _MOST_ROWS_PER_HASH = 4
 
@@ -69,8 +69,11 @@ class SamplingFrame:
 
     def with_replacement(self, size: int) -> Relation:
         drawn = self.units.query(
-            """SELECT _hash, _copy
-            FROM (SELECT _hash, _copy, row_number() OVER (ORDER BY _hash, _copy) - 1 AS place FROM {rows}) AS t
+            """SELECT _sample_hash, _copy
+            FROM (
+                SELECT _sample_hash, _copy, row_number() OVER (ORDER BY _sample_hash, _copy) - 1 AS place
+                FROM {rows}
+            ) AS t
             JOIN (SELECT ({random} >> 3) % {count} AS place FROM range({size}) AS draws(draw)) AS d
             ON t.place = d.place""",
             random=seeded_hash([name("draw")], f"{self.seed}/draws"),
@@ -84,7 +87,7 @@ class SamplingFrame:
         drawn = units.select([*keys, _COPY]).store()
         columns = [column for column in self.rows.columns if column != _HASH]
         candidates = self.rows.query(
-            "SELECT * FROM {rows} WHERE _hash IN (SELECT _hash FROM {drawn})", drawn=drawn.sql
+            "SELECT * FROM {rows} WHERE _sample_hash IN (SELECT _sample_hash FROM {drawn})", drawn=drawn.sql
         )
         return _numbered(candidates, self.strata, columns).query(
             "SELECT {columns} FROM {rows} AS r JOIN {drawn} AS d ON {same}",
@@ -194,7 +197,7 @@ def _clusters(
 
 
 def _with_hashes(rows: Relation, key: Sequence[str], count: int, seed: str) -> tuple[Relation, int | None]:
-    """Adds `_random` from columns that tell most rows apart. Also returns their distinct count, if known.
+    """Adds `_random_key` from columns that tell most rows apart. Also returns their distinct count, if known.
 
     Any values give a fair draw. The fewer rows share a hash, the fewer are sorted.
     """

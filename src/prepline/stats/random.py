@@ -9,7 +9,7 @@ from prepline.engines import Relation
 from prepline.names import ORDER
 from prepline.sql import Sql, aliased, case, cast, expr, joined, name, names, same, sql, total
 
-RANDOM = "_random"
+RANDOM = "_random_key"
 PART = "_part"
 RANDOM_BITS = 63
 
@@ -32,7 +32,7 @@ def seeded_hash(values: Sequence[Sql], seed: object) -> Sql:
 
 
 def with_random(rows: Relation, identity: Sequence[str], seed: object) -> Relation:
-    """Adds `_random`, which orders rows at random. The `identity` columns must tell all rows apart."""
+    """Adds `_random_key`, which orders rows at random. The `identity` columns must tell all rows apart."""
     first = Column(identity[0], rows.types[identity[0]])
     if len(identity) > 1 or first.type not in ("BIGINT", "INTEGER", "SMALLINT", "TINYINT"):
         return rows.with_columns({RANDOM: seeded_hash(names(identity), seed)}).store()
@@ -56,11 +56,11 @@ def with_random(rows: Relation, identity: Sequence[str], seed: object) -> Relati
 
 
 def bernoulli_sample(rows: Relation, column: str, size: int, count: int, seed: object) -> Relation:
-    """Keeps each value of `column` with probability `size / count`, independently of the others. Adds `_random`."""
+    """Keeps each value of `column` with probability `size / count`, independently of the others. Adds `_random_key`."""
     drawn = with_random(rows, [column], seed)
     if count <= size:
         return drawn
-    return drawn.where(sql("_random < {limit}", limit=2**RANDOM_BITS * size // count))
+    return drawn.where(sql("_random_key < {limit}", limit=2**RANDOM_BITS * size // count))
 
 
 def systematic_sample(rows: Relation, size: int, count: int, seed: int) -> Relation:
@@ -92,7 +92,7 @@ def apportion(amount: int, weights: Sequence[float]) -> list[int]:
 def assign_parts(
     rows: Relation, strata: Sequence[str], sizes: Relation, among: Sql | None = None
 ) -> Relation:
-    """Adds `_part`: in order of `_random`, each stratum's rows fill part 0, then part 1, and so on.
+    """Adds `_part`: in order of `_random_key`, each stratum's rows fill part 0, then part 1, and so on.
 
     `sizes` has the `strata` columns and `_upto_0`, `_upto_1`, …: how many rows the parts up to that one
     hold together. Rows beyond the last go to one more part. With `among`, only those rows count.
@@ -121,11 +121,13 @@ def assign_parts(
         holds_an_end=joined(" OR ", [sql("{e} BETWEEN _end - _size + 1 AND _end", e=name(e)) for e in ends]),
         **keys,
     ).store()
-    last_numbers = {end: sql("max(CASE WHEN _rank = {end} THEN _random END)", end=name(end)) for end in ends}
+    last_numbers = {
+        end: sql("max(CASE WHEN _rank = {end} THEN _random_key END)", end=name(end)) for end in ends
+    }
     limits = counted.query(
         """SELECT {items} FROM (
-            SELECT b.*, r._random,
-                _end - _size + row_number() OVER (PARTITION BY {bucket} ORDER BY r._random) AS _rank
+            SELECT b.*, r._random_key,
+                _end - _size + row_number() OVER (PARTITION BY {bucket} ORDER BY r._random_key) AS _rank
             FROM {rows} AS r JOIN {boundary} AS b ON {same} AND r._bucket = b._bucket
         ) {grouped}""",
         items=[*names(strata), *aliased(last_numbers)],
@@ -134,7 +136,7 @@ def assign_parts(
         same=same("r", "b", strata),
         grouped=joined(" ", [sql("GROUP BY {strata}", strata=names(strata))] if strata else []),
     ).store()
-    part = total(case([(sql("r._random <= {limit}", limit=name("l", end)), 0)], 1) for end in ends)
+    part = total(case([(sql("r._random_key <= {limit}", limit=name("l", end)), 0)], 1) for end in ends)
     return rows.query(
         "SELECT r.*, {part} AS _part FROM {rows} AS r LEFT JOIN {limits} AS l ON {same}",
         part=part,

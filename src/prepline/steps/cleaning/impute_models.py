@@ -263,14 +263,14 @@ def tree_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
         if "value" in node:
             return cast(node["value"], value_type)
         column = columns[node["predictor"]]
-        cut, sides = float(node["below"]), [value(node["then"]), value(node["else"])]
+        cut, branches = float(node["below"]), [value(node["then"]), value(node["else"])]
         if "level" in node:
             x = cast(sql("{x} = {level}", x=category(column), level=node["level"]), "DOUBLE")
         else:
             x = position(column)
         # A null fails either test, and so takes the ELSE.
         test = sql("{x} >= {cut}" if node["gaps"] else "{x} < {cut}", x=x, cut=cut)
-        return case([(test, sides[node["gaps"]])], sides[not node["gaps"]])
+        return case([(test, branches[node["gaps"]])], branches[not node["gaps"]])
 
     return value(learned["tree"])
 

@@ -24,7 +24,7 @@ class Replace(ColumnStep):
     """
 
     values: dict[Category, Scalar | None] | None = Field(None, min_length=1)
-    """Whole values, old to new; `null` makes the value missing. A new value of another kind makes the column text."""
+    """Whole values, old to new; `null` blanks the value. A new value of another kind makes the column text."""
     pattern: str | None = Field(None, min_length=1)
     """A regular expression in RE2's syntax. Every match is replaced."""
     with_: str | None = Field(None, alias="with")

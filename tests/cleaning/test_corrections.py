@@ -121,7 +121,7 @@ def test_corrections_are_read_as_typed(run, file):
     rows = {"shop": ["007", "7"], "day": [date(2024, 1, 2)] * 2, "code": ["a", "b"], "paid": [True, True]}
     fitted = run(CORRECT, rows, key=["shop", "day"])
     assert fitted.rows == rows | {"code": ["1.50", None], "paid": [True, False]}
-    assert fitted.warnings == ["step correct: marks.csv: no row has the key of 1 mark, in line 5."]
+    assert fitted.warnings == ["step correct: marks.csv: no row has the key of 1 correction, in line 5."]
 
 
 def test_many_corrections(run, file):
