@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from prepline import privacy
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.engines.nesting import struct_leaves
+from prepline.engines.inspection import struct_leaves
 from prepline.errors import DataError
 from prepline.names import TRACKING
 from prepline.sources.cells import Form
