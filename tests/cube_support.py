@@ -11,10 +11,10 @@ from prepline.outputs.cubes.definition import Definition
 from prepline.outputs.cubes.routing import route
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
-from prepline.steps.scope import Scope, Surroundings
+from prepline.steps.scope import Scope, Catalog
 
 
-class Released(Surroundings):
+class Released(Catalog):
     def __init__(self, columns, others=None, **declared):
         self.engine, self.others, self.warnings = DuckEngine(threads=1), others, []
         self.cube = Cube.model_validate({"from": "facts", **declared})

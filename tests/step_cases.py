@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from ruamel.yaml import YAML
 
 from prepline.steps.registry import step_class
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 
 KEY, TARGET = ["id"], "label"
 CITIES = ["Urbana", "Chicago", "Champaign", "Madison", "Milwaukee", "Chicgao"]
@@ -119,7 +119,7 @@ def orders(count, seed=0):
     )
 
 
-class Lent(Surroundings):
+class Lent(Catalog):
     """Other tables and files, by name. `load` makes rows of a dict of columns."""
 
     def __init__(self, load, tables):

@@ -43,6 +43,10 @@ class Blocked(DataError):
     without_rows: str | None = None
     """The message without the values of failing rows, where it quotes any."""
 
+    def __init__(self, message: str, without_rows: str | None = None) -> None:
+        super().__init__(message)
+        self.without_rows = without_rows
+
     def redacted(self) -> "Blocked":
         """A copy for Prefect, whose server may be on another machine."""
         other = copy(self)
@@ -69,6 +73,9 @@ class QueryError(PreplineError):
 
     stage: str | None = None
     """The stage of the step that caused it. Steps are lazy, so a later stage may have run the query."""
+
+    def attribute_to(self, stage: str | None, place: str, message: str) -> None:
+        self.stage, self.places, self.message = stage, [place], message
 
 
 class NameClash(DataError):

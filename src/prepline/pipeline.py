@@ -17,7 +17,7 @@ from prepline.errors import PreplineError
 from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
-from prepline.runner.direct import drive
+from prepline.runner.run import drive
 from prepline.runner.run import Options, Run
 from prepline.runner.sessions import session_for
 from prepline.spec.pipeline import PipelineSpec

@@ -1,6 +1,6 @@
 """The record of a run: what `run --json` prints, what is kept on disk and what the dashboard reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -121,6 +121,21 @@ class RunReport(Record):
     def warn(self, message: str) -> None:
         if (message := redactor().message(message)) not in self.warnings:
             self.warnings.append(message)
+
+    def add_sensitive(self, columns: Iterable[str]) -> None:
+        self.sensitive = sorted({*self.sensitive, *columns})
+
+    def record_source(self, name: str, details: dict[str, Any]) -> None:
+        self.sources[name] = details
+
+    def record_table(self, name: str, table: TableReport) -> None:
+        self.tables[name] = table
+
+    def record_output(self, output: OutputReport) -> None:
+        self.outputs[f"{output.kind}:{output.name}"] = output
+
+    def end(self, status: Status) -> None:
+        self.status = status
 
     def checks(self) -> Iterator[tuple[str, str, CheckReport]]:
         """Every check, after the name of its table or output and of its gate."""

@@ -7,7 +7,7 @@ from support import Fitted, values
 from prepline import privacy
 from prepline.errors import DataError, UsageError
 from prepline.steps import Correct, Outliers
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 from prepline.steps.sheets import append_to_sheet
 
 ROWS = {"id": list(range(1, 17)), "x": [10, 11, 12, 13] * 3 + [900, 800, 700, -600]}
@@ -15,7 +15,7 @@ REVIEW = Outliers(columns=["x"], action="review", method="mad", path="marks.csv"
 CORRECT = Correct(path="marks.csv")
 
 
-class DryRun(Surroundings):
+class DryRun(Catalog):
     def __init__(self, root):
         self.root = root
 

@@ -1,7 +1,7 @@
 from flow_support import project
 
 from prepline import Pipeline
-from prepline.runner.direct import drive
+from prepline.runner.run import drive
 from prepline.runner.run import Run, Unit
 from prepline.tasks.logs import log_lines
 

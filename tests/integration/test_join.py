@@ -12,12 +12,12 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError
 from prepline.privacy import hiding
 from prepline.steps import Join
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 
 ENGINE = DuckEngine()
 
 
-class Other(Surroundings):
+class Other(Catalog):
     def __init__(self, columns):
         self.rows = relation(columns, ENGINE)
 

@@ -11,7 +11,7 @@ from prepline.errors import DataError
 from prepline.execution import Plan
 from prepline.linkage.clusters import Groups, Verdicts, assign_ids, updated_register
 from prepline.steps.integration.match import Match
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 
 MIRA, IAN, ZOE, TOM = (
     ("Mira Holt", "5550101"),
@@ -21,7 +21,7 @@ MIRA, IAN, ZOE, TOM = (
 )
 
 
-class Loads(Surroundings):
+class Loads(Catalog):
     """Runs of one table, each of which sees what the last one left."""
 
     def __init__(self, engine, key=("id",)):

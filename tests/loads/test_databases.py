@@ -131,7 +131,7 @@ def test_an_unreadable_row_comes_back_once_it_is_mended(tmp_path):
 
 @pytest.mark.slow
 def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("prepline.runner.direct.RETRY_DELAYS", (0,))
+    monkeypatch.setattr("prepline.runner.run.RETRY_DELAYS", (0,))
     view = "CREATE OR REPLACE VIEW numbers AS SELECT id FROM generate_series(1, {}) AS id WHERE {}".format
     p = OneTable(tmp_path, {"url": postgres.url, "table": "numbers", "cursor": "id"}, load="append")
     postgres.execute(view(10, "true"))

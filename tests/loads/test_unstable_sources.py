@@ -14,7 +14,7 @@ LOADS = [{}, {"load": "append"}, {"load": "merge", "key": "id", "deletes": True}
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     monkeypatch.setattr("prepline.sources.files.QUIET_SECONDS", 0.5)
-    monkeypatch.setattr("prepline.runner.direct.RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr("prepline.runner.run.RETRY_DELAYS", (0, 0, 0))
 
 
 def run_while_writing(p, write, status, until_retried=1):

@@ -50,7 +50,7 @@ def run(
 
 def _driver(direct: bool, has_plugins: bool) -> Callable[["Run"], object]:
     if direct:
-        from prepline.runner.direct import drive
+        from prepline.runner.run import drive
 
         return drive
     if not has_plugins:

@@ -7,6 +7,7 @@ from typing import Any
 from prepline.commands.published import Published
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at, counted, listing, suggest
+from prepline.execution import Mode
 from prepline.names import SOURCE, find
 from prepline.report import StepReport
 from prepline.sources import Reading
@@ -25,16 +26,14 @@ def apply_steps(
         rows = _all_rows(published.read(origin, place))
     else:
         rows = _read_like(published, origin, tables[0], place, as_source=source is not None)
+    mode = Mode("invert" if inverse else "apply", new_data=True)
     for name in reversed(tables) if inverse else tables:
-        plan = published.plan(name, rows, new_data=True, counting=not inverse)
+        steps = published.steps(name)
         with at(f"table {name}"):
-            if inverse:
-                for learned in reversed(published.steps(name)):
-                    plan.undo(learned)
-            else:
-                for learned in published.steps(name):
-                    _warn_of_strays(plan.apply(learned), published)
-        rows = plan.rows
+            execution = published.executor(name, mode).execute(published.dataset(name, rows), steps)
+        for report in execution.reports:
+            _warn_of_unfamiliar_values(report, published)
+        rows = execution.data.rows
     return rows.drop([SOURCE]).in_order()
 
 
@@ -73,18 +72,18 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
             unlabelled = [name for name in declared.names if not find(target, [name])]
             ways.append((ways[0][0] | {"names": unlabelled}, settled))
     else:
-        # A code such as 731 stays text if training held 00731. The source's spelling settles only what is unclear.
+        # A code such as 731 stays text if training held 00731. The source's spelling decides only what is unclear.
         known = settled["columns"]
         texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
         own_spelling = meaning | {"types": texts | declared.types}
         ways = [(own_spelling, {"columns": {column: {} for column in known}}), (meaning | spelling, settled)]
-    faults = []
+    errors = []
     for options, earlier in ways:
         try:
             return _all_rows(published.read(origin, place.model_copy(update=options), settled=earlier))
-        except DataError as fault:
-            faults.append(fault)
-    raise faults[0]
+        except DataError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _options(source: Source, *keys: str) -> dict[str, Any]:
@@ -95,14 +94,14 @@ def _all_rows(reading: Reading) -> Relation:
     if reading.rejected is not None and (count := reading.rejected.count()):
         [(row, reason)] = reading.rejected.few(["_row", "_reason"], 1)
         raise DataError(
-            f"{counted(count, 'new row')} cannot be read, first row {row}: {reason}. Mend or remove them."
+            f"{counted(count, 'new row')} cannot be read, first row {row}: {reason}. Fix or remove them."
         )
     return reading.rows
 
 
-def _warn_of_strays(report: StepReport, published: Published) -> None:
+def _warn_of_unfamiliar_values(report: StepReport, published: Published) -> None:
     for label, wording in _NOTEWORTHY.items():
-        strays = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
-        if strays:
-            found = listing(f"{column} has {counted(count, 'value')}" for column, count in strays.items())
+        unfamiliar = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
+        if unfamiliar:
+            found = listing(f"{column} has {counted(count, 'value')}" for column, count in unfamiliar.items())
             published.warn(f"step {report.step}: {found} {wording}.")

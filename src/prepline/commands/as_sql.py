@@ -1,7 +1,8 @@
 """A table's learned steps as one query that runs without prepline."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,15 @@ from prepline.engines import Engine, Relation
 from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
+from prepline.execution import Executor, Mode
+from prepline.state.catalog import PipelineCatalog
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
 from prepline.redaction import redacting, redactor
 from prepline.sources import source_files
 from prepline.sources.checksums import rows_version
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
 from prepline.state.secrets import secrets_of_step
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 from prepline.warehouse.release import Address
 
 if TYPE_CHECKING:
@@ -32,15 +35,16 @@ _VARIABLES = "-- Fill in the environment variables before running it.\n"
 
 def steps_as_sql(published: Published, table: str) -> str:
     recorder = _Recorder(published.release.engine)
-    inputs = _Inputs(published, table, recorder, published.plan(table, recorder.query("SELECT 1")).outside)
-    read = stack([inputs.rows_of(origin) for origin in published.learned(table)["from"]])
+    catalog = _recording_catalog(published, table, recorder)
+    read = stack([catalog.rows_of(origin) for origin in published.learned(table)["from"]])
     tracking = {FILE: cast(None, "VARCHAR"), ROW: cast(None, "BIGINT"), ORDER: sql("row_number() OVER ()")}
     as_read = read.query("SELECT *, {tracking} FROM {rows}", tracking=aliased(tracking))
     rows = recorder.named("as read", as_read, sql("SELECT * FROM {rows}", rows=as_read.sql))
-    splits = bool(published.memory(table).split)
-    plan = published.plan(table, rows, any_rows=True, hides_target=splits, counting=False)
-    plan.outside, plan.warn = inputs, lambda message: None
-    steps = published.steps(table)
+    # The query leaves the split out, so any row may be a test row.
+    may_use_target = False if published.state(table).split else None
+    mode = Mode("apply", may_use_target=may_use_target, any_rows=True, counting=False)
+    executor = Executor(mode, catalog, published.spec.seed)
+    data, steps = published.dataset(table, rows), published.steps(table)
     for number, learned in enumerate(steps, 1):
         if learned.step.needs_python:
             raise UsageError(
@@ -48,16 +52,16 @@ def steps_as_sql(published: Published, table: str) -> str:
             )
         # Only the step's own variables count, so that an equal value in another step stays as it is.
         with redacting(secrets_of_step(learned.step)):
-            plan.apply(learned)
-            plan.rows = recorder.named(f"{number} {learned.step.step_name()}", plan.rows)
-    columns = names(plan.rows.published().columns)
-    last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=plan.rows.sql)
+            data = executor.run_one(data, learned).data
+            data = data.with_rows(recorder.named(f"{number} {learned.step.step_name()}", data.rows))
+    columns = names(data.rows.published().columns)
+    last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=data.rows.sql)
     note = _VARIABLES if any(secrets_of_step(learned.step) for learned in steps) else ""
     return f"{_HEADING}{note}WITH\n{recorder.parts_needed_by(last)}\n{last}"
 
 
 class _Recorder(Engine):
-    """Turns what a plan would store into the named parts of one query."""
+    """Turns what the steps would store into the named parts of one query."""
 
     def __init__(self, engine: DuckEngine) -> None:
         self.engine = engine
@@ -112,55 +116,54 @@ class _Recorder(Engine):
         return name(free)
 
 
-@dataclass
-class _Inputs(Surroundings):
-    published: Published
-    table: str
-    recorder: _Recorder
-    real: Surroundings
-    _named: dict[str, Relation] = field(default_factory=dict)
+def _recording_catalog(published: Published, table: str, recorder: _Recorder) -> PipelineCatalog:
+    """Each input becomes a part of the query. A few of its rows stand in for it while the steps are planned."""
 
-    def rows_of(self, name: str) -> Relation:
-        if name not in self._named:
-            self._named[name] = self._input(name)
-        return self._named[name]
-
-    def file(self, path: str) -> Relation:
-        return self.recorder.written_out(self.real.file(path))
-
-    def path(self, path: str) -> Path:
-        return self.real.path(path)
-
-    def _input(self, origin: str) -> Relation:
-        if self.published.spec.is_table(origin, self.table):
-            rows = self.published.release.table(Address("main", origin))
-            text = sql("SELECT * FROM {table}", table=name(origin))
-        else:
-            rows = self.published.source(origin).rows
-            rows = rows.select([*rows.data_columns, SOURCE])
-            reader = self._plain_reader(origin, rows) or name(origin)
-            typed = aliased({c: cast(name(c), kind) for c, kind in rows.types.items() if c not in OWN})
-            template = "SELECT {typed}, {origin} AS _source\n  FROM {reader}"
-            text = sql(template, typed=typed, origin=literal(origin), reader=reader)
+    def recorded(origin: str, rows: Relation, text: Sql) -> Relation:
         few = rows.query("SELECT * FROM {rows} LIMIT {most}", most=_ROWS_TO_PLAN_WITH).store()
-        return self.recorder.named(f"read {origin}", few, text)
+        return recorder.named(f"read {origin}", few, text)
 
-    def _plain_reader(self, origin: str, rows: Relation) -> Sql | None:
-        """DuckDB's own reading of the source's files, if that gives just the rows that prepline reads."""
-        spec, data = self.published.spec, rows.select(rows.data_columns)
-        files = [str(path) for path in source_files(spec.sources[origin], spec.folder)]
-        templates = [
-            "read_parquet([{files}]) AS t ({columns})",
-            "read_csv([{files}], types = [{types}]) AS t ({columns})",
-        ]
-        typed = aliased({column: cast(name(column), kind) for column, kind in data.types.items()})
-        for template in templates if files else ():
-            reader = sql(template, files=files, columns=names(data.types), types=list(data.types.values()))
-            with suppress(PreplineError):
-                theirs = rows.engine.query("SELECT {typed} FROM {reader}", typed=typed, reader=reader)
-                if rows_version([theirs]) == rows_version([data]):
-                    return reader
-        self.published.warn(
-            f"only prepline can read source {origin} exactly. The query expects it as a table of that name."
-        )
-        return None
+    @cache
+    def read_table(address: Address) -> Relation:
+        text = sql("SELECT * FROM {table}", table=name(address.name))
+        return recorded(address.name, published.release.table(address), text)
+
+    @cache
+    def read_source(origin: str) -> Relation:
+        rows = published.source(origin).rows
+        rows = rows.select([*rows.data_columns, SOURCE])
+        reader = _plain_reader(published, origin, rows) or name(origin)
+        typed = aliased({c: cast(name(c), kind) for c, kind in rows.types.items() if c not in OWN})
+        template = "SELECT {typed}, {origin} AS _source\n  FROM {reader}"
+        return recorded(origin, rows, sql(template, typed=typed, origin=literal(origin), reader=reader))
+
+    return PipelineCatalog(
+        published.spec,
+        recorder.engine,
+        source=read_source,
+        table=read_table,
+        reader=table,
+        warn=published.warn,
+        adopt=recorder.written_out,
+    )
+
+
+def _plain_reader(published: Published, origin: str, rows: Relation) -> Sql | None:
+    """DuckDB's own reading of the source's files, if that gives just the rows that prepline reads."""
+    spec, data = published.spec, rows.select(rows.data_columns)
+    files = [str(path) for path in source_files(spec.sources[origin], spec.folder)]
+    templates = [
+        "read_parquet([{files}]) AS t ({columns})",
+        "read_csv([{files}], types = [{types}]) AS t ({columns})",
+    ]
+    typed = aliased({column: cast(name(column), kind) for column, kind in data.types.items()})
+    for template in templates if files else ():
+        reader = sql(template, files=files, columns=names(data.types), types=list(data.types.values()))
+        with suppress(PreplineError):
+            theirs = rows.engine.query("SELECT {typed} FROM {reader}", typed=typed, reader=reader)
+            if rows_version([theirs]) == rows_version([data]):
+                return reader
+    published.warn(
+        f"only prepline can read source {origin} exactly. The query expects it as a table of that name."
+    )
+    return None

@@ -4,19 +4,20 @@ The steps are tried on each source's first rows, in memory. Nothing is written.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, NameClash, PreplineError, QueryError, UnknownColumn, UsageError
-from prepline.execution import Plan
+from prepline.execution import Dataset, Execution, Executor, Mode
+from prepline.execution.stages import STAGES
 from prepline.execution.batch import full_batch
 from prepline.expectations import columns_of
-from prepline.names import FOLD, SPLIT, normalise, resolve
+from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.runner.oversights import unknown_sensitive
@@ -28,18 +29,18 @@ from prepline.spec.references import ambiguous_schemas
 from prepline.spec.split import Split
 from prepline.spec.table import GATES
 from prepline.sql import literal
-from prepline.state.inputs import read_persons_file
+from prepline.state.catalog import PipelineCatalog
 from prepline.state.schemas import settled_in
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
-from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
+from prepline.steps.scope import Scope, Catalog, WrongKind, is_pattern
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
 
 
 class _Unavailable(Exception):
-    """An input has a fault of its own, which is reported where it is."""
+    """An input has an error of its own, which is reported where it is."""
 
 
 def column_faults(spec: PipelineSpec) -> list[Fault]:
@@ -59,14 +60,13 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
 
 
 @dataclass
-class _Trial(Surroundings):
+class _Trial:
     spec: PipelineSpec
     engine: DuckEngine
     faults: list[Fault] = field(default_factory=list)
     sources: dict[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
     targets: dict[str, str | None] = field(default_factory=dict)
-    reader: str | None = None
     # Beginnings of names that a step may make from all the rows, although it did not from the first.
     possible: set[str] = field(default_factory=set)
     seen: set[str] = field(default_factory=set)
@@ -91,74 +91,73 @@ class _Trial(Surroundings):
         self._need(("sources", name, "cursor"), reading.rows, [source.cursor] if source.cursor else [])
 
     def try_table(self, name: str) -> None:
-        table, place, self.reader = self.spec.tables[name], ("tables", name), name
+        table, place, catalog = self.spec.tables[name], ("tables", name), self._catalog(name)
+        executor = Executor(Mode(counting=False), catalog, self.spec.seed)
         with self._trying(place):
-            rows = full_batch({origin: Reading(self.rows_of(origin)) for origin in table.from_}, _quiet).rows
+            rows = full_batch({origin: Reading(catalog.rows_of(origin)) for origin in table.from_}, _quiet).rows
             inherited = (self.targets.get(origin) for origin in table.from_ if origin != name)
             target = table.target or next(filter(None, inherited), None)
-            plan = Plan(rows, table.key, target, self.spec.seed, outside=self, counting=False)
-            seen = set(rows.types)
-            for stage in GATES:
+            execution, seen = Execution(Dataset.of(rows, table.key, target)), set(rows.types)
+            for stage in STAGES:
                 for index, step in enumerate(table.steps_of(stage)):
-                    self._try_step((*place, stage, index), plan, step)
-                    seen |= plan.rows.types.keys()
+                    execution = self._try_step((*place, stage, index), executor, execution, step)
+                    seen |= execution.data.rows.types.keys()
+                data = execution.data
                 for index, check in enumerate(table.checks_of(stage)):
-                    self._need(
-                        (*place, "expect", stage, index), plan.rows, columns_of(check, self.spec.folder)
-                    )
+                    self._need((*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder))
                 if stage == "integrate":
-                    self._need((*place, "key"), plan.rows, plan.key)
-                    if table.split:
-                        self._try_split((*place, "split"), plan, table.split)
+                    self._need((*place, "key"), data.rows, data.key)
+                elif stage == "split" and table.split:
+                    execution = replace(execution, data=self._try_split((*place, "split"), data, table.split))
             self.seen |= seen
             self._need((*place, "target"), seen, [table.target] if table.target else [])
-            self.targets[name] = plan.target
-            self.tables |= {name: plan.rows} | {
-                f"{name}_{title}": rows for title, rows in plan.beside.items()
-            }
+            self.targets[name], self.tables[name] = execution.data.target, execution.data.rows
+            self.tables |= {f"{name}_{title}": rows for title, rows in execution.beside.items()}
 
     def try_output(self, kind: str, name: str) -> None:
         from prepline.outputs.cubes.build import draft_of
 
-        output, place, self.reader = self.spec.outputs(kind)[name], (OUTPUT_SECTIONS[kind], name), None
+        output, place = self.spec.outputs(kind)[name], (OUTPUT_SECTIONS[kind], name)
+        catalog = self._catalog(None)
         with self._trying(place):
-            rows = self.rows_of(output.from_).published()
+            rows = catalog.rows_of(output.from_).published()
             if kind == "cube":
-                draft_of(name, output, rows, Scope(rows.types, outside=self))
+                draft_of(name, output, rows, Scope(rows.types, outside=catalog))
             else:
                 self._need(place, rows, (name for name in output.columns_read() if not is_pattern(name)))
 
-    def rows_of(self, name: str) -> Relation:
-        found = self.tables if self.spec.is_table(name, self.reader) else self.sources
-        if name not in found:
-            raise _Unavailable
-        return found[name]
+    def _catalog(self, reader: str | None) -> PipelineCatalog:
+        return PipelineCatalog(
+            self.spec,
+            self.engine,
+            source=lambda name: _available(self.sources, name),
+            table=lambda address: _available(self.tables, address.name),
+            reader=reader,
+        )
 
-    def file(self, path: str) -> Relation:
-        return read_persons_file(path, self.engine, self.spec.folder, _quiet)
-
-    def path(self, path: str) -> Path:
-        return self.spec.folder / path
-
-    def _try_step(self, place: Place, plan: Plan, step: Step) -> None:
-        before, learned = set(plan.rows.types), len(plan.learned)
+    def _try_step(self, place: Place, executor: Executor, execution: Execution, step: Step) -> Execution:
+        """A step that fails is left out, so that the later ones are tried too."""
+        # Each error is noted at its own step, so none may be blamed on an earlier one.
+        data, result = replace(execution.data, unevaluated=()), None
         with self._trying(place):
-            plan.fit([step])
-        if len(plan.learned) == learned:
-            # Whatever the step would have made, later faults about it are not the user's.
-            self.possible |= {normalise(word) for word in re.findall(r"\w+", str(step.settings()))} | {
-                "_entity"
-            }
+            result = executor.run_one(data, step)
+        if result is None:
+            # Whatever the step would have made, later errors about it are not the user's.
+            self.possible |= {ENTITY, *map(normalise, re.findall(r"\w+", str(step.settings())))}
             self.possible |= {""} if step.inputs() else set()
-        elif step.learns and before != plan.rows.types.keys():
-            stems = {column.rstrip("0123456789") for column in plan.rows.types.keys() - before}
+            return execution
+        before, after = data.rows.types.keys(), result.data.rows.types.keys()
+        if step.learns and before != after:
+            stems = {column.rstrip("0123456789") for column in after - before}
             made_from = {f"{c}_" for c in before if any(stem.startswith(f"{c}_") for stem in stems)}
-            self.possible |= stems | made_from | (before - plan.rows.types.keys() if not made_from else set())
+            self.possible |= stems | made_from | (before - after if not made_from else set())
+        return execution.followed_by(result)
 
-    def _try_split(self, place: Place, plan: Plan, split: Split) -> None:
+    def _try_split(self, place: Place, data: Dataset, split: Split) -> Dataset:
         named = [c for listed in (split.stratify, split.group) if isinstance(listed, list) for c in listed]
-        self._need(place, plan.rows, [*named, *user_sql.columns_in(split.test_where or "TRUE")])
-        plan.rows = plan.rows.with_columns({FOLD: literal(1)} if split.folds else {SPLIT: literal("train")})
+        self._need(place, data.rows, [*named, *user_sql.columns_in(split.test_where or "TRUE")])
+        side = {FOLD: literal(1)} if split.folds else {SPLIT: literal("train")}
+        return data.with_rows(data.rows.with_columns(side))
 
     def _need(self, place: Place, known: Relation | set[str], columns: Iterable[str]) -> None:
         for column in columns:
@@ -167,7 +166,7 @@ class _Trial(Surroundings):
 
     @contextmanager
     def _trying(self, place: Place) -> Iterator[None]:
-        """Note the faults that more rows would not mend."""
+        """Note the errors that more rows would not fix."""
         try:
             yield
         except _Unavailable:
@@ -183,6 +182,12 @@ class _Trial(Surroundings):
         except DataError:
             # Such as a join without a match, or too few rows to learn from.
             return
+
+
+def _available(known: Mapping[str, Relation], name: str) -> Relation:
+    if name not in known:
+        raise _Unavailable
+    return known[name]
 
 
 def _quiet(message: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from prepline.engines import Relation
 from prepline.errors import at
-from prepline.execution import LearnedStep, Plan
+from prepline.execution import Dataset, Executor, LearnedStep, Mode
 from prepline.execution.learned import load_steps, with_steps
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
@@ -19,12 +19,12 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
 from prepline.state.context import state_address
 from prepline.state.fingerprints import definition
-from prepline.state.inputs import read_persons_file
+from prepline.state.catalog import PipelineCatalog
 from prepline.state.migration import migrated_state
 from prepline.state.schemas import settled_in
 from prepline.state.secrets import SALT, secrets_of, secrets_of_step
 from prepline.state.tables import TableState
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 from prepline.warehouse.release import Address, Release, open_release
 
 
@@ -51,18 +51,30 @@ class Published:
 
     def is_as_declared(self, table: str) -> bool:
         """Whether the release's table has today's definition, with the same values of variables."""
-        return table in self.spec.tables and definition(self.spec, table) == self.memory(table).definition
+        return table in self.spec.tables and definition(self.spec, table) == self.state(table).definition
 
-    def memory(self, table: str) -> TableState:
+    def state(self, table: str) -> TableState:
         self.learned(table)
         return migrated_state(self.release.document(f"table:{table}", "memory"), self.spec)
 
-    def plan(self, table: str, rows: Relation, **options: Any) -> Plan:
+    def dataset(self, table: str, rows: Relation) -> Dataset:
+        """The rows, ready for the table's first step."""
         learned = self.learned(table)
-        options["from_target"] = list(learned["from_target"])
-        return Plan(
-            rows, learned["key"], learned["target"], self.spec.seed, self.warn, _Lent(self, table), **options
+        return Dataset.of(rows, learned["key"], learned["target"], learned["from_target"])
+
+    def catalog(self, table: str) -> PipelineCatalog:
+        return PipelineCatalog(
+            self.spec,
+            self.release.engine,
+            source=lambda name: self.source(name).rows,
+            table=self.release.table,
+            earlier=self.release.find,
+            reader=table,
+            warn=self.warn,
         )
+
+    def executor(self, table: str, mode: Mode) -> Executor:
+        return Executor(mode, self.catalog(table), self.spec.seed, self.warn)
 
     def settled(self, source: str) -> Any:
         return settled_in(self.release, self.spec, source) if source in self.spec.sources else None
@@ -90,25 +102,3 @@ def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Publi
     ):
         # A file may be read in several ways, and each would say the same.
         yield Published(spec, release, cache(lambda message: warn(active.message(message))))
-
-
-@dataclass
-class _Lent(Surroundings):
-    published: Published
-    table: str
-
-    def rows_of(self, name: str) -> Relation:
-        if self.published.spec.is_table(name, self.table):
-            return self.published.release.table(Address("main", name))
-        return self.published.source(name).rows
-
-    def file(self, path: str) -> Relation:
-        return read_persons_file(
-            path, self.published.release.engine, self.published.spec.folder, self.published.warn
-        )
-
-    def path(self, path: str) -> Path:
-        return self.published.spec.folder / path
-
-    def state(self, name: str) -> Relation | None:
-        return self.published.release.find(state_address(self.table, f"step {name}"))

@@ -5,13 +5,14 @@ from dataclasses import replace
 from prepline.commands.published import Published
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at
-from prepline.execution import Plan
+from prepline.execution import Dataset, Mode, StepResult
 from prepline.execution.batch import full_batch
 from prepline.execution.splitting import Splitter
-from prepline.execution.stages import Stages
+from prepline.execution.stages import Gate, stages_of
+from prepline.state.splits import assignments_address
 from prepline.names import FOLD, SPLIT, UNIT, find
 from prepline.plain import fingerprint
-from prepline.report import StageReport, TableReport
+from prepline.report import StepReport
 from prepline.sources import Reading, source_files
 from prepline.sources.checksums import files_version, rows_version
 from prepline.spec.table import GATES
@@ -22,7 +23,7 @@ from prepline.steps.scope import Scope
 
 def rows_as_read(published: Published, table: str, upstream: dict[str, Relation] | None = None) -> Relation:
     """The rows that the release's table started from. `upstream` stands in for tables in its `from`."""
-    spec, release, memory = published.spec, published.release, published.memory(table)
+    spec, release, state = published.spec, published.release, published.state(table)
     if not published.is_as_declared(table):
         # This names the variable, if one of a step has changed.
         published.steps(table)
@@ -33,9 +34,9 @@ def rows_as_read(published: Published, table: str, upstream: dict[str, Relation]
     if kept := release.find(state_address(table, "rows")):
         return kept.drop([UNIT])
     origins = spec.tables[table].from_
-    if fingerprint([_version(published, origin, table) for origin in origins]) != memory.origins:
+    if fingerprint([_version(published, origin, table) for origin in origins]) != state.origins:
         raise DataError(
-            f"the rows that {table} was built from are no longer to be had: its sources have changed since "
+            f"the rows that {table} was built from cannot be read again: its sources have changed since "
             "the release. Run the pipeline first. (`append`, `merge` and `history` keep their rows.)"
         )
     readings = {
@@ -47,15 +48,15 @@ def rows_as_read(published: Published, table: str, upstream: dict[str, Relation]
     return full_batch(readings, published.warn).rows
 
 
-def mark_sides(published: Published, table: str, plan: Plan) -> None:
-    """Give the rows the sides that they have in the release."""
-    if (split := published.spec.tables[table].split) is None:
-        return
-    memory, target = published.memory(table), plan.target and find(plan.target, plan.rows.types)
-    earlier = published.release.find(state_address(table, "sides"))
-    scope = Scope(plan.rows.types, plan.key, target, plan.seed)
-    plan.rows = Splitter(split, scope, earlier, memory.trained, memory.classes).mark(plan.rows)
-    plan.settle()
+def released_split(published: Published, table: str, data: Dataset) -> StepResult:
+    """Assigns the rows as the release did. A table without a split of its own is left as it is."""
+    if split := published.spec.tables[table].split:
+        state, target = published.state(table), data.target and find(data.target, data.rows.types)
+        earlier = published.release.find(assignments_address(table))
+        scope = Scope(data.rows.types, data.key_columns, target, published.spec.seed)
+        marked = Splitter(split, scope, earlier, state.trained, state.classes).mark(data.rows)
+        data = data.with_rows(marked).materialized()
+    return StepResult(data, StepReport(step="split"))
 
 
 def without_fold(published: Published, table: str, fold: int) -> Relation:
@@ -68,20 +69,22 @@ def without_fold(published: Published, table: str, fold: int) -> Relation:
         raise UsageError(f"table {table} has folds 1 to {folds}, and no fold {fold}.")
     parents = [] if declared.split else [name for name in declared.from_ if spec.is_table(name, table)]
     upstream = {parent: without_fold(published, parent, fold) for parent in parents}
+
+    def hold_out(data: Dataset) -> StepResult:
+        result = released_split(published, table, data)
+        rows = result.data.rows
+        side = case([(sql("{x} = {fold}", x=rows.column(FOLD).sql, fold=fold), "test")], "train")
+        return replace(result, data=result.data.with_rows(rows.with_columns({SPLIT: side})))
+
+    gates = {stage: Gate(declared, stage, spec.folder) for stage in GATES}
     with at(f"table {table}"):
-        plan = published.plan(table, rows_as_read(published, table, upstream), counting=False)
-        stages = Stages(
-            declared, plan, TableReport(), spec.folder, published.steps(table) if declared.split else None
-        )
-        for stage in GATES:
-            stages.steps(StageReport(name=stage))
-            stages.gate(StageReport(name=stage))
-            if stage == "integrate":
-                mark_sides(published, table, plan)
-                side = case([(sql("{x} = {fold}", x=plan.rows.column(FOLD).sql, fold=fold), "test")], "train")
-                plan.rows = plan.rows.with_columns({SPLIT: side})
-                stages = replace(stages, earlier=None)
-    return plan.rows
+        data = published.dataset(table, rows_as_read(published, table, upstream))
+        # What was learned before the split decides the folds, so it stays.
+        kept = published.steps(table)[: len(declared.integrate)] if declared.split else []
+        stages = stages_of(declared, kept, {**gates, "split": hold_out})
+        for result in published.executor(table, Mode("refresh", counting=False)).run_stages(data, stages):
+            data = result.data
+    return data.rows
 
 
 def _folds(published: Published, table: str) -> int | None:
@@ -96,7 +99,7 @@ def _folds(published: Published, table: str) -> int | None:
 
 def _version(published: Published, origin: str, reader: str) -> str | None:
     if published.spec.is_table(origin, reader):
-        return published.memory(origin).version
+        return published.state(origin).version
     if not (source := published.spec.sources[origin]).path:
         reading = published.source(origin)
         return rows_version([reading.rows, reading.rejected])

@@ -49,7 +49,7 @@ class Ways:
         self.left_out = False
         # A column that is sensitive under its later name was so under the earlier one.
         for moment in reversed(moments):
-            for old, new in _renames(moment):
+            for old, new in moment.renames.items():
                 inherit(old, [new])
 
     def paths(self, seeds: Iterable[tuple[int, int]]) -> list[Path]:
@@ -113,11 +113,8 @@ class Ways:
 
     def _end(self, way: Way, place: int, order: int) -> None:
         moment = self.moments[place]
-        reasons = [
-            row[REASON] for rows in moment.quarantined for row in cells(only(rows, order).select([REASON]))
-        ]
-        if reasons:
-            way.fate, way.reason = "quarantined", reasons[0]
+        if moment.quarantined and (left := cells(only(moment.quarantined, order).select([REASON]))):
+            way.fate, way.reason = "quarantined", left[0][REASON]
         elif moment.merged:
             absorber = moment.absorber_of(order)
             into = "another row" if absorber is None else origin_of(self.row(place - 1, absorber))
@@ -129,17 +126,12 @@ class Ways:
         way.events.append(Event(moment.stage, moment.title, note=f"{way.fate} here"))
 
 
-def _renames(moment: Moment) -> list[tuple[str, str]]:
-    if not (moment.before and moment.title == "rename"):
-        return []
-    return [(old, new) for old, new in zip(moment.before.types, moment.rows.types, strict=True) if old != new]
-
-
 def _changes(moment: Moment, before: Cells, after: Cells) -> list[CellChange]:
-    if renames := _renames(moment):
-        return [CellChange(old, "renamed", old, new) for old, new in renames]
+    renamed = [CellChange(old, "renamed", old, new) for old, new in moment.renames.items()]
+    before = {moment.renames.get(column, column): value for column, value in before.items()}
     old, new = shown(before), shown(after)
     return [
+        *renamed,
         *(CellChange(c, "changed", old[c], new[c]) for c in new if c in old and before[c] != after[c]),
         *(CellChange(c, "added", after=new[c]) for c in new if c not in old),
         *(CellChange(c, "dropped", before=old[c]) for c in old if c not in new),

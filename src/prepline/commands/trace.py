@@ -1,14 +1,16 @@
 """A table's rows after each of its steps, and which row became which."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from functools import partial
 from dataclasses import dataclass, field, replace
 
 from prepline.commands.published import Published
-from prepline.commands.replay import mark_sides, rows_as_read
+from prepline.commands.replay import released_split, rows_as_read
 from prepline.engines import Relation
 from prepline.errors import at
-from prepline.execution import LearnedStep, Plan
-from prepline.execution.stages import Stages
+from prepline.execution import Dataset, Executor, Mode, StepResult
+from prepline.execution.executor import Operation
+from prepline.execution.stages import Gate, stages_of
 from prepline.names import ENTITY, ORDER, ROW, find
 from prepline.report import StageReport, TableReport
 from prepline.spec.table import GATES
@@ -21,7 +23,7 @@ from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 
 
-@dataclass
+@dataclass(frozen=True)
 class Moment:
     """The rows once something was done. Rows are named by their `_order`, and nothing runs until asked."""
 
@@ -31,7 +33,8 @@ class Moment:
     key: list[str]
     step: Step | None = None
     before: Relation | None = None
-    quarantined: list[Relation] = field(default_factory=list)
+    quarantined: Relation | None = None
+    renames: Mapping[str, str] = field(default_factory=dict)
     merged: bool = False
     groups: Relation | None = None
     """Where rows were merged: for each row before, the values that it has in common with its group."""
@@ -85,56 +88,52 @@ def orders(rows: Relation, most: int) -> list[int]:
 
 def replay(published: Published, table: str) -> list[Moment]:
     """All rows take part, as a step may compare them. Steps apply what the release has learned."""
+    executor = published.executor(table, Mode("refresh", counting=False, materializing=True))
     with at(f"table {table}"):
-        plan = published.plan(table, rows_as_read(published, table), counting=False)
-        return [Moment("extract", "read", plan.rows, _key(plan)), *_moments(published, table, plan)]
+        data = published.dataset(table, rows_as_read(published, table))
+        moments = [Moment("extract", "read", data.rows, data.key_columns)]
+        stages = stages_of(published.spec.tables[table], published.steps(table), _operations(published, table))
+        for result in executor.run_stages(data, stages):
+            moments.append(_moment(executor, data, result))
+            data = result.data
+    return moments
 
 
-def _moments(published: Published, table: str, plan: Plan) -> Iterator[Moment]:
-    declared, learned = published.spec.tables[table], iter(published.steps(table))
-    stages = Stages(declared, plan, TableReport(), published.spec.folder)
-    # Checks are slow to start, and matter here only if rows have left.
+def _operations(published: Published, table: str) -> dict[str, Operation]:
+    declared = published.spec.tables[table]
+    # Checks are slow to start, and matter here only if rows were quarantined.
     left = published.release.find(Address("quarantine", table))
-    sifted = bool(left and left.fetch("SELECT 1 FROM {rows} WHERE _order IS NOT NULL LIMIT 1"))
-    for stage in GATES:
-        for _ in declared.steps_of(stage):
-            yield _after_step(stage, plan, next(learned))
-        if sifted and declared.checks_of(stage):
-            before, known = plan.rows, len(plan.quarantined)
-            stages.gate(StageReport(name=stage))
-            yield Moment(stage, "gate", plan.rows, _key(plan), None, before, plan.quarantined[known:])
-        if stage == "integrate" and declared.split:
-            before, plan.key = plan.rows, _key(plan)
-            mark_sides(published, table, plan)
-            yield Moment("split", "split", plan.rows, _key(plan), None, before)
+    any_left = bool(left and left.fetch("SELECT 1 FROM {rows} WHERE _order IS NOT NULL LIMIT 1"))
+    operations: dict[str, Operation] = {
+        stage: Gate(declared, stage, published.spec.folder)
+        for stage in GATES
+        if any_left and declared.checks_of(stage)
+    }
+    return operations | ({"split": partial(released_split, published, table)} if declared.split else {})
 
 
-def _after_step(stage: str, plan: Plan, learned: LearnedStep) -> Moment:
-    step, before, known = learned.step, plan.rows, len(plan.quarantined)
-    scope = plan.scope(step)
-    [report] = plan.refresh([learned])
-    plan.settle()
-    moment = Moment(stage, step.step_name(), plan.rows, _key(plan), step, before, plan.quarantined[known:])
-    moment.merged = report.merged > 0
-    if moment.merged and (shared := _shared_by_merged(step, scope, before)) is not None:
+def _moment(executor: Executor, before: Dataset, result: StepResult) -> Moment:
+    learned, report = result.learned, result.report
+    moment = Moment(
+        stage=result.stage,
+        title=report.step,
+        rows=result.data.rows,
+        key=result.data.key_columns,
+        step=learned.step if learned else None,
+        before=before.rows,
+        quarantined=result.quarantined,
+        renames={old: result.renames[old] for old in before.rows.types if result.renames.get(old, old) != old},
+        merged=report.merged > 0,
+    )
+    if learned is None or not isinstance(step := learned.step, TableStep):
+        return moment
+    scope = executor.scope(before, step)
+    if moment.merged and (shared := step.merges_by(before.rows, scope)) is not None:
         values = aliased({ORDER: name(ORDER)} | {f"value_{place}": x for place, x in enumerate(shared)})
-        moment.groups = before.query("SELECT {values} FROM {rows}", values=values)
-    elif isinstance(step, TableStep) and not moment.merged and (report.added or step.reshapes):
+        return replace(moment, groups=before.rows.query("SELECT {values} FROM {rows}", values=values))
+    if not moment.merged and (report.added or step.reshapes):
         # Steps pass `_row` on, so in a second run it can carry each parent's number.
-        traced = before.with_columns({ROW: name(ORDER)})
-        again = step.run(traced, replace(scope, warn=lambda message: None), plan.learned[-1].values)
-        moment.offspring = again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store()
+        traced = before.rows.with_columns({ROW: name(ORDER)})
+        again = step.run(traced, replace(scope, warn=lambda message: None), learned.values)
+        return replace(moment, offspring=again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store())
     return moment
-
-
-def _shared_by_merged(step: Step, scope: Scope, rows: Relation) -> list[Sql] | None:
-    if isinstance(step, Aggregate):
-        return list(step.groups(scope).values())
-    if isinstance(step, Dedupe | Fuse):
-        by = step.by or (rows.data_columns if isinstance(step, Dedupe) else [ENTITY])
-        return [column.value for column in scope.pick(by)]
-    return None
-
-
-def _key(plan: Plan) -> list[str]:
-    return [find(column, plan.rows.types) or column for column in plan.key]

@@ -1,5 +1,8 @@
-"""Runs steps on a relation: the same way for a load, for `apply` and for a `Recipe`."""
+"""Runs steps on a dataset, in the same way for a load, for the commands and for a `Recipe`."""
 
-from prepline.execution.executor import LearnedStep, Plan
+from prepline.execution.dataset import Dataset
+from prepline.execution.executor import Executor, Mode
+from prepline.execution.learned import LearnedStep
+from prepline.execution.results import Execution, StepResult
 
-__all__ = ["LearnedStep", "Plan"]
+__all__ = ["Dataset", "Execution", "Executor", "LearnedStep", "Mode", "StepResult"]

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.execution.tally import CHANGED, Projection, Tally
+from prepline.execution.tally import CHANGED, Counts, Projection, Tally
 from prepline.names import OWN, REASON, distinct_names
 from prepline.privacy import inherit, is_sensitive
 from prepline.redaction import redactor
-from prepline.report import StepReport
 from prepline.sql import Sql, any_of, case, expr, name, sql
 from prepline.stats.asks import answer
 from prepline.steps.base import Change, Outcome, clash
@@ -22,9 +21,9 @@ _SLOW_AT_ONCE = 100
 
 
 def apply_change(
-    rows: Relation, change: Change, filled: Sequence[str], report: StepReport, tally: Tally | None
+    rows: Relation, change: Change, filled: Sequence[str], counts: Counts, tally: Tally | None
 ) -> Outcome:
-    """Without a `tally`, nothing is counted. `filled` columns should have no gaps afterwards."""
+    """Without a `tally`, nothing is counted. `filled` columns should have no nulls afterwards."""
     counting = tally is not None
     if change.inspect:
         answer(change.inspect, rows)
@@ -49,7 +48,7 @@ def apply_change(
     result = kept.project(layout) if change.columns or change.drop or change.renames else kept
     if tally is not None:
         result = replace(result, costly=True) if change.per_value or change.costly else result
-        _count(rows, Projection(kept, layout, result), change, filled, report, tally)
+        _count(rows, Projection(kept, layout, result), change, filled, counts, tally)
     return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
 
 
@@ -94,7 +93,7 @@ def _without(rows: Relation, condition: Sql) -> Relation:
 
 
 def _count(
-    rows: Relation, step: Projection, change: Change, filled: Sequence[str], report: StepReport, tally: Tally
+    rows: Relation, step: Projection, change: Change, filled: Sequence[str], counts: Counts, tally: Tally
 ) -> None:
     changed = [
         column
@@ -105,11 +104,11 @@ def _count(
         and value != name(column)
     ]
     if step.before is rows:
-        tally.add(report, step, change.counts, changed, filled)
+        tally.add(counts, step, change.counts, changed, filled)
         return
     # Rows that leave are counted too, but may hold a value on which the new expressions fail.
-    tally.add(report, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
-    tally.add(report, step, {}, changed, filled)
+    tally.add(counts, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
+    tally.add(counts, step, {}, changed, filled)
 
 
 def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:

@@ -1,11 +1,12 @@
-"""The checks that a pipeline implies without naming them."""
+"""The checks that a pipeline implies without naming them, and what a failed check does to the run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from statistics import median
 
 from prepline.engines import Relation
-from prepline.errors import counted
+from prepline.errors import Blocked, counted, listing
+from prepline.names import FILE, ROW, SOURCE
 from prepline.execution.tally import LEFT_MISSING
 from prepline.privacy import examples
 from prepline.report import CheckReport, OnFail, StepReport
@@ -57,16 +58,20 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
     ]
 
 
-def filled_check(step: StepReport) -> list[CheckReport]:
-    """For a step that promises to leave no gaps."""
-    gaps = {
-        column: counts.pop(LEFT_MISSING) for column, counts in step.counts.items() if LEFT_MISSING in counts
+def filled_check(step: StepReport) -> tuple[StepReport, list[CheckReport]]:
+    """For a step that promises to leave no nulls: its report without their counts, and the check of those."""
+    nulls = {column: counts[LEFT_MISSING] for column, counts in step.counts.items() if LEFT_MISSING in counts}
+    if not nulls:
+        return step, []
+    others = {
+        column: {label: count for label, count in counts.items() if label != LEFT_MISSING}
+        for column, counts in step.counts.items()
     }
-    if not gaps:
-        return []
-    left = "; ".join(f"{column} has {counted(count, 'gap')}" for column, count in gaps.items() if count)
-    what = ", ".join(gaps) if len(gaps) < 6 else f"{len(gaps)} columns"
-    return [verdict_of("imputed", f"no gaps are left in {what}", left or None, columns=list(gaps))]
+    left = "; ".join(f"{column} has {counted(count, 'missing value')}" for column, count in nulls.items() if count)
+    what = ", ".join(nulls) if len(nulls) < 6 else f"{len(nulls)} columns"
+    # The description identifies the check in stored runs, so its wording is fixed.
+    check = verdict_of("imputed", f"no gaps are left in {what}", left or None, columns=list(nulls))
+    return step.model_copy(update={"counts": others}), [check]
 
 
 def not_emptied_check(what: str, before: int, now: int) -> CheckReport:
@@ -93,3 +98,30 @@ def freshness_check(source: str, newest: datetime | None, now: datetime, allowed
             f"its newest data is from {newest:%Y-%m-%d %H:%M} UTC, {age} ago. Renew it, or raise `freshness`."
         )
     return verdict_of("freshness", f"source {source} is at most {allowed} old", fault)
+
+
+def _first(check: CheckReport) -> str:
+    if not check.sample:
+        return ""
+    row = check.sample[0]
+    place = f"{row.get(FILE) or row.get(SOURCE)} row {row[ROW]}: " if row.get(ROW) else ""
+    values = (f"{c} is {examples(c, [value])}" for c, value in row.items() if c not in (SOURCE, FILE, ROW))
+    return f"\n  first:    {place}{listing(values)}"
+
+
+def enforce(checks: Sequence[CheckReport], place: str, warn: Callable[[str], None]) -> None:
+    """Stop the run if a check blocks, naming them all; pass the warnings on."""
+    for check in checks:
+        if check.verdict == "warn" or (check.verdict == "error" and not check.blocks):
+            warn(f"{place}: expected: {check.description}; found: {check.observed}")
+    if blocking := [check for check in checks if check.blocks]:
+        raise Blocked(
+            _failure(place, blocking, lambda c: f"\n  found:    {c.observed}{_first(c)}"),
+            without_rows=_failure(place, blocking, lambda check: ""),
+        )
+
+
+def _failure(place: str, checks: Sequence[CheckReport], details: Callable[[CheckReport], str]) -> str:
+    lines = [f"\n  expected: {check.description}{details(check)}" for check in checks[:10]]
+    more = f"\n  and {len(checks) - 10} more" if len(checks) > 10 else ""
+    return f"{place} failed.{''.join(lines)}{more}"

@@ -1,30 +1,37 @@
-"""One table on its way through its steps."""
+"""The one loop over a table's steps."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, reduce
+from typing import Any, Literal, Self, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.gaps import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.execution.changes import apply_change, rewritten
+from prepline.execution.dataset import Dataset, Unevaluated
 from prepline.execution.leaks import made_from, mixes_sides
-from prepline.execution.storing import stored_compactly
-from prepline.execution.tally import Tally
-from prepline.names import FOLD, SPLIT, TRAINS, find
+from prepline.execution.learned import LearnedStep
+from prepline.execution.results import Execution, StepResult, stored_if_any
+from prepline.execution.tally import Counts, Tally
+from prepline.names import FOLD, SPLIT, find
 from prepline.plain import plain
 from prepline.privacy import examples
 from prepline.report import StepReport
-from prepline.sql import FALSE, TRUE, Sql, cast, expr, name, sql
+from prepline.sql import FALSE, TRUE, Sql, cast, name, sql
 from prepline.stats.asks import Learning, answer, together
 from prepline.steps.base import Change, ColumnStep, Learned, Outcome, RowStep, Step, TableStep
-from prepline.steps.scope import Scope, Surroundings, WrongKind, is_pattern
+from prepline.steps.scope import Catalog, Scope, WrongKind, is_pattern
 from prepline.user_sql import columns_in
 
 T = TypeVar("T")
-_TYPE_FOR_GAPS = {
+Operation = Callable[[Dataset], StepResult]
+"""Work between steps, such as a gate or a split."""
+Action = Step | LearnedStep | Operation
+
+_TYPE_FOR_NULLS = {
     Kind.NUMBER: "DOUBLE",
     Kind.TEXT: "VARCHAR",
     Kind.BOOLEAN: "BOOLEAN",
@@ -33,268 +40,273 @@ _TYPE_FOR_GAPS = {
 
 
 @dataclass(frozen=True)
-class LearnedStep:
-    step: Step
-    values: Learned
-    from_target: Sequence[str] = ()
-    """The columns that it made from the target, which new data may lack."""
+class Mode:
+    verb: Literal["learn", "refresh", "apply", "invert"] = "learn"
+    """What is done with each step.
 
-
-@dataclass
-class Plan:
-    """Row steps fold into one query, which runs when something asks for rows or statistics."""
-
-    rows: Relation
-    key: Sequence[str] = ()
-    target: str | None = None
-    seed: int = 0
-    warn: Callable[[str], None] = lambda message: None
-    outside: Surroundings = field(default_factory=Surroundings)
+    - `learn`: it learns from the training rows, and is applied to all rows.
+    - `refresh`: it keeps the statistics that it has learned, but picks its columns anew if it has none.
+    - `apply`: it is applied exactly as it was learned.
+    - `invert`: it is undone, if it can be. The last step comes first.
+    """
     new_data: bool = False
-    """No row is removed or made, and no feature depends on the target."""
-    hides_target: bool = False
-    """No feature depends on the target, although the rows carry no split."""
+    """No row is removed or made, and the target may be absent."""
+    may_use_target: bool | None = None
+    """Whether a row's features may depend on its own target. By default only a training row's may."""
     any_rows: bool = False
     """The SQL will be run on other rows than these."""
     some_rows: bool = False
-    """They are only those of a table that a load has changed."""
+    """The rows are only those of a table that a load has changed."""
     counting: bool = True
     """Whether to count the cells that each step changed, which takes a scan."""
-    stage: str | None = None
-    """The stage whose steps are being applied."""
+    materializing: bool = False
+    """Whether to store costly rows after every step, for a caller that queries each result."""
 
-    learned: list[LearnedStep] = field(default_factory=list)
-    quarantined: list[Relation] = field(default_factory=list)
-    beside: dict[str, Relation] = field(default_factory=dict)
-    state: dict[str, Relation] = field(default_factory=dict)
-    unique: Sequence[str] = ()
-    """Columns known to be unique together."""
-    written: set[str] = field(default_factory=set)
-    """Columns that a row step has rewritten, dropped or renamed."""
-    intact: dict[str, str] = field(default_factory=dict)
-    """Of the columns put here, those whose values no step has changed: their first name by their present."""
+    def prepared(self, actions: Sequence[Action]) -> list[Action]:
+        """In the order in which they run. A step that is to learn comes without learned values."""
+        if self.verb == "invert":
+            return list(reversed(actions))
+        return [a.step if isinstance(a, LearnedStep) and self._learns(a.step) else a for a in actions]
 
-    from_target: list[str] = field(default_factory=list)
-    """Columns that steps have made from the target."""
+    def _learns(self, step: Step) -> bool:
+        return self.verb == "learn" or (self.verb == "refresh" and not step.learns)
 
-    def __post_init__(self) -> None:
-        # Rows that were stacked may have it only in part.
-        self.rows = self.rows.drop([TRAINS])
-        self._tally = Tally()
-        self._as_given: Relation | None = self.rows
-        self._unproven: list[tuple[str | None, str, Relation]] = []
 
-    def fit(self, steps: Sequence[Step]) -> list[StepReport]:
-        """Learn each step from the training rows, and apply it to all rows."""
-        reports = self._fit(steps)
-        self._tally.settle()
-        return reports
+@dataclass(frozen=True)
+class Executor:
+    mode: Mode = Mode()
+    catalog: Catalog = field(default_factory=Catalog)
+    seed: int = 0
+    warn: Callable[[str], None] = lambda message: None
 
-    def refresh(self, earlier: Iterable[LearnedStep]) -> list[StepReport]:
-        """Apply steps with what they learned before. Those that only pick columns pick them anew."""
-        reports = [self._apply(item) if item.step.learns else self._fit([item.step])[0] for item in earlier]
-        self._tally.settle()
-        return reports
+    def with_mode(self, **changes: Any) -> Self:
+        return replace(self, mode=replace(self.mode, **changes))
 
-    def apply(self, learned: LearnedStep) -> StepReport:
-        """Apply a step with values that it learned, now or earlier."""
-        report = self._apply(learned)
-        self._tally.settle()
-        return report
+    def run(self, data: Dataset, actions: Sequence[Action], stage: str = "") -> Iterator[StepResult]:
+        """A result for each action. Consecutive steps share a scan for their counts, so theirs come together."""
+        waiting, tally, uncounted = self.mode.prepared(actions), Tally(), deque[StepResult]()
+        try:
+            while waiting:
+                if isinstance(waiting[0], Step):
+                    batch = _independent(waiting, data)
+                    if data.rows.costly and any(step.learns for step in batch):
+                        tally.count()
+                        data = data.materialized()
+                    data, waiting[: len(batch)] = self._learn(data, batch)
+                uncounted.append(self._perform(data, waiting.pop(0), stage, tally))
+                data = uncounted[-1].data
+                if not waiting:
+                    tally.count()
+                while uncounted and not tally.waits_for(uncounted[0].report.counts):
+                    yield uncounted.popleft()
+        except QueryError as error:
+            data.blame(error)
+            raise
 
-    def _fit(self, steps: Sequence[Step]) -> list[StepReport]:
-        reports: list[StepReport] = []
-        while waiting := steps[len(reports) :]:
-            batch = self._independent(waiting)
-            if any(step.learns for step in batch):
-                self.settle()
-            with at(" and ".join(dict.fromkeys(f"step {step.step_name()}" for step in batch))):
-                values = self._mending_gaps(partial(self._learn, batch))
-            reports += [self._apply(LearnedStep(*pair)) for pair in zip(batch, values, strict=True)]
-        return reports
+    def run_stages(self, data: Dataset, stages: Mapping[str, Sequence[Action]]) -> Iterator[StepResult]:
+        for stage, actions in stages.items():
+            for result in self.run(data, actions, stage):
+                data = result.data
+                yield result
 
-    def _apply(self, learned: LearnedStep) -> StepReport:
-        step, report = learned.step, StepReport(step=learned.step.step_name())
-        earlier = len(self.from_target)
-        self.from_target += learned.from_target
-        with at(f"step {report.step}"):
-            if step.once_per_table and any(type(other.step) is type(step) for other in self.learned):
-                raise UsageError("a table can have only one. Put the second in a table built from this one.")
-            if self.new_data and step.reshapes:
-                raise DataError("it reshapes rows, so new data cannot get one row out for each row in.")
-            if not (self.new_data and step.only_removes_rows):
-                outcome = self._mending_gaps(lambda: self._outcome(learned, report), step.expressions())
-                self._take(outcome, report)
-                if outcome.learned is not None:
-                    learned = LearnedStep(step, plain(outcome.learned))
-        self.learned.append(replace(learned, from_target=self.from_target[earlier:]))
-        return report
+    def run_one(self, data: Dataset, action: Action) -> StepResult:
+        [result] = self.run(data, [action])
+        return result
 
-    def undo(self, learned: LearnedStep) -> None:
-        """Invert a step, if it can be inverted. Call it on the steps from last to first."""
-        step = learned.step
-        with at(f"step {step.step_name()}"):
-            if isinstance(step, RowStep):
-                change = self._mending_gaps(lambda: step.undo(self.scope(step), learned.values))
-                self.rows = rewritten(self.rows, change) if change else self.rows
-                self._note_written(change or Change())
+    def execute(self, data: Dataset, actions: Sequence[Action]) -> Execution:
+        """For a caller that needs only the sum of the results."""
+        return reduce(Execution.followed_by, self.run(data, actions), Execution(data))
 
-    def settle(self) -> None:
-        """Store the rows if scanning them again would repeat real work."""
-        if self.rows.costly:
-            self._tally.settle()
-            self.rows = stored_compactly(self.rows, self._as_given)
-            self._unproven = []
-
-    def blame(self, error: QueryError) -> None:
-        """An expression fails on a value only when some later query needs it. Name the step that it is from."""
-        for stage, place, columns in self._unproven:
-            try:
-                columns.aggregate(
-                    [sql("count({x})", x=cast(name(column), "VARCHAR")) for column in columns.types]
-                )
-            except QueryError as own:
-                error.stage, error.places, error.message = stage, [place], own.message
-                return
-
-    def training_rows(self) -> Relation:
-        return self.rows.where(self._trains()) if SPLIT in self.rows.types else self.rows
-
-    def _trains(self) -> Sql:
-        return name(TRAINS) if TRAINS in self.rows.types else expr("{split} = 'train'", split=name(SPLIT))
-
-    def scope(self, step: Step) -> Scope:
-        types = self.rows.types
+    def scope(self, data: Dataset, step: Step) -> Scope:
+        mode = self.mode
         return Scope(
-            types=types,
-            key=[find(column, types) or column for column in self.key],
-            target=self.target and (find(self.target, types) or self.target),
+            types=data.rows.types,
+            key=data.key_columns,
+            target=data.target_column,
             seed=self.seed,
-            may_use_target=self._may_use_target(),
-            new_data=self.new_data,
-            any_rows=self.any_rows,
-            some_rows=self.some_rows,
+            may_use_target=self._may_use_target(data),
+            new_data=mode.new_data,
+            any_rows=mode.any_rows,
+            some_rows=mode.some_rows,
             warn=lambda message: self.warn(f"step {step.step_name()}: {message}"),
-            outside=self.outside,
+            outside=self.catalog,
             # Steps that learn nothing, such as `select`, may treat them as any other column.
-            from_target=tuple(self.from_target) if step.learns or self.new_data else (),
+            from_target=tuple(data.from_target) if step.learns or mode.new_data else (),
         )
 
-    def _may_use_target(self) -> Sql:
-        if self.new_data or self.hides_target:
+    def _may_use_target(self, data: Dataset) -> Sql:
+        if self.mode.may_use_target is not None:
+            return TRUE if self.mode.may_use_target else FALSE
+        if self.mode.new_data:
             return FALSE
-        if SPLIT in self.rows.types:
-            return self._trains()
+        if SPLIT in data.rows.types:
+            return data.is_training
         # With folds, every row is a test row once.
-        return FALSE if FOLD in self.rows.types else TRUE
+        return FALSE if FOLD in data.rows.types else TRUE
 
-    def _independent(self, steps: Sequence[Step]) -> list[Step]:
-        """The first step, and those after it whose statistics the steps before cannot affect."""
-        batch: list[Step] = []
-        written: set[str | None] = set()
-        for step in steps:
-            if not isinstance(step, ColumnStep) or any(map(is_pattern, [*step.columns, *step.also_reads()])):
-                break
-            own = {find(column, self.rows.types) for column in step.columns}
-            read = own | {find(column, self.rows.types) for column in step.also_reads()}
-            target = self.target and find(self.target, self.rows.types)
-            if None in read or (read | {target, *self.from_target}) & written:
-                break
-            batch.append(step)
-            written |= set() if step.suffix else own
-            if not step.keeps_all_rows:
-                break
-        return batch or [steps[0]]
+    def _learn(self, data: Dataset, steps: Sequence[Step]) -> tuple[Dataset, list[LearnedStep]]:
+        def learn(data: Dataset) -> tuple[Dataset, list[LearnedStep]]:
+            learnings: list[Learning[Learned]] = [step.learn(self.scope(data, step)) for step in steps]
+            values = plain(answer(together(learnings), data.training_rows()))
+            return data, [LearnedStep(*pair) for pair in zip(steps, values, strict=True)]
 
-    def _learn(self, steps: Sequence[Step]) -> list[Learned]:
-        learnings: list[Learning[Learned]] = [step.learn(self.scope(step)) for step in steps]
-        return plain(answer(together(learnings), self.training_rows()))
+        with at(" and ".join(dict.fromkeys(f"step {step.step_name()}" for step in steps))):
+            return _typing_null_columns(learn, data)
 
-    def _outcome(self, learned: LearnedStep, report: StepReport) -> Outcome:
-        step, scope = learned.step, self.scope(learned.step)
-        if isinstance(step, TableStep):
-            outcome = step.run(self.rows, scope, learned.values)
-            self.intact = {}
-            self._as_given = self._as_given if step.row_wise or step.only_removes_rows else None
-            self.unique = outcome.unique or (self.unique if step.row_wise and not outcome.added else ())
-            return outcome
+    def _perform(self, data: Dataset, action: Action, stage: str, tally: Tally) -> StepResult:
+        assert not isinstance(action, Step)
+        if not isinstance(action, LearnedStep):
+            tally.count()
+            return replace(action(data), stage=stage)
+        with at(f"step {action.step.step_name()}"):
+            if self.mode.verb == "invert":
+                result = _typing_null_columns(partial(self._invert, action), data)
+            else:
+                result = self._apply(data, action, stage, tally)
+        after = result.data.materialized() if self.mode.materializing else result.data
+        return replace(result, data=after, stage=stage)
+
+    def _apply(self, data: Dataset, learned: LearnedStep, stage: str, tally: Tally) -> StepResult:
+        step, inherited = learned.step, len(data.from_target)
+        if step.once_per_table and any(type(other.step) is type(step) for other in data.learned):
+            raise UsageError("a table can have only one. Put the second in a table built from this one.")
+        if self.mode.new_data and step.reshapes:
+            raise DataError("it reshapes rows, so new data cannot get one row out for each row in.")
+        data = replace(data, from_target=[*data.from_target, *learned.from_target])
+        if self.mode.new_data and step.only_removes_rows:
+            result = StepResult(data, StepReport(step=step.step_name()), learned=learned)
+        elif isinstance(step, TableStep):
+            result = _typing_null_columns(partial(self._run_table_step, learned), data, step.expressions())
+        else:
+            attempt = partial(self._run_row_step, learned, stage, tally)
+            result = _typing_null_columns(attempt, data, step.expressions())
+        learned = replace(result.learned or learned, from_target=list(result.data.from_target[inherited:]))
+        return replace(result, data=replace(result.data, learned=[*data.learned, learned]), learned=learned)
+
+    def _run_table_step(self, learned: LearnedStep, data: Dataset) -> StepResult:
+        step = learned.step
+        assert isinstance(step, TableStep)
+        outcome = step.run(data.rows, self.scope(data, step), learned.values)
+        data = replace(
+            data,
+            rows=outcome.rows,
+            key=data.key if outcome.key is None else outcome.key,
+            unique=outcome.unique or (data.unique if step.row_wise and not outcome.added else ()),
+            intact={},
+            origin=data.origin if step.row_wise or step.only_removes_rows else None,
+        )
+        if outcome.learned is not None:
+            learned = LearnedStep(step, plain(outcome.learned))
+        return _result(data, learned, outcome, {})
+
+    def _run_row_step(self, learned: LearnedStep, stage: str, tally: Tally, data: Dataset) -> StepResult:
+        step, scope, new_data = learned.step, self.scope(data, learned.step), self.mode.new_data
         assert isinstance(step, RowStep)
         change = step.change(scope, learned.values)
-        if self.new_data:
+        if new_data:
             change = replace(change, remove=None, quarantine=[])
-        filled = [] if self.new_data else step.filled_columns(learned.values)
-        outcome = apply_change(self.rows, change, filled, report, self._tally if self.counting else None)
-        moved = {column for column, value in change.columns.items() if value == name(column)}
-        written = {*change.columns, *change.drop, *change.renames} - moved
-        self.written |= written
-        if made := [column for column in change.columns if column not in moved]:
-            self._unproven.append((self.stage, f"step {report.step}", outcome.rows.select(made)))
-        if written.intersection(self.unique):
-            self.unique = ()
-        self.from_target += made_from(change, [*filter(None, [scope.target]), *self.from_target], scope.types)
-        self._follow(change.renames, scope)
+        filled = [] if new_data else step.filled_columns(learned.values)
+        counts: Counts = {}
+        outcome = apply_change(data.rows, change, filled, counts, tally if self.mode.counting else None)
         # The windows in a user's own expressions are judged with the pipeline file.
         judged = step.row_wise or step.learns or step.expressions()
-        if not (judged or self.new_data) and mixes_sides(change, scope.types):
+        if not (judged or new_data) and mixes_sides(change, scope.types):
             scope.warn(
                 "it looks across training and test rows, so values may leak from one side to the other. "
                 "Partition it by `_split`, or let it learn."
             )
-        self._note_written(change)
-        if not step.row_wise:
-            # Later filters and scans must not see a window or a subquery anew.
-            outcome.rows = replace(outcome.rows, costly=True)
-        return outcome
+        moved = {column for column, value in change.columns.items() if value == name(column)}
+        written = frozenset({*change.columns, *change.drop, *change.renames} - moved)
+        made = [column for column in change.columns if column not in moved]
+        unevaluated = [Unevaluated(stage or None, step.step_name(), outcome.rows.select(made))] if made else []
+        origins = [*filter(None, [scope.target]), *data.from_target]
+        data = replace(
+            data,
+            # Later filters and scans must not evaluate a window or a subquery again.
+            rows=outcome.rows if step.row_wise else replace(outcome.rows, costly=True),
+            key=[change.renames.get(column, column) for column in scope.key],
+            target=scope.target and change.renames.get(scope.target, scope.target),
+            from_target=[*data.from_target, *made_from(change, origins, scope.types)],
+            unique=() if written.intersection(data.unique) else data.unique,
+            intact=_intact_after(change, data),
+            unevaluated=[*data.unevaluated, *unevaluated],
+        )
+        return replace(_result(data, learned, outcome, counts), written=written, renames=change.renames)
 
-    def _note_written(self, change: Change) -> None:
-        written = {*change.columns, *change.drop}
-        self.intact = {
-            change.renames.get(c, c): first for c, first in self.intact.items() if c not in written
-        }
+    def _invert(self, learned: LearnedStep, data: Dataset) -> StepResult:
+        step = learned.step
+        if isinstance(step, RowStep) and (change := step.undo(self.scope(data, step), learned.values)):
+            data = replace(data, rows=rewritten(data.rows, change), intact=_intact_after(change, data))
+        return StepResult(data, StepReport(step=step.step_name()), learned=learned)
 
-    def _follow(self, renames: Mapping[str, str], scope: Scope) -> None:
-        self.key = [renames.get(column, column) for column in scope.key]
-        self.target = scope.target and renames.get(scope.target, scope.target)
 
-    def _take(self, outcome: Outcome, report: StepReport) -> None:
-        self.rows = outcome.rows
-        self.key = self.key if outcome.key is None else outcome.key
-        self.beside |= outcome.beside
-        self.state |= outcome.state
-        report.added, report.merged, report.filtered = outcome.added, outcome.merged, outcome.filtered
-        report.details = plain(outcome.details)
-        if outcome.quarantined is not None:
-            report.quarantined = self.quarantine(outcome.quarantined)
+def _result(data: Dataset, learned: LearnedStep, outcome: Outcome, counts: Counts) -> StepResult:
+    quarantined, count = stored_if_any(outcome.quarantined)
+    report = StepReport(
+        step=learned.step.step_name(),
+        added=outcome.added,
+        quarantined=count,
+        merged=outcome.merged,
+        filtered=outcome.filtered,
+        details=plain(outcome.details),
+    )
+    # Validation would copy the counts, which the tally has yet to fill in.
+    report = report.model_copy(update={"counts": counts})
+    return StepResult(
+        data, report, learned=learned, quarantined=quarantined, beside=outcome.beside, state=outcome.state
+    )
 
-    def quarantine(self, rows: Relation) -> int:
-        """Keep rows that have a `_reason`, and count them."""
-        stored = rows.store()
-        if count := stored.count():
-            self.quarantined.append(stored)
-        return count
 
-    def _mending_gaps(self, attempt: Callable[[], T], expressions: Sequence[str] = ()) -> T:
-        """A column of gaps has no type of its own, so it takes the one that a step needs."""
-        while True:
-            try:
-                return attempt()
-            except WrongKind as fault:
-                column, wanted = fault.column, _TYPE_FOR_GAPS.get(fault.wanted[0])
-                values = self._offending(fault)
-                if values or wanted is None or self.rows.types.get(column.name) != column.type:
-                    fault.message += f". It holds {examples(column.name, values)}" if values else ""
-                    fault.message += ". Declare its type in the source's `types`, or `cast` it first."
-                    raise
-                self.rows = self.rows.with_columns({column.name: cast(None, wanted)})
-            except QueryError as fault:
-                read = {find(c, self.rows.types) or c for text in expressions for c in columns_in(text)}
-                if "VARCHAR" not in fault.message or not (gaps := empty_text_columns(self.rows, read)):
-                    raise
-                self.rows = self.rows.with_columns(dict.fromkeys(gaps, cast(None, "DOUBLE")))
+def _intact_after(change: Change, data: Dataset) -> dict[str, str]:
+    written = {*change.columns, *change.drop}
+    return {change.renames.get(c, c): first for c, first in data.intact.items() if c not in written}
 
-    def _offending(self, fault: WrongKind) -> list[Any]:
-        if fault.column.name not in self.rows.types:
-            return []
-        present = self.rows.where(sql("NOT {missing}", missing=fault.column.is_missing))
-        words = present.where(sql("TRY_CAST(CAST({x} AS VARCHAR) AS DOUBLE) IS NULL", x=fault.column.sql))
-        return words.few([fault.column.name]) or present.few([fault.column.name])
+
+def _independent(actions: Sequence[Action], data: Dataset) -> list[Step]:
+    """The first step, and those after it whose statistics the steps before cannot affect."""
+    assert isinstance(actions[0], Step)
+    batch: list[Step] = []
+    written: set[str | None] = set()
+    for step in actions:
+        if not isinstance(step, ColumnStep) or any(map(is_pattern, [*step.columns, *step.also_reads()])):
+            break
+        own = {find(column, data.rows.types) for column in step.columns}
+        read = own | {find(column, data.rows.types) for column in step.also_reads()}
+        if None in read or (read | {data.target_column, *data.from_target}) & written:
+            break
+        batch.append(step)
+        written |= set() if step.suffix else own
+        if not step.keeps_all_rows:
+            break
+    return batch or [actions[0]]
+
+
+def _typing_null_columns(
+    attempt: Callable[[Dataset], T], data: Dataset, expressions: Iterable[str] = ()
+) -> T:
+    """A column that is all null has no type of its own, so it takes the one that a step needs."""
+    while True:
+        rows = data.rows
+        try:
+            return attempt(data)
+        except WrongKind as error:
+            column, wanted = error.column, _TYPE_FOR_NULLS.get(error.wanted[0])
+            values = _offending(error, rows)
+            if values or wanted is None or rows.types.get(column.name) != column.type:
+                error.explain(examples(column.name, values) if values else None)
+                raise
+            data = data.with_rows(rows.with_columns({column.name: cast(None, wanted)}))
+        except QueryError as error:
+            read = {find(c, rows.types) or c for text in expressions for c in columns_in(text)}
+            if "VARCHAR" not in error.message or not (empty := empty_text_columns(rows, read)):
+                raise
+            data = data.with_rows(rows.with_columns(dict.fromkeys(empty, cast(None, "DOUBLE"))))
+
+
+def _offending(error: WrongKind, rows: Relation) -> list[Any]:
+    column = error.column
+    if column.name not in rows.types:
+        return []
+    present = rows.where(sql("NOT {missing}", missing=column.is_missing))
+    words = present.where(sql("TRY_CAST(CAST({x} AS VARCHAR) AS DOUBLE) IS NULL", x=column.sql))
+    return words.few([column.name]) or present.few([column.name])

@@ -1,19 +1,27 @@
 """Learned steps as versioned JSON: what the warehouse stores and what a `Recipe` saves."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from prepline.errors import DataError, at
-from prepline.execution.executor import LearnedStep
 from prepline.model import given_to, variables_of
 from prepline.plain import plain
 from prepline.salting import digests_of, require_unchanged
-from prepline.steps.base import Step
+from prepline.steps.base import Learned, Step
 from prepline.steps.registry import step_class
 from prepline.variables import as_written, refilled
 
 LEARNED_FORMAT = 2
 """In format 1 all settings are plain values. In format 2 those of a step with `variables` are templates."""
+
+
+@dataclass(frozen=True)
+class LearnedStep:
+    step: Step
+    values: Learned
+    from_target: Sequence[str] = ()
+    """The columns that it made from the target, which new data may lack."""
 
 
 def dump_steps(learned: Sequence[LearnedStep]) -> dict[str, Any]:

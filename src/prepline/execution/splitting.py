@@ -12,7 +12,7 @@ from prepline.engines.marks import can_mark, with_marks
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
-from prepline.execution.storing import side_of
+from prepline.execution.dataset import side_of
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.split import Split
@@ -53,7 +53,7 @@ class Splitter:
         trains = parted.project({**columns, TRAINS: expr("_part <> 0")})
         return trains.with_columns({SPLIT: side_of(name(TRAINS))})
 
-    def sides(self, marked: Relation) -> Relation:
+    def assignments(self, marked: Relation) -> Relation:
         """What a later load takes as `earlier`."""
         part = sql("_fold - 1") if self.split.folds else name(TRAINS)
         return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})

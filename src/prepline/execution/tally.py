@@ -6,11 +6,12 @@ from itertools import count
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.report import StepReport
 from prepline.sql import Sql, count_where, name, sql
 
 CHANGED = "changed"
 LEFT_MISSING = "left_missing"
+Counts = dict[str, dict[str, int]]
+"""Numbers of cells, by column and label."""
 # Each later step's projection repeats all the evidence, so there is a point at which to count.
 _MOST_WAITING = 5000
 
@@ -28,35 +29,38 @@ class Tally:
 
     _follows: Relation | None = None
     _rows: Relation | None = None
-    _waiting: dict[str, tuple[StepReport, str, str]] = field(default_factory=dict)
+    _waiting: dict[str, tuple[Counts, str, str]] = field(default_factory=dict)
     """What each column of evidence counts for."""
 
     def add(
         self,
-        report: StepReport,
+        counts: Counts,
         step: Projection,
         conditions: Mapping[tuple[str, str], Sql],
         rewritten: Sequence[str] = (),
         filled: Sequence[str] = (),
     ) -> None:
-        """Count the `conditions` before the step, the cells that differ in `rewritten`, and gaps in `filled`."""
+        """Count the `conditions` before the step, the cells that differ in `rewritten`, and nulls in `filled`."""
         if step.before is not self._follows:
-            self.settle()
+            self.count()
         taken = {column.lower() for column in (*step.before.types, *step.layout, *self._waiting)}
         free = (column for number in count() if (column := f"_tally_{number}") not in taken)
         old = {column: Column(next(free), step.before.types[column]) for column in rewritten}
         kept = {was.name: Column(column, was.type).value for column, was in old.items()}
-        self._project(self._rows or step.before, {**step.layout, **kept}, report, conditions, free)
+        self._project(self._rows or step.before, {**step.layout, **kept}, counts, conditions, free)
         after = {(c, CHANGED): _differs(was, Column(c, step.after.types[c])) for c, was in old.items()}
         after |= {(column, LEFT_MISSING): sql("{x} IS NULL", x=name(column)) for column in filled}
         assert self._rows
-        self._project(self._rows, {column: name(column) for column in step.layout}, report, after, free)
+        self._project(self._rows, {column: name(column) for column in step.layout}, counts, after, free)
         self._follows = step.after
         if len(self._waiting) > _MOST_WAITING:
-            self.settle()
+            self.count()
 
-    def settle(self) -> None:
-        """Fill the reports in."""
+    def waits_for(self, counts: Counts) -> bool:
+        return any(waiting is counts for waiting, _, _ in self._waiting.values())
+
+    def count(self) -> None:
+        """Runs the scan, and fills in the counts."""
         waiting, rows = self._waiting, self._rows
         self._follows, self._rows, self._waiting = None, None, {}
         if rows is not None:
@@ -65,22 +69,22 @@ class Tally:
             for evidence, total in zip(
                 order, rows.aggregate([count_where(name(e)) for e in order]), strict=True
             ):
-                report, column, label = waiting[evidence]
-                report.counts[column][label] = total
+                counts, column, label = waiting[evidence]
+                counts[column][label] = total
 
     def _project(
         self,
         rows: Relation,
         columns: Mapping[str, Sql],
-        report: StepReport,
+        counts: Counts,
         conditions: Mapping[tuple[str, str], Sql],
         free: Iterator[str],
     ) -> None:
         layout = {**columns, **{evidence: name(evidence) for evidence in self._waiting}}
         for (column, label), condition in conditions.items():
             layout[evidence := next(free)] = condition
-            self._waiting[evidence] = (report, column, label)
-            report.counts.setdefault(column, {})[label] = 0
+            self._waiting[evidence] = (counts, column, label)
+            counts.setdefault(column, {})[label] = 0
         # Nothing asks these rows for their types.
         self._rows = rows.project(layout, dict.fromkeys(layout, ""))
 

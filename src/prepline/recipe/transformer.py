@@ -17,12 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from prepline.engines import Relation
 from prepline.errors import UsageError, at
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor, Mode
 from prepline.names import resolve, without_stand_ins
 from prepline.recipe import saving
 from prepline.recipe.frames import Frame, frame_of
 from prepline.recipe.naming import engine_names, labels_of
-from prepline.recipe.running import Fit, TrainingPlan, engine_rows, result, result_columns
+from prepline.recipe.running import Fit, NEW_DATA, engine_rows, result, result_columns
 from prepline.recipe.target import find_target
 from prepline.report import StepReport
 from prepline.sql import FALSE
@@ -60,35 +60,34 @@ class Recipe(TransformerMixin, BaseEstimator):
             return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """As `fit` and then `transform`, except that a step which fills gaps by class may use the target."""
+        """As `fit` and then `transform`, except that a step which fills missing values by class may use the target."""
         frame = frame_of(X)
-        with self._fitting(frame, y) as (rows, plan):
+        with self._fitting(frame, y) as (rows, data):
             # Where a step took rows away to learn without them, the steps run again on all.
-            if not all(isinstance(step, RowStep) for step in self.steps) or plan.rows.count() < frame.size:
-                plan = self.fit_.plan(rows, _ignore, TrainingPlan)
-                self.fit_.apply(plan)
-            return result(plan, list(self.fit_.outputs.values()), frame, self.fit_.inputs)
+            if not all(isinstance(step, RowStep) for step in self.steps) or data.rows.count() < frame.size:
+                data = self.fit_.execute(rows, _ignore, replace(NEW_DATA, may_use_target=True)).data
+            return result(data, list(self.fit_.outputs.values()), frame, self.fit_.inputs)
 
     def transform(self, X: Any) -> Any:
         """Columns come in the order that they had in `fit`. Those that no step needs may be absent or new."""
-        with self._new_data(X, self._fitted.inputs) as (plan, frame, names):
-            self.fit_.apply(plan)
-            return result(plan, result_columns(plan), frame, names)
+        with self._new_data(X, self._fitted.inputs) as (rows, frame, names):
+            data = self.fit_.execute(rows, _warn).data
+            return result(data, result_columns(data), frame, names)
 
     def inverse_transform(self, X: Any) -> Any:
         """Undo scaling, encoding and projections, for those of their columns that `X` has."""
-        with self._new_data(X, self._fitted.outputs) as (plan, frame, names):
-            for learned in reversed(self.fit_.steps):
-                plan.undo(learned)
-            return result(plan, result_columns(plan), frame, names)
+        with self._new_data(X, self._fitted.outputs) as (rows, frame, names):
+            data = self.fit_.execute(rows, _warn, replace(NEW_DATA, verb="invert")).data
+            return result(data, result_columns(data), frame, names)
 
     def report(self, X: Any) -> list[StepReport]:
         """What each step does to these rows: counts of `changed`, `unseen`, `out_of_range` and more."""
-        with self._new_data(X, self._fitted.inputs) as (plan, _, _):
-            reports = self.fit_.apply(replace(plan, counting=True))
-        for report in reports:
-            report.counts = {without_stand_ins(column): counts for column, counts in report.counts.items()}
-        return reports
+        with self._new_data(X, self._fitted.inputs) as (rows, _, _):
+            reports = self.fit_.execute(rows, _warn, replace(NEW_DATA, counting=True)).reports
+        return [
+            report.model_copy(update={"counts": {without_stand_ins(c): n for c, n in report.counts.items()}})
+            for report in reports
+        ]
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> NDArray[Any]:
         fit = self._fitted
@@ -177,8 +176,8 @@ class Recipe(TransformerMixin, BaseEstimator):
         return named
 
     @contextmanager
-    def _fitting(self, frame: Frame, y: Any) -> Iterator[tuple[Relation, Plan]]:
-        """Learns, and then lends the training rows and the plan that learned from them."""
+    def _fitting(self, frame: Frame, y: Any) -> Iterator[tuple[Relation, Dataset]]:
+        """Learns, and then gives the training rows before and after the steps."""
         for name, step in self._named_steps().items():
             if step.reshapes:
                 raise UsageError(f"step {name} reshapes rows, but a recipe gives one row for each row.")
@@ -188,31 +187,29 @@ class Recipe(TransformerMixin, BaseEstimator):
         ]
         target, beside = find_target(None if self.target is None else str(self.target), frame, names, y)
         with engine_rows(frame, names, beside=beside) as rows:
-            intact = {column: column for column in rows.data_columns}
-            plan = Plan(rows, key, target, self.seed, _warn, counting=False, intact=intact)
-            plan.fit(self.steps)
+            executor = Executor(Mode(counting=False), seed=self.seed, warn=_warn)
+            data = executor.execute(Dataset.of(rows, key, target), self.steps).data
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
             # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
-            learned = [replace(item, from_target=()) for item in plan.learned] if beside else plan.learned
+            learned = [replace(item, from_target=()) for item in data.learned] if beside else list(data.learned)
             fit = Fit(learned, names, types, {}, named, key, target, self.seed)
-            trial = plan
+            trial = data
             if beside:
                 # A trial without `y` names the result's columns, and finds a step that cannot do without it.
-                trial = fit.plan(rows.drop(beside).where(FALSE), _ignore)
-                fit.apply(trial)
+                trial = fit.execute(rows.drop(beside).where(FALSE), _ignore).data
             self.fit_ = replace(fit, outputs=labels_of(result_columns(trial), names))
-            yield rows, plan
+            yield rows, data
 
     @contextmanager
-    def _new_data(self, X: Any, settled: Mapping[str, str]) -> Iterator[tuple[Plan, Frame, dict[str, str]]]:
+    def _new_data(self, X: Any, settled: Mapping[str, str]) -> Iterator[tuple[Relation, Frame, dict[str, str]]]:
         frame = frame_of(X, list(settled))
         names = engine_names(frame.labels, settled)
         names = {text: names[text] for text in (*settled, *names) if text in names}
         with engine_rows(
-            frame, names, gap_types=self.fit_.types if settled is self.fit_.inputs else {}
+            frame, names, null_types=self.fit_.types if settled is self.fit_.inputs else {}
         ) as rows:
-            yield self.fit_.plan(rows, _warn), frame, names
+            yield rows, frame, names
 
 
 def _changed(step: Step, fields: Mapping[str, Any]) -> Step:

@@ -1,60 +1,78 @@
 """Cubes, samples and summaries, from the finished tables."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from prepline import __version__
 from prepline.engines import Relation
-from prepline.execution.stages import enforce
+from prepline.execution.checks import enforce
 from prepline.plain import fingerprint, plain
 from prepline.privacy import hiding
-from prepline.report import OutputReport
+from prepline.report import CheckReport, OutputReport
 from prepline.salting import salted
 from prepline.state.context import BuiltTable, Context
 from prepline.state.fingerprints import moment, source_options
-from prepline.state.inputs import Inputs, Lent
+from prepline.state.inputs import Inputs
+from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 
 OutputKind = Literal["cube", "sample", "summary"]
 
 
+@dataclass(frozen=True)
+class OutputResult:
+    addresses: Sequence[Address] = ()
+    rows: int = 0
+    details: dict[str, Any] = field(default_factory=dict)
+    checks: Sequence[CheckReport] = ()
+
+
 class OutputBuild:
-    def __init__(self, kind: OutputKind, name: str, context: Context, inputs: Inputs) -> None:
-        self.kind, self.name, self.context, self.inputs = kind, name, context, inputs
-        self.owner, self.declared = f"{kind}:{name}", context.spec.outputs(kind)[name]
-        self.report = context.report.outputs[self.owner] = OutputReport(
-            kind=kind, name=name, table=self.declared.from_
-        )
-        self.table = context.tables.get(self.declared.from_) or BuiltTable("", (), None)
-        self.earlier = context.draft.earlier_document(self.owner, "memory") or {}
+    def __init__(self, kind: OutputKind, name: str, inputs: Inputs) -> None:
+        self.kind, self.name, self.context, self.inputs = kind, name, inputs.context, inputs
+        self.owner, self.declared = f"{kind}:{name}", inputs.spec.outputs(kind)[name]
+        self.table = self.context.tables.get(self.declared.from_) or BuiltTable("", (), None)
+        self.earlier = self.context.draft.earlier_document(self.owner, "memory") or {}
 
     def perform(self) -> None:
         started, context = time.perf_counter(), self.context
+        # A run that fails here still shows which output it had reached.
+        self._report(OutputResult())
         signature = self._signature()
         if context.may_reuse(self.earlier.get("signature"), signature):
-            self.report.rows, self.report.details = (
-                self.earlier["rows"],
-                {**self.earlier["details"], "unchanged": True},
-            )
+            details = {**self.earlier["details"], "unchanged": True}
+            self._report(OutputResult(rows=self.earlier["rows"], details=details))
             return
-        lent = Lent(self.inputs)
-        rows = lent.rows_of(self.declared.from_).published()
+        catalog = catalog_of_run(JoinedSources(self.inputs))
+        rows = catalog.rows_of(self.declared.from_).published()
         warn = context.warner(f"{self.kind} {self.name}")
         scope = Scope(
-            rows.types, self.table.key, self.table.target, context.spec.seed, warn=warn, outside=lent
+            rows.types, self.table.key, self.table.target, context.spec.seed, warn=warn, outside=catalog
         )
         with hiding(context.report.sensitive) as hidden:
-            written = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
-        self.report.seconds = time.perf_counter() - started
-        enforce(self.report.checks, "its gate", warn)
+            result = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
+        self._report(result, time.perf_counter() - started)
+        enforce(result.checks, "its gate", warn)
         context.draft.drop(
-            address for address in context.draft.owned_by(self.owner) if address not in written
+            address for address in context.draft.owned_by(self.owner) if address not in result.addresses
         )
-        memory = {"signature": signature, "version": self.table.version, "rows": self.report.rows}
-        context.draft.put(
-            self.owner, "memory", {**memory, "details": self.report.details, "sensitive": sorted(hidden)}
+        state = {"signature": signature, "version": self.table.version, "rows": result.rows}
+        context.draft.put(self.owner, "memory", {**state, "details": result.details, "sensitive": sorted(hidden)})
+
+    def _report(self, result: OutputResult, seconds: float = 0) -> None:
+        report = OutputReport(
+            kind=self.kind,
+            name=self.name,
+            table=self.declared.from_,
+            rows=result.rows,
+            seconds=seconds,
+            checks=list(result.checks),
+            details=result.details,
         )
+        self.context.report.record_output(report)
 
     def _signature(self) -> str:
         spec = self.context.spec
@@ -66,7 +84,7 @@ class OutputBuild:
             fingerprint([__version__, self.declared.model_dump(), versions, spec.seed, moment(self.declared)])
         )
 
-    def _cube(self, rows: Relation, scope: Scope) -> list[Address]:
+    def _cube(self, rows: Relation, scope: Scope) -> OutputResult:
         from prepline.outputs.cubes.build import build_cube
         from prepline.outputs.cubes.update import update_cube
 
@@ -87,11 +105,10 @@ class OutputBuild:
             )
         else:
             built = build_cube(*arguments, rows, scope, table.steps)
-        self.report.checks = built.checks
         draft.put(self.owner, "definition", built.definition)
-        return self._write(self.name, built.tables, built.details)
+        return replace(self._write(self.name, built.tables, built.details), checks=built.checks)
 
-    def _table(self, rows: Relation, scope: Scope) -> list[Address]:
+    def _table(self, rows: Relation, scope: Scope) -> OutputResult:
         from prepline.outputs.samples import draw_sample
         from prepline.outputs.summaries import summarize
 
@@ -99,10 +116,9 @@ class OutputBuild:
         written = self._write("main", output.tables, output.details)
         for view, query in output.views.items():
             self.context.draft.write_view(self.owner, Address("main", view), query)
-        return [*written, *(Address("main", view) for view in output.views)]
+        return replace(written, addresses=[*written.addresses, *(Address("main", view) for view in output.views)])
 
-    def _write(self, schema: str, tables: dict[str, Relation], details: Any) -> list[Address]:
-        self.report.details = plain(details)
-        for table, rows in tables.items():
-            self.report.rows += self.context.draft.write(self.owner, Address(schema, table), rows).count()
-        return [Address(schema, table) for table in tables]
+    def _write(self, schema: str, tables: dict[str, Relation], details: Any) -> OutputResult:
+        addresses = {Address(schema, table): rows for table, rows in tables.items()}
+        count = sum(self.context.draft.write(self.owner, *item).count() for item in addresses.items())
+        return OutputResult(list(addresses), count, plain(details))

@@ -1,13 +1,16 @@
-"""One load: its units of work, in order, between taking the lock and publishing."""
+"""One load: its tasks, in order, between taking the lock and publishing."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
-from prepline.errors import PreplineError, UsageError, at
+from prepline.errors import PassingFault, PreplineError, UsageError, at
+from prepline.execution.stages import STAGES
 from prepline.privacy import hiding, sensitive_columns
+from prepline.report import RunReport
 from prepline.redaction import redacting_errors
 from prepline.runner import oversights
 from prepline.runner.declaration import note_sound_checks
@@ -23,7 +26,7 @@ from prepline.state.context import Context
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
 
-TABLE_STAGES = ("extract", "integrate", "split", "clean", "transform", "reduce", "write")
+TABLE_STAGES = (*STAGES, "write")
 OUTPUT_STAGES: dict[str, OutputKind] = {"aggregate": "cube", "sample": "sample", "summarize": "summary"}
 # A unit that raises `PassingFault` is tried again after each of these pauses, in seconds.
 RETRY_DELAYS = (1, 3, 8)
@@ -75,7 +78,7 @@ class Run:
 
     @contextmanager
     def open(self) -> Iterator["Run"]:
-        """A fault inside ends the run as blocked or failed, and carries the report as `.report`."""
+        """An error inside ends the run as blocked or failed, and carries the report as `.report`."""
         waiting = f"waiting for another run of {self.spec.warehouse_path.name}"
         notifier = Notifier(self.spec, silent=self.options.dry_run)
         with ExitStack() as stack:
@@ -100,7 +103,7 @@ class Run:
         if unit not in self._waiting[:1]:
             raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(unit))
-        with hiding(self.report.sensitive), _discreetly(unit), redacting_errors():
+        with hiding(self.report.sensitive), _hiding_foreign_messages(unit), redacting_errors():
             self.cancellation.check()
             if unit.stage == "publish":
                 # Once it has begun, publishing is not cancelled.
@@ -113,13 +116,13 @@ class Run:
     def _build(self, unit: Unit) -> None:
         if kind := OUTPUT_STAGES.get(unit.stage):
             with at(f"{kind} {unit.name}"):
-                OutputBuild(kind, unit.name, self._context, self._inputs).perform()
+                OutputBuild(kind, unit.name, self._inputs).perform()
         else:
             self._perform_for_table(unit)
 
     def _perform_for_table(self, unit: Unit) -> None:
         if unit.stage == "extract":
-            self._tables[unit.name] = TableBuild(unit.name, self._context, self._inputs)
+            self._tables[unit.name] = TableBuild(unit.name, self._inputs)
         with at(f"table {unit.name}"):
             self._tables[unit.name].perform(unit.stage)
         if unit.stage == "extract":
@@ -143,16 +146,34 @@ class Run:
             self.report.warn(warning)
         note_sound_checks(self.spec)
         if self.options.dry_run:
-            self.report.status = "passed"
+            self.report.end("passed")
         elif not draft.started:
             draft.keep_notes()
-            self.report.status = "unchanged"
+            self.report.end("unchanged")
         else:
             self.session.publish(draft, draft.previous_id)
 
 
+def drive(run: Run) -> RunReport:
+    """Performs a run without Prefect."""
+    with run.open():
+        for unit in run.units():
+            _perform_with_retries(run, unit)
+    return run.report
+
+
+def _perform_with_retries(run: Run, unit: Unit) -> None:
+    for delay in RETRY_DELAYS:
+        try:
+            return run.perform(unit)
+        except PassingFault as error:
+            run.options.progress(f"{error} Trying again in {delay} s.")
+            time.sleep(delay)
+    return run.perform(unit)
+
+
 @contextmanager
-def _discreetly(unit: Unit) -> Iterator[None]:
+def _hiding_foreign_messages(unit: Unit) -> Iterator[None]:
     """The message of a plugin or a library goes to records and notices, and knows nothing of `sensitive`."""
     try:
         yield

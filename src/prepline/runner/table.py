@@ -1,216 +1,338 @@
-"""One table of one run, stage by stage."""
+"""Builds one table, stage by stage."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
-from prepline.errors import QueryError
-from prepline.execution import Plan
+from prepline.engines import Relation
+from prepline.errors import Blocked, PreplineError, at
+from prepline.execution import Dataset, Execution, Executor, LearnedStep, Mode, StepResult, quarantine
 from prepline.execution.batch import Batch, Difference, full_batch
-from prepline.execution.stages import Stages, enforce
+from prepline.execution.checks import enforce, not_emptied_check, volume_check
+from prepline.execution.results import stored_if_any
+from prepline.execution.splitting import balance
+from prepline.execution.stages import Gate, stages_of
 from prepline.names import FOLD, SPLIT
-from prepline.privacy import hiding
-from prepline.report import CheckReport, StageReport, TableReport
+from prepline.privacy import hiding, sensitive_columns
+from prepline.report import CheckReport, StepReport
 from prepline.runner import oversights
-from prepline.runner.ledger import Ledger
 from prepline.runner.loads import patching
-from prepline.runner.loads.drift import drift_checks, keep_reference
+from prepline.runner.loads.drift import keep_reference, measure_drift
 from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
-from prepline.runner.sides import Sides
+from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.snapshots import keep_snapshot
-from prepline.runner.usual import Usual
 from prepline.runner.writing import TableWriter
-from prepline.state.context import Context
+from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.freshness import freshness_checks
-from prepline.state.inputs import Inputs, Lent
-from prepline.state.store import Recall
+from prepline.state.inputs import Inputs
+from prepline.state.splits import SplitState, split_rows
+from prepline.state.store import StateStore
+from prepline.state.tables import REMEMBERED_RUNS, TableState
+
+
+@dataclass(frozen=True)
+class Extract:
+    """What the first stage found. The others start from it."""
+
+    batch: Batch
+    difference: Difference | None
+    """Among the rows as read, if only these are transformed."""
+    patchable: bool
+    load: IncrementalLoad | None
+    state: TableState
+    """The table's next state, as far as reading decides it."""
+    learned: Sequence[LearnedStep] | None
+    """Learned values to keep. Without them, the steps learn."""
+    result: BuildResult
+    """Before any row is transformed."""
 
 
 class TableBuild:
-    """An incremental load steps only the rows that differ, or else all. Both ways give the same table."""
+    """An incremental load transforms only the rows that differ, or else all. Both ways give the same table."""
 
-    def __init__(self, name: str, context: Context, inputs: Inputs) -> None:
-        self.name, self.context, self.inputs = name, context, inputs
-        self.table = context.spec.tables[name]
-        self.report = context.report.tables[name] = TableReport()
-        self.recall = Recall(name, inputs)
-        self.earlier, self.memory = self.recall.earlier, self.recall.memory
-        self.usual = Usual(self.earlier, self.memory, self.table.allow_empty)
-        self.warn = context.warner(f"table {name}")
-        self.lent = Lent(inputs, name, self.table.max_quarantined)
-        self.unchanged = self._started = False
-        self.sides: Sides | None = None
-        self.load: IncrementalLoad | None = None
-        self.intake: Batch
-        self.difference: Difference | None = None
-        """Among the rows as read, where only these are stepped."""
-        self._intake_checks: list[CheckReport] = []
+    def __init__(self, name: str, inputs: Inputs) -> None:
+        self.name, self.inputs, self.context = name, inputs, inputs.context
+        self.table, self.warn = inputs.spec.tables[name], self.context.warner(f"table {name}")
+        self.result = BuildResult()
+        self._store = StateStore(name, inputs)
+        self._joined = JoinedSources(inputs, self.table.max_quarantined)
+        self._extract: Extract
+        self._cache: patching.CheckColumnCache
+        self._writer: TableWriter
+        self._split = SplitState()
 
     def perform(self, stage: str) -> None:
         if stage == "extract":
-            self._take_in()
-        if self.unchanged:
+            with self._stage(stage):
+                self._read()
+        if self.result.state is not None:
             return
-        try:
-            self._perform(stage)
-        except patching.NeedsAllRows:
-            self.difference, reached, self.report.stages = None, self.report.stages, []
+        if not self._advance(stage):
+            # The rows that differ turned out not to give the table, so all rows go through the stages.
+            reached = [done.name for done in self.result.stages]
+            self._extract, self.result = replace(self._extract, difference=None), self._extract.result
             for again in reached:
-                self._perform(again.name)
-        self.context.columns_seen.setdefault(self.name, set()).update(self.plan.rows.types, self.plan.written)
-        if stage == "write":
-            for warning in oversights.of_table(self.name, self.context, self.intake.rows.data_columns):
+                self._advance(again)
+
+    def _advance(self, stage: str) -> bool:
+        """False if the stage needs all rows, and has only those that differ."""
+        with self._stage(stage):
+            if stage == "extract":
+                self._begin()
+            enough = {"split": self._assign_split, "write": self._write}.get(stage, self._transform)()
+        self.context.note_columns(self.name, [*self._execution.data.rows.types, *self._execution.written])
+        if enough and stage == "write":
+            for warning in oversights.of_table(self.name, self.context, self._extract.batch.rows.data_columns):
                 self.warn(warning)
             self._keep_snapshot()
+        return enough
 
     @property
-    def plan(self) -> Plan:
-        return self.stages.plan
+    def _execution(self) -> Execution:
+        assert self.result.execution
+        return self.result.execution
 
-    def _perform(self, stage: str) -> None:
-        with self._stage(stage) as report:
-            if stage == "split":
-                self._split(report)
-            elif stage == "write":
-                self._write(report)
-            else:
-                (self._start if stage == "extract" else self.stages.steps)(report)
-                self._gate(report)
-
-    def _take_in(self) -> None:
-        with self._stage("extract") as report:
-            same_setting = self.recall.same_setting()
-            intake = self._read(same_setting)
-            report.checks += freshness_checks(self.name, self.inputs, self.memory)
-            if intake is None or (same_setting and not intake.changed):
-                self.recall.leave_unchanged(self.report)
-                self.unchanged, report.rows = True, self.report.kept
-                self._enforce(report)
-                return
-            self.inputs.read_joined(self.name)
-            self.intake, self._intake_checks = intake, report.checks + self._usual_intake(intake)
-            if same_setting and self.earlier.row_by_row and self.earlier.learned_from:
-                self.difference = patching.difference_to_step(self.table, intake)
-
-    def _read(self, same_setting: bool) -> Batch | None:
-        if self.table.load != "replace":
-            self.load = IncrementalLoad(self.name, self.inputs, self.earlier.load)
-            intake = self.load.take_in()
-            self.memory.load = self.load.remembered()
-            return intake
-        if self.recall.same_origins() and same_setting:
-            return None
-        readings = {name: self.inputs.tracked(name, self.name) for name in self.table.from_}
-        return full_batch(readings, self.warn)
-
-    def _usual_intake(self, intake: Batch) -> list[CheckReport]:
-        checks = self.usual.inputs_have_rows(intake.snapshot)
-        if not self.load:
-            return checks + self.usual.volume("rows read", sum(intake.sources.values()))
-        new = self.report.details["new_rows"] = intake.new.count() if intake.new else 0
-        # A first load, or a rebuild without new rows, says nothing about the usual increment.
-        return checks + self.usual.volume("new rows", new if new and self.earlier.load else None)
-
-    def _start(self, report: StageReport) -> None:
-        table, spec = self.table, self.context.spec
-        rows = self.difference.added if self.difference else self.intake.rows
-        target, from_target = self.recall.first_target()
-        plan = Plan(rows, table.key, target, spec.seed, self.warn, self.lent, from_target=from_target)
-        plan.some_rows = self.difference is not None
-        plan.intact = {column: column for column in rows.data_columns}
-        plan.unique = [rows.column(column).name for column in table.key] if table.merges else ()
-        self.witnesses = patching.Witnesses(self.context, self.name, self.difference)
-        self.patchable = patching.may_be_patched(table, rows)
-        all_rows = self.witnesses.all_rows if self.patchable else None
-        self.stages = Stages(table, plan, self.report, spec.folder, self.recall.kept_learning(), all_rows)
-        self._started = True
-        self.ledger = Ledger(self.report, self.intake, plan, table.max_quarantined)
-        report.checks += self._intake_checks
-        if self.load:
-            self.report.details["way"] = "difference" if self.difference else "rebuild"
-
-    def _split(self, report: StageReport) -> None:
-        assert self.table.split
-        self.sides = Sides(self.context, self.name, self.table.split, self.plan, self.earlier)
-        self.sides.mark(self.memory)
-        self.patchable &= not self.sides.grouped
-        rows, classes = self.plan.rows, self.sides.splitter.classes(self.plan.rows)
-        if self.patchable:
-            rows = self.witnesses.all_rows("split", rows, [*classes, FOLD if FOLD in rows.types else SPLIT])
-        report.rows, self.report.details["split"] = self.report.expected, self.sides.balance(rows, classes)
-
-    def _gate(self, report: StageReport) -> None:
-        if report.name == "integrate" and not self.table.split:
-            self.plan.settle()
-        self.stages.gate(report)
-        if self.difference:
-            patching.review_verdicts(report.checks, self.plan)
-        self._enforce(report)
-        self.ledger.limit_quarantine()
-
-    def _write(self, report: StageReport) -> None:
-        writer = self.writer = TableWriter(self.context, self.name, self.plan, self.intake.rows)
-        declared = self.table.model_copy(update={"target": self.recall.first_target()[0]})
-        replay, published = Replay(declared, self.plan.learned, self.lent), None
-        if self.difference:
-            published = writer.patch(self.difference)
-            self.witnesses.patch()
-            earlier = patching.ledger_of_the_rest(self.earlier, self.difference, writer.vanished, replay)
-            self.ledger.carry_over(earlier, writer.quarantined)
+    def _read(self) -> None:
+        table, store, load = self.table, self._store, None
+        state = store.declared()
+        same_setting = store.may_reuse(state)
+        batch: Batch | None = None
+        if table.load != "replace":
+            load = IncrementalLoad(self.name, self.inputs, store.earlier.load)
+            batch = load.take_in()
+            state = state.having(load=load.remembered())
         else:
-            writer.write_whole()
-        self.ledger.close(writer.storage.published(), writer.quarantined)
-        report.rows = self.report.kept
-        report.checks += self.usual.table_has_rows(report.rows)
-        report.checks += self.usual.inputs_have_rows(self.lent.counts)
-        report.checks += self._finish_load(self.load, replay) if self.load else []
-        self._enforce(report)
-        sides = [self.sides.address] if self.sides and self.sides.lasting else []
-        writer.drop_leftovers([*(self.load.tables() if self.load else []), *sides, *self.witnesses.rows])
-        self.memory.duplicates = self.report.merged - self.intake.replaced
-        self.memory.row_by_row = self.patchable and patching.left_rows_traceable(
-            self.stages, self.intake.rows
+            state = state.having(origins=store.origins())
+            if not same_setting or state.origins != store.earlier.origins:
+                readings = {name: self.inputs.tracked(name, self.name) for name in table.from_}
+                batch = full_batch(readings, self.warn)
+        self._check(freshness_checks(self.name, self.inputs, state))
+        if batch is None or (same_setting and not batch.changed):
+            self._leave_unchanged(store.earlier.having(load=state.load))
+            return
+        self.inputs.read_joined(self.name)
+        state = self._check_volume(batch, state)
+        may_patch = same_setting and store.earlier.row_by_row and store.earlier.learned_from
+        self._extract = Extract(
+            batch=batch,
+            difference=patching.difference_to_transform(table, batch) if may_patch else None,
+            patchable=patching.may_be_patched(table, batch.rows),
+            load=load,
+            state=state,
+            learned=store.kept_learning(state),
+            result=self.result,
         )
-        self.recall.remember(self.stages, self.intake.rows, published)
+
+    def _leave_unchanged(self, state: TableState) -> None:
+        self._store.save_unchanged(state)
+        ledger = Ledger(**state.ledger)
+        self.result = replace(self.result, ledger=ledger, state=state).with_stage(rows=ledger.kept)
+        self.result = self.result.with_details(unchanged=True, built_by=state.version)
+        self._enforce()
+
+    def _check_volume(self, batch: Batch, state: TableState) -> TableState:
+        """Compares what was read with earlier runs. Gives the state with this run's counts."""
+        earlier = self._store.earlier
+        self._check_inputs(batch.snapshot)
+        state = state.having(volumes=earlier.volumes, input_rows=earlier.input_rows | batch.snapshot)
+        what, count = "rows read", sum(batch.sources.values())
+        if self.table.load != "replace":
+            what, count = "new rows", batch.new.count() if batch.new else 0
+            self.result = self.result.with_details(new_rows=count)
+            # A first load, or a rebuild without new rows, says nothing about the usual increment.
+            if not (count and earlier.load):
+                return state
+        self._check(volume_check(what, earlier.volumes, count))
+        return state.having(volumes=[*earlier.volumes, count][-REMEMBERED_RUNS:])
+
+    def _check_inputs(self, counts: Mapping[str, int]) -> None:
+        before = {} if self.table.allow_empty else self._store.earlier.input_rows
+        self._check([not_emptied_check(n, before[n], now) for n, now in counts.items() if before.get(n)])
+
+    def _begin(self) -> None:
+        table, batch, difference = self.table, self._extract.batch, self._extract.difference
+        rows = difference.added if difference else batch.rows
+        data = Dataset.of(rows, table.key, *self._store.first_target())
+        if table.merges:
+            data = replace(data, unique=[rows.column(column).name for column in table.key])
+        self._cache = patching.CheckColumnCache(self.context, self.name, difference)
+        rejected, count = stored_if_any(batch.rejected)
+        ledger = Ledger(read=rows.count() + count + batch.replaced, quarantined=count, merged=batch.replaced)
+        self.result = replace(
+            self.result,
+            ledger=ledger.balanced(),
+            total_read=batch.rows.count() + count + batch.replaced if difference else ledger.read,
+            sources=batch.sources,
+            execution=Execution(data, quarantined=[rejected] if rejected else []),
+        )
+        if self._extract.load:
+            self.result = self.result.with_details(way="difference" if difference else "rebuild")
+
+    def _transform(self) -> bool:
+        table, extract, stage = self.table, self._extract, self.result.stage.name
+        all_rows = partial(self._cache.all_rows, stage) if extract.patchable else None
+        # A split would store the integrated rows, once it has marked them.
+        materializing = stage == "integrate" and not table.split
+        gate = Gate(table, stage, self.context.spec.folder, all_rows, materializing)
+        # A task that is tried again goes on after the steps that it has finished.
+        actions = stages_of(table, extract.learned or (), {stage: gate})[stage][len(self.result.stage.steps) :]
+        mode = Mode("refresh" if extract.learned else "learn", some_rows=extract.difference is not None)
+        catalog = catalog_of_run(self._joined, self.name)
+        executor = Executor(mode, catalog, self.context.spec.seed, self.warn)
+        for step in executor.run(self._execution.data, actions, stage):
+            self.result = self.result.followed_by(step)
+        if extract.difference:
+            checks = self.result.stage.checks
+            if self._cache.is_stale or any(check.verdict == "error" for check in checks):
+                return False
+            self.result = self.result.with_stage(checks=patching.excused(checks, self._execution.data.rows))
+        self._enforce()
+        self._limit_quarantine()
+        return True
+
+    def _assign_split(self) -> bool:
+        with self._execution.data.blaming():
+            data, self._split = split_rows(self.context, self.name, self._execution.data, self._store.earlier)
+            self.result = self.result.followed_by(StepResult(data, StepReport(step="split")))
+            rows, classes = data.rows, self._split.classes
+            if self._patchable:
+                rows = self._cache.all_rows("split", rows, [*classes, FOLD if FOLD in rows.types else SPLIT])
+            if self._cache.is_stale:
+                return False
+            with at("split"):
+                sizes = balance(rows, classes, self.context.warner(f"table {self.name}, split"))
+        self.result = self.result.with_details(split=sizes)
+        return True
+
+    @property
+    def _patchable(self) -> bool:
+        return self._extract.patchable and not self._split.grouped
+
+    def _write(self) -> bool:
+        extract, execution, published = self._extract, self._execution, None
+        writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
+        replay = self._replay()
+        with execution.data.blaming():
+            if extract.difference is None:
+                writer.write_whole()
+            elif published := writer.patch(extract.difference):
+                self._cache.patch()
+                rest = patching.ledger_of_the_rest(
+                    self._store.earlier, extract.difference, writer.vanished, replay
+                )
+                self._carry_over(rest, writer.quarantined)
+            else:
+                return False
+            self._close_ledger(writer.storage.published(), writer.quarantined)
+            if not self.table.allow_empty:
+                before = self._store.earlier.ledger.get("kept", 0)
+                self._check([not_emptied_check("the table", before, self.result.ledger.kept)])
+            self._check_inputs(self._joined.counts)
+            if extract.load:
+                self._finish_load(extract.load, writer, replay)
+        self._enforce()
+        kept = [*(extract.load.tables() if extract.load else []), *self._split.tables, *self._cache.rows]
+        writer.drop_leftovers(kept)
+        state = self._final_state()
+        self._store.save(state, execution.data.learned, extract.batch.rows, published)
+        self.result = replace(self.result, state=state)
+        return True
+
+    def _replay(self) -> Replay:
+        catalog = catalog_of_run(self._joined, self.name)
+        target, _ = self._store.first_target()
+        return Replay(self.table, target, self._execution.data.learned, catalog)
+
+    def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
+        batch = self._extract.batch
+        if self.table.load == "history":
+            writer.write_beside("history", history_rows(load.versions(), replay))
+        if self._extract.learned is None:
+            keep_reference(self.context, self.name, batch.rows, replay)
+        elif drift := measure_drift(self.context, self.name, batch.new, replay):
+            self.result = self.result.with_details(drift=drift.distances).with_checks([drift.check])
+
+    def _final_state(self) -> TableState:
+        extract, execution, ledger = self._extract, self._execution, self.result.ledger
+        data, split = execution.data, self._split
+        steps = zip(data.learned, (step for stage in self.result.stages for step in stage.steps), strict=True)
+        return extract.state.having(
+            ledger=asdict(ledger),
+            duplicates=ledger.merged - extract.batch.replaced,
+            input_rows=extract.state.input_rows | self._joined.counts,
+            key=list(data.key),
+            target=data.target,
+            from_target=list(data.from_target),
+            sensitive=sorted(sensitive_columns()),
+            joins=[report for learned, report in steps if learned.step.inputs()],
+            split=split.fingerprint,
+            classes=bool(split.classes),
+            trained=list(split.trained),
+            learned_from=ledger.kept if extract.learned is None else self._store.earlier.learned_from,
+            row_by_row=self._patchable and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
+        )
 
     def _keep_snapshot(self) -> None:
-        if self.difference:
-            before, after = self.difference.added, self.plan.rows
+        difference, data = self._extract.difference, self._execution.data
+        if difference:
+            before, after = difference.added, data.rows
         else:
-            before = self.intake.rows
-            after = self.writer.storage.numbered(self.plan.rows)
-        intact = [column for column, first in self.plan.intact.items() if column == first]
+            before, after = self._extract.batch.rows, self._writer.storage.numbered(data.rows)
+        intact = [column for column, first in data.intact.items() if column == first]
         with hiding(self.context.report.sensitive):
-            keep_snapshot(self.context, self.name, before, after, intact, whole=not self.difference)
+            keep_snapshot(self.context, self.name, before, after, intact, whole=not difference)
 
-    def _finish_load(self, load: IncrementalLoad, replay: Replay) -> list[CheckReport]:
-        if self.table.load == "history":
-            self.writer.write_beside("history", history_rows(load.versions(), replay))
-        if self.stages.earlier is None:
-            keep_reference(self.context, self.name, self.intake.rows, replay)
-            return []
-        return drift_checks(self.context, self.name, self.intake.new, replay)
+    def _carry_over(self, rest: Mapping[str, int], quarantined: Relation) -> None:
+        """Adds what steps had `filtered` and `merged` of the rows that were not transformed again."""
+        ledger = self.result.ledger
+        ledger = replace(
+            ledger,
+            read=self.result.total_read,
+            quarantined=quarantined.count(),
+            filtered=ledger.filtered + rest["filtered"],
+            merged=ledger.merged + rest["merged"],
+        )
+        self.result = replace(self.result, ledger=ledger)
+        self._limit_quarantine(quarantined)
 
-    def _enforce(self, report: StageReport) -> None:
-        enforce(report.checks, f"gate {report.name}", self.warn)
+    def _limit_quarantine(self, rows: Relation | None = None) -> None:
+        share, read = self.table.max_quarantined, self.result.total_read
+        if self.result.ledger.quarantined > share * read + 1e-9:
+            rows = rows or quarantine.quarantine_table(self._execution.quarantined, self._extract.batch.rows)
+            self.result = self.result.with_details(quarantine=quarantine.summary(rows))
+            raise Blocked(quarantine.too_many(rows, read, share))
+
+    def _close_ledger(self, published: Relation, quarantined: Relation) -> None:
+        ledger = replace(self.result.ledger, kept=published.count())
+        self.result = replace(self.result, ledger=ledger)
+        if ledger.kept != ledger.expected:
+            raise PreplineError(
+                f"the ledger expects {ledger.expected:,} rows, but there are {ledger.kept:,}. A step made or "
+                "lost rows without saying so, or an expression such as random() gives another answer each time."
+            )
+        self.result = self.result.with_stage(rows=ledger.kept)
+        if ledger.quarantined:
+            self.result = self.result.with_details(quarantine=quarantine.summary(quarantined))
+
+    def _check(self, checks: Sequence[CheckReport]) -> None:
+        self.result = self.result.with_checks(checks)
+
+    def _enforce(self) -> None:
+        enforce(self.result.stage.checks, f"gate {self.result.stage.name}", self.warn)
 
     @contextmanager
-    def _stage(self, stage: str) -> Iterator[StageReport]:
-        # A stage that is entered again takes the place of its first part or attempt, and adds to its time.
-        spent = sum(done.seconds for done in self.report.stages if done.name == stage)
-        report, run, started = StageReport(name=stage), self.context.report, time.perf_counter() - spent
-        self.report.stages = [*(done for done in self.report.stages if done.name != stage), report]
+    def _stage(self, stage: str) -> Iterator[None]:
+        """The run's report gets what the stage has reached, even if it fails."""
+        self.result, run = self.result.entering(stage), self.context.report
+        started = time.perf_counter() - self.result.stage.seconds
         with hiding(run.sensitive) as hidden:
             try:
-                yield report
-            except QueryError as error:
-                if self._started:
-                    self.plan.blame(error)
-                raise
+                yield
             finally:
-                run.sensitive = sorted({*run.sensitive, *hidden})
-                report.seconds = time.perf_counter() - started
-                if stage != "write" and not self.unchanged:
-                    self.report.kept = self.report.expected
+                run.add_sensitive(hidden)
+                self.result = self.result.with_stage(seconds=time.perf_counter() - started)
+                run.record_table(self.name, self.result.report())

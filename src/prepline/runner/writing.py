@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.execution import Plan
+from prepline.execution import Execution
 from prepline.execution.batch import Difference
 from prepline.execution.matching import among
 from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
-from prepline.runner.loads.patching import NeedsAllRows
 from prepline.runner.storage import Storage
 from prepline.sql import sql
 from prepline.state.context import Context, state_address
@@ -17,33 +16,33 @@ from prepline.warehouse.release import Address
 
 
 class TableWriter:
-    def __init__(self, context: Context, name: str, plan: Plan, as_read: Relation) -> None:
-        self.draft, self.name, self.plan, self.as_read = context.draft, name, plan, as_read
+    def __init__(self, context: Context, name: str, execution: Execution, as_read: Relation) -> None:
+        self.draft, self.name, self.execution, self.as_read = context.draft, name, execution, as_read
         self.owner, self.storage = f"table:{name}", Storage(context, name)
         self.written: set[Address] = set()
         self.vanished = 0
         """Of the rows that a patch removed, those that were neither published nor quarantined."""
 
     def write_whole(self) -> None:
-        if not self.plan.rows.data_columns:
+        if not self.execution.data.rows.data_columns:
             raise DataError("no column is left to publish.")
-        self.storage.write(self.plan.rows)
-        self._write_quarantine(self.plan.quarantined)
-        for title, beside in self.plan.beside.items():
+        self.storage.write(self.execution.data.rows)
+        self._write_quarantine(self.execution.quarantined)
+        for title, beside in self.execution.beside.items():
             self.write_beside(title, beside)
-        for title, state in self.plan.state.items():
+        for title, state in self.execution.state.items():
             self._write(state_address(self.name, f"step {title}"), state)
 
-    def patch(self, difference: Difference) -> Difference:
-        """`difference` is among the rows as read. Gives the difference in the published rows."""
-        added, removed = self.plan.rows.store(), None
+    def patch(self, difference: Difference) -> Difference | None:
+        """`difference` is among the rows as read. Gives that in the published rows, or None if they do not fit."""
+        added, removed = self.execution.data.rows.store(), None
         if not self.storage.can_take(added):
-            raise NeedsAllRows
+            return None
         if difference.removed is not None:
-            removed = among(self.storage.published(), difference.removed, list(self.plan.key)).store()
+            removed = among(self.storage.published(), difference.removed, list(self.execution.data.key)).store()
             self.vanished += difference.removed.count() - removed.count()
-        self.storage.patch(added, removed, self.plan.key)
-        self._write_quarantine([*self.plan.quarantined, self._still_quarantined(difference)])
+        self.storage.patch(added, removed, self.execution.data.key)
+        self._write_quarantine([*self.execution.quarantined, self._still_quarantined(difference)])
         return Difference(added.published(), removed)
 
     def write_beside(self, title: str, rows: Relation) -> None:

@@ -1,6 +1,6 @@
 """What the parts of one run share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
 
-@dataclass
+@dataclass(frozen=True)
 class BuiltTable:
     """A table that this run has finished with, as later tables and outputs see it."""
 
@@ -30,7 +30,7 @@ class BuiltTable:
     """The columns that were made from its target."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     spec: PipelineSpec
     draft: Draft
@@ -49,6 +49,12 @@ class Context:
     def spark(self) -> "SparkEngine | None":
         """Where the rows are worked on, if not in `engine`."""
         return self.draft.spark
+
+    def add_table(self, name: str, table: BuiltTable) -> None:
+        self.tables[name] = table
+
+    def note_columns(self, table: str, columns: Iterable[str]) -> None:
+        self.columns_seen.setdefault(table, set()).update(columns)
 
     def warner(self, place: str) -> Callable[[str], None]:
         return lambda message: self.report.warn(f"{place}: {message}")

@@ -13,14 +13,14 @@ from prepline.state.tables import TableState
 _DAY = 86_400
 
 
-def freshness_checks(table: str, inputs: Inputs, memory: TableState) -> list[CheckReport]:
+def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:
     """By the source's cursor if that holds times, and else by its newest file."""
     spec, now, checks = inputs.spec, inputs.context.report.started_at, []
     declared = spec.tables[table]
     for name in dict.fromkeys([*declared.from_, *declared.joined()]):
         if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
             kept = declared.load != "replace" and name in declared.from_
-            seconds = memory.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
+            seconds = state.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
             newest = inputs.newest_file(name) if seconds is None else datetime.fromtimestamp(seconds, UTC)
             checks.append(freshness_check(name, newest, now, allowed))
     return checks

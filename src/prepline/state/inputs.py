@@ -21,7 +21,7 @@ from prepline.spec.source import Source
 from prepline.state.context import Context, state_address
 from prepline.state.ownership import quarantine_of_source
 from prepline.state.schemas import settled_in
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 from prepline.steps.sheets import append_to_sheet
 from prepline.warehouse.objects import schema_title
 from prepline.warehouse.release import Address
@@ -93,7 +93,7 @@ class Inputs:
                 spark=self.context.spark,
             )
         self._keep_schema(name, reading.settled)
-        self.context.report.sources[name] = reading.details
+        self.context.report.record_source(name, reading.details)
         return reading
 
     def inherit_schema(self, name: str, former_name: str) -> None:
@@ -142,64 +142,3 @@ class Inputs:
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
 
 
-@dataclass
-class Lent(Surroundings):
-    """What a load lends to the steps of one table, or to an output."""
-
-    inputs: Inputs
-    reader: str | None = None
-    max_quarantined: float = 0.05
-    reviewing: bool = True
-
-    def __post_init__(self) -> None:
-        self.counts: dict[str, int] = {}
-        """The rows of each source that was read."""
-
-    def rows_of(self, name: str) -> Relation:
-        context = self.inputs.context
-        if context.spec.is_table(name, self.reader):
-            return context.draft.table(Address("main", name))
-        reading = self.inputs.whole(name)
-        if name not in self.counts:
-            self.counts[name] = reading.rows.count()
-            self._account_for_rejected(name, reading)
-        return reading.rows
-
-    def file(self, path: str) -> Relation:
-        context = self.inputs.context
-        rows = read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
-        return context.spark.adopt(rows) if context.spark else rows
-
-    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
-        if self.reviewing and not self.inputs.context.dry_run:
-            append_to_sheet(local_path(self.path(path)), rows)
-
-    def path(self, path: str) -> Path:
-        return self.inputs.spec.folder / path
-
-    def state(self, name: str) -> Relation | None:
-        return self.inputs.context.draft.earlier(state_address(self.reader or "", f"step {name}"))
-
-    def _account_for_rejected(self, name: str, reading: Reading) -> None:
-        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
-        context, owner = self.inputs.context, f"source:{name}"
-        if not (rejected := reading.rejected.count() if reading.rejected else 0):
-            context.draft.drop(context.draft.owned_by(owner))
-            return
-        assert reading.rejected
-        rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
-        if rejected > self.max_quarantined * read:
-            raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
-        address = quarantine_of_source(context, name)
-        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
-        context.draft.write(owner, address, rows)
-        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
-
-
-def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:
-    """Corrections and verdicts. A line that cannot be read is refused, or a person's work would be lost."""
-    with at(path):
-        reading = read_source(Source(path=path), engine, name=path, root=root, warn=warn)
-        if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
-            raise DataError(f"line {first[0][0]}: {first[0][1]}. Mend the line.")
-    return reading.rows

@@ -1,6 +1,7 @@
 """Brings up to date what a warehouse stored before it had a salt, so that nothing is read or learned again."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from prepline.model import variables_of
@@ -14,14 +15,18 @@ from prepline.warehouse.draft import Draft
 
 
 def migrated_state(stored: Mapping[str, Any], spec: PipelineSpec) -> TableState:
-    memory = TableState.model_validate(stored).model_copy(deep=True)
-    memory.definition, memory.circumstances = salted(memory.definition), salted(memory.circumstances)
-    memory.split = salted(memory.split)
+    state = TableState.model_validate(stored)
+    load = deepcopy(state.load)
     places = {first_place_of(source): place_of(source) for source in spec.sources.values()}
-    for origin in memory.load.get("origins", {}).values():
+    for origin in load.get("origins", {}).values():
         origin["options"] = origin["options"] and salted(origin["options"])
         origin["place"] = places.get(origin["place"]) or salted(origin["place"])
-    return memory
+    return state.having(
+        definition=salted(state.definition),
+        circumstances=salted(state.circumstances),
+        split=salted(state.split),
+        load=load,
+    )
 
 
 def drop_unsalted_titles(draft: Draft, spec: PipelineSpec) -> None:

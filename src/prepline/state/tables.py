@@ -1,6 +1,8 @@
-"""What a release remembers about a table, for the run that comes next."""
+"""What a release stores about a table for the next run."""
 
-from typing import Any
+from typing import Any, Self
+
+from pydantic import ConfigDict
 
 from prepline.report import Record, StepReport
 
@@ -8,6 +10,8 @@ REMEMBERED_RUNS = 20
 
 
 class TableState(Record):
+    model_config = ConfigDict(frozen=True)
+
     version: str = ""
     definition: str = ""
     circumstances: str = ""
@@ -24,6 +28,7 @@ class TableState(Record):
     from_target: list[str] = []
     sensitive: list[str] = []
     joins: list[StepReport] = []
+    """The reports of the steps that read other tables."""
     split: str = ""
     classes: bool = False
     """Whether the target holds classes."""
@@ -35,3 +40,6 @@ class TableState(Record):
     """Each published row follows from the kept rows of its key alone, and can be found by it."""
     load: dict[str, Any] = {}
     """Files, cursors and counts of an incremental load."""
+
+    def having(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

@@ -1,7 +1,7 @@
 """What a step is.
 
 A step is a frozen model: its fields are the YAML schema, the Python signature and the reference page. It
-asks for statistics and turns them into plain learned values; from those alone it gives SQL. The planner does
+asks for statistics and turns them into plain learned values; from those alone it gives SQL. The executor does
 the rest, so a load, `apply`, `Recipe` and `show --sql` all run the same logic.
 """
 
@@ -9,7 +9,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
@@ -58,6 +58,19 @@ class Step(Model):
         """Whether rows are made or combined. Such a step is refused on new data."""
         return False
 
+    @property
+    def removes_duplicates(self) -> bool:
+        """Whether equal rows become one. `load: append` then leaves the rows that files repeat to this step."""
+        return False
+
+    def stays_within(self, key: Sequence[str]) -> bool:
+        """Whether a row's result depends only on rows of its own key, so a load may skip the other keys."""
+        return self.row_wise and not self.reshapes
+
+    def without_blocking(self) -> Self:
+        """The step for old versions and samples of the rows, which must not stop the run."""
+        return self
+
     def inputs(self) -> list[str]:
         """The other sources and tables that the step reads."""
         return []
@@ -71,7 +84,7 @@ class Step(Model):
         return []
 
     def filled_columns(self, learned: Learned) -> list[str]:
-        """The columns in which the step promises to leave no gaps. A load checks that."""
+        """The columns in which the step promises to leave no nulls. A load checks that."""
         return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
@@ -223,7 +236,7 @@ class Outcome:
     beside: dict[str, Relation] = field(default_factory=dict)
     """Tables to publish as `<table>_<name>`."""
     state: dict[str, Relation] = field(default_factory=dict)
-    """Tables that the next run gets from `Surroundings.state`."""
+    """Tables that the next run gets from `Catalog.state`."""
 
 
 class TableStep(Step):
@@ -236,6 +249,10 @@ class TableStep(Step):
     def publishes(self) -> list[str]:
         """The names in `Outcome.beside`."""
         return []
+
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql] | None:
+        """For a step that merges rows: the values in which those agree. `explain` finds them by these."""
+        return None
 
     @abstractmethod
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:

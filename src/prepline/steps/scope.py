@@ -18,7 +18,7 @@ _SMALL_TYPES = ("TINYINT", "SMALLINT")
 
 
 class WrongKind(DataError):
-    """The planner adds a few of the offending values, or lets a column of gaps take the wanted type."""
+    """The executor adds a few of the offending values, or gives a column that is all null the wanted type."""
 
     def __init__(self, column: Column, wanted: Sequence[Kind]) -> None:
         super().__init__(
@@ -27,9 +27,13 @@ class WrongKind(DataError):
         self.column = column
         self.wanted = wanted
 
+    def explain(self, examples: str | None) -> None:
+        self.message += f". It holds {examples}" if examples else ""
+        self.message += ". Declare its type in the source's `types`, or `cast` it first."
 
-class Surroundings:
-    """What lies outside the table. A load lends all of it; a `Recipe` has none."""
+
+class Catalog:
+    """What a step can read outside its table. This one is empty, as for a `Recipe`; a pipeline has its own."""
 
     def rows_of(self, name: str) -> Relation:
         """A source or another table of the pipeline."""
@@ -89,7 +93,7 @@ class Scope:
     some_rows: bool = False
     """They are only those of a table that a load has changed."""
     warn: Callable[[str], None] = lambda message: None
-    outside: Surroundings = field(default_factory=Surroundings)
+    outside: Catalog = field(default_factory=Catalog)
     from_target: Sequence[str] = ()
     """Columns that earlier steps made from the target. They give it away, so they are no features."""
 

@@ -23,7 +23,7 @@ class Facts:
 
 def gather(cube_name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport]) -> Facts:
     facts = Facts(rows.published(), name("main", cube.from_))
-    facts.joins = [step for step in steps if step.step == "join"]
+    facts.joins = [step for step in steps if {"with", "keys", "columns"} <= step.details.keys()]
     for number, join in enumerate(cube.joins, 1):
         with at(f"join with {join.with_}"):
             here = replace(scope, types=facts.rows.types)

@@ -66,8 +66,8 @@ class Appender:
     def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
         """The `_order` of the rows that another file has brought before."""
         held, units = self.held, self.held.files_of(arrival.origin)
-        # `dedupe` removes equal rows anyway, and must see them all to know which came last.
-        deduped = any(isinstance(step, Dedupe) for step in held.table.integrate)
+        # Such a step removes equal rows anyway, and must see them all to know which came last.
+        deduped = any(step.removes_duplicates for step in held.table.integrate)
         if not arrival.from_files or len(units) < 2 or (arrival.overlap or deduped) in ("keep", True):
             return []
         earlier = self._loaded().where(of_units(units))

@@ -9,7 +9,7 @@ from prepline.execution.matching import among, text_of, without
 from prepline.names import ORDER, ROW, UNIT
 from prepline.runner.loads.edits import differing
 from prepline.runner.loads.kept import Kept, conformed
-from prepline.runner.loads.replay import Replay
+from prepline.runner.loads.replay import Replay, is_step
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
 from prepline.steps.general.casting import altered_by, converted
 
@@ -118,16 +118,13 @@ def history_rows(versions: Relation, replay: Replay) -> Relation:
     """The versions as the table would show them: through its steps and quarantine rules.
 
     Steps that compare rows make no sense across versions. Those that only remove rows are skipped, and
-    any other ends the way.
+    any other ends the replay.
     """
-    plan = replay.plan(versions.drop([VALID_FROM, VALID_TO]))
-    for item in replay.steps(plan):
-        if item.step.row_wise and not item.step.reshapes:
-            plan.apply(item)
-        elif not item.step.only_removes_rows:
-            break
-    shown = plan.rows.published().columns
-    return plan.rows.query(
+    actions = replay.actions(as_long_as=lambda step: step.stays_within(()) or step.only_removes_rows)
+    row_wise = [action for action in actions if not is_step(action, lambda step: not step.stays_within(()))]
+    rows = replay.executor.execute(replay.dataset(versions.drop([VALID_FROM, VALID_TO])), row_wise).data.rows
+    shown = rows.published().columns
+    return rows.query(
         "SELECT {columns}, v._valid_from, v._valid_to FROM {rows} AS r JOIN {versions} AS v USING (_order)",
         columns=[name("r", column) for column in (*shown, ORDER)],
         versions=versions.sql,

@@ -1,18 +1,18 @@
-"""The fast path: only the rows that differ are stepped, and the last release's table is patched."""
+"""The fast path: only the rows that differ are transformed, and the last release's table is patched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.execution import Plan
+from prepline.execution import Execution
 from prepline.execution.batch import Batch, Difference
 from prepline.execution.matching import among, without
 from prepline.execution.stages import Stages
 from prepline.expectations.gate import NO_VALUE
 from prepline.names import ORDER, find, normalise
 from prepline.report import CheckReport
-from prepline.runner.loads.replay import Replay
+from prepline.runner.loads.replay import Replay, through_last
 from prepline.spec.table import Table
 from prepline.state.context import Context, state_address
 from prepline.state.tables import TableState
@@ -22,35 +22,25 @@ from prepline.user_sql import looks_across_rows
 from prepline.warehouse.release import Address
 
 
-class NeedsAllRows(Exception):
-    """The difference alone turns out not to give the table, which is then built anew."""
-
-
 def may_be_patched(table: Table, as_read: Relation) -> bool:
     """Whether each published row follows from the kept rows of one key, as far as the file tells."""
     rule = table.split and table.split.test_where
     return (
         table.load != "replace"
         and all(find(column, as_read.types) for column in table.key)
-        and all(_stays_within_a_key(step, table.key) for step in table.steps())
+        and all(step.stays_within(table.key) for step in table.steps())
         and not (rule and looks_across_rows(rule))
     )
 
 
-def left_rows_traceable(stages: Stages, as_read: Relation) -> bool:
+def rows_are_traceable(table: Table, execution: Execution, as_read: Relation) -> bool:
     """Whether the stages made nothing but rows, each on its own, with the key that they were read with."""
-    plan, key = stages.plan, {as_read.column(column).name for column in stages.table.key}
-    return not (plan.beside or plan.state or key & plan.written or stages.sifted_across_rows)
+    key = {as_read.column(column).name for column in table.key}
+    return not (execution.beside or execution.state or key & execution.written or execution.compares_rows)
 
 
-def _stays_within_a_key(step: Step, key: Sequence[str]) -> bool:
-    if isinstance(step, Dedupe) and key:
-        return step.by is None or set(map(normalise, key)) <= set(map(normalise, step.by))
-    return step.row_wise and not step.reshapes
-
-
-def difference_to_step(table: Table, intake: Batch) -> Difference | None:
-    """Under `append`, kept rows that share a key with those that came or went are stepped again too."""
+def difference_to_transform(table: Table, intake: Batch) -> Difference | None:
+    """Under `append`, kept rows that share a key with those that came or went are transformed again too."""
     difference = intake.difference
     if difference is None or table.merges:
         return difference
@@ -66,13 +56,14 @@ def difference_to_step(table: Table, intake: Batch) -> Difference | None:
     return Difference(stack([again, difference.added]).store(), removed.store())
 
 
-def review_verdicts(checks: Sequence[CheckReport], plan: Plan) -> None:
+def excused(checks: Sequence[CheckReport], rows: Relation) -> list[CheckReport]:
     """A load that only removes rows leaves its checks none to see, which is no cause for a warning."""
-    if any(check.verdict == "error" for check in checks):
-        raise NeedsAllRows
-    for check in checks:
-        if check.verdict == "warn" and check.observed == NO_VALUE and not plan.rows.count():
-            check.verdict, check.observed = "pass", "no row is new"
+    return [
+        check.model_copy(update={"verdict": "pass", "observed": "no row is new"})
+        if check.verdict == "warn" and check.observed == NO_VALUE and not rows.count()
+        else check
+        for check in checks
+    ]
 
 
 def ledger_of_the_rest(
@@ -84,25 +75,22 @@ def ledger_of_the_rest(
 
 
 def _duplicates_among(removed: Relation | None, replay: Replay) -> int:
-    waiting = sum(isinstance(item.step, Dedupe) for item in replay.learned)
-    if removed is None or replay.table.merges or not waiting:
+    actions = through_last(replay.actions(), lambda step: not step.row_wise)
+    if removed is None or replay.table.merges or not actions:
         return 0
-    plan, merged = replay.plan(removed), 0
-    for item in replay.steps(plan):
-        merged += plan.apply(item).merged
-        if not (waiting := waiting - isinstance(item.step, Dedupe)):
-            break
-    return merged
+    return sum(result.report.merged for result in replay.executor.run(replay.dataset(removed), actions))
 
 
 @dataclass
-class Witnesses:
+class CheckColumnCache:
     """For checks that must see all rows: the columns that they read, kept as they were at their gate."""
 
     context: Context
     table: str
     difference: Difference | None
     rows: dict[Address, Relation] = field(default_factory=dict)
+    is_stale: bool = False
+    """True if the last release lacks columns that were asked for. The table must then be built anew."""
 
     def all_rows(self, gate: str, rows: Relation, columns: Sequence[str]) -> Relation:
         """These rows, with those of earlier loads that stay."""
@@ -113,7 +101,8 @@ class Witnesses:
             return self.rows[address]
         earlier, removed = draft.earlier(address), self.difference.removed
         if earlier is None or earlier.types != rows.types:
-            raise NeedsAllRows
+            self.is_stale = True
+            return rows
         self.rows[address] = rows.store()
         return stack([without(earlier, removed) if removed else earlier, self.rows[address]])
 

@@ -1,44 +1,49 @@
-"""Sending other rows than a run's own the way of its table: old versions, samples, rows that leave."""
+"""Runs a table's learned steps on other rows than the run's own: old versions, samples and removed rows."""
 
-from collections.abc import Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 
 from prepline.engines import Relation
-from prepline.execution import LearnedStep, Plan
-from prepline.expectations import run_gate
-from prepline.spec.table import GATES, Table
-from prepline.state.inputs import Lent
-from prepline.steps.integration.join import Join
+from prepline.execution import Dataset, Executor, LearnedStep, Mode
+from prepline.execution.executor import Action
+from prepline.execution.stages import STAGES, row_filter, stages_of
+from prepline.spec.table import Table
+from prepline.state.catalog import PipelineCatalog
+from prepline.steps.base import Step
 
 
-@dataclass
+@dataclass(frozen=True)
 class Replay:
     """It neither warns, blocks nor asks for a review."""
 
     table: Table
+    target: str | None
     learned: Sequence[LearnedStep]
-    lent: Lent
+    catalog: PipelineCatalog
 
-    def plan(self, rows: Relation) -> Plan:
-        silent = copy(self.lent)
-        silent.reviewing = False
-        table, seed = self.table, self.lent.inputs.spec.seed
-        plan = Plan(rows, table.key, table.target, seed, outside=silent, counting=False)
-        plan.hides_target = table.split is not None
-        return plan
+    @property
+    def executor(self) -> Executor:
+        # These rows carry no split, so any of them may be a test row.
+        mode = Mode("apply", may_use_target=False if self.table.split else None, counting=False)
+        return Executor(mode, replace(self.catalog, reviewing=False), self.catalog.spec.seed)
 
-    def steps(self, *plans: Plan) -> Iterator[LearnedStep]:
-        """The steps, for the caller to apply. Between them, the plans lose the rows that gates quarantine."""
-        waiting, root = iter(self.learned), self.lent.inputs.spec.folder
-        for stage in GATES:
-            yield from map(_lenient, islice(waiting, len(self.table.steps_of(stage))))
-            for plan in plans if self.table.checks_of(stage) else ():
-                plan.rows = run_gate(plan.rows, self.table.checks_of(stage), root=root, only_sift=True).kept
+    def dataset(self, rows: Relation) -> Dataset:
+        return Dataset.of(rows, self.table.key, self.target)
+
+    def actions(self, as_long_as: Callable[[Step], bool] = lambda step: True) -> list[Action]:
+        """The steps, and between them filters for the rows that gates quarantine."""
+        table, root = self.table, self.catalog.spec.folder
+        learned = [LearnedStep(item.step.without_blocking(), item.values, item.from_target) for item in self.learned]
+        filters = {stage: row_filter(table, stage, root) for stage in STAGES if table.checks_of(stage)}
+        actions = chain.from_iterable(stages_of(table, learned, filters).values())
+        return list(takewhile(lambda a: not isinstance(a, LearnedStep) or as_long_as(a.step), actions))
 
 
-def _lenient(item: LearnedStep) -> LearnedStep:
-    if isinstance(item.step, Join) and item.step.unmatched == "block":
-        return LearnedStep(item.step.model_copy(update={"unmatched": "warn"}), item.values)
-    return item
+def is_step(action: Action, test: Callable[[Step], bool]) -> bool:
+    return isinstance(action, LearnedStep) and test(action.step)
+
+
+def through_last(actions: Sequence[Action], test: Callable[[Step], bool]) -> Sequence[Action]:
+    """The actions up to and including the last step that passes the test."""
+    return actions[: max((place for place, a in enumerate(actions, 1) if is_step(a, test)), default=0)]

@@ -59,6 +59,9 @@ class Aggregate(TableStep):
         key = list(groups) if keyed else []
         return Outcome(result, merged=rows.count() - result.count(), key=key, unique=list(groups))
 
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql]:
+        return list(self.groups(scope).values())
+
     def groups(self, scope: Scope) -> dict[str, Sql]:
         groups: dict[str, Sql] = {}
         for item in [self.by] if isinstance(self.by, dict) else self.by:

@@ -1,12 +1,13 @@
 """Removing duplicate rows. They are usually few, so they are found first and only they are ranked."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from prepline.engines import Relation
 from prepline.engines.marks import can_mark, without_marked
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
-from prepline.names import ORDER
+from prepline.names import ORDER, normalise
 from prepline.sql import FALSE, Sql, all_of, any_of, count_where, name, sql
 from prepline.stats.repeats import suspects
 from prepline.steps.base import Learned, Outcome, TableStep
@@ -36,6 +37,16 @@ class Dedupe(TableStep):
     @property
     def only_removes_rows(self) -> bool:
         return True
+
+    @property
+    def removes_duplicates(self) -> bool:
+        return True
+
+    def stays_within(self, key: Sequence[str]) -> bool:
+        return bool(key) and (self.by is None or set(map(normalise, key)) <= set(map(normalise, self.by)))
+
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql]:
+        return [column.value for column in scope.pick(self.by or rows.data_columns)]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         by = scope.pick(self.by) if self.by else [rows.column(column) for column in rows.data_columns]

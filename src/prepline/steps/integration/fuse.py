@@ -66,6 +66,9 @@ class Fuse(TableStep):
     def publishes(self) -> list[str]:
         return [MEMBERS]
 
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql]:
+        return [column.value for column in scope.pick(self.by or [ENTITY])]
+
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         if not (by := scope.pick(self.by or [column for column in [ENTITY] if column in rows.types])):
             raise DataError(

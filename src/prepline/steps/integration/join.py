@@ -119,6 +119,9 @@ class Join(TableStep):
     def reshapes(self) -> bool:
         return self.many
 
+    def without_blocking(self) -> Self:
+        return self.model_copy(update={"unmatched": "warn"}) if self.unmatched == "block" else self
+
     def inputs(self) -> list[str]:
         return [self.with_]
 

@@ -1,0 +1,126 @@
+"""A table's rows at one point among its steps, with what is known about their columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from prepline.engines import Relation
+from prepline.errors import QueryError
+from prepline.execution.learned import LearnedStep
+from prepline.names import FILE, SOURCE, SPLIT, TRAINS, find
+from prepline.sql import Sql, case, cast, expr, name, sql
+
+_ROWS_WORTH_COMPACTING = 200_000
+
+
+class Unevaluated(NamedTuple):
+    """The columns that a step computes, while they are only part of a query."""
+
+    stage: str | None
+    step: str
+    columns: Relation
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Row steps fold into one query, which runs when something asks for rows or statistics."""
+
+    rows: Relation
+    key: Sequence[str] = ()
+    target: str | None = None
+    from_target: Sequence[str] = ()
+    """Columns that steps have made from the target."""
+    unique: Sequence[str] = ()
+    """Columns known to be unique together."""
+    intact: Mapping[str, str] = field(default_factory=dict)
+    """The columns whose values no step has changed: the first name of each, by its present name."""
+    learned: Sequence[LearnedStep] = ()
+    """The steps that led to these rows."""
+    origin: Relation | None = None
+    """The rows before any step, as long as each row still has its `_source` and `_file` from there."""
+    unevaluated: Sequence[Unevaluated] = ()
+
+    @classmethod
+    def of(
+        cls,
+        rows: Relation,
+        key: Sequence[str] = (),
+        target: str | None = None,
+        from_target: Sequence[str] = (),
+    ) -> Self:
+        """The rows that a table starts from."""
+        # Only some of the stacked inputs may have this column.
+        rows = rows.drop([TRAINS])
+        return cls(rows, key, target, from_target, intact={c: c for c in rows.data_columns}, origin=rows)
+
+    def with_rows(self, rows: Relation) -> Self:
+        return replace(self, rows=rows)
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The key, spelled as the rows spell it."""
+        return [find(column, self.rows.types) or column for column in self.key]
+
+    @property
+    def target_column(self) -> str | None:
+        return self.target and (find(self.target, self.rows.types) or self.target)
+
+    @property
+    def is_training(self) -> Sql:
+        """For rows that are split."""
+        return name(TRAINS) if TRAINS in self.rows.types else expr("{split} = 'train'", split=name(SPLIT))
+
+    def training_rows(self) -> Relation:
+        return self.rows.where(self.is_training) if SPLIT in self.rows.types else self.rows
+
+    def materialized(self) -> Self:
+        """Stores the rows if scanning them again would repeat real work."""
+        if not self.rows.costly:
+            return self
+        return replace(self, rows=_stored_compactly(self.rows, self.origin), unevaluated=())
+
+    def blame(self, error: QueryError) -> None:
+        """An expression fails on a value only when a later query needs it. Name the step that it is from."""
+        for stage, step, columns in self.unevaluated:
+            try:
+                columns.aggregate([sql("count({x})", x=cast(name(c), "VARCHAR")) for c in columns.types])
+            except QueryError as own:
+                error.attribute_to(stage, f"step {step}", own.message)
+                return
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Around queries of these rows that the executor does not run itself."""
+        try:
+            yield
+        except QueryError as error:
+            self.blame(error)
+            raise
+
+
+def side_of(trains: Sql) -> Sql:
+    return case([(trains, "train")], "test")
+
+
+def _stored_compactly(rows: Relation, origin: Relation | None) -> Relation:
+    """Leaves out the text columns that follow from others, since text costs most to store and to scan."""
+    implied = _constants(origin) if origin is not None and origin.count() >= _ROWS_WORTH_COMPACTING else {}
+    if TRAINS in rows.types:
+        implied[SPLIT] = side_of(name(TRAINS))
+    stored = rows.drop(implied).store()
+    if stored.columns == rows.columns:
+        return stored
+    whole = stored.project({column: implied.get(column, name(column)) for column in rows.types})
+    return replace(whole, stored=True)
+
+
+def _constants(rows: Relation) -> dict[str, Sql]:
+    constants = {}
+    for column in (SOURCE, FILE):
+        if column in rows.types:
+            [(first,)] = rows.fetch("SELECT {x} FROM {rows} LIMIT 1", x=name(column))
+            others = rows.where(sql("{x} IS DISTINCT FROM {first}", x=name(column), first=first))
+            if not others.fetch("SELECT 1 FROM {rows} LIMIT 1"):
+                constants[column] = cast(first, rows.types[column])
+    return constants

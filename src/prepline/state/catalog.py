@@ -1,0 +1,111 @@
+"""What the names and paths in a pipeline stand for, as steps and outputs see them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
+from prepline.errors import Blocked, DataError, at, counted
+from prepline.execution.quarantine import quarantine_table, too_many
+from prepline.sources import Reading, read_source
+from prepline.spec.paths import local_path
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import Source
+from prepline.state.context import state_address
+from prepline.state.inputs import Inputs
+from prepline.state.ownership import quarantine_of_source
+from prepline.steps.scope import Catalog
+from prepline.steps.sheets import append_to_sheet
+from prepline.warehouse.release import Address
+
+
+@dataclass(frozen=True)
+class PipelineCatalog(Catalog):
+    """A name gives rows: those of this run, or else those of the last release."""
+
+    spec: PipelineSpec
+    engine: DuckEngine
+    source: Callable[[str], Relation]
+    table: Callable[[Address], Relation]
+    earlier: Callable[[Address], Relation | None] = lambda address: None
+    """A table of the last release, whatever this run has done to it."""
+    reader: str | None = None
+    """The table that asks. To that table, its own name means the source of that name."""
+    warn: Callable[[str], None] = lambda message: None
+    adopt: Callable[[Relation], Relation] = lambda rows: rows
+    """Hands a file's rows from `engine` to the engine that runs the steps."""
+    reviewing: bool = False
+    """Whether steps may add rows to the files that people review."""
+
+    def rows_of(self, name: str) -> Relation:
+        return self.table(Address("main", name)) if self.spec.is_table(name, self.reader) else self.source(name)
+
+    def file(self, path: str) -> Relation:
+        """A line that cannot be read is refused, or a person's corrections and verdicts would be lost."""
+
+        def warn(message: str) -> None:
+            self.warn(f"{path}: {message}")
+
+        with at(path):
+            reading = read_source(Source(path=path), self.engine, name=path, root=self.spec.folder, warn=warn)
+            if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
+                raise DataError(f"line {first[0][0]}: {first[0][1]}. Fix the line.")
+        return self.adopt(reading.rows)
+
+    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
+        if self.reviewing:
+            append_to_sheet(local_path(self.path(path)), rows)
+
+    def path(self, path: str) -> Path:
+        return self.spec.folder / path
+
+    def state(self, name: str) -> Relation | None:
+        return self.earlier(state_address(self.reader or "", f"step {name}"))
+
+
+@dataclass(frozen=True)
+class JoinedSources:
+    """The sources that one table or output reads through its catalog."""
+
+    inputs: Inputs
+    max_quarantined: float = 0.05
+    counts: dict[str, int] = field(default_factory=dict)
+    """The number of rows of each source that was read."""
+
+    def rows_of(self, name: str) -> Relation:
+        reading = self.inputs.whole(name)
+        if name not in self.counts:
+            self.counts[name] = reading.rows.count()
+            self._quarantine_rejected(name, reading)
+        return reading.rows
+
+    def _quarantine_rejected(self, name: str, reading: Reading) -> None:
+        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
+        context, owner = self.inputs.context, f"source:{name}"
+        if not (rejected := reading.rejected.count() if reading.rejected else 0):
+            context.draft.drop(context.draft.owned_by(owner))
+            return
+        assert reading.rejected
+        rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
+        if rejected > self.max_quarantined * read:
+            raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
+        address = quarantine_of_source(context, name)
+        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
+        context.draft.write(owner, address, rows)
+        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
+
+
+def catalog_of_run(sources: JoinedSources, reader: str | None = None) -> PipelineCatalog:
+    context = sources.inputs.context
+    catalog = PipelineCatalog(
+        context.spec,
+        context.engine,
+        source=sources.rows_of,
+        table=context.draft.table,
+        earlier=context.draft.earlier,
+        reader=reader,
+        warn=context.report.warn,
+        reviewing=not context.dry_run,
+    )
+    return replace(catalog, adopt=context.spark.adopt) if context.spark else catalog
