@@ -11,7 +11,7 @@ from prepline.outputs.cubes.definition import Definition
 from prepline.outputs.cubes.routing import route
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
-from prepline.steps.scope import Scope, Catalog
+from prepline.steps.scope import Catalog, Scope
 
 
 class Released(Catalog):

@@ -72,7 +72,7 @@ def test_two_customer_lists_become_one():
     assert done.learned[0]["rename"] == {"shop": expected}
     assert list(done.rows) == [*crm, "discount"]
     assert done.rows["customer_id"] == [*"12345", *shop["cust_no"]]
-    assert done.plan.key == ["customer_id"]
+    assert done.data.key == ["customer_id"]
 
     pasted = aligned(crm=crm, shop={expected.get(column, column): values for column, values in shop.items()})
     assert pasted.rows == done.rows

@@ -129,7 +129,7 @@ def test_a_fold_is_learned_without_its_rows(project):
 
 def test_a_fold_says_when_the_rows_are_no_longer_to_be_had(project):
     project.write("people.csv", PEOPLE + "21,731,13/03/2000,1,a\n")
-    with pytest.raises(DataError, match="no longer to be had"):
+    with pytest.raises(DataError, match="cannot be read again"):
         project.pipeline.table("model", fold=1)
     with pytest.raises(UsageError, match="folds 1 to 4"):
         project.pipeline.table("model", fold=5)

@@ -1,9 +1,7 @@
 """A table's learned steps as one query that runs without prepline."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepline.commands.published import Published
@@ -12,14 +10,13 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.execution import Executor, Mode
-from prepline.state.catalog import PipelineCatalog
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
 from prepline.redaction import redacting, redactor
 from prepline.sources import source_files
 from prepline.sources.checksums import rows_version
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
+from prepline.state.catalog import PipelineCatalog
 from prepline.state.secrets import secrets_of_step
-from prepline.steps.scope import Catalog
 from prepline.warehouse.release import Address
 
 if TYPE_CHECKING:

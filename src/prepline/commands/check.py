@@ -7,15 +7,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, NameClash, PreplineError, QueryError, UnknownColumn, UsageError
 from prepline.execution import Dataset, Execution, Executor, Mode
-from prepline.execution.stages import STAGES
 from prepline.execution.batch import full_batch
+from prepline.execution.stages import STAGES
 from prepline.expectations import columns_of
 from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
 from prepline.privacy import hiding
@@ -27,13 +26,12 @@ from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
 from prepline.spec.references import ambiguous_schemas
 from prepline.spec.split import Split
-from prepline.spec.table import GATES
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.schemas import settled_in
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
-from prepline.steps.scope import Scope, Catalog, WrongKind, is_pattern
+from prepline.steps.scope import Scope, WrongKind, is_pattern
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
@@ -94,7 +92,9 @@ class _Trial:
         table, place, catalog = self.spec.tables[name], ("tables", name), self._catalog(name)
         executor = Executor(Mode(counting=False), catalog, self.spec.seed)
         with self._trying(place):
-            rows = full_batch({origin: Reading(catalog.rows_of(origin)) for origin in table.from_}, _quiet).rows
+            rows = full_batch(
+                {origin: Reading(catalog.rows_of(origin)) for origin in table.from_}, _quiet
+            ).rows
             inherited = (self.targets.get(origin) for origin in table.from_ if origin != name)
             target = table.target or next(filter(None, inherited), None)
             execution, seen = Execution(Dataset.of(rows, table.key, target)), set(rows.types)
@@ -104,7 +104,9 @@ class _Trial:
                     seen |= execution.data.rows.types.keys()
                 data = execution.data
                 for index, check in enumerate(table.checks_of(stage)):
-                    self._need((*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder))
+                    self._need(
+                        (*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder)
+                    )
                 if stage == "integrate":
                     self._need((*place, "key"), data.rows, data.key)
                 elif stage == "split" and table.split:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from prepline.engines import Relation
@@ -17,15 +16,13 @@ from prepline.salting import require_unchanged, salting
 from prepline.sources import Reading, read_source
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.source import Source
-from prepline.state.context import state_address
-from prepline.state.fingerprints import definition
 from prepline.state.catalog import PipelineCatalog
+from prepline.state.fingerprints import definition
 from prepline.state.migration import migrated_state
 from prepline.state.schemas import settled_in
 from prepline.state.secrets import SALT, secrets_of, secrets_of_step
 from prepline.state.tables import TableState
-from prepline.steps.scope import Catalog
-from prepline.warehouse.release import Address, Release, open_release
+from prepline.warehouse.release import Release, open_release
 
 
 @dataclass

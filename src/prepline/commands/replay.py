@@ -9,7 +9,6 @@ from prepline.execution import Dataset, Mode, StepResult
 from prepline.execution.batch import full_batch
 from prepline.execution.splitting import Splitter
 from prepline.execution.stages import Gate, stages_of
-from prepline.state.splits import assignments_address
 from prepline.names import FOLD, SPLIT, UNIT, find
 from prepline.plain import fingerprint
 from prepline.report import StepReport
@@ -18,6 +17,7 @@ from prepline.sources.checksums import files_version, rows_version
 from prepline.spec.table import GATES
 from prepline.sql import case, sql
 from prepline.state.context import state_address
+from prepline.state.splits import assignments_address
 from prepline.steps.scope import Scope
 
 

@@ -1,8 +1,8 @@
 """A table's rows after each of its steps, and which row became which."""
 
 from collections.abc import Mapping
-from functools import partial
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from prepline.commands.published import Published
 from prepline.commands.replay import released_split, rows_as_read
@@ -11,15 +11,10 @@ from prepline.errors import at
 from prepline.execution import Dataset, Executor, Mode, StepResult
 from prepline.execution.executor import Operation
 from prepline.execution.stages import Gate, stages_of
-from prepline.names import ENTITY, ORDER, ROW, find
-from prepline.report import StageReport, TableReport
+from prepline.names import ORDER, ROW
 from prepline.spec.table import GATES
-from prepline.sql import Sql, aliased, name, same, sql
+from prepline.sql import aliased, name, same, sql
 from prepline.steps.base import Step, TableStep
-from prepline.steps.general.reshaping import Aggregate
-from prepline.steps.integration.dedupe import Dedupe
-from prepline.steps.integration.fuse import Fuse
-from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 
 
@@ -92,7 +87,9 @@ def replay(published: Published, table: str) -> list[Moment]:
     with at(f"table {table}"):
         data = published.dataset(table, rows_as_read(published, table))
         moments = [Moment("extract", "read", data.rows, data.key_columns)]
-        stages = stages_of(published.spec.tables[table], published.steps(table), _operations(published, table))
+        stages = stages_of(
+            published.spec.tables[table], published.steps(table), _operations(published, table)
+        )
         for result in executor.run_stages(data, stages):
             moments.append(_moment(executor, data, result))
             data = result.data
@@ -122,7 +119,9 @@ def _moment(executor: Executor, before: Dataset, result: StepResult) -> Moment:
         step=learned.step if learned else None,
         before=before.rows,
         quarantined=result.quarantined,
-        renames={old: result.renames[old] for old in before.rows.types if result.renames.get(old, old) != old},
+        renames={
+            old: result.renames[old] for old in before.rows.types if result.renames.get(old, old) != old
+        },
         merged=report.merged > 0,
     )
     if learned is None or not isinstance(step := learned.step, TableStep):
@@ -135,5 +134,7 @@ def _moment(executor: Executor, before: Dataset, result: StepResult) -> Moment:
         # Steps pass `_row` on, so in a second run it can carry each parent's number.
         traced = before.rows.with_columns({ROW: name(ORDER)})
         again = step.run(traced, replace(scope, warn=lambda message: None), learned.values)
-        return replace(moment, offspring=again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store())
+        return replace(
+            moment, offspring=again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store()
+        )
     return moment

@@ -6,8 +6,8 @@ from statistics import median
 
 from prepline.engines import Relation
 from prepline.errors import Blocked, counted, listing
-from prepline.names import FILE, ROW, SOURCE
 from prepline.execution.tally import LEFT_MISSING
+from prepline.names import FILE, ROW, SOURCE
 from prepline.privacy import examples
 from prepline.report import CheckReport, OnFail, StepReport
 from prepline.sql import any_of, count_where, names, sql
@@ -67,7 +67,9 @@ def filled_check(step: StepReport) -> tuple[StepReport, list[CheckReport]]:
         column: {label: count for label, count in counts.items() if label != LEFT_MISSING}
         for column, counts in step.counts.items()
     }
-    left = "; ".join(f"{column} has {counted(count, 'missing value')}" for column, count in nulls.items() if count)
+    left = "; ".join(
+        f"{column} has {counted(count, 'missing value')}" for column, count in nulls.items() if count
+    )
     what = ", ".join(nulls) if len(nulls) < 6 else f"{len(nulls)} columns"
     # The description identifies the check in stored runs, so its wording is fixed.
     check = verdict_of("imputed", f"no gaps are left in {what}", left or None, columns=list(nulls))

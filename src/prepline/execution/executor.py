@@ -218,7 +218,9 @@ class Executor:
         moved = {column for column, value in change.columns.items() if value == name(column)}
         written = frozenset({*change.columns, *change.drop, *change.renames} - moved)
         made = [column for column in change.columns if column not in moved]
-        unevaluated = [Unevaluated(stage or None, step.step_name(), outcome.rows.select(made))] if made else []
+        unevaluated = (
+            [Unevaluated(stage or None, step.step_name(), outcome.rows.select(made))] if made else []
+        )
         origins = [*filter(None, [scope.target]), *data.from_target]
         data = replace(
             data,

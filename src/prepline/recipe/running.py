@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,7 @@ from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
 from prepline.recipe.engine import in_an_engine
 from prepline.recipe.frames import Frame
 from prepline.recipe.naming import labels_of
-from prepline.report import StepReport
-from prepline.sql import TRUE, cast, expr, name
-from prepline.steps import Scope, Step
-
+from prepline.sql import cast, expr, name
 
 NEW_DATA = Mode("apply", new_data=True, counting=False)
 

@@ -22,7 +22,7 @@ from prepline.names import resolve, without_stand_ins
 from prepline.recipe import saving
 from prepline.recipe.frames import Frame, frame_of
 from prepline.recipe.naming import engine_names, labels_of
-from prepline.recipe.running import Fit, NEW_DATA, engine_rows, result, result_columns
+from prepline.recipe.running import NEW_DATA, Fit, engine_rows, result, result_columns
 from prepline.recipe.target import find_target
 from prepline.report import StepReport
 from prepline.sql import FALSE
@@ -192,7 +192,9 @@ class Recipe(TransformerMixin, BaseEstimator):
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
             # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
-            learned = [replace(item, from_target=()) for item in data.learned] if beside else list(data.learned)
+            learned = (
+                [replace(item, from_target=()) for item in data.learned] if beside else list(data.learned)
+            )
             fit = Fit(learned, names, types, {}, named, key, target, self.seed)
             trial = data
             if beside:
@@ -202,7 +204,9 @@ class Recipe(TransformerMixin, BaseEstimator):
             yield rows, data
 
     @contextmanager
-    def _new_data(self, X: Any, settled: Mapping[str, str]) -> Iterator[tuple[Relation, Frame, dict[str, str]]]:
+    def _new_data(
+        self, X: Any, settled: Mapping[str, str]
+    ) -> Iterator[tuple[Relation, Frame, dict[str, str]]]:
         frame = frame_of(X, list(settled))
         names = engine_names(frame.labels, settled)
         names = {text: names[text] for text in (*settled, *names) if text in names}

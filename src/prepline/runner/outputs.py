@@ -12,10 +12,10 @@ from prepline.plain import fingerprint, plain
 from prepline.privacy import hiding
 from prepline.report import CheckReport, OutputReport
 from prepline.salting import salted
-from prepline.state.context import BuiltTable, Context
+from prepline.state.catalog import JoinedSources, catalog_of_run
+from prepline.state.context import BuiltTable
 from prepline.state.fingerprints import moment, source_options
 from prepline.state.inputs import Inputs
-from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
 
@@ -60,7 +60,9 @@ class OutputBuild:
             address for address in context.draft.owned_by(self.owner) if address not in result.addresses
         )
         state = {"signature": signature, "version": self.table.version, "rows": result.rows}
-        context.draft.put(self.owner, "memory", {**state, "details": result.details, "sensitive": sorted(hidden)})
+        context.draft.put(
+            self.owner, "memory", {**state, "details": result.details, "sensitive": sorted(hidden)}
+        )
 
     def _report(self, result: OutputResult, seconds: float = 0) -> None:
         report = OutputReport(
@@ -116,7 +118,9 @@ class OutputBuild:
         written = self._write("main", output.tables, output.details)
         for view, query in output.views.items():
             self.context.draft.write_view(self.owner, Address("main", view), query)
-        return replace(written, addresses=[*written.addresses, *(Address("main", view) for view in output.views)])
+        return replace(
+            written, addresses=[*written.addresses, *(Address("main", view) for view in output.views)]
+        )
 
     def _write(self, schema: str, tables: dict[str, Relation], details: Any) -> OutputResult:
         addresses = {Address(schema, table): rows for table, rows in tables.items()}

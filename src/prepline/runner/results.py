@@ -82,7 +82,9 @@ class BuildResult:
 
     def followed_by(self, step: StepResult) -> Self:
         assert self.execution
-        result = replace(self, execution=self.execution.followed_by(step), ledger=self.ledger.plus(step.report))
+        result = replace(
+            self, execution=self.execution.followed_by(step), ledger=self.ledger.plus(step.report)
+        )
         if step.learned is None:
             return result.with_checks(step.checks).with_stage(rows=result.ledger.expected)
         report, checks = filled_check(step.report)

@@ -10,8 +10,8 @@ from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PassingFault, PreplineError, UsageError, at
 from prepline.execution.stages import STAGES
 from prepline.privacy import hiding, sensitive_columns
-from prepline.report import RunReport
 from prepline.redaction import redacting_errors
+from prepline.report import RunReport
 from prepline.runner import oversights
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker

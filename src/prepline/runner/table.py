@@ -15,6 +15,7 @@ from prepline.execution.results import stored_if_any
 from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.names import FOLD, SPLIT
+from prepline.outputs.snapshots import take_snapshot
 from prepline.privacy import hiding, sensitive_columns
 from prepline.report import CheckReport, StepReport
 from prepline.runner import oversights
@@ -24,7 +25,6 @@ from prepline.runner.loads.history import history_rows
 from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
 from prepline.runner.results import BuildResult, Ledger
-from prepline.runner.snapshots import keep_snapshot
 from prepline.runner.writing import TableWriter
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.freshness import freshness_checks
@@ -86,7 +86,9 @@ class TableBuild:
             enough = {"split": self._assign_split, "write": self._write}.get(stage, self._transform)()
         self.context.note_columns(self.name, [*self._execution.data.rows.types, *self._execution.written])
         if enough and stage == "write":
-            for warning in oversights.of_table(self.name, self.context, self._extract.batch.rows.data_columns):
+            for warning in oversights.of_table(
+                self.name, self.context, self._extract.batch.rows.data_columns
+            ):
                 self.warn(warning)
             self._keep_snapshot()
         return enough
@@ -179,7 +181,9 @@ class TableBuild:
         materializing = stage == "integrate" and not table.split
         gate = Gate(table, stage, self.context.spec.folder, all_rows, materializing)
         # A task that is tried again goes on after the steps that it has finished.
-        actions = stages_of(table, extract.learned or (), {stage: gate})[stage][len(self.result.stage.steps) :]
+        actions = stages_of(table, extract.learned or (), {stage: gate})[stage][
+            len(self.result.stage.steps) :
+        ]
         mode = Mode("refresh" if extract.learned else "learn", some_rows=extract.difference is not None)
         catalog = catalog_of_run(self._joined, self.name)
         executor = Executor(mode, catalog, self.context.spec.seed, self.warn)
@@ -273,7 +277,8 @@ class TableBuild:
             classes=bool(split.classes),
             trained=list(split.trained),
             learned_from=ledger.kept if extract.learned is None else self._store.earlier.learned_from,
-            row_by_row=self._patchable and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
+            row_by_row=self._patchable
+            and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
         )
 
     def _keep_snapshot(self) -> None:
@@ -283,8 +288,20 @@ class TableBuild:
         else:
             before, after = self._extract.batch.rows, self._writer.storage.numbered(data.rows)
         intact = [column for column, first in data.intact.items() if column == first]
-        with hiding(self.context.report.sensitive):
-            keep_snapshot(self.context, self.name, before, after, intact, whole=not difference)
+        context, owner = self.context, f"table:{self.name}"
+        with hiding(context.report.sensitive):
+            snapshot = take_snapshot(
+                context.spec,
+                context.report,
+                self.name,
+                before,
+                after,
+                key=data.key,
+                intact=intact,
+                earlier=context.draft.earlier_document(owner, "snapshot"),
+                whole=not difference,
+            )
+        context.draft.put(owner, "snapshot", snapshot)
 
     def _carry_over(self, rest: Mapping[str, int], quarantined: Relation) -> None:
         """Adds what steps had `filtered` and `merged` of the rows that were not transformed again."""

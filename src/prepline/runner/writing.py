@@ -39,7 +39,9 @@ class TableWriter:
         if not self.storage.can_take(added):
             return None
         if difference.removed is not None:
-            removed = among(self.storage.published(), difference.removed, list(self.execution.data.key)).store()
+            removed = among(
+                self.storage.published(), difference.removed, list(self.execution.data.key)
+            ).store()
             self.vanished += difference.removed.count() - removed.count()
         self.storage.patch(added, removed, self.execution.data.key)
         self._write_quarantine([*self.execution.quarantined, self._still_quarantined(difference)])

@@ -39,7 +39,9 @@ class PipelineCatalog(Catalog):
     """Whether steps may add rows to the files that people review."""
 
     def rows_of(self, name: str) -> Relation:
-        return self.table(Address("main", name)) if self.spec.is_table(name, self.reader) else self.source(name)
+        return (
+            self.table(Address("main", name)) if self.spec.is_table(name, self.reader) else self.source(name)
+        )
 
     def file(self, path: str) -> Relation:
         """A line that cannot be read is refused, or a person's corrections and verdicts would be lost."""

@@ -1,30 +1,20 @@
 """The sources and tables that a run reads, each source once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
-from prepline.errors import Blocked, DataError, PassingFault, at, counted
-from prepline.execution.quarantine import quarantine_table, too_many
+from prepline.errors import PassingFault, at
 from prepline.sources import Reading, read_source, source_files
 from prepline.sources.checksums import files_version, rows_version
 from prepline.sources.files import Stamp, stamps_of, unchanged
-from prepline.spec.paths import local_path
-from prepline.spec.source import Source
 from prepline.state.context import Context, state_address
-from prepline.state.ownership import quarantine_of_source
 from prepline.state.schemas import settled_in
-from prepline.steps.scope import Catalog
-from prepline.steps.sheets import append_to_sheet
 from prepline.warehouse.objects import schema_title
-from prepline.warehouse.release import Address
 
 _TRIES_OF_A_GROWING_FILE = 4
 
@@ -140,5 +130,3 @@ class Inputs:
     def release(self, needed: set[str]) -> None:
         """Let the engine free the sources that nothing will read again."""
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
-
-

@@ -32,7 +32,9 @@ def assignments_address(table: str) -> Address:
     return state_address(table, "sides")
 
 
-def split_rows(context: Context, table: str, data: Dataset, earlier: TableState) -> tuple[Dataset, SplitState]:
+def split_rows(
+    context: Context, table: str, data: Dataset, earlier: TableState
+) -> tuple[Dataset, SplitState]:
     declared, seed, address = context.spec.tables[table], context.spec.seed, assignments_address(table)
     split, types = declared.split, data.rows.types
     assert split
@@ -56,7 +58,9 @@ def split_rows(context: Context, table: str, data: Dataset, earlier: TableState)
     return data, SplitState(signature, classes, trained, grouped, [address])
 
 
-def _store_assignments(context: Context, table: str, splitter: Splitter, rows: Relation, grouped: bool) -> None:
+def _store_assignments(
+    context: Context, table: str, splitter: Splitter, rows: Relation, grouped: bool
+) -> None:
     """Those of rows that are gone are kept too, since the rows may come back."""
     draft, address = context.draft, assignments_address(table)
     earlier, current = splitter.earlier, splitter.assignments(rows)

@@ -7,12 +7,9 @@ from prepline.engines import Relation
 from prepline.execution import LearnedStep
 from prepline.execution.batch import Difference
 from prepline.execution.learned import dump_steps, with_steps
-from prepline.execution.stages import Stages
 from prepline.model import variables_of
 from prepline.names import find
 from prepline.plain import fingerprint
-from prepline.privacy import sensitive_columns
-from prepline.report import LEDGER, TableReport
 from prepline.salting import digests_of
 from prepline.spec.source import Source
 from prepline.state import fingerprints
@@ -63,7 +60,11 @@ class StateStore:
         return target, list(dict.fromkeys(column for parent in sharing for column in parent.from_target))
 
     def save(
-        self, state: TableState, learned: Sequence[LearnedStep], as_read: Relation, difference: Difference | None
+        self,
+        state: TableState,
+        learned: Sequence[LearnedStep],
+        as_read: Relation,
+        difference: Difference | None,
     ) -> None:
         """`difference` is among the published rows."""
         self._put_state(state, difference, self.earlier.version)
@@ -94,7 +95,13 @@ class StateStore:
     ) -> None:
         self.context.draft.put(self.owner, "memory", state.model_dump())
         built = BuiltTable(
-            state.version, state.key, state.target, state.joins, difference, earlier_version, state.from_target
+            state.version,
+            state.key,
+            state.target,
+            state.joins,
+            difference,
+            earlier_version,
+            state.from_target,
         )
         self.context.add_table(self.name, built)
 

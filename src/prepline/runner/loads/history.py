@@ -11,6 +11,7 @@ from prepline.runner.loads.edits import differing
 from prepline.runner.loads.kept import Kept, conformed
 from prepline.runner.loads.replay import Replay, is_step
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
+from prepline.steps.base import Step
 from prepline.steps.general.casting import altered_by, converted
 
 VALID_FROM, VALID_TO, EVENT = "_valid_from", "_valid_to", "_event"
@@ -75,7 +76,7 @@ class VersionLog(Kept):
 
     def retract(self, rows: Relation, key: Sequence[str]) -> None:
         """Remove the entries of rows that were never versions, but only cut-off lines."""
-        if not self.rows:
+        if not (self.rows and key):
             return
         by, values = [UNIT, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
         ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))
@@ -120,8 +121,8 @@ def history_rows(versions: Relation, replay: Replay) -> Relation:
     Steps that compare rows make no sense across versions. Those that only remove rows are skipped, and
     any other ends the replay.
     """
-    actions = replay.actions(as_long_as=lambda step: step.stays_within(()) or step.only_removes_rows)
-    row_wise = [action for action in actions if not is_step(action, lambda step: not step.stays_within(()))]
+    actions = replay.actions(as_long_as=lambda step: _row_by_row(step) or step.only_removes_rows)
+    row_wise = [action for action in actions if not is_step(action, lambda step: not _row_by_row(step))]
     rows = replay.executor.execute(replay.dataset(versions.drop([VALID_FROM, VALID_TO])), row_wise).data.rows
     shown = rows.published().columns
     return rows.query(
@@ -129,6 +130,10 @@ def history_rows(versions: Relation, replay: Replay) -> Relation:
         columns=[name("r", column) for column in (*shown, ORDER)],
         versions=versions.sql,
     )
+
+
+def _row_by_row(step: Step) -> bool:
+    return step.row_wise and not step.reshapes
 
 
 def _logged(rows: Relation, valid_from: Sql, event: int) -> Relation:

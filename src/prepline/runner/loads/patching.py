@@ -8,16 +8,13 @@ from prepline.engines.stacking import stack
 from prepline.execution import Execution
 from prepline.execution.batch import Batch, Difference
 from prepline.execution.matching import among, without
-from prepline.execution.stages import Stages
 from prepline.expectations.gate import NO_VALUE
-from prepline.names import ORDER, find, normalise
+from prepline.names import ORDER, find
 from prepline.report import CheckReport
 from prepline.runner.loads.replay import Replay, through_last
 from prepline.spec.table import Table
 from prepline.state.context import Context, state_address
 from prepline.state.tables import TableState
-from prepline.steps.base import Step
-from prepline.steps.integration.dedupe import Dedupe
 from prepline.user_sql import looks_across_rows
 from prepline.warehouse.release import Address
 

@@ -34,7 +34,9 @@ class Replay:
     def actions(self, as_long_as: Callable[[Step], bool] = lambda step: True) -> list[Action]:
         """The steps, and between them filters for the rows that gates quarantine."""
         table, root = self.table, self.catalog.spec.folder
-        learned = [LearnedStep(item.step.without_blocking(), item.values, item.from_target) for item in self.learned]
+        learned = [
+            LearnedStep(item.step.without_blocking(), item.values, item.from_target) for item in self.learned
+        ]
         filters = {stage: row_filter(table, stage, root) for stage in STAGES if table.checks_of(stage)}
         actions = chain.from_iterable(stages_of(table, learned, filters).values())
         return list(takewhile(lambda a: not isinstance(a, LearnedStep) or as_long_as(a.step), actions))
