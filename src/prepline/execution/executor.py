@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.engines.gaps import empty_text_columns
+from prepline.engines.inspection import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.execution.changes import apply_change, rewritten
 from prepline.execution.dataset import Dataset, Unevaluated

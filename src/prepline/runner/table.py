@@ -218,7 +218,9 @@ class TableBuild:
 
     def _write(self) -> bool:
         extract, execution, published = self._extract, self._execution, None
-        writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
+        writer = self._writer = TableWriter(
+            self.context, self.name, execution, extract.batch.rows, self.result.ledger.expected
+        )
         replay = self._replay()
         with execution.data.blaming():
             if extract.difference is None:
@@ -231,7 +233,7 @@ class TableBuild:
                 self._carry_over(rest, writer.quarantined)
             else:
                 return False
-            self._close_ledger(writer.storage.published(), writer.quarantined)
+            self._close_ledger(writer.published(), writer.quarantined)
             if not self.table.allow_empty:
                 before = self._store.earlier.ledger.get("kept", 0)
                 self._check([not_emptied_check("the table", before, self.result.ledger.kept)])
@@ -286,7 +288,7 @@ class TableBuild:
         if difference:
             before, after = difference.added, data.rows
         else:
-            before, after = self._extract.batch.rows, self._writer.storage.numbered(data.rows)
+            before, after = self._extract.batch.rows, self._writer.numbered(data.rows)
         intact = [column for column, first in data.intact.items() if column == first]
         context, owner = self.context, f"table:{self.name}"
         with hiding(context.report.sensitive):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from prepline.engines.duck import DuckEngine
 from prepline.execution.batch import Difference
@@ -48,7 +48,7 @@ class Context:
     @property
     def spark(self) -> "SparkEngine | None":
         """Where the rows are worked on, if not in `engine`."""
-        return self.draft.spark
+        return None if self.draft.compute is self.engine else cast("SparkEngine", self.draft.compute)
 
     def add_table(self, name: str, table: BuiltTable) -> None:
         self.tables[name] = table

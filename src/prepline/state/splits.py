@@ -65,7 +65,7 @@ def _store_assignments(
     draft, address = context.draft, assignments_address(table)
     earlier, current = splitter.earlier, splitter.assignments(rows)
     if earlier is not None and not grouped and earlier.types == current.types:
-        draft.append(address, splitter.unmatched(current, draft.table(address)))
+        draft.patch(address, splitter.unmatched(current, draft.table(address)))
         return
     absent = [] if earlier is None else [splitter.unmatched(earlier, current)]
     draft.write(f"table:{table}", address, stack([current, *absent]))

@@ -15,7 +15,7 @@ from prepline.spec.source import Source
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
 from prepline.state.inputs import Inputs
-from prepline.state.migration import migrated_state, redact_snapshot, view_holds_variables
+from prepline.state.migration import migrated_state, redact_snapshot
 from prepline.state.tables import TableState
 
 
@@ -36,8 +36,7 @@ class StateStore:
 
     def may_reuse(self, state: TableState) -> bool:
         """Whether all but the rows of `from` is as it was for the last release."""
-        reusable = self.context.may_reuse(self.earlier.circumstances, state.circumstances)
-        return reusable and not view_holds_variables(self.context.draft, self.owner)
+        return self.context.may_reuse(self.earlier.circumstances, state.circumstances)
 
     def origins(self) -> str:
         return fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
