@@ -16,7 +16,7 @@ import duckdb
 from harness import print_table, run_process
 
 from prepline.engines.duck import DuckEngine
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor
 from prepline.outputs.samples import draw_sample
 from prepline.outputs.summaries import summarize
 from prepline.spec.sample import Sample
@@ -73,9 +73,8 @@ def reduce(label, rows):
             "out", case, rows, Scope(rows.types, key)
         )
         return output.tables["out"], output.details
-    plan = Plan(rows, key=key, target="y")
-    [report] = plan.fit([case])
-    return plan.rows.store(), report.details
+    result = Executor().run_one(Dataset.of(rows, key, "y"), case)
+    return result.data.rows.store(), result.report.details
 
 
 def agreement(label, rows, result, details):

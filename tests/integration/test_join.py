@@ -12,12 +12,12 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError
 from prepline.privacy import hiding
 from prepline.steps import Join
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 
 ENGINE = DuckEngine()
 
 
-class Other(Surroundings):
+class Other(Catalog):
     def __init__(self, columns):
         self.rows = relation(columns, ENGINE)
 
@@ -150,4 +150,4 @@ def test_many_equals_a_nested_loop_and_balances_the_ledger(left, right, how):
     expected = [(k, v) for k in left for v in [i for i, r in enumerate(right) if k and r == k] or lone]
     assert list(zip(done.rows["k"], done.rows["v"], strict=True)) == expected
     assert len(left) + done.reports[0].added - done.reports[0].filtered == len(expected)
-    assert done.plan.rows.fetch("SELECT count(DISTINCT _order) FROM {rows}") == [(len(expected),)]
+    assert done.data.rows.fetch("SELECT count(DISTINCT _order) FROM {rows}") == [(len(expected),)]

@@ -117,10 +117,10 @@ def test_changed_inputs_are_owned_up_to(tmp_path):
     shop.write("shops.csv", "shop,town\na,Rye\nb,Ely\n")
     assert "release holds other values" in shop.pipeline.explain("sales", 1).notes[0]
     shop.write("orders.csv", ORDERS + "9,a,1,1\n")
-    with pytest.raises(DataError, match="no longer to be had"):
+    with pytest.raises(DataError, match="cannot be read again"):
         shop.pipeline.explain("sales", 1)
     towns = shop.pipeline.explain("towns", "Ely")
-    assert (towns.rows[0].published["revenue"], "no longer to be had" in towns.notes[0]) == (20, True)
+    assert (towns.rows[0].published["revenue"], "cannot be read again" in towns.notes[0]) == (20, True)
 
 
 def test_an_incremental_table_explains_rows_whose_files_are_gone(tmp_path):
