@@ -36,6 +36,9 @@ class Input(NamedTuple):
     needs_alias: bool = False
 
 
+Binder = Callable[[Input], Sql]
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> "exp.Expression":
     """The tree of one expression. It is shared between callers: copy it before changing it."""
@@ -145,7 +148,7 @@ def expression(
     text: str,
     known: Collection[str],
     standing_for: Mapping[str, Sql] | None = None,
-    bind: Callable[[Input], Sql] | None = None,
+    bind: Binder | None = None,
 ) -> Sql:
     """The user's expression over the `known` columns, which it may spell as their file did.
 

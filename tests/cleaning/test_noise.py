@@ -84,7 +84,10 @@ def test_each_action(engine):
     assert run("clip").reports[0].counts == {"x": {"outliers": 2, "changed": 2}}
     held = run("quarantine")
     assert held.rows["x"] == [10, 11, 12, 14, None]
-    assert values(held.plan.quarantined[0]) == {"x": [90, -50], "_reason": ["x is an outlier by iqr"] * 2}
+    assert values(held.execution.quarantined[0]) == {
+        "x": [90, -50],
+        "_reason": ["x is an outlier by iqr"] * 2,
+    }
     assert held.apply({"x": [1000]})[0] == {"x": [1000]}
 
 

@@ -12,7 +12,9 @@ PAST = "PARTITION BY zip ORDER BY day"
 
 
 def errors(**tables):
-    graph = Graph.of({"sources": {"s": "s.csv", "labels": "labels.csv", "zips": "zips.csv"}, "tables": tables})
+    graph = Graph.of(
+        {"sources": {"s": "s.csv", "labels": "labels.csv", "zips": "zips.csv"}, "tables": tables}
+    )
     return [message for _, message in reference_faults(graph)]
 
 
@@ -151,7 +153,9 @@ def test_the_label_may_come_from_a_join_or_be_derived():
 
 
 def test_tomorrows_value_as_the_label_leaves_todays_a_feature():
-    steps = [{"derive": {"y": f"lead(sales) OVER ({PAST})", "week": f"avg(sales) OVER ({PAST} ROWS 6 PRECEDING)"}}]
+    steps = [
+        {"derive": {"y": f"lead(sales) OVER ({PAST})", "week": f"avg(sales) OVER ({PAST} ROWS 6 PRECEDING)"}}
+    ]
     assert errors(t=training(integrate=steps)) == []
 
 

@@ -34,7 +34,7 @@ def outcome(case, table, engine):
     outside = Lent(lambda columns: relation(columns, engine), other_tables())
     fitted = Fitted(step_of(case), table, engine, key=KEY, target=TARGET, outside=outside)
     reports = [report.model_dump() for report in fitted.reports]
-    return [fitted.rows, dict(fitted.plan.rows.types), fitted.learned, reports, fitted.warnings]
+    return [fitted.rows, dict(fitted.data.rows.types), fitted.learned, reports, fitted.warnings]
 
 
 @pytest.mark.parametrize("case", CASES, ids=title)

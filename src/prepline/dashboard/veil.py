@@ -32,7 +32,9 @@ class Veil:
     def names(self, columns: Iterable[str]) -> list[str]:
         """Less those that one-hot encoding may have made from a value, before it was known to be sensitive."""
         prefixes = tuple(f"{column}_" for column in self.hidden) if self.withholds_all else ()
-        return [column for column in columns if not (prefixes and comparable_name(column).startswith(prefixes))]
+        return [
+            column for column in columns if not (prefixes and comparable_name(column).startswith(prefixes))
+        ]
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, Any]:
         named = set(self.names(columns))

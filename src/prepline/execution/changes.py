@@ -5,11 +5,9 @@ from dataclasses import replace
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.execution.tally import CHANGED, Projection, Tally
+from prepline.execution.tally import CHANGED, Counts, Projection, Tally
 from prepline.names import OWN, REASON, distinct_names
-from prepline.privacy import inherit, is_sensitive
 from prepline.redaction import redactor
-from prepline.report import StepReport
 from prepline.sql import Sql, any_of, case, expr, name, sql
 from prepline.stats.asks import answer
 from prepline.steps.base import Change, Outcome, clash
@@ -22,13 +20,12 @@ _SLOW_AT_ONCE = 100
 
 
 def apply_change(
-    rows: Relation, change: Change, filled: Sequence[str], report: StepReport, tally: Tally | None
+    rows: Relation, change: Change, filled: Sequence[str], counts: Counts, tally: Tally | None
 ) -> Outcome:
-    """Without a `tally`, nothing is counted. `filled` columns should have no gaps afterwards."""
+    """Without a `tally`, nothing is counted. `filled` columns should have no nulls afterwards."""
     counting = tally is not None
     if change.inspect:
         answer(change.inspect, rows)
-    _pass_on_sensitivity(rows, change)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
         change = replace(change, slow=[*change.slow, *change.per_value])
@@ -49,7 +46,7 @@ def apply_change(
     result = kept.project(layout) if change.columns or change.drop or change.renames else kept
     if tally is not None:
         result = replace(result, costly=True) if change.per_value or change.costly else result
-        _count(rows, Projection(kept, layout, result), change, filled, report, tally)
+        _count(rows, Projection(kept, layout, result), change, filled, counts, tally)
     return Outcome(result, filtered=filtered, quarantined=quarantined, details=change.details)
 
 
@@ -82,19 +79,12 @@ def _layout(rows: Relation, change: Change) -> dict[str, Sql]:
     return dict(layout)
 
 
-def _pass_on_sensitivity(rows: Relation, change: Change) -> None:
-    for hidden in filter(is_sensitive, rows.types):
-        made = [column for column, value in change.columns.items() if name(hidden).text in value.text]
-        for column in (*made, change.renames.get(hidden, hidden)):
-            inherit(column, [hidden])
-
-
 def _without(rows: Relation, condition: Sql) -> Relation:
     return rows.where(sql("NOT coalesce({condition}, FALSE)", condition=condition))
 
 
 def _count(
-    rows: Relation, step: Projection, change: Change, filled: Sequence[str], report: StepReport, tally: Tally
+    rows: Relation, step: Projection, change: Change, filled: Sequence[str], counts: Counts, tally: Tally
 ) -> None:
     changed = [
         column
@@ -105,11 +95,11 @@ def _count(
         and value != name(column)
     ]
     if step.before is rows:
-        tally.add(report, step, change.counts, changed, filled)
+        tally.add(counts, step, change.counts, changed, filled)
         return
     # Rows that leave are counted too, but may hold a value on which the new expressions fail.
-    tally.add(report, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
-    tally.add(report, step, {}, changed, filled)
+    tally.add(counts, Projection(rows, {column: name(column) for column in rows.types}, rows), change.counts)
+    tally.add(counts, step, {}, changed, filled)
 
 
 def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:

@@ -12,7 +12,7 @@ from prepline.engines.flags import can_flag, with_flags
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
-from prepline.execution.storing import side_of
+from prepline.execution.dataset import side_of
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.table import Split
@@ -53,7 +53,7 @@ class Splitter:
         trains = parted.project({**columns, TRAINS: expr("_part <> 0")})
         return trains.with_columns({SPLIT: side_of(name(TRAINS))})
 
-    def sides(self, marked: Relation) -> Relation:
+    def assignments(self, marked: Relation) -> Relation:
         """What a later load takes as `earlier`."""
         part = sql("_fold - 1") if self.split.folds else name(TRAINS)
         return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})
@@ -116,7 +116,7 @@ class Splitter:
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
         rows = with_random(rows, self.identity, f"later {self.scope.seed}")
-        share = expr("_random / {top}", top=float(2**RANDOM_BITS))
+        share = expr("_random_key / {top}", top=float(2**RANDOM_BITS))
         if self.split.folds:
             drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
         else:

@@ -19,6 +19,7 @@ from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
 from prepline.sql import any_of, case, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
+from prepline.user_sql import Binder
 from prepline.variables import map_texts
 
 NO_VALUE = "no value was checked"
@@ -45,6 +46,7 @@ def run_gate(
     unique: Sequence[str] = (),
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None,
     only_sift: bool = False,
+    bind: Binder | None = None,
 ) -> GateResult:
     """Checks that quarantine judge all rows, and the others those that go on. A failure is only reported.
 
@@ -52,7 +54,9 @@ def run_gate(
     be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
     `only_sift` leaves out all checks but those that quarantine a row for its own values.
     """
-    attempt = partial(_run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift)
+    attempt = partial(
+        _run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift, bind=bind
+    )
     result, typed = attempt(rows), rows
     # A column of gaps is text for want of a type, so it takes the one that a check needs.
     for type_name in ("DOUBLE", "TIMESTAMP"):
@@ -73,8 +77,9 @@ def _run(
     unique: Sequence[str],
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None,
     only_sift: bool,
+    bind: Binder | None,
 ) -> GateResult:
-    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
+    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique, bind)]
     _tell_apart(judges)
     if only_sift:
         judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]

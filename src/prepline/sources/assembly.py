@@ -5,12 +5,12 @@ from itertools import accumulate, repeat
 from operator import attrgetter
 from typing import Any
 
-from prepline.privacy import is_known_sensitive
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
+from prepline.privacy import is_known_sensitive
 from prepline.sources import remarks
 from prepline.sources.cells import Form
 from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, convert
@@ -115,7 +115,13 @@ def _refuse_rows_as_headers(
     headers = [earlier, *(rows.data_columns for rows in named)]
     expected = {column for header in headers if any(map(is_known_sensitive, header)) for column in header}
     for part, rows in zip(parts, named, strict=True):
-        if expected and job.files and part.spans and part.all_named and expected.isdisjoint(rows.data_columns):
+        if (
+            expected
+            and job.files
+            and part.spans
+            and part.all_named
+            and expected.isdisjoint(rows.data_columns)
+        ):
             raise DataError(
                 f"{job.labels[part.spans[0].file]} shares no column name with the source's other files, so its "
                 "header may be missing, and its first row may hold `sensitive` values. Add the header, map its "

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.errors import UnknownColumn, UsageError, at
 from prepline.names import OWN, distinct_names, find, normalise
+from prepline.privacy import add_sensitive, is_known_sensitive
 
 T = TypeVar("T")
 

@@ -69,7 +69,9 @@ class Node:
         texts += [text for _, check in self.checks for text in _sql_of_expectation(check.model_dump())]
         return any(map(user_sql.is_volatile, texts))
 
-    def fingerprint(self, versions: Sequence[object], folder: Path, digest: Callable[[list[Path]], str]) -> str:
+    def fingerprint(
+        self, versions: Sequence[object], folder: Path, digest: Callable[[list[Path]], str]
+    ) -> str:
         """Changes whenever what it reads may have. `versions` are those of its inputs."""
         files = digest([folder / file for file in self.files()])
         return fingerprint([versions, files, token_hex() if self.is_volatile else None])

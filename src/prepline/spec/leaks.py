@@ -181,7 +181,9 @@ class _LabelPaths:
             if visit.column not in labels:
                 reads_others |= not visit.column.reads and visit.column.assumed
                 for read in visit.column.reads:
-                    if read.kind != "context" and not (read.kind == "selection" and read.rows in self._own_joins):
+                    if read.kind != "context" and not (
+                        read.kind == "selection" and read.rows in self._own_joins
+                    ):
                         # A join is named only if nothing behind it reads other rows.
                         waiting.append((self._follow(visit, read), read.rows or through))
             elif visit.rows == "own" and not self._is_training(visit.where):

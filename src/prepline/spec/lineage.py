@@ -316,9 +316,13 @@ class Lineage:
         same = self._origins(rows, *certain).union(*(key.origins for key in keys if key.place == place))
         columns = {key.name: key for key in keys}
         for measure in effect.measures:
-            value, across = self._written(rows, measure, node, place), OtherRows(measure.sql or "", place, same)
+            value, across = (
+                self._written(rows, measure, node, place),
+                OtherRows(measure.sql or "", place, same),
+            )
             reads = [
-                replace(read, rows=read.rows or across, where=(*rows.where, *read.where)) for read in value.reads
+                replace(read, rows=read.rows or across, where=(*rows.where, *read.where))
+                for read in value.reads
             ]
             reads += _selection(rows, across, rows.where)
             reads += [Read(key, "selection", across, rows.where) for key in keys if key.name != rows.target]

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.spec.cube import Cube
 from prepline.spec.document import Document, warehouse_in, warehouse_named_in
 from prepline.spec.engine import EngineChoice
+from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.spec.paths import local_path
 from prepline.spec.sample import Sample
 from prepline.spec.schedule import Notify, Schedule

@@ -1,15 +1,14 @@
 """Errors that lie between the parts of a pipeline: names, cycles and leaks."""
 
 from collections.abc import Iterator
-
 from pathlib import Path
 
 from prepline import user_sql
-from prepline.spec.source import Source, database_path, scheme_of
 from prepline.errors import suggest
 from prepline.spec.document import Fault, Place
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import Source, database_path, scheme_of
 from prepline.warehouse.release import OWN_SCHEMA
 
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")

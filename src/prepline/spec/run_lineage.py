@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from prepline import privacy
 from prepline.errors import DataError
+from prepline.names import comparable_name
 from prepline.spec.document import Place
 from prepline.spec.leaks import TimeOrder, find_leaks
 from prepline.spec.lineage import Lineage
@@ -31,6 +33,8 @@ class RunLineage:
         }
         self._table: str | None = None
         self._analyse()
+        self.declared_sensitive = sorted(self.sensitive)
+        """As far as the pipeline file tells."""
 
     @contextmanager
     def hiding(self, table: str | None = None) -> Iterator[None]:
@@ -42,9 +46,13 @@ class RunLineage:
     def hidden(self) -> frozenset[str]:
         return self.sensitive | {privacy.EVERY_COLUMN} if self._table in self._in_doubt else self.sensitive
 
+    def before_any_step(self) -> frozenset[str]:
+        """What to hide from a caller that runs the steps, but does not report them here."""
+        return self.sensitive | {privacy.EVERY_COLUMN} if self._in_doubt else self.sensitive
+
     def add_sensitive(self, columns: Iterable[str]) -> None:
         """Columns that were found to be sensitive in the data, by this run or by an earlier one."""
-        if new := set(columns) - self.sensitive:
+        if new := set(map(comparable_name, columns)) - self.sensitive - self._found:
             self._found |= new
             self._analyse()
 
@@ -77,4 +85,19 @@ class RunLineage:
     def _note_doubt(self) -> None:
         graph = self._graph
         sources = {source for place in self._pending for source in graph.sources_of(str(place[1]))}
-        self._in_doubt = {table for table in graph.tables if self._listed and graph.sources_of(table) & sources}
+        self._in_doubt = {
+            table for table in graph.tables if self._listed and graph.sources_of(table) & sources
+        }
+
+
+class TableLineage(NamedTuple):
+    """The run's lineage, as one table's executor uses it."""
+
+    run: RunLineage
+    table: str
+
+    def observe(self, step: Step, effects: Sequence[Effect]) -> None:
+        self.run.observe(self.table, step, effects)
+
+    def time_orders(self, step: Step) -> list[TimeOrder]:
+        return self.run.time_orders(self.table, step)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from prepline.names import OWN, comparable_name
-from prepline.privacy import matches
+from prepline.privacy import EVERY_COLUMN, matches
 from prepline.spec.lineage import Lineage
 
 
@@ -29,11 +29,13 @@ def sensitive_names(lineage: Lineage, listed: Iterable[str], found: Iterable[str
     seeds, known = set(map(comparable_name, listed)), set(map(comparable_name, found))
     # A column that is made from a sensitive one does not make its other inputs sensitive.
     origins = _closure(seeds, made_from, tied)
-    return _closure(origins | known, made_into, tied) - (OWN - seeds)
+    return (_closure(origins | known - {EVERY_COLUMN}, made_into, tied) | known) - (OWN - seeds)
 
 
 def _closure(names: set[str], *links: Mapping[str, set[str]]) -> set[str]:
     reached = set(names)
-    while new := {n for link in links for name in link if matches(name, reached) for n in link[name]} - reached:
+    while (
+        new := {n for link in links for name in link if matches(name, reached) for n in link[name]} - reached
+    ):
         reached |= new
     return reached

@@ -4,13 +4,13 @@ import codecs
 import os
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_serializer, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from pathlib import Path
 from prepline.model import Listed, Model, SomeNames
 from prepline.user_sql import TypeName
 

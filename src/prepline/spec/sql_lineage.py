@@ -95,7 +95,10 @@ def trace(text: str) -> Traced:
         if query.parent_select is top and any(user_sql.inputs_of(query))
     }
     uses = [
-        use for node in tree.walk() for name in _names_read(node) for use in _uses(node, name, windows, subqueries)
+        use
+        for node in tree.walk()
+        for name in _names_read(node)
+        for use in _uses(node, name, windows, subqueries)
     ]
     bare = without_casts(tree)
     copy_of = bare.name if type(bare) is exp.Column and not bare.table else None

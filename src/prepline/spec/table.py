@@ -7,10 +7,10 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_
 
 from prepline.errors import UsageError
 from prepline.model import Model, Names, SomeNames
-from prepline.user_sql import Expression
 from prepline.spec.gate import Check
 from prepline.steps.base import Step, TableStep
 from prepline.steps.registry import step_class
+from prepline.user_sql import Expression
 
 STEP_STAGES = ("integrate", "clean", "transform", "reduce")
 GATES = ("extract", *STEP_STAGES)

@@ -1,6 +1,6 @@
 """What the parts of one run share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
@@ -8,6 +8,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.execution.batch import Difference
 from prepline.report import RunReport, StepReport
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.run_lineage import RunLineage
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.release import OWN_SCHEMA, Address
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
 
-@dataclass
+@dataclass(frozen=True)
 class BuiltTable:
     """A table that this run has finished with, as later tables and outputs see it."""
 
@@ -30,11 +31,12 @@ class BuiltTable:
     """The columns that were made from its target."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     spec: PipelineSpec
     draft: Draft
     report: RunReport
+    lineage: RunLineage
     refit: bool = False
     dry_run: bool = False
     tables: dict[str, BuiltTable] = field(default_factory=dict)
@@ -49,6 +51,12 @@ class Context:
     def spark(self) -> "SparkEngine | None":
         """Where the rows are worked on, if not in `engine`."""
         return None if self.draft.compute is self.engine else cast("SparkEngine", self.draft.compute)
+
+    def add_table(self, name: str, table: BuiltTable) -> None:
+        self.tables[name] = table
+
+    def note_columns(self, table: str, columns: Iterable[str]) -> None:
+        self.columns_seen.setdefault(table, set()).update(columns)
 
     def warner(self, place: str) -> Callable[[str], None]:
         return lambda message: self.report.warn(f"{place}: {message}")

@@ -1,7 +1,7 @@
 """What a step is.
 
 A step is a frozen model: its fields are the YAML schema, the Python signature and the reference page. It
-asks for statistics and turns them into plain learned values; from those alone it gives SQL. The planner does
+asks for statistics and turns them into plain learned values; from those alone it gives SQL. The executor does
 the rest, so a load, `apply`, `Recipe` and `show --sql` all run the same logic.
 """
 
@@ -9,15 +9,15 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import NameClash
 from prepline.model import Model, SomeNames
 from prepline.sql import Sql, any_of
 from prepline.stats.asks import Learning, known, together
+from prepline.steps import effects
 from prepline.steps.scope import Scope
 
 # Plain values that JSON holds. A step always gets them as JSON gives them back: lists, and text for dates.
@@ -63,6 +63,19 @@ class Step(Model):
         """Whether rows are made or combined. Such a step is refused on new data."""
         return False
 
+    @property
+    def removes_duplicates(self) -> bool:
+        """Whether equal rows become one. `load: append` then leaves the rows that files repeat to this step."""
+        return False
+
+    def stays_within(self, key: Sequence[str]) -> bool:
+        """Whether a row's result depends only on rows of its own key, so a load may skip the other keys."""
+        return self.row_wise and not self.reshapes
+
+    def without_blocking(self) -> Self:
+        """The step for old versions and samples of the rows, which must not stop the run."""
+        return self
+
     def inputs(self) -> list[str]:
         """The other sources and tables that the step reads."""
         return []
@@ -79,8 +92,13 @@ class Step(Model):
         """What the step reads and writes. None if that shows only when it runs."""
         return None
 
+    def declares_lineage(self) -> bool:
+        """A project's own column step may write more columns than the declaration that it inherits names."""
+        inherited = type(self).column_lineage is ColumnStep.column_lineage and not self.is_built_in()
+        return self.column_lineage() is not None and not inherited
+
     def filled_columns(self, learned: Learned) -> list[str]:
-        """The columns in which the step promises to leave no gaps. A load checks that."""
+        """The columns in which the step promises to leave no nulls. A load checks that."""
         return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
@@ -235,7 +253,7 @@ class Outcome:
     beside: dict[str, Relation] = field(default_factory=dict)
     """Tables to publish as `<table>_<name>`."""
     state: dict[str, Relation] = field(default_factory=dict)
-    """Tables that the next run gets from `Surroundings.state`."""
+    """Tables that the next run gets from `Catalog.state`."""
     lineage: Sequence[effects.Effect] | None = None
     """What the step read and wrote, if `column_lineage` could not tell beforehand."""
 
@@ -250,6 +268,10 @@ class TableStep(Step):
     def publishes(self) -> list[str]:
         """The names in `Outcome.beside`."""
         return []
+
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql] | None:
+        """For a step that merges rows: the values in which those agree. `explain` finds them by these."""
+        return None
 
     @abstractmethod
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:

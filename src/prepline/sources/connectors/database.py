@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
-from prepline.spec.source import database_path
 from prepline.errors import DataError, suggest
 from prepline.sources.naming import Naming
 from prepline.sources.parts import Job
+from prepline.spec.source import database_path
 from prepline.sql import Sql, name, sql
 
 

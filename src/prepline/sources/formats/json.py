@@ -7,11 +7,10 @@ from functools import reduce
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from prepline.sources.formats.json_records import labels_in
-from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError, at, listing
+from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.sources.cells import Form
 from prepline.sources.formats.encoding import TextFile, first_bytes, text_file
 from prepline.sources.formats.json_records import (
@@ -21,6 +20,7 @@ from prepline.sources.formats.json_records import (
     Malformed,
     decoded_lines,
     is_one_record_a_line,
+    labels_in,
     line_batches,
     pick,
     too_deep,

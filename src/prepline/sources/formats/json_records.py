@@ -5,13 +5,12 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from itertools import accumulate
-from prepline.privacy import is_known_sensitive
 from prepline.errors import DataError, suggest
 from prepline.names import distinct_names
+from prepline.privacy import is_known_sensitive
 from prepline.sources.formats.encoding import CHUNK, TextFile
 from prepline.sources.parts import DEEPEST_JSON, LONGEST_RECORD, check_columns, too_long
 

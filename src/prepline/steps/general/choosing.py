@@ -1,12 +1,12 @@
 """Choosing columns and rows."""
 
-from prepline.steps import effects
 from prepline import user_sql
 from prepline.errors import DataError
 from prepline.model import SomeNames
 from prepline.names import OWN
 from prepline.sql import expr
 from prepline.stats.asks import Learning, known
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import Field
 
-from prepline.steps import effects
 from prepline import user_sql
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
@@ -14,6 +13,7 @@ from prepline.errors import DataError
 from prepline.model import Names, SomeNames
 from prepline.names import FILE, ORDER, OWN, ROW, distinct_names, find, normalise
 from prepline.sql import Sql, aliased, cast, expr, joined, name, names, sql, total
+from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep, clash
 from prepline.steps.scope import Scope
 
@@ -44,7 +44,9 @@ class Aggregate(TableStep):
     def column_lineage(self) -> list[effects.Effect]:
         by: list[str | effects.Writes] = []
         for item in [self.by] if isinstance(self.by, dict) else self.by:
-            by += [item] if isinstance(item, str) else [effects.Writes(c, sql=text) for c, text in item.items()]
+            by += (
+                [item] if isinstance(item, str) else [effects.Writes(c, sql=text) for c, text in item.items()]
+            )
         return [effects.Groups(by, [effects.Writes(c, sql=text) for c, text in self.measures.items()])]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
@@ -63,6 +65,9 @@ class Aggregate(TableStep):
         keyed = scope.key and not any(result.where(result.column(c).is_missing).count() for c in groups)
         key = list(groups) if keyed else []
         return Outcome(result, merged=rows.count() - result.count(), key=key, unique=list(groups))
+
+    def merges_by(self, rows: Relation, scope: Scope) -> list[Sql]:
+        return list(self.groups(scope).values())
 
     def groups(self, scope: Scope) -> dict[str, Sql]:
         groups: dict[str, Sql] = {}
@@ -127,7 +132,7 @@ class Unpivot(TableStep):
 
 
 class Unnest(TableStep):
-    """A row for each element of a list. Objects become columns; an empty list leaves one row with a gap.
+    """A row for each element of a list. Objects become columns; an empty list leaves one row with a null.
 
     ```yaml
     step: {unnest: {column: tags}}
@@ -184,7 +189,7 @@ def _never_empty(rows: Relation, column: Column) -> Sql:
     if column.type.endswith("]"):
         items = cast(column.sql, column.type.rpartition("[")[0] + "[]")
         return sql("CASE WHEN len({x}) > 0 THEN {items} ELSE [NULL] END", x=column.sql, items=items)
-    # A column of gaps has no type of its own.
+    # An all-null column has no type of its own.
     if not rows.aggregate([sql("count({x})", x=column.sql)])[0]:
         return sql("[{x}]", x=column.sql)
     remedy = f" To split text, first `derive: {{{column.name}: \"string_split({column.name}, ',')\"}}`."

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prepline.steps import effects
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.errors import DataError, UsageError, listing
+from prepline.errors import DataError, listing
 from prepline.model import SomeNames
 from prepline.names import SOURCE
 from prepline.sql import Sql, any_of, cast, count_where, name, sql
+from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.schemas.contents import Contents
 from prepline.steps.integration.schemas.pairing import Candidate, pair_columns
@@ -168,7 +168,7 @@ def _merged(rows: Relation, renames: Mapping[str, str], as_text: Sequence[str]) 
         if count:
             raise DataError(
                 f"{listing(group)} were learned to be one column, but some rows now have another value in "
-                "each. Learn anew with --refit, or list one under `ignore`."
+                "each. Learn again with --refit, or list one under `ignore`."
             )
     layout = dict.fromkeys(renames.get(column, column) for column in rows.types)
     return rows.project({column: values.get(column, name(column)) for column in layout})

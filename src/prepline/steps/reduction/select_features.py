@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from prepline.steps import effects
 from prepline.columns import Column
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.stats.asks import Learning
 from prepline.stats.savings import savings
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 
@@ -20,8 +20,8 @@ MOST_COLUMNS = 2_000
 class SelectFeatures(RowStep):
     """Keep the least set of columns that preserves what they say about the target.
 
-    Numbers and categories are judged alike, and gaps count as a value. A column that names rows is never
-    kept. The key, the target and the columns outside `columns` stay.
+    Numbers and categories are judged alike, and null counts as a value. An id column is never kept.
+    The key, the target and the columns outside `columns` stay.
 
     ```yaml
     step: {select_features: {method: tree}}

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from prepline.steps import effects
 from prepline.columns import Column, Kind
 from prepline.errors import suggest
 from prepline.sql import Sql, all_of, case, cast, expr, sql
 from prepline.stats.asks import Learning
 from prepline.stats.quantiles import extent
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope, WrongKind
 from prepline.steps.transformation.categories import (
@@ -74,7 +74,7 @@ class Cyclic(ColumnStep):
 
     @property
     def learns(self) -> bool:
-        # What it keeps serves the inverse alone, and shapes no feature.
+        # Only the inverse uses the stored values. No feature depends on them.
         return False
 
     def column_lineage(self) -> list[effects.Effect]:
