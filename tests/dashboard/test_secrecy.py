@@ -220,6 +220,8 @@ def test_a_table_built_from_an_unchanged_one_knows_its_derived_columns(shop):
 
 def test_a_column_listed_after_the_run_is_withheld_with_all_that_was_made_from_it(shop):
     table = {**TABLES["derived"], "expect": TABLES["gates"]["expect"], "target": "who", "split": {"folds": 2}}
+    # `city` mixes the target with a feature, so it may not reach a table with a split.
+    table["transform"] = [*table["transform"], {"derive": {"_city": "city", "city": "who"}}]
     table["reduce"] = [{"encode": {"columns": ["who"], "suffix": "_is"}}]
     cubes = {"cube": {"from": "orders", "dimensions": {"text": ["greeting"]}, "measures": {"n": "count(*)"}}}
     people(shop, [], {"key": ["who"]})

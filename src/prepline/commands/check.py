@@ -23,7 +23,8 @@ from prepline.runner.lint import unknown_sensitive
 from prepline.salting import salting
 from prepline.sources import Reading, read_source
 from prepline.spec.document import Fault, Place
-from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
+from prepline.spec.graph import OUTPUT_SECTIONS
+from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
 from prepline.spec.run_lineage import RunLineage
 from prepline.spec.table import Split

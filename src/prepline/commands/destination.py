@@ -6,9 +6,8 @@ from pathlib import Path
 
 from prepline.errors import DataError, UsageError
 from prepline.sources import source_files
-from prepline.sources.connectors.database import database_path
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import scheme_of
+from prepline.spec.source import database_path, scheme_of
 from prepline.warehouse.folder import Warehouse
 
 

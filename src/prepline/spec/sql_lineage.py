@@ -122,15 +122,15 @@ def _names_read(node: Any) -> Iterator[str | None]:
     if isinstance(node, exp.Columns | exp.PositionalColumn):
         yield None
     elif isinstance(node, exp.Star):
-        counted = isinstance(node.parent, exp.Count) or isinstance(node.parent.parent, exp.Exists)
+        counted = isinstance(node.parent, exp.Count) or node.find_ancestor(exp.Exists)
         if not counted:
             yield None
     elif isinstance(node, exp.Column):
         # `a.b` is a field of the column `a`, or the column `b` of a subquery's table `a`.
         yield from (part.name for part in node.parts if isinstance(part, exp.Identifier))
         # A table's name alone is its whole row.
-        query = node.parent_select
-        if not node.table and any(node.name == table.alias_or_name for table in query.find_all(exp.Table)):
+        tables = node.root().find_all(exp.Table)
+        if not node.table and any(node.name == table.alias_or_name for table in tables):
             yield None
     elif user_sql.is_method_receiver(node):
         yield node.name

@@ -93,8 +93,8 @@ class Step(Model):
         return None
 
     def declares_lineage(self) -> bool:
-        """A project's own column step may write more columns than the declaration that it inherits names."""
-        inherited = type(self).column_lineage is ColumnStep.column_lineage and not self.is_built_in()
+        """A project's own step may write other columns than the declaration that it inherits names."""
+        inherited = type(self).column_lineage.__module__.startswith("prepline.") and not self.is_built_in()
         return self.column_lineage() is not None and not inherited
 
     def filled_columns(self, learned: Learned) -> list[str]:

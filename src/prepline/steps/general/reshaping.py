@@ -51,7 +51,7 @@ class Aggregate(TableStep):
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         groups = self.groups(scope)
-        for measure, text in self.measures.items():
+        for measure in self.measures:
             if measure.lower() in map(str.lower, groups):
                 raise clash(measure)
         measures = {measure: scope.expression(text) for measure, text in self.measures.items()}
