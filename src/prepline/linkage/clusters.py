@@ -2,6 +2,9 @@
 
 A chain of good links must not join strangers. Most groups are cliques, in which every two records match, and
 the engine resolves those. Only the links of the other groups come into Python, as numbers.
+
+The register has a row for each member ever seen: `member`, `entity` and `present`. Members that left stay in
+it, so that one who returns gets the old id. A row without a member holds the highest id ever given.
 """
 
 from collections import defaultdict
@@ -189,12 +192,6 @@ def _cliques(links: Relation, judged: Relation) -> Relation:
 def _numbers(records: Records, **columns: Sequence[int]) -> Relation:
     table = pa.table({column: np.asarray(values, np.int64) for column, values in columns.items()})
     return records.rows.engine.from_arrow(table).store()
-
-
-# Entity ids that last from run to run.
-#
-# The register has a row for each member ever seen: `member`, `entity` and `present`. Members that left stay in
-# it, so that one who returns gets the old id. A row without a member holds the highest id ever given.
 
 
 def assign_ids(groups: Relation, register: Relation | None) -> Relation:

@@ -28,12 +28,7 @@ _EASILY_MISSED = 3e-5
 _MOST_TAKEN = 0.8
 _STRANGERS_AMONG_ALIKE = 0.03
 
-# What is known, before any data, about pairs that agree in much and are still two things.
-#
-# Housemates differ in their first names and dates of birth, namesakes in all but their names, variants of a
-# product in one word, and editions in their year. Left to itself, a model would take any of them for duplicates.
-
-# The most that true pairs may disagree in what tells things apart: one of several signs, or the only one.
+# The greatest share of true pairs that may disagree in an identifying field: one of several, or the only one.
 _LENIENT, _STRICT = 0.35, 0.05
 # No source is taken to be wholly free of duplicates, unless `link_only` says so.
 _ACROSS_SOURCES = 0.98
@@ -245,7 +240,11 @@ def _rounded(share: float) -> float:
 def kinds_and_limits(
     records: Records, comparisons: Sequence[Comparison]
 ) -> tuple[list[Kind], dict[str, float]]:
-    """The lookalikes to allow for, and by comparison the greatest share of true pairs that are not alike."""
+    """The lookalikes to allow for, and by comparison the greatest share of true pairs that are not alike.
+
+    Housemates differ in their first names and dates of birth, namesakes in all but their names, variants of a
+    product in one word, and editions in their year. Without these priors, the fit takes them for duplicates.
+    """
 
     def those(wanted: Callable[[Comparison], bool]) -> frozenset[str]:
         return frozenset(comparison.name for comparison in comparisons if wanted(comparison))

@@ -1,4 +1,8 @@
-"""Choosing the cuboids to store, and computing each from the smallest finer one that is at hand."""
+"""Choosing the cuboids to store, and computing each from the smallest finer one that is at hand.
+
+A small lattice is stored whole. Of a large one, the cuboids that save the most reading are chosen greedily, as
+in Harinarayan, Rajaraman and Ullman, "Implementing data cubes efficiently".
+"""
 
 import heapq
 import math
@@ -27,10 +31,6 @@ _GRAINS = {
     ),
     "year": ("year({x})", "make_date(CAST({x} AS INTEGER), 1, 1)"),
 }
-
-# Which cuboids to store: all of a small lattice, and of a large one those that save the most reading.
-#
-# The greedy choice is that of Harinarayan, Rajaraman and Ullman, "Implementing data cubes efficiently".
 
 Levels = frozenset[str]
 APEX: Levels = frozenset()
@@ -147,7 +147,7 @@ def expected_rows(cells: float, rows: int) -> float:
 def most_useful(
     sizes: Mapping[Levels, float], depths: Sequence[int], table_rows: int, max_rows: int, max_cuboids: int
 ) -> list[Levels]:
-    """The apex, then again and again the cuboid that saves the most for its share of the budget.
+    """The apex, then repeatedly the cuboid that saves the most for its share of the budget.
 
     `depths` tells how many dimensions each cuboid has. Queries of each depth count alike in all, so the few
     that people ask most, by one or two dimensions, are not drowned by the many deep ones.

@@ -29,12 +29,7 @@ MOST_COORDINATES = 20_000
 # For each cluster of the level above, the centroids within it.
 Level = list[NDArray[Any]]
 
-# The greatest distance between two rows of each cluster.
-#
-# Comparing all pairs takes quadratic time. The ends of the longest pair lie far out, so only a cluster's
-# outermost rows are compared: those farthest from the centroid, and those farthest from the first of them.
-# A cluster with no more rows than that is compared whole.
-
+# The rows of each cluster that are compared to find its diameter.
 _FEWEST_ROWS, _MOST_ROWS = 16, 2_000
 # Pairs times columns, over all clusters.
 _WORK = 500_000_000
@@ -163,7 +158,11 @@ def _table(nodes: Relation, axes: dict[str, str], space: _Space, nested: bool) -
 
 
 def diameters(members: Relation, centroids: Relation, axes: Sequence[str]) -> dict[int, float]:
-    """Both relations have `cluster` and the axes."""
+    """The greatest distance between two rows of each cluster. Both relations have `cluster` and the axes.
+
+    Comparing all pairs takes quadratic time. The ends of the longest pair lie far out, so only the outermost
+    rows are compared: those farthest from the centroid, and those farthest from the first of them.
+    """
     if not (clusters := centroids.count()):
         return {}
     most = int(np.clip(math.sqrt(_WORK / clusters / len(axes)), _FEWEST_ROWS, _MOST_ROWS))

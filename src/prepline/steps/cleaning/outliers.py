@@ -54,7 +54,7 @@ _MAD_TO_DEVIATION = 1 / NormalDist().inv_cdf(0.75)
 
 @dataclass(frozen=True)
 class Fences:
-    """Either is missing for a row that cannot be judged."""
+    """The limits beyond which a number is an outlier. They are null for a row that cannot be judged."""
 
     column: Column
     low: Sql

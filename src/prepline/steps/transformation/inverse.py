@@ -1,4 +1,7 @@
-"""What the inverses of the scaling and encoding steps share."""
+"""What the inverses of the scaling and encoding steps share.
+
+Codes may be a model's predictions, so they are decoded to the nearest category. Its place is counted from 1.
+"""
 
 from collections.abc import Sequence
 
@@ -26,11 +29,6 @@ def restored(column: str, value: Sql, written: Sequence[Column], scope: Scope) -
     if present := find(column, scope.types.keys() - drop):
         return Change({present: value}, drop=drop)
     return Change({column: value}, drop=drop, beside={column: drop[0]})
-
-
-# From codes back to the place of their category, counted from 1.
-#
-# The codes may be a model's predictions, so each function takes the nearest category.
 
 
 def highest(columns: Sequence[Column], low: float, high: float) -> Sql:
