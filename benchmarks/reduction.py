@@ -16,9 +16,9 @@ import duckdb
 from harness import print_table, run_process
 
 from prepline.engines.duck import DuckEngine
+from prepline.execution import Plan
 from prepline.outputs.samples import draw_sample
 from prepline.outputs.summaries import summarize
-from prepline.planner import Plan
 from prepline.spec.sample import Sample
 from prepline.spec.summary import Summary
 from prepline.sql import name, sql
