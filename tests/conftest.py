@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,6 +35,17 @@ def no_wait_for_writers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("prepline.sources.files.QUIET_SECONDS", 0)
         yield
+
+
+@pytest.fixture(scope="session")
+def migrated_prefect_home(tmp_path_factory):
+    """A PREFECT_HOME to copy. Prefect's migrations take seconds, which each server would spend again."""
+    home = tmp_path_factory.mktemp("prefect")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment |= {"PREFECT_HOME": str(home), "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    command = [sys.executable, "-m", "prefect", "server", "database", "upgrade", "--yes"]
+    subprocess.run(command, env=environment, check=True)
+    return home
 
 
 @pytest.fixture

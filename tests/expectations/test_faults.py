@@ -5,8 +5,7 @@ from pydantic import ValidationError
 from support import relation
 
 from prepline.expectations import columns_of, faults, run_gate
-from prepline.expectations.items import judges_of
-from prepline.expectations.locality import judges_rows_alone
+from prepline.expectations.items import judges_of, judges_rows_alone
 from prepline.spec.gate import Check
 
 BETWEEN, MEAN = "expect_column_values_to_be_between", "expect_column_mean_to_be_between"

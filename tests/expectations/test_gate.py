@@ -387,6 +387,7 @@ def test_data_docs_show_every_check_with_values_as_text(tmp_path, caplog):
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
+@pytest.mark.slow
 def test_imports_wait_until_they_are_needed():
     script = """
 import sys
@@ -399,9 +400,12 @@ assert not faults(check, Path())
 assert run_gate(DuckEngine().query("SELECT 0 AS n, 0 AS _order"), [check], root=Path()).reports[0].blocks
 assert "great_expectations" not in sys.modules
 warm_up()
-assert "great_expectations" in sys.modules and not {"scipy.stats", "altair"} & set(sys.modules)
+assert "great_expectations" in sys.modules
+print("imported")
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    # Under `-c`, an import of Spark Connect would end the process early with status 0.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("imported\n", "")
 
 
 def test_a_column_may_have_the_name_of_an_sql_function(engine):

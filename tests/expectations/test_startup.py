@@ -1,6 +1,5 @@
-"""The command imports only a part of Great Expectations, and judges as the whole does."""
+"""The command imports Great Expectations only when a gate needs it."""
 
-import json
 import os
 import subprocess
 
@@ -62,15 +61,15 @@ def results(report):
     return [(check.verdict, check.observed, check.result) for _, _, check in report.checks()]
 
 
-@pytest.mark.parametrize("checks", [COMPILED, pytest.param(COMPILED | IN_PANDAS, marks=pytest.mark.slow)])
-def test_the_command_judges_as_the_whole_library_does(tmp_path, checks):
-    project = project_with(tmp_path, checks)
-    report, modules = by_command(project, "--dry-run")
+@pytest.mark.slow
+def test_the_command_judges_as_the_library_does(tmp_path):
+    project = project_with(tmp_path, COMPILED | IN_PANDAS)
+    report, _ = by_command(project, "--dry-run")
     assert results(report) == results(project.run())
     assert not any("cannot be checked" in observed for _, observed, _ in results(report) if observed)
-    assert ("great_expectations.datasource.fluent" in modules) == (checks is not COMPILED)
 
 
+@pytest.mark.slow
 def test_an_increment_is_judged(tmp_path):
     project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
     project.table["load"] = "append"
@@ -99,20 +98,3 @@ def test_a_near_name_is_offered_from_among_all_expectations(tmp_path):
         project.file.read_text().replace("column_values_to_not_be_null", "multicolumn_values_to_be_unique")
     )
     assert "mean 'expect_column_values_to_be_unique'" in command("check", project.file).stderr
-
-
-@pytest.mark.slow
-def test_a_plugin_meets_the_whole_library_however_late_it_asks(tmp_path):
-    project = project_with(tmp_path, {"column_values_to_not_be_null": TEXT})
-    project.write(
-        "late.py",
-        "from prepline.steps import ColumnStep",
-        "class Late(ColumnStep):",
-        "    def rewrite(self, column, learned, scope):",
-        "        from great_expectations.compatibility.sqlalchemy import sqlalchemy",
-        "        assert sqlalchemy.text",
-        "        return column.sql",
-    )
-    project.spec["plugins"], project.table["clean"] = ["late.py"], [{"late": {"columns": ["v"]}}]
-    project.file.write_text(json.dumps(project.spec))
-    assert by_command(project)[0].status == "published"

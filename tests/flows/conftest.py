@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,12 +12,14 @@ from flow_support import PREPLINE, Api, free_port, started, until
 
 
 @pytest.fixture(autouse=True)
-def _own_prefect_home(tmp_path, monkeypatch):
+def _own_prefect_home(tmp_path, monkeypatch, request):
     """No test may meet the server or the profile of whoever runs it."""
     for name in [name for name in os.environ if name.startswith("PREFECT_") and "ENABLE" not in name]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    if request.node.get_closest_marker("slow"):
+        shutil.copytree(request.getfixturevalue("migrated_prefect_home"), tmp_path / "prefect")
 
 
 @pytest.fixture
@@ -48,8 +51,9 @@ def webhook():
 
 
 @pytest.fixture(scope="session")
-def _real_server(tmp_path_factory):
+def _real_server(tmp_path_factory, migrated_prefect_home):
     home, port = tmp_path_factory.mktemp("server"), free_port()
+    shutil.copytree(migrated_prefect_home, home, dirs_exist_ok=True)
     prefect = Path(PREPLINE).with_name("prefect")
     command = [prefect, "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}

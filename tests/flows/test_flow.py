@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
@@ -27,6 +28,8 @@ from flow_support import (
     until,
 )
 from support import ROOT
+
+from prepline.flows.server import PrivateServer
 
 slow = pytest.mark.slow
 
@@ -56,6 +59,7 @@ def test_a_profile_s_server_that_does_not_answer_fails_the_run_with_one_message(
 @slow
 def test_a_damaged_prefect_database_is_named_and_left(tmp_path):
     database = Path(os.environ["PREFECT_HOME"]) / "prefect.db"
+    shutil.rmtree(database.parent)
     database.parent.mkdir()
     database.write_text("not a database " * 100)
     done = finished(PREPLINE, "run", project(tmp_path))
@@ -67,6 +71,7 @@ def test_a_damaged_prefect_database_is_named_and_left(tmp_path):
 
 @slow
 def test_two_first_runs_at_once_one_published_and_one_blocked(tmp_path):
+    shutil.rmtree(os.environ["PREFECT_HOME"])
     many = {f"t{number}": {"from": ["orders"]} for number in range(20)}
     good, bad = project(tmp_path / "a", "R&D", tables=many), project(tmp_path / "b", sensitive=["id"])
     (tmp_path / "b" / "in" / "1.csv").write_text("id,price\nSECRET,1\nSECRET,2\n")
@@ -146,6 +151,28 @@ def test_a_run_that_is_stopped_or_killed_leaves_no_process_and_does_not_stay_run
             assert not (tmp_path / "shop.duckdb.prepline" / "scratch").exists()
     assert recorded("SELECT state_type FROM flow_run") == ["CRASHED"] * 3
     assert set(recorded("SELECT state_type FROM task_run")) == {"COMPLETED", "CRASHED"}
+
+
+@slow
+def test_a_run_whose_server_goes_away_finishes_with_a_warning(tmp_path, monkeypatch):
+    # With so many tasks, trying to send each of their events would take ten minutes.
+    tables = {f"t{number}": {"from": ["orders"]} for number in range(5)}
+    file = obedient_project(tmp_path)
+    spec = json.loads(file.read_text())
+    file.write_text(json.dumps({**spec, "tables": spec["tables"] | tables}))
+    (tmp_path / "order").touch()
+    with closing(PrivateServer()) as server:
+        server.wait_until_ready()
+        monkeypatch.setenv("PREFECT_API_URL", server.api_url)
+        monkeypatch.setenv("PREFECT_API_AUTH_STRING", server.password)
+        monkeypatch.setenv("PREFECT_CLIENT_MAX_RETRIES", "0")
+        with started(PREPLINE, "run", file, "--json") as run:
+            caught_waiting(tmp_path)
+            server.close()
+            (tmp_path / "order").unlink()
+            report = json.loads(run.communicate(timeout=120)[0])
+    assert (run.returncode, report["status"]) == (0, "published")
+    assert any("stopped answering" in warning for warning in report["warnings"])
 
 
 def test_a_signal_during_a_query_ends_the_run_without_a_traceback(tmp_path):

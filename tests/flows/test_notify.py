@@ -15,14 +15,13 @@ from flow_support import (
     started,
 )
 
-from prepline import Pipeline
+from prepline import Pipeline, notices
 from prepline.errors import UsageError
-from prepline.runner import webhook as posting
 
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(posting, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(notices, "RETRY_DELAYS", (0, 0))
 
 
 def load(file, rows, **options):

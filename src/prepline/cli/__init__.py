@@ -13,13 +13,12 @@ import typer
 
 from prepline import __version__
 from prepline.errors import PreplineError
-from prepline.imports import own_process
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
     "run": "run",
-    "check": "check",
-    "init": "init",
+    "check": "project",
+    "init": "project",
     "query": "query",
     "show": "learned",
     "apply": "learned",
@@ -27,11 +26,11 @@ COMMANDS = {
     "explain": "explain",
     "runs": "history",
     "rollback": "history",
-    "serve": "serve",
-    "schema": "schema",
-    "preview": "preview",
-    "profile": "profile",
-    "cube": "cube",
+    "serve": "run",
+    "schema": "project",
+    "preview": "data",
+    "profile": "data",
+    "cube": "query",
     "dashboard": "dashboard",
 }
 
@@ -41,7 +40,6 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     # At exit it would walk them for most of a second.
     atexit.register(gc.freeze)
-    own_process.set()
     # Results hold any text, which a legacy locale or a pipe on Windows could not encode.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

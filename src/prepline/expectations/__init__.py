@@ -3,9 +3,20 @@
 Great Expectations is slow to import. Only the package `gx` needs it, and is imported after `warm_up`.
 """
 
-from prepline.expectations.data_docs import build_data_docs
+from collections.abc import Sequence
+from pathlib import Path
+
 from prepline.expectations.gate import GateResult, run_gate
+from prepline.expectations.gx import warm_up, warming_up
 from prepline.expectations.items import columns_of, faults
-from prepline.expectations.startup import warm_up, warming_up
+from prepline.report import RunReport
 
 __all__ = ["GateResult", "build_data_docs", "columns_of", "faults", "run_gate", "warm_up", "warming_up"]
+
+
+def build_data_docs(reports: Sequence[RunReport], folder: Path) -> Path:
+    """Build Great Expectations' Data Docs, with a page for each gate of each run. Returns the index's path."""
+    warm_up()
+    from prepline.expectations.gx.site import build_site
+
+    return build_site(reports, folder)

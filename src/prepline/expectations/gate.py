@@ -10,9 +10,8 @@ from prepline.engines import Relation
 from prepline.engines.gaps import empty_text_columns
 from prepline.engines.marks import can_mark, without_marked
 from prepline.errors import QueryError
-from prepline.expectations.items import judges_of
+from prepline.expectations.items import judges_of, judges_rows_alone
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
-from prepline.expectations.locality import judges_rows_alone
 from prepline.names import ORDER, REASON
 from prepline.redaction import redactor
 from prepline.report import CheckReport, Verdict

@@ -1,18 +1,19 @@
 """Which Prefect server a flow talks to."""
 
 import re
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from queue import Empty
-from threading import Lock
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.events.worker import EventsWorker
+from prefect.events import Event
+from prefect.events.clients import PrefectEventsClient
+from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.utilities.urls import url_for
@@ -23,7 +24,8 @@ _ANSWER_SECONDS = 10
 # Prefect's five retries take a minute for each request, and the end of a run makes several.
 _RETRIES = 3
 _users: set[object] = set()
-_counting = Lock()
+_counting = threading.Lock()
+_server_lost = threading.Event()
 
 
 @contextmanager
@@ -96,11 +98,22 @@ def _private() -> Iterator[None]:
         yield
 
 
+class _EventsClient(PrefectEventsClient):
+    """Drops events once the server is lost. Else the process would try each for seconds before it could end."""
+
+    async def emit(self, event: Event) -> None:
+        if not _server_lost.is_set():
+            await super().emit(event)
+
+
 @contextmanager
 def _delivering() -> Iterator[None]:
-    """Task records and logs are sent in the background, by workers that keep to the server they first met."""
+    """Task runs and logs are sent by background workers, each tied to one server. The last user drains them."""
     user = object()
     with _counting:
+        if not _users and not emit_events_to_cloud():
+            _server_lost.clear()
+            EventsWorker.set_client_override(_EventsClient)
         _users.add(user)
     try:
         yield
@@ -108,22 +121,16 @@ def _delivering() -> Iterator[None]:
         with _counting:
             _users.remove(user)
             if not _users:
+                EventsWorker.set_client_override(None)
                 _deliver()
 
 
 def _deliver() -> None:
-    workers = list(EventsWorker._instances.values())  # type: ignore[misc]
     # Under an event loop, as in a notebook, Prefect would hand back a coroutine and not wait.
     with ThreadPoolExecutor() as threads:
         drained = [threads.submit(kind.drain_all, _ANSWER_SECONDS) for kind in (EventsWorker, APILogWorker)]
-    if not any(drain.result().not_done for drain in drained):  # type: ignore[union-attr]
-        return
-    try:
-        check_server()
-    except ServerError:
-        # Else the process would try each record for seconds before it could end.
-        for worker in workers:
-            with suppress(Empty):
-                while True:
-                    worker._queue.get_nowait()
-            worker._queue.put(None)
+    if any(drain.result().not_done for drain in drained):  # type: ignore[union-attr]
+        try:
+            check_server()
+        except ServerError:
+            _server_lost.set()

@@ -17,12 +17,10 @@ from prefect.states import Cancelled, Completed, Failed
 
 from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text
 from prepline.flows import artifacts
-from prepline.flows.blame import correcting_task_states
-from prepline.flows.cancelling import any_cancelled, watching
 from prepline.flows.connection import link_to, prefect_server, unusable
-from prepline.flows.crashes import leaving_a_trace
 from prepline.flows.retention import EXPIRES, delete_old_runs
 from prepline.flows.server import ServerError, is_private
+from prepline.flows.states import any_cancelled, correcting_task_states, leaving_a_trace, watching
 from prepline.report import RunReport
 from prepline.runner.broken_files import announcing_errors
 from prepline.runner.declaration import load_pipeline, verify_pipeline

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from prepline.engines.interrupts import interrupt_queries_on_signals
 from prepline.flows.children import end_with_parent
-from prepline.imports import own_process
 
 # The exit status of a run that came far enough to record and announce its own outcome.
 REPORTED = 0
@@ -18,7 +17,6 @@ _LAST_SECONDS = 5
 
 def main(file: str, flow_run: str, *switches: str) -> int:
     end_with_parent(_LAST_SECONDS)
-    own_process.set()
     gc.set_threshold(200_000, 50, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     interrupt_queries_on_signals()

@@ -9,11 +9,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Completed, Failed
 
 from prepline.flows import children
-from prepline.flows.cancelling import is_cancelled
-from prepline.flows.crashes import mark_crashed
 from prepline.flows.deployments import SWITCHES, Deployment
 from prepline.flows.run_process import REPORTED
 from prepline.flows.served import ServedPipeline
+from prepline.flows.states import is_cancelled, mark_crashed
 from prepline.warehouse.records import DIED
 
 # A run is late once it has lasted this many times as long as any recent run, and at least the time below.

@@ -15,11 +15,11 @@ from prefect.exceptions import ObjectNotFound
 
 from prepline.errors import AlreadyServed, PreplineError, error_text
 from prepline.flows.connection import link_to
-from prepline.flows.crashes import mark_crashed
 from prepline.flows.deployments import Deployment
+from prepline.flows.states import mark_crashed
+from prepline.notices import Notifier
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline
-from prepline.runner.notify import Notifier
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import DIED, RunLog

@@ -63,14 +63,14 @@ class Server:
                 answered = waiting.select(_START_SECONDS)
                 self._verdict = answer.read() if answered else b"it was not ready after ten minutes"
         if self._verdict != READY:
-            self.stop()
+            self.close()
             cause = self._verdict.decode(errors="replace") or "its process ended"
             raise ServerError(
                 f"Prefect's server did not start: {cause}. Set PREFECT_HOME to a new folder that you can "
                 "write to, or run without Prefect: `prepline run --direct`."
             )
 
-    def stop(self) -> None:
+    def close(self) -> None:
         children.stop(self._process)
         assert self._process.stdout
         self._process.stdout.close()
@@ -86,7 +86,15 @@ class PrivateServer(Server):
             "PREFECT_SERVER_API_BASE_PATH": "/api",
             "PREFECT_SERVER_UI_ENABLED": "false",
             "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "false",
-            # Written every few seconds and at the end. One by one they would lag, and be lost at the end.
+            "PREFECT_SERVER_DOCKET_URL": "memory://",
+            # It only records runs. These would take time from the load, or act on the user's automations.
+            "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+            "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+            "PREFECT_SERVER_EVENTS_STREAM_OUT_ENABLED": "false",
+            "PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED": "false",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED": "true",
+            # Task runs are written every few seconds and at the end. One by one they would lag, and be lost.
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100000",
         }
         super().__init__(socket.create_server((HOST, 0)), "private", settings)
@@ -109,7 +117,7 @@ class UiServer(Server):
     def restart(self) -> None:
         # A frozen process would not heed SIGTERM.
         self._process.kill()
-        self.stop()
+        self.close()
         self._start(_listen(self.port))
         self.wait_until_ready()
 
@@ -146,7 +154,7 @@ def is_private(api_url: str) -> bool:
 
 
 def start_early() -> None:
-    """Let the server load while this process does. If a setting then names another, it is stopped unused."""
+    """Start the private server while this process imports. If another is configured, it is stopped unused."""
     profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser() / "profiles.toml"
     if profiles.is_file() and b"PREFECT_API_URL" in profiles.read_bytes():
         return
@@ -157,7 +165,7 @@ def start_early() -> None:
 @atexit.register
 def stop_private_server() -> None:
     while _private:
-        _private.pop().stop()
+        _private.pop().close()
 
 
 def _bypass_proxies() -> None:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from prepline.errors import UsageError, error_text
-from prepline.runner.notify import Notifier
+from prepline.notices import Notifier
 from prepline.spec.document import MOST_BYTES, Document
 from prepline.spec.pipeline import PipelineSpec
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PreplineError, UsageError, at
+from prepline.notices import Notifier
 from prepline.privacy import hiding, sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.runner import oversights
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.engines import draft_maker
-from prepline.runner.notify import Notifier
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.sessions import session_for
 from prepline.runner.table import TableBuild

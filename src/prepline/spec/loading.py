@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from prepline.imports import own_process
 from prepline.plain import fingerprint
 from prepline.redaction import Redactor
 from prepline.spec.document import Document, Fault, Place, SpecError, described
@@ -57,9 +56,6 @@ def verify(spec: PipelineSpec, check_faults: CheckFaults) -> None:
 
 def import_plugins(paths: Sequence[Any], root: Path) -> list[Fault]:
     faults: list[Fault] = []
-    if paths:
-        # Their steps may import Great Expectations at any time, and count on all of it.
-        own_process.clear()
     for index, path in enumerate(paths):
         if problem := _import_plugin(root / str(path)):
             faults.append((("plugins", index), f"{path} {problem}"))

@@ -7,8 +7,8 @@ from great_expectations.expectations.core.expect_column_quantile_values_to_be_be
 
 from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
-from prepline.expectations.gx.kinds import built_in_kind
 from prepline.expectations.gx.regexes import require_valid
+from prepline.expectations.gx.subject import built_in_kind
 from prepline.expectations.gx.values import as_moment
 from prepline.expectations.judge import Fault
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.expectations.registry import get_metric_kwargs
 from great_expectations.validator.metric_configuration import MetricConfiguration
+from great_expectations.validator.validator import Validator
 
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.expectations.gx.values import as_text
 from prepline.expectations.judge import Unsuited
-from prepline.expectations.startup import load_everything
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.sql import Sql, aliased, expr, name
@@ -71,10 +72,6 @@ def _orders(rows: Relation, index: Any) -> Relation:
 
 
 def _validator(frame: pd.DataFrame) -> Any:
-    load_everything()
-    from great_expectations.execution_engine.pandas_execution_engine import PandasExecutionEngine
-    from great_expectations.validator.validator import Validator
-
     validator = Validator(execution_engine=PandasExecutionEngine(batch_data_dict={"rows": frame}))
     validator.metrics_calculator.show_progress_bars = False
     return validator

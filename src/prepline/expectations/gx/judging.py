@@ -5,11 +5,16 @@ from typing import Any
 
 from prepline.engines import Relation
 from prepline.errors import at, counted
-from prepline.expectations.gx import aggregates, conditions, hiding, in_pandas, queries, row_tests, schema
+from prepline.expectations.gx import aggregates, conditions, in_pandas, queries, row_tests, schema
 from prepline.expectations.gx.declared import Declared
-from prepline.expectations.gx.kinds import built_in_kind
-from prepline.expectations.gx.subject import NotCompiled, Subject
-from prepline.expectations.gx.wording import describe, observation
+from prepline.expectations.gx.subject import NotCompiled, Subject, built_in_kind
+from prepline.expectations.gx.wording import (
+    counts_only,
+    describe,
+    observation,
+    without_values,
+    without_variables,
+)
 from prepline.expectations.judge import (
     LISTED,
     Finding,
@@ -39,8 +44,8 @@ class ExpectationJudge(Judge):
         self.read = list(dict.fromkeys([*self.subjects, *self._further_columns(rows)]))
         self.columns = list(dict.fromkeys([*self.read, *conditioned]))
         self.sensitive = is_sensitive(*self.read)
-        self.shown = hiding.without_values(
-            hiding.without_variables(self.expectation, declared.arguments),
+        self.shown = without_values(
+            without_variables(self.expectation, declared.arguments),
             in_subject=self.sensitive,
             in_condition=is_sensitive(*conditioned),
         )
@@ -144,7 +149,7 @@ class ExpectationJudge(Judge):
     def _finding(self, verdict: dict[str, Any], saw_values: bool = True) -> Finding:
         success, found = bool(verdict["success"]), plain(verdict.get("result") or {})
         if self.sensitive:
-            found = hiding.counts_only(self.expectation, found)
+            found = counts_only(self.expectation, found)
         if listed := found.get("partial_unexpected_list"):
             found["partial_unexpected_list"] = [
                 v if isinstance(v, list | dict) else shortened(v) for v in listed

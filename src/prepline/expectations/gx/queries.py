@@ -4,7 +4,7 @@ from typing import Any
 
 from prepline.engines import Relation
 from prepline.errors import UsageError
-from prepline.expectations.gx.kinds import built_in_kind
+from prepline.expectations.gx.subject import built_in_kind
 from prepline.names import ORDER, TRACKING
 from prepline.sql import Sql, name
 

@@ -13,7 +13,6 @@ from prepline.expectations.gx import across_rows, in_pandas, statistics, values
 from prepline.expectations.gx.regexes import for_engine
 from prepline.expectations.gx.subject import NotCompiled, Subject
 from prepline.expectations.judge import Unsuited
-from prepline.expectations.startup import load_everything
 from prepline.names import distinct_names
 from prepline.sql import (
     FALSE,
@@ -154,7 +153,6 @@ def _by_value(subject: Subject) -> Sql:
 
 def _meets_schema(subject: Subject) -> Sql:
     """Great Expectations would stop at a text that is no JSON. Here its row fails."""
-    load_everything()
     parseable: Any = get_expectation_impl("expect_column_values_to_be_json_parseable")
     is_json = _by_value(replace(subject, expectation=parseable(column=subject.column.name)))
     return all_of([is_json, _by_value(replace(subject, scope=subject.where(is_json)))])

@@ -7,7 +7,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
-from prepline.expectations.gx.kinds import built_in_kind
+from prepline.expectations.gx.subject import built_in_kind
 from prepline.names import OWN, find
 
 _ABOUT_NAMES = (

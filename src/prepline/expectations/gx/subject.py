@@ -1,12 +1,15 @@
-"""What an expectation is about, once its names are bound to a table."""
+"""What an expectation is about: its built-in kind, and the rows and columns that it is bound to."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.expectations.gx.tallies import Tally, tally_of
 from prepline.sql import TRUE, Sql, all_of, case, count_where, sql
+
+_MEANING = ("_validate", "get_validation_dependencies", "map_metric", "metric_dependencies")
 
 
 class NotCompiled(Exception):
@@ -42,3 +45,17 @@ class Subject:
         """The aggregate that counts the rows in scope that meet the conditions."""
         condition = self.where(*conditions)
         return sql("count(*)") if condition == TRUE else count_where(condition)
+
+
+def built_in_kind(expectation: Any) -> str | None:
+    """The name of the built-in expectation that it is, or only gives other defaults. None for a plugin's own."""
+    return _kind_of(expectation.__class__)
+
+
+@cache
+def _kind_of(model: Any) -> str | None:
+    for base in model.__mro__:
+        if base.__module__.startswith("great_expectations.expectations.core."):
+            same = all(getattr(model, part, None) == getattr(base, part, None) for part in _MEANING)
+            return base.expectation_type if same else None
+    return None

@@ -1,9 +1,11 @@
+"""The commands that write and validate a project: `init`, `check` and `schema`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from prepline.cli.options import Settings, written_path
+from prepline.cli.options import File, Settings, written_path
 
 
 def init(
@@ -41,3 +43,27 @@ def init(
         f"Wrote {counted(len(written), 'file')}. Next:\n  prepline run {shlex.quote(str(folder / pipeline))}"
     )
     print(printable("\n".join(lines)))
+
+
+def check(file: File) -> None:
+    """Validate the pipeline file and its column names, loading nothing."""
+    from prepline.commands.check import column_faults
+    from prepline.errors import DataError, counted
+    from prepline.pipeline import Pipeline
+    from prepline.spec.document import Document
+
+    pipeline = Pipeline.from_file(file)
+    if faults := column_faults(pipeline):
+        raise DataError(Document.read(file).error(faults).message)
+    steps = sum(len(list(table.steps())) for table in pipeline.tables.values())
+    parts = {"source": len(pipeline.sources), "table": len(pipeline.tables), "step": steps}
+    print(f"{file} is valid: {', '.join(counted(count, noun) for noun, count in parts.items())}.")
+
+
+def schema() -> None:
+    """Print the pipeline file's JSON Schema, for editors."""
+    import json
+
+    from prepline.spec.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))

@@ -1,14 +1,21 @@
-"""Which notices a pipeline sends. Each is queued once, and stays queued until the webhook takes it."""
+"""Notices to a pipeline's webhook. Each is queued once, and stays queued until the webhook accepts it."""
 
+import base64
 import html
+import json
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import date
+from datetime import UTC, date
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import unquote, urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from prepline.report import LEDGER, Record, RunReport
-from prepline.runner import webhook
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import RunLog
@@ -18,6 +25,9 @@ _LONGEST_ERROR = 2500
 _HEADLINES = {"blocked": "was blocked", "failed": "failed", "late": "is late", "recovered": "has recovered"}
 # With these a webhook refuses the notice itself, which would hold up all later ones.
 _REFUSED = (400, 413, 422)
+ANSWER_SECONDS = 5
+RETRY_DELAYS = (0.5, 2)
+MOST_WAIT_SECONDS = 60
 
 
 class _State(Record):
@@ -54,9 +64,9 @@ class Notifier:
                 if not record.ok:
                     self._add_failure(state, record)
             state.last_run = report.run_id
-            is_news = state.queue and state.queue[-1]["run_id"] in earlier
+            announces_earlier_run = state.queue and state.queue[-1]["run_id"] in earlier
         # This run may be killed too, so the notice does not wait for its end.
-        if is_news:
+        if announces_earlier_run:
             self.deliver()
 
     def run_ended(self, report: RunReport) -> str | None:
@@ -92,7 +102,7 @@ class Notifier:
         failure = None
         with self._state() as state:
             while state.queue:
-                if refusal := webhook.post(self._notify.webhook.get_secret_value(), state.queue[0]):
+                if refusal := _post(self._notify.webhook.get_secret_value(), state.queue[0]):
                     failure = refusal
                     if refusal.status not in _REFUSED:
                         break
@@ -167,3 +177,61 @@ def _read(path: Path) -> _State:
     except ValueError:
         # A needless notice of recovery is better than a missing one.
         return _State(alarm="unknown")
+
+
+class _Failure(NamedTuple):
+    cause: str
+    status: int | None = None
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirected POST would arrive as a GET without its body."""
+
+    def redirect_request(self, *arguments: object) -> None:
+        return None
+
+
+def _post(address: str, body: dict[str, Any]) -> _Failure | None:
+    """Returns why it failed, if it did. The address is a secret, so no library's own message is passed on."""
+    asked = waited = 0.0
+    for delay in (0, *RETRY_DELAYS):
+        pause = max(delay, asked)
+        waited += pause
+        if waited > MOST_WAIT_SECONDS:
+            break
+        time.sleep(pause)
+        try:
+            with build_opener(_NoRedirects).open(_request(address, body), timeout=ANSWER_SECONDS):
+                return None
+        except HTTPError as error:
+            with error:
+                failure = _Failure(f"it answered with status {error.code}", error.code)
+            if error.code < 500 and error.code != 429:
+                break
+            asked = _seconds(error.headers.get("Retry-After", ""))
+        except (OSError, HTTPException, ValueError) as error:
+            reason = getattr(error, "reason", error)
+            failure, asked = _Failure(f"it did not answer ({type(reason).__name__})"), 0
+            if isinstance(reason, TimeoutError):
+                # It may have arrived all the same, and the command should end.
+                break
+    return failure
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number of seconds or an HTTP date."""
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        until = parsedate_to_datetime(retry_after)
+        return until.replace(tzinfo=until.tzinfo or UTC).timestamp() - time.time()
+    return 0
+
+
+def _request(address: str, body: dict[str, Any]) -> Request:
+    parts = urlsplit(address)
+    account, _, host = parts.netloc.rpartition("@")
+    headers = {"Content-Type": "application/json", "User-Agent": "prepline"}
+    if account:
+        headers["Authorization"] = f"Basic {base64.b64encode(unquote(account).encode()).decode()}"
+    return Request(parts._replace(netloc=host).geturl(), json.dumps(body).encode(), headers)

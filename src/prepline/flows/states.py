@@ -1,0 +1,114 @@
+"""The states that Prefect cannot work out by itself: cancelled runs, killed runs, and failed lazy steps."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from threading import Event, Thread
+from uuid import UUID
+
+import httpx
+from prefect import State, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Crashed, Failed
+
+from prepline.engines.interrupts import Cancellation
+from prepline.errors import QueryError
+from prepline.flows.connection import impatiently
+from prepline.tasks.stages import TaskRuns
+from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.records import DIED
+
+_POLL_SECONDS = 2
+UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+_RECORDING_SECONDS = 20
+
+
+def is_cancelled(state: State[object] | None) -> bool:
+    return state is not None and (state.is_cancelling() or state.is_cancelled())
+
+
+@contextmanager
+def watching(cancellation: Cancellation) -> Iterator[Callable[[], None]]:
+    """Watches the current flow run, and those that called it. Gives a function that looks at once."""
+    watched = {flow_run.id}
+    with suppress(httpx.HTTPError, ObjectNotFound):
+        watched |= {flow_run.parent_flow_run_id, flow_run.root_flow_run_id} - {None}
+    ended = Event()
+
+    def look() -> None:
+        if cancellation.requested or any_cancelled(watched):
+            cancellation.request()
+
+    def watch() -> None:
+        while not ended.wait(_POLL_SECONDS):
+            look()
+
+    Thread(target=copy_context().run, args=[watch], daemon=True).start()
+    try:
+        yield look
+    finally:
+        ended.set()
+
+
+def any_cancelled(flow_runs: Iterable[str]) -> bool:
+    """False if the server does not answer."""
+    with suppress(httpx.HTTPError, ObjectNotFound), impatiently(), get_client(sync_client=True) as client:
+        return any(is_cancelled(client.read_flow_run(UUID(one)).state) for one in flow_runs)
+    return False
+
+
+def mark_crashed(client: SyncPrefectClient, flow_run: UUID, message: str = DIED) -> None:
+    state = client.read_flow_run(flow_run).state
+    if state and not state.is_final():
+        client.set_flow_run_state(flow_run, Crashed(message=message), force=True)
+    for task_run in client.read_task_runs(
+        flow_run_filter=FlowRunFilter(id={"any_": [flow_run]}),
+        task_run_filter=TaskRunFilter(state=UNFINISHED),
+    ):
+        client.set_task_run_state(task_run.id, Crashed(message=message), force=True)
+
+
+@contextmanager
+def leaving_a_trace(warehouse: Warehouse, client: SyncPrefectClient, flow_run: UUID) -> Iterator[None]:
+    """Under the warehouse's lock, a trace that is still there was left by a run that died."""
+    trace = warehouse.folder / "flow_run"
+    # That run may have used another server, or be this one on its second try.
+    with suppress(FileNotFoundError, ValueError, ObjectNotFound, httpx.HTTPError):
+        if (dead := UUID(trace.read_text())) != flow_run:
+            mark_crashed(client, dead)
+    trace.write_text(str(flow_run))
+    try:
+        yield
+    finally:
+        trace.unlink(missing_ok=True)
+
+
+@contextmanager
+def correcting_task_states(client: SyncPrefectClient, tasks: TaskRuns) -> Iterator[None]:
+    try:
+        yield
+    except QueryError as error:
+        if error.stage and tasks.ids:
+            *_, last = tasks.ids
+            faulty = last._replace(stage=error.stage)
+            if faulty != last and faulty in tasks.ids:
+                with suppress(httpx.HTTPError, ObjectNotFound):
+                    _wait_until_recorded(client, tasks.ids[last])
+                    client.set_task_run_state(tasks.ids[faulty], Failed(message=str(error)), force=True)
+                    cause = f"a step of the task `{faulty}` failed."
+                    client.set_task_run_state(tasks.ids[last], Cancelled(message=cause), force=True)
+        raise
+
+
+def _wait_until_recorded(client: SyncPrefectClient, task_run: UUID) -> None:
+    """The server records task runs in the background, in order."""
+    deadline = time.monotonic() + _RECORDING_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(ObjectNotFound):
+            if (state := client.read_task_run(task_run).state) and state.is_final():
+                return
+        time.sleep(0.2)
