@@ -122,7 +122,9 @@ def text_of(page):
 
 # The examples of steps.md are only validated here. tests/steps/test_reference.py checks what they give.
 @pytest.mark.parametrize("page", [pytest.param(page, marks=MARKS.get(page, ())) for page in PAGES])
-def test_the_page_can_be_followed(page, tmp_path, monkeypatch):
+def test_the_page_can_be_followed(page, tmp_path, monkeypatch, request):
+    if request.node.get_closest_marker("slow"):
+        shutil.copytree(request.getfixturevalue("migrated_prefect_home"), tmp_path / ".prefect")
     with Reader(tmp_path, monkeypatch) as reader, contextmanager(PREPARED.get(page, sample))(reader):
         reader.follow(text_of(page))
 
