@@ -106,7 +106,9 @@ def test_the_hand_wired_flow_reports_and_no_process_connects_beyond_the_machine(
         )
     # Nothing that would switch telemetry off for prepline, and a proxy that must not be used.
     proxy = free_port()
-    environment = {name: os.environ[name] for name in ("PATH", "PREFECT_HOME")}
+    environment = {
+        name: os.environ[name] for name in ("PATH", "PYTHONPATH", "PREFECT_HOME") if name in os.environ
+    }
     environment |= {"HOME": str(tmp_path), "HTTP_PROXY": f"http://127.0.0.1:{proxy}"}
     trace = [
         "strace",

@@ -1,17 +1,16 @@
 """Which Prefect server a flow talks to."""
 
 import re
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.events import Event
 from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.logging.handlers import APILogWorker
@@ -24,8 +23,7 @@ _ANSWER_SECONDS = 10
 # Prefect's five retries take a minute for each request, and the end of a run makes several.
 _RETRIES = 3
 _users: set[object] = set()
-_counting = threading.Lock()
-_server_lost = threading.Event()
+_counting = Lock()
 
 
 @contextmanager
@@ -98,22 +96,15 @@ def _private() -> Iterator[None]:
         yield
 
 
-class _EventsClient(PrefectEventsClient):
-    """Drops events once the server is lost. Else the process would try each for seconds before it could end."""
-
-    async def emit(self, event: Event) -> None:
-        if not _server_lost.is_set():
-            await super().emit(event)
-
-
 @contextmanager
 def _delivering() -> Iterator[None]:
     """Task runs and logs are sent by background workers, each tied to one server. The last user drains them."""
     user = object()
     with _counting:
         if not _users and not emit_events_to_cloud():
-            _server_lost.clear()
-            EventsWorker.set_client_override(_EventsClient)
+            # By default each event waits seven seconds for a server that has gone, and the process cannot end.
+            # An event that was not sent goes again with the next one.
+            EventsWorker.set_client_override(PrefectEventsClient, reconnection_attempts=1)
         _users.add(user)
     try:
         yield
@@ -128,9 +119,5 @@ def _delivering() -> Iterator[None]:
 def _deliver() -> None:
     # Under an event loop, as in a notebook, Prefect would hand back a coroutine and not wait.
     with ThreadPoolExecutor() as threads:
-        drained = [threads.submit(kind.drain_all, _ANSWER_SECONDS) for kind in (EventsWorker, APILogWorker)]
-    if any(drain.result().not_done for drain in drained):  # type: ignore[union-attr]
-        try:
-            check_server()
-        except ServerError:
-            _server_lost.set()
+        for worker in (EventsWorker, APILogWorker):
+            threads.submit(worker.drain_all, _ANSWER_SECONDS)
