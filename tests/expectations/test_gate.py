@@ -393,10 +393,10 @@ def test_imports_wait_until_they_are_needed():
 import sys
 from pathlib import Path
 from prepline.engines.duck import DuckEngine
-from prepline.expectations import faults, run_gate, warm_up
+from prepline.expectations import errors_in, run_gate, warm_up
 from prepline.spec.gate import Check
 check = Check(check="n > 0")
-assert not faults(check, Path())
+assert not errors_in(check, Path())
 assert run_gate(DuckEngine().query("SELECT 0 AS n, 0 AS _order"), [check], root=Path()).reports[0].blocks
 assert "great_expectations" not in sys.modules
 warm_up()

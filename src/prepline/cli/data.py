@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from prepline.profiling import Profile
     from prepline.sources import Reading
 
-_SHOWN_FAULTS = 5
+_SHOWN_REJECTS = 5
 
 
 def preview(
@@ -46,7 +46,7 @@ def _summary(reading: "Reading", *, with_types: bool) -> list[str]:
         lines.append(f"{counted(rows.count(), 'row')}, {counted(len(rows.data_columns), 'column')}: {types}")
     if reading.rejected:
         lines.append(f"warning: a run would quarantine {counted(reading.rejected.count(), 'row')}:")
-        for file, row, reason in reading.rejected.few(["_file", "_row", "_reason"], _SHOWN_FAULTS):
+        for file, row, reason in reading.rejected.few(["_file", "_row", "_reason"], _SHOWN_REJECTS):
             lines.append(f"  {f'{file}, line' if file else 'row'} {row:,}: {reason}")
     return lines
 
@@ -60,7 +60,7 @@ def profile(
     ] = None,
     settings: Settings = None,
 ) -> None:
-    """Describe a table: distributions, gaps, outliers, spellings, keys, dependencies and redundancy."""
+    """Describe a table: distributions, nulls, outliers, spellings, keys, dependencies and redundancy."""
     from prepline.errors import UsageError
 
     if out and out.suffix.lower() not in (".html", ".htm"):

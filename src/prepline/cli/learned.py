@@ -60,7 +60,7 @@ def export(
     compression: Annotated[
         str | None, typer.Option(metavar="CODEC", help="Such as zstd, gzip or none.")
     ] = None,
-    split: Annotated[str | None, typer.Option(metavar="SIDE", help="Only the train or test rows.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="SPLIT", help="Only the train or test rows.")] = None,
     fold: Annotated[
         int | None, typer.Option(metavar="K", help="Learn without fold K, and mark it test.")
     ] = None,

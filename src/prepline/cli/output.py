@@ -89,8 +89,8 @@ def table_text(header: Sequence[str], rows: Sequence[Sequence[object]], right: S
     cells.insert(1, ["-" * width for width in widths])
 
     def padded(text: str, width: int, to_right: bool) -> str:
-        gap = " " * (width - _width(text))
-        return gap + text if to_right else text + gap
+        padding = " " * (width - _width(text))
+        return padding + text if to_right else text + padding
 
     return "\n".join("  ".join(map(padded, row, widths, right)).rstrip() for row in cells)
 

@@ -37,12 +37,14 @@ def profile_text(profile: Profile) -> str:
 
 
 def _structure(profile: Profile) -> list[str]:
-    settled = groupby(profile.dependencies, key=lambda each: each.determinant)
+    by_determinant = groupby(profile.dependencies, key=lambda each: each.determinant)
     near = sorted(profile.near_dependencies, key=lambda each: each.violations)
     return [
         _section("Keys", map(" + ".join, profile.keys)),
         _section("Keys, once the duplicates are gone", map(" + ".join, profile.keys_without_duplicates)),
-        _section("Dependencies", (f"{a} → {listing(each.dependent for each in own)}" for a, own in settled)),
+        _section(
+            "Dependencies", (f"{a} → {listing(each.dependent for each in own)}" for a, own in by_determinant)
+        ),
         _section(
             "Near dependencies",
             (

@@ -50,9 +50,11 @@ def _work(stage: StageReport, table: TableReport) -> str:
     if stage.name == "extract":
         return ", ".join(f"{rows:,} from {source}" for source, rows in table.sources.items())
     if stage.name == "split":
-        sides = table.details.get("split", {}).get("rows", {})
+        splits = table.details.get("split", {}).get("rows", {})
         return (
-            counted(len(sides), "fold") if "1" in sides else ", ".join(f"{n:,} {s}" for s, n in sides.items())
+            counted(len(splits), "fold")
+            if "1" in splits
+            else ", ".join(f"{n:,} {s}" for s, n in splits.items())
         )
     return ", ".join(dict.fromkeys(step.step for step in stage.steps))
 

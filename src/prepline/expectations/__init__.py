@@ -8,10 +8,10 @@ from pathlib import Path
 
 from prepline.expectations.gate import GateResult, run_gate
 from prepline.expectations.gx import warm_up, warming_up
-from prepline.expectations.items import columns_of, faults
+from prepline.expectations.items import columns_of, errors_in
 from prepline.report import RunReport
 
-__all__ = ["GateResult", "build_data_docs", "columns_of", "faults", "run_gate", "warm_up", "warming_up"]
+__all__ = ["GateResult", "build_data_docs", "columns_of", "errors_in", "run_gate", "warm_up", "warming_up"]
 
 
 def build_data_docs(reports: Sequence[RunReport], folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Runs the checks of one gate side by side, and parts the rows that go on from those that do not."""
+"""Runs the checks of one gate in shared scans, and separates the kept rows from the quarantined ones."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -45,7 +45,7 @@ def run_gate(
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None,
     only_sift: bool = False,
 ) -> GateResult:
-    """Checks that quarantine judge all rows, and the others those that go on. A failure is only reported.
+    """Quarantining checks see all rows; the others see the kept rows. A failure is reported, not raised.
 
     The rows carry `_order`. `unique` names columns that are known to be unique together. Where the rows may
     be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
@@ -53,11 +53,11 @@ def run_gate(
     """
     attempt = partial(_run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift)
     result, typed = attempt(rows), rows
-    # A column of gaps is text for want of a type, so it takes the one that a check needs.
+    # An all-null column is typed as text by default, so it is retried with each type that a check may need.
     for type_name in ("DOUBLE", "TIMESTAMP"):
         unsuited = {c for report in result.reports if report.verdict == "error" for c in report.columns}
-        if gaps := empty_text_columns(rows, unsuited):
-            typed = typed.with_columns(dict.fromkeys(gaps, cast(None, type_name)))
+        if nulls := empty_text_columns(rows, unsuited):
+            typed = typed.with_columns(dict.fromkeys(nulls, cast(None, type_name)))
             result = attempt(typed)
     if typed is rows:
         return result
@@ -74,22 +74,22 @@ def _run(
     only_sift: bool,
 ) -> GateResult:
     judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
-    _tell_apart(judges)
+    _number_duplicates(judges)
     if only_sift:
         judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]
-    sifting = [judge for judge in judges if judge.on_fail == "quarantine"]
-    if sifting and rows.costly:
+    quarantining = [judge for judge in judges if judge.on_fail == "quarantine"]
+    if quarantining and rows.costly:
         rows = rows.store()
-    outcomes = _outcomes(sifting, rows)
-    kept, quarantined = _part(rows, outcomes)
+    outcomes = _outcomes(quarantining, rows)
+    kept, quarantined = _quarantine(rows, outcomes)
     if all_rows and (comparing := [j for j in judges if j not in outcomes and not judges_rows_alone(j)]):
         outcomes |= _outcomes(comparing, all_rows(kept, [c for judge in comparing for c in judge.columns]))
     outcomes |= _outcomes([judge for judge in judges if judge not in outcomes], kept)
     reports = [_report(judge, outcomes[judge]) for judge in judges]
-    return GateResult(reports, kept, quarantined, not all(map(judges_rows_alone, sifting)))
+    return GateResult(reports, kept, quarantined, not all(map(judges_rows_alone, quarantining)))
 
 
-def _tell_apart(judges: Sequence[Judge]) -> None:
+def _number_duplicates(judges: Sequence[Judge]) -> None:
     """A description identifies its check from run to run."""
     seen: Counter[str] = Counter()
     for judge in judges:
@@ -106,10 +106,10 @@ def _outcomes(judges: Sequence[Judge], rows: Relation) -> dict[Judge, _Outcome]:
         found = answer(together(_attempt(judge, rows) for judge in judges), narrow)
     except QueryError as error:
         if len(judges) > 1:
-            # They share their scans, so halving finds the one at fault.
+            # They share their scans, so halving finds the one that fails.
             half = len(judges) // 2
             return _outcomes(judges[:half], rows) | _outcomes(judges[half:], rows)
-        # If the columns themselves cannot be derived, the fault is a step's, and is raised here.
+        # If the columns themselves cannot be derived, the error is a step's, and is raised here.
         narrow.aggregate([sql("count({x})", x=name(column)) for column in judges[0].columns])
         return {judges[0]: error}
     return dict(zip(judges, found, strict=True))
@@ -122,7 +122,7 @@ def _attempt(judge: Judge, rows: Relation) -> Learning[_Outcome]:
         return error
 
 
-def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Relation | None]:
+def _quarantine(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Relation | None]:
     failing = [
         (found.failing, f"failed the check: {judge.description}")
         for judge, found in outcomes.items()
@@ -132,7 +132,7 @@ def _part(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Re
         return rows, None
     leaves = any_of(condition for condition, _ in failing)
     reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
-    # Decided once: a rule may be costly, or read the clock, and each row must be on exactly one side.
+    # Decided once: a rule may be costly, or read the clock, and each row must be either kept or quarantined.
     quarantined = rows.where(leaves).with_columns({REASON: reason}).store()
     if can_mark(rows):
         return without_marked(rows, quarantined), quarantined

@@ -9,7 +9,7 @@ from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import UsageError, at
 from prepline.expectations.gx import warm_up
-from prepline.expectations.judge import NO_FAILING_ROWS, Fault, Judge
+from prepline.expectations.judge import NO_FAILING_ROWS, Judge, LocatedError
 from prepline.expectations.rules import RuleJudge, expands_columns, is_about_the_table
 from prepline.spec.gate import Check
 
@@ -26,11 +26,11 @@ _ROW_BY_ROW = (
     "expect_table_column",
 )
 _ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_outliers")
-# In a row condition any call but a test for gaps may look at other rows, as `price > price.mean()` does.
+# In a row condition any call but a test for nulls may look at other rows, as `price > price.mean()` does.
 _CALL = re.compile(r"\b(?!(?:isna|isnull|notna|notnull|and|or|not|in)\b)\w+\s*\(", re.IGNORECASE)
 
 
-def faults(check: Check, root: Path) -> list[Fault]:
+def errors_in(check: Check, root: Path) -> list[LocatedError]:
     """All that is wrong with the item, each with its path inside it. Load plugins first."""
     return _read(check, root)[1]
 
@@ -39,13 +39,13 @@ def columns_of(check: Check, root: Path) -> list[str]:
     """The columns that must exist for the item to be judged, as it spells them."""
     if check.check:
         return user_sql.columns_in(check.check.where)
-    return list(dict.fromkeys(column for one in _read(check, root)[0] for column in one.spellings()))
+    return list(dict.fromkeys(column for one in _read(check, root)[0] for column in one.column_names()))
 
 
 def judges_of(check: Check, root: Path, rows: Relation, unique: Sequence[str]) -> list[Judge]:
-    declared, wrong = _read(check, root)
-    if wrong:
-        raise UsageError("\n".join(f"{'.'.join(map(str, path))}: {message}" for path, message in wrong))
+    declared, errors = _read(check, root)
+    if errors:
+        raise UsageError("\n".join(f"{'.'.join(map(str, path))}: {message}" for path, message in errors))
     if rule := check.check:
         with at("check"):
             return [RuleJudge(rule, rule.on_fail or check.on_fail or "block", rows)]
@@ -55,7 +55,7 @@ def judges_of(check: Check, root: Path, rows: Relation, unique: Sequence[str]) -
     return [ExpectationJudge(one, rows, unique) for one in declared]
 
 
-def _read(check: Check, root: Path) -> tuple[list["Declared"], list[Fault]]:
+def _read(check: Check, root: Path) -> tuple[list["Declared"], list[LocatedError]]:
     if rule := check.check:
         if expands_columns(rule):
             return [], [(("check", "where"), "a rule cannot use COLUMNS(…). Name each column.")]

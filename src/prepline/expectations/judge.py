@@ -15,7 +15,7 @@ from prepline.sql import Sql, expr, name, names
 from prepline.stats.asks import Learning, query
 
 # The path of keys inside a gate's item, and what is wrong there.
-Fault: TypeAlias = tuple[tuple[str | int, ...], str]
+LocatedError: TypeAlias = tuple[tuple[str | int, ...], str]
 
 # As many as Great Expectations lists in a result.
 LISTED = 20
@@ -51,7 +51,7 @@ class Judge(ABC):
 
     @abstractmethod
     def judge(self, rows: Relation) -> Learning[Finding]:
-        """Its questions are put to these rows, less the columns that no check reads."""
+        """Its queries run on these rows, without the columns that no check reads."""
 
     @abstractmethod
     def configuration(self) -> dict[str, Any]:

@@ -84,8 +84,8 @@ class RuleJudge(Judge):
         return judged, count, among(verdicts.where(broken))
 
     def _require_condition(self, rows: Relation) -> None:
-        # One row of typed gaps binds at once, however wide or deeply derived the table is.
-        gaps = aliased({column: cast(NULL, rows.types[column]) for column in [ORDER, *self.columns]})
-        probe = sql("SELECT {holds} AS holds FROM (SELECT {gaps})", holds=self.holds, gaps=gaps)
+        # One row of typed nulls binds at once, however wide or deeply derived the table is.
+        nulls = aliased({column: cast(NULL, rows.types[column]) for column in [ORDER, *self.columns]})
+        probe = sql("SELECT {holds} AS holds FROM (SELECT {nulls})", holds=self.holds, nulls=nulls)
         if (found := rows.engine.describe(probe)["holds"]) != "BOOLEAN":
             raise Unsuited(f"it gives {found}, not true or false. Compare it with something.")

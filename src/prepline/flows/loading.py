@@ -20,7 +20,12 @@ from prepline.flows import artifacts
 from prepline.flows.connection import link_to, prefect_server, unusable
 from prepline.flows.retention import EXPIRES, delete_old_runs
 from prepline.flows.server import ServerError, is_private
-from prepline.flows.states import any_cancelled, correcting_task_states, leaving_a_trace, watching
+from prepline.flows.states import (
+    any_cancelled,
+    correcting_task_states,
+    noting_flow_run,
+    watching_for_cancellation,
+)
 from prepline.report import RunReport
 from prepline.runner.broken_files import announcing_errors
 from prepline.runner.declaration import load_pipeline, verify_pipeline
@@ -34,7 +39,7 @@ _FLOW_OPTIONS: dict[str, Any] = {"retries": 0, "persist_result": False}
 
 @flow(name="prepline", **_FLOW_OPTIONS)
 def load(file: str, dry_run: bool = False, refit: bool = False) -> State[Any]:
-    """One load of a prepline pipeline file. Called, it gives the run's report or raises the run's fault."""
+    """One load of a prepline pipeline file. Called, it returns the run's report or raises its error."""
 
     def work() -> RunReport:
         with announcing_errors(Path(file), get_run_logger().warning, silent=dry_run):
@@ -46,13 +51,13 @@ def load(file: str, dry_run: bool = False, refit: bool = False) -> State[Any]:
 
 def run_in_flow(run: Run) -> RunReport:
     """Perform the run in a flow that is named after its pipeline. Inside another flow, that is a subflow."""
-    faults: list[Exception] = []
+    errors: list[Exception] = []
 
     def work() -> RunReport:
         try:
             return drive(run)
-        except Exception as fault:
-            faults.append(fault)
+        except Exception as error:
+            errors.append(error)
             raise
 
     try:
@@ -64,8 +69,8 @@ def run_in_flow(run: Run) -> RunReport:
             with run.open():
                 raise error if isinstance(error, ServerError) else unusable(error) from None
         run.report.warn("the Prefect server stopped answering, so it may still show this run as running.")
-    if faults:
-        raise faults[0]
+    if errors:
+        raise errors[0]
     if not run.report.ok:
         with run.open():
             raise PreplineError("Prefect did not start the run. See the flow run's state there.")
@@ -166,12 +171,13 @@ def _opened(run: Run) -> Iterator[Run]:
     run.report.prefect_url = None if private else link_to(flow_run.id)
     cause = None
     try:
-        with nullcontext(lambda: None) if private else watching(run.cancellation) as look_for_cancellation:
+        watching = nullcontext(lambda: None) if private else watching_for_cancellation(run.cancellation)
+        with watching as look_for_cancellation:
             tasks = TaskRuns(run, look_for_cancellation)
             with (
                 correcting_task_states(client, tasks),
                 run.open(),
-                leaving_a_trace(run.session.warehouse, client, flow_run.id),
+                noting_flow_run(run.session.warehouse, client, flow_run.id),
                 working_on(tasks),
             ):
                 yield run

@@ -32,8 +32,11 @@ def is_cancelled(state: State[object] | None) -> bool:
 
 
 @contextmanager
-def watching(cancellation: Cancellation) -> Iterator[Callable[[], None]]:
-    """Watches the current flow run, and those that called it. Gives a function that looks at once."""
+def watching_for_cancellation(cancellation: Cancellation) -> Iterator[Callable[[], None]]:
+    """Polls the current flow run and its parents, and yields a function that polls at once.
+
+    Prefect itself stops only the processes that its workers start.
+    """
     watched = {flow_run.id}
     with suppress(httpx.HTTPError, ObjectNotFound):
         watched |= {flow_run.parent_flow_run_id, flow_run.root_flow_run_id} - {None}
@@ -73,33 +76,37 @@ def mark_crashed(client: SyncPrefectClient, flow_run: UUID, message: str = DIED)
 
 
 @contextmanager
-def leaving_a_trace(warehouse: Warehouse, client: SyncPrefectClient, flow_run: UUID) -> Iterator[None]:
-    """Under the warehouse's lock, a trace that is still there was left by a run that died."""
-    trace = warehouse.folder / "flow_run"
+def noting_flow_run(warehouse: Warehouse, client: SyncPrefectClient, flow_run: UUID) -> Iterator[None]:
+    """Keeps the flow run's id in a file while it runs. A file that is already there names a killed run.
+
+    Call it under the warehouse's lock.
+    """
+    note = warehouse.folder / "flow_run"
     # That run may have used another server, or be this one on its second try.
     with suppress(FileNotFoundError, ValueError, ObjectNotFound, httpx.HTTPError):
-        if (dead := UUID(trace.read_text())) != flow_run:
+        if (dead := UUID(note.read_text())) != flow_run:
             mark_crashed(client, dead)
-    trace.write_text(str(flow_run))
+    note.write_text(str(flow_run))
     try:
         yield
     finally:
-        trace.unlink(missing_ok=True)
+        note.unlink(missing_ok=True)
 
 
 @contextmanager
 def correcting_task_states(client: SyncPrefectClient, tasks: TaskRuns) -> Iterator[None]:
+    """A lazy step may fail in a later task than its own. Its own task is then the one marked as failed."""
     try:
         yield
     except QueryError as error:
         if error.stage and tasks.ids:
             *_, last = tasks.ids
-            faulty = last._replace(stage=error.stage)
-            if faulty != last and faulty in tasks.ids:
+            failed = last._replace(stage=error.stage)
+            if failed != last and failed in tasks.ids:
                 with suppress(httpx.HTTPError, ObjectNotFound):
                     _wait_until_recorded(client, tasks.ids[last])
-                    client.set_task_run_state(tasks.ids[faulty], Failed(message=str(error)), force=True)
-                    cause = f"a step of the task `{faulty}` failed."
+                    client.set_task_run_state(tasks.ids[failed], Failed(message=str(error)), force=True)
+                    cause = f"a step of the task `{failed}` failed."
                     client.set_task_run_state(tasks.ids[last], Cancelled(message=cause), force=True)
         raise
 

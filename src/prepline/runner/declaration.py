@@ -1,4 +1,4 @@
-"""A pipeline with all its faults found, those that only Great Expectations knows included."""
+"""Loads and validates a pipeline, including the checks that only Great Expectations can validate."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +11,18 @@ from prepline.state.fingerprints import of_checks
 
 
 def load_pipeline(file: Path | str, model: type[Spec], judge_checks: bool = True) -> Spec:
-    """Judging the checks takes Great Expectations' import, which work without gates can spare."""
+    """`judge_checks=False` saves the import of Great Expectations, for work that runs no gate."""
     return loading.load(
-        Path(file), model, expectations.faults, lambda spec: not judge_checks or _has_sound_checks(spec)
+        Path(file), model, expectations.errors_in, lambda spec: not judge_checks or _has_sound_checks(spec)
     )
 
 
 def verify_pipeline(spec: PipelineSpec) -> None:
-    loading.verify(spec, expectations.faults)
+    loading.verify(spec, expectations.errors_in)
 
 
 def note_sound_checks(spec: PipelineSpec) -> None:
-    """Once a run has come through them, they need no judging until they are edited."""
+    """Checks that a run has used need not be validated again until they are edited."""
     with suppress(OSError):
         spec.own_file("checks").write_text(of_checks(spec))
 

@@ -1,4 +1,4 @@
-"""The items of a gate. What only Great Expectations can judge is left to `expectations.faults`."""
+"""The items of a gate. What only Great Expectations can judge is left to `expectations.errors_in`."""
 
 from collections.abc import Mapping
 from pathlib import Path

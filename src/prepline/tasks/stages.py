@@ -80,17 +80,17 @@ def _stage(stage: str, description: str) -> Task[..., None]:
         persist_result=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=list(RETRY_DELAYS),
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
     )(work)
     return _TASKS[stage]
 
 
-def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
+def _is_transient(task: object, task_run: object, state: State[Any]) -> bool:
     return isinstance(state.data, PassingFault)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    """Our faults explain themselves, and the faults behind them may quote passwords or sensitive values."""
+    """Our errors explain themselves, and their causes may quote passwords or sensitive values."""
     if record.exc_info and isinstance(error := record.exc_info[1], PreplineError):
         record.msg, record.args, record.exc_info = str(error), (), None
     return True
@@ -102,7 +102,7 @@ for _logger in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
 extract = _stage("extract", "Read a table's sources, and pass their gate.")
 integrate = _stage("integrate", "Join, match and fuse.")
 split = _stage("split", "Set test rows or folds apart.")
-clean = _stage("clean", "Fill gaps, and treat noise and outliers.")
+clean = _stage("clean", "Impute missing values, and treat noise and outliers.")
 transform = _stage("transform", "Derive, scale, encode and discretize.")
 reduce = _stage("reduce", "Select and project columns.")
 write = _stage("write", "Write a table to the draft of the release.")

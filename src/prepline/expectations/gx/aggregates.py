@@ -39,7 +39,7 @@ def measure(subject: Subject) -> Learning[Measured]:
 
 
 def _seen(subject: Subject) -> Learning[Any]:
-    """To a count of rows or of gaps, finding no value is an answer and not the lack of one."""
+    """A count of rows or of nulls is a valid result even where the column has no value."""
     metric = subject.expectation.metric_dependencies[0]
     if metric == "table.row_count":
         return True
@@ -60,7 +60,9 @@ def _metric(subject: Subject, metric: str) -> Learning[Any]:
     if stray := [limit for limit in limits.values() if not isinstance(limit, date)]:
         raise values.mismatch(subject.column, stray[0])
     # Python will not compare dates, timestamps and timestamps with a zone with each other.
-    return Measured({metric: values.as_moment(value)}, {k: values.as_moment(v) for k, v in limits.items()})
+    return Measured(
+        {metric: values.as_datetime(value)}, {k: values.as_datetime(v) for k, v in limits.items()}
+    )
 
 
 def _one(aggregated: Sql) -> Learning[Any]:
@@ -106,13 +108,13 @@ def _extreme(subject: Subject, function: str) -> Learning[Any]:
 def _median(subject: Subject) -> Learning[float | datetime | None]:
     if subject.column.kind is Kind.TIME:
         found = yield from quantiles(_microseconds(subject), [0.5])
-        return _moment(found[0] if found else None)
+        return _datetime(found[0] if found else None)
     return (yield from statistics.quantiles(subject, [0.5], "linear"))[0]
 
 
 def _mean(subject: Subject) -> Learning[float | datetime | None]:
     if subject.column.kind is Kind.TIME:
-        return _moment((yield from _one(sql("favg({x})", x=_microseconds(subject)))))
+        return _datetime((yield from _one(sql("favg({x})", x=_microseconds(subject)))))
     return (yield from statistics.mean(subject))
 
 
@@ -120,7 +122,7 @@ def _microseconds(subject: Subject) -> Sql:
     return subject.within(cast(sql("epoch_us({x})", x=cast(subject.column.sql, "TIMESTAMP")), "DOUBLE"))
 
 
-def _moment(microseconds: float | None) -> datetime | None:
+def _datetime(microseconds: float | None) -> datetime | None:
     return None if microseconds is None else datetime(1970, 1, 1) + timedelta(microseconds=microseconds)
 
 

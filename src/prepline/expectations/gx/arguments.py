@@ -1,4 +1,4 @@
-"""Faults in arguments that Great Expectations accepts, and would stumble over only when it has data."""
+"""Errors in arguments that Great Expectations accepts, and would stumble over only when it has data."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,14 +9,14 @@ from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
 from prepline.expectations.gx.regexes import require_valid
 from prepline.expectations.gx.subject import built_in_kind
-from prepline.expectations.gx.values import as_moment
-from prepline.expectations.judge import Fault
+from prepline.expectations.gx.values import as_datetime
+from prepline.expectations.judge import LocatedError
 
 INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
 _MAPPINGS = ("meta", "library_metadata", "json_schema", "partition_object")
 
 
-def argument_faults(expectation: Any) -> Iterator[Fault]:
+def argument_errors(expectation: Any) -> Iterator[LocatedError]:
     for key, value in expectation:
         if value is None or not (built_in_kind(expectation) or key == "row_condition"):
             continue
@@ -34,10 +34,10 @@ def _bounds(high: Any, expectation: Any) -> None:
     low = expectation.min_value
     if low is None or isinstance(low, Mapping):
         return
-    moments = as_moment(low), as_moment(high)
-    if (moments[0] is None) != (moments[1] is None):
+    datetimes = as_datetime(low), as_datetime(high)
+    if (datetimes[0] is None) != (datetimes[1] is None):
         raise UsageError("one bound is a date, and the other is not.")
-    if moments[0] > moments[1] if moments[0] and moments[1] else low > high:
+    if datetimes[0] > datetimes[1] if datetimes[0] and datetimes[1] else low > high:
         raise UsageError(f"`max_value` is below `min_value` ({low}), so nothing could pass.")
 
 

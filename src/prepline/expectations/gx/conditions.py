@@ -1,4 +1,4 @@
-"""Row conditions in SQL. As in pandas, a gap equals nothing and so differs from everything."""
+"""Row conditions in SQL. As in pandas, a null equals nothing and so differs from everything."""
 
 import ast
 import re
@@ -82,7 +82,7 @@ def _sql(condition: Any, rows: Relation) -> Sql:
         return _is_null(rows, condition.column.name, condition.is_null)
     if condition.type == "comparison":
         return _comparison(rows, condition.column.name, str(condition.operator), condition.parameter)
-    # In this form alone a gap does not even differ.
+    # Only in this syntax does a null fail `!=` too.
     both = condition.column.name, condition.other_column.name
     holds = _comparison(rows, both[0], str(condition.operator), condition.other_column)
     return all_of([holds, *(_is_null(rows, spelling, False) for spelling in both)])

@@ -13,8 +13,8 @@ from great_expectations.expectations.expectation import Expectation
 
 from prepline.errors import UsageError, suggest
 from prepline.expectations.gx import conditions, queries, schema
-from prepline.expectations.gx.arguments import argument_faults, quantile_range
-from prepline.expectations.judge import NO_FAILING_ROWS, Fault
+from prepline.expectations.gx.arguments import argument_errors, quantile_range
+from prepline.expectations.judge import NO_FAILING_ROWS, LocatedError
 from prepline.report import OnFail
 from prepline.spec.gate import ON_FAIL, Check
 
@@ -23,7 +23,7 @@ _NEED_OTHER_TABLES = (
     "expect_query_results_to_match_comparison",
 )
 # A gate has one batch, and its results always have the same form.
-_SETTLED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_content")
+_IGNORED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_content")
 # These stand beside `kwargs` in a suite file, and among the arguments everywhere else.
 _ABOUT = ("meta", "notes", "description", "severity")
 _ENTRY_KEYS = ("type", "expectation_type", "kwargs", *_ABOUT, "id", "rendered_content", "expectation_context")
@@ -43,7 +43,7 @@ class Declared:
         single = (getattr(self.expectation, key, None) for key in ("column", "column_A", "column_B"))
         return [*filter(None, single), *(getattr(self.expectation, "column_list", None) or ())]
 
-    def spellings(self) -> list[str]:
+    def column_names(self) -> list[str]:
         """Its subjects, and the columns of its row condition."""
         return [*self.subjects(), *conditions.columns_in(self.expectation)]
 
@@ -55,24 +55,24 @@ def declare(
     on_fail: Any = None,
     default: OnFail | None = None,
     parameters: Mapping[str, Any] | None = None,
-) -> tuple[list[Declared], list[Fault]]:
+) -> tuple[list[Declared], list[LocatedError]]:
     """`on_fail` outranks what the expectation says of itself, and that outranks its suite's `default`."""
     known = registry.list_registered_expectation_implementations()
     if kind in _NEED_OTHER_TABLES:
         return [], [((), f"{kind} needs a second table, and a gate sees one. Join it, and write a `check`.")]
     if kind not in known:
         return [], [((), f"there is no expectation {kind!r}. {suggest(kind, known)}")]
-    expectation, wrong = _build(registry.get_expectation_impl(kind), arguments, parameters or {})
+    expectation, errors = _build(registry.get_expectation_impl(kind), arguments, parameters or {})
     meta = arguments.get("meta")
     own = on_fail or (meta.get("on_fail") if isinstance(meta, Mapping) else None)
     place = ("on_fail",) if on_fail else ("meta", "on_fail")
     if own is not None and own not in ON_FAIL:
-        wrong.append((place, f"`on_fail` cannot be {own!r}. {suggest(str(own), ON_FAIL)}"))
+        errors.append((place, f"`on_fail` cannot be {own!r}. {suggest(str(own), ON_FAIL)}"))
     if expectation is None:
-        return [], wrong
-    wrong += argument_faults(expectation)
-    if wrong:
-        return [], wrong
+        return [], errors
+    errors += argument_errors(expectation)
+    if errors:
+        return [], errors
     if own == "quarantine" and not _has_failing_rows(expectation):
         return [], [(place, f"{kind} {NO_FAILING_ROWS}")]
     if default == "quarantine" and not _has_failing_rows(expectation):
@@ -89,14 +89,14 @@ def _has_failing_rows(expectation: Any) -> bool:
 
 def _build(
     model: type[Expectation], arguments: Mapping[str, Any], parameters: Mapping[str, Any]
-) -> tuple[Any, list[Fault]]:
-    given, wrong = {}, list[Fault]()
+) -> tuple[Any, list[LocatedError]]:
+    given, errors = {}, list[LocatedError]()
     for key, value in arguments.items():
         try:
-            if key not in _SETTLED:
+            if key not in _IGNORED:
                 given[key] = _argument(model, key, value, parameters)
         except UsageError as error:
-            wrong.append(((key,), error.message))
+            errors.append(((key,), error.message))
     condition = given.get("row_condition")
     if isinstance(condition, str) and condition.lstrip().startswith("col("):
         given.setdefault("condition_parser", "great_expectations")
@@ -106,18 +106,18 @@ def _build(
             expectation = model(**given)
     except ValidationError as error:
         # An argument that was misspelt is also missing, which needs no second mention.
-        refused = [fault for fault in _refusals(error) if fault[0] or not wrong]
-        return None, [*wrong, *refused]
+        refused = [(path, message) for path, message in _refusals(error) if path or not errors]
+        return None, [*errors, *refused]
     except Exception as error:  # noqa: BLE001 - its validators, and those of plugins, raise what they like
-        return None, [*wrong, (("row_condition",) if condition else (), f"{error}")]
+        return None, [*errors, (("row_condition",) if condition else (), f"{error}")]
     # It reads every bound as a float, which large whole numbers do not survive.
     whole = {key: given[key] for key in ("min_value", "max_value") if type(given.get(key)) is int}
-    return expectation.copy(update=whole), wrong
+    return expectation.copy(update=whole), errors
 
 
 def _argument(model: type[Expectation], key: str, value: Any, parameters: Mapping[str, Any]) -> Any:
     if key not in model.__fields__:
-        valid = [*(field for field in model.__fields__ if field not in _SETTLED), "on_fail"]
+        valid = [*(field for field in model.__fields__ if field not in _IGNORED), "on_fail"]
         hint = "In a suite it belongs under `meta`." if key == "on_fail" else suggest(str(key), valid)
         raise UsageError(f"{model.expectation_type} has no argument {key!r}. {hint}")
     if isinstance(value, Mapping) and "$PARAMETER" in value:
@@ -132,7 +132,7 @@ def _argument(model: type[Expectation], key: str, value: Any, parameters: Mappin
     return conditions.deserialized(value) if key == "row_condition" else value
 
 
-def _refusals(error: ValidationError) -> Iterator[Fault]:
+def _refusals(error: ValidationError) -> Iterator[LocatedError]:
     """One for each argument: it complains once for every type that an argument may have."""
     first: dict[Any, Any] = {}
     for complaint in error.errors():
@@ -149,13 +149,13 @@ def _refusals(error: ValidationError) -> Iterator[Fault]:
             yield (key,), f"`{'.'.join(map(str, complaint['loc']))}`: {complaint['msg'].rstrip('.')}."
 
 
-def read_item(check: Check, root: Path) -> tuple[list[Declared], list[Fault]]:
+def read_item(check: Check, root: Path) -> tuple[list[Declared], list[LocatedError]]:
     if kind := check.expectation:
         arguments = check.arguments
         own = arguments.pop("on_fail", None)
-        declared, wrong = declare(kind, arguments, on_fail=own or check.on_fail)
+        declared, errors = declare(kind, arguments, on_fail=own or check.on_fail)
         beside = ("on_fail",) if check.on_fail and not own else None
-        return declared, [(path if path == beside else (kind, *path), message) for path, message in wrong]
+        return declared, [(path if path == beside else (kind, *path), message) for path, message in errors]
     label = check.suite if isinstance(check.suite, str) else "the suite"
     try:
         suite = _content(root / check.suite) if isinstance(check.suite, str) else check.suite
@@ -179,7 +179,7 @@ def _content(path: Path) -> Any:
         raise UsageError("is not a JSON text.") from None
 
 
-def _read_suite(suite: Any, check: Check, label: str) -> tuple[list[Declared], list[Fault]]:
+def _read_suite(suite: Any, check: Check, label: str) -> tuple[list[Declared], list[LocatedError]]:
     if not isinstance(suite, Mapping) or not isinstance(entries := suite.get("expectations"), list):
         raise UsageError("is not a suite of Great Expectations: it has no list of `expectations`.")
     if not entries:
@@ -188,18 +188,18 @@ def _read_suite(suite: Any, check: Check, label: str) -> tuple[list[Declared], l
     if not isinstance(parameters, Mapping):
         raise UsageError("needs its `suite_parameters` by name.")
     all_declared: list[Declared] = []
-    all_wrong: list[Fault] = []
+    all_errors: list[LocatedError] = []
     for number, entry in enumerate(entries, 1):
         try:
             kind, arguments = _entry(entry)
-            declared, wrong = declare(kind, arguments, default=check.on_fail, parameters=parameters)
+            declared, errors = declare(kind, arguments, default=check.on_fail, parameters=parameters)
         except UsageError as error:
-            declared, wrong = [], [((), error.message)]
+            declared, errors = [], [((), error.message)]
         all_declared += declared
-        for path, message in wrong:
+        for path, message in errors:
             place = ", ".join([label, f"expectation {number}", *map(str, path[:1])])
-            all_wrong.append((("suite",), f"{place}: {message}"))
-    return all_declared, all_wrong
+            all_errors.append((("suite",), f"{place}: {message}"))
+    return all_declared, all_errors
 
 
 def _entry(entry: Any) -> tuple[str, dict[str, Any]]:

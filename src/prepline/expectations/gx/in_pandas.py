@@ -79,8 +79,8 @@ def _validator(frame: pd.DataFrame) -> Any:
 
 def _unconditional(expectation: Any) -> Any:
     """The engine has applied the row condition already."""
-    settled = {"row_condition": None, "condition_parser": None, "catch_exceptions": False}
-    return expectation.copy(update={k: v for k, v in settled.items() if k in expectation.__fields__})
+    overrides = {"row_condition": None, "condition_parser": None, "catch_exceptions": False}
+    return expectation.copy(update={k: v for k, v in overrides.items() if k in expectation.__fields__})
 
 
 def _failing(expectation: Any, validator: Any) -> pd.Index:

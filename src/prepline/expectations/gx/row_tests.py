@@ -200,7 +200,7 @@ def _pair_in_set(subject: Subject) -> Sql:
 
 
 def _agree(left: Column, right: Column) -> Sql:
-    """Two gaps agree."""
+    """Two nulls are equal."""
     both_missing = all_of([left.is_missing, right.is_missing])
     return expr("{same} IS TRUE", same=any_of([values.compare_columns(left, "=", right), both_missing]))
 

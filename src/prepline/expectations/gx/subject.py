@@ -35,7 +35,7 @@ class Subject:
         return tally_of(self.rows, self.column) if alone else None
 
     def within(self, value: Sql) -> Sql:
-        """The value, and a gap where the row condition does not hold."""
+        """The value, and a null where the row condition does not hold."""
         return value if self.scope == TRUE else case([(self.scope, value)])
 
     def where(self, *conditions: Sql) -> Sql:

@@ -17,7 +17,7 @@ _ROWS_PER_VALUE = 8
 @dataclass(frozen=True)
 class Tally:
     values: Relation
-    """The column, each value once and gaps too, beside the number of its rows."""
+    """The column, each value once and nulls too, beside the number of its rows."""
     weight: Sql
 
     def count(self, *conditions: Sql) -> list[int]:

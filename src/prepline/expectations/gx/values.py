@@ -18,7 +18,7 @@ _SHORT_LIST = 32
 
 
 def is_present(column: Column) -> Sql:
-    """Unknown for a gap, so never negate it."""
+    """NULL for a null value, so never negate it."""
     # Engines sort NaN above infinity, and comparing costs half of what `Column.is_missing` does.
     if column.type in FLOAT_TYPES:
         return expr("{x} <= {greatest}", x=column.sql, greatest=cast("inf", column.type))
@@ -26,7 +26,7 @@ def is_present(column: Column) -> Sql:
 
 
 def comparable(column: Column) -> Sql:
-    """The column as `operand`s are made for it. NaN is a gap."""
+    """The column as `operand`s are made for it. NaN is a null."""
     if column.type.startswith("ENUM"):
         return cast(column.sql, "VARCHAR")
     return cast(column.sql, "INTEGER") if column.kind is Kind.BOOLEAN else column.value
@@ -38,7 +38,7 @@ def as_text(column: Column) -> Sql:
     return column.sql if column.type == "VARCHAR" else cast(column.value, "VARCHAR")
 
 
-def as_moment(value: object) -> datetime | None:
+def as_datetime(value: object) -> datetime | None:
     """A date, a timestamp or their ISO text as a timestamp in UTC."""
     if isinstance(value, str):
         with suppress(ValueError):
@@ -53,13 +53,13 @@ def operand(column: Column, value: Any) -> Sql | None:
     if column.kind in (Kind.NUMBER, Kind.BOOLEAN):
         return _number(column, value) if isinstance(value, Real | Decimal) and value == value else None
     if column.kind is Kind.TIME:
-        moment = as_moment(value)
-        if moment and column.type == "DATE" and moment.time() == time():
-            return literal(moment.date())
-        if moment and column.type == "TIMESTAMP_NS":
+        timestamp = as_datetime(value)
+        if timestamp and column.type == "DATE" and timestamp.time() == time():
+            return literal(timestamp.date())
+        if timestamp and column.type == "TIMESTAMP_NS":
             # A bound such as 9999-12-31 lies beyond what nanoseconds can count.
-            moment = min(max(moment, datetime(1677, 9, 22)), datetime(2262, 4, 11))
-        return literal(moment) if moment else None
+            timestamp = min(max(timestamp, datetime(1677, 9, 22)), datetime(2262, 4, 11))
+        return literal(timestamp) if timestamp else None
     # YAML and Great Expectations both turn text that looks like a date into one.
     text = str(value) if isinstance(value, date | time) else value
     if not isinstance(text, str):

@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 from support import relation
 
-from prepline.expectations import columns_of, faults, run_gate
+from prepline.expectations import columns_of, errors_in, run_gate
 from prepline.expectations.items import judges_of, judges_rows_alone
 from prepline.spec.gate import Check
 
@@ -69,7 +69,7 @@ def test_an_item_is_dumped_as_the_file_gave_it():
     ],
 )
 def test_a_fault_has_its_path_and_a_remedy(kind, arguments, key, words, tmp_path):
-    ((path, message),) = faults(Check.model_validate({kind: {"column": "x", **arguments}}), tmp_path)
+    ((path, message),) = errors_in(Check.model_validate({kind: {"column": "x", **arguments}}), tmp_path)
     assert path == ((kind, key) if key else (kind,))
     assert words in message
 
@@ -78,14 +78,14 @@ def test_all_faults_come_at_once(tmp_path):
     check = Check.model_validate(
         {BETWEEN: {"colum": "x", "min_value": "low", "mostly": 2, "on_fail": "stop"}}
     )
-    assert {path[1] for path, _ in faults(check, tmp_path)} == {"colum", "min_value", "mostly", "on_fail"}
+    assert {path[1] for path, _ in errors_in(check, tmp_path)} == {"colum", "min_value", "mostly", "on_fail"}
 
 
 @pytest.mark.parametrize(
     ("where", "path"), [("sum(x) > 0", ("on_fail",)), ("COLUMNS(*) > 0", ("check", "where"))]
 )
 def test_a_rule_that_cannot_name_its_failing_rows(where, path, tmp_path):
-    assert [fault[0] for fault in faults(Check(check=where, on_fail="quarantine"), tmp_path)] == [path]
+    assert [fault[0] for fault in errors_in(Check(check=where, on_fail="quarantine"), tmp_path)] == [path]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_rule_that_cannot_name_its_failing_rows(where, path, tmp_path):
 def test_a_faulty_suite_file(content, words, tmp_path):
     if content:
         (tmp_path / "suite.json").write_text(content)
-    ((path, message),) = faults(Check(suite="suite.json"), tmp_path)
+    ((path, message),) = errors_in(Check(suite="suite.json"), tmp_path)
     assert path == ("suite",)
     assert words in message
 
