@@ -12,19 +12,33 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import lru_cache
+from itertools import pairwise
 from numbers import Integral, Real
 
 
 @dataclass(frozen=True, slots=True)
 class Sql:
     text: str
-    # Scratch tables that the text reads. The engine drops a table once no fragment holds it.
     holds: frozenset[object] = field(default=frozenset(), compare=False, repr=False)
+    """The scratch tables that the text reads. The engine drops a table once no fragment holds it."""
+    names: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The names that were put in with `name`, in lower case."""
+    templates: frozenset[str] | None = field(default=None, compare=False, repr=False)
+    """The text around the names and values. None if the whole text was given as it is, as a user's SQL is."""
 
     def __str__(self) -> str:
         return self.text
 
 
+# Stands for each part in `Sql.templates`.
+_PART = "__part__"
+# Words, and pairs of words, that read columns without naming them. Any other star counts rows or multiplies.
+_READS_UNNAMED = frozenset(
+    {"natural", "pivot", "unpivot", "summarize", "#", ("columns", "("), ("*", "from")}
+    | {(before, "*") for before in ("select", "distinct", ",", ".")}
+    | {(before, "from") for before in ("select", "(")}
+)
 TRUE, FALSE, NULL = Sql("TRUE"), Sql("FALSE"), Sql("NULL")
 _BARE_FUNCTION = re.compile(
     r'(?i)"(user|session_user|localtime(stamp)?|current_(user|role|schema|catalog|date|time|timestamp))"'
@@ -34,7 +48,8 @@ _BARE_FUNCTION = re.compile(
 def sql(template: str, /, **parts: object) -> Sql:
     """A query, a clause or a function call."""
     filled = {key: _fragment(part) for key, part in parts.items()}
-    return Sql(template.format_map(filled), _held_by(filled.values()))
+    bare = template.format_map(dict.fromkeys(filled, _PART))
+    return _composed(template.format_map(filled), bare, filled.values())
 
 
 def expr(template: str, /, **parts: object) -> Sql:
@@ -43,7 +58,8 @@ def expr(template: str, /, **parts: object) -> Sql:
 
 
 def name(*path: str) -> Sql:
-    return Sql(".".join('"' + part.replace('"', '""') + '"' for part in path))
+    text = ".".join('"' + part.replace('"', '""') + '"' for part in path)
+    return Sql(text, names=frozenset(map(str.lower, path)), templates=frozenset())
 
 
 def names(columns: Iterable[str]) -> list[Sql]:
@@ -56,7 +72,8 @@ def aliased(columns: Mapping[str, Sql]) -> list[Sql]:
 
 def joined(separator: str, parts: Iterable[object]) -> Sql:
     fragments = [_fragment(part) for part in parts]
-    return Sql(separator.join(fragment.text for fragment in fragments), _held_by(fragments))
+    text = separator.join(fragment.text for fragment in fragments)
+    return _composed(text, _PART + separator + _PART, fragments)
 
 
 def balanced(operator: str, parts: Iterable[Sql], empty: Sql) -> Sql:
@@ -93,7 +110,7 @@ def cast(value: object, type_name: str) -> Sql:
 
 
 def try_cast(value: object, type_name: str) -> Sql:
-    """A gap where the cast would fail."""
+    """Null where the cast would fail."""
     return sql("TRY_CAST({value} AS {type})", value=value, type=Sql(type_name))
 
 
@@ -103,10 +120,21 @@ def count_where(condition: Sql) -> Sql:
 
 
 def same(left: str, right: str, columns: Iterable[str]) -> Sql:
-    """Rows of the aliases `left` and `right` agree in the columns; two gaps agree."""
+    """Rows of the aliases `left` and `right` agree in the columns; two nulls count as equal."""
     return all_of(
         sql("{a} IS NOT DISTINCT FROM {b}", a=name(left, column), b=name(right, column)) for column in columns
     )
+
+
+def columns_read(fragments: Iterable[Sql]) -> set[str] | None:
+    """Every name by which the fragments may read a column, in lower case. None if they may read any column."""
+    whole = joined(", ", fragments)
+    found = set(whole.names)
+    for template in whole.templates or ():
+        if (words := _words_of(template)) is None:
+            return None
+        found |= words
+    return found
 
 
 def fits_a_subquery(fragment: Sql) -> bool:
@@ -143,17 +171,47 @@ def _fragment(part: object) -> Sql:
     return joined(", ", part) if isinstance(part, list | tuple) else literal(part)
 
 
-def _held_by(fragments: Iterable[Sql]) -> frozenset[object]:
-    return frozenset().union(*(fragment.holds for fragment in fragments if fragment.holds))
+def _composed(text: str, template: str, parts: Iterable[Sql]) -> Sql:
+    holds: set[object] = set()
+    named: set[str] = set()
+    templates = {template}
+    for part in parts:
+        holds |= part.holds
+        named |= part.names
+        templates |= {part.text} if part.templates is None else part.templates
+    return Sql(text, frozenset(holds), frozenset(named), frozenset(templates))
+
+
+@lru_cache(maxsize=4096)
+def _words_of(template: str) -> frozenset[str] | None:
+    """A template may name a column without quotes, so each of its words counts. None if it reads unnamed ones."""
+    from sqlglot import TokenType, tokenize
+    from sqlglot.errors import TokenError
+
+    try:
+        tokens = tokenize(f"SELECT {template}", read="duckdb")
+    except TokenError:
+        return None
+    texts = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
+    words = [_PART if token.token_type in texts else token.text.lower() for token in tokens]
+    # A part that touches a word makes a name that neither of the two shows.
+    spliced = any(_PART in word and word != _PART for word in words)
+    if spliced or not _READS_UNNAMED.isdisjoint([*words, *pairwise(words)]):
+        return None
+    return frozenset(words)
+
+
+def _constant(text: str) -> Sql:
+    return Sql(text, templates=frozenset())
 
 
 def _text(value: str) -> Sql:
     quoted = "'" + value.replace("'", "''") + "'"
-    return Sql("(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted)
+    return _constant("(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted)
 
 
 def _number(digits: str) -> Sql:
-    return Sql(f"({digits})" if digits.startswith("-") else digits)
+    return _constant(f"({digits})" if digits.startswith("-") else digits)
 
 
 def _double(value: float) -> Sql:

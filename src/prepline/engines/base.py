@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
-from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, selecting
-from prepline.engines.narrowing import narrowed, words_in
+from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, narrowed, selecting
 from prepline.names import OWN, TRACKING, resolve
-from prepline.sql import Sql, name, names, sql
+from prepline.sql import Sql, columns_read, name, names, sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -96,7 +95,7 @@ class Relation:
     types: Mapping[str, str]
     stored: bool = False
     costly: bool = False
-    """Each scan repeats more than projections, filters and quick lookups."""
+    """True if each scan repeats more work than projections, filters and quick lookups."""
     layer: Layer | None = None
     """The last of the layers that `sql` ends in."""
 
@@ -201,10 +200,10 @@ class Relation:
         return sql(template, rows=self._for([sql(template, rows=Sql(""), **parts)]), **parts)
 
     def _for(self, readers: Iterable[Sql]) -> Sql:
-        """What stands after FROM, where only these fragments read it."""
-        if not self._worth_narrowing or (words := words_in(readers)) is None:
+        """What stands after FROM in a query where only these fragments read it."""
+        if not self._worth_narrowing or (wanted := columns_read(readers)) is None:
             return self.sql
-        return narrowed(self.layer or self.sql, words)
+        return narrowed(self.layer or self.sql, wanted)
 
     @property
     def _worth_narrowing(self) -> bool:

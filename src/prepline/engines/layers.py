@@ -1,13 +1,10 @@
 """The projections, filters and lookups that a relation's SQL ends in, kept apart so that they can be rearranged."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from prepline.sql import Sql, aliased, name, sql
-
-_QUOTED = re.compile(r"""'[^']*'|("(?:[^"]|"")*")""")
+from prepline.sql import Sql, aliased, columns_read, name, sql
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +41,7 @@ class LookedUp:
             "(SELECT {columns} FROM {source} AS l {how} JOIN {other} AS r ON {condition})",
             columns=[sql("l.*"), *(name("r", column) for column in self.brought)],
             source=source,
-            # The same rows in a fraction of the time.
+            # If every row has a partner, an inner join gives the same rows much faster.
             how=Sql("INNER" if self.all_found else "LEFT"),
             other=self.other,
             condition=self.condition,
@@ -59,18 +56,22 @@ def selecting(columns: Mapping[str, Sql], source: Sql) -> Sql:
     return sql("SELECT {items} FROM {source}", items=items, source=source)
 
 
-def names_in(expression: Sql) -> list[str]:
-    """Each quoted name, as often as it stands there. The text must hold no comment."""
-    return [_unquoted(quoted) for quoted in _QUOTED.findall(expression.text) if quoted]
+def narrowed(top: Layer | Sql, wanted: set[str] | None) -> Sql:
+    """The layers' SQL without the columns that are not `wanted`, and without lookups that bring only such.
 
-
-def substituted(expression: Sql, values: Mapping[str, Sql]) -> Sql:
-    """With its value in place of each of the `names_in` it."""
-    return Sql(_QUOTED.sub(lambda at: values[_unquoted(at[1])].text if at[1] else at[0], expression.text))
-
-
-def _unquoted(quoted: str) -> str:
-    return quoted[1:-1].replace('""', '"')
+    Engines skip unused columns, but only after planning them, so a query for each of a thousand columns would
+    take quadratic time. An unused join they run in any case. `wanted` is in lower case; None keeps all.
+    """
+    if isinstance(top, Sql):
+        return top
+    if isinstance(top, Projected):
+        kept = {key: value for key, value in top.columns.items() if wanted is None or key.lower() in wanted}
+        kept = kept or {"_one": Sql("1")}
+        return replace(top, columns=kept).over(narrowed(top.below, columns_read(kept.values())))
+    if isinstance(top, LookedUp) and wanted is not None and wanted.isdisjoint(map(str.lower, top.brought)):
+        return narrowed(top.below, wanted)
+    more = columns_read([top.condition])
+    return top.over(narrowed(top.below, None if wanted is None or more is None else wanted | more))
 
 
 def downwards(top: Layer | Sql | None) -> Iterator[Layer]:
