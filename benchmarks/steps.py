@@ -27,7 +27,7 @@ from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, 
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import PreplineError
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor
 from prepline.sql import name, sql
 
 TRACKED = """SELECT *, 'bench' AS _source, CAST(NULL AS VARCHAR) AS _file, {n} + 1 AS _row, {n} AS _order
@@ -59,10 +59,11 @@ def perform(case, rows):
         table = table.append_column("n", pa.array(range(len(table))))
         return rows.engine.from_arrow(table).query(TRACKED, n=name("n")).drop(["n"]).store()
 
-    plan = Plan(rows, KEY, TARGET, outside=Lent(lent, other_tables()), intact={c: c for c in rows.types})
-    [report] = plan.fit([step_of(case)])
-    written = [sql("max({x})", x=name(c)) for c in plan.rows.data_columns if c not in plan.intact]
-    [(left, *_)] = plan.rows.fetch("SELECT {each} FROM {rows}", each=[sql("count(*)"), *written])
+    executor = Executor(catalog=Lent(lent, other_tables()))
+    result = executor.run_one(Dataset.of(rows, KEY, TARGET), step_of(case))
+    data, report = result.data, result.report
+    written = [sql("max({x})", x=name(c)) for c in data.rows.data_columns if c not in data.intact]
+    [(left, *_)] = data.rows.fetch("SELECT {each} FROM {rows}", each=[sql("count(*)"), *written])
     assert left == rows.count() + report.added - report.quarantined - report.merged - report.filtered
 
 

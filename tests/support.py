@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 from prepline.engines.duck import DuckEngine
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor, Mode
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING
+from prepline.steps.scope import Catalog
 
 ROOT = Path(__file__).parent.parent
 
@@ -55,26 +56,26 @@ def values(rows):
 class Fitted:
     """Steps learned from rows and applied to them."""
 
-    def __init__(self, steps, columns, engine=None, **options):
-        self.warnings = []
-        self.plan = Plan(relation(columns, engine), warn=self.warnings.append, **options)
-        self.reports = list(self.plan.fit(steps if isinstance(steps, list) else [steps]))
-        self.rows = values(self.plan.rows)
-        self.learned = [learned.values for learned in self.plan.learned]
+    def __init__(self, steps, columns, engine=None, key=(), target=None, outside=None, seed=0):
+        self.warnings, self.catalog = [], outside or Catalog()
+        executor = Executor(catalog=self.catalog, seed=seed, warn=self.warnings.append)
+        data = Dataset.of(relation(columns, engine), key, target)
+        self.execution = executor.execute(data, steps if isinstance(steps, list) else [steps])
+        self.data, self.reports = self.execution.data, self.execution.reports
+        self.steps = self.data.learned
+        self.rows = values(self.data.rows)
+        self.learned = [learned.values for learned in self.steps]
 
     def apply(self, columns):
         """The rows and reports that the learned steps give on new data."""
-        rows = relation(columns, self.plan.rows.engine)
-        plan = Plan(
-            rows, key=self.plan.key, target=self.plan.target, outside=self.plan.outside, new_data=True
-        )
-        reports = [plan.apply(learned) for learned in self.plan.learned]
-        return values(plan.rows), reports
+        execution = self._execute("apply", relation(columns, self.data.rows.engine))
+        return values(execution.data.rows), execution.reports
 
     def undo(self, columns=None):
         """The inverse of the learned steps, on these rows or on those that the steps gave."""
-        rows = relation(columns, self.plan.rows.engine) if columns else self.plan.rows
-        plan = Plan(rows, key=self.plan.key, target=self.plan.target, new_data=True)
-        for learned in reversed(self.plan.learned):
-            plan.undo(learned)
-        return values(plan.rows)
+        rows = relation(columns, self.data.rows.engine) if columns else self.data.rows
+        return values(self._execute("invert", rows).data.rows)
+
+    def _execute(self, verb, rows):
+        executor = Executor(Mode(verb, new_data=True), self.catalog)
+        return executor.execute(Dataset.of(rows, self.data.key, self.data.target), self.steps)

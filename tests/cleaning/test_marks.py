@@ -7,7 +7,7 @@ from support import Fitted, values
 from prepline import privacy
 from prepline.errors import DataError, UsageError
 from prepline.steps import Correct, Outliers
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 from prepline.steps.sheets import append_to_sheet
 
 ROWS = {"id": list(range(1, 17)), "x": [10, 11, 12, 13] * 3 + [900, 800, 700, -600]}
@@ -15,7 +15,7 @@ REVIEW = Outliers(columns=["x"], action="review", method="mad", path="marks.csv"
 CORRECT = Correct(path="marks.csv")
 
 
-class DryRun(Surroundings):
+class DryRun(Catalog):
     def __init__(self, root):
         self.root = root
 
@@ -57,7 +57,7 @@ def mark(file, marks, delimiter=",", encoding="utf-8"):
 def test_suspects_are_held_and_listed_once(run, file):
     for fitted in (run(REVIEW), run(REVIEW)):
         assert fitted.rows["id"] == list(range(1, 13)) and "4 values held for review" in fitted.warnings[0]
-        assert "marks.csv" in values(fitted.plan.quarantined[0])["_reason"][0]
+        assert "marks.csv" in values(fitted.execution.quarantined[0])["_reason"][0]
     listed = [(line["id"], line["column"], line["found"], line["verdict"]) for line in lines(file)]
     assert listed == [
         (str(id), "x", str(x), "") for id, x in zip(ROWS["id"][12:], ROWS["x"][12:], strict=True)
@@ -66,7 +66,7 @@ def test_suspects_are_held_and_listed_once(run, file):
 
 def test_a_dry_run_and_new_data_write_nothing(run, file):
     fitted = run(REVIEW, outside=DryRun)
-    fitted.plan.outside = Run(file.parent)
+    fitted.catalog = Run(file.parent)
     assert fitted.apply({"id": [1], "x": [5000]})[0]["x"] == fitted.apply({"x": [5000]})[0]["x"] == [5000]
     assert fitted.reports[0].quarantined == 4 and not file.exists()
 
@@ -81,7 +81,7 @@ def test_verdicts_are_read_back(run, file, steps):
     fitted = run(steps)
     assert (fitted.rows["id"][12:], fitted.rows["x"][12:]) == ([13, 15, 16], [900, 70.5, None])
     assert sum(report.filtered for report in fitted.reports) == 1
-    assert not fitted.plan.quarantined and not fitted.warnings
+    assert not fitted.execution.quarantined and not fitted.warnings
 
 
 @pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8"), (";", "cp1252"), ("\t", "utf-16")])

@@ -26,7 +26,9 @@ from prepline.steps import Aggregate, Cast, Derive, Filter, Impute, Rename, Scal
 def test_cast_quarantines_what_it_would_alter(kind, kept, altered):
     fitted = Fitted(Cast(x=kind), {"x": [*kept, None, *altered]})
     assert fitted.rows["x"] == [*kept.values(), None]
-    assert [x for (x,) in fitted.plan.quarantined[0].fetch("SELECT x FROM {rows} ORDER BY _order")] == altered
+    assert [
+        x for (x,) in fitted.execution.quarantined[0].fetch("SELECT x FROM {rows} ORDER BY _order")
+    ] == altered
 
 
 def test_derive_takes_the_files_spelling_and_earlier_results():

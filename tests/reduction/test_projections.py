@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
-from support import Fitted, values
+from support import Fitted
 
 from prepline.errors import DataError, UsageError
 from prepline.steps import Pca, Wavelet
@@ -22,8 +22,7 @@ def matrix(rows):
 
 
 def undone(fitted):
-    fitted.plan.undo(fitted.plan.learned[0])
-    return values(fitted.plan.rows)
+    return fitted.undo()
 
 
 @pytest.mark.parametrize("standardize", [True, False])
