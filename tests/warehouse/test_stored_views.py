@@ -55,7 +55,7 @@ def test_every_command_reads_the_views(project):
         ["show", "sales"],
         ["show", "sales", "--sql"],
         ["explain", "sales", 3],
-        ["explain", "halves", 3],
+        ["explain", "halves", "id=3"],
         ["export", "sales", "--out", "sales.csv"],
         ["dashboard", "--out", "page.html"],
     ):

@@ -15,7 +15,7 @@ def stack(parts: Sequence[Relation], on_text: Callable[[str, list[str]], None] |
     for column in dict.fromkeys(column for part in parts for column in part.types):
         holders = [part for part in parts if column in part.types]
         if len({part.types[column] for part in holders}) > 1:
-            # A column of gaps has no type of its own.
+            # A column of only nulls has no type of its own.
             filled = [part for part in holders if part.aggregate([sql("count({x})", x=name(column))])[0]]
             holders = filled or holders[:1]
         found = sorted({part.types[column] for part in holders})

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from prepline.engines.spark.settings import FIXED, is_local
+from prepline.engines.spark.session import FIXED, is_local
 from prepline.errors import UsageError, suggest
 from prepline.model import Model
 

@@ -12,8 +12,8 @@ from prepline.warehouse.objects import Address, Owned, folded
 
 def claim_declared(context: Context) -> None:
     draft, claim = context.draft, context.draft.claim
-    for fault in ambiguous_schemas(context.spec):
-        raise UsageError(described(*fault))
+    for error in ambiguous_schemas(context.spec):
+        raise UsageError(described(*error))
     for owned in draft.objects.foreign.values():
         if owned.owner in claim.owners and not owned.of_source:
             raise Blocked(_clash(owned))

@@ -42,7 +42,7 @@ class Owned:
     pipeline: PipelineId
     kind: str = "TABLE"
     declared: bool = True
-    """False for a table that its pipeline has given up, and that was kept for its rows."""
+    """False for a table that is no longer declared, and was kept because its rows cannot be reloaded."""
 
     @property
     def of_source(self) -> bool:

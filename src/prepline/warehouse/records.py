@@ -1,4 +1,4 @@
-"""The record of every run. Runs that do not publish may not touch the release, so records lie beside it."""
+"""The record of every run. Records are files beside the warehouse, as a failed run must not change it."""
 
 import json
 import re

@@ -31,7 +31,7 @@ _AGGREGATES = {
         for end in ("min", "max")
         for spelling in (f"{end}_by", f"arg_{end}")
     },
-    # Spark's own stops at a column without spread.
+    # Spark's own function fails on a constant column.
     (
         "corr",
         _NUMBER * 2,
@@ -84,7 +84,7 @@ def _native(
         x = values.write(arguments[0])
         keys = ", ".join(f"({x}).{quoted(field)} IS NULL, ({x}).{quoted(field)}" for field in fields)
         return f"{function}_by({x}, IF({x} IS NULL, NULL, struct({keys}))){over}"
-    # What travels as text keeps its order as text.
+    # Types that are carried as text sort correctly as text.
     letters = "".join(
         "t" if spark_type(each) == "STRING" else found
         for each, found in zip(types, values.letters(arguments), strict=True)

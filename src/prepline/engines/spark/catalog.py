@@ -32,8 +32,8 @@ class Catalog:
     def add(self, types: Mapping[str, str], query: str | None = None) -> str:
         """A table, or with Spark's `query` a stand-in for that."""
         table = f"{TABLE_PREFIX}{len(self.tables)}"
-        template = "CREATE VIEW {table} AS SELECT {gaps} WHERE FALSE"
-        self.twin.execute(sql(template, table=name(table), gaps=_gaps(types)))
+        template = "CREATE VIEW {table} AS SELECT {nulls} WHERE FALSE"
+        self.twin.execute(sql(template, table=name(table), nulls=_nulls(types)))
         self.tables[table] = Known(types, f"({query})" if query else table)
         return table
 
@@ -45,8 +45,10 @@ class Catalog:
         return self._described[query]
 
     def result_type(self, expression: str, inputs: Sequence[str]) -> str:
-        gaps = _gaps({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
-        return self.columns(sql("SELECT {x} FROM (SELECT {gaps})", x=Sql(expression), gaps=gaps).text)[0][1]
+        nulls = _nulls({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
+        return self.columns(sql("SELECT {x} FROM (SELECT {nulls})", x=Sql(expression), nulls=nulls).text)[0][
+            1
+        ]
 
     def respelled(self, text: str, type_name: str) -> str | None:
         """A value as DuckDB prints it, if the text is one."""
@@ -59,5 +61,5 @@ class Catalog:
         return frozenset({function for (function,) in self.twin.fetch(query)} | _AGGREGATE_MACROS)
 
 
-def _gaps(types: Mapping[str, str]) -> list[Sql]:
+def _nulls(types: Mapping[str, str]) -> list[Sql]:
     return aliased({column: cast(None, castable(type_name)) for column, type_name in types.items()})

@@ -73,7 +73,7 @@ class Expressions:
         self.scope, self._other = scope, other
 
     def write(self, node: exp.Expr) -> str:
-        """All of it goes to DuckDB if a part must: Spark would run that part whatever CASE guards it."""
+        """If one part needs DuckDB, the whole goes there: Spark would run that part even under a false CASE."""
         try:
             return self._native(node)
         except Foreign:
@@ -82,7 +82,7 @@ class Expressions:
             return self.embedded(text, values, self.scope.type_of(node))
 
     def condition(self, node: exp.Expr) -> str:
-        """Equalities stay in sight, as Spark joins by them."""
+        """Equalities are not hidden in a DuckDB function, because Spark needs them to plan a join."""
         node = node.unnest() if isinstance(node, exp.Paren) else node
         if isinstance(node, exp.And):
             return f"({self.condition(node.left)} AND {self.condition(node.right)})"

@@ -42,7 +42,7 @@ _UNKNOWN: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.Groupin
 
 def refuse_untranslatable(tree: exp.Expr) -> None:
     for node in _for_spark(tree):
-        if what := _fault(node):
+        if what := _unsupported(node):
             raise Untranslatable(what)
 
 
@@ -65,7 +65,7 @@ def _for_spark(node: exp.Expr) -> Iterator[exp.Expr]:
             yield from _for_spark(child)
 
 
-def _fault(node: exp.Expr) -> str | None:
+def _unsupported(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Join) and node.method:
         return f"{node.method} JOIN"
     if isinstance(node, exp.Lateral | exp.Unnest) and node.find(exp.Column):

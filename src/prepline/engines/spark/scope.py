@@ -51,7 +51,7 @@ class Scope:
         return next((item.this for item in items if column.find_ancestor(exp.Alias) is not item), None)
 
     def is_aggregate(self, node: exp.Expr) -> bool:
-        """Or a window function."""
+        """Window functions count too."""
         return isinstance(node, WRAPPERS) or function_name(node) in self.catalog.aggregates
 
     def is_input(self, node: exp.Expr) -> bool:
@@ -146,7 +146,7 @@ class Scope:
 
     def _asked_type(self, node: exp.Expr) -> str:
         if isinstance(node, ARITHMETIC):
-            # One level is enough, and has mostly been asked before.
+            # One level is enough, and its answer is usually cached.
             inputs = [x for x in (node.left, node.right) if not (isinstance(x, exp.Literal) and x.is_int)]
             inputs = [x for x in inputs if not x.is_string]
             text = printed_over(node, [[x] for x in inputs])

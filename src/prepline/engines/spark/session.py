@@ -14,13 +14,40 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepline.engines.spark.settings import DEFAULTS, FIXED, LOOPBACK, TUNING, is_local
 from prepline.errors import PreplineError, QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+# The translation depends on these properties, so `config` may not change them.
+FIXED = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+}
+TUNING = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+    # Its cost grows faster than the width of a query, and generated SQL gains little from it.
+    "spark.sql.constraintPropagation.enabled": "false",
+}
+DEFAULTS = {
+    "spark.app.name": "prepline",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.memory": "2g",
+    "spark.driver.defaultJavaOptions": "-Xss16m",
+    "spark.executor.defaultJavaOptions": "-Xss16m",
+    "spark.log.level": "ERROR",
+    # Spark keeps the plans of past queries for its web UI, even when that is off.
+    "spark.sql.ui.retainedExecutions": "10",
+}
+LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 # Only these are needed on Java's command line, which every user of the machine can read.
 _AT_LAUNCH = (
     "spark.master",
@@ -31,6 +58,10 @@ _AT_LAUNCH = (
 )
 _SECONDS_TO_END = 20
 _SHORTEST_SECRET = 6
+
+
+def is_local(master: str) -> bool:
+    return master.startswith("local")
 
 
 def check_installed() -> None:
@@ -46,13 +77,13 @@ def check_installed() -> None:
 
 @contextmanager
 def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Iterator["SparkSession"]:
-    """Where the process already runs Spark, a session of that, which is left running."""
+    """If the process already runs Spark, this is a new session of it, and Spark is left running."""
     from py4j.protocol import Py4JError
     from pyspark import SparkContext
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
-    # It would print each fault, with values from the rows, before prepline words it.
+    # It would print each error with values from the rows, before prepline can redact them.
     PySparkLogger.getLogger("SQLQueryContextLogger").setLevel(logging.CRITICAL)
     # prepline gives Spark no pandas frame.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
@@ -84,7 +115,7 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
 
 @contextmanager
 def _environment(master: str) -> Iterator[None]:
-    """Spark reads these from nowhere else."""
+    """Spark reads these settings only from the environment."""
     from pyspark.find_spark_home import _find_spark_home
 
     wanted = {

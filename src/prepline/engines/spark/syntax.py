@@ -31,7 +31,7 @@ def _subscripts(arguments: list[exp.Expr]) -> exp.Expr:
 
 
 class Verbatim(DuckDB):
-    """SQLGlot would take a function for its kin in other dialects, which is where silent differences begin."""
+    """Keeps function calls as written. SQLGlot would map them to similar ones that differ silently."""
 
     INDEX_OFFSET = 0
 
