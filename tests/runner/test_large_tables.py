@@ -9,6 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import OneTable, ledger
 
+from prepline.engines.flags import ROWID, can_flag, without_flagged
+from prepline.sql import name, sql
+
 
 @contextmanager
 def as_if_large():
@@ -158,3 +161,13 @@ def test_a_readers_collation_changes_no_value(tmp_path):
     with as_if_large():
         project.run()
     assert set(project.query("SET default_collation = 'nocase'; FROM t")) == set(project.query("FROM t"))
+
+
+def test_flags_find_their_rows_by_a_computed_order(engine):
+    with as_if_large():
+        rows = engine.query("SELECT range AS v FROM range(100)").store().with_columns({"_index": ROWID})
+    rows = rows.with_columns({"_order": sql("CASE WHEN _index < 40 THEN _index + 60 ELSE _index - 40 END")})
+    rows = rows.drop(["_index"]).with_columns({"_order": sql("{x} + 1000", x=name("_order"))})
+    assert can_flag(rows)
+    kept = without_flagged(rows, rows.where(sql("v % 7 > 0")))
+    assert sorted(kept.select(["v"]).fetch()) == [(v,) for v in range(0, 100, 7)]
