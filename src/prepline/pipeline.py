@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from prepline.commands.apply import apply_steps
 from prepline.commands.as_sql import steps_as_sql
-from prepline.commands.explanation import Explanation
 from prepline.commands.export import Exported, write_for
 from prepline.commands.published import published
 from prepline.commands.tables import table_rows
@@ -26,6 +25,8 @@ from prepline.warehouse.rollback import roll_back
 if TYPE_CHECKING:
     import pandas as pd
 
+    from prepline.commands.row_tracer import Explanation
+
 Warn = Callable[[str], None]
 
 
@@ -34,7 +35,7 @@ class Pipeline(PipelineSpec):
 
     @classmethod
     def from_file(cls, file: str | PathLike[str], *, judge_checks: bool = True) -> Self:
-        """Raises with all the file's faults. Those of its checks wait for a run without `judge_checks`."""
+        """Raises with all the file's errors. Without `judge_checks`, those in its checks are found by the run."""
         return load_pipeline(str(file), cls, judge_checks)
 
     def run(
@@ -127,8 +128,8 @@ class Pipeline(PipelineSpec):
             rows = table_rows(release, table, split=split, fold=fold)
             return write_for(release, rows, Path(out), compression)
 
-    def explain(self, table: str, key: Any) -> Explanation:
-        """One row's way through the steps. `key` is a value, a list of them, or values by column."""
+    def explain(self, table: str, key: Any) -> "Explanation":
+        """What each step did to one row. `key` is a value, a list of them, or values by column."""
         from prepline.commands.explain import explain_row
 
         with published(self, warnings.warn) as release:

@@ -57,7 +57,7 @@ def _cube_frame(routed: Routed, cells: "pa.Table") -> "pd.DataFrame":
 
 
 def _frame(table: "pa.Table") -> "pd.DataFrame":
-    """Whole numbers with gaps stay whole: as floats, large ids would change."""
+    """Whole numbers with nulls stay whole: as floats, large ids would change."""
     import pandas as pd
     import pyarrow as pa
 
@@ -68,10 +68,10 @@ def _frame(table: "pa.Table") -> "pd.DataFrame":
             # A sum of whole numbers. pandas would make objects of them, which it cannot plot or multiply by floats.
             with suppress(pa.ArrowInvalid):
                 table = table.set_column(index, field.name, table.column(index).cast(pa.int64()))
-    gappy = {column.type for column in table.columns if column.null_count}
+    with_nulls = {column.type for column in table.columns if column.null_count}
     exact = {
         kind: pd.api.types.pandas_dtype(str(kind).title().replace("Ui", "UI"))
-        for kind in gappy
+        for kind in with_nulls
         if pa.types.is_integer(kind)
     }
     return table.to_pandas(types_mapper=exact.get, use_threads=table.num_rows > _ROWS_WORTH_THREADS)
@@ -85,7 +85,7 @@ def _finite_times(times: "pa.ChunkedArray", label: str) -> "pa.ChunkedArray":
     infinite = pc.equal(pc.abs(times.cast(f"int{bits}")), 2 ** (bits - 1) - 1)
     if not pc.any(infinite).as_py():
         return times
-    warnings.warn(f"pandas has no infinite time, so those in {label!r} are gaps.", stacklevel=5)
+    warnings.warn(f"pandas has no infinite time, so those in {label!r} are missing values.", stacklevel=5)
     return pc.if_else(infinite, None, times)
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 import pytest
 from projects import Project
 
-from prepline.commands.explanation import CellChange, Origin
+from prepline.commands.row_tracer import CellChange, Origin
 from prepline.errors import DataError, UsageError
 
 SHOP = """

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from projects import OneTable, Project
 
-from prepline.commands.check import column_faults
+from prepline.commands.check import column_errors
 from prepline.errors import DataError, UsageError
 
 ORDERS = "id,zip,qty,bonus\n1,01067,1,\n2,00123,2,\n3,,3,\n4,01067,4,\n"
@@ -36,14 +36,14 @@ def test_a_misspelt_target_or_sensitive_column_is_named(tmp_path):
     made = project(tmp_path, "target: qyt", top="sensitive: [zipp]")
     assert [text.split("Did you mean ")[1] for text in made.publish().warnings] == ["'qty'?", "'zip'?"]
     made.edit("qyt", "qty")
-    assert ["'zipp'" in message for _, message in column_faults(made.pipeline)] == [True]
+    assert ["'zipp'" in message for _, message in column_errors(made.pipeline)] == [True]
 
 
 def test_columns_that_are_renamed_made_or_dropped_are_known(tmp_path):
     steps = "clean: [{derive: {big: qty > 2}}, {rename: {big: large}}, {drop: {columns: code}}]"
     source = "{path: orders.csv, rename: {zip: code}}"
     made = project(tmp_path, "target: big", steps, source=source, top="sensitive: [zip, large]")
-    assert (made.publish().warnings, column_faults(made.pipeline)) == ([], [])
+    assert (made.publish().warnings, column_errors(made.pipeline)) == ([], [])
 
 
 def test_a_window_before_the_split_is_named_unless_its_rows_stay_together(tmp_path):

@@ -6,7 +6,7 @@ import typer
 from prepline.cli.options import File, Report, ReportFormat, TableName
 
 if TYPE_CHECKING:
-    from prepline.commands.explanation import CellChange, Explanation, Way
+    from prepline.commands.row_tracer import CellChange, Explanation, RowTrace
 
 _WIDTH = 80
 
@@ -35,7 +35,7 @@ def _paragraphs(found: "Explanation") -> Iterator[str]:
     yield from found.notes
 
 
-def _lines(way: "Way") -> list[str]:
+def _lines(way: "RowTrace") -> list[str]:
     entries = [("read", _pairs(way.read))]
     for event in way.events:
         lines = [*filter(None, [event.note]), *map(_change, event.changes)]

@@ -41,7 +41,7 @@ class _Unavailable(Exception):
     """An input has an error of its own, which is reported where it is."""
 
 
-def column_faults(spec: PipelineSpec) -> list[Fault]:
+def column_errors(spec: PipelineSpec) -> list[Fault]:
     with DuckEngine() as engine, hiding(spec.sensitive_columns()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
         for name in spec.sources:
@@ -51,17 +51,17 @@ def column_faults(spec: PipelineSpec) -> list[Fault]:
         for kind in OUTPUT_SECTIONS:
             for name in spec.outputs(kind):
                 trial.try_output(kind, name)
-        if not trial.faults:
-            trial.faults += [(("sensitive",), fault) for fault in unknown_sensitive(spec, trial.seen)]
-        faults = [(place, redactor().message(message)) for place, message in trial.faults]
-        return [*ambiguous_schemas(spec), *faults]
+        if not trial.errors:
+            trial.errors += [(("sensitive",), error) for error in unknown_sensitive(spec, trial.seen)]
+        errors = [(place, redactor().message(message)) for place, message in trial.errors]
+        return [*ambiguous_schemas(spec), *errors]
 
 
 @dataclass
 class _Trial:
     spec: PipelineSpec
     engine: DuckEngine
-    faults: list[Fault] = field(default_factory=list)
+    errors: list[Fault] = field(default_factory=list)
     sources: dict[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
     targets: dict[str, str | None] = field(default_factory=dict)
@@ -84,7 +84,7 @@ class _Trial:
             self.sources[name] = reading.rows
             self.seen |= reading.rows.types.keys()
         except PreplineError as error:
-            self.faults.append((("sources", name), str(error)))
+            self.errors.append((("sources", name), str(error)))
             return
         self._need(("sources", name, "cursor"), reading.rows, [source.cursor] if source.cursor else [])
 
@@ -175,12 +175,12 @@ class _Trial:
             self.possible.add("")
         except UnknownColumn as error:
             if not error.column.lower().startswith(tuple(self.possible)):
-                self.faults.append((place, str(error)))
+                self.errors.append((place, str(error)))
         except (WrongKind, NameClash, UsageError) as error:
-            self.faults.append((place, str(error)))
+            self.errors.append((place, str(error)))
         except QueryError as error:
             if error.message.startswith(("Binder Error", "Catalog Error", "Parser Error")):
-                self.faults.append((place, str(error)))
+                self.errors.append((place, str(error)))
         except DataError:
             # Such as a join without a match, or too few rows to learn from.
             return

@@ -1,4 +1,4 @@
-"""One row's way: where it came from, and each change that each step made."""
+"""`prepline explain`: where a row came from, and each change that each step made."""
 
 import csv
 import math
@@ -7,10 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from prepline.columns import Column
-from prepline.commands.explanation import Explanation, Way
+from prepline.commands.checkpoints import Checkpoint, only, orders, replay
 from prepline.commands.published import Published
-from prepline.commands.row_tracer import MOST_ROWS, Cells, Path, Ways, cells, origin_of, shown, veiled
-from prepline.commands.trace import Moment, only, orders, replay
+from prepline.commands.row_tracer import (
+    MOST_ROWS,
+    Cells,
+    Explanation,
+    Path,
+    RowTrace,
+    RowTracer,
+    cells,
+    masked,
+    origin_of,
+    shown,
+)
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, listing
 from prepline.execution.matching import among
@@ -31,10 +41,10 @@ def explain_row(published: Published, table: str, key: Any) -> Explanation:
     # The run has given its warnings. It also found out which columns were made from sensitive ones.
     quiet = replace(published, warn=lambda message: None)
     quiet.learned(table)
-    memories = (quiet.release.document(f"table:{name}", "memory") or {} for name in quiet.spec.tables)
-    with hiding(column for memory in memories for column in memory.get("sensitive", ())):
+    states = (quiet.release.document(f"table:{name}", "memory") or {} for name in quiet.spec.tables)
+    with hiding(column for state in states for column in state.get("sensitive", ())):
         explainer = _Explainer(quiet)
-        wanted, by_key = _wanted(key, table, explainer.moments(table))
+        wanted, by_key = _wanted(key, table, explainer.checkpoints(table))
         found = explainer.by_values(table, wanted, by_key)
         if not (found.rows or found.upstream):
             values = listing(f"{column} = {value}" for column, value in found.key.items())
@@ -47,28 +57,30 @@ def explain_row(published: Published, table: str, key: Any) -> Explanation:
 class _Explainer:
     def __init__(self, published: Published) -> None:
         self.published, self.release = published, published.release
-        self._replayed: dict[str, list[Moment]] = {}
+        self._replayed: dict[str, list[Checkpoint]] = {}
 
-    def moments(self, table: str) -> list[Moment]:
+    def checkpoints(self, table: str) -> list[Checkpoint]:
         if table not in self._replayed:
             self._replayed[table] = replay(self.published, table)
         return self._replayed[table]
 
     def by_values(self, table: str, wanted: Wanted, by_key: bool) -> Explanation:
-        moments = self.moments(table)
+        checkpoints = self.checkpoints(table)
         # A step may rename the key, or give the table another.
         spellings = (
-            _key_through_time(wanted, moments) if by_key else dict.fromkeys(range(len(moments)), wanted)
+            _key_by_checkpoint(wanted, checkpoints)
+            if by_key
+            else dict.fromkeys(range(len(checkpoints)), wanted)
         )
         seeds = [
             (place, order)
             for place, spelled in sorted(spellings.items(), reverse=True)
-            for order in orders(_having(moments[place].rows, spelled), MOST_ROWS + 1)
+            for order in orders(_having(checkpoints[place].rows, spelled), MOST_ROWS + 1)
         ]
         found = self._explained(table, seeds)
-        found.key = {column: veiled(column, value) for column, value in wanted.items()}
+        found.key = {column: masked(column, value) for column, value in wanted.items()}
         as_read = spellings.get(0, wanted)
-        found.rows += self._never_stepped(table, as_read)
+        found.rows += self._never_transformed(table, as_read)
         for parent in [] if found.rows else self._parents(table):
             try:
                 earlier = self.by_values(parent, as_read, by_key=False)
@@ -81,12 +93,12 @@ class _Explainer:
         return found
 
     def _explained(self, table: str, seeds: Sequence[tuple[int, int]]) -> Explanation:
-        ways = Ways(self.moments(table))
-        paths = ways.paths(seeds)
-        found = Explanation(table, {}, [ways.way(path) for path in paths])
-        if ways.left_out:
+        tracer = RowTracer(self.checkpoints(table))
+        paths = tracer.paths(seeds)
+        found = Explanation(table, {}, [tracer.trace(path) for path in paths])
+        if tracer.left_out:
             found.notes.append(f"More rows take part. These are the first {MOST_ROWS}.")
-        if not all(self._is_published(table, ways, path) for path in paths):
+        if not all(self._is_published(table, tracer, path) for path in paths):
             found.notes.append(
                 "The release holds other values for this row. A joined source, a file or the time that a step "
                 "reads has changed since, and this is what a run would do now."
@@ -106,22 +118,27 @@ class _Explainer:
         """Stacking numbers rows anew, so they are found again by their place and their key or values."""
         if not rows:
             return []
-        moments = self.moments(parent)
-        theirs, ours = moments[-1], self.moments(table)[0].rows.where(sql("_order IN ({rows})", rows=rows))
-        telling = [SOURCE, FILE, ROW, *(theirs.key or theirs.rows.data_columns)]
+        checkpoints = self.checkpoints(parent)
+        theirs, ours = (
+            checkpoints[-1],
+            self.checkpoints(table)[0].rows.where(sql("_order IN ({rows})", rows=rows)),
+        )
+        identifying = [SOURCE, FILE, ROW, *(theirs.key or theirs.rows.data_columns)]
         by = [
-            c for c in dict.fromkeys(telling) if c in ours.types and ours.types[c] == theirs.rows.types.get(c)
+            c
+            for c in dict.fromkeys(identifying)
+            if c in ours.types and ours.types[c] == theirs.rows.types.get(c)
         ]
-        seeds = [(len(moments) - 1, order) for order in orders(among(theirs.rows, ours, by), MOST_ROWS)]
+        seeds = [(len(checkpoints) - 1, order) for order in orders(among(theirs.rows, ours, by), MOST_ROWS)]
         return [self._explained(parent, seeds)] if seeds else []
 
-    def _never_stepped(self, table: str, wanted: Wanted) -> Iterator[Way]:
+    def _never_transformed(self, table: str, wanted: Wanted) -> Iterator[RowTrace]:
         """Rows that could not be read, and versions that a later one has replaced."""
-        current = self.moments(table)[0].rows
+        current = self.checkpoints(table)[0].rows
         if quarantine := self.release.find(Address("quarantine", table)):
             for row in cells(_having(quarantine.where(sql("_order IS NULL")), wanted), MOST_ROWS):
                 read = {column: value for column, value in row.items() if value is not None}
-                yield Way(origin_of(row), shown(read, own=False), fate="quarantined", reason=row[REASON])
+                yield RowTrace(origin_of(row), shown(read, own=False), fate="quarantined", reason=row[REASON])
         kept = (self.release.find(state_address(table, title)) for title in ("versions", "shadowed"))
         if versions := next(filter(None, kept), None):
             columns = [c for c in current.data_columns if versions.types.get(c) == current.types[c]]
@@ -132,14 +149,14 @@ class _Explainer:
             )
             for row in cells(different, MOST_ROWS):
                 reason = "a later load brought a newer version, or deleted the key"
-                yield Way(origin_of(row), shown(row, own=False), fate="replaced", reason=reason)
+                yield RowTrace(origin_of(row), shown(row, own=False), fate="replaced", reason=reason)
 
-    def _is_published(self, table: str, ways: Ways, path: Path) -> bool:
-        last = len(ways.moments) - 1
-        key, stored = ways.moments[last].key, self.release.table(Address("main", table))
+    def _is_published(self, table: str, tracer: RowTracer, path: Path) -> bool:
+        last = len(tracer.checkpoints) - 1
+        key, stored = tracer.checkpoints[last].key, self.release.table(Address("main", table))
         if last not in path or not key or not set(key) <= stored.types.keys():
             return True
-        row = only(ways.moments[last].rows, path[last])
+        row = only(tracer.checkpoints[last].rows, path[last])
         return any(_agree(cells(row)[0], other) for other in cells(among(stored, row, key)))
 
 
@@ -168,19 +185,26 @@ def _having(rows: Relation, wanted: Wanted) -> Relation:
     return rows.where(all_of(tests))
 
 
-def _key_through_time(wanted: Wanted, moments: Sequence[Moment]) -> dict[int, Wanted]:
-    """By moment, the values under the key's names of that time, back to where a step made the key."""
+def _key_by_checkpoint(wanted: Wanted, checkpoints: Sequence[Checkpoint]) -> dict[int, Wanted]:
+    """The values under the key's names at each checkpoint, back to the step that made the key."""
     spellings, values = {}, list(wanted.values())
-    for place, moment in reversed(list(enumerate(moments))):
-        spellings[place] = dict(zip(moment.key, values, strict=True))
-        if place and moment.key != moments[place - 1].key and (moment.step and moment.step.reshapes):
+    for place, checkpoint in reversed(list(enumerate(checkpoints))):
+        spellings[place] = dict(zip(checkpoint.key, values, strict=True))
+        if (
+            place
+            and checkpoint.key != checkpoints[place - 1].key
+            and (checkpoint.step and checkpoint.step.reshapes)
+        ):
             break
     return spellings
 
 
-def _wanted(key: Any, table: str, moments: Sequence[Moment]) -> tuple[Wanted, bool]:
+def _wanted(key: Any, table: str, checkpoints: Sequence[Checkpoint]) -> tuple[Wanted, bool]:
     """The values by column, and whether those are the table's key."""
-    known, columns = {column for moment in moments for column in moment.rows.types} | OWN, moments[-1].key
+    known, columns = (
+        {column for checkpoint in checkpoints for column in checkpoint.rows.types} | OWN,
+        checkpoints[-1].key,
+    )
     parts = list(key) if isinstance(key, list | tuple) else [key]
     if len(parts) == 1 and isinstance(parts[0], str):
         listed = next(csv.reader([parts[0].replace("\n", " ")]), [])

@@ -1,16 +1,22 @@
-"""Writing rows to a file that other tools read."""
+"""Writes rows to a file that other tools read, but never over one that the pipeline needs."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from prepline.commands.destination import readers_of, refuse_overwriting
 from prepline.commands.published import Published
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import UsageError, counted, suggest
+from prepline.errors import DataError, UsageError, counted, suggest
+from prepline.sources import source_files
+from prepline.sources.connectors.database import database_path
 from prepline.spec.paths import local_path
+from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.source import scheme_of
 from prepline.sql import cast, name, sql
+from prepline.warehouse.folder import Warehouse
 
 _CODECS = {
     "parquet": ("zstd", "snappy", "gzip", "brotli", "lz4", "none"),
@@ -90,3 +96,38 @@ def _format_and_codec(path: Path, compression: str | None) -> tuple[str, str]:
     if implied and codec != implied:
         raise UsageError(f"{path.name} names {implied} compression, not {codec}. Change one of the two.")
     return form, codec
+
+
+def refuse_overwriting(spec: PipelineSpec, out: Path, data: Path | None = None) -> None:
+    """`data` is a further file that the command reads."""
+    if out.is_dir():
+        raise UsageError(f"{out} is a folder. Name a file in it.")
+    if out.resolve().is_relative_to(Warehouse(spec.warehouse_path).folder):
+        raise UsageError(f"{out} is in the warehouse's own folder. Name another file.")
+    if not out.exists():
+        return
+    for path, role in (*_needed(spec), (data, "the file that is read")):
+        if path and path.exists() and path.samefile(out):
+            raise UsageError(f"{out} is {role}, and would be overwritten. Name another file.")
+
+
+def readers_of(spec: PipelineSpec, out: Path) -> Iterator[str]:
+    """A warning for each glob that matches a file just written."""
+    for path, role in _needed(spec):
+        if path and path.name == out.name and path.exists() and path.samefile(out):
+            yield f"{out} is now {role}, so the next run would load it. Move it elsewhere."
+
+
+def _needed(spec: PipelineSpec) -> Iterator[tuple[Path | None, str]]:
+    yield spec.warehouse_path, "the warehouse"
+    yield spec.file, "the pipeline file"
+    for name, source in spec.sources.items():
+        role = f"a file of the source {name!r}"
+        if source.url and scheme_of(source.url) in ("sqlite", "duckdb"):
+            yield database_path(source.url, spec.folder), role
+        # A release can be exported although a source is gone.
+        with suppress(DataError):
+            yield from ((path, role) for path in source_files(source, spec.folder))
+    for table in spec.tables.values():
+        for step in table.steps():
+            yield from ((spec.folder / file, f"read by the step {step.step_name()}") for file in step.files())

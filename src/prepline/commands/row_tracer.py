@@ -1,12 +1,15 @@
-"""Following rows through a replayed table, backward to where they were read and forward to where they end."""
+"""Follows rows through a replayed table, back to where they were read and on to where they end.
+
+Values are given as JSON holds them, and those of sensitive columns are hidden.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from prepline.columns import Column, Kind
-from prepline.commands.explanation import CellChange, Event, Origin, Way
-from prepline.commands.trace import Moment, only, orders
+from prepline.commands.checkpoints import Checkpoint, only, orders
 from prepline.engines import Relation
 from prepline.errors import counted, listing
 from prepline.names import FILE, OWN, REASON, ROW, SOURCE, TRACKING, UNIT
@@ -16,8 +19,62 @@ from prepline.sql import cast
 
 MOST_ROWS = 20
 Cells = dict[str, Any]
-# A row's `_order` at each moment that it lived through, by the moment's number.
+# A row's `_order` at each checkpoint that it reached, by the checkpoint's number.
 Path = dict[int, int]
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: str | None = None
+    file: str | None = None
+    row: int | None = None
+
+    def __str__(self) -> str:
+        parts = (self.source, self.file, None if self.row is None else f"row {self.row}")
+        return ", ".join(filter(None, parts)) or "a row that a step made"
+
+
+@dataclass(frozen=True)
+class CellChange:
+    column: str
+    action: str
+    """`changed`, `added`, `dropped`, or `renamed`, for which `before` and `after` are the names."""
+    before: Any = None
+    after: Any = None
+
+
+@dataclass
+class Event:
+    stage: str
+    step: str
+    changes: list[CellChange] = field(default_factory=list)
+    note: str | None = None
+
+
+@dataclass
+class RowTrace:
+    """One row, from where it was read to where it ended."""
+
+    origin: Origin
+    read: dict[str, Any]
+    events: list[Event] = field(default_factory=list)
+    fate: str = "kept"
+    """`kept`, `quarantined`, `filtered`, `merged` or `replaced`."""
+    reason: str | None = None
+    published: dict[str, Any] | None = None
+
+
+@dataclass
+class Explanation:
+    """What `explain` tells."""
+
+    table: str
+    key: dict[str, Any]
+    rows: list[RowTrace] = field(default_factory=list)
+    """Each row that had the key, and those that were merged with it."""
+    upstream: list["Explanation"] = field(default_factory=list)
+    """The same rows in the tables that this one is built from."""
+    notes: list[str] = field(default_factory=list)
 
 
 def cells(rows: Relation, most: int = 1) -> list[Cells]:
@@ -31,7 +88,7 @@ def origin_of(row: Cells) -> Origin:
     return Origin(row.get(SOURCE), row.get(FILE), row.get(ROW))
 
 
-def veiled(column: str, value: Any) -> Any:
+def masked(column: str, value: Any) -> Any:
     # A malformed line's text may hold any column's value.
     hidden = is_sensitive(column) or (column == "_text" and bool(sensitive_columns()))
     is_short = isinstance(value, Decimal) and Decimal(repr(float(value))) == value
@@ -40,20 +97,20 @@ def veiled(column: str, value: Any) -> Any:
 
 def shown(row: Cells, *, own: bool = True) -> Cells:
     unseen = {*(TRACKING if own else OWN), UNIT}
-    return {column: veiled(column, value) for column, value in row.items() if column not in unseen}
+    return {column: masked(column, value) for column, value in row.items() if column not in unseen}
 
 
-class Ways:
-    def __init__(self, moments: Sequence[Moment]) -> None:
-        self.moments = moments
+class RowTracer:
+    def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
+        self.checkpoints = checkpoints
         self.left_out = False
         # A column that is sensitive under its later name was so under the earlier one.
-        for moment in reversed(moments):
-            for old, new in moment.renames.items():
+        for checkpoint in reversed(checkpoints):
+            for old, new in checkpoint.renames.items():
                 inherit(old, [new])
 
     def paths(self, seeds: Iterable[tuple[int, int]]) -> list[Path]:
-        """A seed is a moment and a row of it. The rows that were merged with one follow the seeds' own."""
+        """A seed is a checkpoint and a row of it. The rows that were merged with one follow the seeds' own."""
         found: list[Path] = []
         waiting = list(seeds)
         while waiting:
@@ -64,71 +121,71 @@ class Ways:
                 self.left_out = True
                 break
             found.append(path := self._through(place, order))
-            waiting += self._relatives(path)
+            waiting += self._merged_with(path)
         return found
 
     def row(self, place: int, order: int) -> Cells:
-        return cells(only(self.moments[place].rows, order))[0]
+        return cells(only(self.checkpoints[place].rows, order))[0]
 
-    def way(self, path: Path) -> Way:
+    def trace(self, path: Path) -> RowTrace:
         first, last = min(path), max(path)
         row = self.row(first, path[first])
-        way = Way(origin_of(row), shown(row, own=False))
+        trace = RowTrace(origin_of(row), shown(row, own=False))
         for place in range(first + 1, last + 1):
-            moment, before, row = self.moments[place], row, self.row(place, path[place])
-            event = Event(moment.stage, moment.title, _changes(moment, before, row))
-            event.note = self._company(moment, path[place - 1], path[place])
-            way.events += [event] if moment.step or event.changes else []
-        if last + 1 == len(self.moments):
-            way.published = shown(row)
+            checkpoint, before, row = self.checkpoints[place], row, self.row(place, path[place])
+            event = Event(checkpoint.stage, checkpoint.title, _changes(checkpoint, before, row))
+            event.note = self._note(checkpoint, path[place - 1], path[place])
+            trace.events += [event] if checkpoint.step or event.changes else []
+        if last + 1 == len(self.checkpoints):
+            trace.published = shown(row)
         else:
-            self._end(way, last + 1, path[last])
-        return way
+            self._end(trace, last + 1, path[last])
+        return trace
 
     def _through(self, place: int, order: int) -> Path:
         path = {place: order}
-        while (first := min(path)) and (parent := self.moments[first].parent(path[first])) is not None:
+        while (first := min(path)) and (parent := self.checkpoints[first].parent(path[first])) is not None:
             path[first - 1] = parent
-        for later in range(place + 1, len(self.moments)):
-            if not (successors := orders(self.moments[later].successors(path[later - 1]), 1)):
+        for later in range(place + 1, len(self.checkpoints)):
+            if not (successors := orders(self.checkpoints[later].successors(path[later - 1]), 1)):
                 break
             path[later] = successors[0]
         return path
 
-    def _relatives(self, path: Path) -> Iterator[tuple[int, int]]:
+    def _merged_with(self, path: Path) -> Iterator[tuple[int, int]]:
         last = max(path)
-        if last + 1 < len(self.moments):
-            absorber = self.moments[last + 1].absorber_of(path[last])
+        if last + 1 < len(self.checkpoints):
+            absorber = self.checkpoints[last + 1].absorber_of(path[last])
             yield from [] if absorber is None else [(last + 1, absorber)]
         for place, order in path.items():
-            if absorbed := self.moments[place].absorbed_by(order):
+            if absorbed := self.checkpoints[place].absorbed_by(order):
                 yield from ((place - 1, other) for other in orders(absorbed, MOST_ROWS))
 
-    def _company(self, moment: Moment, before: int, after: int) -> str | None:
-        if (absorbed := moment.absorbed_by(after)) and (count := absorbed.count()):
+    def _note(self, checkpoint: Checkpoint, before: int, after: int) -> str | None:
+        if (absorbed := checkpoint.absorbed_by(after)) and (count := absorbed.count()):
             return f"{counted(count, 'other row')} merged into this one"
-        if moment.offspring and (count := moment.successors(before).count()) > 1:
+        if checkpoint.renumbered and (count := checkpoint.successors(before).count()) > 1:
             return f"the row became {count:,} rows, and this is one of them"
-        return f"with {listing(inputs)}" if moment.step and (inputs := moment.step.inputs()) else None
+        return f"with {listing(inputs)}" if checkpoint.step and (inputs := checkpoint.step.inputs()) else None
 
-    def _end(self, way: Way, place: int, order: int) -> None:
-        moment = self.moments[place]
-        if moment.quarantined and (left := cells(only(moment.quarantined, order).select([REASON]))):
-            way.fate, way.reason = "quarantined", left[0][REASON]
-        elif moment.merged:
-            absorber = moment.absorber_of(order)
+    def _end(self, trace: RowTrace, place: int, order: int) -> None:
+        checkpoint = self.checkpoints[place]
+        if checkpoint.quarantined and (left := cells(only(checkpoint.quarantined, order).select([REASON]))):
+            trace.fate, trace.reason = "quarantined", left[0][REASON]
+        elif checkpoint.merged:
+            absorber = checkpoint.absorber_of(order)
             into = "another row" if absorber is None else origin_of(self.row(place - 1, absorber))
-            way.fate, way.reason = "merged", f"into {into}"
+            trace.fate, trace.reason = "merged", f"into {into}"
         else:
-            rule = moment.step.settings().get("where") if moment.step else None
-            way.fate, way.reason = "filtered", f"by {moment.title}"
-            way.reason += f": {rule}" if rule and not sensitive_columns() else ""
-        way.events.append(Event(moment.stage, moment.title, note=f"{way.fate} here"))
+            rule = checkpoint.step.settings().get("where") if checkpoint.step else None
+            trace.fate, trace.reason = "filtered", f"by {checkpoint.title}"
+            trace.reason += f": {rule}" if rule and not sensitive_columns() else ""
+        trace.events.append(Event(checkpoint.stage, checkpoint.title, note=f"{trace.fate} here"))
 
 
-def _changes(moment: Moment, before: Cells, after: Cells) -> list[CellChange]:
-    renamed = [CellChange(old, "renamed", old, new) for old, new in moment.renames.items()]
-    before = {moment.renames.get(column, column): value for column, value in before.items()}
+def _changes(checkpoint: Checkpoint, before: Cells, after: Cells) -> list[CellChange]:
+    renamed = [CellChange(old, "renamed", old, new) for old, new in checkpoint.renames.items()]
+    before = {checkpoint.renames.get(column, column): value for column, value in before.items()}
     old, new = shown(before), shown(after)
     return [
         *renamed,

@@ -1,4 +1,4 @@
-"""Dealing rows, or whole groups, to the parts of a split. Rows with a `_known` part keep it."""
+"""Assigns rows, or whole groups, to the parts of a split. Rows with a `_known` part keep it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ STRATUM = "_stratum_"
 MOST_STRATA = 10_000
 
 
-def deal_rows(
+def assign_rows(
     rows: Relation, identity: Sequence[str], strata: Sequence[str], split: Split, seed: int
 ) -> Relation:
     """Adds `_part`, so that each stratum is within one row of its shares."""
@@ -41,11 +41,11 @@ def deal_rows(
         columns=names(columns),
     )
     new = sql("{known} IS NULL", known=known) if KNOWN in rows.types else None
-    dealt = assign_parts(with_random(rows, identity, f"split {seed}"), strata, sizes, among=new)
-    return dealt.with_columns({PART: sql("coalesce({known}, _part)", known=known)})
+    assigned = assign_parts(with_random(rows, identity, f"split {seed}"), strata, sizes, among=new)
+    return assigned.with_columns({PART: sql("coalesce({known}, _part)", known=known)})
 
 
-def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split, seed: int) -> Relation:
+def assign_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split, seed: int) -> Relation:
     """Adds `_part`, the same for all rows of a group. A group counts towards the rarest stratum in it."""
     rows = rows.with_columns(
         {"_group": group, **({} if KNOWN in rows.types else {KNOWN: cast(None, "TINYINT")})}
@@ -59,7 +59,7 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
         grouped=_clause("GROUP BY", strata),
     ).store()
     _refuse_too_many(rarity.count())
-    # The greatest known part: of entities that joined, one that trained makes them all train.
+    # max(_known): when two entities merge, the result is in the training set if either was.
     groups = rows.query(
         """SELECT *,
             sum(_size) OVER stratum AS _all,
@@ -69,13 +69,13 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
             sum(_unplaced) OVER queue AS _end,
             row_number() OVER queue AS _turn
         FROM (
-            SELECT _group, {chance} AS _random, min(_rarity) AS _rarity, max(_known) AS _known,
+            SELECT _group, {random} AS _random, min(_rarity) AS _rarity, max(_known) AS _known,
                 count(*) AS _size, CASE WHEN max(_known) IS NULL THEN count(*) ELSE 0 END AS _unplaced
             FROM {rows} AS r JOIN {rarity} AS s ON {same} GROUP BY _group
         )
         WINDOW stratum AS (PARTITION BY _rarity),
             queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _random, _group)""",
-        chance=seeded_hash([name("_group")], f"split {seed}"),
+        random=seeded_hash([name("_group")], f"split {seed}"),
         rarity=rarity.sql,
         same=same("r", "s", strata),
     )
@@ -89,7 +89,7 @@ def deal_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split,
 
 
 def _group_part(split: Split) -> Sql:
-    """Groups queue in random order, and each goes where the middle of its rows falls."""
+    """Groups are lined up in random order, and each goes to the part in which its middle row falls."""
     middle = expr("_end - _size / 2")
     if split.folds:
         # Where new groups are few, taking turns fills every fold; each stratum starts at another.
@@ -112,7 +112,7 @@ def _wanted(sizes: Sequence[int], split: Split) -> list[list[int]]:
         tests = apportion(round(sum(sizes) * (split.test or 0)), sizes)
         held = [max(0, min(test, size - 1)) for test, size in zip(tests, sizes, strict=True)]
         return [[test, size - test] for test, size in zip(held, sizes, strict=True)]
-    # Dealt round the table as cards are, so that the folds' totals are even too.
+    # The remainders go round-robin across strata, so that the folds' totals are even too.
     wanted, start = [], 0
     for size in sizes:
         each, extra = divmod(size, split.folds)
@@ -122,7 +122,7 @@ def _wanted(sizes: Sequence[int], split: Split) -> list[list[int]]:
 
 
 def _ends(wanted: Sequence[int], had: Sequence[int], new: int) -> list[int]:
-    """How many of the new rows the parts up to each one take, the last aside."""
+    """The cumulative number of new rows that each part but the last takes."""
     shares = apportion(new, [max(0, goal - count) for goal, count in zip(wanted, had, strict=True)])
     return [sum(shares[: part + 1]) for part in range(len(shares) - 1)]
 

@@ -32,7 +32,7 @@ class Batch:
     new: Relation | None = None
     """For an incremental load, the rows that arrived."""
     difference: Difference | None = None
-    """Where the rows of the last release stand unaltered, but for these."""
+    """Set if the last release's rows are unchanged, apart from these."""
     changed: bool = True
 
 

@@ -6,7 +6,7 @@ from statistics import median
 
 from prepline.engines import Relation
 from prepline.errors import Blocked, counted, listing
-from prepline.execution.tally import LEFT_MISSING
+from prepline.execution.changes import LEFT_MISSING
 from prepline.names import FILE, ROW, SOURCE
 from prepline.privacy import examples
 from prepline.report import CheckReport, OnFail, StepReport
@@ -19,16 +19,16 @@ _LEAST_ROWS_FOR_A_NORM = 20
 
 
 def verdict_of(
-    check: str, description: str, fault: str | None, on_fail: OnFail = "block", columns: Sequence[str] = ()
+    check: str, description: str, error: str | None, on_fail: OnFail = "block", columns: Sequence[str] = ()
 ) -> CheckReport:
     failed = "fail" if on_fail == "block" else "warn"
     return CheckReport.model_validate(
         {
             "name": check,
             "description": description,
-            "verdict": failed if fault else "pass",
+            "verdict": failed if error else "pass",
             "on_fail": on_fail,
-            "observed": fault or "",
+            "observed": error or "",
             "columns": list(columns),
         }
     )
@@ -39,13 +39,15 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
     columns = [rows.column(column) for column in key]
     key, listed = [column.name for column in columns], ", ".join(column.name for column in columns)
     keyless = any_of(column.is_missing for column in columns)
-    gaps, repeats = None, None
+    absent, repeats = None, None
     if missing := rows.aggregate([count_where(keyless)])[0]:
         [place] = rows.where(keyless).fetch(
             "SELECT coalesce(_file, '?'), _row FROM {rows} ORDER BY _order LIMIT 1"
         )
         where = f" (first: {place[0]} row {place[1]})".replace("? ", "") if place[1] else ""
-        gaps = f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
+        absent = (
+            f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
+        )
     keyed = sql("NOT {keyless}", keyless=keyless)
     if not (unique and set(unique) <= set(key)) and answer(any_repeats(columns, keyed), rows):
         template = "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1"
@@ -53,7 +55,7 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
         some, remedy = examples(key, repeated.few(key)), "Add `dedupe` to `integrate`, or extend the key."
         repeats = f"{counted(repeated.count(), 'key')} repeated, such as {some}. {remedy}"
     return [
-        verdict_of("key_present", f"the key ({listed}) is present", gaps, columns=key),
+        verdict_of("key_present", f"the key ({listed}) is present", absent, columns=key),
         verdict_of("key_unique", f"the key ({listed}) is unique", repeats, columns=key),
     ]
 
@@ -77,29 +79,29 @@ def filled_check(step: StepReport) -> tuple[StepReport, list[CheckReport]]:
 
 
 def not_emptied_check(what: str, before: int, now: int) -> CheckReport:
-    fault = f"it had {counted(before, 'row')}, and now has none. If that is right, set `allow_empty: true`."
-    return verdict_of("not_empty", f"{what} still has rows", fault if before and not now else None)
+    error = f"it had {counted(before, 'row')}, and now has none. If that is right, set `allow_empty: true`."
+    return verdict_of("not_empty", f"{what} still has rows", error if before and not now else None)
 
 
 def volume_check(what: str, earlier: Sequence[int], now: int) -> list[CheckReport]:
-    """Against earlier published runs alone, and beyond anything that they saw."""
+    """Warns only of a count that is far from the median of earlier published runs, and outside their range."""
     if len(earlier) < _RUNS_FOR_A_NORM or (usual := median(earlier)) < _LEAST_ROWS_FOR_A_NORM:
         return []
     odd = now < min(usual / 2, 0.8 * min(earlier)) or now > max(usual * 2, 1.25 * max(earlier))
-    fault = f"{now:,}, where earlier runs had about {usual:,.0f}" if odd else None
-    return [verdict_of("volume", f"the number of {what} is usual", fault, "warn")]
+    error = f"{now:,}, where earlier runs had about {usual:,.0f}" if odd else None
+    return [verdict_of("volume", f"the number of {what} is usual", error, "warn")]
 
 
 def freshness_check(source: str, newest: datetime | None, now: datetime, allowed: timedelta) -> CheckReport:
-    fault = None
+    error = None
     if newest is None:
-        fault = "nothing tells its age. Give it a `cursor` that holds a time, or files."
+        error = "its age is unknown. Give it a `cursor` that holds a time, or files."
     elif now - newest > allowed:
         age = timedelta(seconds=round((now - newest).total_seconds()))
-        fault = (
+        error = (
             f"its newest data is from {newest:%Y-%m-%d %H:%M} UTC, {age} ago. Renew it, or raise `freshness`."
         )
-    return verdict_of("freshness", f"source {source} is at most {allowed} old", fault)
+    return verdict_of("freshness", f"source {source} is at most {allowed} old", error)
 
 
 def _first(check: CheckReport) -> str:

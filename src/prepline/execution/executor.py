@@ -10,12 +10,11 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.inspection import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
-from prepline.execution.changes import apply_change, rewritten
+from prepline.execution.changes import Counts, Tally, apply_change, rewritten
 from prepline.execution.dataset import Dataset, Unevaluated
 from prepline.execution.leaks import made_from, mixes_sides
 from prepline.execution.learned import LearnedStep
 from prepline.execution.results import Execution, StepResult, stored_if_any
-from prepline.execution.tally import Counts, Tally
 from prepline.names import FOLD, SPLIT, find
 from prepline.plain import plain
 from prepline.privacy import examples

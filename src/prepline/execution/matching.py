@@ -10,7 +10,7 @@ from prepline.stats.repeats import suspects
 
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
-    """The rows that agree in `by` with one of the others or, with `absent`, with none. Two gaps agree."""
+    """The rows that agree in `by` with one of the others or, with `absent`, with none. Two nulls agree."""
     found = sql(
         "(SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same})",
         rows=rows.sql,

@@ -34,7 +34,7 @@ def too_many(quarantined: Relation, read: int, share: float) -> str:
     lines = [f"\n  {counted(rows, 'row')}: {reason} (first: {place})" for reason, rows, place in reasons]
     return (
         f"{count:,} of {counted(read, 'row')} ({count / read:.1%}) would be quarantined, and `max_quarantined` "
-        f"allows {share * 100:g}%. Mend the rows or the rule, or raise it.{''.join(lines)}"
+        f"allows {share * 100:g}%. Fix the rows or the rule, or raise it.{''.join(lines)}"
     )
 
 

@@ -1,4 +1,4 @@
-"""Parting rows for training and testing.
+"""Splits rows for training and testing.
 
 A row's part is 0 for test and 1 for training, or its fold less one.
 """
@@ -11,7 +11,7 @@ from prepline.engines import Relation
 from prepline.engines.flags import can_flag, with_flags
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.execution.assignment import KNOWN, STRATUM, deal_groups, deal_rows
+from prepline.execution.assignment import KNOWN, STRATUM, assign_groups, assign_rows
 from prepline.execution.dataset import side_of
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.privacy import HIDDEN, examples, is_sensitive
@@ -28,7 +28,7 @@ class Splitter:
     split: Split
     scope: Scope
     earlier: Relation | None = None
-    """The sides of earlier loads: `identity`, and `_part`."""
+    """The assignments of earlier loads: `identity`, and `_part`."""
     trained: Sequence[str] = ()
     """What `trained_strata` gave in the last load."""
     categorical: bool | None = None
@@ -41,16 +41,16 @@ class Splitter:
     def mark(self, rows: Relation) -> Relation:
         """The rows with `_split` or `_fold`."""
         if self.split.test_where:
-            parted = self._by_rule(rows)
+            assigned = self._by_rule(rows)
         elif can_flag(rows):
-            dealt = self._by_chance(rows.select(self._columns_read(rows)))
-            parted = with_flags(rows, dealt, PART, (self.split.folds or 2) - 1, usual=1)
+            assigned = self._at_random(rows.select(self._columns_read(rows)))
+            assigned = with_flags(rows, assigned, PART, (self.split.folds or 2) - 1, usual=1)
         else:
-            parted = self._by_chance(rows)
+            assigned = self._at_random(rows)
         columns = {column: name(column) for column in rows.types}
         if self.split.folds:
-            return parted.project({**columns, FOLD: cast(sql("_part + 1"), "INTEGER")})
-        trains = parted.project({**columns, TRAINS: expr("_part <> 0")})
+            return assigned.project({**columns, FOLD: cast(sql("_part + 1"), "INTEGER")})
+        trains = assigned.project({**columns, TRAINS: expr("_part <> 0")})
         return trains.with_columns({SPLIT: side_of(name(TRAINS))})
 
     def assignments(self, marked: Relation) -> Relation:
@@ -58,10 +58,10 @@ class Splitter:
         part = sql("_fold - 1") if self.split.folds else name(TRAINS)
         return marked.project({**{c: name(c) for c in self.identity}, PART: cast(part, "TINYINT")})
 
-    def unmatched(self, sides: Relation, others: Relation) -> Relation:
-        """The sides whose rows are not among the others."""
+    def unmatched(self, assignments: Relation, others: Relation) -> Relation:
+        """The assignments whose rows are not among the others."""
         template = "SELECT a.* FROM {rows} AS a ANTI JOIN {others} AS b ON {same}"
-        return sides.query(template, others=others.sql, same=self._same_row(sides, others))
+        return assignments.query(template, others=others.sql, same=self._same_row(assignments, others))
 
     def trained_strata(self, marked: Relation) -> list[str]:
         """The strata that have had training rows, as digests: their values may be sensitive."""
@@ -90,14 +90,14 @@ class Splitter:
             )
         return grouped
 
-    def _by_chance(self, rows: Relation) -> Relation:
+    def _at_random(self, rows: Relation) -> Relation:
         strata = self._strata(rows)
         rows = self._with_known_parts(rows).with_columns(strata)
         if (group := self._group(rows)) is not None:
-            return deal_groups(rows, group, list(strata), self.split, self.scope.seed)
+            return assign_groups(rows, group, list(strata), self.split, self.scope.seed)
         if self.earlier is not None and self.trained:
-            return self._dealt_later(self._with_drawn_parts(rows, list(strata)), list(strata))
-        return deal_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+            return self._assign_new_strata(self._with_drawn_parts(rows, list(strata)), list(strata))
+        return assign_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
 
     def _columns_read(self, rows: Relation) -> list[str]:
         stratify, group = self.split.stratify, self.split.group
@@ -105,16 +105,16 @@ class Splitter:
         read = {ORDER, ENTITY, self.scope.target, *self.identity, *(find(c, rows.types) for c in listed)}
         return [column for column in rows.types if column in read]
 
-    def _dealt_later(self, rows: Relation, strata: Sequence[str]) -> Relation:
-        """The rows of new strata are dealt among themselves, so that it is all one which others are there."""
+    def _assign_new_strata(self, rows: Relation, strata: Sequence[str]) -> Relation:
+        """The rows of new strata are assigned on their own, so that the result does not depend on the other rows."""
         placed = rows.where(sql("_known IS NOT NULL")).with_columns({PART: cast(name(KNOWN), "INTEGER")})
         if not (new := rows.where(sql("_known IS NULL"))).count():
             return placed
-        dealt = deal_rows(new, self.identity, strata, self.split, self.scope.seed)
-        return stack([placed, dealt.select(placed.types)])
+        assigned = assign_rows(new, self.identity, strata, self.split, self.scope.seed)
+        return stack([placed, assigned.select(placed.types)])
 
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
-        """In a stratum that training knows, a new row draws its part alone, whatever else arrives."""
+        """In a stratum that has had training rows, each new row draws its part independently of the others."""
         rows = with_random(rows, self.identity, f"later {self.scope.seed}")
         share = expr("_random / {top}", top=float(2**RANDOM_BITS))
         if self.split.folds:
@@ -174,7 +174,7 @@ def _digest(strata: Sequence[str]) -> Sql:
 
 
 def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:
-    """The rows of each class on each side, for the report. A class that training lacks blocks."""
+    """The rows of each class in each part, for the report. A class without training rows blocks the run."""
     side = FOLD if FOLD in marked.types else SPLIT
     label = marked.column(classes[0]).value if classes else cast(None, "VARCHAR")
     counts = marked.fetch(
@@ -182,32 +182,34 @@ def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None
         label=label,
         side=name(side),
     )
-    sides: dict[str, int] = {}
+    sizes: dict[str, int] = {}
     by_class: dict[Any, dict[str, int]] = {}
     for value, mark, count in counts:
-        sides[str(mark)] = sides.get(str(mark), 0) + count
+        sizes[str(mark)] = sizes.get(str(mark), 0) + count
         by_class.setdefault(value, {})[str(mark)] = count
     if side == SPLIT and counts:
-        _check_holdout(sides, by_class, classes, warn)
+        _check_holdout(sizes, by_class, classes, warn)
     shown = list(by_class.items())[:100] if classes else []
     listed = [{"class": HIDDEN if is_sensitive(*classes) else value, "rows": rows} for value, rows in shown]
-    return {"rows": dict(sorted(sides.items())), "classes": listed}
+    return {"rows": dict(sorted(sizes.items())), "classes": listed}
 
 
 def _check_holdout(
-    sides: dict[str, int],
+    sizes: dict[str, int],
     by_class: dict[Any, dict[str, int]],
     classes: Sequence[str],
     warn: Callable[[str], None],
 ) -> None:
-    if "train" not in sides:
+    if "train" not in sizes:
         raise Blocked("every row is a test row, so nothing can be learned. Change the split.")
     if lacking := [value for value, rows in by_class.items() if value is not None and "train" not in rows]:
         raise Blocked(
             f"no training row has {examples(classes, lacking)} in {classes[0]!r}, so a model could never "
             "predict it. Change the split, or merge or filter out the rare class."
         )
-    if "test" not in sides:
+    if "test" not in sizes:
         warn("no row is a test row.")
-    elif sides["test"] >= sides["train"]:
-        warn(f"{sides['test'] / sum(sides.values()):.0%} of the rows are test rows. Are the sides swapped?")
+    elif sizes["test"] >= sizes["train"]:
+        warn(
+            f"{sizes['test'] / sum(sizes.values()):.0%} of the rows are test rows. Are the training and test sets swapped?"
+        )

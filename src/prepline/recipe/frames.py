@@ -125,7 +125,7 @@ def _readable(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def _as_series(columns: dict[int, pa.ChunkedArray]) -> dict[int, pd.Series]:
-    """Whole numbers and booleans with gaps take pandas's nullable types: as floats, long ids would change."""
+    """Whole numbers and booleans with nulls take pandas's nullable types: as floats, long ids would change."""
     gapped = {
         place: pd.Series(pd.arrays.ArrowExtensionArray(values)).convert_dtypes(dtype_backend="numpy_nullable")
         for place, values in columns.items()

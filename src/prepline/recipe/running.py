@@ -1,8 +1,9 @@
-"""Takes a frame through the executor and back."""
+"""Takes a frame into an engine, and the result back into a frame."""
 
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,35 +11,16 @@ import pyarrow as pa
 
 from prepline import user_sql
 from prepline.engines import Relation
+from prepline.engines.duck import DuckEngine
 from prepline.errors import PreplineError
-from prepline.execution import Dataset, Execution, Executor, LearnedStep, Mode
+from prepline.execution import Dataset
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
-from prepline.recipe.engine import in_an_engine
 from prepline.recipe.frames import Frame
 from prepline.recipe.naming import labels_of
-from prepline.sql import cast, expr, name
+from prepline.sql import cast, expr, name, sql
 
-NEW_DATA = Mode("apply", new_data=True, counting=False)
-
-
-@dataclass(frozen=True)
-class Fit:
-    """All that fitting decides."""
-
-    steps: list[LearnedStep]
-    inputs: dict[str, str]
-    """The engine's name for each column that came in, by its label as text."""
-    types: dict[str, str]
-    outputs: dict[str, str]
-    named: bool
-    """Whether the labels were text that the data came with."""
-    key: list[str]
-    target: str | None
-    seed: int
-
-    def execute(self, rows: Relation, warn: Callable[[str], None], mode: Mode = NEW_DATA) -> Execution:
-        executor = Executor(mode, seed=self.seed, warn=warn)
-        return executor.execute(Dataset.of(rows, self.key, self.target), self.steps)
+_SMALL_BYTES = 500_000
+_local = threading.local()
 
 
 @contextmanager
@@ -66,7 +48,7 @@ def engine_rows(
         if column in columns and columns[column].null_count == frame.size
     }
     try:
-        with in_an_engine(table) as rows:
+        with _in_an_engine(table) as rows:
             yield rows.with_columns(tracking | nulls)
     except PreplineError as error:
         error.message = without_stand_ins(error.message)
@@ -96,3 +78,30 @@ def _in_order(rows: Relation, columns: list[str]) -> pa.Table:
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return table.take(places)
+
+
+class _Shared:
+    """One thread's engine for small frames, for which starting an engine takes as long as all the work.
+
+    It starts no threads of its own, so the process may fork.
+    """
+
+    def __init__(self) -> None:
+        self.engine = DuckEngine(threads=1)
+        self.engine.execute(sql("SET async_threads = 0"))
+        # Small frames never spill, and a pool's workers end without cleaning up.
+        self.engine.scratch.rmdir()
+        weakref.finalize(self, self.engine.close)
+
+
+@contextmanager
+def _in_an_engine(table: pa.Table) -> Iterator[Relation]:
+    """A large table is read in place."""
+    if table.nbytes > _SMALL_BYTES:
+        with DuckEngine() as engine:
+            yield engine.from_arrow(table)
+        return
+    if not hasattr(_local, "shared"):
+        _local.shared = _Shared()
+    # Storing also makes the engine drop what earlier frames left.
+    yield _local.shared.engine.from_arrow(table).store()

@@ -19,11 +19,10 @@ from prepline.engines import Relation
 from prepline.errors import UsageError, at
 from prepline.execution import Dataset, Executor, Mode
 from prepline.names import resolve, without_stand_ins
-from prepline.recipe import saving
+from prepline.recipe.fit import NEW_DATA, Fit, from_json, to_json
 from prepline.recipe.frames import Frame, frame_of
-from prepline.recipe.naming import engine_names, labels_of
-from prepline.recipe.running import NEW_DATA, Fit, engine_rows, result, result_columns
-from prepline.recipe.target import find_target
+from prepline.recipe.naming import engine_names, find_target, labels_of
+from prepline.recipe.running import engine_rows, result, result_columns
 from prepline.report import StepReport
 from prepline.sql import FALSE
 from prepline.steps import RowStep, Step
@@ -115,12 +114,12 @@ class Recipe(TransformerMixin, BaseEstimator):
         return [learned.values for learned in self._fitted.steps]
 
     def to_json(self) -> str:
-        return saving.to_json(self._fitted)
+        return to_json(self._fitted)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """A fitted recipe. A step of your own must be defined first. Load only what you would run as SQL."""
-        fit = saving.from_json(text)
+        fit = from_json(text)
         recipe = cls([learned.step for learned in fit.steps], key=fit.key, seed=fit.seed)
         recipe.target = fit.target and without_stand_ins(fit.target)
         recipe.fit_ = fit
@@ -204,14 +203,12 @@ class Recipe(TransformerMixin, BaseEstimator):
             yield rows, data
 
     @contextmanager
-    def _new_data(
-        self, X: Any, settled: Mapping[str, str]
-    ) -> Iterator[tuple[Relation, Frame, dict[str, str]]]:
-        frame = frame_of(X, list(settled))
-        names = engine_names(frame.labels, settled)
-        names = {text: names[text] for text in (*settled, *names) if text in names}
+    def _new_data(self, X: Any, known: Mapping[str, str]) -> Iterator[tuple[Relation, Frame, dict[str, str]]]:
+        frame = frame_of(X, list(known))
+        names = engine_names(frame.labels, known)
+        names = {text: names[text] for text in (*known, *names) if text in names}
         with engine_rows(
-            frame, names, null_types=self.fit_.types if settled is self.fit_.inputs else {}
+            frame, names, null_types=self.fit_.types if known is self.fit_.inputs else {}
         ) as rows:
             yield rows, frame, names
 

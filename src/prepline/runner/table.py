@@ -27,8 +27,7 @@ from prepline.runner.loads.replay import Replay
 from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.writing import TableWriter
 from prepline.state.catalog import JoinedSources, catalog_of_run
-from prepline.state.freshness import freshness_checks
-from prepline.state.inputs import Inputs
+from prepline.state.inputs import Inputs, freshness_checks
 from prepline.state.splits import SplitState, split_rows
 from prepline.state.store import StateStore
 from prepline.state.tables import REMEMBERED_RUNS, TableState

@@ -60,7 +60,7 @@ class Context:
         return lambda message: self.report.warn(f"{place}: {message}")
 
     def may_reuse(self, earlier: str | None, signature: str) -> bool:
-        """Whether something in the last release stands as it was made, and from the same things."""
+        """Whether a table or output of the last release is unaltered, and was made from the same inputs."""
         return earlier == signature and self.draft.trusted and not self.refit
 
 

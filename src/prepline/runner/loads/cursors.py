@@ -10,7 +10,7 @@ from prepline.errors import DataError
 from prepline.plain import plain
 from prepline.runner.loads.memory import Cursor, Origin
 from prepline.sql import Sql, cast, count_where, sql
-from prepline.state.freshness import newest_time
+from prepline.state.inputs import newest_time
 
 _EARLIEST = datetime(1, 1, 3)
 _ISO_DATE, _OTHER_DATE = r"^\d{4}[-/]\d\d[-/]\d\d", r"^\d\d?[-/. ]\w+[-/. ]\d\d"

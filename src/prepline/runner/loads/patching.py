@@ -36,17 +36,17 @@ def rows_are_traceable(table: Table, execution: Execution, as_read: Relation) ->
     return not (execution.beside or execution.state or key & execution.written or execution.compares_rows)
 
 
-def difference_to_transform(table: Table, intake: Batch) -> Difference | None:
+def difference_to_transform(table: Table, batch: Batch) -> Difference | None:
     """Under `append`, kept rows that share a key with those that came or went are transformed again too."""
-    difference = intake.difference
+    difference = batch.difference
     if difference is None or table.merges:
         return difference
     if not table.key:
         # Published rows can only be found by their key.
         return None if difference.removed else difference
-    key = [intake.rows.column(column).name for column in table.key]
+    key = [batch.rows.column(column).name for column in table.key]
     changed = stack([difference.added, *filter(None, [difference.removed])])
-    again = without(among(intake.rows, changed, key), difference.added).store()
+    again = without(among(batch.rows, changed, key), difference.added).store()
     if not again.count():
         return difference
     removed = stack([again, *filter(None, [difference.removed])])

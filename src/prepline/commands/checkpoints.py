@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from prepline.commands.published import Published
-from prepline.commands.replay import released_split, rows_as_read
+from prepline.commands.tables import released_split, rows_as_read
 from prepline.engines import Relation
 from prepline.errors import at
 from prepline.execution import Dataset, Executor, Mode, StepResult
@@ -19,8 +19,8 @@ from prepline.warehouse.release import Address
 
 
 @dataclass(frozen=True)
-class Moment:
-    """The rows once something was done. Rows are named by their `_order`, and nothing runs until asked."""
+class Checkpoint:
+    """The rows after a step, a gate or the split. A row is identified by its `_order`."""
 
     stage: str
     title: str
@@ -33,25 +33,25 @@ class Moment:
     merged: bool = False
     groups: Relation | None = None
     """Where rows were merged: for each row before, the values that it has in common with its group."""
-    offspring: Relation | None = None
+    renumbered: Relation | None = None
     """Where rows were numbered anew: each row's `_order`, with its parent's as `_row`."""
 
     def successors(self, order: int) -> Relation:
-        """What became of a row of the moment before, unless it was merged into another."""
-        if self.offspring is not None:
-            return self.offspring.where(sql("_row = {order}", order=order))
+        """What became of a row of the checkpoint before, unless it was merged into another."""
+        if self.renumbered is not None:
+            return self.renumbered.where(sql("_row = {order}", order=order))
         return only(self.rows, order)
 
     def parent(self, order: int) -> int | None:
         """None for a row that the step made from nothing."""
-        if self.offspring is not None:
+        if self.renumbered is not None:
             return next(
-                (row for (row,) in only(self.offspring, order).fetch("SELECT _row FROM {rows}")), None
+                (row for (row,) in only(self.renumbered, order).fetch("SELECT _row FROM {rows}")), None
             )
         return order if self.before and only(self.before, order).count() else None
 
     def absorbed_by(self, order: int) -> Relation | None:
-        """The rows of the moment before that were merged into this one."""
+        """The rows of the checkpoint before that were merged into this one."""
         group = self._group_of(order)
         return group and group.query(_NOT_AMONG, others=self.rows.sql)
 
@@ -81,19 +81,19 @@ def orders(rows: Relation, most: int) -> list[int]:
     return [order for (order,) in found]
 
 
-def replay(published: Published, table: str) -> list[Moment]:
+def replay(published: Published, table: str) -> list[Checkpoint]:
     """All rows take part, as a step may compare them. Steps apply what the release has learned."""
     executor = published.executor(table, Mode("refresh", counting=False, materializing=True))
     with at(f"table {table}"):
         data = published.dataset(table, rows_as_read(published, table))
-        moments = [Moment("extract", "read", data.rows, data.key_columns)]
+        checkpoints = [Checkpoint("extract", "read", data.rows, data.key_columns)]
         stages = stages_of(
             published.spec.tables[table], published.steps(table), _operations(published, table)
         )
         for result in executor.run_stages(data, stages):
-            moments.append(_moment(executor, data, result))
+            checkpoints.append(_checkpoint(executor, data, result))
             data = result.data
-    return moments
+    return checkpoints
 
 
 def _operations(published: Published, table: str) -> dict[str, Operation]:
@@ -109,9 +109,9 @@ def _operations(published: Published, table: str) -> dict[str, Operation]:
     return operations | ({"split": partial(released_split, published, table)} if declared.split else {})
 
 
-def _moment(executor: Executor, before: Dataset, result: StepResult) -> Moment:
+def _checkpoint(executor: Executor, before: Dataset, result: StepResult) -> Checkpoint:
     learned, report = result.learned, result.report
-    moment = Moment(
+    checkpoint = Checkpoint(
         stage=result.stage,
         title=report.step,
         rows=result.data.rows,
@@ -125,16 +125,16 @@ def _moment(executor: Executor, before: Dataset, result: StepResult) -> Moment:
         merged=report.merged > 0,
     )
     if learned is None or not isinstance(step := learned.step, TableStep):
-        return moment
+        return checkpoint
     scope = executor.scope(before, step)
-    if moment.merged and (shared := step.merges_by(before.rows, scope)) is not None:
+    if checkpoint.merged and (shared := step.merges_by(before.rows, scope)) is not None:
         values = aliased({ORDER: name(ORDER)} | {f"value_{place}": x for place, x in enumerate(shared)})
-        return replace(moment, groups=before.rows.query("SELECT {values} FROM {rows}", values=values))
-    if not moment.merged and (report.added or step.reshapes):
+        return replace(checkpoint, groups=before.rows.query("SELECT {values} FROM {rows}", values=values))
+    if not checkpoint.merged and (report.added or step.reshapes):
         # Steps pass `_row` on, so in a second run it can carry each parent's number.
         traced = before.rows.with_columns({ROW: name(ORDER)})
         again = step.run(traced, replace(scope, warn=lambda message: None), learned.values)
         return replace(
-            moment, offspring=again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store()
+            checkpoint, renumbered=again.rows.select([ORDER, ROW]).where(sql("_row IS NOT NULL")).store()
         )
-    return moment
+    return checkpoint
