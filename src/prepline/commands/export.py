@@ -121,8 +121,8 @@ def readers_of(spec: PipelineSpec, out: Path) -> Iterator[str]:
 def _needed(spec: PipelineSpec) -> Iterator[tuple[Path | None, str]]:
     yield spec.warehouse_path, "the warehouse"
     yield spec.file, "the pipeline file"
-    for name, source in spec.sources.items():
-        role = f"a file of the source {name!r}"
+    for title, source in spec.sources.items():
+        role = f"a file of the source {title!r}"
         if source.url and scheme_of(source.url) in ("sqlite", "duckdb"):
             yield database_path(source.url, spec.folder), role
         # A release can be exported although a source is gone.

@@ -116,7 +116,7 @@ class Splitter:
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
         """In a stratum that has had training rows, each new row draws its part independently of the others."""
         rows = with_random(rows, self.identity, f"later {self.scope.seed}")
-        share = expr("_random / {top}", top=float(2**RANDOM_BITS))
+        share = expr("_random_key / {top}", top=float(2**RANDOM_BITS))
         if self.split.folds:
             drawn = sql("least(floor({share} * {k}), {k} - 1)", share=share, k=self.split.folds)
         else:
@@ -210,6 +210,5 @@ def _check_holdout(
     if "test" not in sizes:
         warn("no row is a test row.")
     elif sizes["test"] >= sizes["train"]:
-        warn(
-            f"{sizes['test'] / sum(sizes.values()):.0%} of the rows are test rows. Are the training and test sets swapped?"
-        )
+        share = sizes["test"] / sum(sizes.values())
+        warn(f"{share:.0%} of the rows are test rows. Are the training and test sets swapped?")
