@@ -22,12 +22,11 @@ from people import COLUMNS, people
 
 
 def matched(rows, **fields):
-    from prepline.execution import Plan
+    from prepline.execution import Dataset, Executor
     from prepline.steps.integration.match import Match
 
-    plan = Plan(rows, key=["id"] if "id" in rows.types else [])
-    (report,) = plan.fit([Match(**fields)])
-    return plan.rows, report.details
+    result = Executor().run_one(Dataset.of(rows, ["id"] if "id" in rows.types else []), Match(**fields))
+    return result.data.rows, result.report.details
 
 
 def public_f1(rows, fields):

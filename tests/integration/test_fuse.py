@@ -29,7 +29,7 @@ def fuse(rows=ROWS, key=("id",), **fields):
 
 
 def members(done):
-    return done.plan.beside["members"].published().arrow("FROM {rows} ORDER BY ALL").to_pydict()
+    return done.execution.beside["members"].published().arrow("FROM {rows} ORDER BY ALL").to_pydict()
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_rules(fields, name, city):
 def test_old_ids_stay_joinable():
     done = fuse(priority=["shop"])
     assert members(done) == {column: ROWS[column] for column in ("id", "_source", "_entity")}
-    assert (done.rows["id"], list(done.plan.key)) == ([20, 22], ["id"])
+    assert (done.rows["id"], list(done.data.key)) == ([20, 22], ["id"])
 
 
 def test_without_a_key_the_members_keep_all_but_sensitive_columns():
@@ -60,7 +60,7 @@ def test_without_a_key_the_members_keep_all_but_sensitive_columns():
 
 
 def test_the_entity_becomes_the_key_where_sources_reuse_ids():
-    assert fuse(ROWS | {"id": [1, 2, 3, 1]}).plan.key == ["_entity"]
+    assert fuse(ROWS | {"id": [1, 2, 3, 1]}).data.key == ["_entity"]
 
 
 def test_conflicts_are_reported_without_sensitive_values():

@@ -13,7 +13,7 @@ from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, 
 from support import Fitted, relation, values
 
 from prepline.errors import DataError, PreplineError
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor
 from prepline.execution.learned import dump_steps, load_steps
 from prepline.names import ENTITY, ORDER, SPLIT
 from prepline.recipe import Recipe
@@ -85,7 +85,7 @@ def assert_sound(fitted, rows_in):
     """Every row is accounted for, no value is NaN, and JSON holds what was learned."""
     [report] = fitted.reports
     left = rows_in + report.added - report.quarantined - report.merged - report.filtered
-    assert fitted.plan.rows.count() == left == len(fitted.plan.rows.few([ORDER], left + 1))
+    assert fitted.data.rows.count() == left == len(fitted.data.rows.few([ORDER], left + 1))
     assert_no_nan(fitted.rows)
     assert json.loads(json.dumps(fitted.learned, allow_nan=False)) == fitted.learned
 
@@ -232,7 +232,7 @@ def test_new_rows_with_unseen_values_and_no_target_after_saving(case, engine):
     assert rows["id"] == NEW["id"].to_pylist()
     assert_no_nan(rows)
 
-    fitted.plan.learned = load_steps(json.loads(json.dumps(dump_steps(fitted.plan.learned), allow_nan=False)))
+    fitted.steps = load_steps(json.loads(json.dumps(dump_steps(fitted.steps), allow_nan=False)))
     with_target, _ = fitted.apply(new)
     assert {column: with_target[column] for column in rows} == rows
 
@@ -290,7 +290,7 @@ def test_one_thread_and_two_agree(case, engine_with):
     results = []
     for engine in (engine_with(1), engine_with(2)):
         outside = Lent(lambda columns, engine=engine: relation(columns, engine), other_tables())
-        plan = Plan(replace(engine.from_arrow(table), stored=True), KEY, TARGET, outside=outside)
-        list(plan.fit([step_of(case)]))
-        results.append([plan.learned[0].values, values(plan.rows)])
+        data = Dataset.of(replace(engine.from_arrow(table), stored=True), KEY, TARGET)
+        result = Executor(catalog=outside).run_one(data, step_of(case))
+        results.append([result.learned.values, values(result.data.rows)])
     assert_same(*results)

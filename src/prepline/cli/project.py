@@ -47,14 +47,14 @@ def init(
 
 def check(file: File) -> None:
     """Validate the pipeline file and its column names, loading nothing."""
-    from prepline.commands.check import column_faults
+    from prepline.commands.check import column_errors
     from prepline.errors import DataError, counted
     from prepline.pipeline import Pipeline
     from prepline.spec.document import Document
 
     pipeline = Pipeline.from_file(file)
-    if faults := column_faults(pipeline):
-        raise DataError(Document.read(file).error(faults).message)
+    if errors := column_errors(pipeline):
+        raise DataError(Document.read(file).error(errors).message)
     steps = sum(len(list(table.steps())) for table in pipeline.tables.values())
     parts = {"source": len(pipeline.sources), "table": len(pipeline.tables), "step": steps}
     print(f"{file} is valid: {', '.join(counted(count, noun) for noun, count in parts.items())}.")

@@ -32,8 +32,7 @@ def run(
     from prepline.cli.summary import print_report
     from prepline.runner.broken_files import announcing_errors
     from prepline.runner.declaration import load_pipeline
-    from prepline.runner.direct import drive
-    from prepline.runner.run import Options, Run
+    from prepline.runner.run import Options, Run, drive
     from prepline.spec.pipeline import PipelineSpec
 
     with progress() as show:

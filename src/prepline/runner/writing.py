@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.execution import Plan
+from prepline.execution import Execution
 from prepline.execution.batch import Difference
 from prepline.execution.matching import among
 from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
-from prepline.runner.loads.patching import NeedsAllRows
 from prepline.sql import Sql, sql
 from prepline.state.context import Context, state_address
 from prepline.warehouse.release import Address
@@ -19,10 +18,12 @@ MOST_ROWS_SORTED = 1_000_000
 
 
 class TableWriter:
-    def __init__(self, context: Context, name: str, plan: Plan, as_read: Relation) -> None:
-        self.draft, self.name, self.plan, self.as_read = context.draft, name, plan, as_read
+    def __init__(
+        self, context: Context, name: str, execution: Execution, as_read: Relation, row_count: int
+    ) -> None:
+        self.draft, self.name, self.execution, self.as_read = context.draft, name, execution, as_read
         self.owner, self._address = f"table:{name}", Address("main", name)
-        self._sorted = context.report.tables[name].expected <= MOST_ROWS_SORTED
+        self._sorted = row_count <= MOST_ROWS_SORTED
         tables = context.spec.tables
         feeds_others = any(name in tables[other].from_ for other in tables if other != name)
         # Tables that are built from this one also need its tracking columns, which are not published.
@@ -41,31 +42,34 @@ class TableWriter:
         return self.published().with_columns({ORDER: Sql("rowid")})
 
     def write_whole(self) -> None:
-        if not self.plan.rows.data_columns:
+        if not self.execution.data.rows.data_columns:
             raise DataError("no column is left to publish.")
-        rows = self.plan.rows
+        rows = self.execution.data.rows
         for address in self._tracked:
             rows = self._write(address, rows)
         self._write(self._address, rows, rows.published().columns, self._sorted)
         # Version 0.1 published a large table as a view and kept its formulas, which may quote variables.
         self.draft.put(self.owner, "formulas", None)
-        self._write_quarantine(self.plan.quarantined)
-        for title, beside in self.plan.beside.items():
+        self._write_quarantine(self.execution.quarantined)
+        for title, beside in self.execution.beside.items():
             self.write_beside(title, beside)
-        for title, state in self.plan.state.items():
+        for title, state in self.execution.state.items():
             self._write(state_address(self.name, f"step {title}"), state)
 
-    def patch(self, difference: Difference) -> Difference:
-        """Takes the difference in the rows as read, and returns the difference in the published rows."""
-        added, removed = self.plan.rows.store(), None
+    def patch(self, difference: Difference) -> Difference | None:
+        """Takes the difference in the rows as read, and returns the difference in the published rows.
+
+        None if the new rows have other columns or types than the table.
+        """
+        added, removed = self.execution.data.rows.store(), None
         if list(added.published().types.items()) != list(self.published().types.items()):
-            raise NeedsAllRows
+            return None
         if difference.removed is not None:
-            removed = among(self.published(), difference.removed, list(self.plan.key)).store()
+            removed = among(self.published(), difference.removed, list(self.execution.data.key)).store()
             self.vanished += difference.removed.count() - removed.count()
         for address, rows in {self._address: added.in_order(), **dict.fromkeys(self._tracked, added)}.items():
-            self.draft.patch(address, rows, removed, self.plan.key)
-        self._write_quarantine([*self.plan.quarantined, self._still_quarantined(difference)])
+            self.draft.patch(address, rows, removed, self.execution.data.key)
+        self._write_quarantine([*self.execution.quarantined, self._still_quarantined(difference)])
         return Difference(added.published(), removed)
 
     def write_beside(self, title: str, rows: Relation) -> None:

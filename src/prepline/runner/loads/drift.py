@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from prepline.engines import Relation
-from prepline.execution import LearnedStep, Plan
+from prepline.execution import LearnedStep
 from prepline.execution.checks import verdict_of
 from prepline.names import ORDER
 from prepline.report import CheckReport, StepReport
 from prepline.runner.loads.kept import conformed
-from prepline.runner.loads.replay import Replay
+from prepline.runner.loads.replay import Replay, through_last
 from prepline.state.context import Context, state_address
 from prepline.stats.asks import answer, together
 from prepline.stats.distance import distance_from, distribution_of
 from prepline.stats.random import RANDOM, bernoulli_sample
-from prepline.steps.base import ColumnStep, RowStep
+from prepline.steps.base import ColumnStep, RowStep, Step
 from prepline.warehouse.release import Address
 
 _COMPARED_ROWS = 5000
@@ -22,6 +23,11 @@ _COMPARED_ROWS = 5000
 _LEAST_DISTANCE = 0.2
 # For each count that steps report: its wording, and by how much its share must exceed twice the reference's.
 _UNEXPECTED = {"unseen": ("of a category that was not learned", 0.0), "out_of_range": ("out of range", 0.05)}
+
+
+class Drift(NamedTuple):
+    check: CheckReport
+    distances: dict[str, float]
 
 
 def keep_reference(context: Context, table: str, rows: Relation, replay: Replay) -> None:
@@ -33,59 +39,43 @@ def reference_address(table: str) -> Address:
     return state_address(table, "reference")
 
 
-def drift_checks(context: Context, table: str, new: Relation | None, replay: Replay) -> list[CheckReport]:
+def measure_drift(context: Context, table: str, new: Relation | None, replay: Replay) -> Drift | None:
     """Send new and old rows through the steps side by side, and compare them where a step learned."""
     reference = context.draft.earlier(reference_address(table))
     if reference is None or new is None or not new.count():
-        return []
-    old, now = (replay.plan(rows) for rows in (conformed(reference, new), _sample(new)))
+        return None
+    old, now = (replay.dataset(rows) for rows in (conformed(reference, new), _sample(new)))
     findings: dict[str, list[str]] = {}
     distances: dict[str, float] = {}
-    for item in _learning_steps(replay, old, now):
-        if isinstance(item.step, ColumnStep):
-            distances |= _distances(
-                old.rows, now.rows, [column for column in item.values if column not in distances]
-            )
+    for action in through_last(replay.actions(as_long_as=_suits_a_sample), lambda step: step.learns):
+        if not (isinstance(action, LearnedStep) and action.step.learns):
+            old, now = (replay.executor.run_one(data, action).data for data in (old, now))
+            continue
+        # Planning each query over all earlier steps would cost more than storing these few rows does.
+        old, now = (data.with_rows(data.rows.store()) for data in (old, now))
+        if isinstance(action.step, ColumnStep):
+            distances |= _distances(old.rows, now.rows, [c for c in action.values if c not in distances])
         sizes = old.rows.count(), now.rows.count()
-        for column, finding in _unexpected_values(old.apply(item), now.apply(item), *sizes):
+        of_old, of_new = (
+            replay.executor.with_mode(counting=True).run_one(data, action) for data in (old, now)
+        )
+        for column, finding in _unexpected_values(of_old.report, of_new.report, *sizes):
             findings.setdefault(column, []).append(finding)
+        old, now = of_old.data, of_new.data
     # The critical value of the Kolmogorov-Smirnov test at a significance level of 0.001.
     noise = 1.95 * math.sqrt(1 / max(1, now.rows.count()) + 1 / max(1, old.rows.count()))
     for column, distance in distances.items():
         if distance > max(_LEAST_DISTANCE, noise):
             findings.setdefault(column, []).insert(0, f"its distribution has moved by {distance:.2f} of 1")
-    context.report.tables[table].details["drift"] = distances
     problems = [f"{column}: {', '.join(dict.fromkeys(found))}" for column, found in findings.items()]
     error = f"{'; '.join(problems[:8])}. Run with --refit to learn again." if problems else None
-    return [
-        verdict_of("drift", "new rows are like those that were learned from", error, "warn", list(findings))
-    ]
+    description = "new rows are like those that were learned from"
+    return Drift(verdict_of("drift", description, error, "warn", list(findings)), distances)
 
 
-def _learning_steps(replay: Replay, *plans: Plan) -> Iterator[LearnedStep]:
-    """Yields the steps that learn, for the caller to apply, and applies the others.
-
-    It stops at the first step whose result on a sample would not represent the table.
-    """
-    waiting = sum(item.step.learns for item in replay.learned)
-    for item in replay.steps(*plans):
-        step = item.step
-        if (
-            not waiting
-            or step.reshapes
-            or not (step.row_wise or step.only_removes_rows or isinstance(step, RowStep))
-        ):
-            return
-        for plan in plans:
-            plan.counting = step.learns
-            if step.learns:
-                # Planning each query over all earlier steps would cost more than these few rows do.
-                plan.rows = plan.rows.store()
-            else:
-                plan.apply(item)
-        if step.learns:
-            waiting -= 1
-            yield item
+def _suits_a_sample(step: Step) -> bool:
+    """Whether its result on a sample represents its result on the table."""
+    return not step.reshapes and (step.row_wise or step.only_removes_rows or isinstance(step, RowStep))
 
 
 def _sample(rows: Relation) -> Relation:
