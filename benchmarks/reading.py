@@ -21,8 +21,7 @@ from harness import PREPLINE, best_of, print_table, run_process
 from python_calamine import CalamineWorkbook
 
 from prepline.engines.duck import DuckEngine
-from prepline.sources import read_source
-from prepline.spec.source import Source
+from prepline.sources import connect, parse_source
 from prepline.sql import Sql
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -81,7 +80,7 @@ def write_by_row(folder, rows):
 
 def read_ours(folder, source, memory_limit=None):
     with DuckEngine(memory_limit=memory_limit) as engine:
-        rows = read_source(source, engine, name="orders", root=folder, warn=print).rows
+        rows = connect(parse_source(source), folder).read(engine, name="orders", warn=print).rows
         return engine.fetch(Sql(summary(rows.data_columns[:9], rows.sql)))
 
 
@@ -118,7 +117,7 @@ def on_postgres(folder, rows, repeats):
     with running_server() as server:
         with dbapi.connect(server.url, autocommit=True) as connection, connection.cursor() as cursor:
             cursor.adbc_ingest("orders", duckdb.sql(ORDERS.format(rows=rows)).to_arrow_table())
-        source = Source(url=server.url, table="orders")
+        source = {"url": server.url, "table": "orders"}
         return compare(
             folder, f"PostgreSQL, {rows:,} rows (ADBC)", source, lambda: by_adbc(server.url), repeats
         )
@@ -154,7 +153,7 @@ def main():
         rows, fifth = options.rows, options.rows // 5
 
         def file(label, path, reader, settings=""):
-            return label, Source(path=path), lambda: read_theirs(f"{reader}('{folder / path}'{settings})")
+            return label, path, lambda: read_theirs(f"{reader}('{folder / path}'{settings})")
 
         jobs = [
             file(f"CSV, {rows:,} rows", "clean.csv", "read_csv"),
@@ -172,12 +171,12 @@ def main():
             file(f"Parquet, {rows:,} rows", "orders.parquet", "read_parquet"),
             (
                 f"Workbook, {rows // 25:,} rows (python-calamine)",
-                Source(path="orders.xlsx"),
+                "orders.xlsx",
                 lambda: by_calamine(folder / "orders.xlsx"),
             ),
             (
                 f"SQLite, {fifth:,} rows (sqlite3)",
-                Source(url="sqlite:///orders.db", table="orders"),
+                {"url": "sqlite:///orders.db", "table": "orders"},
                 lambda: by_sqlite3(folder / "orders.db"),
             ),
         ]
@@ -187,7 +186,7 @@ def main():
 
         size = (folder / "clean.csv").stat().st_size // 10**6
         limit = max(150, size * 2 // 3)
-        seconds, _, result = timed(1, lambda: read_ours(folder, Source(path="clean.csv"), f"{limit}MB"))
+        seconds, _, result = timed(1, lambda: read_ours(folder, "clean.csv", f"{limit}MB"))
         assert result[0][0] == options.rows
         preview = min(run_process(PREPLINE, "preview", folder / "small.csv").seconds for _ in range(5))
         importing = min(run_process(sys.executable, "-c", "import duckdb").seconds for _ in range(5))

@@ -4,8 +4,7 @@ from collections import Counter
 from math import comb
 
 from prepline.engines.duck import DuckEngine
-from prepline.sources import read_source
-from prepline.spec.source import Source
+from prepline.sources import connect, parse_source
 
 FEBRL = "given_name surname street_number address_1 address_2 suburb postcode state date_of_birth soc_sec_id"
 
@@ -20,8 +19,8 @@ def f1(found, truth):
 
 def read(path):
     with DuckEngine() as engine:
-        reading = read_source(
-            Source(path=path.name), engine, name=path.stem, root=path.parent, warn=lambda _: None
+        reading = connect(parse_source(path.name), path.parent).read(
+            engine, name=path.stem, warn=lambda _: None
         )
         table = reading.rows.arrow("SELECT * FROM {rows} ORDER BY _order")
         return table.drop_columns(["_order", "_file", "_row"]).to_pylist()

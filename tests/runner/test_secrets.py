@@ -16,7 +16,7 @@ from projects import OneTable
 
 from prepline.errors import PreplineError
 from prepline.expectations import build_data_docs
-from prepline.spec.source import Source
+from prepline.sources import parse_source
 from prepline.state.fingerprints import place_of
 
 SALT = "tr0ub4dor-9"
@@ -235,7 +235,7 @@ def test_two_warehouses_share_no_digest_of_the_same_value(tmp_path_factory):
 
 def test_credentials_are_no_part_of_a_place():
     def place(url):
-        return place_of(Source(url=f"postgresql://{url}", table="t"))
+        return place_of(parse_source({"url": f"postgresql://{url}", "table": "t"}))
 
     same = ["h/db", "a@h/db", "a:b@h/db", "c:p@s/s@h/db", "h/db?user=a&password=b", "a@h/db?password=c"]
     assert len(set(map(place, same))) == 1

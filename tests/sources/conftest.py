@@ -2,14 +2,13 @@ import pytest
 from support import values
 
 from prepline.engines.duck import DuckEngine
-from prepline.sources import read_source
-from prepline.spec.source import Source
+from prepline.sources import connect, parse_source
 
 
 class Result:
     def __init__(self, reading, warnings):
         self.reading, self.warnings = reading, " ".join(warnings)
-        self.rows, self.settled = values(reading.rows), reading.settled
+        self.rows, self.schema = values(reading.rows), reading.schema
         self.types = {column: reading.rows.types[column] for column in self.rows}
         self.places = reading.rows.fetch("SELECT _file, _row FROM {rows} ORDER BY _order")
         self.lines = [row for _, row in self.places]
@@ -30,14 +29,14 @@ def shared_engine():
 def read(tmp_path, shared_engine):
     """Read a source; `content` is first written to its path."""
 
-    def read(content=None, *, settled=None, files=None, since=None, head=None, **options):
+    def read(content=None, *, schema=None, files=(), since=None, head=None, **options):
         if content is not None:
             file = tmp_path / options.setdefault("path", "data.csv")
             file.write_bytes(content.encode() if isinstance(content, str) else content)
         warnings = []
-        asked = {"settled": settled, "files": files, "since": since, "head": head}
-        reading = read_source(
-            Source(**options), shared_engine, name="s", root=tmp_path, warn=warnings.append, **asked
+        asked = {"schema": schema, "files": files, "since": since, "head": head}
+        reading = connect(parse_source(options), tmp_path).read(
+            shared_engine, name="s", warn=warnings.append, **asked
         )
         return Result(reading, warnings)
 

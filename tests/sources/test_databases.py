@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from prepline import Pipeline
 from prepline.errors import DataError, PassingFault, PreplineError
-from prepline.spec.source import Source
+from prepline.sources import parse_source
 
 ORDERS = [
     'DROP TABLE IF EXISTS "Orders"',
@@ -122,9 +122,9 @@ def test_only_an_unreachable_server_is_worth_a_retry(read, postgres):  # noqa: F
     "address", ["postgresql://u:hun@ter/2@127.0.0.1/d", "postgresql://127.0.0.1/d?password=hun@ter/2"]
 )
 def test_a_source_never_shows_its_password(address):
-    source = Source(url=address, table="t")
+    source = parse_source({"url": address, "table": "t"})
     with pytest.raises(ValidationError) as caught:
-        Source(url=address)
+        parse_source(address)
     shown = (
         f"{source!r} {source} {source.model_dump()} {source.model_dump_json()} {source.place} {caught.value}"
     )
@@ -135,4 +135,4 @@ def test_a_source_never_shows_its_password(address):
     ("text", "hours"), [("2h", 2), ("3 days", 72), ("PT2H", 2), ("1h30m", 1.5), ("1 week", 168)]
 )
 def test_lengths_of_time(text, hours):
-    assert Source(path="a", freshness=text).freshness == timedelta(hours=hours)
+    assert parse_source({"path": "a", "freshness": text}).freshness == timedelta(hours=hours)

@@ -183,13 +183,12 @@ def test_files_of_a_glob_keep_their_own_decimal_marks(read, tmp_path):
 def test_a_large_file_is_as_exact_as_a_small_one(
     tmp_path, monkeypatch, shared_engine, middle, rejected, line_end
 ):
-    from prepline.sources import read_source
-    from prepline.spec.source import Source
+    from prepline.sources import connect, parse_source
 
     monkeypatch.setattr("prepline.sources.formats.proofs.STRETCH", 2**18)
     half = "Newcastle upon Tyne,2,1.5\n" * 50_000
     (tmp_path / "big.csv").write_bytes((HEADER + half + middle + half).replace("\n", line_end).encode())
-    reading = read_source(Source(path="big.csv"), shared_engine, name="s", root=tmp_path, warn=print)
+    reading = connect(parse_source("big.csv"), tmp_path).read(shared_engine, name="s", warn=print)
     found = reading.rows.fetch("SELECT count(*), sum(qty), max(_row), max(_order) FROM {rows}")
     assert found == [(100_000, 200_000, 100_001 + bool(middle), 99_999)]
     assert (reading.rejected.few(["_row"]) if reading.rejected else []) == [(line,) for line in rejected]

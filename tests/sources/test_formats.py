@@ -181,8 +181,8 @@ def test_typed_columns_obey_options_and_releases(read):
     table = pa.table({"a": [1.0, 2.5, -9.0], "b": ["1", "2", "3"], "c": [-9, 1, 2]})
     result = read(frame=table, types={"a": "int", "b": "int"}, missing=[-9])
     assert (result.rows, result.rejected_lines) == ({"a": [1, None], "b": [1, 3], "c": [None, 2]}, [2])
-    settled = read(frame=pa.table({"a": pa.array([1], pa.int8()), "b": [1.5], "c": [1]})).settled
-    later = read(frame=pa.table({"a": [300, 1], "b": [2, 3], "c": ["4", "x"]}), settled=settled)
+    schema = read(frame=pa.table({"a": pa.array([1], pa.int8()), "b": [1.5], "c": [1]})).schema
+    later = read(frame=pa.table({"a": [300, 1], "b": [2, 3], "c": ["4", "x"]}), schema=schema)
     assert (later.types, later.rejected_lines) == ({"a": "BIGINT", "b": "DOUBLE", "c": "BIGINT"}, [2])
 
 
@@ -198,9 +198,9 @@ def test_lines_that_differ_from_those_before(read):
     assert result.lines == list(range(1, len(records) + 1))
 
 
-def test_a_settled_decimal_gains_places(read):
+def test_an_inferred_decimal_gains_places(read):
     def amounts(text, scale):
         return pa.table({"a": pa.array([Decimal(text)], pa.decimal128(38, scale))})
 
-    later = read(frame=amounts("1.005", 3), settled=read(frame=amounts("1.5", 1)).settled)
+    later = read(frame=amounts("1.005", 3), schema=read(frame=amounts("1.5", 1)).schema)
     assert later.rows == {"a": [Decimal("1.005")]}

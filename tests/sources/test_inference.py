@@ -210,12 +210,12 @@ def test_a_guess_from_the_first_rows_ends_as_a_look_at_all_would(column, first, 
         (["true"], ["no", "7"], "BOOLEAN", [False], [3]),
     ],
 )
-def test_what_a_release_settled_holds(column, before, now, type_name, expected, rejected):
-    result = column(*now, settled=column(*before).settled)
+def test_what_a_release_inferred_holds(column, before, now, type_name, expected, rejected):
+    result = column(*now, schema=column(*before).schema)
     assert (result.types["x"], result.rows["x"], result.rejected_lines) == (type_name, expected, rejected)
 
 
 def test_an_edited_option_wins(column):
-    assert column("1", "none", missing=["none"], settled=column("1", "none").settled).rows["x"] == [1, None]
-    settled = column("25/04/2024").settled
-    assert column("04/03/2024", date_format="%m/%d/%Y", settled=settled).rows["x"] == APRIL[:1]
+    assert column("1", "none", missing=["none"], schema=column("1", "none").schema).rows["x"] == [1, None]
+    schema = column("25/04/2024").schema
+    assert column("04/03/2024", date_format="%m/%d/%Y", schema=schema).rows["x"] == APRIL[:1]

@@ -100,7 +100,7 @@ def outcome(read, text, options):
         result = read(text, **options)
     except DataError as error:
         return str(error)
-    return repr((result.rows, result.types, result.places, result.rejected, result.warnings, result.settled))
+    return repr((result.rows, result.types, result.places, result.rejected, result.warnings, result.schema))
 
 
 @settings(max_examples=14)

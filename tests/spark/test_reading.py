@@ -9,8 +9,7 @@ import pytest
 from spark_support import differences
 
 from prepline.errors import DataError
-from prepline.sources import read_source
-from prepline.spec.source import Source
+from prepline.sources import connect, parse_source
 
 pytestmark = pytest.mark.spark
 
@@ -22,11 +21,9 @@ def read(tmp_path, monkeypatch, spark):
 
     def read(engine, on_spark, **options):
         warnings = []
-        reading = read_source(
-            Source(**options),
+        reading = connect(parse_source(options), tmp_path).read(
             engine,
             name="s",
-            root=tmp_path,
             warn=warnings.append,
             spark=spark if on_spark else None,
         )
@@ -36,7 +33,7 @@ def read(tmp_path, monkeypatch, spark):
             "rows": reading.rows.fetch("SELECT * FROM {rows} ORDER BY _order"),
             "rejected": reading.rejected
             and reading.rejected.fetch("SELECT * FROM {rows} ORDER BY _file, _row"),
-            "said": [warnings, reading.details, reading.settled],
+            "said": [warnings, reading.details, reading.schema],
         }
 
     return read

@@ -20,14 +20,14 @@ def preview(
     """Print the file as a source reads it."""
     from prepline.cli.output import print_rows, say
     from prepline.engines.duck import DuckEngine
-    from prepline.sources import read_source
-    from prepline.sources.given import checked_source, root_for, source_options
+    from prepline.sources import connect
+    from prepline.sources.discovery import checked_source, root_for, source_options
     from prepline.sql import names
 
     source, root = checked_source(source_options(data, settings or [])), root_for(data)
     with DuckEngine() as engine:
-        reading = read_source(
-            source, engine, name="preview", root=root, warn=lambda text: say(f"warning: {text}")
+        reading = connect(source, root).read(
+            engine, name="preview", warn=lambda text: say(f"warning: {text}")
         )
         rows, template = reading.rows, "SELECT {columns} FROM {rows} ORDER BY _order LIMIT {limit}"
         print_rows(rows.query(template, columns=names(rows.data_columns), limit=limit or None), form)

@@ -49,8 +49,7 @@ def _profiles(data: str, settings: list[str]) -> list["Profile"]:
     from prepline.cli.output import warn
     from prepline.engines.duck import DuckEngine
     from prepline.profiling import profile_rows
-    from prepline.profiling.inputs import read_tables
-    from prepline.sources.given import root_for, source_options
+    from prepline.sources.discovery import read_tables, root_for, source_options
 
     with DuckEngine() as engine:
         tables = read_tables(source_options(data, settings), engine, root_for(data), warn)

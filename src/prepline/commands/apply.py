@@ -9,8 +9,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at, counted, listing, suggest
 from prepline.names import SOURCE, find
 from prepline.report import StepReport
-from prepline.sources import Reading
-from prepline.spec.source import FILE_OPTIONS, Source
+from prepline.sources import Reading, Source, parse_source
 
 _NOTEWORTHY = {"unseen": "of a category that was not learned", "out_of_range": "outside the learned range"}
 
@@ -20,7 +19,7 @@ def apply_steps(
 ) -> Relation:
     """`data` is a file or a frame. A table that is built from other tables gets their steps first."""
     origin, tables = _route(published, table, source)
-    place = Source.model_validate(Path(data).absolute() if isinstance(data, str | Path) else data)
+    place = parse_source(Path(data).absolute() if isinstance(data, str | Path) else data)
     if inverse:
         rows = _all_rows(published.read(origin, place))
     else:
@@ -67,10 +66,12 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
     meaning = _options(declared, "rename", "missing", "types", "timezone")
     spelling = _options(declared, "decimal", "date_format")
     if as_source:
-        layout = _options(declared, "columns", *(FILE_OPTIONS if place.path else ()))
+        layout = _options(
+            declared, "columns", *(key for key in declared.layout_options if key in place.layout_options)
+        )
         ways = [(meaning | spelling | layout, settled)]
-        if declared.names and (target := published.learned(table)["target"]):
-            unlabelled = [name for name in declared.names if not find(target, [name])]
+        if layout.get("names") and (target := published.learned(table)["target"]):
+            unlabelled = [name for name in layout["names"] if not find(target, [name])]
             ways.append((ways[0][0] | {"names": unlabelled}, settled))
     else:
         # A code such as 731 stays text if training held 00731. The source's spelling settles only what is unclear.

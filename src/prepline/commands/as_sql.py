@@ -12,8 +12,7 @@ from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
 from prepline.redaction import redacting, redactor
-from prepline.sources import source_files
-from prepline.sources.checksums import rows_version
+from prepline.sources import connect, rows_version
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
 from prepline.state.secrets import secrets_of_step
 from prepline.steps.scope import Surroundings
@@ -148,7 +147,7 @@ class _Inputs(Surroundings):
     def _plain_reader(self, origin: str, rows: Relation) -> Sql | None:
         """DuckDB's own reading of the source's files, if that gives just the rows that prepline reads."""
         spec, data = self.published.spec, rows.select(rows.data_columns)
-        files = [str(path) for path in source_files(spec.sources[origin], spec.folder)]
+        files = [str(path) for path in connect(spec.sources[origin], spec.folder).files]
         templates = [
             "read_parquet([{files}]) AS t ({columns})",
             "read_csv([{files}], types = [{types}]) AS t ({columns})",

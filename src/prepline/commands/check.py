@@ -21,7 +21,7 @@ from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.runner.oversights import unknown_sensitive
 from prepline.salting import salting
-from prepline.sources import Reading, read_source
+from prepline.sources import Reading, connect
 from prepline.spec.document import Fault, Place
 from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
 from prepline.spec.references import ambiguous_schemas
@@ -80,8 +80,8 @@ class _Trial(Surroundings):
             settled = settled_in(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
-            reading = read_source(
-                source, self.engine, name=name, root=root, warn=_quiet, settled=settled, head=_FIRST_ROWS
+            reading = connect(source, root).read(
+                self.engine, name=name, warn=_quiet, schema=settled, head=_FIRST_ROWS
             )
             self.sources[name] = reading.rows
             self.seen |= reading.rows.types.keys()

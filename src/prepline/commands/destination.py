@@ -5,10 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from prepline.errors import DataError, UsageError
-from prepline.sources import source_files
-from prepline.sources.connectors.database import database_path
+from prepline.sources import connect
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import scheme_of
 from prepline.warehouse.folder import Warehouse
 
 
@@ -37,11 +35,9 @@ def _needed(spec: PipelineSpec) -> Iterator[tuple[Path | None, str]]:
     yield spec.file, "the pipeline file"
     for name, source in spec.sources.items():
         role = f"a file of the source {name!r}"
-        if source.url and scheme_of(source.url) in ("sqlite", "duckdb"):
-            yield database_path(source.url, spec.folder), role
         # A release can be exported although a source is gone.
         with suppress(DataError):
-            yield from ((path, role) for path in source_files(source, spec.folder))
+            yield from ((path, role) for path in connect(source, spec.folder).local_files())
     for table in spec.tables.values():
         for step in table.steps():
             yield from ((spec.folder / file, f"read by the step {step.step_name()}") for file in step.files())

@@ -14,9 +14,8 @@ from prepline.execution.learned import load_steps, with_steps
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.salting import require_unchanged, salting
-from prepline.sources import Reading, read_source
+from prepline.sources import Reading, Source, connect
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import Source
 from prepline.state.context import state_address
 from prepline.state.fingerprints import definition
 from prepline.state.inputs import read_persons_file
@@ -70,7 +69,7 @@ class Published:
     def read(self, name: str, source: Source, *, settled: Any = None, head: int | None = None) -> Reading:
         engine, root = self.release.engine, self.spec.folder
         warn = self.warn if head is None else lambda message: None
-        return read_source(source, engine, name=name, root=root, warn=warn, settled=settled, head=head)
+        return connect(source, root).read(engine, name=name, warn=warn, schema=settled, head=head)
 
     def source(self, name: str) -> Reading:
         """One of the pipeline's sources as it is today."""

@@ -12,8 +12,7 @@ from prepline.execution.stages import Stages
 from prepline.names import FOLD, SPLIT, UNIT, find
 from prepline.plain import fingerprint
 from prepline.report import StageReport, TableReport
-from prepline.sources import Reading, source_files
-from prepline.sources.checksums import files_version, rows_version
+from prepline.sources import Reading, connect
 from prepline.spec.table import GATES
 from prepline.sql import case, sql
 from prepline.state.context import state_address
@@ -97,10 +96,8 @@ def _folds(published: Published, table: str) -> int | None:
 def _version(published: Published, origin: str, reader: str) -> str | None:
     if published.spec.is_table(origin, reader):
         return published.memory(origin).version
-    if not (source := published.spec.sources[origin]).path:
-        reading = published.source(origin)
-        return rows_version([reading.rows, reading.rejected])
     try:
-        return files_version(source_files(source, published.spec.folder))
+        version = connect(published.spec.sources[origin], published.spec.folder).version()
     except DataError:
         return None
+    return version or published.source(origin).version()

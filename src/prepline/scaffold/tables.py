@@ -15,16 +15,15 @@ from prepline.errors import DataError
 from prepline.execution.batch import full_batch
 from prepline.names import distinct_names, normalise
 from prepline.profiling import ColumnProfile, Profile, profile_rows
-from prepline.profiling.inputs import WORKBOOKS, FoundTable, database_path, read_tables
 from prepline.profiling.keys import is_named_as_id
-from prepline.sources.given import root_for, source_options
-from prepline.spec.source import scheme_of, without_password
+from prepline.sources.discovery import FoundTable, read_tables, root_for, source_options
+from prepline.sources.formats import FORMATS
 
 NUMBERED = "[0-9]*"
 MOST_LISTED = 20
 _DATA_FILES = (
-    *(".csv", ".tsv", ".data", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".gz"),
-    *(".sqlite", ".sqlite3", ".db", ".duckdb", *WORKBOOKS),
+    *(suffix for each in FORMATS for suffix in each.suffixes),
+    *(".data", ".gz", ".sqlite", ".sqlite3", ".db", ".duckdb"),
 )
 # From the first digit of a file's name to its endings, such as `.csv.gz`.
 _NUMBER = re.compile(r"[0-9][^/\\]*?(?=(\.[A-Za-z]+)+$)")
@@ -62,7 +61,7 @@ def tables_in(
 
 def _columns(tables: Sequence[FoundTable]) -> set[str] | None:
     """None for a database or several sheets, which a glob would not read."""
-    is_a_file = len(tables) == 1 and "path" in tables[0].options
+    is_a_file = len(tables) == 1 and tables[0].source.has_files
     return set(tables[0].reading.rows.data_columns) if is_a_file else None
 
 
@@ -135,10 +134,9 @@ def find_tables(
 
 
 def _stem(table: FoundTable) -> str:
-    options = table.options
-    if "path" not in options or "sheet" in options:
+    if not table.source.has_files or "sheet" in table.options:
         return table.title
-    path = Path(options["path"].removesuffix(".gz").replace(NUMBERED, "*"))
+    path = Path(table.source.place.removesuffix(".gz").replace(NUMBERED, "*"))
     return path.stem if normalise(path.stem) else path.parent.name
 
 
@@ -150,7 +148,7 @@ def _name(text: str) -> str:
 def _stack(one: FoundTable, other: FoundTable) -> bool:
     """Files with the same columns are batches of one table. A database's tables are meant to be apart."""
     a, b = one.reading.rows, other.reading.rows
-    if "url" in one.options or "url" in other.options or set(a.data_columns) != set(b.data_columns):
+    if not (one.source.has_files and other.source.has_files) or set(a.data_columns) != set(b.data_columns):
         return False
     unlike = sum(a.column(column).kind is not b.column(column).kind for column in a.data_columns)
     return unlike <= len(a.data_columns) / 4
@@ -164,13 +162,11 @@ def _shared_name(sources: list[str], taken: list[str]) -> str:
 
 
 def _secrets(found: Sequence[FoundTable], warn: Warn) -> dict[str, Variable]:
-    urls = dict.fromkeys(url for table in found if (url := table.options.get("url")))
-    secret = [url for url in urls if without_password(url) != url]
+    shown = {table.options[table.source.key]: table.source.place for table in found}
+    secret = [url for url in shown if shown[url] != url]
     secrets = dict(zip(secret, map(Variable, distinct_names(PASSWORD_VARIABLE for _ in secret)), strict=True))
     for url, variable in secrets.items():
-        warn(
-            f"no password is written to a file. Before a run, set {variable.name} to {without_password(url)}"
-        )
+        warn(f"no password is written to a file. Before a run, set {variable.name} to {shown[url]}")
     return secrets
 
 
@@ -179,12 +175,8 @@ def _portable(table: FoundTable, folder: Path, secrets: dict[str, Variable]) -> 
     if {dialect["header"] for dialect in table.reading.details.get("dialects", ())} == {False}:
         # Said outright, no later batch can lose its first row to a guess.
         options.setdefault("header", False)
-    if "path" in options:
-        options["path"] = _from_project(options["path"], folder)
-    elif file := database_path(options["url"]):
-        options["url"] = f"{scheme_of(options['url'])}:///{_from_project(file, folder)}"
-    else:
-        options["url"] = secrets.get(options["url"], options["url"])
+    key, local = table.source.key, table.source.with_local_path(lambda path: _from_project(path, folder))
+    options[key] = local or secrets.get(options[key], options[key])
     return options
 
 

@@ -1,7 +1,20 @@
-"""Reading files, databases and frames without changing a value."""
+"""Reading files, databases and frames without changing a value.
 
-from prepline.sources.files import source_files
-from prepline.sources.read import read_source
-from prepline.sources.reading import Reading
+A connector fetches a source's rows, using `formats` for files. `inference` then finds the columns' types.
+"""
 
-__all__ = ["Reading", "read_source", "source_files"]
+from prepline.sources.connectors import AllOptions, AnySource, connect, parse_source
+from prepline.sources.connectors.base import Connector
+from prepline.sources.options import Source
+from prepline.sources.parts import Reading, rows_version
+
+__all__ = [
+    "AllOptions",
+    "AnySource",
+    "Connector",
+    "Reading",
+    "Source",
+    "connect",
+    "parse_source",
+    "rows_version",
+]

@@ -16,14 +16,14 @@ from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, conv
 from prepline.sources.inference.rules import TEXT, ColumnSpec
 from prepline.sources.inference.survey import with_one_separator
 from prepline.sources.naming import Naming
-from prepline.sources.parts import Holds, Job, Misjudged, Part, Span, Spool, check_columns, places
-from prepline.sources.reading import Reading
+from prepline.sources.options import Source
+from prepline.sources.parts import Holds, Job, Misjudged, Part, Reading, Span, Spool, check_columns, places
 from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 
 LINE_TEXT = "_text"
 
 
-def assemble(job: Job, parts: Sequence[Part], source_name: str, schema: Mapping[str, Any]) -> Reading:
+def assemble(job: Job[Source], parts: Sequence[Part], source_name: str, schema: Mapping[str, Any]) -> Reading:
     earlier = schema.get("columns", {})
     if not parts and not earlier:
         raise DataError("there is nothing to read: neither rows nor a header.")
@@ -58,7 +58,7 @@ def assemble(job: Job, parts: Sequence[Part], source_name: str, schema: Mapping[
 
 
 def _headers(
-    job: Job, parts: Sequence[Part], named: Sequence[Relation], read: Collection[str]
+    job: Job[Source], parts: Sequence[Part], named: Sequence[Relation], read: Collection[str]
 ) -> dict[str | None, list[str]]:
     headers: dict[int, list[str]] = {}
     for part, rows in zip(parts, named, strict=True):
@@ -69,14 +69,14 @@ def _headers(
     return {job.labels[file] if job.files else None: headers[file] for file in sorted(headers)}
 
 
-def _no_rows(job: Job, columns: list[str]) -> Part:
+def _no_rows(job: Job[Source], columns: list[str]) -> Part:
     nulls = [sql("CAST(NULL AS VARCHAR) AS {column}", column=name(column)) for column in columns]
     rows = job.engine.query("SELECT {nulls} WHERE FALSE", nulls=nulls)
     return Part(rows, columns, [Holds.WRITTEN] * len(columns), [])
 
 
 def _stacked(
-    job: Job, ordered: Sequence[Part], naming: Naming
+    job: Job[Source], ordered: Sequence[Part], naming: Naming
 ) -> tuple[Relation, dict[str, Holds], dict[str, Form], list[Relation]]:
     holds: dict[str, Holds] = {}
     forms: dict[str, Form] = {}
@@ -107,7 +107,7 @@ def _stacked(
 
 
 def _column_specs(
-    job: Job,
+    job: Job[Source],
     naming: Naming,
     holds: Mapping[str, Holds],
     forms: Mapping[str, Form],
@@ -141,13 +141,13 @@ def _column_specs(
     ]
 
 
-def _check_trust(job: Job, stored: Relation, size: int) -> None:
+def _check_trust(job: Job[Source], stored: Relation, size: int) -> None:
     state = attrgetter("st_ino", "st_size", "st_mtime_ns")
     if stored.count() != size or any(state(path.stat()) != state(was) for path, was in job.trusted.items()):
         raise Misjudged
 
 
-def _is_padding(job: Job, spec: ColumnSpec, naming: Naming) -> bool:
+def _is_padding(job: Job[Source], spec: ColumnSpec, naming: Naming) -> bool:
     return spec.column in naming.unnamed and not spec.wanted and not job.source.columns
 
 
@@ -160,7 +160,7 @@ def _schema_entry(spec: ColumnSpec, converted: Converted, filled: bool) -> dict[
 
 
 def _rejected(
-    job: Job, placed: Relation, columns: Sequence[ColumnSpec], converted: Converted, source_name: str
+    job: Job[Source], placed: Relation, columns: Sequence[ColumnSpec], converted: Converted, source_name: str
 ) -> Relation | None:
     parts = []
     if converted.failed:
@@ -201,10 +201,10 @@ def _reason(spec: ColumnSpec, placed: Relation) -> str:
     return f"{spec.column} cannot be read as {placed.types[spec.column]}{origin}"
 
 
-def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
+def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
     """A database is spec for a little more than is wanted, as it may not compare as prepline does."""
     column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
-    if job.since is None or not job.source.url or not column or column not in rows.types:
+    if job.since is None or not column or column not in rows.types:
         return rows
     cursor = Column(column, rows.types[column])
     since: Sql = literal(job.since)
@@ -217,7 +217,7 @@ def _from_cursor(job: Job, rows: Relation, naming: Naming) -> Relation:
 _FEW_SPANS = 32
 
 
-def located(job: Job, stored: Relation, spans: Sequence[Span]) -> Relation:
+def located(job: Job[Source], stored: Relation, spans: Sequence[Span]) -> Relation:
     """Adds each row's file, row number and order. `stored` holds the rows of the spans, in that order."""
     if ORDER in stored.types:
         return stored
@@ -245,7 +245,9 @@ def _shifted(shift: int) -> Sql:
     return expr("{i} + {shift}", i=name(INDEX), shift=shift) if shift else name(INDEX)
 
 
-def _located_by_join(job: Job, stored: Relation, spans: Sequence[Span], orders: dict[Span, int]) -> Relation:
+def _located_by_join(
+    job: Job[Source], stored: Relation, spans: Sequence[Span], orders: dict[Span, int]
+) -> Relation:
     spool = Spool(job, 4)
     spool.write_rows((job.labels[span.file], span.row, span.size, orders[span]) for span in spans)
     places = spool.rows().query(

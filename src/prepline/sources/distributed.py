@@ -25,8 +25,8 @@ from prepline.sources.formats.encoding import CHUNK, text_file
 from prepline.sources.formats.lines import Sorter, TextLayout
 from prepline.sources.formats.parquet import read_parquet, read_stretch
 from prepline.sources.inference.conversion import INDEX
-from prepline.sources.parts import Holds, Job, Part, Span
-from prepline.spec.source import Source
+from prepline.sources.options import FileSource
+from prepline.sources.parts import FileJob, Holds, Job, Part, Span
 from prepline.sql import Sql, cast, names
 
 PIECE = "_piece"
@@ -70,7 +70,7 @@ class PieceResult:
 class PieceReader:
     """Runs on an executor."""
 
-    source: Source
+    source: FileSource
     root: Path
     folder: Path
     """Shared with the driver."""
@@ -87,7 +87,7 @@ class PieceReader:
                 found.error = error.message
         return found
 
-    def _keep(self, job: Job, part: Part, found: PieceResult) -> None:
+    def _keep(self, job: FileJob, part: Part, found: PieceResult) -> None:
         numbered = part.rows.store().with_columns({INDEX: Sql("rowid")})
         found.size = numbered.count()
         if found.size != sum(span.size for span in part.spans):
@@ -106,7 +106,7 @@ class PieceReader:
         return file
 
 
-def _text(job: Job, found: PieceResult) -> Part:
+def _text(job: FileJob, found: PieceResult) -> Part:
     piece, reader = found.piece, Reader(job)
     assert piece.form and piece.text
     sorter = Sorter(job, 0, piece.form, reader.spool(piece.form))
@@ -124,7 +124,7 @@ def _text(job: Job, found: PieceResult) -> Part:
     )
 
 
-def _parquet(job: Job, piece: Piece) -> Part:
+def _parquet(job: FileJob, piece: Piece) -> Part:
     return read_stretch(job, Span(0, piece.start + 1, (piece.stop or 0) - piece.start))
 
 
@@ -132,7 +132,7 @@ def _parquet(job: Job, piece: Piece) -> Part:
 PIECE_BYTES = 32 * 2**20
 
 
-def _text_pieces(job: Job, files: Sequence[int], shared: Path) -> Iterator[Piece]:
+def _text_pieces(job: FileJob, files: Sequence[int], shared: Path) -> Iterator[Piece]:
     """Each piece starts on a new line. Whether a record starts there is known once the piece before is read."""
     reader = Reader(job)
     for file in files:
@@ -153,7 +153,7 @@ def _text_pieces(job: Job, files: Sequence[int], shared: Path) -> Iterator[Piece
                 yield Piece(0, file, path, start, stop, plain, form, form.layout.first_row)
 
 
-def _parquet_pieces(job: Job, files: Sequence[int]) -> Iterator[Piece]:
+def _parquet_pieces(job: FileJob, files: Sequence[int]) -> Iterator[Piece]:
     if files:
         # Reads only the footers, and refuses a damaged file.
         read_parquet(job, files)
@@ -185,12 +185,12 @@ _MALFORMED = """SELECT c0, CAST(c1 AS BIGINT) + p.shift AS c1, c2, c3
     FROM {rows} AS r JOIN {pieces} AS p ON r._piece = p.piece"""
 
 
-def is_large(job: Job) -> bool:
+def is_large(job: FileJob) -> bool:
     return sum(path.stat().st_size for path in job.files) >= FEWEST_BYTES
 
 
 def read_on_executors(
-    job: Job, spark: SparkEngine, texts: Sequence[int], parquets: Sequence[int]
+    job: FileJob, spark: SparkEngine, texts: Sequence[int], parquets: Sequence[int]
 ) -> list[Part]:
     folder = spark.new_folder(made=True)
     cut = sorted([*_text_pieces(job, texts, folder), *_parquet_pieces(job, parquets)], key=lambda p: p.file)
@@ -244,7 +244,7 @@ def _follows(piece: Piece, pieces: Sequence[Piece]) -> bool:
     return bool(piece.form and piece.number and pieces[piece.number - 1].file == piece.file)
 
 
-def _report(job: Job, found: PieceResult, shift: int) -> None:
+def _report(job: FileJob, found: PieceResult, shift: int) -> None:
     if found.error:
         with at(job.labels[found.piece.file]):
             raise DataError(found.error)
@@ -253,7 +253,7 @@ def _report(job: Job, found: PieceResult, shift: int) -> None:
         job.details.setdefault("set_aside", []).append({**entry, "row": entry["row"] + shift})
 
 
-def _directory(job: Job, results: Sequence[PieceResult], shifts: Sequence[int]) -> pa.Table:
+def _directory(job: FileJob, results: Sequence[PieceResult], shifts: Sequence[int]) -> pa.Table:
     starts = list(accumulate((found.size for found in results), initial=0))[:-1]
     numbers = {"piece": range(len(results)), "shift": shifts, "start": starts}
     files = pa.array([job.labels[found.piece.file] for found in results], pa.string())

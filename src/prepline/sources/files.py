@@ -1,20 +1,22 @@
-"""Which files a source means, and whether they stay as they are while they are read."""
+"""Local files: which ones a path means, and whether they have changed."""
 
 import glob
+import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from prepline.errors import DataError, PassingFault, PreplineError, suggest
-from prepline.spec.source import Source
+from prepline.plain import fingerprint
 
 # A writer that is between two writes looks like one that has finished, unless it is given time to go on.
 QUIET_SECONDS = 0.5
-PARQUET_SUFFIXES = (".parquet", ".pq")
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+# Up to here, reading files to compare them is cheap beside loading them.
+_BYTES_COMPARED_BY_CONTENT = 50_000_000
+_CHUNK = 1 << 20
 
 
 class Stamp(NamedTuple):
@@ -24,23 +26,19 @@ class Stamp(NamedTuple):
     """Unlike the time of modification, this one cannot be set back."""
 
 
-def source_files(source: Source, root: Path) -> list[Path]:
-    """The files in order of name. A glob may match none; a database or frame has none."""
-    if source.path is None:
-        return []
+def matching_files(pattern: str, root: Path) -> list[Path]:
+    """The files in order of name. A glob may match none."""
     with _naming_the_path():
-        path = root / Path(source.path).expanduser()
+        path = root / Path(pattern).expanduser()
         if path.is_file():
             return [path]
         if path.is_dir():
-            raise DataError(
-                f"{source.path} is a folder. Name its files with a glob, such as {source.path}/*.csv"
-            )
-        if not glob.has_magic(source.path):
+            raise DataError(f"{pattern} is a folder. Name its files with a glob, such as {pattern}/*.csv")
+        if not glob.has_magic(pattern):
             beside = [other.name for other in path.parent.glob("*") if other.is_file()]
             nearest = suggest(path.name, beside) if beside else ""
             raise DataError(f"there is no file {path}. {nearest}".strip())
-        return _matches(Path(source.path).expanduser(), root)
+        return _matches(Path(pattern).expanduser(), root)
 
 
 def partition_folders(path: PurePath) -> list[str]:
@@ -58,9 +56,29 @@ def stamps_of(paths: Iterable[Path]) -> dict[Path, Stamp]:
         return {path: stamp(path) for path in paths}
 
 
+def content_digest(path: Path, size: int | None = None) -> str:
+    """Of the whole file, or of its first bytes."""
+    digest, size = hashlib.sha256(), path.stat().st_size if size is None else size
+    with path.open("rb") as file:
+        while chunk := file.read(min(_CHUNK, size - file.tell())):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def files_version(paths: Sequence[Path]) -> str:
+    present = [path for path in paths if path.is_file()]
+    small = sum(path.stat().st_size for path in present) <= _BYTES_COMPARED_BY_CONTENT
+    return fingerprint(
+        [
+            (path.name, content_digest(path) if small else stamp(path), *partition_folders(path))
+            for path in present
+        ]
+    )
+
+
 @contextmanager
 def unchanged(stamps: Mapping[Path, Stamp]) -> Iterator[None]:
-    """Raises a transient error if a file has changed by the end, also in place of the error that this caused."""
+    """Raises a transient error if a file has changed by the end. That replaces any error which the change caused."""
     try:
         with _naming_the_path():
             yield

@@ -10,17 +10,24 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from prepline import privacy
 from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
 from prepline.engines.inspection import struct_leaves
 from prepline.errors import DataError
-from prepline.names import TRACKING
+from prepline.names import ROW, TRACKING
+from prepline.plain import fingerprint
 from prepline.sources.cells import Form
-from prepline.spec.source import Source
-from prepline.sql import Sql, cast, name, sql
+from prepline.sources.options import FileSource, Source
+from prepline.sql import Sql, cast, name, names, sql
+from prepline.stats.random import seeded_hash
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
+    from prepline.engines.spark.engine import SparkEngine
+
+S_co = TypeVar("S_co", bound=Source, covariant=True)
 
 # Past these limits, reading stops at once instead of exhausting the machine.
 MOST_COLUMNS = 10_000
@@ -76,17 +83,40 @@ class Part:
 
 
 @dataclass
-class Job:
+class Reading:
+    """What reading a source gives."""
+
+    rows: Relation
+    """The typed columns, then `_source`, `_file`, `_row` and `_order`. Cheap to scan."""
+    rejected: Relation | None = None
+    """Malformed lines and rows with a value that does not fit, as text, with a `_reason`."""
+    schema: dict[str, Any] = field(default_factory=dict)
+    """The inferred schema, for the next run to pass back."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the run report."""
+    headers: dict[str | None, list[str]] = field(default_factory=dict)
+    """The columns of each file that has rows, in order of name, or under None those of a database or frame.
+
+    JSON has no entry, as a record names only the keys that it has.
+    """
+
+    def version(self) -> str:
+        return rows_version([self.rows, self.rejected])
+
+
+@dataclass
+class Job(Generic[S_co]):
     """One attempt at reading a source."""
 
-    source: Source
-    engine: DuckEngine
+    source: S_co
+    engine: "DuckEngine"
     root: Path
     folder: Path
     """For files that are needed only until the rows are stored."""
     files: Sequence[Path] = ()
     head: int | None = None
     since: object | None = None
+    spark: "SparkEngine | None" = None
     may_trust: bool = True
     """A large file whose lines are all regular may go to the engine without being copied."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
@@ -118,10 +148,13 @@ class Job:
         self.details.setdefault("set_aside", []).append(entry)
 
 
+FileJob = Job[FileSource]
+
+
 class Spool:
     """Well-formed delimited text in a scratch file: the quickest way from Python into the engine."""
 
-    def __init__(self, job: Job, width: int, delimiter: str = ",") -> None:
+    def __init__(self, job: Job[Source], width: int, delimiter: str = ",") -> None:
         self.job, self.width, self.delimiter = job, width, delimiter
         self.spans: list[Span] = []
         self.path = job.scratch_file()
@@ -175,7 +208,7 @@ def extend(spans: list[Span], span: Span) -> None:
 
 
 def delimited_rows(
-    engine: DuckEngine, path: Path, width: int, delimiter: str, line_end: str, *, skip: int
+    engine: "DuckEngine", path: Path, width: int, delimiter: str, line_end: str, *, skip: int
 ) -> Relation:
     """The file as text columns, with nothing left for the engine to guess."""
     types = {f"c{index}": "VARCHAR" for index in range(width)}
@@ -229,3 +262,13 @@ def _leaves(rows: Relation, header: str, value: Sql, type_name: str) -> list[tup
     if type_name == '"NULL"' or (type_name.startswith("ENUM") and not type_name.endswith("]")):
         return [(header, cast(value, "VARCHAR"))]
     return [(" ".join([header, *path]), leaf) for path, leaf in struct_leaves(rows, value, type_name)]
+
+
+def rows_version(relations: Iterable[Relation | None]) -> str:
+    """From each row's position and its values as text. DuckDB's own hash confuses 0.00 with -0.01."""
+    sums = []
+    for rows in filter(None, relations):
+        values = names(column for column in rows.types if column == ROW or column not in TRACKING)
+        digest = sql("sum(CAST({x} AS DECIMAL(38, 0)))", x=seeded_hash(values, "rows"))
+        sums.append((rows.types, rows.aggregate([digest])))
+    return fingerprint(sums)

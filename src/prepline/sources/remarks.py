@@ -10,13 +10,14 @@ from prepline.sources.cells import NULL_MARKERS
 from prepline.sources.inference.datetimes import in_repeated_hour
 from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Verdict, is_among
 from prepline.sources.naming import Naming
+from prepline.sources.options import Source
 from prepline.sources.parts import Holds, Job, Part
 from prepline.sql import Sql, case, count_where, name, sql
 
 _MOST_DETAILS = 100
 
 
-def filled_columns(job: Job, rows: Relation, columns: Sequence[ColumnSpec]) -> set[str]:
+def filled_columns(job: Job[Source], rows: Relation, columns: Sequence[ColumnSpec]) -> set[str]:
     """The columns with any value. The same scan finds the values that are worth a warning."""
     texts = [each for each in columns if rows.types[each.column] == TEXT and each.holds >= Holds.WRITTEN]
     zone = job.source.timezone
@@ -49,7 +50,9 @@ def _is_marker(x: Sql) -> Sql:
     return case([(likely, is_among(x, NULL_MARKERS))])
 
 
-def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relation], naming: Naming) -> None:
+def name_absent_columns(
+    job: Job[Source], parts: Sequence[Part], named: Sequence[Relation], naming: Naming
+) -> None:
     """Files of a glob may lack columns by design, or because a name is written in two ways."""
     columns = dict.fromkeys(c for rows in named for c in rows.columns if c not in naming.unnamed)
     absent = {
@@ -66,7 +69,7 @@ def name_absent_columns(job: Job, parts: Sequence[Part], named: Sequence[Relatio
         )
 
 
-def remark(job: Job, naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
+def remark(job: Job[Source], naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
     job.warnings += [f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings]
     if naming.changed:
         job.details["renamed"] = naming.changed

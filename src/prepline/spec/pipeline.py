@@ -11,13 +11,13 @@ from pydantic import Field, PrivateAttr, field_validator
 from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.privacy import under_all_names
+from prepline.sources import AnySource
 from prepline.spec.cube import Cube
 from prepline.spec.document import Document, warehouse_in, warehouse_named_in
 from prepline.spec.engine import EngineChoice
 from prepline.spec.paths import local_path
 from prepline.spec.sample import Sample
 from prepline.spec.schedule import Notify, Schedule
-from prepline.spec.source import Source
 from prepline.spec.summary import Summary
 from prepline.spec.table import Table
 from prepline.warehouse.folder import Warehouse
@@ -63,7 +63,7 @@ class PipelineSpec(Model):
     keep: Keep = Field(default_factory=Keep)
     sensitive: Names = Field(default_factory=list)
     """Columns, of any table, whose values appear in no page, log, artifact or notice."""
-    sources: dict[str, Source] = Field(min_length=1)
+    sources: dict[str, AnySource] = Field(min_length=1)
     tables: dict[str, Table] = Field(min_length=1)
     cubes: dict[str, Cube] = Field(default_factory=dict)
     samples: dict[str, Sample] = Field(default_factory=dict)

@@ -10,9 +10,9 @@ from prepline import __version__
 from prepline.model import variables_of
 from prepline.plain import fingerprint
 from prepline.salting import salted
-from prepline.sources.checksums import content_digest, files_version
+from prepline.sources import Source
+from prepline.sources.files import content_digest, files_version
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import Source, scheme_of
 
 NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
 # SQL whose value depends on when it runs, or on files that prepline does not know of.
@@ -29,7 +29,7 @@ def source_options(spec: PipelineSpec, name: str) -> str:
 
 def place_of(source: Source) -> str:
     """Where the rows are, by which a source is known under another name. Credentials have no part in it."""
-    return salted(_place(source, _without_user(source.place) if source.url else source.place))
+    return salted(_place(source, source.address))
 
 
 def first_place_of(source: Source) -> str:
@@ -52,16 +52,7 @@ def _source_options(source: Source) -> str:
 
 
 def _place(source: Source, address: str) -> str:
-    return fingerprint([address, source.table, source.query, source.sheet, source.records])
-
-
-def _without_user(url: str) -> str:
-    """The URL comes without its password, but with the `***` that stands for it."""
-    if scheme_of(url) in ("sqlite", "duckdb"):
-        return url
-    address, _, options = re.sub(r"://[^/]*@", "://", url).partition("?")
-    kept = [option for option in options.split("&") if option.partition("=")[0] not in ("user", "password")]
-    return f"{address}?{'&'.join(kept)}".removesuffix("?")
+    return fingerprint([address, *source.selection])
 
 
 def _definition(spec: PipelineSpec, name: str) -> str:
@@ -72,7 +63,7 @@ def _definition(spec: PipelineSpec, name: str) -> str:
     origins = [
         _definition(spec, maker)
         if (maker := spec.maker(other, name))
-        else [_source_options(spec.sources[other]), spec.sources[other].path]
+        else [_source_options(spec.sources[other]), spec.sources[other].learning_place]
         for other in (*table.from_, *table.joined())
     ]
     modules = dict.fromkeys(type(step).__module__ for step in table.steps())

@@ -13,11 +13,9 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, PassingFault, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
-from prepline.sources import Reading, read_source, source_files
-from prepline.sources.checksums import files_version, rows_version
-from prepline.sources.files import Stamp, stamps_of, unchanged
+from prepline.sources import Connector, Reading, connect, parse_source
+from prepline.sources.files import Stamp, unchanged
 from prepline.spec.paths import local_path
-from prepline.spec.source import Source
 from prepline.state.context import Context, state_address
 from prepline.state.ownership import quarantine_of_source
 from prepline.state.schemas import settled_in
@@ -35,17 +33,21 @@ class Inputs:
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
         self._settled: dict[str, Any] = {}
-        self._files: dict[str, dict[Path, Stamp]] = {}
+        self._connectors: dict[str, Connector[Any]] = {}
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
-        """As they were first seen in this run, so that what is read is what was compared."""
-        if name not in self._files:
+        return self._connector(name).files
+
+    def _connector(self, name: str) -> Connector[Any]:
+        """One for the whole run, so that a source's files are listed once."""
+        if name not in self._connectors:
+            connector = connect(self.spec.sources[name], self.spec.folder)
             with at(f"source {name}"):
-                self._files[name] = stamps_of(source_files(self.spec.sources[name], self.spec.folder))
-            for path, stamp in self._files[name].items():
-                self._sizes[name, path].append(stamp.size)
-        return self._files[name]
+                for path, stamp in connector.files.items():
+                    self._sizes[name, path].append(stamp.size)
+            self._connectors[name] = connector
+        return self._connectors[name]
 
     def keeps_growing(self, name: str, path: Path) -> bool:
         """Whether the file was larger at each try, as a log is that is never at rest."""
@@ -59,7 +61,7 @@ class Inputs:
             with at(f"source {name}"), unchanged({}):
                 yield
         except PassingFault:
-            for known in (self._files, self._versions, self._whole):
+            for known in (self._connectors, self._versions, self._whole):
                 known.pop(name, None)
             raise
 
@@ -78,21 +80,19 @@ class Inputs:
         self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
     ) -> Reading:
         """Some `files`, or all. Those that are `growing` may change meanwhile."""
-        stamps = self.files(name)
+        connector = self._connector(name)
         with self.reading(name):
-            reading = read_source(
-                self.spec.sources[name],
+            reading = connector.read(
                 self.context.engine,
                 name=name,
-                root=self.spec.folder,
                 warn=self.context.warner(f"source {name}"),
-                settled=self._schema(name),
-                files=files or list(stamps),
-                stamps={path: stamps[path] for path in files or stamps if path not in growing},
+                schema=self._schema(name),
+                files=files,
+                growing=growing,
                 since=since,
                 spark=self.context.spark,
             )
-        self._keep_schema(name, reading.settled)
+        self._keep_schema(name, reading.schema)
         self.context.report.sources[name] = reading.details
         return reading
 
@@ -124,13 +124,10 @@ class Inputs:
         if maker := self.spec.maker(name, reader):
             return self.context.tables[maker].version
         if name not in self._versions:
-            if self.spec.sources[name].path:
-                files = list(self.files(name))
-                with self.reading(name):
-                    self._versions[name] = files_version(files)
-            else:
-                reading = self.whole(name)
-                self._versions[name] = rows_version([reading.rows, reading.rejected])
+            connector = self._connector(name)
+            with self.reading(name):
+                version = connector.version()
+            self._versions[name] = version or self.whole(name).version()
         return self._versions[name]
 
     def newest_file(self, name: str) -> datetime | None:
@@ -199,7 +196,7 @@ class Lent(Surroundings):
 def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:
     """Corrections and verdicts. A line that cannot be read is refused, or a person's work would be lost."""
     with at(path):
-        reading = read_source(Source(path=path), engine, name=path, root=root, warn=warn)
+        reading = connect(parse_source({"path": path}), root).read(engine, name=path, warn=warn)
         if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
             raise DataError(f"line {first[0][0]}: {first[0][1]}. Mend the line.")
     return reading.rows

@@ -14,7 +14,7 @@ from prepline.plain import fingerprint
 from prepline.privacy import sensitive_columns
 from prepline.report import LEDGER, TableReport
 from prepline.salting import digests_of
-from prepline.spec.source import Source
+from prepline.sources import AllOptions
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
 from prepline.state.inputs import Inputs
@@ -121,5 +121,5 @@ class Recall:
 
 
 def _options_for_apply(joined: bool) -> set[str]:
-    options = Source.model_fields.keys() - fingerprints.NOT_SHAPING_ROWS - {"cursor"}
+    options = AllOptions.model_fields.keys() - fingerprints.NOT_SHAPING_ROWS - {"cursor"}
     return options if joined else options - {"table", "query"}

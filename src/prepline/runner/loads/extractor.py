@@ -53,7 +53,7 @@ class Extractor:
 
     def _increment(self, origin: str) -> Arrival | None:
         edited, source = self._was_edited(origin), self.held.source(origin)
-        arrival = (self._from_files if source and source.path else self._from_rows)(origin, edited)
+        arrival = (self._from_files if source and source.has_files else self._from_rows)(origin, edited)
         if arrival:
             arrival.narrow()
         return arrival
@@ -172,6 +172,6 @@ class Extractor:
             known.options = fingerprints.definition(self.spec, self.spec.maker(origin, self.table) or origin)
         edited = earlier not in (None, known.options)
         # Another database may hold rows that lie behind this one's cursor.
-        if edited or (source and source.url and place != known.place):
+        if edited or (source and not source.has_files and place != known.place):
             known.cursor = known.newest = None
         return edited or (self.context.refit and earlier is not None and not source)

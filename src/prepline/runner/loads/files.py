@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from prepline.runner.loads.memory import Content, LoadMemory, Unit
-from prepline.sources.checksums import content_digest
-from prepline.sources.files import Stamp, changed_while_read, stamp
+from prepline.sources.files import Stamp, changed_while_read, content_digest, stamp
 
 _CHUNK = 1 << 20
 

@@ -7,7 +7,7 @@ from prepline.execution.batch import one_after_another
 from prepline.names import find
 from prepline.runner.loads.kept import Kept, Rejected
 from prepline.runner.loads.memory import LoadMemory
-from prepline.spec.source import Source
+from prepline.sources import Source
 from prepline.state.context import Context
 
 _EXTENTS = {"last_row": "_row", "turn": "_order"}

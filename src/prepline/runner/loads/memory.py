@@ -4,7 +4,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from prepline.report import Record
-from prepline.sources.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, Stamp, partition_folders
+from prepline.sources.files import Stamp, partition_folders
+from prepline.sources.formats import is_plain_text
 
 
 class Content(Record):
@@ -31,7 +32,7 @@ class Unit(Record):
     @property
     def may_be_cut(self) -> bool:
         """Whether its last row may be only the start of a line that is still being written."""
-        binary = (self.file or "").lower().endswith((*PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, ".gz"))
+        binary = not is_plain_text(self.file or "")
         return bool(self.file and self.last_row) and not (self.gone or binary or self.content.whole_lines)
 
     @property

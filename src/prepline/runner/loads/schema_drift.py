@@ -10,7 +10,7 @@ from prepline.names import find
 from prepline.runner.loads.arrivals import Arrival, of_units
 from prepline.runner.loads.holdings import Holdings
 from prepline.runner.loads.merging import Merged
-from prepline.spec.source import Source
+from prepline.sources import Source
 from prepline.sql import expr, name, sql
 
 

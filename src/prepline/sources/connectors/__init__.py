@@ -1,12 +1,110 @@
-"""Tables and queries of databases. Each is opened for reading only."""
+"""Which connector reads a source. To add one, write it in this package and list it in `CONNECTORS`."""
 
-from prepline.sources.connectors.duck import read_duckdb
-from prepline.sources.connectors.postgres import read_postgres
-from prepline.sources.connectors.sqlite import read_sqlite
-from prepline.sources.parts import Job, Part
-from prepline.spec.source import scheme_of
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, SerializeAsAny, ValidationError, create_model
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from prepline.model import Model
+from prepline.sources.connectors.base import Connector
+from prepline.sources.connectors.duck import DuckDbConnector
+from prepline.sources.connectors.files import FileConnector
+from prepline.sources.connectors.frames import FrameConnector, is_frame
+from prepline.sources.connectors.postgres import PostgresConnector
+from prepline.sources.connectors.sqlite import SqliteConnector
+from prepline.sources.options import Options, Source, scheme_of
+
+# The first that accepts a source reads it, so one without `schemes` comes after the others of its `key`.
+CONNECTORS: tuple[type[Connector[Any]], ...] = (
+    FileConnector,
+    SqliteConnector,
+    DuckDbConnector,
+    PostgresConnector,
+    FrameConnector,
+)
 
 
-def read_database(job: Job) -> Part:
-    readers = {"sqlite": read_sqlite, "duckdb": read_duckdb}
-    return readers.get(scheme_of(job.source.url or ""), read_postgres)(job)
+def connector_for(options: Options) -> type[Connector[Any]] | None:
+    """None unless the options give exactly one location, and a connector accepts it."""
+    accepting = (connector for connector in CONNECTORS if connector.accepts(options))
+    return next(accepting, None) if len(_location_keys(options)) == 1 else None
+
+
+def connect(source: Source, root: Path) -> Connector[Any]:
+    """Opens nothing yet. Relative paths start from `root`."""
+    connector = connector_for(dict(source))
+    assert connector
+    return connector(source, root)
+
+
+def long_form(declared: Any) -> Any:
+    """The options of a source that is declared by its location alone."""
+    if isinstance(declared, str) and "://" in declared:
+        keys = (connector.options.key for connector in CONNECTORS if scheme_of(declared) in connector.schemes)
+        return {next(keys, "url"): declared}
+    if isinstance(declared, str | os.PathLike):
+        return {"path": declared}
+    return {"frame": declared} if is_frame(declared) else declared
+
+
+def parse_source(declared: Any) -> Source:
+    """Validates a source with the options model of its connector."""
+    if isinstance(declared, Source):
+        return declared
+    options = long_form(declared)
+    if not isinstance(options, Mapping) or not (connector := connector_for(options)):
+        # A misspelt `path` is best reported as the unknown option that it is.
+        AllOptions.model_validate(options)
+        raise _no_connector(options)
+    foreign = [key for key in options if key in _OWNERS and key not in connector.options.model_fields]
+    source = connector.options.model_validate({k: v for k, v in options.items() if k not in foreign})
+    if misplaced := [key for key in foreign if options[key] is not None]:
+        raise _invalid(_OWNERS[misplaced[0]].misplaced(misplaced[0]))
+    return source
+
+
+def _location_keys(options: Options) -> set[str]:
+    return {each.options.key for each in CONNECTORS if options.get(each.options.key) is not None}
+
+
+def _no_connector(options: Options) -> ValidationError:
+    if len(keys := _location_keys(options)) != 1:
+        return _invalid("a source has either a `path` or a `url`")
+    [key] = keys
+    *others, last = (f"`{connector.url_prefix}`" for connector in CONNECTORS if connector.options.key == key)
+    return _invalid(f"`{key}` starts with {', '.join(others)} or {last}", key)
+
+
+def _invalid(message: str, *option: str) -> ValidationError:
+    error = InitErrorDetails(type=PydanticCustomError("value_error", message), loc=option, input=None)
+    return ValidationError.from_exception_data("Source", [error], hide_input=True)
+
+
+def _optional_field(model: type[Source], option: str) -> Any:
+    field = model.model_fields[option]
+    if not field.is_required():
+        return field.annotation, field
+    annotation: Any = field.rebuild_annotation()
+    return annotation | None, Field(None, description=field.description)
+
+
+def _location_first(entry: tuple[str, type[Source]]) -> tuple[bool, bool]:
+    option, model = entry
+    return option != model.key, option in Source.model_fields
+
+
+_OWNERS = {option: connector.options for connector in CONNECTORS for option in connector.options.model_fields}
+AllOptions = create_model(
+    "Source",
+    __base__=Model,
+    __doc__="Where rows come from: files, a table or query of a database or, in Python, a frame.",
+    **{
+        option: _optional_field(model, option)
+        for option, model in sorted(_OWNERS.items(), key=_location_first)
+    },
+)
+"""The options of all connectors in one model, for the JSON Schema and for suggestions."""
+AnySource = Annotated[SerializeAsAny[Source], PlainValidator(parse_source, json_schema_input_type=AllOptions)]

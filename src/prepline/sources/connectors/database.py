@@ -1,29 +1,139 @@
-"""What the database readers share."""
+"""What the connectors of databases share. Each opens its database for reading only."""
 
-from collections.abc import Iterable, Sequence
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
-from prepline.errors import DataError, suggest
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from prepline.errors import DataError, at, suggest
+from prepline.sources.connectors.base import Connector
 from prepline.sources.naming import Naming
-from prepline.sources.parts import Job
+from prepline.sources.options import Options, Source, scheme_of
+from prepline.sources.parts import Job, Part
 from prepline.sql import Sql, name, sql
 
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
 
-def database_path(url: str, root: Path) -> Path:
+
+class DatabaseSource(Source):
+    key = "url"
+
+    url: str = Field(repr=False)
+    """`sqlite:///file`, `duckdb:///file` or `postgresql://user:password@host/database`."""
+    table: str | None = None
+    """The table or view to read from `url`, as `name` or `schema.name`."""
+    query: str | None = None
+    """A query to run on `url`, in that database's own SQL."""
+
+    @property
+    def place(self) -> str:
+        # People leave `@` and `/` in passwords unescaped, so all up to the last `@` goes.
+        url = re.sub(r"(?i)(?<=password=).*", "***", self.url, flags=re.DOTALL)
+        return re.sub(r"(://[^:/]*:).*@", r"\1***@", url, flags=re.DOTALL)
+
+    @property
+    def address(self) -> str:
+        address, _, options = re.sub(r"://[^/]*@", "://", self.place).partition("?")
+        kept = [
+            option for option in options.split("&") if option.partition("=")[0] not in ("user", "password")
+        ]
+        return f"{address}?{'&'.join(kept)}".removesuffix("?")
+
+    @property
+    def selection(self) -> list[object]:
+        return [self.table, self.query, None, None]
+
+    @classmethod
+    def misplaced(cls, option: str) -> str:
+        return "`table` and `query` belong to a `url`, such as `sqlite:///file`"
+
+    @model_validator(mode="after")
+    def _names_its_rows(self) -> Self:
+        if (self.table is None) == (self.query is None):
+            raise ValueError("a `url` needs either a `table` or a `query`")
+        return self
+
+    @field_serializer("url")
+    def _url_to_show(self, url: str) -> str:
+        return self.place
+
+
+class DatabaseFileSource(DatabaseSource):
+    """Its URL has no credentials, so an `@` in it is part of a file's name."""
+
+    @property
+    def place(self) -> str:
+        return self.url
+
+    @property
+    def address(self) -> str:
+        return self.url
+
+    def with_local_path(self, change: Callable[[str], str]) -> str:
+        return f"{scheme_of(self.url)}:///{change(_path_in(self.url))}"
+
+    @field_validator("url")
+    @classmethod
+    def _has_no_login(cls, url: str) -> str:
+        if re.search(r"://[^/]*:[^/]*@", url):
+            raise ValueError("a database file has no user or password. Write `sqlite:///file`")
+        return url
+
+
+DatabaseJob = Job[DatabaseSource]
+
+
+class DatabaseConnector(Connector[DatabaseSource]):
+    options = DatabaseSource
+
+    def parts(self, job: DatabaseJob) -> list[Part]:
+        with at(self.source.place):
+            return [self.fetch(job)]
+
+    @abstractmethod
+    def fetch(self, job: DatabaseJob) -> Part: ...
+
+
+class DatabaseFileConnector(DatabaseConnector):
+    options = DatabaseFileSource
+
+    @staticmethod
+    @abstractmethod
+    def table_names(path: Path, engine: "DuckEngine") -> list[str]: ...
+
+    @classmethod
+    def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
+        if "table" in options or "query" in options or not (file := _path_in(options["url"])):
+            return [options]
+        with at(file):
+            if not (path := root / Path(file).expanduser()).is_file():
+                raise DataError("there is no such file. An absolute path has four slashes before it.")
+            if not (tables := cls.table_names(path, engine)):
+                raise DataError("the database has no table.")
+        return [{**options, "table": table} for table in tables]
+
+    def local_files(self) -> list[Path]:
+        return [self.root / Path(_path_in(self.source.url)).expanduser()]
+
+    def existing_file(self) -> Path:
+        [path] = self.local_files()
+        if not path.is_file():
+            raise DataError(f"there is no file {path}. An absolute path has four slashes before it.")
+        return path
+
+
+def _path_in(url: str) -> str:
     """Three slashes start a path from the root of the project; four, an absolute one."""
-    return root / Path(url.partition("://")[2].removeprefix("/")).expanduser()
+    return url.partition("://")[2].removeprefix("/")
 
 
-def database_file(job: Job) -> Path:
-    path = database_path(job.source.url or "", job.root)
-    if not path.is_file():
-        raise DataError(f"there is no file {path}. An absolute path has four slashes before it.")
-    return path
-
-
-def selection(job: Job, tables: Iterable[tuple[str, ...]]) -> Sql:
+def selection(job: DatabaseJob, tables: Iterable[tuple[str, ...]]) -> Sql:
     """What stands after FROM. `tables` are the paths of those that exist, the default schema's first."""
     if job.source.query:
         # The line break ends a trailing comment.
@@ -36,7 +146,7 @@ def selection(job: Job, tables: Iterable[tuple[str, ...]]) -> Sql:
     raise DataError(f"there is no table {wanted!r}. {suggest(wanted, (path[-1] for path in paths))}")
 
 
-def wanted_positions(job: Job, headers: Sequence[str]) -> list[int]:
+def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
     """The columns to fetch. All of them if `columns` is wrong, which is reported later."""
     naming = Naming(job.source.rename)
     columns = naming.names(headers)
@@ -48,7 +158,7 @@ def wanted_positions(job: Job, headers: Sequence[str]) -> list[int]:
     return [position for position, column in enumerate(columns) if column in chosen]
 
 
-def cursor_position(job: Job, headers: Sequence[str]) -> int | None:
+def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     """The column to filter by, unless the database would not see its values as prepline does."""
     source = job.source
     if job.since is None or source.cursor is None or source.date_format or source.missing:
@@ -60,7 +170,7 @@ def cursor_position(job: Job, headers: Sequence[str]) -> int | None:
     return columns.index(cursor) if cursor in columns and cursor not in declared else None
 
 
-def earliest_time(job: Job) -> datetime | None:
+def earliest_time(job: DatabaseJob) -> datetime | None:
     """`since` as a time without a zone, early enough for a database that keeps local times."""
     since = job.since
     if isinstance(since, str) and "-" in since:
@@ -73,5 +183,5 @@ def earliest_time(job: Job) -> datetime | None:
     return naive - timedelta(days=1) if job.source.timezone else naive
 
 
-def limited(job: Job, query: Sql) -> Sql:
+def limited(job: DatabaseJob, query: Sql) -> Sql:
     return query if job.head is None else sql("{query} LIMIT {head}", query=query, head=job.head)

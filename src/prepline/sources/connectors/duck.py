@@ -1,17 +1,24 @@
 """Another DuckDB file, attached to the engine for the time of one query."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, PassingFault, QueryError
 from prepline.sources.connectors.database import (
+    DatabaseFileConnector,
+    DatabaseJob,
     cursor_position,
-    database_file,
     earliest_time,
     limited,
     selection,
     wanted_positions,
 )
-from prepline.sources.parts import Job, Part, Span, typed_part
+from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, names, sql
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
 
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = 'prepline_source' "
@@ -19,28 +26,47 @@ _TABLES = (
 )
 
 
-def read_duckdb(job: Job) -> Part:
-    engine, path = job.engine, str(database_file(job))
-    try:
-        engine.execute(sql("ATTACH {path} AS prepline_source (READ_ONLY, TYPE duckdb)", path=path))
-    except QueryError as error:
-        if "lock" in error.message:
-            raise PassingFault("another program holds the database for writing.") from None
-        raise DataError(f"DuckDB says: {error.message}") from None
-    try:
-        engine.execute(sql("USE prepline_source"))
-        rows = engine.query("SELECT * FROM {rows}", rows=selection(job, engine.fetch(sql(_TABLES))))
-        wanted = [rows.columns[position] for position in wanted_positions(job, rows.columns)]
-        position = cursor_position(job, rows.columns)
-        new = TRUE if position is None else _new(job, rows.column(rows.columns[position]))
-        query = sql("SELECT {wanted} FROM {rows} WHERE {new}", wanted=names(wanted), rows=rows.sql, new=new)
-        stored = engine.table(engine.store(limited(job, query)))
-    finally:
-        engine.execute(sql("USE memory; DETACH prepline_source"))
-    return typed_part(stored, wanted, [Span(0, 1, stored.count())])
+class DuckDbConnector(DatabaseFileConnector):
+    schemes = ("duckdb",)
+    url_prefix = "duckdb:///"
+    signature = rb"(?s).{8}DUCK.{3}\0"
+
+    @staticmethod
+    def table_names(path: Path, engine: "DuckEngine") -> list[str]:
+        engine.execute(sql("ATTACH {path} AS listed (READ_ONLY, TYPE duckdb)", path=str(path)))
+        # What a run on Spark publishes are views over Parquet files.
+        query = """SELECT schema_name, table_name FROM (
+                SELECT database_name, schema_name, table_name FROM duckdb_tables() UNION ALL
+                SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE contains(sql, 'read_parquet('))
+            WHERE database_name = 'listed' AND schema_name <> '_prepline' ORDER BY ALL"""
+        found = engine.fetch(sql(query))
+        engine.execute(sql("DETACH listed"))
+        return [table if schema == "main" else f"{schema}.{table}" for schema, table in found]
+
+    def fetch(self, job: DatabaseJob) -> Part:
+        engine, path = job.engine, str(self.existing_file())
+        try:
+            engine.execute(sql("ATTACH {path} AS prepline_source (READ_ONLY, TYPE duckdb)", path=path))
+        except QueryError as error:
+            if "lock" in error.message:
+                raise PassingFault("another program holds the database for writing.") from None
+            raise DataError(f"DuckDB says: {error.message}") from None
+        try:
+            engine.execute(sql("USE prepline_source"))
+            rows = engine.query("SELECT * FROM {rows}", rows=selection(job, engine.fetch(sql(_TABLES))))
+            wanted = [rows.columns[position] for position in wanted_positions(job, rows.columns)]
+            position = cursor_position(job, rows.columns)
+            new = TRUE if position is None else _new(job, rows.column(rows.columns[position]))
+            query = sql(
+                "SELECT {wanted} FROM {rows} WHERE {new}", wanted=names(wanted), rows=rows.sql, new=new
+            )
+            stored = engine.table(engine.store(limited(job, query)))
+        finally:
+            engine.execute(sql("USE memory; DETACH prepline_source"))
+        return typed_part(stored, wanted, [Span(0, 1, stored.count())])
 
 
-def _new(job: Job, cursor: Column) -> Sql:
+def _new(job: DatabaseJob, cursor: Column) -> Sql:
     if cursor.kind not in (Kind.TIME, Kind.NUMBER):
         return TRUE
     since = earliest_time(job) or job.since

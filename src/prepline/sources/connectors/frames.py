@@ -1,15 +1,49 @@
-"""Sources that bring their own types: frames, and what Parquet and databases have in common with them."""
+"""A pandas frame or an Arrow table, given from Python."""
 
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
 from prepline.errors import DataError
+from prepline.sources.connectors.base import Connector
+from prepline.sources.options import Source
 from prepline.sources.parts import Holds, Job, Part, Span, typed_part
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def read_frame(job: Job) -> Part:
+class FrameSource(Source):
+    key = "frame"
+
+    frame: SkipJsonSchema[Any] = Field(repr=False, exclude=True)
+    """In Python, a pandas frame or an Arrow table."""
+
+    @property
+    def place(self) -> str:
+        return "a frame"
+
+    @field_validator("frame")
+    @classmethod
+    def _frame_is_one(cls, frame: Any) -> Any:
+        if not is_frame(frame):
+            raise ValueError("`frame` is a pandas frame or an Arrow table, given from Python")
+        return frame
+
+
+class FrameConnector(Connector[FrameSource]):
+    options = FrameSource
+
+    def parts(self, job: Job[FrameSource]) -> list[Part]:
+        return [_part(job)]
+
+
+def is_frame(value: object) -> bool:
+    return hasattr(value, "__arrow_c_stream__")
+
+
+def _part(job: Job[FrameSource]) -> Part:
     import pyarrow as pa
 
     frame, mixed = job.source.frame, set()

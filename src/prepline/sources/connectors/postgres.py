@@ -10,13 +10,15 @@ from prepline.engines import Relation
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault, PreplineError, QueryError
 from prepline.sources.connectors.database import (
+    DatabaseConnector,
+    DatabaseJob,
     cursor_position,
     earliest_time,
     limited,
     selection,
     wanted_positions,
 )
-from prepline.sources.parts import Job, Part, Span, typed_part
+from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
 
 if TYPE_CHECKING:
@@ -40,18 +42,22 @@ _TRANSIENT = re.compile(
 )
 
 
-def read_postgres(job: Job) -> Part:
-    from adbc_driver_postgresql import dbapi
+class PostgresConnector(DatabaseConnector):
+    schemes = ("postgresql", "postgres")
+    url_prefix = "postgresql://"
 
-    url = job.source.url or ""
-    try:
-        with dbapi.connect(_address(url)) as connection, connection.cursor() as cursor:
-            cursor.execute("SET TRANSACTION READ ONLY")
-            cursor.execute("SET TIME ZONE 'UTC'")
-            with interruptible(cursor.adbc_cancel):
-                return _part(job, cursor)
-    except (dbapi.Error, QueryError, OSError) as error:
-        raise _error(str(error), url) from None
+    def fetch(self, job: DatabaseJob) -> Part:
+        from adbc_driver_postgresql import dbapi
+
+        url = job.source.url
+        try:
+            with dbapi.connect(_address(url)) as connection, connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION READ ONLY")
+                cursor.execute("SET TIME ZONE 'UTC'")
+                with interruptible(cursor.adbc_cancel):
+                    return _part(job, cursor)
+        except (dbapi.Error, QueryError, OSError) as error:
+            raise _error(str(error), url) from None
 
 
 def _address(url: str) -> str:
@@ -81,7 +87,7 @@ def _masked(text: str, password: str) -> str:
     return text.replace(password, "***").replace(unquote(password), "***")
 
 
-def _part(job: Job, cursor: Any) -> Part:
+def _part(job: DatabaseJob, cursor: Any) -> Part:
     rows = selection(job, cursor.execute(_TABLES).fetchall())
     headers = [
         column[0]
@@ -135,7 +141,7 @@ def _fetched(x: Sql, type_name: str) -> Sql:
     return cast(x, "text[]" if type_name.endswith("[]") else "text")
 
 
-def _new(job: Job, x: Sql, type_name: str) -> Sql:
+def _new(job: DatabaseJob, x: Sql, type_name: str) -> Sql:
     if _is_time(type_name) and (instant := earliest_time(job)):
         return sql("{x} IS NULL OR {x} >= {since}", x=x, since=instant.isoformat())
     if type_name in ("smallint", "integer", "bigint", "numeric", "double precision"):

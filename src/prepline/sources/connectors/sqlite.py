@@ -5,52 +5,76 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from numbers import Number
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault
 from prepline.sources.connectors.database import (
+    DatabaseFileConnector,
+    DatabaseJob,
     cursor_position,
-    database_file,
     earliest_time,
     limited,
     selection,
     wanted_positions,
 )
-from prepline.sources.parts import Holds, Job, Part, Span, exact_path
+from prepline.sources.parts import Holds, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, cast, name, names, sql
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
 
 _BATCH_CELLS = 500_000
 # Few enough rows to stay in the processor's cache, and to be gone before Python's collector looks at them.
 _FETCHED_ROWS = 500
 
 
-def read_sqlite(job: Job) -> Part:
-    address = database_file(job).absolute().as_uri() + "?mode=ro"
-    try:
-        with closing(sqlite3.connect(address, uri=True)) as connection, interruptible(connection.interrupt):
-            tables = connection.execute(
-                "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
-            )
-            rows = selection(job, tables.fetchall())
-            empty = connection.execute(sql("SELECT * FROM {rows} LIMIT 0", rows=rows).text)
-            headers = [column[0] for column in empty.description]
-            wanted = [headers[position] for position in wanted_positions(job, headers)]
-            query = sql(
-                "SELECT {wanted} FROM {rows} WHERE {new}",
-                wanted=names(wanted),
-                rows=rows,
-                new=_new(job, headers),
-            )
-            return _part(job, connection.execute(limited(job, query).text), wanted)
-    except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            raise PassingFault("another program holds the database for writing.") from None
-        # Text that is not UTF-8 would be quoted.
-        raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
+class SqliteConnector(DatabaseFileConnector):
+    schemes = ("sqlite",)
+    url_prefix = "sqlite:///"
+    signature = rb"SQLite format 3\0"
+
+    @staticmethod
+    def table_names(path: Path, engine: "DuckEngine") -> list[str]:
+        query = (
+            r"SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+        )
+        try:
+            with _opened(path) as connection:
+                return sorted(table for (table,) in connection.execute(query))
+        except sqlite3.Error as error:
+            raise DataError(f"SQLite says: {error}.") from None
+
+    def fetch(self, job: DatabaseJob) -> Part:
+        try:
+            with _opened(self.existing_file()) as connection, interruptible(connection.interrupt):
+                tables = connection.execute(
+                    "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
+                )
+                rows = selection(job, tables.fetchall())
+                empty = connection.execute(sql("SELECT * FROM {rows} LIMIT 0", rows=rows).text)
+                headers = [column[0] for column in empty.description]
+                wanted = [headers[position] for position in wanted_positions(job, headers)]
+                query = sql(
+                    "SELECT {wanted} FROM {rows} WHERE {new}",
+                    wanted=names(wanted),
+                    rows=rows,
+                    new=_new(job, headers),
+                )
+                return _part(job, connection.execute(limited(job, query).text), wanted)
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+                raise PassingFault("another program holds the database for writing.") from None
+            # Text that is not UTF-8 would be quoted.
+            raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
 
 
-def _new(job: Job, headers: Sequence[str]) -> Sql:
+def _opened(path: Path) -> "closing[sqlite3.Connection]":
+    return closing(sqlite3.connect(path.absolute().as_uri() + "?mode=ro", uri=True))
+
+
+def _new(job: DatabaseJob, headers: Sequence[str]) -> Sql:
     """Values that SQLite cannot compare are fetched too, and judged once they have a type."""
     if (position := cursor_position(job, headers)) is None:
         return TRUE
@@ -64,7 +88,7 @@ def _new(job: Job, headers: Sequence[str]) -> Sql:
     return TRUE
 
 
-def _part(job: Job, cursor: sqlite3.Cursor, headers: list[str]) -> Part:
+def _part(job: DatabaseJob, cursor: sqlite3.Cursor, headers: list[str]) -> Part:
     """Each column travels as three, one for each type. A batch of mixed values goes as text."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -115,7 +139,7 @@ def _printed(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _typed(job: Job, index: int, kinds: set[type]) -> tuple[Sql, Holds]:
+def _typed(job: DatabaseJob, index: int, kinds: set[type]) -> tuple[Sql, Holds]:
     text = name(_field(index, str))
     if kinds <= {str}:
         return text, Holds.MAYBE_DATES

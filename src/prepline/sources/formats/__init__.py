@@ -1,1 +1,61 @@
-"""The formats of files."""
+"""The formats of files. To add one, write its reader in this package and list it in `FORMATS`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from prepline.sources.formats.delimited import read_delimited
+from prepline.sources.formats.encoding import first_bytes
+from prepline.sources.formats.json import read_json
+from prepline.sources.formats.parquet import read_parquet
+from prepline.sources.formats.workbooks import read_workbooks, visible_sheets
+from prepline.sources.parts import FileJob, Part
+
+
+@dataclass(frozen=True)
+class Format:
+    title: str
+    """What messages call it."""
+    read: Callable[[FileJob, Sequence[int]], list[Part]]
+    """Reads the job's files at these positions."""
+    suffixes: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    """The layout options that apply. The others are refused."""
+    signature: bytes = b""
+    """First bytes by which a file is recognised under any name."""
+    binary: bool = False
+    sheets: Callable[[Path], list[str]] | None = None
+    """Lists the values of `sheet` in a file that can hold several tables."""
+
+
+PARQUET = Format("Parquet", read_parquet, (".parquet", ".pq"), signature=b"PAR1\x15", binary=True)
+WORKBOOK = Format(
+    "a workbook",
+    read_workbooks,
+    (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
+    ("sheet", "range", "header", "names"),
+    binary=True,
+    sheets=visible_sheets,
+)
+JSON = Format("JSON", read_json, (".json", ".jsonl", ".ndjson", ".geojson"), ("records", "encoding"))
+DELIMITED = Format(
+    "delimited text", read_delimited, (".csv", ".tsv"), ("header", "names", "delimiter", "encoding")
+)
+FORMATS = (PARQUET, WORKBOOK, JSON, DELIMITED)
+
+
+def format_of(path: Path) -> Format:
+    """The first whose suffix or signature the file has. Any other file is taken for delimited text."""
+    suffix = PurePath(path.name.lower().removesuffix(".gz")).suffix
+    for each in FORMATS:
+        if suffix in each.suffixes or (
+            each.signature and first_bytes(path, len(each.signature)) == each.signature
+        ):
+            return each
+    return DELIMITED
+
+
+def is_plain_text(file: str) -> bool:
+    """By its name alone. Only such a file can be read while its last line is half written."""
+    binary = (suffix for each in FORMATS if each.binary for suffix in each.suffixes)
+    return not file.lower().endswith((*binary, ".gz"))

@@ -13,10 +13,10 @@ from prepline.sources.formats.footer import TAIL_ROWS, find_footer, name_totals,
 from prepline.sources.formats.layout import HEAD_ROWS, find_layout
 from prepline.sources.formats.lines import Sorter, TextLayout, last_lines, numbered, whole_lines
 from prepline.sources.formats.proofs import Proof, prove, spooled_part, trust
-from prepline.sources.parts import Holds, Job, Part, Span, Spool, delimited_rows
+from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
 
 
-def read_delimited(job: Job, files: Sequence[int]) -> list[Part]:
+def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
     reader = Reader(job)
     for file in files:
         with at(job.labels[file]):
@@ -25,7 +25,7 @@ def read_delimited(job: Job, files: Sequence[int]) -> list[Part]:
 
 
 class Reader:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: FileJob) -> None:
         self.job = job
         self._formats: list[TextLayout] = []
         self._spools: dict[tuple[str, ...], Spool] = {}

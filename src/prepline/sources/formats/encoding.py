@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prepline.charsets import encoding_of
 from prepline.errors import DataError
-from prepline.sources.parts import Job
+from prepline.sources.parts import FileJob
 
 CHUNK = 2**20
 _NOT_TEXT = {
@@ -34,7 +34,7 @@ class TextFile:
     """False if only the first rows are wanted, and the file is long."""
 
 
-def text_file(job: Job, path: Path, *, whole: bool = False) -> TextFile:
+def text_file(job: FileJob, path: Path, *, whole: bool = False) -> TextFile:
     most = None if job.head is None or whole else max(4 * CHUNK, job.head * 1024)
     if first_bytes(path, 2) == b"\x1f\x8b":
         path = _written(job, _unzipped(path, most))
@@ -106,7 +106,7 @@ def _recoded(path: Path, encoding: str, most: int | None) -> Iterator[bytes]:
         raise DataError(f"line {line:,} is not valid {encoding}. Name the file's `encoding`.") from None
 
 
-def _written(job: Job, content: Iterator[bytes]) -> Path:
+def _written(job: FileJob, content: Iterator[bytes]) -> Path:
     path = job.scratch_file()
     with path.open("wb") as out:
         out.writelines(content)

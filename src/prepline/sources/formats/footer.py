@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from prepline.sources.cells import is_value, is_word, kind_of_cell
 from prepline.sources.formats.layout import Layout, Row
-from prepline.sources.parts import Job
+from prepline.sources.parts import FileJob
 
 TAIL_ROWS = 50
 _TOTAL = re.compile(
@@ -25,7 +25,7 @@ _SURE_NOTE = re.compile(
 _NOTE = re.compile(rf"{_SURE_NOTE.pattern}|[#*†]|--|[^:]{{1,40}}: \S", re.IGNORECASE)
 
 
-def data_end(job: Job, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
+def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
     """How many of the last rows are data. The others are set aside. `whole` says that these are all rows."""
     footer = find_footer(layout, tail, whole=whole)
     for row, kind in footer:
@@ -45,7 +45,7 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
     return footer
 
 
-def name_totals(job: Job, file: int, rows: Sequence[Row], *, last: bool = False) -> None:
+def name_totals(job: FileJob, file: int, rows: Sequence[Row], *, last: bool = False) -> None:
     """Rows that say they are totals, but might be data, stay and are named. So is the `last`, if asked."""
     if row := next((row for row in rows if says_total(row)), rows[-1] if last else None):
         job.warnings.append(

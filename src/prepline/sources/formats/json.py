@@ -24,7 +24,7 @@ from prepline.sources.formats.json_records import (
     too_deep,
 )
 from prepline.sources.formats.proofs import Records, readable, trust
-from prepline.sources.parts import LONGEST_RECORD, Holds, Job, Part, Span, Spool, exact_path, extend
+from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Part, Span, Spool, exact_path, extend
 from prepline.sql import Sql, aliased, cast, name, names, sql
 
 _BATCH_CELLS = 200_000
@@ -44,7 +44,7 @@ class _InPlace(NamedTuple):
 
 
 class RecordTable:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: FileJob) -> None:
         self.job = job
         self._keys = Keys(job.source.decimal)
         self._in_place: list[_InPlace] = []
@@ -193,7 +193,7 @@ def _widest(structure: Any) -> Any:
     )
 
 
-def read_json(job: Job, files: Sequence[int]) -> list[Part]:
+def read_json(job: FileJob, files: Sequence[int]) -> list[Part]:
     table = RecordTable(job)
     for file in files:
         with at(job.labels[file]):
@@ -204,7 +204,7 @@ def read_json(job: Job, files: Sequence[int]) -> list[Part]:
     return table.parts()
 
 
-def _read(job: Job, file: int, table: RecordTable) -> None:
+def _read(job: FileJob, file: int, table: RecordTable) -> None:
     text, records = text_file(job, job.files[file], whole=True), job.source.records
     path = None if records is None else [key for key in re.split(r"[./]|\[\*?\]", records.lstrip("$")) if key]
     named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", job.files[file].name.lower()))
@@ -228,7 +228,7 @@ def _read(job: Job, file: int, table: RecordTable) -> None:
                 table.add(file, number, record)
 
 
-def _only_array(job: Job, file: int, text: TextFile) -> list[str]:
+def _only_array(job: FileJob, file: int, text: TextFile) -> list[str]:
     """Where a document that is one object keeps its records."""
     arrays = [".".join(path) for path in Document(text).find_arrays()]
     if not arrays:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from prepline.errors import DataError
 from prepline.names import normalise
 from prepline.sources.cells import is_value, is_word, kind_of_cell
-from prepline.sources.parts import Job, check_columns
-from prepline.spec.source import Source
+from prepline.sources.options import FileSource
+from prepline.sources.parts import FileJob, check_columns
 
 HEAD_ROWS = 200
 _NEARBY = 30
@@ -56,14 +56,14 @@ class Layout:
     def named_width(self) -> int:
         return Row(0, self.headers).extent or len(self.headers)
 
-    def report(self, job: Job, file: int) -> None:
+    def report(self, job: FileJob, file: int) -> None:
         for row, kind in self.set_aside:
             job.set_aside(file, row.number, kind, row.cells)
         if self.doubt:
             job.warnings.append(f"{job.labels[file]} {self.doubt}")
 
 
-def find_layout(rows: Sequence[Row], source: Source) -> Layout:
+def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:
     """`rows` are the first ones that are not blank."""
     check_columns(max(len(row.cells) for row in rows[:2]))
     if not isinstance(source.header, bool) and source.header:
@@ -168,7 +168,7 @@ def _completes(upper: Row, lower: Row) -> bool:
     return len(upper.cells) == len(lower.cells) and wanting and spanning
 
 
-def _judged(rows: Sequence[Row], source: Source) -> Layout:
+def _judged(rows: Sequence[Row], source: FileSource) -> Layout:
     head, first = _Head(rows), rows[0]
     if source.header is True:
         return _under(head, rows)

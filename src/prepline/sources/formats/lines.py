@@ -12,7 +12,7 @@ from prepline.sources.formats.encoding import CHUNK
 from prepline.sources.formats.footer import TAIL_ROWS, data_end
 from prepline.sources.formats.layout import Layout, Row
 from prepline.sources.formats.proofs import Stretch
-from prepline.sources.parts import LONGEST_RECORD, Job, Spool, too_long
+from prepline.sources.parts import LONGEST_RECORD, FileJob, Spool, too_long
 
 _REMEDY = "Check that this is delimited text."
 
@@ -39,7 +39,7 @@ class TextLayout:
 class Sorter:
     """Sends each line of one file to the spool, to quarantine or aside."""
 
-    def __init__(self, job: Job, file: int, form: TextLayout, spool: Spool) -> None:
+    def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
         self.line = form.layout.first_row
         self._doubted_until = 0

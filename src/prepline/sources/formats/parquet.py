@@ -5,18 +5,18 @@ from pathlib import PurePosixPath
 
 from prepline.errors import DataError, QueryError
 from prepline.sources.files import partition_folders
-from prepline.sources.parts import Holds, Job, Part, Span, exact_path, typed_part
+from prepline.sources.parts import FileJob, Holds, Part, Span, exact_path, typed_part
 from prepline.sql import TRUE, Sql, sql
 
 
-def read_parquet(job: Job, files: Sequence[int]) -> list[Part]:
+def read_parquet(job: FileJob, files: Sequence[int]) -> list[Part]:
     try:
         return [_part(job, spans) for spans in _by_schema(job, files)]
     except QueryError as error:
         raise DataError(f"a Parquet file is cut off or damaged; fetch it again. {error.message}") from None
 
 
-def _by_schema(job: Job, files: Sequence[int]) -> list[list[Span]]:
+def _by_schema(job: FileJob, files: Sequence[int]) -> list[list[Span]]:
     paths = [exact_path(job.files[file]) for file in files]
     sizes = dict(
         job.engine.fetch(sql("SELECT file_name, num_rows FROM parquet_file_metadata([{all}])", all=paths))
@@ -34,18 +34,18 @@ def _by_schema(job: Job, files: Sequence[int]) -> list[list[Span]]:
     return list(groups.values())
 
 
-def _partition_keys(job: Job, file: int) -> list[str]:
+def _partition_keys(job: FileJob, file: int) -> list[str]:
     return [folder.partition("=")[0] for folder in partition_folders(PurePosixPath(job.labels[file]))]
 
 
-def read_stretch(job: Job, span: Span) -> Part:
+def read_stretch(job: FileJob, span: Span) -> Part:
     """Some rows of one file. The engine skips the row groups around them."""
     return _part(
         job, [span], sql("file_row_number BETWEEN {a} AND {b}", a=span.row - 1, b=span.row + span.size - 2)
     )
 
 
-def _part(job: Job, spans: list[Span], wanted: Sql = TRUE) -> Part:
+def _part(job: FileJob, spans: list[Span], wanted: Sql = TRUE) -> Part:
     paths = [exact_path(job.files[span.file]) for span in spans]
     rows = job.engine.query(
         "SELECT * FROM read_parquet([{paths}], hive_partitioning = false) WHERE {wanted}",

@@ -14,7 +14,7 @@ from prepline.sources.cells import NULL_WORDS, SPACES, Form, widened
 from prepline.sources.formats.dialect import DELIMITERS, WHITESPACE, Dialect
 from prepline.sources.formats.encoding import TextFile
 from prepline.sources.formats.json_records import Document, Key, Keys, decoded_lines
-from prepline.sources.parts import Holds, Job, Part, Spool
+from prepline.sources.parts import FileJob, Holds, Part, Spool
 
 STRETCH = 4 * 2**20
 
@@ -38,7 +38,7 @@ def is_large(path: Path) -> bool:
     return path.stat().st_size >= 2 * STRETCH
 
 
-def trust(job: Job, path: Path) -> bool:
+def trust(job: FileJob, path: Path) -> bool:
     """Whether a proof about the file is worth trying, and may be relied on."""
     if trusting := job.may_trust and is_large(path):
         job.trusted[path] = path.stat()

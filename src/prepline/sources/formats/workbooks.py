@@ -4,6 +4,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import reduce
 from itertools import chain, islice
@@ -16,12 +17,12 @@ from prepline.sources.formats.encoding import CHUNK
 from prepline.sources.formats.footer import TAIL_ROWS, data_end, name_totals
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.formats.proofs import spooled_part
-from prepline.sources.parts import LARGEST_WORKBOOK, MOST_CELLS, Holds, Job, Part, Spool
+from prepline.sources.parts import LARGEST_WORKBOOK, MOST_CELLS, FileJob, Holds, Part, Spool
 
 _BATCH = 5_000
 
 
-def read_workbooks(job: Job, files: Sequence[int]) -> list[Part]:
+def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
     tables: dict[tuple[str, ...], tuple[Spool, set[int]]] = {}
     for file in files:
         with at(job.labels[file]):
@@ -45,7 +46,17 @@ def read_workbooks(job: Job, files: Sequence[int]) -> list[Part]:
     ]
 
 
-def _layout(job: Job, file: int, head: list[Row]) -> Layout:
+def visible_sheets(path: Path) -> list[str]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    # The reader says what is wrong with a broken file.
+    with suppress(CalamineError), CalamineWorkbook.from_path(path) as book:
+        shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+        return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown]
+    return []
+
+
+def _layout(job: FileJob, file: int, head: list[Row]) -> Layout:
     source = job.source
     if source.range and source.header is not True and source.header and source.header < head[0].number:
         # Before the range, `header` can only be meant to count within it.
@@ -55,7 +66,7 @@ def _layout(job: Job, file: int, head: list[Row]) -> Layout:
     return layout
 
 
-def _spool(job: Job, file: int, layout: Layout, body: Iterator[Row], spool: Spool) -> None:
+def _spool(job: FileJob, file: int, layout: Layout, body: Iterator[Row], spool: Spool) -> None:
     def write(rows: Sequence[Row]) -> None:
         for row in rows:
             spool.note(file, row.number, 1)
@@ -74,7 +85,7 @@ def _spool(job: Job, file: int, layout: Layout, body: Iterator[Row], spool: Spoo
     )
 
 
-def _sheet(job: Job, file: int) -> Any:
+def _sheet(job: FileJob, file: int) -> Any:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     path = job.files[file]
@@ -134,7 +145,7 @@ def _named(wanted: int | str, names: list[str]) -> str:
 class _Cells:
     """The rows of a sheet's range that are not blank, as text."""
 
-    def __init__(self, job: Job, sheet: Any) -> None:
+    def __init__(self, job: FileJob, sheet: Any) -> None:
         self._sheet, self._range = sheet, job.source.range or ""
         self._decimal = job.source.decimal or "."
         self.fractions: set[int] = set()

@@ -8,8 +8,8 @@ from prepline.privacy import examples
 from prepline.sources.cells import MONTH
 from prepline.sources.inference.numbers import matches
 from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Parser, Seen, Verdict
+from prepline.sources.options import SERIAL
 from prepline.sources.parts import Holds
-from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, cast, count_where, expr, name, sql
 
 _DAY = r"\d{4}-\d\d-\d\d"

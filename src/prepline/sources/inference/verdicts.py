@@ -9,8 +9,8 @@ from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS, Form
 from prepline.sources.inference import datetimes, numbers
 from prepline.sources.inference.rules import TEXT, ColumnSpec, FileSeparator, Parser, Seen, Verdict, is_among
 from prepline.sources.inference.survey import Survey
+from prepline.sources.options import SERIAL
 from prepline.sources.parts import Holds
-from prepline.spec.source import SERIAL
 from prepline.sql import Sql, case, sql
 
 # These are also countries, grades and counts, so they are booleans only in a column that is declared so.

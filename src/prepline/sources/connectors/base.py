@@ -1,0 +1,124 @@
+"""The base of all connectors: from a declared source to typed rows."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from prepline.errors import QueryError, at
+from prepline.sources.assembly import assemble
+from prepline.sources.files import Stamp, unchanged
+from prepline.sources.options import Options, Source, scheme_of
+from prepline.sources.parts import Job, Misjudged, Part, Reading
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
+    from prepline.engines.spark.engine import SparkEngine
+
+S = TypeVar("S", bound=Source)
+
+_MOST_WARNINGS = 20
+_MOST_FILES_LISTED = 100
+
+
+class Connector(ABC, Generic[S]):
+    """Reads one kind of source. A subclass fetches raw `parts`; naming, typing and quarantine are shared."""
+
+    options: ClassVar[type[Source]]
+    """The model of its options."""
+    schemes: ClassVar[tuple[str, ...]] = ()
+    """The URL schemes that it reads. With none, it takes any location under its model's `key`."""
+    url_prefix: ClassVar[str] = ""
+    """How such a URL starts, as messages show it."""
+    signature: ClassVar[bytes] = b""
+    """For a database in one file, a pattern that matches its first 16 bytes."""
+
+    def __init__(self, source: S, root: Path) -> None:
+        self.source, self.root = source, root
+
+    @classmethod
+    def accepts(cls, options: Options) -> bool:
+        location = options.get(cls.options.key)
+        if not cls.schemes:
+            return location is not None
+        return isinstance(location, str) and "://" in location and scheme_of(location) in cls.schemes
+
+    @classmethod
+    def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
+        """The options for each table at a location, if it has several and these options choose none."""
+        return [options]
+
+    @cached_property
+    def files(self) -> dict[Path, Stamp]:
+        """The source's files as they were when first listed, so that what is read is what was compared."""
+        return {}
+
+    def local_files(self) -> list[Path]:
+        """All that it reads on this machine, which no command may overwrite."""
+        return list(self.files)
+
+    def version(self) -> str | None:
+        """Changes whenever the rows may have. None if only the rows can tell; see `Reading.version`."""
+        return None
+
+    @abstractmethod
+    def parts(self, job: Job[S]) -> list[Part]:
+        """The rows as they are found. Keeping to `job.since` and `job.head` only saves work."""
+
+    def read(
+        self,
+        engine: "DuckEngine",
+        *,
+        name: str,
+        warn: Callable[[str], None],
+        schema: Mapping[str, Any] | None = None,
+        since: object | None = None,
+        files: Sequence[Path] = (),
+        growing: Collection[Path] = (),
+        head: int | None = None,
+        spark: "SparkEngine | None" = None,
+    ) -> Reading:
+        """Read all rows, or those from the cursor value `since`, those of some `files`, or the first `head`.
+
+        `schema` is that of an earlier reading, whose types and formats then hold. With `spark`, the rows end up
+        there. It is a transient error if a file has changed since it was listed, unless it is known to be `growing`.
+        """
+        paths = files or list(self.files)
+
+        def attempt(*, may_trust: bool) -> tuple[Reading, Job[S]]:
+            with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
+                job = Job(self.source, engine, self.root, Path(folder), paths, head, since, spark, may_trust)
+                try:
+                    parts = self.parts(job)
+                    with at(job.labels[0] if len(paths) == 1 else self.source.place):
+                        reading = assemble(job, parts, name, schema or {})
+                except QueryError as error:
+                    if job.trusted:
+                        raise Misjudged from error
+                    raise
+            if spark:
+                reading.rows = spark.adopt(reading.rows)
+                reading.rejected = reading.rejected and spark.adopt(reading.rejected)
+            return reading, job
+
+        with unchanged({path: self.files[path] for path in paths if head is None and path not in growing}):
+            try:
+                reading, job = attempt(may_trust=head is None)
+            except Misjudged:
+                reading, job = attempt(may_trust=False)
+        _pass_on(job.warnings, warn, reading.details)
+        if paths:
+            reading.details |= {"files": job.labels[:_MOST_FILES_LISTED], "file_count": len(paths)}
+        return reading
+
+
+def _pass_on(warnings: Sequence[str], warn: Callable[[str], None], details: dict[str, Any]) -> None:
+    for warning in warnings[:_MOST_WARNINGS]:
+        warn(warning)
+    if len(warnings) > _MOST_WARNINGS:
+        details["more_warnings"] = warnings[_MOST_WARNINGS : 50 * _MOST_WARNINGS]
+        warn(
+            f"{len(warnings) - _MOST_WARNINGS:,} more warnings about this source are in the report's details."
+        )

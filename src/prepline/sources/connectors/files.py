@@ -1,0 +1,72 @@
+"""Files on this machine, each read by its format."""
+
+import errno
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prepline.errors import DataError, UsageError
+from prepline.sources.connectors.base import Connector
+from prepline.sources.files import Stamp, files_version, matching_files, stamps_of
+from prepline.sources.formats import DELIMITED, PARQUET, Format, format_of
+from prepline.sources.options import FileSource, Options
+from prepline.sources.parts import FileJob, Part
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class FileConnector(Connector[FileSource]):
+    options = FileSource
+
+    @classmethod
+    def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
+        path = root / Path(options["path"]).expanduser()
+        list_sheets = format_of(path).sheets if path.is_file() and "sheet" not in options else None
+        sheets = list_sheets(path) if list_sheets else []
+        return [{**options, "sheet": sheet} for sheet in sheets] if len(sheets) > 1 else [options]
+
+    @cached_property
+    def files(self) -> dict[Path, Stamp]:
+        return stamps_of(matching_files(self.source.path, self.root))
+
+    def version(self) -> str:
+        return files_version(list(self.files))
+
+    def parts(self, job: FileJob) -> list[Part]:
+        if not job.files:
+            raise DataError(f"no file matches {self.source.path} in {self.root}.")
+        try:
+            return _read_by_format(job)
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise DataError(
+                    f"{job.engine.scratch} cannot be written: {error.strerror}. Free some disk space."
+                ) from None
+            raise DataError(
+                f"{error.filename or job.source.place} cannot be read: {error.strerror}."
+            ) from None
+
+
+def _read_by_format(job: FileJob) -> list[Part]:
+    by_format: dict[Format, list[int]] = {}
+    for file, path in enumerate(job.files):
+        by_format.setdefault(format_of(path), []).append(file)
+    if len(by_format) == 1:
+        _check_options(job, next(iter(by_format)))
+    if job.spark and by_format.keys() <= {DELIMITED, PARQUET}:
+        from prepline.sources.distributed import is_large, read_on_executors
+
+        if is_large(job):
+            return read_on_executors(job, job.spark, by_format.get(DELIMITED, []), by_format.get(PARQUET, []))
+    return [part for file_format, files in by_format.items() for part in file_format.read(job, files)]
+
+
+def _check_options(job: FileJob, file_format: Format) -> None:
+    for option in job.source.layout_options:
+        if option not in file_format.options and getattr(job.source, option) is not None:
+            raise UsageError(
+                f"`{option}` does not apply to {file_format.title}, which {job.labels[0]} is read as."
+            )
