@@ -11,7 +11,7 @@ def test_unpivot_agrees_with_pandas():
     fitted = Fitted(Unpivot(columns=["q*"]), table, key=["shop"])
     expected = pd.DataFrame(table).melt("shop", var_name="name", ignore_index=False).sort_index(kind="stable")
     pd.testing.assert_frame_equal(pd.DataFrame(fitted.rows), expected.reset_index(drop=True))
-    assert (fitted.reports[0].added, list(fitted.plan.key)) == (4, ["shop", "name"])
+    assert (fitted.reports[0].added, list(fitted.data.key)) == (4, ["shop", "name"])
 
 
 def test_unpivot_changes_no_value():
@@ -28,7 +28,7 @@ def test_unnest_spreads_objects_and_keeps_rows_without_elements():
         "line": [1, 2, 1, 1],
         "id": [1, 1, 2, 3],
     }
-    assert (fitted.reports[0].added, list(fitted.plan.key)) == (1, ["id", "line"])
+    assert (fitted.reports[0].added, list(fitted.data.key)) == (1, ["id", "line"])
 
 
 @pytest.mark.parametrize(

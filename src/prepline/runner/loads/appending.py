@@ -14,7 +14,6 @@ from prepline.runner.loads.overlaps import Overlap, Overlaps, identical_rows
 from prepline.runner.loads.rereading import Rereader
 from prepline.sql import FALSE, sql
 from prepline.state.context import Context
-from prepline.steps.integration.dedupe import Dedupe
 from prepline.warehouse.release import Address
 
 
@@ -69,8 +68,8 @@ class Appender:
     def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
         """The `_order` of the rows that another file has brought before."""
         held, units = self.held, self.held.files_of(arrival.origin)
-        # `dedupe` removes equal rows anyway, and must see them all to know which came last.
-        deduped = any(isinstance(step, Dedupe) for step in held.table.integrate)
+        # Such a step removes equal rows anyway, and must see them all to know which came last.
+        deduped = any(step.removes_duplicates for step in held.table.integrate)
         loads_all = arrival.overlap == "keep" or (deduped and arrival.overlap is None)
         if loads_all or not arrival.from_files or len(units) < 2:
             return []
