@@ -22,17 +22,15 @@ def preview(
     settings: Settings = None,
 ) -> None:
     """Print the file as a source reads it."""
-    from prepline.cli.output import print_rows, say
+    from prepline.cli.output import print_rows, say, warn
     from prepline.engines.duck import DuckEngine
-    from prepline.sources import read_source
-    from prepline.sources.given import checked_source, root_for, source_options
+    from prepline.sources import connect
+    from prepline.sources.discovery import checked_source, root_for, source_options
     from prepline.sql import names
 
     source, root = checked_source(source_options(data, settings or [])), root_for(data)
     with DuckEngine() as engine:
-        reading = read_source(
-            source, engine, name="preview", root=root, warn=lambda text: say(f"warning: {text}")
-        )
+        reading = connect(source, root).read(engine, name="preview", warn=warn)
         rows, template = reading.rows, "SELECT {columns} FROM {rows} ORDER BY _order LIMIT {limit}"
         print_rows(rows.query(template, columns=names(rows.data_columns), limit=limit or None), form)
         for line in _summary(reading, with_types=form is Format.TABLE):
@@ -91,8 +89,7 @@ def _profiles(data: str, settings: list[str]) -> list["Profile"]:
     from prepline.cli.output import warn
     from prepline.engines.duck import DuckEngine
     from prepline.profiling import profile_rows
-    from prepline.profiling.inputs import read_tables
-    from prepline.sources.given import root_for, source_options
+    from prepline.sources.discovery import read_tables, root_for, source_options
 
     with DuckEngine() as engine:
         tables = read_tables(source_options(data, settings), engine, root_for(data), warn)

@@ -8,10 +8,9 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
-from prepline.sources import Reading, read_source
+from prepline.sources import Reading, connect, parse_source
 from prepline.spec.paths import local_path
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import Source
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs
 from prepline.state.ownership import quarantine_of_source
@@ -50,7 +49,9 @@ class PipelineCatalog(Catalog):
             self.warn(f"{path}: {message}")
 
         with at(path):
-            reading = read_source(Source(path=path), self.engine, name=path, root=self.spec.folder, warn=warn)
+            reading = connect(parse_source({"path": path}), self.spec.folder).read(
+                self.engine, name=path, warn=warn
+            )
             if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
                 raise DataError(f"line {first[0][0]}: {first[0][1]}. Fix the line.")
         return self.adopt(reading.rows)
