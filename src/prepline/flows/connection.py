@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from queue import Empty
+from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 from uuid import UUID
@@ -12,7 +11,8 @@ from uuid import UUID
 import httpx
 from prefect import get_client
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.events.worker import EventsWorker
+from prefect.events.clients import PrefectEventsClient
+from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.utilities.urls import url_for
@@ -98,9 +98,13 @@ def _private() -> Iterator[None]:
 
 @contextmanager
 def _delivering() -> Iterator[None]:
-    """Task records and logs are sent in the background, by workers that keep to the server they first met."""
+    """Task runs and logs are sent by background workers, each tied to one server. The last user drains them."""
     user = object()
     with _counting:
+        if not _users and not emit_events_to_cloud():
+            # By default each event waits seven seconds for a server that has gone, and the process cannot end.
+            # An event that was not sent goes again with the next one.
+            EventsWorker.set_client_override(PrefectEventsClient, reconnection_attempts=1)
         _users.add(user)
     try:
         yield
@@ -108,22 +112,12 @@ def _delivering() -> Iterator[None]:
         with _counting:
             _users.remove(user)
             if not _users:
+                EventsWorker.set_client_override(None)
                 _deliver()
 
 
 def _deliver() -> None:
-    workers = list(EventsWorker._instances.values())  # type: ignore[misc]
     # Under an event loop, as in a notebook, Prefect would hand back a coroutine and not wait.
     with ThreadPoolExecutor() as threads:
-        drained = [threads.submit(kind.drain_all, _ANSWER_SECONDS) for kind in (EventsWorker, APILogWorker)]
-    if not any(drain.result().not_done for drain in drained):  # type: ignore[union-attr]
-        return
-    try:
-        check_server()
-    except ServerError:
-        # Else the process would try each record for seconds before it could end.
-        for worker in workers:
-            with suppress(Empty):
-                while True:
-                    worker._queue.get_nowait()
-            worker._queue.put(None)
+        for worker in (EventsWorker, APILogWorker):
+            threads.submit(worker.drain_all, _ANSWER_SECONDS)
