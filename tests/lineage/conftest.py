@@ -38,7 +38,11 @@ def run_and_search():
             "notices": json.dumps(notices),
         }
         assert notices or report.ok
-        hits = {place: re.search("(?is).{0,150}zqsecret", text) for place, text in shown.items() if "zqsecret" in text.lower()}
+        hits = {
+            place: re.search("(?is).{0,150}zqsecret", text)
+            for place, text in shown.items()
+            if "zqsecret" in text.lower()
+        }
         return report, {place: hit[0] for place, hit in hits.items()}
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PassingFault, PreplineError, UsageError, at
 from prepline.execution.stages import STAGES
+from prepline.notices import Notifier
 from prepline.privacy import sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.report import RunReport
 from prepline.runner import lint
 from prepline.runner.declaration import note_sound_checks
-from prepline.runner.notify import Notifier
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.sessions import parquet_storage, session_for
 from prepline.runner.table import TableBuild

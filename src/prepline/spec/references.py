@@ -1,14 +1,14 @@
 """Errors that lie between the parts of a pipeline: names, cycles and leaks."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from prepline import user_sql
 from prepline.errors import suggest
+from prepline.sources import connect
+from prepline.sources.connectors.database import DatabaseFileSource
 from prepline.spec.document import Fault, Place
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.source import Source, database_path, scheme_of
 from prepline.warehouse.release import OWN_SCHEMA
 
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
@@ -30,7 +30,11 @@ def reference_faults(graph: Graph) -> Iterator[Fault]:
 def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[Fault]:
     """Such a source would read the last release, and so always lag one run behind."""
     for name, source in spec.sources.items():
-        if _file_of(source, spec) != spec.warehouse_path.resolve():
+        if not isinstance(source, DatabaseFileSource):
+            continue
+        if spec.warehouse_path.resolve() not in (
+            file.resolve() for file in connect(source, spec.folder).local_files()
+        ):
             continue
         published = [table for node in spec.graph.tables.values() for table in node.publishes()]
         published += [output for _, output in spec.graph.outputs]
@@ -42,12 +46,6 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[Fault]:
                 f"release and not those of this run. Build a table `from: {own[0]}`, and write the SQL in its "
                 "steps: `aggregate`, `join`, or `derive` and `filter`, whose subqueries may name tables.",
             )
-
-
-def _file_of(source: Source, spec: PipelineSpec) -> Path | None:
-    if not source.url or scheme_of(source.url) != "duckdb":
-        return None
-    return database_path(source.url, spec.folder).resolve()
 
 
 def ambiguous_schemas(spec: PipelineSpec) -> Iterator[Fault]:

@@ -1,4 +1,4 @@
-"""The sources and tables that a run reads, each source once."""
+"""The sources and tables that a run reads, each source once, and how fresh they are."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -8,15 +8,21 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from prepline.columns import Kind
+from prepline.engines import Relation
 from prepline.errors import PassingFault, at
-from prepline.sources import Reading, read_source, source_files
-from prepline.sources.checksums import files_version, rows_version
-from prepline.sources.files import Stamp, stamps_of, unchanged
+from prepline.execution.checks import freshness_check
+from prepline.report import CheckReport
+from prepline.sources import Connector, Reading, connect
+from prepline.sources.files import Stamp, unchanged
+from prepline.sql import sql
 from prepline.state.context import Context, state_address
 from prepline.state.schemas import settled_in
+from prepline.state.tables import TableState
 from prepline.warehouse.objects import schema_title
 
 _TRIES_OF_A_GROWING_FILE = 4
+_DAY = 86_400
 
 
 class Inputs:
@@ -25,17 +31,21 @@ class Inputs:
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
         self._settled: dict[str, Any] = {}
-        self._files: dict[str, dict[Path, Stamp]] = {}
+        self._connectors: dict[str, Connector[Any]] = {}
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
-        """As they were first seen in this run, so that what is read is what was compared."""
-        if name not in self._files:
+        return self._connector(name).files
+
+    def _connector(self, name: str) -> Connector[Any]:
+        """One for the whole run, so that a source's files are listed once."""
+        if name not in self._connectors:
+            connector = connect(self.spec.sources[name], self.spec.folder)
             with at(f"source {name}"):
-                self._files[name] = stamps_of(source_files(self.spec.sources[name], self.spec.folder))
-            for path, stamp in self._files[name].items():
-                self._sizes[name, path].append(stamp.size)
-        return self._files[name]
+                for path, stamp in connector.files.items():
+                    self._sizes[name, path].append(stamp.size)
+            self._connectors[name] = connector
+        return self._connectors[name]
 
     def keeps_growing(self, name: str, path: Path) -> bool:
         """Whether the file was larger at each try, as a log is that is never at rest."""
@@ -49,7 +59,7 @@ class Inputs:
             with at(f"source {name}"), unchanged({}):
                 yield
         except PassingFault:
-            for known in (self._files, self._versions, self._whole):
+            for known in (self._connectors, self._versions, self._whole):
                 known.pop(name, None)
             raise
 
@@ -68,21 +78,19 @@ class Inputs:
         self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
     ) -> Reading:
         """Some `files`, or all. Those that are `growing` may change meanwhile."""
-        stamps = self.files(name)
+        connector = self._connector(name)
         with self.reading(name):
-            reading = read_source(
-                self.spec.sources[name],
+            reading = connector.read(
                 self.context.engine,
                 name=name,
-                root=self.spec.folder,
                 warn=self.context.warner(f"source {name}"),
-                settled=self._schema(name),
-                files=files or list(stamps),
-                stamps={path: stamps[path] for path in files or stamps if path not in growing},
+                schema=self._schema(name),
+                files=files,
+                growing=growing,
                 since=since,
                 spark=self.context.spark,
             )
-        self._keep_schema(name, reading.settled)
+        self._keep_schema(name, reading.schema)
         self.context.report.record_source(name, reading.details)
         return reading
 
@@ -114,13 +122,10 @@ class Inputs:
         if maker := self.spec.maker(name, reader):
             return self.context.tables[maker].version
         if name not in self._versions:
-            if self.spec.sources[name].path:
-                files = list(self.files(name))
-                with self.reading(name):
-                    self._versions[name] = files_version(files)
-            else:
-                reading = self.whole(name)
-                self._versions[name] = rows_version([reading.rows, reading.rejected])
+            connector = self._connector(name)
+            with self.reading(name):
+                version = connector.version()
+            self._versions[name] = version or self.whole(name).version()
         return self._versions[name]
 
     def newest_file(self, name: str) -> datetime | None:
@@ -130,3 +135,32 @@ class Inputs:
     def release(self, needed: set[str]) -> None:
         """Let the engine free the sources that nothing will read again."""
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
+
+
+def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:
+    """By the source's cursor if that holds times, and else by its newest file."""
+    spec, now, checks = inputs.spec, inputs.context.report.started_at, []
+    declared = spec.tables[table]
+    for name in dict.fromkeys([*declared.from_, *declared.joined()]):
+        if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
+            kept = declared.load != "replace" and name in declared.from_
+            seconds = state.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
+            newest = inputs.newest_file(name) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+            checks.append(freshness_check(name, newest, now, allowed))
+    return checks
+
+
+def _newest_cursor(name: str, inputs: Inputs) -> float | None:
+    if not (cursor := inputs.spec.sources[name].cursor):
+        return None
+    return newest_time(inputs.whole(name).rows, cursor, inputs.context.report.started_at)
+
+
+def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
+    """In seconds since 1970. A date counts to its end. A time far ahead is a typing error, and is ignored."""
+    column = rows.column(cursor)
+    if column.kind is not Kind.TIME:
+        return None
+    template = "max(CASE WHEN epoch({x}) <= {tomorrow} THEN epoch({x}) END)"
+    [seconds] = rows.aggregate([sql(template, x=column.sql, tomorrow=now.timestamp() + _DAY)])
+    return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds
