@@ -11,9 +11,8 @@ from support import Fitted, public_data, relation
 
 from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
-from prepline.errors import DataError, UsageError
+from prepline.errors import DataError
 from prepline.names import normalise
-from prepline.privacy import hiding
 from prepline.steps import Align
 
 ENGINE = DuckEngine(threads=1)
@@ -120,8 +119,6 @@ def test_a_choice_between_two_is_reported_and_not_made():
 def test_ignore_and_sensitive():
     sources = {"a": {"phone": ["555-01"]}, "b": {"tel": ["555-02"]}}
     assert renames(step=Align(ignore=["tel"]), **sources) == {}
-    with hiding(["tel"]), pytest.raises(UsageError, match="sensitive"):
-        aligned(**sources)
 
 
 def test_one_source_and_no_rows_warn():

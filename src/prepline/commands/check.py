@@ -44,7 +44,8 @@ class _Unavailable(Exception):
 
 
 def column_errors(spec: PipelineSpec) -> list[Fault]:
-    with DuckEngine() as engine, hiding(RunLineage(spec).before_any_step()), redacting(secrets_of(spec)):
+    lineage = RunLineage(spec)
+    with DuckEngine() as engine, hiding(lineage.before_any_step()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
         for name in spec.sources:
             trial.try_source(name)
@@ -54,7 +55,9 @@ def column_errors(spec: PipelineSpec) -> list[Fault]:
             for name in spec.outputs(kind):
                 trial.try_output(kind, name)
         if not trial.errors:
-            trial.errors += [(("sensitive",), error) for error in unknown_sensitive(spec, trial.seen)]
+            trial.errors += [
+                (("sensitive",), error) for error in unknown_sensitive(spec, trial.seen, lineage.sensitive)
+            ]
         errors = [(place, redactor().message(message)) for place, message in trial.errors]
         return [*ambiguous_schemas(spec), *errors]
 

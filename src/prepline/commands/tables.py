@@ -103,7 +103,7 @@ def without_fold(published: Published, table: str, fold: int) -> Relation:
         side = case([(sql("{x} = {fold}", x=rows.column(FOLD).sql, fold=fold), "test")], "train")
         return replace(result, data=result.data.with_rows(rows.with_columns({SPLIT: side})))
 
-    gates = {stage: Gate(declared, stage, spec.folder) for stage in GATES}
+    gates = {stage: Gate(declared, stage, published.catalog(table)) for stage in GATES}
     with at(f"table {table}"):
         data = published.dataset(table, rows_as_read(published, table, upstream))
         # What was learned before the split decides the folds, so it stays.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from prepline.errors import listing, suggest
 from prepline.names import find, normalise
-from prepline.privacy import is_known_sensitive
+from prepline.privacy import sensitive_columns
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import Context
 
@@ -21,14 +21,14 @@ def of_table(name: str, context: Context, as_read: Collection[str]) -> Iterator[
 def of_pipeline(context: Context) -> Iterator[str]:
     if context.columns_seen.keys() == context.spec.tables.keys():
         seen = set().union(*context.columns_seen.values())
-        yield from unknown_sensitive(context.spec, seen)
+        yield from unknown_sensitive(context.spec, seen, context.lineage.declared_sensitive)
 
 
-def unknown_sensitive(spec: PipelineSpec, seen: Collection[str]) -> Iterator[str]:
+def unknown_sensitive(spec: PipelineSpec, seen: Collection[str], declared: Collection[str]) -> Iterator[str]:
     """A misspelt name would hide nothing. A source's own names count, also those that it renames."""
     known = {*seen, *(old for source in spec.sources.values() for old in source.rename)}
-    # An object is read as one column for each of its fields.
-    fields = [f"_{column}_" for column in seen if is_known_sensitive(column)]
+    # An object is read as one column for each of its fields, which only the data shows to be sensitive.
+    fields = [f"_{column}_" for column in sensitive_columns() - set(declared)]
     named = [
         c for c in spec.listed_as_sensitive() if not any(f"_{normalise(c)}_" in field for field in fields)
     ]

@@ -109,7 +109,7 @@ def _stacked(
 
 
 def _refuse_rows_as_headers(
-    job: Job, parts: Sequence[Part], named: Sequence[Relation], earlier: Collection[str]
+    job: Job[Source], parts: Sequence[Part], named: Sequence[Relation], earlier: Collection[str]
 ) -> None:
     """In a file that lacks its header, sensitive values would become column names, which every report shows."""
     headers = [earlier, *(rows.data_columns for rows in named)]

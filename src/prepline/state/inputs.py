@@ -141,7 +141,7 @@ def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[Chec
     """By the source's cursor if that holds times, and else by its newest file."""
     spec, now, checks = inputs.spec, inputs.context.report.started_at, []
     declared = spec.tables[table]
-    for name in dict.fromkeys([*declared.from_, *declared.joined()]):
+    for name in spec.graph.tables[table].inputs():
         if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
             kept = declared.load != "replace" and name in declared.from_
             seconds = state.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)

@@ -177,11 +177,9 @@ def _holds(key: Key) -> Holds:
 def _lists(rows: Relation, columns: dict[str, Key]) -> dict[str, Sql]:
     structures = rows.aggregate([sql("json_group_structure(CAST({x} AS JSON))", x=x) for x in names(columns)])
     # A list of objects is one column, so a sensitive field makes all of it sensitive.
-    add_sensitive(
-        "_".join(key.path)
-        for key, found in zip(columns.values(), structures, strict=True)
-        if any(map(is_known_sensitive, labels_in(json.loads(found))))
-    )
+    for key, found in zip(columns.values(), structures, strict=True):
+        for field in filter(is_known_sensitive, labels_in(json.loads(found))):
+            add_sensitive(["_".join(key.path), "_".join([*key.path, field])])
     return {
         column: sql(
             "json_transform({x}, {structure})",
