@@ -1,4 +1,4 @@
-"""What every reader gives: rows as they were found, and where each came from."""
+"""What connectors and formats work with: a `Job` in, raw `Part`s out, and at the end a typed `Reading`."""
 
 import csv
 import glob
@@ -40,7 +40,7 @@ _BUFFERED = 2**20
 
 
 class Misjudged(Exception):
-    """The engine did not find in a file what the proof had, as when the file is still being written."""
+    """The engine read other rows than the proof had seen, as when the file is still being written."""
 
 
 class Holds(IntEnum):
@@ -67,7 +67,7 @@ class Span(NamedTuple):
 class Part:
     """Rows of one layout. Scanned in order, they are the rows of the spans.
 
-    Spark scans in no order, so there the rows bring their `places` along.
+    Spark scans in no order, so there each row carries its position; see `places`.
     """
 
     rows: Relation

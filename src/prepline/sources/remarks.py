@@ -1,4 +1,4 @@
-"""What the reader of a source should be told: warnings, and details for the report."""
+"""Warnings about a source, and its details for the report."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
