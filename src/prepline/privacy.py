@@ -83,11 +83,6 @@ def is_known_sensitive(column: str) -> bool:
     return matches(column, sensitive_columns() - {EVERY_COLUMN})
 
 
-def is_within_sensitive(column: str) -> bool:
-    """Whether it is named as the field of a sensitive object would be, or as an object's sensitive field."""
-    return any(f"_{hidden}_" in f"_{column}_" for hidden in sensitive_columns())
-
-
 def examples(columns: str | Iterable[str], values: Iterable[object], most: int = 3) -> str:
     """A few values of a column (or tuples, of several columns), for a message."""
     if is_sensitive(*([columns] if isinstance(columns, str) else columns)):

@@ -116,7 +116,7 @@ def test_a_choice_between_two_is_reported_and_not_made():
     assert "may mean 'phone'" in done.warnings[0]
 
 
-def test_ignore_and_sensitive():
+def test_ignore():
     sources = {"a": {"phone": ["555-01"]}, "b": {"tel": ["555-02"]}}
     assert renames(step=Align(ignore=["tel"]), **sources) == {}
 

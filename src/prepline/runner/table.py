@@ -16,7 +16,6 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
-from prepline.privacy import is_within_sensitive
 from prepline.report import CheckReport, StepReport
 from prepline.runner import lint
 from prepline.runner.loads import patching
@@ -102,8 +101,7 @@ class TableBuild:
         same_setting = store.may_reuse(state)
         batch: Batch | None = None
         if table.load != "replace":
-            # Kept rows may have fields of a sensitive object that no file of this run has.
-            self.context.lineage.add_sensitive(filter(is_within_sensitive, store.earlier.sensitive))
+            self.context.lineage.recall_fields(store.earlier.sensitive)
             load = IncrementalLoad(self.name, self.inputs, store.earlier.load)
             batch = load.take_in()
             state = state.having(load=load.remembered())

@@ -56,6 +56,14 @@ class RunLineage:
             self._found |= new
             self._analyse()
 
+    def recall_fields(self, earlier: Sequence[str]) -> None:
+        """Kept rows may have nested fields that no file of this run has. Of the `earlier` sensitive columns,
+        those stay so that are named after one that is sensitive now, and so do the lists that hold them."""
+        fields = [name for name in earlier if any(f"_{known}_" in f"_{name}_" for known in self.sensitive)]
+        self.add_sensitive(
+            name for name in earlier if any(f"{field}_".startswith(f"{name}_") for field in fields)
+        )
+
     def leave_unchanged(self, table: str, sensitive: Iterable[str]) -> None:
         """The table's steps do not run, so what they showed in an earlier run stands."""
         self._pending = {place for place in self._pending if place[1] != table}
