@@ -58,9 +58,9 @@ def _routes(published: Published, table: str) -> Iterator[tuple[str, list[str]]]
 
 def _read_like(published: Published, origin: str, table: str, place: Source, *, as_source: bool) -> Relation:
     """Values mean what they mean in the source. The file is laid out like it only where that is asked for."""
-    declared, settled = (
+    declared, schema = (
         published.spec.sources.get(origin, place),
-        published.settled(origin) or {"columns": {}},
+        published.schema(origin) or {"columns": {}},
     )
     meaning = _options(declared, "rename", "missing", "types", "timezone")
     spelling = _options(declared, "decimal", "date_format")
@@ -68,20 +68,23 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
         layout = _options(
             declared, "columns", *(key for key in declared.layout_options if key in place.layout_options)
         )
-        ways = [(meaning | spelling | layout, settled)]
+        attempts = [(meaning | spelling | layout, schema)]
         if layout.get("names") and (target := published.learned(table)["target"]):
             unlabelled = [name for name in layout["names"] if not find(target, [name])]
-            ways.append((ways[0][0] | {"names": unlabelled}, settled))
+            attempts.append((attempts[0][0] | {"names": unlabelled}, schema))
     else:
         # A code such as 731 stays text if training held 00731. The source's spelling decides only what is unclear.
-        known = settled["columns"]
+        known = schema["columns"]
         texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
         own_spelling = meaning | {"types": texts | declared.types}
-        ways = [(own_spelling, {"columns": {column: {} for column in known}}), (meaning | spelling, settled)]
+        attempts = [
+            (own_spelling, {"columns": {column: {} for column in known}}),
+            (meaning | spelling, schema),
+        ]
     errors = []
-    for options, earlier in ways:
+    for options, earlier in attempts:
         try:
-            return _all_rows(published.read(origin, place.model_copy(update=options), settled=earlier))
+            return _all_rows(published.read(origin, place.model_copy(update=options), schema=earlier))
         except DataError as error:
             errors.append(error)
     raise errors[0]

@@ -28,7 +28,7 @@ from prepline.spec.references import ambiguous_schemas
 from prepline.spec.split import Split
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
-from prepline.state.schemas import settled_in
+from prepline.state.schemas import stored_schema
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
 from prepline.steps.scope import Scope, WrongKind, is_pattern
@@ -75,11 +75,11 @@ class _Trial:
 
     def try_source(self, name: str) -> None:
         with salting(self.release.document(*SALT) if self.release else None):
-            settled = settled_in(self.release, self.spec, name)
+            schema = stored_schema(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
             reading = connect(source, root).read(
-                self.engine, name=name, warn=_quiet, schema=settled, head=_FIRST_ROWS
+                self.engine, name=name, warn=_quiet, schema=schema, head=_FIRST_ROWS
             )
             self.sources[name] = reading.rows
             self.seen |= reading.rows.types.keys()

@@ -18,7 +18,7 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.fingerprints import definition
 from prepline.state.migration import migrated_state
-from prepline.state.schemas import settled_in
+from prepline.state.schemas import stored_schema
 from prepline.state.secrets import SALT, secrets_of, secrets_of_step
 from prepline.state.tables import TableState
 from prepline.warehouse.release import Release, open_release
@@ -72,19 +72,19 @@ class Published:
     def executor(self, table: str, mode: Mode) -> Executor:
         return Executor(mode, self.catalog(table), self.spec.seed, self.warn)
 
-    def settled(self, source: str) -> Any:
-        return settled_in(self.release, self.spec, source) if source in self.spec.sources else None
+    def schema(self, source: str) -> Any:
+        return stored_schema(self.release, self.spec, source) if source in self.spec.sources else None
 
-    def read(self, name: str, source: Source, *, settled: Any = None, head: int | None = None) -> Reading:
+    def read(self, name: str, source: Source, *, schema: Any = None, head: int | None = None) -> Reading:
         engine, root = self.release.engine, self.spec.folder
         warn = self.warn if head is None else lambda message: None
-        return connect(source, root).read(engine, name=name, warn=warn, schema=settled, head=head)
+        return connect(source, root).read(engine, name=name, warn=warn, schema=schema, head=head)
 
     def source(self, name: str) -> Reading:
         """One of the pipeline's sources as it is today."""
         if name not in self._readings:
             with at(f"source {name}"):
-                self._readings[name] = self.read(name, self.spec.sources[name], settled=self.settled(name))
+                self._readings[name] = self.read(name, self.spec.sources[name], schema=self.schema(name))
         return self._readings[name]
 
 

@@ -17,7 +17,7 @@ from prepline.sources import Connector, Reading, connect
 from prepline.sources.files import Stamp, unchanged
 from prepline.sql import sql
 from prepline.state.context import Context, state_address
-from prepline.state.schemas import settled_in
+from prepline.state.schemas import stored_schema
 from prepline.state.tables import TableState
 from prepline.warehouse.objects import schema_title
 
@@ -30,7 +30,7 @@ class Inputs:
         self.context, self.spec = context, context.spec
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
-        self._settled: dict[str, Any] = {}
+        self._schemas: dict[str, Any] = {}
         self._connectors: dict[str, Connector[Any]] = {}
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
@@ -54,7 +54,7 @@ class Inputs:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        """After a transient error, the next try looks at the source anew."""
+        """After a transient error, the next try looks at the source again."""
         try:
             with at(f"source {name}"), unchanged({}):
                 yield
@@ -100,15 +100,15 @@ class Inputs:
 
     def infer_again(self, name: str, columns: Collection[str]) -> None:
         inferred = (self._schema(name) or {}).get("columns", {})
-        self._settled[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
+        self._schemas[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
 
     def _schema(self, name: str) -> Any:
-        if name not in self._settled:
-            self._settled[name] = settled_in(self.context.draft.previous, self.spec, name)
-        return self._settled[name]
+        if name not in self._schemas:
+            self._schemas[name] = stored_schema(self.context.draft.previous, self.spec, name)
+        return self._schemas[name]
 
     def _keep_schema(self, name: str, schema: Any) -> None:
-        self._settled[name] = schema
+        self._schemas[name] = schema
         self.context.draft.put(f"source:{name}", schema_title(self.spec.identity), schema)
 
     def tracked(self, name: str, reader: str) -> Reading:

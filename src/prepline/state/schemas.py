@@ -10,7 +10,7 @@ from prepline.warehouse.objects import schema_title
 from prepline.warehouse.release import Release
 
 
-def settled_in(release: Release | None, spec: PipelineSpec, name: str) -> Any:
+def stored_schema(release: Release | None, spec: PipelineSpec, name: str) -> Any:
     """The types and spellings that hold for a source. Another pipeline may have another of its name."""
     if release is None:
         return None
@@ -23,7 +23,7 @@ def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
     if all(owned.pipeline.identity == spec.identity for owned in draft.objects.claimed.values()):
         return
     for name in spec.sources:
-        draft.put(f"source:{name}", schema_title(spec.identity), settled_in(draft.previous, spec, name))
+        draft.put(f"source:{name}", schema_title(spec.identity), stored_schema(draft.previous, spec, name))
 
 
 def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterator[str]:
