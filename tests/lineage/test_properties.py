@@ -1,0 +1,180 @@
+"""Two properties of generated pipelines. A failure names its seed, and `PREPLINE_PIPELINES` asks for more."""
+
+import os
+from random import Random
+
+import pytest
+from projects import OneTable
+
+from prepline.spec.document import SpecError
+
+SEEDS = range(int(os.environ.get("PREPLINE_PIPELINES", "25")))
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("seed", SEEDS)]
+
+DERIVATIONS = [
+    "upper({x})",
+    "{x}.lower()",
+    "city || {x}",
+    "(SELECT trim({x}))",
+    "COLUMNS('^{x}$')",
+    "CASE WHEN id > 2 THEN {x} ELSE city END",
+    "lag({x}) OVER (ORDER BY id)",
+    "{{'inner': {x}}}.inner",
+]
+
+
+def passing_on(random, old, new):
+    """Steps that put the values of one column into another."""
+    derived = [{"derive": {new: random.choice(DERIVATIONS).format(x=old)}}]
+    return random.choice(
+        [
+            derived,
+            derived,
+            [{"rename": {old: new}}],
+            [{"tidy_text": {"columns": old, "suffix": "_t"}}, {"rename": {f"{old}_t": new}}],
+            [{"derive": {"l": f"[{{'v': {old}}}]"}}, {"unnest": {"column": "l"}}, {"rename": {"l_v": new}}],
+            [{"aggregate": {"by": ["id", "city"], "measures": {new: f"max({old})"}}}],
+            [{"unpivot": {"columns": [old], "names_to": f"name_of_{new}", "values_to": new}}],
+        ]
+    )
+
+
+def checks_on(random, column):
+    on_fail = random.choice(["warn", "warn", "warn", "quarantine", "block"])
+    rule = {"check": f"{column} IS NULL OR id % 5 > 0", "on_fail": on_fail}
+    unique = {"expect_column_values_to_be_unique": {"column": column, "on_fail": "warn"}}
+    return [rule, *random.choice([[], [unique]])]
+
+
+def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
+    random, project = Random(seed), OneTable(tmp_path)
+    for file, column in (("in/a.csv", "email"), ("o.csv", "mail")):
+        project.write(file, f"id,{column},city", *(f"{n},zqsecret{n % 7}@x.org,Lyon" for n in range(30)))
+    tie, column = random.choice(
+        [
+            ({"from": ["s", "early"], "integrate": ["align"]}, "email"),
+            (
+                {
+                    "integrate": [
+                        {"join": {"with": "early", "on": {"id": "id", "email": "mail"}, "prefix": "o_"}}
+                    ]
+                },
+                "email",
+            ),
+            ({"clean": [{"derive": {"other": "(SELECT max(mail) FROM early)"}}]}, "other"),
+        ]
+    )
+    early = {"from": "o", "max_quarantined": 1, "expect": {"extract": checks_on(random, "mail")}}
+    project.table |= tie
+    tables, last = {"early": early, "t": project.table}, "t"
+    for number in range(random.randint(1, 3)):
+        new = f"made{number}"
+        steps = passing_on(random, column, new)
+        tables[new] = {"from": last, "max_quarantined": 1, "allow_empty": True, "integrate": steps}
+        tables[new]["expect"] = {"integrate": checks_on(random, new)}
+        column, last = new, new
+    endings = [
+        [],
+        [{"encode": {"columns": column}}],
+        [{"impute": {"columns": column}}],
+        [{"scale": {"columns": column}}],
+    ]
+    tables[last]["transform"] = random.choice(endings)
+    project.spec["sources"]["o"] = "o.csv"
+    project.spec |= {
+        "tables": tables,
+        "sensitive": ["email", "mail"] if "clean" in tie else random.choice(["email", "mail"]),
+    }
+    report, leaks = run_and_search(project)
+    assert leaks == {}
+    assert report.status != "failed" or "step scale" in report.error
+
+
+FIRST_TEST_DAY, DAYS = 16, 24
+PAST = "PARTITION BY zip ORDER BY day"
+# Each feature with the splits under which it does not leak. `{y}` is the label, or a column made from it.
+WINDOWS = {
+    "avg({y}) FILTER (WHERE _split = 'train') OVER (PARTITION BY zip)": "time random",
+    "sum(CASE WHEN _split = 'test' THEN 0 ELSE {y} END) OVER (PARTITION BY zip)": "time random",
+    "avg(x) OVER (PARTITION BY _split)": "time random",
+    "x * 2": "time random",
+    f"lag({{y}}) OVER ({PAST})": "time",
+    f"avg({{y}}) OVER ({PAST} ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING)": "time",
+    "sum({y}) OVER (ORDER BY day RANGE BETWEEN 5 PRECEDING AND 1 PRECEDING)": "time",
+    f"(SELECT avg(y) FROM s WHERE day < {FIRST_TEST_DAY})": "time",
+    "avg({y}) OVER (PARTITION BY zip, _split)": "",
+    "sum({y}) OVER (ORDER BY day GROUPS 1 PRECEDING)": "",
+    f"avg({{y}}) OVER ({PAST})": "",
+    f"lead({{y}}) OVER ({PAST})": "",
+    "x + {y}": "",
+    "(SELECT sum(y) FROM s WHERE x >= 0)": "",
+}
+FILTERS = {f"day < {FIRST_TEST_DAY}": "time", "day <= 9 AND x >= 0": "time", "day <= 20": "", "x >= 0": ""}
+
+
+def generated_features(random, project, split):
+    """Adds features to the table, and tells whether all of them are free of leaks."""
+    label = random.choice(["y", "_twice"])
+    features = random.choices(list(WINDOWS), [5 if split in safe else 1 for safe in WINDOWS.values()], k=2)
+    derived = {f"f{n}": text.format(y=label) for n, text in enumerate(features)}
+    project.table["clean"] = [{"derive": {"_twice": "y * 2"}}, {"derive": derived}]
+    project.table["transform"] = random.sample(
+        [
+            {"impute": {"columns": "holes", "by": "y"}},
+            {"scale": {"columns": "x"}},
+            {"discretize": {"columns": "x", "method": "entropy", "suffix": "_bin"}},
+            {"encode": {"columns": "zip", "suffix": "_is"}},
+        ],
+        2,
+    )
+    safe = [WINDOWS[text] for text in features]
+    if random.random() < 0.4:
+        where = random.choice(list(FILTERS))
+        steps = random.choice(
+            [
+                [{"aggregate": {"by": "zip", "measures": {"rate": "avg(y)"}}}],
+                [
+                    {"derive": {"bad": "y + 1"}},
+                    {"aggregate": {"by": "zip", "measures": {"rate": "sum(bad)"}}},
+                ],
+                [
+                    {"filter": {"where": "y = 1"}},
+                    {"aggregate": {"by": "zip", "measures": {"rate": "count(*)"}}},
+                ],
+            ]
+        )
+        project.spec["tables"]["rates"] = {"from": "s", "integrate": [{"filter": {"where": where}}, *steps]}
+        project.table["integrate"] = [{"join": {"with": "rates", "using": "zip"}}]
+        safe.append(FILTERS[where])
+    return all(split in splits for splits in safe)
+
+
+def test_test_labels_change_no_feature(tmp_path, seed):
+    random = Random(seed)
+    split = random.choice(["time", "time", "random"])
+    # Without strata, the split does not depend on the labels.
+    declared = (
+        {"test_where": f"day >= {FIRST_TEST_DAY}"} if split == "time" else {"test": 0.3, "stratify": False}
+    )
+    project = OneTable(tmp_path, key="id", target="y", split=declared)
+    if not generated_features(random, project, split):
+        with pytest.raises(SpecError, match="would leak"):
+            project.pipeline()
+        return
+    rows = [(n, "abc"[n % 3], n // 3, random.randint(0, 9), random.randint(0, 1)) for n in range(3 * DAYS)]
+
+    def features(flipped, until):
+        lines = (
+            f"{n},{zip_},{day},{x},{x if n % 4 else ''},{y ^ (n in flipped)}" for n, zip_, day, x, y in rows
+        )
+        project.write("in/a.csv", "id,zip,day,x,holes,y", *lines)
+        project.run()
+        return project.query(f"SELECT * EXCLUDE (y, _twice) FROM t WHERE day <= {until} ORDER BY id")
+
+    # Under a split by time, the rows after this day may see its labels.
+    day = random.randrange(FIRST_TEST_DAY, DAYS) if split == "time" else DAYS
+    before = features((), day)
+    since = day if split == "time" else 0
+    flipped = {n for (n,) in project.query(f"SELECT id FROM t WHERE _split = 'test' AND day >= {since}")}
+    assert flipped
+    assert features(flipped, day) == before
