@@ -122,8 +122,10 @@ def test_yaml_1_2_keeps_no_and_on_as_text_and_reads_the_environment(tmp_path, mo
 )
 def test_the_schema_accepts_the_projects_files_and_not_a_misspelt_one(file):
     validator = jsonschema.Draft202012Validator(json_schema())
-    validator.validate(YAML(typ="safe").load(file.read_text()))
-    assert not validator.is_valid(YAML(typ="safe").load(file.read_text().replace("method:", "metod:")))
+    validator.validate(YAML(typ="safe", pure=True).load(file.read_text()))
+    assert not validator.is_valid(
+        YAML(typ="safe", pure=True).load(file.read_text().replace("method:", "metod:"))
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import PreplineError
+from prepline.errors import PreplineError, QueryError
 from prepline.execution import Dataset
 from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
 from prepline.recipe.frames import Frame
@@ -88,7 +88,9 @@ class _Shared:
 
     def __init__(self) -> None:
         self.engine = DuckEngine(threads=1)
-        self.engine.execute(sql("SET async_threads = 0"))
+        # DuckDB 1.5 has no such threads, and no such setting.
+        with suppress(QueryError):
+            self.engine.execute(sql("SET async_threads = 0"))
         # Small frames never spill, and a pool's workers end without cleaning up.
         self.engine.scratch.rmdir()
         weakref.finalize(self, self.engine.close)
