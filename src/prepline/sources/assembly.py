@@ -54,7 +54,7 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str, schema: 
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
     rows, headers = _from_cursor(job, result, naming), _headers(job, ordered, named, now)
-    return Reading(rows, rejected, {"columns": {**earlier, **now}}, job.details, headers)
+    return Reading(rows, rejected, {"columns": {**earlier, **now}}, headers=headers)
 
 
 def _headers(

@@ -109,8 +109,7 @@ class PieceReader:
 def _text(job: FileJob, found: PieceResult) -> Part:
     piece, reader = found.piece, Reader(job)
     assert piece.form and piece.text
-    sorter = Sorter(job, 0, piece.form, reader.spool(piece.form))
-    sorter.line = piece.line
+    sorter = Sorter(job, 0, piece.form, reader.spool(piece.form), piece.line)
     with piece.text.open("rb") as stream:
         stream.seek(piece.start)
         if piece.stop is None:
@@ -209,7 +208,7 @@ def read_on_executors(
     pieces = spark.from_arrow(_directory(job, results, shifts))
     if malformed := [found.malformed for found in results if found.malformed]:
         lines = _table(spark, malformed, dict.fromkeys(("c0", "c1", "c2", "c3"), "VARCHAR"))
-        job.malformed_on_spark = lines.query(_MALFORMED, pieces=pieces.sql)
+        job.reject_on_spark(lines.query(_MALFORMED, pieces=pieces.sql))
     parts = [_part(spark, alike, pieces) for alike in layouts.values()]
     spark.discard(folder)
     return parts
@@ -248,7 +247,7 @@ def _report(job: FileJob, found: PieceResult, shift: int) -> None:
     if found.error:
         with at(job.labels[found.piece.file]):
             raise DataError(found.error)
-    job.warnings += found.warnings
+    job.warn(*found.warnings)
     for entry in found.set_aside:
         job.details.setdefault("set_aside", []).append({**entry, "row": entry["row"] + shift})
 

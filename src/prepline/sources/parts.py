@@ -63,7 +63,7 @@ class Span(NamedTuple):
     size: int
 
 
-@dataclass
+@dataclass(frozen=True)
 class Part:
     """Rows of one layout. Scanned in order, they are the rows of the spans.
 
@@ -82,7 +82,7 @@ class Part:
     """For each column, if a proof has found them."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Reading:
     """What reading a source gives."""
 
@@ -137,6 +137,18 @@ class Job(Generic[S_co]):
 
     def scratch_file(self) -> Path:
         return self.folder / str(next(self._numbers))
+
+    def warn(self, *texts: str) -> None:
+        self.warnings += texts
+
+    def report(self, **details: object) -> None:
+        self.details |= details
+
+    def rely_on(self, path: Path) -> None:
+        self.trusted[path] = path.stat()
+
+    def reject_on_spark(self, lines: Relation) -> None:
+        self.malformed_on_spark = lines
 
     def reject(self, file: int, row: int, reason: str, text: str) -> None:
         self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])

@@ -30,16 +30,16 @@ def filled_columns(job: Job[Source], rows: Relation, columns: Sequence[ColumnSpe
     if marked := [each.column for each in texts if found[markers[each.column]] and not each.declared]:
         template = "SELECT DISTINCT {x} FROM {rows} WHERE {x} IN ({words}) ORDER BY 1"
         words = examples(marked[0], rows.fetch(template, x=name(marked[0]), words=NULL_MARKERS))
-        job.warnings.append(
+        job.warn(
             f"text such as {words} is kept as a value in {listing(map(repr, marked))}. If it means a "
             "missing value, list it under `missing`; if not, declare the column VARCHAR under `types`."
         )
-    job.warnings += [
-        f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its "
-        "clocks go back. Without an offset, such a time is taken for the later one."
-        for column, ask in repeated.items()
-        if found[ask]
-    ]
+    for column, ask in repeated.items():
+        if found[ask]:
+            job.warn(
+                f"column {column!r} has {counted(found[ask], 'time')} in the hour that {zone} repeats when its "
+                "clocks go back. Without an offset, such a time is taken for the later one."
+            )
     only_markers = {column for column, ask in markers.items() if found[ask] == found[counts[column]]}
     return {column for column, ask in counts.items() if found[ask] and column not in only_markers}
 
@@ -61,32 +61,30 @@ def name_absent_columns(
         if part.spans and part.all_named and (lacking := [c for c in columns if c not in rows.types])
     }
     if absent:
-        job.details["absent"] = dict(list(absent.items())[:_MOST_DETAILS])
+        job.report(absent=dict(list(absent.items())[:_MOST_DETAILS]))
         file, lacking = next(iter(absent.items()))
-        job.warnings.append(
+        job.warn(
             f"{file} lacks {listing(map(repr, lacking))}, which other files have; there the values are "
             "missing. If a column has two names, join them with `rename`."
         )
 
 
 def remark(job: Job[Source], naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
-    job.warnings += [f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings]
+    job.warn(*(f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings))
     if naming.changed:
-        job.details["renamed"] = naming.changed
+        job.report(renamed=naming.changed)
     if naming.clashes:
-        job.details["name_clashes"] = naming.clashes
+        job.report(name_clashes=naming.clashes)
         pairs = listing(f"{header!r} is {column}" for column, header in naming.clashes.items())
-        job.warnings.append(f"some columns have the same name, so {pairs}.")
+        job.warn(f"some columns have the same name, so {pairs}.")
     if aside := job.details.get("set_aside"):
-        job.details |= {"set_aside": aside[:_MOST_DETAILS], "rows_set_aside": len(aside)}
+        job.report(set_aside=aside[:_MOST_DETAILS], rows_set_aside=len(aside))
         file, entries = next(groupby(aside, key=lambda entry: entry["file"]))
         rows = [_described(entry) for entry in entries]
         more = (
             f", and {counted(len(aside) - len(rows), 'row')} of other files" if len(aside) > len(rows) else ""
         )
-        job.warnings.append(
-            f"set aside as not data: in {file}, {listing(rows)}{more}. See `header` and `range`."
-        )
+        job.warn(f"set aside as not data: in {file}, {listing(rows)}{more}. See `header` and `range`.")
 
 
 def _described(entry: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -99,8 +100,8 @@ class Connector(ABC, Generic[S]):
                         raise Misjudged from error
                     raise
             if spark:
-                reading.rows = spark.adopt(reading.rows)
-                reading.rejected = reading.rejected and spark.adopt(reading.rejected)
+                rows, rejected = spark.adopt(reading.rows), reading.rejected and spark.adopt(reading.rejected)
+                reading = replace(reading, rows=rows, rejected=rejected)
             return reading, job
 
         with unchanged({path: self.files[path] for path in paths if head is None and path not in growing}):
@@ -108,17 +109,18 @@ class Connector(ABC, Generic[S]):
                 reading, job = attempt(may_trust=head is None)
             except Misjudged:
                 reading, job = attempt(may_trust=False)
-        _pass_on(job.warnings, warn, reading.details)
+        _pass_on_warnings(job, warn)
         if paths:
-            reading.details |= {"files": job.labels[:_MOST_FILES_LISTED], "file_count": len(paths)}
-        return reading
+            job.report(files=job.labels[:_MOST_FILES_LISTED], file_count=len(paths))
+        return replace(reading, details=job.details)
 
 
-def _pass_on(warnings: Sequence[str], warn: Callable[[str], None], details: dict[str, Any]) -> None:
+def _pass_on_warnings(job: Job[Source], warn: Callable[[str], None]) -> None:
+    warnings = job.warnings
     for warning in warnings[:_MOST_WARNINGS]:
         warn(warning)
     if len(warnings) > _MOST_WARNINGS:
-        details["more_warnings"] = warnings[_MOST_WARNINGS : 50 * _MOST_WARNINGS]
+        job.report(more_warnings=warnings[_MOST_WARNINGS : 50 * _MOST_WARNINGS])
         warn(
             f"{len(warnings) - _MOST_WARNINGS:,} more warnings about this source are in the report's details."
         )

@@ -5,15 +5,8 @@ from typing import TYPE_CHECKING
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, PassingFault, QueryError
-from prepline.sources.connectors.database import (
-    DatabaseFileConnector,
-    DatabaseJob,
-    cursor_position,
-    earliest_time,
-    limited,
-    selection,
-    wanted_positions,
-)
+from prepline.sources.connectors import database
+from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, names, sql
 
@@ -53,14 +46,16 @@ class DuckDbConnector(DatabaseFileConnector):
             raise DataError(f"DuckDB says: {error.message}") from None
         try:
             engine.execute(sql("USE prepline_source"))
-            rows = engine.query("SELECT * FROM {rows}", rows=selection(job, engine.fetch(sql(_TABLES))))
-            wanted = [rows.columns[position] for position in wanted_positions(job, rows.columns)]
-            position = cursor_position(job, rows.columns)
+            rows = engine.query(
+                "SELECT * FROM {rows}", rows=database.selection(job, engine.fetch(sql(_TABLES)))
+            )
+            wanted = [rows.columns[position] for position in database.wanted_positions(job, rows.columns)]
+            position = database.cursor_position(job, rows.columns)
             new = TRUE if position is None else _new(job, rows.column(rows.columns[position]))
             query = sql(
                 "SELECT {wanted} FROM {rows} WHERE {new}", wanted=names(wanted), rows=rows.sql, new=new
             )
-            stored = engine.table(engine.store(limited(job, query)))
+            stored = engine.table(engine.store(database.limited(job, query)))
         finally:
             engine.execute(sql("USE memory; DETACH prepline_source"))
         return typed_part(stored, wanted, [Span(0, 1, stored.count())])
@@ -69,7 +64,7 @@ class DuckDbConnector(DatabaseFileConnector):
 def _new(job: DatabaseJob, cursor: Column) -> Sql:
     if cursor.kind not in (Kind.TIME, Kind.NUMBER):
         return TRUE
-    since = earliest_time(job) or job.since
+    since = database.earliest_time(job) or job.since
     return sql(
         "{x} IS NULL OR {x} >= {since}",
         x=cursor.sql,

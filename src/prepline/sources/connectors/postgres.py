@@ -9,15 +9,8 @@ from prepline import privacy
 from prepline.engines import Relation
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault, PreplineError, QueryError
-from prepline.sources.connectors.database import (
-    DatabaseConnector,
-    DatabaseJob,
-    cursor_position,
-    earliest_time,
-    limited,
-    selection,
-    wanted_positions,
-)
+from prepline.sources.connectors import database
+from prepline.sources.connectors.database import DatabaseConnector, DatabaseJob
 from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
 
@@ -88,7 +81,7 @@ def _masked(text: str, password: str) -> str:
 
 
 def _part(job: DatabaseJob, cursor: Any) -> Part:
-    rows = selection(job, cursor.execute(_TABLES).fetchall())
+    rows = database.selection(job, cursor.execute(_TABLES).fetchall())
     headers = [
         column[0]
         for column in cursor.execute(sql("SELECT * FROM {rows} AS t LIMIT 0", rows=rows).text).description
@@ -96,14 +89,14 @@ def _part(job: DatabaseJob, cursor: Any) -> Part:
     keys = [f"c{index}" for index in range(len(headers))]
     rows = sql("{rows} AS t ({keys})", rows=rows, keys=names(keys))
     types = _types(cursor, rows, keys)
-    positions = wanted_positions(job, headers)
+    positions = database.wanted_positions(job, headers)
     values = {keys[n]: _fetched(name(keys[n]), types[n]) for n in positions}
     times = [keys[n] for n in positions if _is_time(types[n])]
     ends = {f"end_{key}": _infinity(name(key)) for key in times}
-    position = cursor_position(job, headers)
+    position = database.cursor_position(job, headers)
     new = TRUE if position is None else _new(job, name(keys[position]), types[position])
     query = sql("SELECT {values} FROM {rows} WHERE {new}", values=aliased(values | ends), rows=rows, new=new)
-    stream: pa.RecordBatchReader = cursor.execute(limited(job, query).text).fetch_record_batch()
+    stream: pa.RecordBatchReader = cursor.execute(database.limited(job, query).text).fetch_record_batch()
     stored = job.engine.from_arrow(stream).store()
     exact = {keys[n]: _decimal(stored, name(keys[n])) for n in positions if types[n] == "numeric"}
     for key, end in zip(times, ends, strict=True):
@@ -142,7 +135,7 @@ def _fetched(x: Sql, type_name: str) -> Sql:
 
 
 def _new(job: DatabaseJob, x: Sql, type_name: str) -> Sql:
-    if _is_time(type_name) and (instant := earliest_time(job)):
+    if _is_time(type_name) and (instant := database.earliest_time(job)):
         return sql("{x} IS NULL OR {x} >= {since}", x=x, since=instant.isoformat())
     if type_name in ("smallint", "integer", "bigint", "numeric", "double precision"):
         return sql("{x} IS NULL OR {x} >= {since}", x=x, since=job.since)

@@ -10,15 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault
-from prepline.sources.connectors.database import (
-    DatabaseFileConnector,
-    DatabaseJob,
-    cursor_position,
-    earliest_time,
-    limited,
-    selection,
-    wanted_positions,
-)
+from prepline.sources.connectors import database
+from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Holds, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, cast, name, names, sql
 
@@ -52,17 +45,17 @@ class SqliteConnector(DatabaseFileConnector):
                 tables = connection.execute(
                     "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
                 )
-                rows = selection(job, tables.fetchall())
+                rows = database.selection(job, tables.fetchall())
                 empty = connection.execute(sql("SELECT * FROM {rows} LIMIT 0", rows=rows).text)
                 headers = [column[0] for column in empty.description]
-                wanted = [headers[position] for position in wanted_positions(job, headers)]
+                wanted = [headers[position] for position in database.wanted_positions(job, headers)]
                 query = sql(
                     "SELECT {wanted} FROM {rows} WHERE {new}",
                     wanted=names(wanted),
                     rows=rows,
                     new=_new(job, headers),
                 )
-                return _part(job, connection.execute(limited(job, query).text), wanted)
+                return _part(job, connection.execute(database.limited(job, query).text), wanted)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
                 raise PassingFault("another program holds the database for writing.") from None
@@ -76,10 +69,10 @@ def _opened(path: Path) -> "closing[sqlite3.Connection]":
 
 def _new(job: DatabaseJob, headers: Sequence[str]) -> Sql:
     """Values that SQLite cannot compare are fetched too, and judged once they have a type."""
-    if (position := cursor_position(job, headers)) is None:
+    if (position := database.cursor_position(job, headers)) is None:
         return TRUE
     x = name(headers[position])
-    if instant := earliest_time(job):
+    if instant := database.earliest_time(job):
         # Its times are rounded to milliseconds.
         template = "coalesce(typeof({x}) <> 'text' OR julianday({x}) >= julianday({since}, '-1 second'), 1)"
         return sql(template, x=x, since=instant.isoformat())

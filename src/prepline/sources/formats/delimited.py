@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -44,7 +45,9 @@ class Reader:
                 return
         with text.path.open("rb") as stream:
             stream.seek(start)
-            Sorter(self.job, file, form, self.spool(form)).sort(stream, proof.stretches, whole=text.whole)
+            Sorter(self.job, file, form, self.spool(form), form.layout.first_row).sort(
+                stream, proof.stretches, whole=text.whole
+            )
 
     def examine(self, file: int, text: TextFile) -> tuple[TextLayout, bytes] | None:
         """The file's format and its first lines, unless it is empty."""
@@ -52,7 +55,7 @@ class Reader:
             stream.seek(text.start)
             head = whole_lines(stream)
         if not head.strip(b" \t\r\n\x1a"):
-            self.job.warnings.append(f"{self.job.labels[file]} is empty.")
+            self.job.warn(f"{self.job.labels[file]} is empty.")
             return None
         form = self._format(file, head)
         self._report(file, text, form)
@@ -85,20 +88,20 @@ class Reader:
         if (error := records[0][1].error) and layout.header is rows[0]:
             raise DataError(f"the header in line {rows[0].number} cannot be read: {error}.")
         if dialect.delimiter == NONE and (other := re.search("[,;\t|]", layout.headers[0])):
-            layout.doubt = (
+            doubt = (
                 f"is read as one column, although its header holds {other[0]!r}. If whole lines are in quotes, "
                 "save the file again; else set `delimiter`."
             )
+            layout = replace(layout, doubt=doubt)
         before = [(row, record) for row, record in records if row.number < layout.first_row]
+        first_row = 2 if hint else 1
         if before:
-            layout.first_row, start = before[-1][0].number + before[-1][1].lines, before[-1][1].end
-        else:
-            layout.first_row = 2 if hint else 1
+            first_row, start = before[-1][0].number + before[-1][1].lines, before[-1][1].end
         header = next(
             (head[r.start : r.end].rstrip(b"\r\n") for row, r in before if row is layout.header), b""
         )
         name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
-        self._formats.append(TextLayout(dialect, layout, head[:start], header))
+        self._formats.append(TextLayout(dialect, replace(layout, first_row=first_row), head[:start], header))
         return self._formats[-1]
 
     def _report(self, file: int, text: TextFile, form: TextLayout) -> None:

@@ -48,7 +48,7 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
 def name_totals(job: FileJob, file: int, rows: Sequence[Row], *, last: bool = False) -> None:
     """Rows that say they are totals, but might be data, stay and are named. So is the `last`, if asked."""
     if row := next((row for row in rows if says_total(row)), rows[-1] if last else None):
-        job.warnings.append(
+        job.warn(
             f"{job.labels[file]}, row {row.number:,} may be a total, and is read as data. "
             "If it is one, remove it with a `filter` step."
         )

@@ -233,7 +233,7 @@ def _only_array(job: FileJob, file: int, text: TextFile) -> list[str]:
     arrays = [".".join(path) for path in Document(text).find_arrays()]
     if not arrays:
         if len(job.files) == 1 and Document(text).is_one_object():
-            job.warnings.append(
+            job.warn(
                 f"{job.labels[file]} has no array of records, so the whole document is one row. If that is "
                 'right, set `records: "$"`.'
             )
@@ -242,8 +242,8 @@ def _only_array(job: FileJob, file: int, text: TextFile) -> list[str]:
         raise DataError(
             f"the document has several arrays of records: {listing(arrays)}. Choose one with `records`."
         )
-    job.details["records"] = arrays[0]
-    job.warnings.append(
+    job.report(records=arrays[0])
+    job.warn(
         f"{job.labels[file]}: the rows are those of `records: {arrays[0]}`, and the rest of the document is "
         "left out. Set `records` to confirm it; `$` is the document itself."
     )

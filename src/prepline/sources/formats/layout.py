@@ -60,7 +60,7 @@ class Layout:
         for row, kind in self.set_aside:
             job.set_aside(file, row.number, kind, row.cells)
         if self.doubt:
-            job.warnings.append(f"{job.labels[file]} {self.doubt}")
+            job.warn(f"{job.labels[file]} {self.doubt}")
 
 
 def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:

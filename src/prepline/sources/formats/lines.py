@@ -39,9 +39,9 @@ class TextLayout:
 class Sorter:
     """Sends each line of one file to the spool, to quarantine or aside."""
 
-    def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool) -> None:
+    def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool, line: int) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
-        self.line = form.layout.first_row
+        self.line = line
         self._doubted_until = 0
 
     def sort(self, stream: BinaryIO, proven: Sequence[Stretch] = (), *, whole: bool) -> None:

@@ -41,7 +41,7 @@ def is_large(path: Path) -> bool:
 def trust(job: FileJob, path: Path) -> bool:
     """Whether a proof about the file is worth trying, and may be relied on."""
     if trusting := job.may_trust and is_large(path):
-        job.trusted[path] = path.stat()
+        job.rely_on(path)
     return trusting
 
 

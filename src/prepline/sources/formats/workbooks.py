@@ -29,7 +29,7 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
             cells = _Cells(job, _sheet(job, file))
             rows = cells.rows()
             if not (head := list(islice(rows, HEAD_ROWS + (job.source.header or 0)))):
-                job.warnings.append(f"{job.labels[file]} has no value in that sheet or range.")
+                job.warn(f"{job.labels[file]} has no value in that sheet or range.")
                 continue
             layout = _layout(job, file, head)
             spool, fractions = tables.setdefault(
@@ -102,13 +102,11 @@ def _sheet(job: FileJob, file: int) -> Any:
             f"this is not a workbook that can be read ({error}). It may be cut off, locked with a password, "
             "or text under another name."
         ) from None
-    job.warnings += [f"{job.labels[file]} {text}" for text in warnings]
+    job.warn(*(f"{job.labels[file]} {text}" for text in warnings))
     if wanted is None and len(shown) > 1:
         others = listing(repr(other) for other in shown if other != sheet.name)
-        job.warnings.append(
-            f"{job.labels[file]}: sheet {sheet.name!r} is read, not {others}. Choose with `sheet`."
-        )
-    job.details["sheet"] = sheet.name
+        job.warn(f"{job.labels[file]}: sheet {sheet.name!r} is read, not {others}. Choose with `sheet`.")
+    job.report(sheet=sheet.name)
     return sheet
 
 

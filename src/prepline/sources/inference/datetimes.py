@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from prepline.engines import Relation
 from prepline.privacy import examples
@@ -102,13 +103,12 @@ def datetime_verdict(spec: ColumnSpec, seen: Sequence[Seen], rows: Relation) -> 
     verdict = Verdict(readings[best])
     rivals = [order for order in readings if readings[order].formats != readings[best].formats]
     for rival in rivals:
-        _weigh(verdict, spec, rows, values[best], values[rival], tied=counts[rival] == counts[best])
-    if rivals and verdict.sure:
-        verdict.inferred["order"] = best
-    elif order := spec.inferred.get("order"):
-        verdict.inferred["order"] = order
-    _check_forms(verdict, spec)
-    return verdict
+        verdict = _weighed(
+            verdict, spec, rows, values[best], values[rival], tied=counts[rival] == counts[best]
+        )
+    if order := best if rivals and verdict.sure else spec.inferred.get("order"):
+        verdict = replace(verdict, inferred={"order": order})
+    return _checked(verdict, spec)
 
 
 def _orders(spec: ColumnSpec, seen: Sequence[Seen]) -> list[str]:
@@ -164,7 +164,9 @@ def _mostly_dates(spec: ColumnSpec, rows: Relation, value: Sql) -> Verdict | Non
     return Verdict(Parser(TEXT), warnings=[warning])
 
 
-def _weigh(verdict: Verdict, spec: ColumnSpec, rows: Relation, best: Sql, rival: Sql, *, tied: bool) -> None:
+def _weighed(
+    verdict: Verdict, spec: ColumnSpec, rows: Relation, best: Sql, rival: Sql, *, tied: bool
+) -> Verdict:
     x = name(spec.column)
     differing, contrary = rows.aggregate(
         [
@@ -173,27 +175,29 @@ def _weigh(verdict: Verdict, spec: ColumnSpec, rows: Relation, best: Sql, rival:
         ]
     )
     if not tied and not contrary:
-        return
-    verdict.sure = False
+        return verdict
+    verdict = replace(verdict, sure=False)
     if differing:
         choices = " or ".join(f'"{format_of(differing, order)}"' for order in _ORDERS)
-        verdict.refusal = (
+        return verdict.refused(
             f"has dates such as {examples(spec.column, [differing])} that can be read in more than one "
             f"order. Set `date_format`, for instance to {choices}."
         )
+    return verdict
 
 
-def _check_forms(verdict: Verdict, spec: ColumnSpec) -> None:
+def _checked(verdict: Verdict, spec: ColumnSpec) -> Verdict:
     parser = verdict.parser
     if any("%y" in text and text != spec.date_format for text in parser.formats):
-        verdict.warnings.append(
+        verdict = verdict.warned(
             "has years of two digits, read as 1969 to 2068. Set `date_format` to accept that."
         )
     local = parser.features - {"iso zoned"} or any("%z" not in text for text in parser.formats)
-    if parser.type == ZONED and local and not spec.timezone and not spec.inferred:
-        verdict.refusal = verdict.refusal or (
+    if parser.type == ZONED and local and not spec.timezone and not spec.inferred and not verdict.refusal:
+        return verdict.refused(
             "has times without an offset where others have one, or its type asks for one. Set `timezone`."
         )
+    return verdict
 
 
 def quick_datetime(x: Sql, parser: Parser) -> Sql | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES
 from prepline.privacy import examples
-from prepline.sources.inference.rules import TEXT, ColumnSpec, FileSeparator, Parser, Seen, Verdict
+from prepline.sources.inference.rules import TEXT, ColumnSpec, DecimalHint, Parser, Seen, Verdict
 from prepline.sources.parts import Holds
 from prepline.sql import Sql, all_of, case, expr, sql
 
@@ -122,12 +122,12 @@ def looks_like_codes(seen: Sequence[Seen]) -> bool:
     return shapes in ({"power or code"}, {"power or code", "whole"}, {"address or group"}, {"infinite"})
 
 
-def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], file_separator: FileSeparator | None) -> Verdict:
+def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | None) -> Verdict:
     """`seen` has only the shapes of numbers."""
     shown, shapes = separators_shown(seen), {each.shape for each in seen}
     given = spec.decimal or ("." if spec.holds is Holds.PRINTED else spec.inferred.get("decimal"))
     own = given or (min(shown) if len(shown) == 1 else None)
-    separator = own or (file_separator.separator if file_separator else ".")
+    separator = own or (hint.separator if hint else ".")
     other = _SHOWING["," if separator == "." else "."]
     fitting = [each for each in seen if each.shape not in other]
     if len(fitting) < len(seen) and not spec.wanted:
@@ -137,57 +137,49 @@ def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], file_separator: FileS
     type_name = spec.declared or _type(spec.inferred.get("type"), fitting, separator)
     if type_name == TEXT:
         return Verdict(Parser(TEXT))
-    verdict = Verdict(Parser(type_name, separator, features=_features(spec, fitting, separator)))
-    if own or shapes & _EITHER:
-        verdict.inferred["decimal"] = separator
+    parser = Parser(type_name, separator, features=_features(spec, fitting, separator))
+    verdict = Verdict(parser, inferred={"decimal": separator} if own or shapes & _EITHER else {})
     # The point in a sheet's number cells is the reader's own, and says nothing about cells that were typed.
     only_printed = spec.holds is Holds.PRINTED and not (spec.decimal or "decimal" in spec.inferred)
     if not own:
-        _doubt(verdict, spec, seen, file_separator)
+        verdict = _doubted(verdict, spec, seen, hint)
     elif only_printed and "comma or group" in shapes and not shapes & {"point whole", "point grouped"}:
-        _doubt(verdict, spec, seen, None)
+        verdict = _doubted(verdict, spec, seen, None)
     signs = sorted({each.sign for each in seen if each.sign})
     if spec.declared and len(signs) > 1:
-        verdict.warnings.append(f"mixes the signs {', '.join(signs)}, which are dropped without converting.")
+        verdict = verdict.warned(f"mixes the signs {', '.join(signs)}, which are dropped without converting.")
     return verdict
 
 
-def _doubt(
-    verdict: Verdict, spec: ColumnSpec, seen: Sequence[Seen], file_separator: FileSeparator | None
-) -> None:
+def _doubted(verdict: Verdict, spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | None) -> Verdict:
+    """With a refusal or a warning, where the column itself does not show its decimal separator."""
     example = {each.shape: examples(spec.column, [each.example]) for each in seen}
     remedy = 'Set `decimal` to "," or ".".'
-    if len(separators_shown(seen)) > 1 and not file_separator:
-        verdict.refusal = f"has numbers with a decimal point and others with a decimal comma. {remedy}"
-    elif "comma or group" in example and not (file_separator and file_separator.sure):
-        verdict.refusal = (
+    if len(separators_shown(seen)) > 1 and not hint:
+        return verdict.refused(f"has numbers with a decimal point and others with a decimal comma. {remedy}")
+    if "comma or group" in example and not (hint and hint.sure):
+        return verdict.refused(
             f"has numbers such as {example['comma or group']}, whose comma may be a decimal separator or may "
             f"separate thousands. {remedy}"
         )
-    elif (
-        "point or group" in example
-        and file_separator
-        and file_separator.separator == ","
-        and not file_separator.sure
-    ):
-        verdict.refusal = (
+    if "point or group" in example and hint and hint.separator == "," and not hint.sure:
+        return verdict.refused(
             f"has numbers such as {example['point or group']}, and other columns may have decimal commas. "
             f"{remedy}"
         )
-    elif file_separator and (
-        doubtful := [s for s in example if s in _AGAINST_CUSTOM[file_separator.separator]]
-    ):
-        word = _SEPARATORS[file_separator.separator]
+    if hint and (doubtful := [s for s in example if s in _AGAINST_CUSTOM[hint.separator]]):
+        word = _SEPARATORS[hint.separator]
         reading = "fractions" if doubtful[0].startswith(word) else "thousands"
-        verdict.warnings.append(
+        return verdict.warned(
             f"has numbers such as {example[doubtful[0]]}, read as {reading} because other columns have "
             f"decimal {word}s. Set `decimal` to confirm it."
         )
-    elif "point or group" in example and not file_separator and spec.delimiter == ";":
-        verdict.warnings.append(
+    if "point or group" in example and not hint and spec.delimiter == ";":
+        return verdict.warned(
             f"has numbers such as {example['point or group']}, read as fractions. In a file with semicolons "
             f"the point may separate thousands. {remedy}"
         )
+    return verdict
 
 
 def _type(earlier: str | None, seen: Sequence[Seen], separator: str) -> str:

@@ -1,7 +1,7 @@
 """The options for a column, what was seen in it, and the verdict on its type."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prepline.plain import fingerprint
@@ -103,8 +103,8 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class FileSeparator:
-    """The decimal separator that a file's columns show."""
+class DecimalHint:
+    """The decimal separator that the other columns of a file show."""
 
     separator: str
     sure: bool
@@ -122,12 +122,18 @@ class Parser:
     """The irregular forms to expect. Without any, the quickest reading is used."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     parser: Parser
     sure: bool = True
     """False if rows not yet seen could change it although they fit it."""
     inferred: dict[str, str] = field(default_factory=dict)
     """For the inferred schema: the decimal separator, or the order of day and month."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: Sequence[str] = ()
     refusal: str | None = None
+
+    def warned(self, text: str) -> "Verdict":
+        return replace(self, warnings=[*self.warnings, text])
+
+    def refused(self, text: str) -> "Verdict":
+        return replace(self, refusal=text)

@@ -7,7 +7,7 @@ from prepline.columns import Kind, kind_of
 from prepline.privacy import examples
 from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS, Form
 from prepline.sources.inference import datetimes, numbers
-from prepline.sources.inference.rules import TEXT, ColumnSpec, FileSeparator, Parser, Seen, Verdict, is_among
+from prepline.sources.inference.rules import TEXT, ColumnSpec, DecimalHint, Parser, Seen, Verdict, is_among
 from prepline.sources.inference.survey import Survey
 from prepline.sources.options import SERIAL
 from prepline.sources.parts import Holds
@@ -21,11 +21,11 @@ _ALSO_TRUE, _ALSO_FALSE = (
 
 
 def verdicts(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]) -> dict[str, Verdict]:
-    file_separator = _file_separator(columns, surveys)
-    return {spec.column: _verdict(spec, surveys[spec.column], file_separator) for spec in columns}
+    hint = _decimal_hint(columns, surveys)
+    return {spec.column: _verdict(spec, surveys[spec.column], hint) for spec in columns}
 
 
-def _file_separator(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]) -> FileSeparator | None:
+def _decimal_hint(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]) -> DecimalHint | None:
     separators: set[str] = set()
     sure = False
     for spec in columns:
@@ -36,13 +36,11 @@ def _file_separator(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]
             )
             separators |= shown
             sure |= any(numbers.proves(separator, seen, spec.delimiter) for separator in shown)
-    return FileSeparator(separators.pop(), sure) if len(separators) == 1 else None
+    return DecimalHint(separators.pop(), sure) if len(separators) == 1 else None
 
 
-def _verdict(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator | None) -> Verdict:
-    verdict = (
-        _as_wanted(spec, survey, file_separator) if spec.wanted else _as_found(spec, survey, file_separator)
-    )
+def _verdict(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Verdict:
+    verdict = _as_wanted(spec, survey, hint) if spec.wanted else _as_found(spec, survey, hint)
     if verdict.parser.type == TEXT:
         return verdict
     features = set(verdict.parser.features)
@@ -52,17 +50,16 @@ def _verdict(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator | N
         features.add("careful")
     if errors := [each.example for each in survey.seen if each.shape == "error"]:
         features.add("errors")
-        verdict.warnings.append(f"has spreadsheet errors such as {errors[0]}, which are read as missing.")
-    verdict.parser = replace(verdict.parser, features=frozenset(features))
-    return verdict
+        verdict = verdict.warned(f"has spreadsheet errors such as {errors[0]}, which are read as missing.")
+    return replace(verdict, parser=replace(verdict.parser, features=frozenset(features)))
 
 
-def _as_wanted(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator | None) -> Verdict:
+def _as_wanted(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Verdict:
     wanted, seen = spec.wanted or TEXT, survey.values
     if kind_of(wanted) is Kind.NUMBER:
         shapes = numbers.NUMBER_SHAPES | ({"code"} if spec.declared else set())
         fitting = [each for each in seen if each.shape in shapes and (spec.declared or each.sign is None)]
-        return numbers.number_verdict(spec, fitting, file_separator)
+        return numbers.number_verdict(spec, fitting, hint)
     if kind_of(wanted) is Kind.TIME:
         verdict = datetimes.datetime_verdict(spec, seen, survey.text(spec))
         assert verdict
@@ -70,7 +67,7 @@ def _as_wanted(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator |
     return Verdict(Parser(wanted))
 
 
-def _as_found(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator | None) -> Verdict:
+def _as_found(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Verdict:
     seen = survey.values
     shapes = {each.shape for each in seen}
     if not seen:
@@ -94,9 +91,9 @@ def _as_found(spec: ColumnSpec, survey: Survey, file_separator: FileSeparator | 
         return Verdict(Parser(TEXT), warnings=[warning])
     if numbers.looks_like_codes(seen):
         return Verdict(Parser(TEXT), sure=False)
-    verdict = numbers.number_verdict(spec, seen, file_separator)
+    verdict = numbers.number_verdict(spec, seen, hint)
     if datetimes.look_like_serials(spec.column, seen):
-        verdict.warnings.append(
+        verdict = verdict.warned(
             "may hold a spreadsheet's day numbers, which are read as numbers. To read them as dates, set "
             f"`date_format: {{{spec.column}: {SERIAL}}}`."
         )
