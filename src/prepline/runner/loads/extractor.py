@@ -1,7 +1,7 @@
 """Reading what may be new in each origin."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prepline.errors import at
 from prepline.execution.batch import rows_read
@@ -107,7 +107,9 @@ class Extractor:
             reading = self._read_files(origin, found, units, doubted)
         if (kept := self.held.kept.rows) and not (anew or reading.headers or reading.rows.count()):
             # A header without rows may be only half written.
-            reading.rows = reading.rows.select(c for c in reading.rows.types if c in kept.types)
+            reading = replace(
+                reading, rows=reading.rows.select(c for c in reading.rows.types if c in kept.types)
+            )
         unit = looked_up(units, name(FILE)) if len(units) > 1 else literal(*units.values())
         arrival = self._arrival(origin, reading, unit, edited)
         arrival.anew, arrival.from_files = anew, True
