@@ -26,7 +26,6 @@ from prepline.errors import DataError, UsageError, listing
 from prepline.execution.matching import among
 from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE, find
 from prepline.plain import plain
-from prepline.privacy import hiding
 from prepline.sql import FALSE, all_of, cast, name, sql
 from prepline.state.context import state_address
 from prepline.steps.integration.join import comparable
@@ -38,20 +37,18 @@ Wanted = dict[str, str]
 
 def explain_row(published: Published, table: str, key: Any) -> Explanation:
     """`key` is a value, a list of them, or values by column. Text may be `1,2` or `column=value,…`."""
-    # The run has given its warnings. It also found out which columns were made from sensitive ones.
+    # The run has given its warnings.
     quiet = replace(published, warn=lambda message: None)
     quiet.learned(table)
-    states = (quiet.release.document(f"table:{name}", "memory") or {} for name in quiet.spec.tables)
-    with hiding(column for state in states for column in state.get("sensitive", ())):
-        explainer = _Explainer(quiet)
-        wanted, by_key = _wanted(key, table, explainer.checkpoints(table))
-        found = explainer.by_values(table, wanted, by_key)
-        if not (found.rows or found.upstream):
-            values = listing(f"{column} = {value}" for column, value in found.key.items())
-            raise DataError(
-                f"table {table} has no row with {values}, and none was read. {' '.join(found.notes)}".strip()
-            )
-        return found
+    explainer = _Explainer(quiet)
+    wanted, by_key = _wanted(key, table, explainer.checkpoints(table))
+    found = explainer.by_values(table, wanted, by_key)
+    if not (found.rows or found.upstream):
+        values = listing(f"{column} = {value}" for column, value in found.key.items())
+        raise DataError(
+            f"table {table} has no row with {values}, and none was read. {' '.join(found.notes)}".strip()
+        )
+    return found
 
 
 class _Explainer:

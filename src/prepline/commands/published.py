@@ -15,6 +15,7 @@ from prepline.redaction import redacting, redactor
 from prepline.salting import require_unchanged, salting
 from prepline.sources import Reading, Source, connect
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.run_lineage import RunLineage
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.fingerprints import definition
 from prepline.state.migration import migrated_state
@@ -92,9 +93,18 @@ class Published:
 def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Published]:
     with (
         open_release(spec.warehouse_path, spec.memory_limit) as release,
-        hiding(spec.sensitive_columns()),
+        hiding(_sensitive_in(release, spec)),
         salting(release.document(*SALT)),
         redacting(secrets_of(spec)) as active,
     ):
         # A file may be read in several ways, and each would say the same.
         yield Published(spec, release, cache(lambda message: warn(active.message(message))))
+
+
+def _sensitive_in(release: Release, spec: PipelineSpec) -> list[str]:
+    """The run recorded the columns that only the data showed to be sensitive."""
+    states = (release.document(f"table:{name}", "memory") or {} for name in spec.tables)
+    return [
+        *RunLineage(spec).sensitive,
+        *(column for state in states for column in state.get("sensitive", ())),
+    ]

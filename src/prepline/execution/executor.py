@@ -10,18 +10,20 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.inspection import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
+from prepline.execution import leaks
 from prepline.execution.changes import Counts, Tally, apply_change, rewritten
 from prepline.execution.dataset import Dataset, Unevaluated
-from prepline.execution.leaks import made_from, mixes_sides
 from prepline.execution.learned import LearnedStep
 from prepline.execution.results import Execution, StepResult, stored_if_any
 from prepline.names import FOLD, SPLIT, find
 from prepline.plain import plain
 from prepline.privacy import examples
 from prepline.report import StepReport
+from prepline.spec.run_lineage import TableLineage
 from prepline.sql import FALSE, TRUE, Sql, cast, name, sql
 from prepline.stats.asks import Learning, answer, together
 from prepline.steps.base import Change, ColumnStep, Learned, Outcome, RowStep, Step, TableStep
+from prepline.steps.effects import Effect
 from prepline.steps.scope import Catalog, Scope, WrongKind, is_pattern
 from prepline.user_sql import columns_in
 
@@ -77,6 +79,8 @@ class Executor:
     catalog: Catalog = field(default_factory=Catalog)
     seed: int = 0
     warn: Callable[[str], None] = lambda message: None
+    lineage: TableLineage | None = None
+    """During a run, it is told what the steps turn out to read and write."""
 
     def with_mode(self, **changes: Any) -> Self:
         return replace(self, mode=replace(self.mode, **changes))
@@ -185,7 +189,9 @@ class Executor:
     def _run_table_step(self, learned: LearnedStep, data: Dataset) -> StepResult:
         step = learned.step
         assert isinstance(step, TableStep)
-        outcome = step.run(data.rows, self.scope(data, step), learned.values)
+        scope = self.scope(data, step)
+        outcome = step.run(data.rows, scope, learned.values)
+        self._complete_lineage(step, leaks.effects_of_outcome(step, outcome, scope), outcome.rows)
         data = replace(
             data,
             rows=outcome.rows,
@@ -207,13 +213,10 @@ class Executor:
         filled = [] if new_data else step.filled_columns(learned.values)
         counts: Counts = {}
         outcome = apply_change(data.rows, change, filled, counts, tally if self.mode.counting else None)
-        # The windows in a user's own expressions are judged with the pipeline file.
-        judged = step.row_wise or step.learns or step.expressions()
-        if not (judged or new_data) and mixes_sides(change, scope.types):
-            scope.warn(
-                "it looks across training and test rows, so values may leak from one side to the other. "
-                "Partition it by `_split`, or let it learn."
-            )
+        traced = leaks.effects_of_change(step, change)
+        self._complete_lineage(step, traced, outcome.rows)
+        if traced is not None:
+            leaks.warn_of_mixed_sides(step, traced, scope)
         moved = {column for column, value in change.columns.items() if value == name(column)}
         written = frozenset({*change.columns, *change.drop, *change.renames} - moved)
         made = [column for column in change.columns if column not in moved]
@@ -221,18 +224,29 @@ class Executor:
             [Unevaluated(stage or None, step.step_name(), outcome.rows.select(made))] if made else []
         )
         origins = [*filter(None, [scope.target]), *data.from_target]
+        from_target = leaks.made_from_target(
+            traced or step.column_lineage() or (), change, origins, scope.types
+        )
         data = replace(
             data,
             # Later filters and scans must not evaluate a window or a subquery again.
             rows=outcome.rows if step.row_wise else replace(outcome.rows, costly=True),
             key=[change.renames.get(column, column) for column in scope.key],
             target=scope.target and change.renames.get(scope.target, scope.target),
-            from_target=[*data.from_target, *made_from(change, origins, scope.types)],
+            from_target=[*data.from_target, *from_target],
             unique=() if written.intersection(data.unique) else data.unique,
             intact=_intact_after(change, data),
             unevaluated=[*data.unevaluated, *unevaluated],
         )
         return replace(_result(data, learned, outcome, counts), written=written, renames=change.renames)
+
+    def _complete_lineage(self, step: Step, observed: Sequence[Effect] | None, rows: Relation) -> None:
+        if self.lineage is None:
+            return
+        if observed is not None:
+            self.lineage.observe(step, observed)
+        for order in self.lineage.time_orders(step):
+            leaks.require_time_order(order.violated, order.message, rows)
 
     def _invert(self, learned: LearnedStep, data: Dataset) -> StepResult:
         step = learned.step

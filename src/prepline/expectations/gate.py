@@ -18,6 +18,7 @@ from prepline.report import CheckReport, Verdict
 from prepline.spec.gate import Check
 from prepline.sql import any_of, case, cast, expr, name, sql
 from prepline.stats.asks import Learning, answer, together
+from prepline.user_sql import Binder
 from prepline.variables import map_texts
 
 NO_VALUE = "no value was checked"
@@ -44,6 +45,7 @@ def run_gate(
     unique: Sequence[str] = (),
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None,
     only_sift: bool = False,
+    bind: Binder | None = None,
 ) -> GateResult:
     """Quarantining checks see all rows; the others see the kept rows. A failure is reported, not raised.
 
@@ -51,7 +53,9 @@ def run_gate(
     be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
     `only_sift` leaves out all checks but those that quarantine a row for its own values.
     """
-    attempt = partial(_run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift)
+    attempt = partial(
+        _run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift, bind=bind
+    )
     result, typed = attempt(rows), rows
     # An all-null column is typed as text by default, so it is retried with each type that a check may need.
     for type_name in ("DOUBLE", "TIMESTAMP"):
@@ -72,8 +76,9 @@ def _run(
     unique: Sequence[str],
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None,
     only_sift: bool,
+    bind: Binder | None,
 ) -> GateResult:
-    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique)]
+    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique, bind)]
     _number_duplicates(judges)
     if only_sift:
         judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]

@@ -42,13 +42,15 @@ def columns_of(check: Check, root: Path) -> list[str]:
     return list(dict.fromkeys(column for one in _read(check, root)[0] for column in one.column_names()))
 
 
-def judges_of(check: Check, root: Path, rows: Relation, unique: Sequence[str]) -> list[Judge]:
+def judges_of(
+    check: Check, root: Path, rows: Relation, unique: Sequence[str], bind: user_sql.Binder | None = None
+) -> list[Judge]:
     declared, errors = _read(check, root)
     if errors:
         raise UsageError("\n".join(f"{'.'.join(map(str, path))}: {message}" for path, message in errors))
     if rule := check.check:
         with at("check"):
-            return [RuleJudge(rule, rule.on_fail or check.on_fail or "block", rows)]
+            return [RuleJudge(rule, rule.on_fail or check.on_fail or "block", rows, bind)]
 
     from prepline.expectations.gx.judging import ExpectationJudge
 

@@ -16,9 +16,8 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
-from prepline.privacy import hiding, sensitive_columns
 from prepline.report import CheckReport, StepReport
-from prepline.runner import oversights
+from prepline.runner import lint
 from prepline.runner.loads import patching
 from prepline.runner.loads.drift import keep_reference, measure_drift
 from prepline.runner.loads.history import history_rows
@@ -26,6 +25,7 @@ from prepline.runner.loads.load import IncrementalLoad
 from prepline.runner.loads.replay import Replay
 from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.writing import TableWriter
+from prepline.spec.run_lineage import TableLineage
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.inputs import Inputs, freshness_checks
 from prepline.state.splits import SplitState, split_rows
@@ -85,9 +85,7 @@ class TableBuild:
             enough = {"split": self._assign_split, "write": self._write}.get(stage, self._transform)()
         self.context.note_columns(self.name, [*self._execution.data.rows.types, *self._execution.written])
         if enough and stage == "write":
-            for warning in oversights.of_table(
-                self.name, self.context, self._extract.batch.rows.data_columns
-            ):
+            for warning in lint.of_table(self.name, self.context, self._extract.batch.rows.data_columns):
                 self.warn(warning)
             self._keep_snapshot()
         return enough
@@ -103,6 +101,7 @@ class TableBuild:
         same_setting = store.may_reuse(state)
         batch: Batch | None = None
         if table.load != "replace":
+            self.context.lineage.recall_fields(store.earlier.sensitive)
             load = IncrementalLoad(self.name, self.inputs, store.earlier.load)
             batch = load.take_in()
             state = state.having(load=load.remembered())
@@ -178,14 +177,15 @@ class TableBuild:
         all_rows = partial(self._cache.all_rows, stage) if extract.patchable else None
         # A split would store the integrated rows, once it has marked them.
         materializing = stage == "integrate" and not table.split
-        gate = Gate(table, stage, self.context.spec.folder, all_rows, materializing)
+        catalog = catalog_of_run(self._joined, self.name)
+        gate = Gate(table, stage, catalog, all_rows, materializing)
         # A task that is tried again goes on after the steps that it has finished.
         actions = stages_of(table, extract.learned or (), {stage: gate})[stage][
             len(self.result.stage.steps) :
         ]
         mode = Mode("refresh" if extract.learned else "learn", some_rows=extract.difference is not None)
-        catalog = catalog_of_run(self._joined, self.name)
-        executor = Executor(mode, catalog, self.context.spec.seed, self.warn)
+        lineage = TableLineage(self.context.lineage, self.name)
+        executor = Executor(mode, catalog, self.context.spec.seed, self.warn, lineage)
         for step in executor.run(self._execution.data, actions, stage):
             self.result = self.result.followed_by(step)
         if extract.difference:
@@ -272,7 +272,7 @@ class TableBuild:
             key=list(data.key),
             target=data.target,
             from_target=list(data.from_target),
-            sensitive=sorted(sensitive_columns()),
+            sensitive=sorted(self.context.lineage.sensitive),
             joins=[report for learned, report in steps if learned.step.inputs()],
             split=split.fingerprint,
             classes=bool(split.classes),
@@ -290,18 +290,17 @@ class TableBuild:
             before, after = self._extract.batch.rows, self._writer.numbered(data.rows)
         intact = [column for column, first in data.intact.items() if column == first]
         context, owner = self.context, f"table:{self.name}"
-        with hiding(context.report.sensitive):
-            snapshot = take_snapshot(
-                context.spec,
-                context.report,
-                self.name,
-                before,
-                after,
-                key=data.key,
-                intact=intact,
-                earlier=context.draft.earlier_document(owner, "snapshot"),
-                whole=not difference,
-            )
+        snapshot = take_snapshot(
+            context.spec,
+            context.report,
+            self.name,
+            before,
+            after,
+            key=data.key,
+            intact=intact,
+            earlier=context.draft.earlier_document(owner, "snapshot"),
+            whole=not difference,
+        )
         context.draft.put(owner, "snapshot", snapshot)
 
     def _carry_over(self, rest: Mapping[str, int], quarantined: Relation) -> None:
@@ -347,10 +346,9 @@ class TableBuild:
         """The run's report gets what the stage has reached, even if it fails."""
         self.result, run = self.result.entering(stage), self.context.report
         started = time.perf_counter() - self.result.stage.seconds
-        with hiding(run.sensitive) as hidden:
-            try:
-                yield
-            finally:
-                run.add_sensitive(hidden)
-                self.result = self.result.with_stage(seconds=time.perf_counter() - started)
-                run.record_table(self.name, self.result.report())
+        try:
+            yield
+        finally:
+            run.add_sensitive(self.context.lineage.sensitive)
+            self.result = self.result.with_stage(seconds=time.perf_counter() - started)
+            run.record_table(self.name, self.result.report())

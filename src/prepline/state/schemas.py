@@ -28,7 +28,7 @@ def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
 
 def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterator[str]:
     """Those of the pipelines that published the tables which read the source."""
-    readers = {f"table:{t}" for t, table in spec.tables.items() if name in (*table.from_, *table.joined())}
+    readers = {f"table:{t}" for t, node in spec.graph.tables.items() if name in node.inputs()}
     claimed = spec.claim.objects_among(release.objects).values()
     for other in dict.fromkeys(o.pipeline for o in claimed if o.owner in readers or not readers):
         titles = [schema_title(other.identity)]

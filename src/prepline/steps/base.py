@@ -17,6 +17,7 @@ from prepline.errors import NameClash
 from prepline.model import Model, SomeNames
 from prepline.sql import Sql, any_of
 from prepline.stats.asks import Learning, known, together
+from prepline.steps import effects
 from prepline.steps.scope import Scope
 
 # Plain values that JSON holds. A step always gets them as JSON gives them back: lists, and text for dates.
@@ -37,6 +38,10 @@ class Step(Model):
     @classmethod
     def step_name(cls) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("prepline.")
 
     @property
     def learns(self) -> bool:
@@ -82,6 +87,15 @@ class Step(Model):
     def expressions(self) -> list[str]:
         """The user's own SQL that the step works out for each row."""
         return []
+
+    def column_lineage(self) -> Sequence[effects.Effect] | None:
+        """What the step reads and writes. None if that shows only when it runs."""
+        return None
+
+    def declares_lineage(self) -> bool:
+        """A project's own step may write other columns than the declaration that it inherits names."""
+        inherited = type(self).column_lineage.__module__.startswith("prepline.") and not self.is_built_in()
+        return self.column_lineage() is not None and not inherited
 
     def filled_columns(self, learned: Learned) -> list[str]:
         """The columns in which the step promises to leave no nulls. A load checks that."""
@@ -160,6 +174,9 @@ class ColumnStep(RowStep):
         """Names of other columns that shape the result, such as `by`."""
         return ()
 
+    def column_lineage(self) -> Sequence[effects.Effect] | None:
+        return [effects.Rewrites(self.columns, [self.suffix], self.also_reads())]
+
     @property
     def keeps_all_rows(self) -> bool:
         """Say False if `rewrite` removes or quarantines rows: later steps must learn without them."""
@@ -237,6 +254,8 @@ class Outcome:
     """Tables to publish as `<table>_<name>`."""
     state: dict[str, Relation] = field(default_factory=dict)
     """Tables that the next run gets from `Catalog.state`."""
+    lineage: Sequence[effects.Effect] | None = None
+    """What the step read and wrote, if `column_lineage` could not tell beforehand."""
 
 
 class TableStep(Step):

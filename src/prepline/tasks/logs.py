@@ -24,7 +24,9 @@ def log_lines(run: Run, unit: Unit) -> Iterator[str]:
             yield from _verdicts(output.checks)
     elif table := report.tables.get(unit.name):
         declared = run.spec.tables[unit.name]
-        if inputs := {"extract": declared.from_, "integrate": declared.joined()}.get(unit.stage):
+        if inputs := {"extract": declared.from_, "integrate": run.spec.graph.tables[unit.name].joined()}.get(
+            unit.stage
+        ):
             yield from _files(run, list(inputs))
         yield from _stage(table, unit.stage)
 

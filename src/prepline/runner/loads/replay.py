@@ -33,11 +33,11 @@ class Replay:
 
     def actions(self, as_long_as: Callable[[Step], bool] = lambda step: True) -> list[Action]:
         """The steps, and between them filters for the rows that gates quarantine."""
-        table, root = self.table, self.catalog.spec.folder
+        table, catalog = self.table, self.catalog
         learned = [
             LearnedStep(item.step.without_blocking(), item.values, item.from_target) for item in self.learned
         ]
-        filters = {stage: row_filter(table, stage, root) for stage in STAGES if table.checks_of(stage)}
+        filters = {stage: row_filter(table, stage, catalog) for stage in STAGES if table.checks_of(stage)}
         actions = chain.from_iterable(stages_of(table, learned, filters).values())
         return list(takewhile(lambda a: not isinstance(a, LearnedStep) or as_long_as(a.step), actions))
 

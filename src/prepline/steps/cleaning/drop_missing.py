@@ -4,6 +4,7 @@ from prepline.model import SomeNames
 from prepline.names import OWN
 from prepline.sql import Sql, any_of, count_where, sql
 from prepline.stats.asks import Learning, aggregate
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 
@@ -26,6 +27,9 @@ class DropMissing(RowStep):
     @property
     def only_removes_rows(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def change(self, scope: Scope, learned: Learned) -> Change:
         columns = scope.pick(self.columns or [column for column in scope.types if column not in OWN])

@@ -8,6 +8,7 @@ from prepline.model import SomeNames
 from prepline.privacy import examples
 from prepline.sql import FALSE, TRUE, aliased, all_of, case, names, sql
 from prepline.stats.asks import Learning, query, together
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.predictors import columns_named, names_and_kinds
 from prepline.steps.cleaning.typical import MOST_GROUPS, refuse_nested
@@ -34,6 +35,9 @@ class Repair(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.dependent, using=self.determinant)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         keys = scope.pick(self.determinant)

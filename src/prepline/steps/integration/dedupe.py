@@ -10,6 +10,7 @@ from prepline.model import SomeNames
 from prepline.names import ORDER, normalise
 from prepline.sql import FALSE, Sql, all_of, any_of, count_where, name, sql
 from prepline.stats.repeats import suspects
+from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
 
@@ -37,6 +38,9 @@ class Dedupe(TableStep):
     @property
     def only_removes_rows(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     @property
     def removes_duplicates(self) -> bool:

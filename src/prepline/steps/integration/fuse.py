@@ -12,6 +12,7 @@ from prepline.model import SomeNames
 from prepline.names import ENTITY, FOLD, ORDER, SOURCE, SPLIT
 from prepline.privacy import examples, is_sensitive
 from prepline.sql import Sql, aliased, all_of, any_of, case, count_where, joined, name, names, same, sql
+from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
 
@@ -62,6 +63,9 @@ class Fuse(TableStep):
     @property
     def reshapes(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def publishes(self) -> list[str]:
         return [MEMBERS]

@@ -10,6 +10,7 @@ from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.stats.asks import Learning
 from prepline.stats.savings import savings
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 
@@ -48,6 +49,9 @@ class SelectFeatures(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         from prepline.steps.reduction.selection.choose import choose

@@ -10,6 +10,7 @@ from prepline.errors import suggest
 from prepline.sql import Sql, all_of, case, cast, expr, sql
 from prepline.stats.asks import Learning
 from prepline.stats.quantiles import extent
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope, WrongKind
 from prepline.steps.transformation.categories import (
@@ -75,6 +76,10 @@ class Cyclic(ColumnStep):
     def learns(self) -> bool:
         # Only the inverse uses the stored values. No feature depends on them.
         return False
+
+    def column_lineage(self) -> list[effects.Effect]:
+        parts = ["sin", "cos"] if self.method == "sincos" else ["*"]
+        return [effects.Rewrites(self.columns, [f"{self.suffix}_{part}" for part in parts])]
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
         if self.order:

@@ -13,6 +13,7 @@ from prepline.stats.asks import Learning
 from prepline.stats.binning import MOST_BINS, bin_number, by_bin, depth_levels, width_levels
 from prepline.stats.quantiles import extent, quantiles
 from prepline.stats.v_optimal import least_variance, nested, slices
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.scope import Scope
 from prepline.steps.transformation.cut_points import (
@@ -103,6 +104,11 @@ class Discretize(ColumnStep):
     @property
     def learns(self) -> bool:
         return self.method != "edges"
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [
+            effects.Rewrites(self.columns, [self.suffix if self.levels == 1 else f"{self.suffix}_l[0-9]*"])
+        ]
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
         if self.edges:
