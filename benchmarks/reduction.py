@@ -19,8 +19,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.execution import Dataset, Executor
 from prepline.outputs.samples import draw_sample
 from prepline.outputs.summaries import summarize
-from prepline.spec.sample import Sample
-from prepline.spec.summary import Summary
+from prepline.spec.summary import Sample, Summary
 from prepline.sql import name, sql
 from prepline.steps import Pca, Scope, SelectFeatures, Wavelet
 

@@ -11,7 +11,7 @@ from prepline.sql import literal
 from prepline.variables import Filled, Span, overlap
 
 _SHORTEST_DISTINCT = 6
-# A word, a number or a date. Such a value also occurs by chance, in names, counts and data.
+# A word, a number or a date. Such a value also occurs by coincidence, in names, counts and data.
 _EVERYDAY = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[-+\d.:T ]{1,25}")
 
 

@@ -73,7 +73,7 @@ def test_check_finds_all_unknown_columns_and_loads_nothing(project):
     assert (
         "pipeline.yaml:5" in result.stderr
         and "pipeline.yaml:7" in result.stderr
-        and "2 faults" in result.stderr
+        and "2 errors" in result.stderr
     )
     assert sorted(path.name for path in project.folder.iterdir()) == ["pipeline.yaml", "s.csv"]
 

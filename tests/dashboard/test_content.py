@@ -9,7 +9,7 @@ import duckdb
 import pytest
 from dashboard_support import prepline
 
-from prepline.dashboard.missed import timetable
+from prepline.dashboard.history import timetable
 from prepline.report import RunReport
 from prepline.spec.schedule import Schedule
 
@@ -89,7 +89,7 @@ def test_a_release_that_is_open_for_writing_leaves_the_runs(shop):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
         data = shop.data()
-    assert "open for writing" in data["release_fault"] and len(data["reports"]) == 1
+    assert "open for writing" in data["release_error"] and len(data["reports"]) == 1
 
 
 def test_a_cut_off_record_and_another_pipeline_are_passed_over(shop):

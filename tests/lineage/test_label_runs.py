@@ -54,3 +54,10 @@ def test_a_plugins_window_over_labels_is_refused_when_it_runs(tmp_path):
         "        return Change({'rate': sql('avg(y) OVER (PARTITION BY zip, _split)')})",
     )
     assert "would leak into 'rate'" in project.run("failed").error
+
+
+def test_a_copy_of_the_label_from_a_table_without_a_target_is_no_feature(tmp_path):
+    project = by_time(tmp_path, **{"from": "a", "transform": [{"scale": {"columns": "numeric"}}]})
+    project.spec["tables"]["a"] = {"from": "s", "clean": [{"derive": {"copy": "y * 10", "other": "id * 10"}}]}
+    project.run()
+    assert project.rows("max(copy), min(other)") == [(10, 0)]

@@ -3,7 +3,7 @@
 import pytest
 
 from prepline.spec.graph import Graph
-from prepline.spec.references import reference_faults
+from prepline.spec.references import reference_errors
 
 BY_TIME = {"test_where": "day >= '2024-02-01'"}
 AT_RANDOM = {"test": 0.3}
@@ -15,7 +15,7 @@ def errors(**tables):
     graph = Graph.of(
         {"sources": {"s": "s.csv", "labels": "labels.csv", "zips": "zips.csv"}, "tables": tables}
     )
-    return [message for _, message in reference_faults(graph)]
+    return [message for _, message in reference_errors(graph)]
 
 
 def training(split=BY_TIME, **fields):
@@ -170,3 +170,8 @@ def test_steps_that_learn_from_training_labels_are_accepted():
     clean = [{"impute": {"columns": "x", "by": "y"}}, {"discretize": {"columns": "x", "method": "entropy"}}]
     reduce = [{"pca": {"columns": "numeric"}}, {"derive": {"f": "pc1 + x"}}]
     assert errors(t=training(AT_RANDOM, clean=clean, reduce=reduce)) == []
+
+
+def test_a_group_may_take_rows_from_before_the_bound_into_the_test_set():
+    [message] = joining(where("day < '2024-02-01'"), RATE, split=BY_TIME | {"group": "customer"})
+    assert "`group: false`" in message

@@ -14,7 +14,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
 from prepline.outputs import samples
 from prepline.outputs.samples import draw_sample, stratum_shares
-from prepline.spec.sample import Sample
+from prepline.spec.summary import Sample
 from prepline.stats.asks import answer
 from prepline.stats.distance import distance_from, distribution_of
 from prepline.steps import Scope

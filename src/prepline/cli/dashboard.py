@@ -44,8 +44,8 @@ def dashboard(
         _serve(file, DEFAULT_PORT if port is None else port)
         return
     content = gather(project)
-    if content["release_fault"]:
-        warn(f"the page shows the runs without the release: {content['release_fault']}")
+    if content["release_error"]:
+        warn(f"the page shows the runs without the release: {content['release_error']}")
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(dashboard_page(content))
     say(f"Wrote {out}")

@@ -9,7 +9,7 @@ import typer
 
 def written_path(path: Path | None) -> Path | None:
     """The callback of an option that names where to write."""
-    from prepline.spec.paths import local_path
+    from prepline.spec.document import local_path
 
     return path and local_path(path)
 

@@ -22,7 +22,7 @@ from prepline.redaction import redacting, redactor
 from prepline.runner.lint import unknown_sensitive
 from prepline.salting import salting
 from prepline.sources import Reading, connect
-from prepline.spec.document import Fault, Place
+from prepline.spec.document import Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
@@ -43,7 +43,7 @@ class _Unavailable(Exception):
     """An input has an error of its own, which is reported where it is."""
 
 
-def column_errors(spec: PipelineSpec) -> list[Fault]:
+def column_errors(spec: PipelineSpec) -> list[PlacedError]:
     lineage = RunLineage(spec)
     with DuckEngine() as engine, hiding(lineage.before_any_step()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
@@ -66,7 +66,7 @@ def column_errors(spec: PipelineSpec) -> list[Fault]:
 class _Trial:
     spec: PipelineSpec
     engine: DuckEngine
-    errors: list[Fault] = field(default_factory=list)
+    errors: list[PlacedError] = field(default_factory=list)
     sources: dict[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
     targets: dict[str, str | None] = field(default_factory=dict)

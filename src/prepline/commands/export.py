@@ -11,7 +11,7 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, UsageError, counted, suggest
 from prepline.sources import connect
-from prepline.spec.paths import local_path
+from prepline.spec.document import local_path
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import cast, name, sql
 from prepline.warehouse.folder import Warehouse

@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from prepline.dashboard.history import History
-from prepline.dashboard.missed import timetable
+from prepline.dashboard.history import History, timetable
 from prepline.dashboard.page import render_page
 from prepline.dashboard.project import Project
 from prepline.dashboard.published import read_release
@@ -22,9 +21,9 @@ def gather(project: Project) -> dict[str, Any]:
     # The release first: a run that publishes meanwhile is then in the history, rather than missing from it.
     try:
         with hiding(project.sensitive):
-            release, fault = read_release(project, keys), None
+            release, problem = read_release(project, keys), None
     except (WarehouseError, QueryError) as error:
-        release, fault = None, str(error)
+        release, problem = None, str(error)
     history = History(project)
     return {
         "name": project.name,
@@ -34,7 +33,7 @@ def gather(project: Project) -> dict[str, Any]:
         "runs": history.listed(),
         "reports": history.detailed(keys),
         "release": release,
-        "release_fault": fault,
+        "release_error": problem,
     }
 
 
@@ -51,4 +50,6 @@ def write_data_docs(project: Project, folder: Path) -> Path:
     from prepline.expectations import build_data_docs
 
     history = History(project)
-    return build_data_docs([run for run in history.latest() if not history.veil(run).withholds_all], folder)
+    return build_data_docs(
+        [run for run in history.latest() if not history.redactor(run).withholds_all], folder
+    )

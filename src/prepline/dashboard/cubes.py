@@ -6,8 +6,7 @@ from decimal import Decimal
 from itertools import combinations, islice, product
 from typing import Any
 
-from prepline.dashboard.limits import Budget, shortened
-from prepline.dashboard.veil import Veil
+from prepline.dashboard.redactor import Budget, PageRedactor, shortened
 from prepline.outputs.cubes.routing import definition_in, route
 from prepline.plain import plain
 from prepline.sql import name
@@ -21,19 +20,19 @@ _LISTED_CUBOIDS = 500
 _COUNT = re.compile(r'(?i)\(*count\((distinct )?"([^"]|"")+"\)+')
 
 
-def explorer(release: Release, cube: str, veil: Veil, budget: Budget) -> dict[str, Any]:
+def explorer(release: Release, cube: str, redactor: PageRedactor, budget: Budget) -> dict[str, Any]:
     definition = definition_in(release, cube)
-    secret = [name(column).text for column in definition.columns if veil.hides(column)]
+    secret = [name(column).text for column in definition.columns if redactor.hides(column)]
 
     def is_shown(key: str, source: str) -> bool:
-        return not veil.hides(key) and not any(column in source for column in secret)
+        return not redactor.hides(key) and not any(column in source for column in secret)
 
     levels = [key for key, level in definition.levels.items() if is_shown(key, level.source)]
     # Even a sum is one person's value, in a cell of one row.
     measures = [
         key
         for key, m in definition.measures.items()
-        if (is_shown(key, m.direct) and not any(map(veil.hides, m.columns))) or _COUNT.fullmatch(m.direct)
+        if (is_shown(key, m.direct) and not any(map(redactor.hides, m.columns))) or _COUNT.fullmatch(m.direct)
     ]
     chains = [
         {"dimension": dimension, "levels": shown}
@@ -41,7 +40,9 @@ def explorer(release: Release, cube: str, veil: Veil, budget: Budget) -> dict[st
         for chain in own
         if (shown := [level for level in reversed(chain) if level in levels])
     ]
-    wanted = _groupings([chain["levels"] for chain in chains]) if measures and not veil.withholds_all else ()
+    wanted = (
+        _groupings([chain["levels"] for chain in chains]) if measures and not redactor.withholds_all else ()
+    )
     return {
         "table": definition.table,
         "chains": chains,

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from prepline.model import Model, Names
-from prepline.spec.document import Document, Fault, Place
+from prepline.spec.document import Document, Place, PlacedError
 from prepline.spec.pipeline import claim_in
 from prepline.spec.schedule import Schedule
 from prepline.warehouse.folder import Warehouse
@@ -38,7 +38,7 @@ class Project:
         tables = data["tables"] if isinstance(data.get("tables"), Mapping) else {}
         parts: dict[Place, Any] = {(): data} | {("tables", name): table for name, table in tables.items()}
         # Without knowing what is sensitive, nothing may be shown.
-        faults: list[Fault] = [fault for fault in unset if "sensitive" in fault[0][:3:2]]
+        errors: list[PlacedError] = [found for found in unset if "sensitive" in found[0][:3:2]]
         if any(place[0] == "schedule" for place, _ in unset):
             del data["schedule"]
         found = {}
@@ -49,9 +49,9 @@ class Project:
             try:
                 found[place] = _Settings.model_validate(wanted)
             except ValidationError as error:
-                faults += [((*place, *fault["loc"]), fault["msg"]) for fault in error.errors()]
-        if faults:
-            raise document.error(faults)
+                errors += [((*place, *found["loc"]), found["msg"]) for found in error.errors()]
+        if errors:
+            raise document.error(errors)
         sensitive = frozenset(column for settings in found.values() for column in settings.sensitive)
         return cls(file, claim_in(document), found[()].schedule, sensitive)
 

@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from prepline.dashboard.columns import learned_values, shown_columns
 from prepline.dashboard.cubes import explorer
-from prepline.dashboard.limits import Budget
 from prepline.dashboard.project import Project
-from prepline.dashboard.quarantine import quarantined
+from prepline.dashboard.redactor import Budget, PageRedactor
 from prepline.dashboard.reports import CheckKeys, Presenter
-from prepline.dashboard.veil import Veil
+from prepline.dashboard.tables import learned_values, quarantined, shown_columns
 from prepline.report import OutputReport, TableReport
 from prepline.warehouse.release import Release, open_release
 
@@ -35,7 +33,7 @@ class _Published:
         self.snapshots = {name: snapshot for name, snapshot in documents.items() if snapshot}
         # Editing `sensitive` rebuilds every table, so together they know what the last run did.
         recorded = {column for snapshot in self.snapshots.values() for column in snapshot["sensitive"]}
-        self.veil = Veil.of(project.sensitive, recorded)
+        self.redactor = PageRedactor.of(project.sensitive, recorded)
         self._columns, self._learned = Budget(_BYTES_OF_COLUMNS), Budget(_BYTES_OF_LEARNED)
 
     def content(self) -> dict[str, Any] | None:
@@ -44,7 +42,7 @@ class _Published:
         return {
             "id": self.release.run_id,
             "published_at": self.release.published_at,
-            "withheld": self.veil.withholds_all,
+            "withheld": self.redactor.withholds_all,
             "tables": [self._table(name, snapshot) for name, snapshot in self.snapshots.items()],
             "quarantine": self._quarantine(),
             "outputs": [
@@ -55,25 +53,25 @@ class _Published:
     def _owners(self, kind: str) -> list[str]:
         return [name for name in self.release.owners(kind) if f"{kind}:{name}" in self.objects.values()]
 
-    def _veil_of(self, owner: str) -> Veil:
+    def _redactor_of(self, owner: str) -> PageRedactor:
         """A table that is no longer declared was not rebuilt."""
         snapshot = self.snapshots.get(owner.removeprefix("table:")) if owner.startswith("table:") else None
-        if snapshot and Veil.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
-            return replace(self.veil, withholds_all=True)
-        return self.veil
+        if snapshot and PageRedactor.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
+            return replace(self.redactor, withholds_all=True)
+        return self.redactor
 
     def _table(self, name: str, snapshot: dict[str, Any]) -> dict[str, Any]:
-        veil, learned = self._veil_of(f"table:{name}"), self.release.learned(name)
+        redactor, learned = self._redactor_of(f"table:{name}"), self.release.learned(name)
         report = TableReport.model_validate(snapshot["report"])
         names = [column["name"] for column in snapshot["columns"]]
         return {
-            **Presenter(veil, self.keys, in_full=True).table(name, report),
+            **Presenter(redactor, self.keys, in_full=True).table(name, report),
             "built_by": snapshot["run_id"],
             "quarantine": None,
             "whole": snapshot["whole"],
             "sampled": snapshot["sampled"],
-            "columns": shown_columns(snapshot["columns"], veil, self._columns),
-            "learned": learned_values(learned, names, veil, self._learned),
+            "columns": shown_columns(snapshot["columns"], redactor, self._columns),
+            "learned": learned_values(learned, names, redactor, self._learned),
         }
 
     def _quarantine(self) -> list[dict[str, Any]]:
@@ -85,7 +83,9 @@ class _Published:
                 "joined": not self.objects[at].startswith("table:"),
                 "count": count,
                 **quarantined(
-                    tables[at], self._veil_of(self.objects[at]), Budget(_BYTES_OF_QUARANTINE // len(filled))
+                    tables[at],
+                    self._redactor_of(self.objects[at]),
+                    Budget(_BYTES_OF_QUARANTINE // len(filled)),
                 ),
             }
             for at, count in filled.items()
@@ -94,10 +94,10 @@ class _Published:
     def _output(self, kind: Any, name: str) -> dict[str, Any]:
         memory = self.release.document(f"{kind}:{name}", "memory")
         report = OutputReport(kind=kind, name=name, table="", rows=memory["rows"], details=memory["details"])
-        shown = Presenter(self.veil, self.keys, in_full=True).output(report)
+        shown = Presenter(self.redactor, self.keys, in_full=True).output(report)
         if kind == "cube":
             budget = Budget(_BYTES_OF_CUBES // len(self._owners(kind)))
             # The cube's own joins may have brought a sensitive column under another name.
-            veil = replace(self.veil, hidden=self.veil.hidden.union(memory["sensitive"]))
-            shown["cube"] = explorer(self.release, name, veil, budget)
+            redactor = replace(self.redactor, hidden=self.redactor.hidden.union(memory["sensitive"]))
+            shown["cube"] = explorer(self.release, name, redactor, budget)
         return shown

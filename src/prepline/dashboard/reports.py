@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from prepline.dashboard.limits import shortened
-from prepline.dashboard.veil import Veil
+from prepline.dashboard.redactor import PageRedactor, shortened
 from prepline.privacy import HIDDEN
 from prepline.report import LEDGER, CheckReport, OutputReport, RunReport, StageReport, StepReport, TableReport
 
@@ -20,17 +19,17 @@ CheckKeys = dict[tuple[str, str, str], int]
 class Presenter:
     """`in_full` adds what the steps found, which only the release and the latest run show."""
 
-    def __init__(self, veil: Veil, keys: CheckKeys, *, in_full: bool) -> None:
-        self.veil, self.keys, self.in_full = veil, keys, in_full
+    def __init__(self, redactor: PageRedactor, keys: CheckKeys, *, in_full: bool) -> None:
+        self.redactor, self.keys, self.in_full = redactor, keys, in_full
         self._sample_rows = _SAMPLE_ROWS if in_full else _SAMPLE_ROWS // 10
 
     def run(self, report: RunReport) -> dict[str, Any]:
         return {
-            "withheld": self.veil.withholds_all,
-            "error": self.veil.text(report.error, 10_000),
+            "withheld": self.redactor.withholds_all,
+            "error": self.redactor.text(report.error, 10_000),
             "prefect_url": report.prefect_url,
             "warning_count": len(report.warnings),
-            "warnings": [text for w in report.warnings[:_WARNINGS] if (text := self.veil.text(w))],
+            "warnings": [text for w in report.warnings[:_WARNINGS] if (text := self.redactor.text(w))],
             "tables": [self.table(name, table) for name, table in report.tables.items()],
             "outputs": [self.output(output) for output in report.outputs.values()],
         }
@@ -69,25 +68,25 @@ class Presenter:
         return {
             **step.model_dump(exclude={"counts", "details"}),
             "changed": sum(counts.get("changed", 0) for counts in step.counts.values()),
-            "counts": {c: step.counts[c] for c in self.veil.names(step.counts)} if self.in_full else {},
+            "counts": {c: step.counts[c] for c in self.redactor.names(step.counts)} if self.in_full else {},
             "details": self._details(step.details),
         }
 
     def _details(self, details: dict[str, Any]) -> dict[str, Any]:
         """Steps leave out the values of the columns that they knew to be sensitive."""
-        return shortened(details, _LISTED) if self.in_full and not self.veil.withholds_all else {}
+        return shortened(details, _LISTED) if self.in_full and not self.redactor.withholds_all else {}
 
     def _check(self, table: str, gate: str, check: CheckReport) -> dict[str, Any]:
         shown = {
             "key": self.keys.setdefault((table, gate, check.description), len(self.keys)),
-            "description": self.veil.text(check.description, 500)
-            or _unquoted(check.name, self.veil.names(check.columns)),
+            "description": self.redactor.text(check.description, 500)
+            or _unquoted(check.name, self.redactor.names(check.columns)),
             "verdict": check.verdict,
             "on_fail": check.on_fail,
-            "observed": self.veil.text(check.observed, 1000),
+            "observed": self.redactor.text(check.observed, 1000),
             "failing_rows": check.failing_rows,
         }
-        if check.result and check.failing_rows is None and not self.veil.withholds_all:
+        if check.result and check.failing_rows is None and not self.redactor.withholds_all:
             shown |= _measured(check.result)
         if check.sample and self._sample_rows > 0:
             shown["sample"] = self._sample(check.sample)
@@ -99,25 +98,25 @@ class Presenter:
         self._sample_rows -= len(rows)
         columns = list(rows[0])[:_SAMPLE_COLUMNS]
         cells = ([shortened(row.get(column)) for column in columns] for row in rows)
-        return self.veil.table(columns, cells)
+        return self.redactor.table(columns, cells)
 
     def _split(self, split: dict[str, Any]) -> dict[str, Any]:
-        hidden = {"class": HIDDEN} if self.veil.withholds_all else {}
+        hidden = {"class": HIDDEN} if self.redactor.withholds_all else {}
         return {
             "rows": split["rows"],
             "classes": [shortened(one | hidden, _LISTED) for one in split["classes"]],
         }
 
     def _quarantine(self, summary: dict[str, Any]) -> dict[str, Any]:
-        rows = self.veil.table(summary["columns"], summary["rows"])
-        return {"reasons": reasons(summary["reasons"], self.veil), **rows}
+        rows = self.redactor.table(summary["columns"], summary["rows"])
+        return {"reasons": reasons(summary["reasons"], self.redactor), **rows}
 
 
-def reasons(counts: list[Any], veil: Veil) -> list[tuple[str, str, int]]:
+def reasons(counts: list[Any], redactor: PageRedactor) -> list[tuple[str, str, int]]:
     """Rows by reason and source. A reason may quote a rule's values."""
     shown = Counter[tuple[str, str]]()
     for reason, source, count in counts:
-        shown[veil.text(reason, 500) or HIDDEN, source] += count
+        shown[redactor.text(reason, 500) or HIDDEN, source] += count
     return [(*place, count) for place, count in shown.items()]
 
 

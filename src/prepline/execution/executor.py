@@ -216,7 +216,7 @@ class Executor:
         traced = leaks.effects_of_change(step, change)
         self._complete_lineage(step, traced, outcome.rows)
         if traced is not None:
-            leaks.warn_of_mixed_sides(step, traced, scope)
+            leaks.warn_of_mixed_sets(step, traced, scope)
         moved = {column for column, value in change.columns.items() if value == name(column)}
         written = frozenset({*change.columns, *change.drop, *change.renames} - moved)
         made = [column for column in change.columns if column not in moved]

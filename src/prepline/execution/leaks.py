@@ -65,14 +65,14 @@ def made_from_target(
     return [column for column in dict.fromkeys(made) if column not in origins]
 
 
-def warn_of_mixed_sides(step: Step, effects: Sequence[Effect], scope: Scope) -> None:
+def warn_of_mixed_sets(step: Step, effects: Sequence[Effect], scope: Scope) -> None:
     """The pipeline file's own windows are judged before the run. Those of a project's step show only now."""
     if step.row_wise or step.learns or scope.new_data or not scope.types.keys() & {SPLIT, FOLD}:
         return
     texts = [effect.sql for effect in effects if isinstance(effect, Writes | Filters) and effect.sql]
     if not any(use.column in (SPLIT, FOLD, TRAINS) for text in texts for use in trace(text).uses):
         scope.warn(
-            "it looks across training and test rows, so values may leak from one side to the other. "
+            "it looks across training and test rows, so values may leak between them. "
             "Partition it by `_split`, or let it learn."
         )
 

@@ -11,7 +11,7 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import DataError, counted
 from prepline.outputs import Output
-from prepline.spec.sample import Sample
+from prepline.spec.summary import Sample
 from prepline.sql import Sql, case, name, names, same, sql
 from prepline.stats.distance import sample_distance
 from prepline.stats.random import PART, RANDOM, apportion, assign_parts, seeded_hash, with_random

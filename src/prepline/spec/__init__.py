@@ -1,1 +1,1 @@
-"""The pipeline file: its models and its faults."""
+"""The pipeline file: its models and its errors."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from ruamel.yaml.scalarint import ScalarInt
 from prepline.errors import UsageError, counted
 from prepline.variables import VariableError, fill, references_in
 
+# A path turns `s3://bucket` into the folder `s3:`. One letter is a Windows drive. DuckDB's own URLs have no slash.
+_SCHEME = re.compile(r"(?i)[a-z][\w+.:-]+:$|(md|motherduck|ducklake):")
 Place = tuple[str | int, ...]
-Fault = tuple[Place, str]
+PlacedError = tuple[Place, str]
 
 MOST_BYTES = 5_000_000
 MOST_VALUES = 500_000
@@ -24,11 +27,11 @@ MOST_VALUES = 500_000
 class SpecError(UsageError):
     """Everything that is wrong with a pipeline."""
 
-    def __init__(self, title: str, faults: Sequence[str]) -> None:
+    def __init__(self, title: str, errors: Sequence[str]) -> None:
         super().__init__(
-            "\n".join([f"{title} has {counted(len(faults), 'fault')}:", *(f"  {f}" for f in faults)])
+            "\n".join([f"{title} has {counted(len(errors), 'error')}:", *(f"  {f}" for f in errors)])
         )
-        self.faults = list(faults)
+        self.faults = list(errors)
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Document:
         except OSError as error:
             raise UsageError(f"{path} cannot be read: {error.strerror}. Name a pipeline file.") from None
         except MarkedYAMLError as error:
-            raise SpecError(str(path), [_syntax_fault(path, error)]) from None
+            raise SpecError(str(path), [_syntax_error(path, error)]) from None
         except (YAMLError, ValueError, RecursionError) as error:
             cause = str(error).splitlines()[0]
             raise SpecError(str(path), [f"{path}: {cause}. Save it as YAML, in UTF-8."]) from None
@@ -56,7 +59,7 @@ class Document:
             )
         return cls(path, tree)
 
-    def values(self, keys: Iterable[str] | None = None) -> tuple[dict[str, Any], list[Fault]]:
+    def values(self, keys: Iterable[str] | None = None) -> tuple[dict[str, Any], list[PlacedError]]:
         """Plain values with the environment filled in and `root` made absolute, and the faulty variables."""
         filler = _Filler()
         data = filler.filled(
@@ -64,10 +67,10 @@ class Document:
         )
         if isinstance(root := data.get("root") or "", str):
             data["root"] = (self.path.parent / Path(root).expanduser()).resolve()
-        return data, filler.faults
+        return data, filler.errors
 
-    def error(self, faults: Iterable[Fault]) -> SpecError:
-        located = sorted(((*self._locate(place), message) for place, message in faults), key=lambda f: f[0])
+    def error(self, errors: Iterable[PlacedError]) -> SpecError:
+        located = sorted(((*self._locate(place), message) for place, message in errors), key=lambda f: f[0])
         lines = (f"{self.path}:{line}: {described(place, message)}" for line, place, message in located)
         return SpecError(str(self.path), list(dict.fromkeys(lines)))
 
@@ -102,12 +105,12 @@ def warehouse_of(file: Path) -> Path:
 
 
 def warehouse_named_in(document: Document) -> Path:
-    data, faults = document.values(["root", "warehouse"])
-    faults += [
+    data, errors = document.values(["root", "warehouse"])
+    errors += [
         ((key,), "expected a path") for key, value in data.items() if not isinstance(value, str | Path)
     ]
-    if faults:
-        raise document.error(faults)
+    if errors:
+        raise document.error(errors)
     return warehouse_in(
         data["root"], Path(data["warehouse"]) if "warehouse" in data else None, document.path.stem
     )
@@ -115,7 +118,7 @@ def warehouse_named_in(document: Document) -> Path:
 
 class _Filler:
     def __init__(self) -> None:
-        self.faults: list[Fault] = []
+        self.errors: list[PlacedError] = []
         self._seen = 0
 
     def filled(self, node: Any, place: Place) -> Any:
@@ -141,7 +144,7 @@ class _Filler:
         cut = None
         for key, value in node.items():
             if cut is not None and value is None:
-                self.faults.append(((*place, cut), "inside { } a comma ends the value. Put it in quotes."))
+                self.errors.append(((*place, cut), "inside { } a comma ends the value. Put it in quotes."))
                 continue
             cut = key if isinstance(value, str) and value.count("(") > value.count(")") else None
             yield key, value
@@ -151,20 +154,20 @@ class _Filler:
             return _scalar(key)
         if references_in(key):
             remedy = "Put it in a value, or write `$${` for the text `${` itself."
-            self.faults.append(((*place, key), f"a key cannot hold a variable. {remedy}"))
+            self.errors.append(((*place, key), f"a key cannot hold a variable. {remedy}"))
             return str(key)
         return fill(str(key))
 
     def _text(self, template: str, place: Place) -> str:
         # Each variable is tried alone first, so that all that are not set are named at once.
-        faults = []
+        errors = []
         for reference in references_in(template):
             try:
                 fill(reference)
             except VariableError as error:
-                faults.append((place, error.message))
-        self.faults += faults
-        return template if faults else fill(template)
+                errors.append((place, error.message))
+        self.errors += errors
+        return template if errors else fill(template)
 
 
 def _scalar(value: Any) -> Any:
@@ -178,7 +181,7 @@ def _scalar(value: Any) -> Any:
     return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 
-def _syntax_fault(path: Path, error: MarkedYAMLError) -> str:
+def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
     # The parser's full message quotes the line, which may hold a password.
     problem = (error.problem or "").split(" with value")[0]
     mark = error.problem_mark or error.context_mark
@@ -198,3 +201,14 @@ def _syntax_fault(path: Path, error: MarkedYAMLError) -> str:
             "if it has , : { or * in it, or starts with a quote"
         )
     return f"{path}:{mark.line + 1}: this is not valid YAML: {problem}. {remedy}."
+
+
+def local_path(path: str | PathLike[str]) -> Path:
+    """Refuses a URL. Only its scheme is quoted, because the rest may hold a password."""
+    for part in Path(path).parts:
+        if scheme := _SCHEME.match(part):
+            raise UsageError(
+                f"`{scheme[0]}…` is a URL, and prepline writes only to local paths. "
+                "Name a local path, and upload the result from there."
+            )
+    return Path(path)

@@ -18,7 +18,7 @@ class Rule(Model):
     """A rule in SQL that every row must meet."""
 
     where: Expression
-    """The condition. A row fails where it is false; where a gap leaves it unknown, the row is not judged."""
+    """The condition. A row fails where it is false; where it is null, the row is not judged."""
     mostly: float = Field(default=1, ge=0, le=1)
     """The share of the judged rows that must meet it."""
     description: str | None = None

@@ -99,7 +99,7 @@ class TableNode(Node):
     folds: bool
     test_where: str | None
     group: Sequence[str]
-    """The columns whose rows the split keeps on one side."""
+    """The columns whose rows the split keeps together."""
 
     def beside(self) -> list[str]:
         return published_beside((step for _, _, step in self.steps), self.load)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from prepline.names import FOLD, SPLIT, comparable_name
 from prepline.spec.conditions import Condition
 from prepline.spec.document import Place
-from prepline.spec.lineage import Applied, Column, Lineage, OtherRows, Read, Rows, Sides
+from prepline.spec.lineage import Applied, Column, Lineage, OtherRows, Read, Rows, SplitRule
 from prepline.spec.sql_lineage import Window
 
 
@@ -19,6 +19,15 @@ class TimeOrder(NamedTuple):
     message: str
 
 
+class _Statistic(NamedTuple):
+    """A window or a subquery that may read training and test rows together."""
+
+    applied: Applied
+    text: str
+    pools: bool
+    """It is certain to, so it is refused. The others get a warning."""
+
+
 @dataclass
 class Leaks:
     errors: dict[Place, str] = field(default_factory=dict)
@@ -26,6 +35,8 @@ class Leaks:
     """By table."""
     time_orders: dict[Place, set[TimeOrder]] = field(default_factory=dict)
     """By the place of the step that has the window."""
+    from_target: dict[str, list[str]] = field(default_factory=dict)
+    """For each table with a split, the columns that earlier tables made from its target."""
 
 
 def find_leaks(lineage: Lineage) -> Leaks:
@@ -35,11 +46,12 @@ def find_leaks(lineage: Lineage) -> Leaks:
         if rows.split:
             paths = _LabelPaths(rows, rows.split)
             errors += [*_learning_errors(rows, rows.split), *paths.errors()]
-            for place, text, pools in _statistics(rows, rows.split):
-                if pools:
-                    errors.append((place, _pooling_error(text, rows.split.table)))
-                elif place[1] in (name, *([] if name != rows.split.table else lineage.tables)):
-                    leaks.warnings.setdefault(name, []).append(text)
+            for statistic in _statistics(rows, rows.split):
+                if statistic.pools:
+                    errors.append((statistic.applied.place, _pooling_error(statistic.text, rows.split.table)))
+                elif name in (rows.split.table, statistic.applied.place[1]):
+                    leaks.warnings.setdefault(name, []).append(_crossing_warning(statistic))
+            leaks.from_target[name] = list(paths.made_from_label(lineage.as_read[name]))
             for place, order in paths.time_orders:
                 leaks.time_orders.setdefault(place, set()).add(order)
         for place, message in errors:
@@ -61,18 +73,18 @@ def _split_errors(lineage: Lineage, name: str) -> Iterator[tuple[Place, str]]:
                     f"{parent!r} is split and {origin!r} is not. Stack them first, and split the result.",
                 )
     for applied in lineage.tables[name].history:
-        if node.splits and applied.mixes_sides and applied.place[:2] == node.place:
+        if node.splits and applied.drops_split and applied.place[:2] == node.place:
             remedy = "Move it to `integrate` or to a table of its own, or add `_split` or `_fold` to `by`."
             yield applied.place, f"{applied.step.step_name()} would mix training and test rows. {remedy}"
 
 
-def _since_last_mix(rows: Rows) -> tuple[Applied, ...]:
-    mixes = [index for index, applied in enumerate(rows.history) if applied.mixes_sides]
+def _since_split_was_dropped(rows: Rows) -> tuple[Applied, ...]:
+    mixes = [index for index, applied in enumerate(rows.history) if applied.drops_split]
     return rows.history[max(mixes, default=0) :]
 
 
-def _learning_errors(rows: Rows, split: Sides) -> Iterator[tuple[Place, str]]:
-    for applied in _since_last_mix(rows):
+def _learning_errors(rows: Rows, split: SplitRule) -> Iterator[tuple[Place, str]]:
+    for applied in _since_split_was_dropped(rows):
         if applied.before_split and applied.step.learns and not applied.step.learns_before_split:
             yield (
                 applied.place,
@@ -81,14 +93,13 @@ def _learning_errors(rows: Rows, split: Sides) -> Iterator[tuple[Place, str]]:
             )
 
 
-def _statistics(rows: Rows, split: Sides) -> Iterator[tuple[Place, str, bool]]:
-    """What reads rows of both sides: its SQL and True if that is certain to leak, or else a warning and False."""
-    for applied in _since_last_mix(rows):
+def _statistics(rows: Rows, split: SplitRule) -> Iterator[_Statistic]:
+    for applied in _since_split_was_dropped(rows):
         found = [
             (window.text, window.pools and not (applied.before_split and window.is_group_fact))
             for window in applied.windows
             # Under a split by time, rows that look back see only their past.
-            if not (window.is_position or _keeps_to_one_side(window, split))
+            if not (window.is_position or _stays_in_one_set(window, split))
             and not (window.looks_back and split.by_condition)
         ]
         found += [
@@ -96,19 +107,21 @@ def _statistics(rows: Rows, split: Sides) -> Iterator[tuple[Place, str, bool]]:
             for query, sources in applied.subqueries
             if query.aggregates and sources & rows.sources
         ]
-        for text, pools in found:
-            warning = (
-                f"step {applied.step.step_name()}: `{text}` reads other rows, so training rows may carry values "
-                "of test rows. Name its PARTITION BY columns in the split's `group`, or split by time and look "
-                "only back."
-            )
-            yield applied.place, text if pools else warning, pools
+        yield from (_Statistic(applied, text, pools) for text, pools in found)
 
 
-def _keeps_to_one_side(window: Window, split: Sides) -> bool:
+def _stays_in_one_set(window: Window, split: SplitRule) -> bool:
     parts = set(map(comparable_name, window.partition_columns))
     by_group = bool(split.group) and parts >= set(map(comparable_name, split.group))
     return by_group or bool(window.mentions & {SPLIT, FOLD})
+
+
+def _crossing_warning(statistic: _Statistic) -> str:
+    return (
+        f"step {statistic.applied.step.step_name()}: `{statistic.text}` reads other rows, so training rows may "
+        "carry values of test rows. Name its PARTITION BY columns in the split's `group`, or split by time and "
+        "look only back."
+    )
 
 
 def _pooling_error(text: str, table: str) -> str:
@@ -130,11 +143,11 @@ class _Visit(NamedTuple):
 class _LabelPaths:
     """Follows each feature of a split table back, to see whether it reaches the label of a test row."""
 
-    def __init__(self, rows: Rows, split: Sides) -> None:
+    def __init__(self, rows: Rows, split: SplitRule) -> None:
         self.rows, self.split = rows, split
         self.time_orders: set[tuple[Place, TimeOrder]] = set()
         self._test = [*split.test, *rows.where]
-        self._bounds = [bound for bound in split.test if bound.is_lower_bound]
+        self._bounds = split.bounds
         self._labels: set[Column] = set()
         self._joined_labels: set[Column] = set()
         """Those that the label may come from by a join, if the table's own source lacks it."""
@@ -146,6 +159,15 @@ class _LabelPaths:
         for name, column in self.rows.columns.items():
             if self._labels and name[:1] != "_" and (error := self._error(column)):
                 yield error
+
+    def made_from_label(self, rows: Rows) -> Iterator[str]:
+        for name, column in rows.columns.items():
+            if (
+                column not in self._labels
+                and not column.assumed
+                and self._reaches_label(column, own_row=True)
+            ):
+                yield name
 
     def _add_label(self, column: Column, *, doubtful: bool) -> None:
         """The label's earlier versions are labels too, and so is the one column that it is computed from."""
@@ -184,7 +206,7 @@ class _LabelPaths:
                     if read.kind != "context" and not (
                         read.kind == "selection" and read.rows in self._own_joins
                     ):
-                        # A join is named only if nothing behind it reads other rows.
+                        # The error names the step nearest to the label that reads other rows.
                         waiting.append((self._follow(visit, read), read.rows or through))
             elif visit.rows == "own" and not self._is_training(visit.where):
                 reads_own_label = True
@@ -207,17 +229,17 @@ class _LabelPaths:
         bound = next((bound for bound in self._bounds if bound.origins & across.earlier_in), None)
         if rows != "any" and bound and across.window:
             if self._reaches_label(read.column):
-                self.time_orders.add((across.place, _time_order(across.window, bound)))
+                self.time_orders.add((across.place, _time_order(across.window, bound, self.split)))
             return _Visit(read.column, "earlier", where)
         if rows != "any" and any(bound.origins & across.same for bound in self._bounds):
             return _Visit(read.column, "earlier" if rows == "earlier" else "same time", where)
         return _Visit(read.column, "any", where)
 
-    def _reaches_label(self, column: Column) -> bool:
+    def _reaches_label(self, column: Column, *, own_row: bool = False) -> bool:
         waiting, seen = [column], {column}
         while waiting:
-            found = {r.column for r in waiting.pop().reads if r.kind != "context"} - seen
-            found -= set(self.rows.filters)
+            reads = (r for r in waiting.pop().reads if r.kind != "context" and not (own_row and r.rows))
+            found = {read.column for read in reads} - seen - set(self.rows.filters)
             seen |= found
             waiting += found
         return bool(seen & self._labels)
@@ -227,24 +249,26 @@ class _LabelPaths:
 
     def _across_rows_error(self, feature: Column, through: OtherRows) -> str:
         remedies = []
-        if any(test.origins & self.rows.columns.get(SPLIT, feature).origins for test in self.split.test):
+        if through.window and SPLIT in self.rows.columns:
             remedies.append("after the split, write FILTER (WHERE _split = 'train') before OVER")
-        if self._bounds and through.window:
-            remedies.append("sort by the split's time, and end the frame at 1 PRECEDING")
-        elif self._bounds:
-            remedies.append("first `filter` for the rows from before the bound in `test_where`")
-        else:
+        if not self._bounds:
             remedies.append("split by time with `test_where`, and read only earlier rows")
+        elif through.window:
+            remedies.append("sort by the split's time, and end the frame at 1 PRECEDING")
+        else:
+            remedies.append("read only the rows from before the bound in `test_where`, as with a `filter`")
+            remedies[-1] += ", and give the split `group: false`" if self.split.tests_whole_groups else ""
         return (
             f"`{through.text}` reads the target {self.rows.target!r} in test rows of {self.split.table!r}, so "
             f"their labels would leak into {feature.name!r}. To avoid that, {'; or '.join(remedies)}."
         )
 
 
-def _time_order(window: Window, bound: Condition) -> TimeOrder:
+def _time_order(window: Window, bound: Condition, split: SplitRule) -> TimeOrder:
     time = window.order.sql("duckdb")
     keys = ", ".join([*(part.sql("duckdb") for part in window.partition), time])
-    tied = f" OR ({bound.sql(window.order)} AND count(*) OVER (PARTITION BY {keys}) > 1)"
+    may_be_tested = "TRUE" if split.tests_whole_groups else bound.sql(window.order)
+    tied = f" OR ({may_be_tested} AND count(*) OVER (PARTITION BY {keys}) > 1)"
     return TimeOrder(
         f"{time} IS NULL{'' if window.skips_ties else tied}",
         f"`{window.text}` may read only labels from earlier times, but some rows have no {time}"

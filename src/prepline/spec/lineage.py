@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Literal
 
 from prepline import user_sql
-from prepline.names import FOLD, SPLIT, TRAINS, comparable_name
+from prepline.names import ENTITY, FOLD, SPLIT, TRAINS, comparable_name
 from prepline.spec.conditions import Condition, conditions
 from prepline.spec.document import Place
 from prepline.spec.graph import Graph, Node, TableNode
@@ -64,7 +64,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Sides:
+class SplitRule:
     """A split, as the tables that have or inherit it know it."""
 
     table: str
@@ -72,6 +72,10 @@ class Sides:
     test: tuple[Condition, ...]
     """What every test row meets."""
     by_condition: bool
+    bounds: tuple[Condition, ...] = ()
+    """For a split by time, the conditions in `test_where` that hold from some time on."""
+    tests_whole_groups: bool = False
+    """Whether a row from before the bound may be a test row, because another row of its group is."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class Applied:
     windows: tuple[Window, ...]
     subqueries: tuple[tuple[Subquery, frozenset[str]], ...]
     """Each with the sources that it reads, directly or not."""
-    mixes_sides: bool
+    drops_split: bool
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Rows:
     target: str | None = None
     label: Column | None = None
     """The target's last version, also if it was dropped since."""
-    split: Sides | None = None
+    split: SplitRule | None = None
     history: tuple[Applied, ...] = ()
 
 
@@ -123,6 +127,8 @@ class Lineage:
         self.equal: list[tuple[str, str]] = []
         """Pairs of names that joins and `align` tie together."""
         self.tables: dict[str, Rows] = {}
+        self.as_read: dict[str, Rows] = {}
+        """Each table's rows before its first step."""
         self._sources = {
             source: Rows({name: self._column(name, assumed=True) for name in assumed}, frozenset([source]))
             for source in self.graph.sources
@@ -140,6 +146,7 @@ class Lineage:
         rows = self._stacked([self.rows_of(name, node) for _, name in node.origins])
         if node.target:
             rows = _with_label(replace(rows, target=self._name(node.target), label=None))
+        self.as_read[node.name] = rows
         before = [item for item in node.steps if item[1] == "integrate"]
         for place, _, step in before:
             rows = self._step(rows, node, place, step)
@@ -170,15 +177,22 @@ class Lineage:
         )
         if len({split.table for split in splits}) > 1:
             # Of rows from several splits, only `_split` tells which are test rows.
-            splits = [replace(splits[0], test=self._is_test(stacked))]
+            splits = [replace(splits[0], test=self._is_test(stacked), bounds=())]
         return _with_label(replace(stacked, split=next(iter(splits), None)))
 
     def _split(self, rows: Rows, node: TableNode) -> Rows:
         marks = [FOLD] if node.folds else [SPLIT, TRAINS]
         rows = replace(rows, columns={**rows.columns, **{mark: self._column(mark) for mark in marks}})
-        test = () if node.folds else self._is_test(rows)
-        test += self._conditions(rows, [user_sql.parse(node.test_where)] if node.test_where else [])
-        return replace(rows, split=Sides(node.name, node.group, test, bool(node.test_where)))
+        declared = self._conditions(rows, [user_sql.parse(node.test_where)] if node.test_where else [])
+        has_entities = ENTITY in rows.columns and not rows.columns[ENTITY].assumed
+        grouped = has_entities if node.group == [ENTITY] else bool(node.group)
+        in_group = self._origins(rows, *node.group) if grouped else None
+        test = [condition for condition in declared if in_group is None or condition.origins & in_group]
+        test += () if node.folds else self._is_test(rows)
+        bounds = tuple(condition for condition in declared if condition.is_lower_bound)
+        return replace(
+            rows, split=SplitRule(node.name, node.group, tuple(test), bool(node.test_where), bounds, grouped)
+        )
 
     def _is_test(self, rows: Rows) -> tuple[Condition, ...]:
         return self._conditions(rows, [user_sql.parse(f"{SPLIT} = 'test' AND NOT {TRAINS}")])
@@ -199,7 +213,7 @@ class Lineage:
                 for each in traced
                 for query in each.subqueries
             ),
-            mixes_sides=split is not None and rows.split is None,
+            drops_split=split is not None and rows.split is None,
         )
         return replace(rows, history=(*rows.history, applied))
 
@@ -217,7 +231,7 @@ class Lineage:
                 return rows
             case effects.Keeps():
                 kept = {column.name for column in self._select(rows, effect.columns)}
-                spared = {rows.target, SPLIT, FOLD, TRAINS, *map(self._name, node.key)}
+                spared = {rows.target, ENTITY, SPLIT, FOLD, TRAINS, *map(self._name, node.key)}
                 return replace(rows, columns={n: c for n, c in rows.columns.items() if n in kept | spared})
             case effects.Drops():
                 certain = [self._name(name) for name in effect.columns if name not in ("numeric", "text")]

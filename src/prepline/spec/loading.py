@@ -1,4 +1,4 @@
-"""From a pipeline file to its models, with all its faults at once."""
+"""From a pipeline file to its models, with all its errors at once."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,55 +11,55 @@ from pydantic import ValidationError
 
 from prepline.plain import fingerprint
 from prepline.redaction import Redactor
-from prepline.spec.document import Document, Fault, Place, SpecError, described
+from prepline.spec.document import Document, Place, PlacedError, SpecError, described
 from prepline.spec.gate import Check
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.references import reference_faults, sources_in_own_warehouse
+from prepline.spec.references import reference_errors, sources_in_own_warehouse
 from prepline.steps.registry import built_in_modules, steps_in
 from prepline.variables import filled_in
 
 Spec = TypeVar("Spec", bound=PipelineSpec)
 # Only Great Expectations knows its names and arguments, and it lies in a layer above.
-CheckFaults = Callable[[Check, Path], Sequence[Fault]]
+CheckErrors = Callable[[Check, Path], Sequence[PlacedError]]
 
 
 def load(
-    file: Path, model: type[Spec], check_faults: CheckFaults, trusts_checks: Callable[[Spec], bool]
+    file: Path, model: type[Spec], check_errors: CheckErrors, trusts_checks: Callable[[Spec], bool]
 ) -> Spec:
     document = Document.read(file)
-    data, faults = document.values()
+    data, errors = document.values()
     root = data["root"] if isinstance(data["root"], Path) else file.parent
     plugins = data.get("plugins")
-    faults += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
-    unset = {place for place, _ in faults}
+    errors += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
+    unset = {place for place, _ in errors}
     try:
         spec = model.of_file(file, data)
     except ValidationError as error:
         spec = None
-        faults += [f for f in _field_faults(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
+        errors += [f for f in _field_errors(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
     if spec and trusts_checks(spec):
-        faults += [*reference_faults(spec.graph), *sources_in_own_warehouse(spec)]
+        errors += [*reference_errors(spec.graph), *sources_in_own_warehouse(spec)]
     else:
-        faults += _wider_faults(spec or data, root, check_faults)
-    if faults or spec is None:
-        raise document.error((place, _redacted(text, data, place)) for place, text in faults)
+        errors += _wider_errors(spec or data, root, check_errors)
+    if errors or spec is None:
+        raise document.error((place, _redacted(text, data, place)) for place, text in errors)
     return spec
 
 
-def verify(spec: PipelineSpec, check_faults: CheckFaults) -> None:
+def verify(spec: PipelineSpec, check_errors: CheckErrors) -> None:
     """For a pipeline made in Python, what `load` checks beyond the models."""
-    faults = [*import_plugins(spec.plugins, spec.folder), *_wider_faults(spec, spec.folder, check_faults)]
-    if faults:
-        raise SpecError("the pipeline", [described(*fault) for fault in faults])
+    errors = [*import_plugins(spec.plugins, spec.folder), *_wider_errors(spec, spec.folder, check_errors)]
+    if errors:
+        raise SpecError("the pipeline", [described(*found) for found in errors])
 
 
-def import_plugins(paths: Sequence[Any], root: Path) -> list[Fault]:
-    faults: list[Fault] = []
+def import_plugins(paths: Sequence[Any], root: Path) -> list[PlacedError]:
+    errors: list[PlacedError] = []
     for index, path in enumerate(paths):
         if problem := _import_plugin(root / str(path)):
-            faults.append((("plugins", index), f"{path} {problem}"))
-    return faults
+            errors.append((("plugins", index), f"{path} {problem}"))
+    return errors
 
 
 def _import_plugin(path: Path) -> str | None:
@@ -87,30 +87,32 @@ def _redacted(message: str, settings: Any, place: Place) -> str:
     return Redactor(filled_in(settings)).error(message)
 
 
-def _field_faults(error: ValidationError) -> Iterator[Fault]:
-    """One fault for each place. A value that fits no member of a union would otherwise give several."""
-    found = error.errors()
-    misspelt = [(fault["loc"][:-1], fault["msg"]) for fault in found if fault["type"] == "unknown_option"]
+def _field_errors(error: ValidationError) -> Iterator[PlacedError]:
+    """One error for each place. A value that fits no member of a union would otherwise give several."""
+    details = error.errors()
+    misspelt = [
+        (detail["loc"][:-1], detail["msg"]) for detail in details if detail["type"] == "unknown_option"
+    ]
     places = set()
-    for fault in found:
-        place = tuple(part for part in fault["loc"] if not _names_a_type(part))
+    for detail in details:
+        place = tuple(part for part in detail["loc"] if not _names_a_type(part))
         offered = any(
             place[:-1] == near and f"mean {place[-1]!r}" in text for near, text in misspelt if place
         )
-        if place not in places and not (fault["type"] == "missing" and offered):
+        if place not in places and not (detail["type"] == "missing" and offered):
             places.add(place)
-            yield place, fault["msg"]
+            yield place, detail["msg"]
 
 
 def _names_a_type(part: str | int) -> bool:
     return isinstance(part, str) and ("[" in part or part in ("str", "int", "float", "bool"))
 
 
-def _wider_faults(pipeline: Any, root: Path, check_faults: CheckFaults) -> list[Fault]:
+def _wider_errors(pipeline: Any, root: Path, check_errors: CheckErrors) -> list[PlacedError]:
     graph = Graph.of(pipeline)
-    faults = list(reference_faults(graph))
-    faults += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
+    errors = list(reference_errors(graph))
+    errors += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
     for table in graph.tables.values():
         for place, check in table.checks:
-            faults += [((*place, *inner), message) for inner, message in check_faults(check, root)]
-    return faults
+            errors += [((*place, *inner), message) for inner, message in check_errors(check, root)]
+    return errors

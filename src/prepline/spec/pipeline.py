@@ -12,13 +12,11 @@ from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.sources import AnySource
 from prepline.spec.cube import Cube
-from prepline.spec.document import Document, warehouse_in, warehouse_named_in
+from prepline.spec.document import Document, local_path, warehouse_in, warehouse_named_in
 from prepline.spec.engine import EngineChoice
 from prepline.spec.graph import OUTPUT_SECTIONS, Graph
-from prepline.spec.paths import local_path
-from prepline.spec.sample import Sample
 from prepline.spec.schedule import Notify, Schedule
-from prepline.spec.summary import Summary
+from prepline.spec.summary import Sample, Summary
 from prepline.spec.table import Table
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.objects import Claim
@@ -144,8 +142,8 @@ class PipelineSpec(Model):
 def claim_in(document: Document) -> Claim:
     """From the names in a pipeline file alone, so it needs neither its secrets nor its plugins."""
     data, unset = document.values(["name", *_OWNER_SECTIONS.values()])
-    if faults := [fault for fault in unset if fault[0] == ("name",)]:
-        raise document.error(faults)
+    if errors := [found for found in unset if found[0] == ("name",)]:
+        raise document.error(errors)
     file, name = document.path.resolve(), None if data.get("name") is None else str(data["name"])
     return Claim(local_path(warehouse_named_in(document)), file, file.stem, name, _owners(data))
 

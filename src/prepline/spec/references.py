@@ -6,7 +6,7 @@ from prepline import user_sql
 from prepline.errors import suggest
 from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
-from prepline.spec.document import Fault, Place
+from prepline.spec.document import Place, PlacedError
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
@@ -14,7 +14,7 @@ from prepline.warehouse.release import OWN_SCHEMA
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
 
 
-def reference_faults(graph: Graph) -> Iterator[Fault]:
+def reference_errors(graph: Graph) -> Iterator[PlacedError]:
     # SQLGlot is slow to import, and commands that only read a release do not need it.
     from prepline.spec.leaks import find_leaks
     from prepline.spec.lineage import Lineage
@@ -27,7 +27,7 @@ def reference_faults(graph: Graph) -> Iterator[Fault]:
         yield from find_leaks(Lineage(graph)).errors.items()
 
 
-def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[Fault]:
+def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[PlacedError]:
     """Such a source would read the last release, and so always lag one run behind."""
     for name, source in spec.sources.items():
         if not isinstance(source, DatabaseFileSource):
@@ -48,7 +48,7 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[Fault]:
             )
 
 
-def ambiguous_schemas(spec: PipelineSpec) -> Iterator[Fault]:
+def ambiguous_schemas(spec: PipelineSpec) -> Iterator[PlacedError]:
     """DuckDB calls a database after its file, up to the first dot, and cannot tell it from a schema of that name."""
     schemas: dict[str, Place] = {"quarantine": ("warehouse",), OWN_SCHEMA: ("warehouse",)}
     schemas |= {cube: ("cubes", cube) for cube in spec.cubes}
@@ -69,7 +69,7 @@ def ambiguous_schemas(spec: PipelineSpec) -> Iterator[Fault]:
                 )
 
 
-def _unknown_names(graph: Graph) -> Iterator[Fault]:
+def _unknown_names(graph: Graph) -> Iterator[PlacedError]:
     for node in (*graph.tables.values(), *graph.outputs.values()):
         known = [*graph.sources, *(n for t in graph.tables.values() if t is not node for n in t.publishes())]
         for place, name in node.reads():
@@ -85,7 +85,7 @@ def _unknown_names(graph: Graph) -> Iterator[Fault]:
             seen.add(name)
 
 
-def _taken_names(graph: Graph) -> Iterator[Fault]:
+def _taken_names(graph: Graph) -> Iterator[PlacedError]:
     wanted: list[tuple[Place, str]] = [
         (("tables", table), name) for table, node in graph.tables.items() for name in node.publishes()
     ]

@@ -74,7 +74,7 @@ def _web_address(secret: SecretStr) -> SecretStr:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    # A variable that is not set has a fault of its own.
+    # A variable that is not set has an error of its own.
     if not valid and "${" not in address:
         raise ValueError("expected an address that starts with https:// or http://")
     return SecretStr(address)

@@ -29,7 +29,7 @@ def parse_step(item: Any) -> Step:
         cls = step_class(str(name))
     except UsageError as error:
         raise ValueError(error.message) from None
-    # Validated under its name, so that a fault's path leads to its line.
+    # Validated under its name, so that an error's path leads to its line.
     adapter = TypeAdapter(dict[str, cls])  # type: ignore[valid-type]
     return adapter.validate_python({name: {} if fields is None else fields})[name]
 
@@ -86,9 +86,9 @@ class Split(Model):
     test_where: Expression | None = None
     """An SQL condition that is true for the test rows."""
     stratify: bool | SomeNames = True
-    """Columns whose values keep their shares on each side. By default, a categorical target."""
+    """Columns whose values keep their shares in the training and test sets. By default, a categorical target."""
     group: Literal[False] | SomeNames | None = None
-    """Columns whose rows stay on one side. By default `_entity`, where there is one."""
+    """Columns whose rows stay together in one set. By default `_entity`, where there is one."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

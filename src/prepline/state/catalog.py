@@ -9,7 +9,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import Blocked, DataError, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, connect, parse_source
-from prepline.spec.paths import local_path
+from prepline.spec.document import local_path
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs

@@ -58,7 +58,10 @@ class StateStore:
         parents = [self.context.tables[name] for name in origins]
         target = self.table.target or next((parent.target for parent in parents if parent.target), None)
         sharing = (parent for parent in parents if target and parent.target and find(target, [parent.target]))
-        return target, list(dict.fromkeys(column for parent in sharing for column in parent.from_target))
+        made = [column for parent in sharing for column in parent.from_target]
+        # A table that does not know the target may still have computed columns from it.
+        made += self.context.lineage.leaks.from_target.get(self.name, ())
+        return target, list(dict.fromkeys(made))
 
     def save(
         self,

@@ -52,7 +52,7 @@ function distribution(column) {
 
 function figures({ rows }, { missing, distinct, min, max, mean, deviation, quantiles, zeros, lengths }) {
   const entries = [
-    ["Gaps", `${whole(missing)} (${percent(missing / rows || 0)})`],
+    ["Missing", `${whole(missing)} (${percent(missing / rows || 0)})`],
     ["Distinct", whole(distinct)],
     lengths && ["Characters", unique(lengths.map(whole)).join(" to ")],
     mean !== null && ["Mean", number(mean)],

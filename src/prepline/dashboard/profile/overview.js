@@ -26,7 +26,7 @@ function sizeTiles({ rows, columns, duplicates, keys, unreadable }) {
   const gaps = sum(columns, (column) => column.missing);
   return tiles(
     ["Rows", whole(rows), unreadable > 0 && `and ${whole(unreadable)} unreadable`],
-    ["Columns", whole(columns.length), `${whole(columns.filter((column) => column.missing).length)} with gaps`],
+    ["Columns", whole(columns.length), `${whole(columns.filter((column) => column.missing).length)} with missing values`],
     ["Missing cells", percent(gaps / (rows * columns.length) || 0), counted(gaps, "cell")],
     ["Duplicate rows", whole(duplicates), percent(duplicates / rows || 0)],
     ["Candidate keys", whole(keys.length), keys.length > 0 && clipped(keys[0].join(" + "), 40)],
@@ -34,7 +34,7 @@ function sizeTiles({ rows, columns, duplicates, keys, unreadable }) {
 }
 
 function findings({ remarks }) {
-  if (!remarks.length) return notice("good", "No gaps, duplicates, suspected markers, odd spellings or outliers were found.");
+  if (!remarks.length) return notice("good", "No missing values, duplicates, suspected markers, odd spellings or outliers were found.");
   const columns = [
     { title: "Finding", value: (one) => one.topic, show: topicBadge },
     { title: "Column", value: (one) => one.column, show: (name) => name && columnLink(name) },
@@ -51,7 +51,7 @@ function columnList({ columns, rows }) {
   const fields = [
     { title: "Column", value: (column) => column.name, show: columnLink },
     { title: "Type", value: (column) => column.type, show: (type) => tag(clipped(type, 24)) },
-    { title: "Gaps", value: (column) => column.missing / rows || 0, show: (share) => meter(share) },
+    { title: "Missing", value: (column) => column.missing / rows || 0, show: (share) => meter(share) },
     { title: "Distinct", numeric: true, value: (column) => column.distinct },
     { title: "Shape", value: () => "", show: spark },
     { title: "Values", value: typicalValues, show: (text) => h("span.value", text) },

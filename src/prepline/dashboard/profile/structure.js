@@ -18,7 +18,7 @@ const structureView = {
 };
 
 function keysCard({ keys, keys_without_duplicates: later, duplicates }) {
-  const about = duplicates ? "Unique and without gaps, once the duplicate rows are gone." : "Unique and without gaps in all rows.";
+  const about = duplicates ? "Unique and without missing values, once the duplicate rows are gone." : "Unique and without missing values in all rows.";
   const found = [...keys, ...later];
   return card({ title: "Candidate keys", about }, found.length ? growing("div.stack.tight", found, (key) => chain(key, "+"), 8) : note("None was found."));
 }

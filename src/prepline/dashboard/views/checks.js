@@ -9,10 +9,10 @@ const checksView = {
   question: "What failed, and is it new?",
   controls: runPicker,
   badge(data) {
-    const faults = latestRun(data) ? checksOf(data, latestRun(data)).filter(isFault) : [];
+    const failures = latestRun(data) ? checksOf(data, latestRun(data)).filter(isFailure) : [];
     return (
-      faults.length > 0 &&
-      badge(VERDICTS[faults[0].state].tone, [whole(faults.length), h("span.unseen", " did not pass")])
+      failures.length > 0 &&
+      badge(VERDICTS[failures[0].state].tone, [whole(failures.length), h("span.unseen", " did not pass")])
     );
   },
   render(data, params) {
@@ -50,7 +50,7 @@ const checksView = {
         ),
     );
     const shown = checks.filter((check) => !state || check.state === state);
-    const opened = shown.find((check) => String(check.key) === params.check) ?? shown.find(isFault);
+    const opened = shown.find((check) => String(check.key) === params.check) ?? shown.find(isFailure);
     return [
       withheldNotice(run),
       filters,
@@ -87,7 +87,7 @@ function checkRow(check, run, open) {
     historyMarks(check.history),
   ];
   return lazyDetails(
-    isFault(check) ? "details.check" : "details.check.calm",
+    isFailure(check) ? "details.check" : "details.check.calm",
     summary,
     () => checkDetails(check, run),
     open,

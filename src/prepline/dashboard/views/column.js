@@ -86,7 +86,7 @@ function sideFigures(sides) {
     figure(title, ({ range, form }) => range && spellingOf(form)(range[place]));
   const columns = [
     { title: "Values", value: (side) => side.title, show: (title) => h("span.value", title) },
-    figure("Gaps", (side) => percent(gapShare(side) ?? 0)),
+    figure("Missing", (side) => percent(missingShare(side) ?? 0)),
     figure("Distinct", (side) => side.distinct),
     ranged("Least", 0),
     ranged("Median", 1),
@@ -98,10 +98,10 @@ function sideFigures(sides) {
 function driftFacts({ moved, unlearned, before, after }) {
   if (!moved && unlearned === undefined) return null;
   const distance = (value) => meter(value, `${value.toFixed(2)} of 1`);
-  const gaps = moved && unique([moved, before ?? after].map((side) => percent(gapShare(side))));
+  const gaps = moved && unique([moved, before ?? after].map((side) => percent(missingShare(side))));
   return facts([
     moved && ["Drift from the load before", distance(moved.distance)],
-    gaps?.length > 1 && ["Gaps, then and now", fromTo(...gaps)],
+    gaps?.length > 1 && ["Missing, then and now", fromTo(...gaps)],
     unlearned !== undefined && ["Drift from what was learned", distance(unlearned)],
   ]);
 }

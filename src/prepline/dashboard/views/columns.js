@@ -82,7 +82,7 @@ function columnsOf(table) {
   });
 }
 
-const gapShare = (side) => (side?.rows ? side.gaps / side.rows : null);
+const missingShare = (side) => (side?.rows ? side.gaps / side.rows : null);
 const fromTo = (before, after) => [h("span.muted", before, " → "), after];
 
 function columnTiles(table, columns) {
@@ -104,7 +104,7 @@ function columnTiles(table, columns) {
       fromTo(...sides.map((side) => whole(side.length))),
       `${whole(columns.filter((column) => !column.before).length)} new, ${whole(columns.filter((column) => !column.after).length)} gone`,
     ],
-    ["Gaps", fromTo(...gaps), "of all cells"],
+    ["Missing", fromTo(...gaps), "of all cells"],
     changed,
     [
       "Drift",
@@ -142,7 +142,7 @@ function columnList(data, table, columns, chosen, panel) {
   const gaps = (_, column) => {
     const shares = unique(
       [column.before, column.after]
-        .map(gapShare)
+        .map(missingShare)
         .filter((share) => share !== null)
         .map(percent),
     );
@@ -161,9 +161,9 @@ function columnList(data, table, columns, chosen, panel) {
     { title: "Column", value: (column) => column.name, show: name },
     table.columns && { title: "Shape", value: (column) => (column.after ?? column.before).type, show: shape },
     table.columns && {
-      title: "Gaps",
+      title: "Missing",
       numeric: true,
-      value: (column) => gapShare(column.after ?? column.before),
+      value: (column) => missingShare(column.after ?? column.before),
       show: gaps,
     },
     {

@@ -13,7 +13,7 @@ const app = startApp({
       : ["Written ", age(data.written_at)],
   notices: (data) => [
     trouble && notice("warn", h("p.lines", trouble)),
-    data.release_fault && notice("warn", data.release_fault),
+    data.release_error && notice("warn", data.release_error),
   ],
 });
 
@@ -22,23 +22,23 @@ setInterval(
   20_000,
 );
 
-/** Gives {news} or {fault}. The news is null where nothing has changed. */
+/** Gives {news} or {error}. The news is null where nothing has changed. */
 async function askForNews() {
   try {
     const response = await fetch(`news?${app.data.version}`);
     const text = await response.text();
-    return response.ok ? { news: parseData(text) } : { fault: `This page is no longer up to date. ${text}` };
+    return response.ok ? { news: parseData(text) } : { error: `This page is no longer up to date. ${text}` };
   } catch {
-    return { fault: "The dashboard's server does not answer, so this page no longer follows new runs." };
+    return { error: "The dashboard's server does not answer, so this page no longer follows new runs." };
   }
 }
 
 function follow() {
   setTimeout(async () => {
-    const { news, fault = null } = document.hidden ? { fault: trouble } : await askForNews();
+    const { news, error = null } = document.hidden ? { error: trouble } : await askForNews();
     follow();
-    if (!news && fault === trouble) return;
-    trouble = fault;
+    if (!news && error === trouble) return;
+    trouble = error;
     app.update(news ?? app.data);
   }, SECONDS_BETWEEN_QUESTIONS * 1000);
 }

@@ -31,7 +31,7 @@ function judgement(data) {
   const attempt = latestAttempt(data);
   const seen = release
     ? ["Readers still see the release from ", age(release.published_at), "."]
-    : !data.release_fault && "Nothing has been published yet.";
+    : !data.release_error && "Nothing has been published yet.";
   if (attempt && wasStopped(attempt)) {
     return {
       ...STATUSES[attempt.status],
@@ -40,7 +40,7 @@ function judgement(data) {
       stopped: attempt,
     };
   }
-  if (data.release_fault)
+  if (data.release_error)
     return {
       tone: "warn",
       shape: "alert",
@@ -169,7 +169,7 @@ function driftItems(release) {
 }
 
 function attention(run, checks, release) {
-  const faults = checks.filter(isFault);
+  const failures = checks.filter(isFailure);
   const item = (check) =>
     h(
       `li.${VERDICTS[check.state].tone}`,
@@ -187,16 +187,16 @@ function attention(run, checks, release) {
       ),
     );
   // The warning of a check repeats its description.
-  const remarks = run.warnings.filter((text) => !faults.some((check) => text.includes(check.description)));
+  const remarks = run.warnings.filter((text) => !failures.some((check) => text.includes(check.description)));
   const drift = driftItems(release);
   const remark = (text) =>
     h("li.quiet", h("span.toned", icon("info")), h("p.small", message(clipped(text, 240))));
   const items = [
-    ...faults.slice(0, MOST_ITEMS_FOR_ATTENTION).map(item),
+    ...failures.slice(0, MOST_ITEMS_FOR_ATTENTION).map(item),
     ...drift,
     ...remarks.map(remark),
   ].slice(0, MOST_ITEMS_FOR_ATTENTION);
-  const more = faults.length + drift.length + remarks.length - items.length;
+  const more = failures.length + drift.length + remarks.length - items.length;
   return card(
     { title: "Needs a look", about: "From the latest run" },
     items.length ? h("ul.items", items) : note("No check failed, and no warning is shown."),

@@ -20,7 +20,7 @@ const VERDICTS = {
 };
 const GRAVITY = Object.keys(VERDICTS);
 
-const isFault = ({ state }) => state !== "pass" && state !== "not_run";
+const isFailure = ({ state }) => state !== "pass" && state !== "not_run";
 const stateOf = ({ verdict, on_fail }) =>
   verdict === "fail" && on_fail === "quarantine" ? "sifted" : verdict;
 
@@ -79,7 +79,7 @@ function checksOf(data, run) {
       ...check,
       history,
       streak,
-      isNew: isFault(check) && streak === 1 && runs.length > 1 && !check.kept,
+      isNew: isFailure(check) && streak === 1 && runs.length > 1 && !check.kept,
     };
   };
   return [...reached, ...(wasStopped(run) ? unreached(data, run, reached) : [])]
@@ -111,7 +111,7 @@ function finding({ value, observed }) {
 
 function novelty(check) {
   if (check.isNew) return badge("info", "New");
-  if (!isFault(check) || check.streak < 2) return null;
+  if (!isFailure(check) || check.streak < 2) return null;
   const runs = `${check.streak} runs`;
   return badge("quiet", check.streak === check.history.length ? `${runs} or more` : `${runs} in a row`);
 }

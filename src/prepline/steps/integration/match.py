@@ -68,7 +68,7 @@ class Match(TableStep):
         return True
 
     def column_lineage(self) -> list[effects.Effect]:
-        return []
+        return [effects.Writes(ENTITY)]
 
     def files(self) -> list[str]:
         return [self.verdicts] if self.verdicts else []

@@ -1,23 +1,27 @@
-"""What the page may show of something that a run recorded."""
+"""What the page may show of a run's values, and how much of them."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from prepline.dashboard.limits import shortened
 from prepline.names import FILE, ROW, SOURCE, comparable_name
 from prepline.privacy import HIDDEN, matches
 
+_LONGEST_TEXT = 200
+_EXACT_IN_JAVASCRIPT = 2**53
+
 
 @dataclass(frozen=True)
-class Veil:
+class PageRedactor:
     hidden: frozenset[str]
     withholds_all: bool
     """The run did not know of a column that is sensitive now. Its values, and whatever was made from them,
     may then be anywhere, messages included, so only names and counts are shown."""
 
     @classmethod
-    def of(cls, listed_now: Iterable[str], recorded: Iterable[str]) -> "Veil":
+    def of(cls, listed_now: Iterable[str], recorded: Iterable[str]) -> "PageRedactor":
         now, then = (frozenset(map(comparable_name, columns)) for columns in (listed_now, recorded))
         return cls(now | then, not all(matches(column, then) for column in now))
 
@@ -46,3 +50,34 @@ class Veil:
 
     def text(self, text: str | None, longest: int = 2000) -> str | None:
         return None if self.withholds_all else shortened(text, longest=longest)
+
+
+class Budget:
+    """So many bytes of the page, for one kind of content."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+
+    def takes(self, content: Any) -> bool:
+        text = json.dumps(content, ensure_ascii=False, separators=(",", ":"), default=str)
+        # The page writes each `<` as six characters.
+        size = len(text.encode(errors="replace")) + 5 * text.count("<")
+        if size > self.left:
+            return False
+        self.left -= size
+        return True
+
+
+def shortened(value: Any, most: int = 30, longest: int = _LONGEST_TEXT) -> Any:
+    """JSON with long text and lists cut short, each with a mark, and with no number that a browser would round."""
+    if isinstance(value, str):
+        return value if len(value) <= longest else value[:longest] + "…"
+    if isinstance(value, int) and abs(value) > _EXACT_IN_JAVASCRIPT:
+        return str(value)
+    if not isinstance(value, Mapping | list):
+        return value
+    more = f"and {len(value) - most:,} more" if len(value) > most else None
+    if isinstance(value, list):
+        return [shortened(item, most, longest) for item in value[:most]] + ([f"… {more}"] if more else [])
+    kept = {key: shortened(item, most, longest) for key, item in islice(value.items(), most)}
+    return kept | ({"…": more} if more else {})
