@@ -52,9 +52,10 @@ class Project:
     def _name(self, number=None):
         number = self.chance.choice([next(self.clock) % 1000] * 3 + [0]) if number is None else number
         folder = f"day={self.chance.randint(1, 3)}/" if self.parquet else ""
-        return (
+        name = (
             f"in/{folder}{number:03}-{self.chance.randrange(100):02}.{'parquet' if self.parquet else 'csv'}"
         )
+        return self._name() if name in self.files else name
 
     def _rows(self):
         size, pick = self.chance.choice([0, 1, 1, 2, 3, 4, 5]), self.chance.choice
