@@ -19,14 +19,14 @@ def test_six_awkward_keys_stay_apart():
     rows = {"a": [None, "", "x", None, "1", "12"] * 2, "b": ["7", "7", None, "x", "23", "3"] * 2}
     done = Fitted(Dedupe(by=["a", "b"]), rows, ENGINE)
     assert done.rows == {column: values[:6] for column, values in rows.items()}
-    assert list(done.plan.unique) == ["a", "b"]
+    assert list(done.data.unique) == ["a", "b"]
 
 
 def test_rows_without_a_key_are_not_duplicates():
     done = Fitted(Dedupe(by=["email"]), {"email": [None, "a", None, "a"], "n": [1, 2, 3, 4]}, ENGINE)
     assert done.rows["n"] == [1, 2, 3]
     assert "2 rows have no email" in done.warnings[0]
-    assert not done.plan.unique
+    assert not done.data.unique
 
 
 def test_a_gap_in_order_by_never_wins():

@@ -8,10 +8,10 @@ from support import relation
 
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor, Mode
 from prepline.linkage.clusters import Groups, Verdicts, assign_ids, updated_register
 from prepline.steps.integration.match import Match
-from prepline.steps.scope import Surroundings
+from prepline.steps.scope import Catalog
 
 MIRA, IAN, ZOE, TOM = (
     ("Mira Holt", "5550101"),
@@ -21,7 +21,7 @@ MIRA, IAN, ZOE, TOM = (
 )
 
 
-class Loads(Surroundings):
+class Loads(Catalog):
     """Runs of one table, each of which sees what the last one left."""
 
     def __init__(self, engine, key=("id",)):
@@ -38,14 +38,11 @@ class Loads(Surroundings):
         """`rows` maps `source:id` to a name and a phone. Gives the entity of each."""
         cells = [(*label.split(":"), *values) for label, values in rows.items()]
         columns = dict(zip(["_source", "id", "name", "phone"], zip(*cells, strict=True), strict=True))
-        self.plan = Plan(
-            relation(columns, self.engine), key=self.key, outside=self, warn=self.warnings.append
-        )
-        list(
-            self.plan.fit([Match(columns=["name", "phone"], verdicts="marked.csv" if self.marked else None)])
-        )
-        self.kept = {name: table.store() for name, table in self.plan.state.items()}
-        found = self.plan.rows.fetch("SELECT _entity FROM {rows} ORDER BY _order")
+        step = Match(columns=["name", "phone"], verdicts="marked.csv" if self.marked else None)
+        executor = Executor(catalog=self, warn=self.warnings.append)
+        self.execution = executor.execute(Dataset.of(relation(columns, self.engine), self.key), [step])
+        self.kept = {name: table.store() for name, table in self.execution.state.items()}
+        found = self.execution.data.rows.fetch("SELECT _entity FROM {rows} ORDER BY _order")
         return {label: entity for label, (entity,) in zip(rows, found, strict=True)}
 
 
@@ -98,7 +95,7 @@ def test_verdicts_hold_through_clustering(engine):
     assert found["a:4"] == found["b:1"] == found["b:2"] != found["a:1"]
     assert "1 verdict could not be applied" in loads.warnings[0]
     judged = "SELECT left_row, right_row, verdict, matched FROM {rows} WHERE verdict IS NOT NULL ORDER BY 1"
-    assert loads.plan.beside["pairs"].fetch(judged) == [
+    assert loads.execution.beside["pairs"].fetch(judged) == [
         ("a:1", "a:3", "different", False),
         ("a:4", "b:1", "same", True),
         ("b:1", "b:2", "same", True),
@@ -128,9 +125,13 @@ def test_a_link_does_not_join_two_groups_that_contradict_each_other():
 
 def fit_people(rows, threads, key):
     with DuckEngine(threads=threads) as engine:
-        plan = Plan(relation({c: [row[c] for row in rows] for c in ["id", *COLUMNS]}, engine), key=key)
-        (report,) = plan.fit([Match(columns=COLUMNS)])
-        return dict(plan.rows.fetch("SELECT id, _entity FROM {rows}")), plan.learned, report.details
+        data = Dataset.of(relation({c: [row[c] for row in rows] for c in ["id", *COLUMNS]}, engine), key)
+        result = Executor().run_one(data, Match(columns=COLUMNS))
+        return (
+            dict(result.data.rows.fetch("SELECT id, _entity FROM {rows}")),
+            result.data.learned,
+            result.report.details,
+        )
 
 
 @pytest.mark.parametrize("key", [["id"], []])
@@ -143,9 +144,9 @@ def test_learned_values_are_used_as_they_are(engine, monkeypatch):
     _, (learned,), _ = fit_people(list(people(300)), 1, ["id"])
     monkeypatch.setattr("prepline.linkage.resolve.fit", None)
     rows = list(people(60, seed=5))
-    plan = Plan(relation({c: [row[c] for row in rows] for c in COLUMNS}, engine), new_data=True)
-    plan.apply(learned)
-    found = [entity for (entity,) in plan.rows.fetch("SELECT _entity FROM {rows} ORDER BY _order")]
+    data = Dataset.of(relation({c: [row[c] for row in rows] for c in COLUMNS}, engine))
+    result = Executor(Mode("apply", new_data=True)).run_one(data, learned)
+    found = [entity for (entity,) in result.data.rows.fetch("SELECT _entity FROM {rows} ORDER BY _order")]
     truth = [row["person"] for row in rows]
     assert len(set(found)) == len(set(truth)) == len(set(zip(found, truth, strict=True)))
-    assert plan.learned == [learned]
+    assert result.data.learned == [learned]

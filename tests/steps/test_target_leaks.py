@@ -7,7 +7,7 @@ from support import relation
 
 from prepline import Recipe
 from prepline.errors import PreplineError
-from prepline.execution import Plan
+from prepline.execution import Dataset, Executor
 from prepline.sql import Sql
 from prepline.steps import (
     Derive,
@@ -102,15 +102,17 @@ class Pooled(RowStep):
 def test_looking_across_the_sides_warns(step, warns):
     warnings = []
     sides = relation({"x": [1, 2], "name": ["Ana Ruiz", "Tom Berg"], "_split": ["train", "test"]})
-    Plan(sides, warn=warnings.append).fit([step])
+    Executor(warn=warnings.append).run_one(Dataset.of(sides), step)
     assert any("leak" in warning for warning in warnings) == warns
 
 
 def test_a_second_match_is_refused():
     with pytest.raises(PreplineError, match="only one"):
-        Plan(relation({"name": ["Ana Ruiz", "Tom Berg"]})).fit([Match(columns=["name"])] * 2)
+        Executor().execute(
+            Dataset.of(relation({"name": ["Ana Ruiz", "Tom Berg"]})), [Match(columns=["name"])] * 2
+        )
 
 
 def test_drop_missing_reads_all_columns_by_default():
-    plan = Plan(relation({"a": [1, None, 3], "b": ["x", "y", None]}))
-    assert plan.fit([DropMissing()])[0].filtered == 2
+    data = Dataset.of(relation({"a": [1, None, 3], "b": ["x", "y", None]}))
+    assert Executor().run_one(data, DropMissing()).report.filtered == 2

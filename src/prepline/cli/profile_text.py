@@ -6,7 +6,7 @@ from itertools import groupby
 from prepline.cli.output import printable, table_text
 from prepline.errors import counted, listing
 from prepline.profiling import ColumnProfile, Profile
-from prepline.profiling.wording import figure, frequencies, remarks, share
+from prepline.profiling.findings import figure, frequencies, remarks, share
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDEST = 56
@@ -37,12 +37,14 @@ def profile_text(profile: Profile) -> str:
 
 
 def _structure(profile: Profile) -> list[str]:
-    settled = groupby(profile.dependencies, key=lambda each: each.determinant)
+    by_determinant = groupby(profile.dependencies, key=lambda each: each.determinant)
     near = sorted(profile.near_dependencies, key=lambda each: each.violations)
     return [
         _section("Keys", map(" + ".join, profile.keys)),
         _section("Keys, once the duplicates are gone", map(" + ".join, profile.keys_without_duplicates)),
-        _section("Dependencies", (f"{a} → {listing(each.dependent for each in own)}" for a, own in settled)),
+        _section(
+            "Dependencies", (f"{a} → {listing(each.dependent for each in own)}" for a, own in by_determinant)
+        ),
         _section(
             "Near dependencies",
             (

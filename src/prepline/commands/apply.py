@@ -7,10 +7,10 @@ from typing import Any
 from prepline.commands.published import Published
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at, counted, listing, suggest
+from prepline.execution import Mode
 from prepline.names import SOURCE, find
 from prepline.report import StepReport
-from prepline.sources import Reading
-from prepline.spec.source import FILE_OPTIONS, Source
+from prepline.sources import Reading, Source, parse_source
 
 _NOTEWORTHY = {"unseen": "of a category that was not learned", "out_of_range": "outside the learned range"}
 
@@ -20,21 +20,19 @@ def apply_steps(
 ) -> Relation:
     """`data` is a file or a frame. A table that is built from other tables gets their steps first."""
     origin, tables = _route(published, table, source)
-    place = Source.model_validate(Path(data).absolute() if isinstance(data, str | Path) else data)
+    place = parse_source(Path(data).absolute() if isinstance(data, str | Path) else data)
     if inverse:
         rows = _all_rows(published.read(origin, place))
     else:
         rows = _read_like(published, origin, tables[0], place, as_source=source is not None)
+    mode = Mode("invert" if inverse else "apply", new_data=True)
     for name in reversed(tables) if inverse else tables:
-        plan = published.plan(name, rows, new_data=True, counting=not inverse)
+        steps = published.steps(name)
         with at(f"table {name}"):
-            if inverse:
-                for learned in reversed(published.steps(name)):
-                    plan.undo(learned)
-            else:
-                for learned in published.steps(name):
-                    _warn_of_strays(plan.apply(learned), published)
-        rows = plan.rows
+            execution = published.executor(name, mode).execute(published.dataset(name, rows), steps)
+        for report in execution.reports:
+            _warn_of_unfamiliar_values(report, published)
+        rows = execution.data.rows
     return rows.drop([SOURCE]).in_order()
 
 
@@ -60,31 +58,36 @@ def _routes(published: Published, table: str) -> Iterator[tuple[str, list[str]]]
 
 def _read_like(published: Published, origin: str, table: str, place: Source, *, as_source: bool) -> Relation:
     """Values mean what they mean in the source. The file is laid out like it only where that is asked for."""
-    declared, settled = (
+    declared, schema = (
         published.spec.sources.get(origin, place),
-        published.settled(origin) or {"columns": {}},
+        published.schema(origin) or {"columns": {}},
     )
     meaning = _options(declared, "rename", "missing", "types", "timezone")
     spelling = _options(declared, "decimal", "date_format")
     if as_source:
-        layout = _options(declared, "columns", *(FILE_OPTIONS if place.path else ()))
-        ways = [(meaning | spelling | layout, settled)]
-        if declared.names and (target := published.learned(table)["target"]):
-            unlabelled = [name for name in declared.names if not find(target, [name])]
-            ways.append((ways[0][0] | {"names": unlabelled}, settled))
+        layout = _options(
+            declared, "columns", *(key for key in declared.layout_options if key in place.layout_options)
+        )
+        attempts = [(meaning | spelling | layout, schema)]
+        if layout.get("names") and (target := published.learned(table)["target"]):
+            unlabelled = [name for name in layout["names"] if not find(target, [name])]
+            attempts.append((attempts[0][0] | {"names": unlabelled}, schema))
     else:
-        # A code such as 731 stays text if training held 00731. The source's spelling settles only what is unclear.
-        known = settled["columns"]
+        # A code such as 731 stays text if training held 00731. The source's spelling decides only what is unclear.
+        known = schema["columns"]
         texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
         own_spelling = meaning | {"types": texts | declared.types}
-        ways = [(own_spelling, {"columns": {column: {} for column in known}}), (meaning | spelling, settled)]
-    faults = []
-    for options, earlier in ways:
+        attempts = [
+            (own_spelling, {"columns": {column: {} for column in known}}),
+            (meaning | spelling, schema),
+        ]
+    errors = []
+    for options, earlier in attempts:
         try:
-            return _all_rows(published.read(origin, place.model_copy(update=options), settled=earlier))
-        except DataError as fault:
-            faults.append(fault)
-    raise faults[0]
+            return _all_rows(published.read(origin, place.model_copy(update=options), schema=earlier))
+        except DataError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _options(source: Source, *keys: str) -> dict[str, Any]:
@@ -95,14 +98,14 @@ def _all_rows(reading: Reading) -> Relation:
     if reading.rejected is not None and (count := reading.rejected.count()):
         [(row, reason)] = reading.rejected.few(["_row", "_reason"], 1)
         raise DataError(
-            f"{counted(count, 'new row')} cannot be read, first row {row}: {reason}. Mend or remove them."
+            f"{counted(count, 'new row')} cannot be read, first row {row}: {reason}. Fix or remove them."
         )
     return reading.rows
 
 
-def _warn_of_strays(report: StepReport, published: Published) -> None:
+def _warn_of_unfamiliar_values(report: StepReport, published: Published) -> None:
     for label, wording in _NOTEWORTHY.items():
-        strays = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
-        if strays:
-            found = listing(f"{column} has {counted(count, 'value')}" for column, count in strays.items())
+        unfamiliar = {column: counts[label] for column, counts in report.counts.items() if counts.get(label)}
+        if unfamiliar:
+            found = listing(f"{column} has {counted(count, 'value')}" for column, count in unfamiliar.items())
             published.warn(f"step {report.step}: {found} {wording}.")

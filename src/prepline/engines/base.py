@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
-from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, selecting
-from prepline.engines.narrowing import narrowed, words_in
+from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, narrowed, selecting
 from prepline.names import OWN, TRACKING, resolve
-from prepline.sql import Sql, name, names, sql
+from prepline.sql import Sql, columns_read, name, names, sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,8 +47,8 @@ class Engine(ABC):
         """As `store`, for many rows that many scans will read. `varied` names text that hardly repeats."""
         return self.store(query)
 
-    def takes_marks(self, table: Sql) -> bool:
-        """Whether this is a scratch table, so large that a further column in it beats a copy."""
+    def takes_flags(self, table: Sql) -> bool:
+        """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False
 
     def table(self, table: Sql) -> "Relation":
@@ -65,6 +65,26 @@ class Engine(ABC):
         self.close()
 
 
+class ComputeEngine(Engine):
+    """An engine that a run can work in. It exchanges rows with either store."""
+
+    @abstractmethod
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
+        """Run the query into a new folder of files, whose names keep its order. Returns its types."""
+
+    @abstractmethod
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
+        """The rows that either engine wrote there with these types."""
+
+    def adopt(self, rows: "Relation") -> "Relation":
+        """Rows of the run's DuckDB, as a relation of this engine."""
+        return rows
+
+    def export(self, rows: "Relation", duck: "ComputeEngine") -> "Relation":
+        """Rows of this engine, as a relation of the run's DuckDB."""
+        return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Relation:
     """Rows in an engine, in no particular order. Deriving one runs nothing."""
@@ -75,7 +95,7 @@ class Relation:
     types: Mapping[str, str]
     stored: bool = False
     costly: bool = False
-    """Each scan repeats more than projections, filters and quick lookups."""
+    """True if each scan repeats more work than projections, filters and quick lookups."""
     layer: Layer | None = None
     """The last of the layers that `sql` ends in."""
 
@@ -180,10 +200,10 @@ class Relation:
         return sql(template, rows=self._for([sql(template, rows=Sql(""), **parts)]), **parts)
 
     def _for(self, readers: Iterable[Sql]) -> Sql:
-        """What stands after FROM, where only these fragments read it."""
-        if not self._worth_narrowing or (words := words_in(readers)) is None:
+        """What stands after FROM in a query where only these fragments read it."""
+        if not self._worth_narrowing or (wanted := columns_read(readers)) is None:
             return self.sql
-        return narrowed(self.layer or self.sql, words)
+        return narrowed(self.layer or self.sql, wanted)
 
     @property
     def _worth_narrowing(self) -> bool:

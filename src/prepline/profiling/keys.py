@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Dependency, Profile
-from prepline.profiling.sampling import trials
-from prepline.sql import names, sql
+from prepline.sql import Sql, names, sql
 
 _MOST_PARTS = 3
 _MOST_COLUMNS = 12
@@ -35,6 +35,8 @@ _FIRST_LOOK = 48
 _CELLS_IN_SECOND_LOOK = 100_000
 
 Pair = tuple[ColumnProfile, ColumnProfile]
+
+_ROWS_IN_A_SLICE = 20_000
 
 
 def is_named_as_id(column: str) -> bool:
@@ -76,7 +78,7 @@ def count_duplicates(rows: Relation, columns: Sequence[ColumnProfile], count: in
 def find_keys(
     rows: Relation, sample: Relation, columns: Sequence[ColumnProfile], count: int, duplicates: int
 ) -> list[list[str]]:
-    """The least sets of columns without gaps that tell apart all rows but the duplicates."""
+    """The least sets of columns without nulls that tell apart all rows but the duplicates."""
     different = count - duplicates
     whole = [one for one in columns if not one.missing and is_label(one) and one.distinct > 1]
     keys = [[one.name] for one in whole if one.distinct == different]
@@ -91,7 +93,7 @@ def find_keys(
         if len(composite) == _MOST_COMPOSITE or (composite and len(key) > len(composite[0])):
             break
         finest = max(candidate, key=lambda one: one.distinct).column.sql
-        *tries, _ = trials(rows, count, finest)
+        *tries, _ = _trials(rows, count, finest)
         if sample is not rows and not all(_tells_apart(some, key, duplicates) for some in [sample, *tries]):
             continue
         if _groups(rows, key) == different:
@@ -116,25 +118,26 @@ def _tells_apart(rows: Relation, key: Sequence[str], duplicates: int) -> bool:
     )
 
 
-def find_dependencies(rows: Relation, sample: Relation, profile: Profile) -> None:
-    """A dependency holds on every row, with a gap as a value. A near one is counted where both have values."""
+def with_dependencies(rows: Relation, sample: Relation, profile: Profile) -> Profile:
+    """A dependency holds on every row, with a null as a value. A near one is counted where both have values."""
     most = max(_LEAST_VERIFIED, min(_MOST_VERIFIED, _ROWS_TO_VERIFY // profile.rows))
     candidates = list(islice(_candidates(sample, profile), most + 1))
-    if len(candidates) > most:
-        profile.notes.append(f"Only the {most} likeliest dependencies were checked.")
+    notes = [f"Only the {most} likeliest dependencies were checked."] if len(candidates) > most else []
+    exact, near = [], []
     for a, b in candidates[:most]:
-        for tried in trials(rows, profile.rows, a.column.sql):
+        for tried in _trials(rows, profile.rows, a.column.sql):
             holds, violations, by_chance = _verify(tried, a, b)
             if not holds and violations > _BROKEN * by_chance * (1 if tried is rows else 2):
                 break
         else:
             if holds:
-                profile.dependencies.append(Dependency(a.name, b.name))
+                exact.append(Dependency(a.name, b.name))
             elif by_chance >= _LEAST_FOR_NEAR and violations:
-                profile.near_dependencies.append(Dependency(a.name, b.name, violations))
+                near.append(Dependency(a.name, b.name, violations))
     places = {one.name: place for place, one in enumerate(profile.columns)}
-    for found in (profile.dependencies, profile.near_dependencies):
+    for found in (exact, near):
         found.sort(key=lambda each: (places[each.determinant], places[each.dependent]))
+    return replace(profile, dependencies=exact, near_dependencies=near, notes=profile.notes + notes)
 
 
 def find_hierarchies(profile: Profile) -> list[list[str]]:
@@ -217,3 +220,10 @@ def _verify(rows: Relation, a: ColumnProfile, b: ColumnProfile) -> tuple[bool, i
     )
     usual = b.top[0].count if b.top else 1
     return (most or 1) == 1, violations or 0, (repeats or 0) * (1 - usual / b.present)
+
+
+def _trials(rows: Relation, count: int, x: Sql) -> list[Relation]:
+    """The rows to test a claim on. A slice of a large table comes first, as it refutes most claims cheaply."""
+    if (slices := count // _ROWS_IN_A_SLICE) < 5:
+        return [rows]
+    return [rows.where(sql("hash({x}) % {slices} = 0", x=x, slices=slices)), rows]

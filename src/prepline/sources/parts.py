@@ -1,4 +1,4 @@
-"""What every reader gives: rows as they were found, and where each came from."""
+"""What connectors and formats work with: a `Job` in, raw `Part`s out, and at the end a typed `Reading`."""
 
 import csv
 import glob
@@ -10,25 +10,37 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from prepline import privacy
 from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
-from prepline.names import TRACKING
-from prepline.sources.dialect import Dialect
-from prepline.sources.limits import LONGEST_RECORD
-from prepline.sources.proofs import is_large
-from prepline.sources.proofs.forms import Form
-from prepline.sources.proofs.of_delimited import prove
-from prepline.spec.source import Source
-from prepline.sql import Sql, name, sql
+from prepline.engines.inspection import struct_leaves
+from prepline.errors import DataError
+from prepline.names import ROW, TRACKING
+from prepline.plain import fingerprint
+from prepline.sources.cells import Form
+from prepline.sources.options import FileSource, Source
+from prepline.sql import Sql, cast, name, names, sql
+from prepline.stats.random import seeded_hash
+
+if TYPE_CHECKING:
+    from prepline.engines.duck import DuckEngine
+    from prepline.engines.spark.engine import SparkEngine
+
+S_co = TypeVar("S_co", bound=Source, covariant=True)
+
+# Past these limits, reading stops at once instead of exhausting the machine.
+MOST_COLUMNS = 10_000
+LONGEST_RECORD = 16 * 2**20
+DEEPEST_JSON = 100
+LARGEST_WORKBOOK = 2 * 2**30
+MOST_CELLS = 100_000_000
 
 _BUFFERED = 2**20
 
 
 class Misjudged(Exception):
-    """The engine did not find in a file what the proof had, as when the file is still being written."""
+    """The engine read other rows than the proof had seen, as when the file is still being written."""
 
 
 class Holds(IntEnum):
@@ -38,9 +50,9 @@ class Holds(IntEnum):
     MAYBE_DATES = 1
     """Text to keep as it is, unless it is all dates in ISO form."""
     WRITTEN = 2
-    """Text in any spelling."""
+    """Text in any notation."""
     PRINTED = 3
-    """Text among which are numbers that the reader printed, so their decimal mark is known."""
+    """Text among which are numbers that the reader printed, so their decimal separator is known."""
 
 
 class Span(NamedTuple):
@@ -55,12 +67,12 @@ class Span(NamedTuple):
 class Part:
     """Rows of one layout. Scanned in order, they are the rows of the spans.
 
-    Spark scans in no order, so there the rows bring their `places` along.
+    Spark scans in no order, so there each row carries its position; see `places`.
     """
 
     rows: Relation
     headers: list[str]
-    """A name for each column as the source spells it; empty for a column without one."""
+    """A name for each column as the source writes it; empty for a column without one."""
     holds: list[Holds]
     spans: list[Span]
     delimiter: str | None = None
@@ -71,17 +83,40 @@ class Part:
 
 
 @dataclass
-class Job:
+class Reading:
+    """What reading a source gives."""
+
+    rows: Relation
+    """The typed columns, then `_source`, `_file`, `_row` and `_order`. Cheap to scan."""
+    rejected: Relation | None = None
+    """Malformed lines and rows with a value that does not fit, as text, with a `_reason`."""
+    schema: dict[str, Any] = field(default_factory=dict)
+    """The inferred schema, for the next run to pass back."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the run report."""
+    headers: dict[str | None, list[str]] = field(default_factory=dict)
+    """The columns of each file that has rows, in order of name, or under None those of a database or frame.
+
+    JSON has no entry, as a record names only the keys that it has.
+    """
+
+    def version(self) -> str:
+        return rows_version([self.rows, self.rejected])
+
+
+@dataclass
+class Job(Generic[S_co]):
     """One attempt at reading a source."""
 
-    source: Source
-    engine: DuckEngine
+    source: S_co
+    engine: "DuckEngine"
     root: Path
     folder: Path
     """For files that are needed only until the rows are stored."""
     files: Sequence[Path] = ()
     head: int | None = None
     since: object | None = None
+    spark: "SparkEngine | None" = None
     may_trust: bool = True
     """A large file whose lines are all regular may go to the engine without being copied."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
@@ -103,12 +138,6 @@ class Job:
     def scratch_file(self) -> Path:
         return self.folder / str(next(self._numbers))
 
-    def trust(self, path: Path) -> bool:
-        """Whether a proof about the file is worth trying, and may be relied on."""
-        if trusting := self.may_trust and is_large(path):
-            self.trusted[path] = path.stat()
-        return trusting
-
     def reject(self, file: int, row: int, reason: str, text: str) -> None:
         self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])
 
@@ -119,13 +148,16 @@ class Job:
         self.details.setdefault("set_aside", []).append(entry)
 
 
+FileJob = Job[FileSource]
+
+
 class Spool:
     """Well-formed delimited text in a scratch file: the quickest way from Python into the engine."""
 
-    def __init__(self, job: Job, width: int, delimiter: str = ",") -> None:
+    def __init__(self, job: Job[Source], width: int, delimiter: str = ",") -> None:
         self.job, self.width, self.delimiter = job, width, delimiter
         self.spans: list[Span] = []
-        self._path = job.scratch_file()
+        self.path = job.scratch_file()
         self._pending: list[bytes] = []
         self._held = 0
 
@@ -147,11 +179,7 @@ class Spool:
 
     def rows(self) -> Relation:
         self._flush()
-        return delimited_rows(self.job.engine, self._path, self.width, self.delimiter, "\n", skip=0)
-
-    def part(self, headers: Sequence[str], holds: list[Holds], delimiter: str | None = None) -> Part:
-        rows, proof = self.rows(), prove(self._path, Dialect(self.delimiter), self.width)
-        return Part(rows, list(headers), holds, self.spans, delimiter, forms=proof.forms)
+        return delimited_rows(self.job.engine, self.path, self.width, self.delimiter, "\n", skip=0)
 
     def _write(self, lines: bytes) -> None:
         self._pending.append(lines)
@@ -161,7 +189,7 @@ class Spool:
 
     def _flush(self) -> None:
         # No file stays open, as a glob may bring thousands of layouts.
-        with self._path.open("ab") as out:
+        with self.path.open("ab") as out:
             out.writelines(self._pending)
         self._pending, self._held = [], 0
 
@@ -180,7 +208,7 @@ def extend(spans: list[Span], span: Span) -> None:
 
 
 def delimited_rows(
-    engine: DuckEngine, path: Path, width: int, delimiter: str, line_end: str, *, skip: int
+    engine: "DuckEngine", path: Path, width: int, delimiter: str, line_end: str, *, skip: int
 ) -> Relation:
     """The file as text columns, with nothing left for the engine to guess."""
     types = {f"c{index}": "VARCHAR" for index in range(width)}
@@ -201,3 +229,46 @@ def delimited_rows(
 def exact_path(path: Path) -> Sql:
     """The engine takes every path for a glob."""
     return sql("{path}", path=glob.escape(str(path.absolute())))
+
+
+def check_columns(count: int, remedy: str = "Check `delimiter`, or reshape the data first.") -> None:
+    if count > MOST_COLUMNS:
+        raise DataError(f"there are more than {MOST_COLUMNS:,} columns, which is the limit. {remedy}")
+
+
+def too_long(line: int, remedy: str) -> DataError:
+    return DataError(
+        f"line {line:,} is longer than {LONGEST_RECORD // 2**20} MB, which is the limit. {remedy}"
+    )
+
+
+def typed_part(
+    rows: Relation, headers: list[str], spans: list[Span], holds: list[Holds] | None = None
+) -> Part:
+    """With nested objects as columns of their own."""
+    flat = [
+        (leaf_header, leaf, held)
+        for header, column, held in zip(
+            headers, rows.columns, holds or [Holds.TYPED] * len(headers), strict=True
+        )
+        for leaf_header, leaf in _leaves(rows, header, name(column), rows.types[column])
+    ]
+    check_columns(len(flat), "Choose fewer with a query, or reshape the data first.")
+    columns = {f"c{index}": value for index, (_, value, _) in enumerate(flat)}
+    return Part(rows.project(columns), [each[0] for each in flat], [each[2] for each in flat], spans)
+
+
+def _leaves(rows: Relation, header: str, value: Sql, type_name: str) -> list[tuple[str, Sql]]:
+    if type_name == '"NULL"' or (type_name.startswith("ENUM") and not type_name.endswith("]")):
+        return [(header, cast(value, "VARCHAR"))]
+    return [(" ".join([header, *path]), leaf) for path, leaf in struct_leaves(rows, value, type_name)]
+
+
+def rows_version(relations: Iterable[Relation | None]) -> str:
+    """From each row's position and its values as text. DuckDB's own hash confuses 0.00 with -0.01."""
+    sums = []
+    for rows in filter(None, relations):
+        values = names(column for column in rows.types if column == ROW or column not in TRACKING)
+        digest = sql("sum(CAST({x} AS DECIMAL(38, 0)))", x=seeded_hash(values, "rows"))
+        sums.append((rows.types, rows.aggregate([digest])))
+    return fingerprint(sums)

@@ -1,32 +1,28 @@
-"""The sources and tables that a run reads, each source once."""
+"""The sources and tables that a run reads, each source once, and how fresh they are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.engines.duck import DuckEngine
-from prepline.errors import Blocked, DataError, PassingFault, at, counted
-from prepline.execution.quarantine import quarantine_table, too_many
-from prepline.sources import Reading, read_source, source_files
-from prepline.sources.checksums import files_version, rows_version
-from prepline.sources.files import Stamp, stamps_of, unchanged
-from prepline.spec.paths import local_path
-from prepline.spec.source import Source
+from prepline.errors import PassingFault, at
+from prepline.execution.checks import freshness_check
+from prepline.report import CheckReport
+from prepline.sources import Connector, Reading, connect
+from prepline.sources.files import Stamp, unchanged
+from prepline.sql import sql
 from prepline.state.context import Context, state_address
-from prepline.state.ownership import quarantine_of_source
-from prepline.state.schemas import settled_in
-from prepline.steps.scope import Surroundings
-from prepline.steps.sheets import append_to_sheet
+from prepline.state.schemas import stored_schema
+from prepline.state.tables import TableState
 from prepline.warehouse.objects import schema_title
-from prepline.warehouse.release import Address
 
 _TRIES_OF_A_GROWING_FILE = 4
+_DAY = 86_400
 
 
 class Inputs:
@@ -34,18 +30,22 @@ class Inputs:
         self.context, self.spec = context, context.spec
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
-        self._settled: dict[str, Any] = {}
-        self._files: dict[str, dict[Path, Stamp]] = {}
+        self._schemas: dict[str, Any] = {}
+        self._connectors: dict[str, Connector[Any]] = {}
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
-        """As they were first seen in this run, so that what is read is what was compared."""
-        if name not in self._files:
+        return self._connector(name).files
+
+    def _connector(self, name: str) -> Connector[Any]:
+        """One for the whole run, so that a source's files are listed once."""
+        if name not in self._connectors:
+            connector = connect(self.spec.sources[name], self.spec.folder)
             with at(f"source {name}"):
-                self._files[name] = stamps_of(source_files(self.spec.sources[name], self.spec.folder))
-            for path, stamp in self._files[name].items():
-                self._sizes[name, path].append(stamp.size)
-        return self._files[name]
+                for path, stamp in connector.files.items():
+                    self._sizes[name, path].append(stamp.size)
+            self._connectors[name] = connector
+        return self._connectors[name]
 
     def keeps_growing(self, name: str, path: Path) -> bool:
         """Whether the file was larger at each try, as a log is that is never at rest."""
@@ -54,12 +54,12 @@ class Inputs:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        """After a transient error, the next try looks at the source anew."""
+        """After a transient error, the next try looks at the source again."""
         try:
             with at(f"source {name}"), unchanged({}):
                 yield
         except PassingFault:
-            for known in (self._files, self._versions, self._whole):
+            for known in (self._connectors, self._versions, self._whole):
                 known.pop(name, None)
             raise
 
@@ -78,22 +78,20 @@ class Inputs:
         self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
     ) -> Reading:
         """Some `files`, or all. Those that are `growing` may change meanwhile."""
-        stamps = self.files(name)
+        connector = self._connector(name)
         with self.reading(name):
-            reading = read_source(
-                self.spec.sources[name],
+            reading = connector.read(
                 self.context.engine,
                 name=name,
-                root=self.spec.folder,
                 warn=self.context.warner(f"source {name}"),
-                settled=self._schema(name),
-                files=files or list(stamps),
-                stamps={path: stamps[path] for path in files or stamps if path not in growing},
+                schema=self._schema(name),
+                files=files,
+                growing=growing,
                 since=since,
                 spark=self.context.spark,
             )
-        self._keep_schema(name, reading.settled)
-        self.context.report.sources[name] = reading.details
+        self._keep_schema(name, reading.schema)
+        self.context.report.record_source(name, reading.details)
         return reading
 
     def inherit_schema(self, name: str, former_name: str) -> None:
@@ -102,15 +100,15 @@ class Inputs:
 
     def infer_again(self, name: str, columns: Collection[str]) -> None:
         inferred = (self._schema(name) or {}).get("columns", {})
-        self._settled[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
+        self._schemas[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
 
     def _schema(self, name: str) -> Any:
-        if name not in self._settled:
-            self._settled[name] = settled_in(self.context.draft.previous, self.spec, name)
-        return self._settled[name]
+        if name not in self._schemas:
+            self._schemas[name] = stored_schema(self.context.draft.previous, self.spec, name)
+        return self._schemas[name]
 
     def _keep_schema(self, name: str, schema: Any) -> None:
-        self._settled[name] = schema
+        self._schemas[name] = schema
         self.context.draft.put(f"source:{name}", schema_title(self.spec.identity), schema)
 
     def tracked(self, name: str, reader: str) -> Reading:
@@ -124,13 +122,10 @@ class Inputs:
         if maker := self.spec.maker(name, reader):
             return self.context.tables[maker].version
         if name not in self._versions:
-            if self.spec.sources[name].path:
-                files = list(self.files(name))
-                with self.reading(name):
-                    self._versions[name] = files_version(files)
-            else:
-                reading = self.whole(name)
-                self._versions[name] = rows_version([reading.rows, reading.rejected])
+            connector = self._connector(name)
+            with self.reading(name):
+                version = connector.version()
+            self._versions[name] = version or self.whole(name).version()
         return self._versions[name]
 
     def newest_file(self, name: str) -> datetime | None:
@@ -142,64 +137,30 @@ class Inputs:
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
 
 
-@dataclass
-class Lent(Surroundings):
-    """What a load lends to the steps of one table, or to an output."""
-
-    inputs: Inputs
-    reader: str | None = None
-    max_quarantined: float = 0.05
-    reviewing: bool = True
-
-    def __post_init__(self) -> None:
-        self.counts: dict[str, int] = {}
-        """The rows of each source that was read."""
-
-    def rows_of(self, name: str) -> Relation:
-        context = self.inputs.context
-        if context.spec.is_table(name, self.reader):
-            return context.draft.table(Address("main", name))
-        reading = self.inputs.whole(name)
-        if name not in self.counts:
-            self.counts[name] = reading.rows.count()
-            self._account_for_rejected(name, reading)
-        return reading.rows
-
-    def file(self, path: str) -> Relation:
-        context = self.inputs.context
-        rows = read_persons_file(path, context.engine, context.spec.folder, context.warner(path))
-        return context.spark.adopt(rows) if context.spark else rows
-
-    def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
-        if self.reviewing and not self.inputs.context.dry_run:
-            append_to_sheet(local_path(self.path(path)), rows)
-
-    def path(self, path: str) -> Path:
-        return self.inputs.spec.folder / path
-
-    def state(self, name: str) -> Relation | None:
-        return self.inputs.context.draft.earlier(state_address(self.reader or "", f"step {name}"))
-
-    def _account_for_rejected(self, name: str, reading: Reading) -> None:
-        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
-        context, owner = self.inputs.context, f"source:{name}"
-        if not (rejected := reading.rejected.count() if reading.rejected else 0):
-            context.draft.drop(context.draft.owned_by(owner))
-            return
-        assert reading.rejected
-        rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
-        if rejected > self.max_quarantined * read:
-            raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
-        address = quarantine_of_source(context, name)
-        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
-        context.draft.write(owner, address, rows)
-        context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
+def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:
+    """By the source's cursor if that holds times, and else by its newest file."""
+    spec, now, checks = inputs.spec, inputs.context.report.started_at, []
+    declared = spec.tables[table]
+    for name in dict.fromkeys([*declared.from_, *declared.joined()]):
+        if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
+            kept = declared.load != "replace" and name in declared.from_
+            seconds = state.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
+            newest = inputs.newest_file(name) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+            checks.append(freshness_check(name, newest, now, allowed))
+    return checks
 
 
-def read_persons_file(path: str, engine: DuckEngine, root: Path, warn: Callable[[str], None]) -> Relation:
-    """Corrections and verdicts. A line that cannot be read is refused, or a person's work would be lost."""
-    with at(path):
-        reading = read_source(Source(path=path), engine, name=path, root=root, warn=warn)
-        if reading.rejected and (first := reading.rejected.few(["_row", "_reason"], 1)):
-            raise DataError(f"line {first[0][0]}: {first[0][1]}. Mend the line.")
-    return reading.rows
+def _newest_cursor(name: str, inputs: Inputs) -> float | None:
+    if not (cursor := inputs.spec.sources[name].cursor):
+        return None
+    return newest_time(inputs.whole(name).rows, cursor, inputs.context.report.started_at)
+
+
+def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
+    """In seconds since 1970. A date counts to its end. A time far ahead is a typing error, and is ignored."""
+    column = rows.column(cursor)
+    if column.kind is not Kind.TIME:
+        return None
+    template = "max(CASE WHEN epoch({x}) <= {tomorrow} THEN epoch({x}) END)"
+    [seconds] = rows.aggregate([sql(template, x=column.sql, tomorrow=now.timestamp() + _DAY)])
+    return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds

@@ -1,24 +1,53 @@
-"""Starting Spark, and ending it so that no process is left."""
+"""The Spark process: starting it, reporting its errors, and ending it so that nothing is left running."""
 
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepline.engines.spark.settings import DEFAULTS, FIXED, LOOPBACK, TUNING, is_local
-from prepline.errors import PreplineError
+from prepline.errors import PreplineError, QueryError
+from prepline.privacy import HIDDEN, sensitive_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+# The translation depends on these properties, so `config` may not change them.
+FIXED = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+}
+TUNING = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+    # Its cost grows faster than the width of a query, and generated SQL gains little from it.
+    "spark.sql.constraintPropagation.enabled": "false",
+}
+DEFAULTS = {
+    "spark.app.name": "prepline",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.memory": "2g",
+    "spark.driver.defaultJavaOptions": "-Xss16m",
+    "spark.executor.defaultJavaOptions": "-Xss16m",
+    "spark.log.level": "ERROR",
+    # Spark keeps the plans of past queries for its web UI, even when that is off.
+    "spark.sql.ui.retainedExecutions": "10",
+}
+LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 # Only these are needed on Java's command line, which every user of the machine can read.
 _AT_LAUNCH = (
     "spark.master",
@@ -28,6 +57,11 @@ _AT_LAUNCH = (
     "spark.driver.default",
 )
 _SECONDS_TO_END = 20
+_SHORTEST_SECRET = 6
+
+
+def is_local(master: str) -> bool:
+    return master.startswith("local")
 
 
 def check_installed() -> None:
@@ -43,13 +77,13 @@ def check_installed() -> None:
 
 @contextmanager
 def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Iterator["SparkSession"]:
-    """Where the process already runs Spark, a session of that, which is left running."""
+    """If the process already runs Spark, this is a new session of it, and Spark is left running."""
     from py4j.protocol import Py4JError
     from pyspark import SparkContext
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
-    # It would print each fault, with values from the rows, before prepline words it.
+    # It would print each error with values from the rows, before prepline can redact them.
     PySparkLogger.getLogger("SQLQueryContextLogger").setLevel(logging.CRITICAL)
     # prepline gives Spark no pandas frame.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
@@ -81,7 +115,7 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
 
 @contextmanager
 def _environment(master: str) -> Iterator[None]:
-    """Spark reads these from nowhere else."""
+    """Spark reads these settings only from the environment."""
     from pyspark.find_spark_home import _find_spark_home
 
     wanted = {
@@ -127,3 +161,46 @@ def _java(settings: Mapping[str, str], folder: Path) -> Iterator[None]:
             with suppress(subprocess.TimeoutExpired):
                 java.communicate(timeout=_SECONDS_TO_END)
             java.kill()
+
+
+@contextmanager
+def translated(secrets: Iterable[str]) -> Iterator[None]:
+    """Turns Spark's errors into short ones that quote none of the secrets."""
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+
+    try:
+        yield
+    except (PySparkException, Py4JError, ConnectionError) as error:
+        raise QueryError(_without(secrets, _cause(error))) from None
+    except PreplineError as error:
+        error.message = _without(secrets, error.message)
+        raise
+
+
+def _without(secrets: Iterable[str], message: str) -> str:
+    for secret in secrets:
+        message = message.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_SECRET else message
+    return message
+
+
+def _cause(error: Exception) -> str:
+    from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PySparkException
+
+    if not isinstance(error, PySparkException | Py4JJavaError):
+        return "Spark's driver has stopped. If it ran out of memory, raise `spark.driver.memory` in `config`."
+    text = str(error)
+    if "OutOfMemoryError" in text:
+        return "Spark ran out of memory. Raise `spark.executor.memory` or `spark.driver.memory` in `config`."
+    if missing := re.search(r"No module named '(\w+)", text):
+        return f"Spark's executors lack {missing[1]}. On each, run: pip install 'prepline[spark]'"
+    ours = re.findall(r"^prepline\.errors\.\w+: (.*)", text, re.MULTILINE)
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("An error occurred")]
+    first = re.sub(r"^(: )?([\w.]+(Exception|Error): )*", "", lines[0] if lines else type(error).__name__)
+    # Advice to relax ANSI mode cannot be followed here.
+    cause = ours[-1] if ours else "Spark: " + re.split(r" (?:If necessary set|Use `try_|SQLSTATE)", first)[0]
+    if sensitive_columns():
+        kind = re.match(r"Spark: \[[\w.]+\]|[\w ]+", cause)
+        return f"{kind[0] if kind else 'Spark'} failed. Its details may quote a `sensitive` value and are left out."
+    return cause[:1000]

@@ -1,0 +1,113 @@
+"""From the bytes of a text file, perhaps gzipped, to a file in UTF-8."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from prepline.charsets import encoding_of
+from prepline.errors import DataError
+from prepline.sources.parts import FileJob
+
+CHUNK = 2**20
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive. Unpack it first",
+    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
+    b"SQLite format 3": "a SQLite database. Name it by a `url`, as in sqlite:///file, and give a `table`",
+    b"%PDF": "a PDF document, not a table",
+}
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    """In UTF-8, but for stray bytes."""
+    start: int
+    """Where the text begins, after a byte-order mark."""
+    encoding: str
+    whole: bool
+    """False if only the first rows are wanted, and the file is long."""
+
+
+def text_file(job: FileJob, path: Path, *, whole: bool = False) -> TextFile:
+    most = None if job.head is None or whole else max(4 * CHUNK, job.head * 1024)
+    if first_bytes(path, 2) == b"\x1f\x8b":
+        path = _written(job, _unzipped(path, most))
+    start = first_bytes(path, 4096)
+    for signature, kind in _NOT_TEXT.items():
+        if start.startswith(signature):
+            raise DataError(f"this is {kind}.")
+    encoding = job.source.encoding or _encoding_of(path, start, most)
+    complete = most is None or path.stat().st_size < most
+    if encoding not in ("utf-8", "utf-8-sig"):
+        path = _written(job, _recoded(path, encoding, None if complete else most))
+    return TextFile(path, 3 if first_bytes(path, 3) == codecs.BOM_UTF8 else 0, encoding, complete)
+
+
+def first_bytes(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def chunks(path: Path, most: int | None = None) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while (most is None or file.tell() < most) and (chunk := file.read(CHUNK)):
+            yield chunk
+
+
+def _encoding_of(path: Path, start: bytes, most: int | None) -> str:
+    if start.count(0) > len(start) // 8:
+        return encoding_of(start)
+    lines = _beyond_ascii(path, most)
+    text = lines.decode(errors="replace")
+    # In UTF-8, a few stray bytes spoil their own lines, which go to quarantine, and not the whole file.
+    if text.count("\ufffd") <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
+        return "utf-8"
+    return encoding_of(start[:200].rpartition(b"\n")[0] + b"\n" + lines)
+
+
+def _beyond_ascii(path: Path, most: int | None) -> bytes:
+    """The first lines that tell encodings apart."""
+    sample = b""
+    with path.open("rb") as file:
+        while len(sample) < 20_000 and (chunk := file.read(CHUNK)):
+            if not chunk.isascii():
+                chunk += file.readline(CHUNK)
+                sample += b"\n".join(line for line in chunk.splitlines() if not line.isascii()) + b"\n"
+            if most and file.tell() >= most:
+                break
+    return sample[:100_000]
+
+
+def _unzipped(path: Path, most: int | None) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) as file:
+            while (most is None or file.tell() < most) and (chunk := file.read(CHUNK)):
+                yield chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise DataError(f"the gzip file is cut off or damaged ({error}). Fetch it again.") from None
+
+
+def _recoded(path: Path, encoding: str, most: int | None) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    try:
+        for chunk in chunks(path, most):
+            text = decoder.decode(chunk)
+            line += text.count("\n")
+            yield text.encode()
+        yield decoder.decode(b"", final=most is None).encode()
+    except UnicodeError as error:
+        line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+        raise DataError(f"line {line:,} is not valid {encoding}. Name the file's `encoding`.") from None
+
+
+def _written(job: FileJob, content: Iterator[bytes]) -> Path:
+    path = job.scratch_file()
+    with path.open("wb") as out:
+        out.writelines(content)
+    return path
