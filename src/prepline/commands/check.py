@@ -19,13 +19,15 @@ from prepline.expectations import columns_of
 from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
-from prepline.runner.oversights import unknown_sensitive
+from prepline.runner.lint import unknown_sensitive
 from prepline.salting import salting
 from prepline.sources import Reading, connect
 from prepline.spec.document import Fault, Place
-from prepline.spec.pipeline import OUTPUT_SECTIONS, PipelineSpec
+from prepline.spec.graph import OUTPUT_SECTIONS
+from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
-from prepline.spec.split import Split
+from prepline.spec.run_lineage import RunLineage
+from prepline.spec.table import Split
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.schemas import stored_schema
@@ -42,7 +44,8 @@ class _Unavailable(Exception):
 
 
 def column_errors(spec: PipelineSpec) -> list[Fault]:
-    with DuckEngine() as engine, hiding(spec.sensitive_columns()), redacting(secrets_of(spec)):
+    lineage = RunLineage(spec)
+    with DuckEngine() as engine, hiding(lineage.before_any_step()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
         for name in spec.sources:
             trial.try_source(name)
@@ -52,7 +55,9 @@ def column_errors(spec: PipelineSpec) -> list[Fault]:
             for name in spec.outputs(kind):
                 trial.try_output(kind, name)
         if not trial.errors:
-            trial.errors += [(("sensitive",), error) for error in unknown_sensitive(spec, trial.seen)]
+            trial.errors += [
+                (("sensitive",), error) for error in unknown_sensitive(spec, trial.seen, lineage.sensitive)
+            ]
         errors = [(place, redactor().message(message)) for place, message in trial.errors]
         return [*ambiguous_schemas(spec), *errors]
 

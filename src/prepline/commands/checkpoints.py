@@ -102,7 +102,7 @@ def _operations(published: Published, table: str) -> dict[str, Operation]:
     left = published.release.find(Address("quarantine", table))
     any_left = bool(left and left.fetch("SELECT 1 FROM {rows} WHERE _order IS NOT NULL LIMIT 1"))
     operations: dict[str, Operation] = {
-        stage: Gate(declared, stage, published.spec.folder)
+        stage: Gate(declared, stage, published.catalog(table))
         for stage in GATES
         if any_left and declared.checks_of(stage)
     }

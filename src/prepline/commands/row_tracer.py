@@ -14,7 +14,7 @@ from prepline.engines import Relation
 from prepline.errors import counted, listing
 from prepline.names import FILE, OWN, REASON, ROW, SOURCE, TRACKING, UNIT
 from prepline.plain import plain
-from prepline.privacy import HIDDEN, inherit, is_sensitive, sensitive_columns
+from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
 from prepline.sql import cast
 
 MOST_ROWS = 20
@@ -104,10 +104,6 @@ class RowTracer:
     def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
         self.checkpoints = checkpoints
         self.left_out = False
-        # A column that is sensitive under its later name was so under the earlier one.
-        for checkpoint in reversed(checkpoints):
-            for old, new in checkpoint.renames.items():
-                inherit(old, [new])
 
     def paths(self, seeds: Iterable[tuple[int, int]]) -> list[Path]:
         """A seed is a checkpoint and a row of it. The rows that were merged with one follow the seeds' own."""

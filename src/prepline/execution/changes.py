@@ -8,7 +8,6 @@ from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import OWN, REASON, distinct_names
-from prepline.privacy import inherit, is_sensitive
 from prepline.redaction import redactor
 from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
 from prepline.stats.asks import answer
@@ -113,7 +112,6 @@ def apply_change(
     counting = tally is not None
     if change.inspect:
         answer(change.inspect, rows)
-    _pass_on_sensitivity(rows, change)
     if counting and change.per_value and rows.count() >= _ROWS_WORTH_A_LOOKUP:
         change = _once_per_value(rows, change)
         change = replace(change, slow=[*change.slow, *change.per_value])
@@ -165,13 +163,6 @@ def _layout(rows: Relation, change: Change) -> dict[str, Sql]:
             raise clash(column)
         seen.add(column.lower())
     return dict(layout)
-
-
-def _pass_on_sensitivity(rows: Relation, change: Change) -> None:
-    for hidden in filter(is_sensitive, rows.types):
-        made = [column for column, value in change.columns.items() if name(hidden).text in value.text]
-        for column in (*made, change.renames.get(hidden, hidden)):
-            inherit(column, [hidden])
 
 
 def _without(rows: Relation, condition: Sql) -> Relation:

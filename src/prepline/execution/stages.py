@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from prepline.engines import Relation
 from prepline.errors import at
@@ -14,6 +13,7 @@ from prepline.execution.results import StepResult, stored_if_any
 from prepline.expectations import run_gate
 from prepline.report import StepReport
 from prepline.spec.table import Table
+from prepline.steps.scope import Catalog
 
 STAGES = ("extract", "integrate", "split", "clean", "transform", "reduce")
 
@@ -36,7 +36,7 @@ class Gate:
 
     table: Table
     stage: str
-    root: Path
+    catalog: Catalog
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None
     """Where the rows may be only part of the table: from them and some columns, those columns of all rows."""
     materializing: bool = False
@@ -46,7 +46,10 @@ class Gate:
         result = StepResult(data, StepReport(step="gate"))
         with at(f"gate {self.stage}"):
             if checks := self.table.checks_of(self.stage):
-                gate = run_gate(data.rows, checks, root=self.root, unique=data.unique, all_rows=self.all_rows)
+                root, bind = self.catalog.path("."), self.catalog.bind
+                gate = run_gate(
+                    data.rows, checks, root=root, bind=bind, unique=data.unique, all_rows=self.all_rows
+                )
                 data, (quarantined, count) = data.with_rows(gate.kept), stored_if_any(gate.quarantined)
                 result = StepResult(
                     data,
@@ -62,11 +65,12 @@ class Gate:
             return replace(result, data=replace(data, key=key, unique=key), checks=reports)
 
 
-def row_filter(table: Table, stage: str, root: Path) -> Operation:
+def row_filter(table: Table, stage: str, catalog: Catalog) -> Operation:
     """A gate that runs only the checks which quarantine a row for its own values, and reports nothing."""
 
     def run(data: Dataset) -> StepResult:
-        kept = run_gate(data.rows, table.checks_of(stage), root=root, only_sift=True).kept
+        checks, root = table.checks_of(stage), catalog.path(".")
+        kept = run_gate(data.rows, checks, root=root, bind=catalog.bind, only_sift=True).kept
         return StepResult(data.with_rows(kept), StepReport(step="gate"))
 
     return run

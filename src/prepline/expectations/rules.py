@@ -34,9 +34,9 @@ def without_texts(condition: str) -> str:
 class RuleJudge(Judge):
     name = "check"
 
-    def __init__(self, rule: Rule, on_fail: OnFail, rows: Relation) -> None:
+    def __init__(self, rule: Rule, on_fail: OnFail, rows: Relation, bind: user_sql.Binder | None) -> None:
         self.rule, self.on_fail = rule, on_fail
-        self.holds = user_sql.expression(rule.where, rows.types)
+        self.holds = user_sql.expression(rule.where, rows.types, bind=bind)
         found = (find(spelling, rows.types) for spelling in user_sql.columns_in(rule.where))
         self.columns = list(dict.fromkeys(filter(None, found)))
         written = as_written(given_to(rule)) or rule.model_dump()

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from prepline import __version__
 from prepline.engines import Relation
 from prepline.execution.checks import enforce
-from prepline.plain import fingerprint, plain
-from prepline.privacy import hiding
+from prepline.plain import plain
 from prepline.report import CheckReport, OutputReport
-from prepline.salting import salted
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.context import BuiltTable
-from prepline.state.fingerprints import moment, source_options
+from prepline.state.fingerprints import of_output
 from prepline.state.inputs import Inputs
 from prepline.steps.scope import Scope
 from prepline.warehouse.release import Address
@@ -41,7 +38,7 @@ class OutputBuild:
         started, context = time.perf_counter(), self.context
         # A run that fails here still shows which output it had reached.
         self._report(OutputResult())
-        signature = self._signature()
+        signature = of_output(context.spec, self.kind, self.name, self.inputs.version)
         if context.may_reuse(self.earlier.get("signature"), signature):
             details = {**self.earlier["details"], "unchanged": True}
             self._report(OutputResult(rows=self.earlier["rows"], details=details))
@@ -52,8 +49,7 @@ class OutputBuild:
         scope = Scope(
             rows.types, self.table.key, self.table.target, context.spec.seed, warn=warn, outside=catalog
         )
-        with hiding(context.report.sensitive) as hidden:
-            result = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
+        result = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
         self._report(result, time.perf_counter() - started)
         enforce(result.checks, "its gate", warn)
         context.draft.drop(
@@ -61,7 +57,9 @@ class OutputBuild:
         )
         state = {"signature": signature, "version": self.table.version, "rows": result.rows}
         context.draft.put(
-            self.owner, "memory", {**state, "details": result.details, "sensitive": sorted(hidden)}
+            self.owner,
+            "memory",
+            {**state, "details": result.details, "sensitive": sorted(context.lineage.sensitive)},
         )
 
     def _report(self, result: OutputResult, seconds: float = 0) -> None:
@@ -76,22 +74,13 @@ class OutputBuild:
         )
         self.context.report.record_output(report)
 
-    def _signature(self) -> str:
-        spec = self.context.spec
-        names = self.declared.inputs() if self.kind == "cube" else [self.declared.from_]
-        versions = [
-            (self.inputs.version(n), None if spec.is_table(n) else source_options(spec, n)) for n in names
-        ]
-        return salted(
-            fingerprint([__version__, self.declared.model_dump(), versions, spec.seed, moment(self.declared)])
-        )
-
     def _cube(self, rows: Relation, scope: Scope) -> OutputResult:
         from prepline.outputs.cubes.build import build_cube
         from prepline.outputs.cubes.update import update_cube
 
         draft, table, arguments = self.context.draft, self.table, (self.name, self.declared)
-        follows = self.earlier.get("version") == table.earlier_version and not moment(self.declared)
+        volatile = self.context.spec.graph.outputs[self.kind, self.name].is_volatile
+        follows = self.earlier.get("version") == table.earlier_version and not volatile
         if table.difference and follows and draft.previous:
             built = update_cube(
                 *arguments,

@@ -10,16 +10,17 @@ from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import PassingFault, PreplineError, UsageError, at
 from prepline.execution.stages import STAGES
 from prepline.notices import Notifier
-from prepline.privacy import hiding, sensitive_columns
+from prepline.privacy import sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.report import RunReport
-from prepline.runner import oversights
+from prepline.runner import lint
 from prepline.runner.declaration import note_sound_checks
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.sessions import parquet_storage, session_for
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import chosen_spark
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.run_lineage import RunLineage
 from prepline.state import ownership
 from prepline.state.context import Context
 from prepline.state.inputs import Inputs
@@ -59,7 +60,8 @@ class Run:
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = session_for(spec)
         self.report = self.session.report
-        self.report.sensitive = spec.sensitive_columns()
+        self._lineage = RunLineage(spec)
+        self.report.add_sensitive(self._lineage.sensitive)
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
 
@@ -89,7 +91,9 @@ class Run:
                     )
                 )
             stack.enter_context(keeping_secrets(self.spec, draft))
-            self._context = Context(self.spec, draft, self.report, self.options.refit, self.options.dry_run)
+            self._context = Context(
+                self.spec, draft, self.report, self._lineage, self.options.refit, self.options.dry_run
+            )
             ownership.claim_declared(self._context)
             notifier.run_started(self.report)
             self._inputs = Inputs(self._context)
@@ -102,7 +106,8 @@ class Run:
         if unit not in self._waiting[:1]:
             raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(unit))
-        with hiding(self.report.sensitive), _hiding_foreign_messages(unit), redacting_errors():
+        table = unit.name if unit.stage in TABLE_STAGES else None
+        with self._lineage.hiding(table), _hiding_foreign_messages(unit), redacting_errors():
             self.cancellation.check()
             if unit.stage == "publish":
                 # Once it has begun, publishing is not cancelled.
@@ -125,23 +130,22 @@ class Run:
         with at(f"table {unit.name}"):
             self._tables[unit.name].perform(unit.stage)
         if unit.stage == "extract":
-            self._inputs.release({*self.spec.tables[unit.name].joined(), *self._read_later()})
+            self._inputs.release({*self.spec.graph.tables[unit.name].joined(), *self._read_later()})
         elif unit.stage == "write":
             del self._tables[unit.name]
 
     def _read_later(self) -> Iterator[str]:
         for stage, name in self._waiting[1:]:
             if stage == "extract":
-                yield from (*self.spec.tables[name].from_, *self.spec.tables[name].joined())
+                yield from self.spec.graph.tables[name].inputs()
             elif kind := OUTPUT_STAGES.get(stage):
-                output = self.spec.outputs(kind)[name]
-                yield from output.inputs() if kind == "cube" else [output.from_]
+                yield from self.spec.graph.outputs[kind, name].inputs()
 
     def _publish(self) -> None:
         draft = self._context.draft
         ownership.drop_undeclared(self._context)
         draft.take_back()
-        for warning in oversights.of_pipeline(self._context):
+        for warning in lint.of_pipeline(self._context):
             self.report.warn(warning)
         note_sound_checks(self.spec)
         if self.options.dry_run:

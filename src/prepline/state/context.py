@@ -8,6 +8,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.execution.batch import Difference
 from prepline.report import RunReport, StepReport
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.run_lineage import RunLineage
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.release import OWN_SCHEMA, Address
 
@@ -35,6 +36,7 @@ class Context:
     spec: PipelineSpec
     draft: Draft
     report: RunReport
+    lineage: RunLineage
     refit: bool = False
     dry_run: bool = False
     tables: dict[str, BuiltTable] = field(default_factory=dict)

@@ -1,8 +1,7 @@
 """Fingerprints of what the pipeline declares, which tell whether it was edited."""
 
-import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from secrets import token_hex
 
@@ -15,11 +14,6 @@ from prepline.sources.files import content_digest, files_version
 from prepline.spec.pipeline import PipelineSpec
 
 NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
-# SQL whose value depends on when it runs, or on files that prepline does not know of.
-_VOLATILE = re.compile(
-    r"(?i)\b(current_(date|time\w*|localtime\w*)|localtime\w*"
-    r"|(now|today|age|random|uuid\w*|gen_random_uuid|get_current_\w+|read_\w+|\w+_scan)\s*\()"
-)
 
 
 def source_options(spec: PipelineSpec, name: str) -> str:
@@ -42,9 +36,24 @@ def definition(spec: PipelineSpec, name: str) -> str:
     return salted(_definition(spec, name))
 
 
-def setting(spec: PipelineSpec, name: str, joined: Sequence[str], storage: Path | None) -> str:
-    """All that shapes a table or its verdicts but the rows of `from`. `joined` are the joins' versions."""
-    return salted(fingerprint([_definition(spec, name), _circumstances(spec, name), joined, storage]))
+def setting(
+    spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str], storage: Path | None
+) -> str:
+    """All that shapes a table or its verdicts but the rows of `from`. `joined` are its other inputs' versions."""
+    table = spec.tables[name]
+    feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
+    limits = [table.max_quarantined, table.allow_empty, sensitive, feeds_others]
+    plugins = files_version([spec.folder / file for file in spec.plugins])
+    read = spec.graph.tables[name].fingerprint(joined, spec.folder, files_version)
+    return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))
+
+
+def of_output(spec: PipelineSpec, kind: str, name: str, version_of: Callable[[str], str]) -> str:
+    """All that shapes a cube, a sample or a summary."""
+    node = spec.graph.outputs[kind, name]
+    versions = [(version_of(n), None if spec.is_table(n) else source_options(spec, n)) for n in node.inputs()]
+    read = node.fingerprint(versions, spec.folder, files_version)
+    return salted(fingerprint([__version__, spec.outputs(kind)[name].model_dump(), read, spec.seed]))
 
 
 def _source_options(source: Source) -> str:
@@ -64,21 +73,10 @@ def _definition(spec: PipelineSpec, name: str) -> str:
         _definition(spec, maker)
         if (maker := spec.maker(other, name))
         else [_source_options(spec.sources[other]), spec.sources[other].learning_place]
-        for other in (*table.from_, *table.joined())
+        for other in (*table.from_, *spec.graph.tables[name].joined())
     ]
     modules = dict.fromkeys(type(step).__module__ for step in table.steps())
     return fingerprint([settings, origins, spec.seed, [_code_of(module) for module in modules]])
-
-
-def _circumstances(spec: PipelineSpec, name: str) -> str:
-    """What else shapes a table or its verdicts, its inputs' rows aside."""
-    table = spec.tables[name]
-    files = [*table.suite_files(), *spec.plugins, *(path for step in table.steps() for path in step.files())]
-    feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
-    limits = [table.max_quarantined, table.allow_empty, spec.sensitive_columns(), feeds_others]
-    return fingerprint(
-        [__version__, files_version([spec.folder / file for file in files]), limits, moment(table)]
-    )
 
 
 def of_checks(spec: PipelineSpec) -> str:
@@ -91,11 +89,6 @@ def of_checks(spec: PipelineSpec) -> str:
         for check in table.checks()
     ]
     return fingerprint([__version__, repr(checks), files_version([spec.folder / file for file in files])])
-
-
-def moment(declared: object) -> str | None:
-    """Never the same twice, if the declaration's SQL can give another answer for the same rows."""
-    return token_hex() if _VOLATILE.search(repr(declared)) else None
 
 
 def _code_of(module: str) -> str | None:

@@ -30,8 +30,10 @@ class StateStore:
         """The part of the next state that is known before the rows of `from` are read."""
         spec = self.context.spec
         definition = fingerprints.definition(spec, self.name)
-        joined = [self.inputs.version(name, self.name) for name in self.table.joined()]
-        setting = fingerprints.setting(spec, self.name, joined, self.context.draft.storage)
+        joined = [self.inputs.version(name, self.name) for name in spec.graph.tables[self.name].joined()]
+        setting = fingerprints.setting(
+            spec, self.name, joined, self.context.lineage.declared_sensitive, self.context.draft.storage
+        )
         return TableState(version=self.context.report.run_id, definition=definition, circumstances=setting)
 
     def may_reuse(self, state: TableState) -> bool:
@@ -80,7 +82,8 @@ class StateStore:
 
     def save_unchanged(self, state: TableState) -> None:
         """For a table that stays as the last release has it."""
-        self.context.report.add_sensitive(state.sensitive)
+        self.context.lineage.leave_unchanged(self.name, state.sensitive)
+        self.context.report.add_sensitive(self.context.lineage.sensitive)
         self._put_state(state)
         if variables_of(self.context.spec):
             # The same values may have been stored as plain text, or under other variables' names.
@@ -106,12 +109,13 @@ class StateStore:
 
     def _put_learned(self, learned: Sequence[LearnedStep], about: Mapping[str, Any]) -> None:
         spec, steps = self.context.spec, dump_steps(learned)
+        node = spec.graph.tables[self.name]
         # `apply` reads new rows with these options, and joins them as the release did.
         texts = [
             text
-            for name in (*self.table.from_, *self.table.joined())
+            for name in node.inputs()
             if not spec.is_table(name, self.name)
-            for text in variables_of(spec.sources[name], *_options_for_apply(name in self.table.joined()))
+            for text in variables_of(spec.sources[name], *_options_for_apply(name in node.joined()))
         ]
         rest = {key: value for key, value in about.items() if key not in (*steps, "variables")}
         digests = {"variables": digests_of(texts)} if texts else {}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from prepline.errors import counted, listing
 from prepline.sql import all_of, names, sql
 from prepline.stats.asks import Learning, query
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.corrections import (
     BLANK,
@@ -35,6 +36,9 @@ class Correct(RowStep):
 
     path: str
     """A file with the key, `column`, and `value` or `verdict`: `keep`, `drop` or `blank`."""
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def files(self) -> list[str]:
         return [self.path]

@@ -16,6 +16,7 @@ from prepline.model import Names
 from prepline.names import ORDER
 from prepline.sql import FALSE, Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, known, together
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.interpolation import Series
 from prepline.steps.cleaning.predictors import (
@@ -98,6 +99,10 @@ class Impute(ColumnStep):
     @property
     def row_wise(self) -> bool:
         return self.method not in _SERIES
+
+    def column_lineage(self) -> list[effects.Effect]:
+        endings = [self.suffix, *["_missing"] * self.indicator]
+        return [effects.Rewrites(self.columns, endings, [*self.using, *self.by, *self.order_by])]
 
     def also_reads(self) -> Sequence[str]:
         return (self.using or ["*"]) if self.method in _MODELS else [*self.by, *self.order_by]

@@ -17,6 +17,7 @@ from prepline.sql import Sql, all_of, any_of, case, cast, expr, names, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import quantiles
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_robust_clusters, of_nearest
 from prepline.steps.cleaning.corrections import (
@@ -121,6 +122,11 @@ class Outliers(ColumnStep):
     @property
     def only_removes_rows(self) -> bool:
         return self.action == "quarantine"
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [
+            effects.Rewrites(self.columns, ["_outlier" if self.action == "flag" else self.suffix], self.using)
+        ]
 
     def also_reads(self) -> Sequence[str]:
         return self.using or (["*"] if self.method == "regression" else [])

@@ -14,6 +14,7 @@ from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.binning import between, bin_number, by_bin, depth_cuts, width_cuts
 from prepline.stats.quantiles import extent
+from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_clusters, of_nearest
 from prepline.steps.cleaning.predictors import MEASURED, learn_lines, on_line, refuse_target
@@ -57,6 +58,9 @@ class Smooth(ColumnStep):
         if self.method == "cluster" and self.bins > MOST_CLUSTERS:
             raise ValueError(f"`method: cluster` makes at most {MOST_CLUSTERS} clusters")
         return self
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Rewrites(self.columns, [self.suffix], self.using)]
 
     def also_reads(self) -> Sequence[str]:
         return self.using or (["*"] if self.method == "regression" else [])

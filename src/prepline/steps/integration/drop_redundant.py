@@ -13,6 +13,7 @@ from prepline.sql import count_where, sql
 from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.association import MEASURED_KINDS, Association, Variety, association, variety
 from prepline.stats.savings import savings
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 
@@ -50,6 +51,9 @@ class DropRedundant(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         from prepline.stats.screening import estimates, strongest_pairs

@@ -11,6 +11,7 @@ from prepline.model import SomeNames
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT
 from prepline.privacy import is_sensitive
 from prepline.sql import cast, name, names
+from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.scope import Scope
 
@@ -65,6 +66,9 @@ class Match(TableStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return []
 
     def files(self) -> list[str]:
         return [self.verdicts] if self.verdicts else []

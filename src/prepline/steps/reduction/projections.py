@@ -17,6 +17,7 @@ from prepline.stats.quantiles import extent
 from prepline.stats.regression import covariances
 from prepline.stats.samples import sample
 from prepline.stats.savings import savings
+from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.scope import Scope
 
@@ -90,6 +91,9 @@ class Pca(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         import numpy as np
@@ -229,6 +233,9 @@ class Wavelet(RowStep):
     @property
     def learns(self) -> bool:
         return True
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         columns = picked_numbers(scope, self.columns, MOST_WAVELET_COLUMNS)
