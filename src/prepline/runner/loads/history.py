@@ -84,7 +84,12 @@ class VersionLog(Kept):
         # The versions before and after a cut line may be the same one.
         rest = without(among(self.rows, cut, key), cut).store()
         distinct = _unlike_the_one_before(rest, key, _IN_SEQUENCE, [*values, EVENT])
-        self.reshape(without(self.rows, stack([cut, without(rest, distinct)]).store()))
+        staying = among(rest, distinct, [ORDER])
+        # A late version was placed just before the cut one, and must not become the last.
+        late = staying.where(sql("_event = {late}", late=LATE))
+        placed = _not_after(late, _last_entries(staying, key), key)
+        others = among(self.rows, cut, key, absent=True)
+        self.reshape(stack([others, stack([without(staying, late), placed]).store()]))
 
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
