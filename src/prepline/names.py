@@ -21,9 +21,9 @@ ROW = "_row"
 TRAINS = "_trains"  # `_split` as a boolean, which is four times as quick to filter by
 TRACKING = (ORDER, FILE, ROW, TRAINS)
 
-UNIT = "_unit"  # for kept rows, the file or database that they came from
+PARTITION = "_unit"  # for kept rows, the file or database that they came from
 
-OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, UNIT, *TRACKING})
+OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, PARTITION, *TRACKING})
 
 
 def normalise(name: str) -> str:

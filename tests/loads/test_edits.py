@@ -120,3 +120,15 @@ def test_append_from_a_table_that_learns_anew_doubles_nothing(tmp_path):
     later["key"] = ["id"]
     p.run(refit=True)
     assert p.rows(table="later") == [(1, 0), (2, 0.5), (3, 1)]
+
+
+def test_an_edit_made_while_the_source_has_no_file_counts_with_the_next_one(tmp_path):
+    p = OneTable(tmp_path, load="append")
+    archived = p.write("in/1.csv", "id,v", "1,a")
+    p.run()
+    archived.unlink()
+    p.source["rename"] = {"v": "w"}
+    p.run()
+    p.write("in/2.csv", "id,v", "2,b")
+    p.run()
+    assert p.rows("*") == [(1, "a", "s"), (2, "b", "s")]

@@ -12,7 +12,7 @@ from prepline.columns import Column, Kind
 from prepline.commands.checkpoints import Checkpoint, only, orders
 from prepline.engines import Relation
 from prepline.errors import counted, listing
-from prepline.names import FILE, OWN, REASON, ROW, SOURCE, TRACKING, UNIT
+from prepline.names import FILE, OWN, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import plain
 from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
 from prepline.sql import cast
@@ -96,7 +96,7 @@ def masked(column: str, value: Any) -> Any:
 
 
 def shown(row: Cells, *, own: bool = True) -> Cells:
-    unseen = {*(TRACKING if own else OWN), UNIT}
+    unseen = {*(TRACKING if own else OWN), PARTITION}
     return {column: masked(column, value) for column, value in row.items() if column not in unseen}
 
 

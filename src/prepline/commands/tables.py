@@ -9,7 +9,7 @@ from prepline.execution import Dataset, Mode, StepResult
 from prepline.execution.batch import full_batch
 from prepline.execution.splitting import Splitter
 from prepline.execution.stages import Gate, stages_of
-from prepline.names import FOLD, SPLIT, UNIT, find
+from prepline.names import FOLD, PARTITION, SPLIT, find
 from prepline.plain import fingerprint
 from prepline.report import StepReport
 from prepline.sources import Reading, connect
@@ -59,7 +59,7 @@ def rows_as_read(published: Published, table: str, upstream: dict[str, Relation]
             "another value. Run the pipeline first."
         )
     if kept := release.find(state_address(table, "rows")):
-        return kept.drop([UNIT])
+        return kept.drop([PARTITION])
     origins = spec.tables[table].from_
     if fingerprint([_version(published, origin, table) for origin in origins]) != state.origins:
         raise DataError(

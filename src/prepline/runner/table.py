@@ -14,15 +14,15 @@ from prepline.execution.checks import enforce, not_emptied_check, volume_check
 from prepline.execution.results import stored_if_any
 from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
+from prepline.incremental import patching
+from prepline.incremental.drift import keep_reference, measure_drift
+from prepline.incremental.history import history_rows
+from prepline.incremental.load import IncrementalLoad
+from prepline.incremental.replay import Replay
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
 from prepline.report import CheckReport, StepReport
 from prepline.runner import lint
-from prepline.runner.loads import patching
-from prepline.runner.loads.drift import keep_reference, measure_drift
-from prepline.runner.loads.history import history_rows
-from prepline.runner.loads.load import IncrementalLoad
-from prepline.runner.loads.replay import Replay
 from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.writing import TableWriter
 from prepline.spec.run_lineage import TableLineage
@@ -103,8 +103,8 @@ class TableBuild:
         if table.load != "replace":
             self.context.lineage.recall_fields(store.earlier.sensitive)
             load = IncrementalLoad(self.name, self.inputs, store.earlier.load)
-            batch = load.take_in()
-            state = state.having(load=load.remembered())
+            batch = load.extract()
+            state = state.having(load=load.state())
         else:
             state = state.having(origins=store.origins())
             if not same_setting or state.origins != store.earlier.origins:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of
-from prepline.names import UNIT
-from prepline.runner.loads.memory import Unit
-from prepline.sql import TRUE, Sql, cast, expr, name, sql
+from prepline.incremental.state import Partition
+from prepline.names import PARTITION
+from prepline.sql import TRUE, Sql, case, cast, expr, name, sql
 
 SNAPSHOT = 0
-"""The one unit of a table with `deletes`."""
+"""The one partition of a table with `deletes`."""
 EVERY_ROW = 2**62
 
 
@@ -23,16 +23,16 @@ class Arrival:
     read: int
     edited: bool
     """The source's options have changed."""
-    reread: dict[int, Unit] = field(default_factory=dict)
-    """Known units whose rows must be compared with the kept ones, as the units were before."""
+    reread: dict[int, Partition] = field(default_factory=dict)
+    """Known partitions whose rows must be compared with the kept ones, as the partitions were before."""
     loaded: dict[int, int] = field(default_factory=dict)
-    """For the other known units, the row up to which they are as they were."""
+    """For the other known partitions, the row up to which they are as they were."""
     anew: bool = False
     """Those rows are here too, to take the place of what was kept of them."""
     window: tuple[str, Sql] | None = None
     """The cursor and its least value, where only the rows from there on were read."""
-    cut: dict[int, Unit] = field(default_factory=dict)
-    """Grown files whose last row is read again, as it may have been cut off. The units are as they were."""
+    cut: dict[int, Partition] = field(default_factory=dict)
+    """Grown files whose last row is read again, as it may have been cut off. The partitions are as they were."""
     columns: Sequence[str] = ()
     """As they were read. `rows` gains those that only the kept rows have."""
     headers: Mapping[str | None, Sequence[str]] = field(default_factory=dict)
@@ -43,19 +43,35 @@ class Arrival:
 
     @property
     def was_loaded(self) -> Sql:
-        last = looked_up(self.loaded, name(UNIT))
+        last = looked_up(self.loaded, name(PARTITION))
         return expr("coalesce(_row <= {last}, {last} = {all}, FALSE)", last=last, all=EVERY_ROW)
 
     def covers(self, kept: Relation) -> Sql:
         """True for the kept rows that this reading would have met, were they still in the source."""
-        units = of_units([*self.reread, *self.loaded])
-        return expr("{units} AND {inside}", units=units, inside=self._inside(kept))
+        partitions = in_partitions([*self.reread, *self.loaded])
+        return expr("{partitions} AND {inside}", partitions=partitions, inside=self._inside(kept))
 
     def sharing_a_key(self, kept: Relation, key: Sequence[str]) -> Relation:
-        """The kept rows whose unit has brought their key again, readable or not."""
+        """The kept rows whose partition has brought their key again, readable or not."""
         brought = [part for part in (self.rows, self.rejected) if part]
-        keys = stack([part.project({UNIT: name(UNIT), "_key": text_of(part, key)}) for part in brought])
-        return among(kept.with_columns({"_key": text_of(kept, key)}), keys, [UNIT, "_key"]).drop(["_key"])
+        keys = stack(
+            [part.project({PARTITION: name(PARTITION), "_key": text_of(part, key)}) for part in brought]
+        )
+        return among(kept.with_columns({"_key": text_of(kept, key)}), keys, [PARTITION, "_key"]).drop(
+            ["_key"]
+        )
+
+    def replace_rows(self, rows: Relation) -> None:
+        self.rows = rows
+
+    def move_to_new_partition(self, old: int, new: int) -> dict[str, Sql]:
+        """For a rewritten file that counts as a new one. Gives the change that its `rows` need too."""
+        del self.reread[old]
+        renumbered = {
+            PARTITION: cast(case([(sql("_unit = {old}", old=old), new)], name(PARTITION)), "INTEGER")
+        }
+        self.rejected = self.rejected and self.rejected.with_columns(renumbered)
+        return renumbered
 
     def narrow(self) -> None:
         """A source may have handed over more than is wanted."""
@@ -73,14 +89,14 @@ class Arrival:
         return expr("coalesce({value} >= {since}, TRUE)", value=value, since=since)
 
 
-def of_units(numbers: Iterable[int]) -> Sql:
-    return expr("{unit} IN ({numbers})", unit=name(UNIT), numbers=[*numbers, -1])
+def in_partitions(numbers: Iterable[int]) -> Sql:
+    return expr("{partition} IN ({numbers})", partition=name(PARTITION), numbers=[*numbers, -1])
 
 
 def at_rows(rows: Mapping[int, int]) -> Sql:
-    """True for the given `_row` of each of these units."""
-    row = looked_up(rows, name(UNIT))
-    return expr("{units} AND coalesce(_row = {row}, FALSE)", units=of_units(rows), row=row)
+    """True for the given `_row` of each of these partitions."""
+    row = looked_up(rows, name(PARTITION))
+    return expr("{partitions} AND coalesce(_row = {row}, FALSE)", partitions=in_partitions(rows), row=row)
 
 
 def looked_up(values: Mapping[int, int] | Mapping[str, int], key: Sql) -> Sql:

@@ -6,12 +6,12 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.matching import among, without
+from prepline.incremental.arrivals import Arrival, in_partitions
+from prepline.incremental.edits import TURN, with_turns
+from prepline.incremental.overlaps import Overlap, Overlaps, identical_rows
+from prepline.incremental.rereading import Rereader
+from prepline.incremental.staging import Staging
 from prepline.names import ORDER, ROW
-from prepline.runner.loads.arrivals import Arrival, of_units
-from prepline.runner.loads.edits import TURN, with_turns
-from prepline.runner.loads.holdings import Holdings
-from prepline.runner.loads.overlaps import Overlap, Overlaps, identical_rows
-from prepline.runner.loads.rereading import Rereader
 from prepline.sql import FALSE, sql
 from prepline.state.context import Context
 from prepline.warehouse.release import Address
@@ -20,24 +20,24 @@ from prepline.warehouse.release import Address
 class Appender:
     """A row that an earlier file brought is skipped. It is kept among the shadowed rows, and counts as merged."""
 
-    def __init__(self, context: Context, held: Holdings) -> None:
-        self.context, self.held, self.none = context, held, held.rows.where(FALSE)
-        self.skipped = held.shadowed.rows and held.shadowed.shaped(self.none)
+    def __init__(self, context: Context, staging: Staging) -> None:
+        self.context, self.staging, self.none = context, staging, staging.rows.where(FALSE)
+        self.skipped = staging.shadowed.rows and staging.shadowed.shaped(self.none)
         # Where rows are combined, the key is that of the result, and equal rows before it may well be distinct.
-        combines = any(step.reshapes for step in held.table.integrate)
-        self.key = [] if combines else held.key(self.none)
+        combines = any(step.reshapes for step in staging.table.integrate)
+        self.key = [] if combines else staging.key(self.none)
 
     def changes(
         self, arrivals: Sequence[Arrival], superseded: Sequence[Relation], were_skipped: Sequence[Relation]
     ) -> tuple[Relation, Relation]:
         """The rows to add, and the kept rows to remove. The `superseded` ones were read anew after an edit."""
-        held, added, removed, skips = self.held, [self.none], [self.none], list(were_skipped)
-        quarantined = self.context.draft.earlier(Address("quarantine", held.name))
+        staging, added, removed, skips = self.staging, [self.none], [self.none], list(were_skipped)
+        quarantined = self.context.draft.earlier(Address("quarantine", staging.name))
         for arrival in arrivals:
             rows = _in_their_turn(arrival.rows, superseded) if superseded else arrival.rows
             if arrival.reread:
-                warn = self.context.warner(f"table {held.name}")
-                found = Rereader(held, arrival, self._loaded(), quarantined, self.key, warn).compare(rows)
+                warn = self.context.warner(f"table {staging.name}")
+                found = Rereader(staging, arrival, self._loaded(), quarantined, self.key, warn).compare(rows)
                 self._renumber(found.moved)
                 rows = found.added
                 removed.append(found.removed)
@@ -52,39 +52,39 @@ class Appender:
         )
 
     def _loaded(self) -> Relation:
-        return stack([self.held.rows, *filter(None, [self.skipped])])
+        return stack([self.staging.rows, *filter(None, [self.skipped])])
 
     def _renumber(self, moved: Relation) -> None:
         """Only their place in their file has changed, so the table need not follow."""
-        for store in (self.held.kept, self.held.shadowed) if moved.count() else ():
+        for store in (self.staging.kept, self.staging.shadowed) if moved.count() else ():
             if store.rows:
                 own = among(moved, store.rows, [ORDER]).store()
                 if store.reshaped:
                     store.reshape(stack([without(store.rows, own), own]))
                 else:
                     store.edit(own, own)
-        self.skipped = self.held.shadowed.rows
+        self.skipped = self.staging.shadowed.rows
 
     def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
         """The `_order` of the rows that another file has brought before."""
-        held, units = self.held, self.held.files_of(arrival.origin)
+        staging, partitions = self.staging, self.staging.files_of(arrival.origin)
         # Such a step removes equal rows anyway, and must see them all to know which came last.
-        deduped = any(step.removes_duplicates for step in held.table.integrate)
+        deduped = any(step.removes_duplicates for step in staging.table.integrate)
         loads_all = arrival.overlap == "keep" or (deduped and arrival.overlap is None)
-        if loads_all or not arrival.from_files or len(units) < 2:
+        if loads_all or not arrival.from_files or len(partitions) < 2:
             return []
-        earlier = self._loaded().where(of_units(units))
+        earlier = self._loaded().where(in_partitions(partitions))
         earlier = without(earlier, removed) if removed else earlier
         rows, repeats = stack([among(earlier, added, self.key) if self.key else earlier, added]), []
-        since = held.memory.origins[arrival.origin].columns
+        since = staging.state.origins[arrival.origin].columns
         # The rows of earlier runs lack a column that comes in this one.
-        old = [column for column in rows.data_columns if since.get(column, 0) < max(1, held.first_new)]
+        old = [column for column in rows.data_columns if since.get(column, 0) < max(1, staging.first_new)]
         for columns in dict.fromkeys(filter(None, [tuple(rows.data_columns), tuple(old)])):
             every = len(columns) == len(rows.data_columns)
             if self.key:
-                repeats.append(identical_rows(rows, self.key, columns, held.first_new))
+                repeats.append(identical_rows(rows, self.key, columns, staging.first_new))
                 continue
-            overlaps = Overlaps(rows, columns, held.first_new, self.context.engine, among_new=every)
+            overlaps = Overlaps(rows, columns, staging.first_new, self.context.engine, among_new=every)
             if overlaps.found and not arrival.overlap:
                 raise self._ambiguous(arrival.origin, overlaps.found[0])
             repeats += [overlaps.repeats()] if overlaps.found else []
@@ -92,7 +92,7 @@ class Appender:
 
     def _apart_from(self, skips: Relation, added: Relation, removed: Relation) -> tuple[Relation, Relation]:
         """Move the rows to skip to the shadowed ones. A file that was cut off may have had some loaded."""
-        kept, shadowed, removed = self.held.rows, self.held.shadowed, removed.store()
+        kept, shadowed, removed = self.staging.rows, self.staging.shadowed, removed.store()
         loaded_in_error = without(among(kept, skips, [ORDER]), removed).store()
         newly_skipped = stack([among(added, skips, [ORDER]), loaded_in_error]).store()
         no_longer_kept = stack([among(removed, kept, [ORDER]), loaded_in_error]).store()
@@ -101,7 +101,7 @@ class Appender:
         return without(added, skips), no_longer_kept
 
     def _ambiguous(self, origin: str, overlap: Overlap) -> Blocked:
-        file, other = (self.held.memory.units[number] for number in (overlap.unit, overlap.other))
+        file, other = (self.staging.state.partitions[number] for number in (overlap.partition, overlap.other))
         own_end, other_end = (
             "ends" if at_end else "starts" for at_end in (overlap.at_end, overlap.other_at_end)
         )

@@ -8,10 +8,10 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.matching import among, paired, without
-from prepline.names import FILE, ORDER, ROW, UNIT
-from prepline.runner.loads.arrivals import Arrival, of_units
-from prepline.runner.loads.holdings import Holdings
-from prepline.sql import FALSE, case, cast, name, sql
+from prepline.incremental.arrivals import Arrival, in_partitions
+from prepline.incremental.staging import Staging
+from prepline.names import FILE, ORDER, PARTITION, ROW
+from prepline.sql import FALSE, name, sql
 
 
 class Comparison(NamedTuple):
@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
 
 @dataclass
 class Rereader:
-    held: Holdings
+    staging: Staging
     arrival: Arrival
     loaded: Relation
     quarantined: Relation | None
@@ -33,27 +33,30 @@ class Rereader:
     warn: Callable[[str], None]
 
     def compare(self, rows: Relation) -> Comparison:
-        reread, none = of_units(self.arrival.reread), rows.where(FALSE)
+        reread, none = in_partitions(self.arrival.reread), rows.where(FALSE)
         before = self.loaded.where(reread).where(self.arrival.covers(self.loaded)).store()
         parts = [Comparison(rows.where(sql("NOT {reread}", reread=reread)), none, none, none)]
         # A column that is no longer read says nothing about which rows are the same.
-        pairs = paired(rows.where(reread), before, [UNIT, *self.arrival.columns])
+        pairs = paired(rows.where(reread), before, [PARTITION, *self.arrival.columns])
         lacking = {
-            unit for (unit,) in without(before, _partners(pairs)).fetch("SELECT DISTINCT _unit FROM {rows}")
+            partition
+            for (partition,) in without(before, _partners(pairs)).fetch("SELECT DISTINCT _unit FROM {rows}")
         }
         # Files that still have every row need no decision, and there may be thousands.
-        complete = {n for n, unit in self.arrival.reread.items() if unit.file and n not in lacking}
-        now, same = rows.where(of_units(complete)), pairs.where(of_units(complete))
+        complete = {n for n, partition in self.arrival.reread.items() if partition.file and n not in lacking}
+        now, same = rows.where(in_partitions(complete)), pairs.where(in_partitions(complete))
         parts.append(Comparison(without(now, same), none, none, _moved(before, now, same)))
-        for unit in complete:
-            self.held.memory.units[unit].rewritten = False
-        for unit in sorted(self.arrival.reread.keys() - complete):
-            own = (part.where(of_units([unit])) for part in (rows, before, pairs))
-            parts.append(self._compare_unit(unit, *own))
+        for partition in complete:
+            self.staging.state.update_partition(partition, rewritten=False)
+        for partition in sorted(self.arrival.reread.keys() - complete):
+            own = (part.where(in_partitions([partition])) for part in (rows, before, pairs))
+            parts.append(self._compare_partition(partition, *own))
         return Comparison(*(stack(relations).store() for relations in zip(*parts, strict=True)))
 
-    def _compare_unit(self, unit: int, now: Relation, before: Relation, pairs: Relation) -> Comparison:
-        none, is_file = now.where(FALSE), self.arrival.reread[unit].file is not None
+    def _compare_partition(
+        self, partition: int, now: Relation, before: Relation, pairs: Relation
+    ) -> Comparison:
+        none, is_file = now.where(FALSE), self.arrival.reread[partition].file is not None
         fresh, missing = without(now, pairs).store(), without(before, _partners(pairs)).store()
         new_columns = self._came_after(missing)
         older = [column for column in self.arrival.columns if column not in new_columns]
@@ -67,15 +70,15 @@ class Rereader:
             if not self.key and lost.count() and self._is_a_new_batch(lost, fresh, shared):
                 return Comparison(now, none, none, none)
         elif lost.count():
-            return self._as_new_file(unit, now, self._skips(unit, lost, fresh, shared))
-        self.held.memory.units[unit].rewritten = not is_file
+            return self._as_new_file(partition, now, self._skips(partition, lost, fresh, shared))
+        self.staging.state.update_partition(partition, rewritten=not is_file)
         moved = _moved(before, now, pairs) if is_file else none
         filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
         return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
 
     def _came_after(self, rows: Relation) -> list[str]:
         """The columns that the source did not have yet when it gave these rows."""
-        since = self.held.memory.origins[self.arrival.origin].columns
+        since = self.staging.state.origins[self.arrival.origin].columns
         late = [column for column in self.arrival.columns if since.get(column)]
         count, *filled = rows.aggregate([sql("count(*)"), *(sql("count({x})", x=name(c)) for c in late)])
         return [column for column, values in zip(late, filled, strict=True) if count and not values]
@@ -85,12 +88,12 @@ class Rereader:
 
     def _replaced(self, fresh: Relation, fixed: Relation) -> Relation:
         """Fixing a row in a database moves its cursor, so the bad version is not met again."""
-        held_back = without(self._held_back().where(of_units(self.arrival.reread)), fixed)
+        held_back = without(self._held_back().where(in_partitions(self.arrival.reread)), fixed)
         return among(held_back, fresh, self.key) if self.key else held_back.where(FALSE)
 
     def _is_a_new_batch(self, lost: Relation, fresh: Relation, shared: Relation) -> bool:
         """For a database or table without a key that lacks some loaded rows. Blocks where that is ambiguous."""
-        arrival, source = self.arrival, self.held.source(self.arrival.origin)
+        arrival, source = self.arrival, self.staging.source(self.arrival.origin)
         if arrival.overlap == "keep" and arrival.differs and not arrival.edited:
             return True
         if not fresh.count():
@@ -112,7 +115,7 @@ class Rereader:
             self.warn(f"{finding}. All are kept. {remedy}")
         return False
 
-    def _skips(self, unit: int, lost: Relation, fresh: Relation, shared: Relation) -> Relation:
+    def _skips(self, partition: int, lost: Relation, fresh: Relation, shared: Relation) -> Relation:
         """For a file that lacks some loaded rows: those to leave out of it as a new file. Else it blocks."""
         if self.arrival.overlap == "keep" or not shared.count():
             return shared.where(FALSE)
@@ -120,19 +123,19 @@ class Rereader:
         if moved_on or self.arrival.overlap == "skip":
             return shared
         count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
+        file = self.staging.state.partitions[partition].file
         raise Blocked(
-            f"{self.held.memory.units[unit].file} was rewritten in part: {counted(count, 'row')} loaded from it "
+            f"{file} was rewritten in part: {counted(count, 'row')} loaded from it "
             f"changed or left (first: row {row}). `load: append` only adds rows. Restore the file, or use "
             "`load: merge` with a `key`. If it is a new export, set `overlap` on the source: `skip` leaves out "
             "the rows that it had before, and `keep` loads them again."
         )
 
-    def _as_new_file(self, unit: int, now: Relation, skipped: Relation) -> Comparison:
-        memory, arrival, none = self.held.memory, self.arrival, now.where(FALSE)
-        number = memory.new_unit(memory.units[unit].model_copy(update={"rewritten": False}))
-        memory.units[unit] = arrival.reread.pop(unit).model_copy(update={"gone": True})
-        renumbered = {UNIT: cast(case([(sql("_unit = {unit}", unit=unit), number)], name(UNIT)), "INTEGER")}
-        arrival.rejected = arrival.rejected and arrival.rejected.with_columns(renumbered)
+    def _as_new_file(self, partition: int, now: Relation, skipped: Relation) -> Comparison:
+        state, arrival, none = self.staging.state, self.arrival, now.where(FALSE)
+        number = state.new_partition(state.partitions[partition].model_copy(update={"rewritten": False}))
+        state.set_partition(partition, arrival.reread[partition].model_copy(update={"gone": True}))
+        renumbered = arrival.move_to_new_partition(partition, number)
         return Comparison(now.with_columns(renumbered), none, skipped, none)
 
 

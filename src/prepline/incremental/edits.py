@@ -7,11 +7,10 @@ from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import text_of, without
-from prepline.names import ORDER, SOURCE, UNIT, find, normalise
-from prepline.runner.loads.arrivals import Arrival, looked_up, of_units
-from prepline.runner.loads.holdings import Holdings
-from prepline.runner.loads.kept import Kept
-from prepline.runner.loads.memory import LoadMemory
+from prepline.incremental.arrivals import Arrival, in_partitions, looked_up
+from prepline.incremental.staging import Staging, StagingTable
+from prepline.incremental.state import LoadState
+from prepline.names import ORDER, PARTITION, SOURCE, find, normalise
 from prepline.sql import case, count_where, name, names, sql
 from prepline.state.fingerprints import place_of
 from prepline.steps.general.casting import altered_by, converted
@@ -21,60 +20,64 @@ TURN = "_turn"
 
 @dataclass
 class Edits:
-    held: Holdings
-    log: Kept
+    staging: Staging
+    log: StagingTable
 
     def follow_source_names(self) -> dict[str, str]:
         """A source that has only another name now is not loaded again. Gives the new names by the old."""
-        held, spec, known = self.held, self.held.spec, self.held.memory.origins
-        left = {origin.place: old for old, origin in known.items() if old not in held.table.from_}
-        unknown = [new for new in held.table.from_ if new not in known and not spec.is_table(new, held.name)]
+        staging, spec, known = self.staging, self.staging.spec, self.staging.state.origins
+        left = {origin.place: old for old, origin in known.items() if old not in staging.table.from_}
+        unknown = [
+            new for new in staging.table.from_ if new not in known and not spec.is_table(new, staging.name)
+        ]
         renamed = {old: new for new in unknown if (old := left.pop(place_of(spec.sources[new]), None))}
         for old, new in renamed.items():
-            known[new] = known.pop(old)
-            for unit in held.memory.units.values():
-                unit.origin = new if unit.origin == old else unit.origin
+            staging.state.rename_origin(old, new)
             source = case([(sql("_source = {old}", old=old), new)], name(SOURCE))
-            for store in (*held.typed, held.rejected, self.log):
+            for store in (*staging.typed, staging.rejected, self.log):
                 store.reshape(store.rows and store.rows.with_columns({SOURCE: source}))
         return renamed
 
     def take_out_superseded(self, arrival: Arrival) -> tuple[Relation | None, Relation | None]:
         """Gives the kept and the shadowed rows that were read anew, and so have been taken out."""
-        kept, shadowed, _ = [self._take_superseded(arrival, store) for store in self.held.typed]
-        for store in (*self.held.typed, self.log) if arrival.edited else ():
+        kept, shadowed, _ = [self._take_superseded(arrival, store) for store in self.staging.typed]
+        for store in (*self.staging.typed, self.log) if arrival.edited else ():
             store.reshape(store.rows and _retyped(store.rows, arrival))
         return (kept, shadowed) if arrival.loaded else (None, None)
 
     def follow_column_names(self, arrival: Arrival) -> None:
-        spec, known = self.held.spec, self.held.memory.origins[arrival.origin]
-        asked = {} if spec.is_table(arrival.origin, self.held.name) else spec.sources[arrival.origin].rename
+        spec, known = self.staging.spec, self.staging.state.origins[arrival.origin]
+        asked = (
+            {} if spec.is_table(arrival.origin, self.staging.name) else spec.sources[arrival.origin].rename
+        )
         now = {normalise(old): find(new, arrival.rows.types) or new for old, new in asked.items()}
-        before, known.renames = known.renames, now
+        before = known.renames
+        self.staging.state.update_origin(arrival.origin, renames=now)
         moves = {before.get(column, column): now.get(column, column) for column in before | now}
-        for store in (*self.held.typed, self.log) if arrival.edited and before != now else ():
+        for store in (*self.staging.typed, self.log) if arrival.edited and before != now else ():
             store.reshape(store.rows and _renamed(store.rows, arrival.origin, moves))
 
-    def _take_superseded(self, arrival: Arrival, store: Kept) -> Relation | None:
+    def _take_superseded(self, arrival: Arrival, store: StagingTable) -> Relation | None:
         """Take out the rows that were just read anew, so that they have no say in the types."""
         if not (store.rows and (arrival.anew or arrival.edited)):
             return None
-        units, key = self.held.memory.units, self.held.key(arrival.rows)
-        # A unit that was rewritten has left rows that it no longer holds, and these stay.
-        in_part = {number for number in arrival.loaded if units[number].rewritten}
-        in_part |= {number for number in arrival.reread if not units[number].file}
-        gone = [store.rows.where(of_units(arrival.loaded.keys() - in_part))]
+        partitions, key = self.staging.state.partitions, self.staging.key(arrival.rows)
+        # A partition that was rewritten has left rows that it no longer holds, and these stay.
+        in_part = {number for number in arrival.loaded if partitions[number].rewritten}
+        in_part |= {number for number in arrival.reread if not partitions[number].file}
+        gone = [store.rows.where(in_partitions(arrival.loaded.keys() - in_part))]
         if in_part and key:
-            gone.append(arrival.sharing_a_key(store.rows.where(of_units(in_part)), key))
+            gone.append(arrival.sharing_a_key(store.rows.where(in_partitions(in_part)), key))
         superseded = stack(gone).store()
         store.reshape(without(store.rows, superseded))
         return superseded
 
 
 def with_turns(rows: Relation, superseded: Sequence[Relation], by: Sequence[str]) -> Relation:
-    """Adds `_turn`: the `_order` that each row had, found within its unit by these columns."""
+    """Adds `_turn`: the `_order` that each row had, found within its partition by these columns."""
     earlier = [
-        part.project({"_key": text_of(part, by), UNIT: name(UNIT), TURN: name(ORDER)}) for part in superseded
+        part.project({"_key": text_of(part, by), PARTITION: name(PARTITION), TURN: name(ORDER)})
+        for part in superseded
     ]
     return rows.with_columns({"_key": text_of(rows, by)}).query(
         """SELECT {columns}, e._turn FROM {rows} AS r LEFT JOIN (
@@ -85,9 +88,11 @@ def with_turns(rows: Relation, superseded: Sequence[Relation], by: Sequence[str]
     )
 
 
-def in_turn(kept: Relation, anew: Relation, memory: LoadMemory) -> Relation:
-    """All rows, numbered as they first came. One that could not be read then stands with its unit."""
-    turns = looked_up({number: unit.turn for number, unit in memory.units.items()}, name(UNIT))
+def in_turn(kept: Relation, anew: Relation, state: LoadState) -> Relation:
+    """All rows, numbered as they first came. One that could not be read then stands with its partition."""
+    turns = looked_up(
+        {number: partition.turn for number, partition in state.partitions.items()}, name(PARTITION)
+    )
     anew = anew.with_columns({TURN: sql("coalesce(_turn, {turns})", turns=turns)})
     numbered = stack([kept.with_columns({TURN: name(ORDER)}), anew]).query(
         "SELECT {columns}, row_number() OVER (ORDER BY _turn, _order) AS _order FROM {rows}",
@@ -98,8 +103,8 @@ def in_turn(kept: Relation, anew: Relation, memory: LoadMemory) -> Relation:
 
 def differing(rows: Relation, types: Mapping[str, str]) -> list[tuple[Column, str]]:
     """The columns that have another type there, each with that type."""
-    held = {column: rows.types[column] for column in rows.data_columns}
-    return [(Column(c, old), types[c]) for c, old in held.items() if types.get(c, old) != old]
+    staging = {column: rows.types[column] for column in rows.data_columns}
+    return [(Column(c, old), types[c]) for c, old in staging.items() if types.get(c, old) != old]
 
 
 def _renamed(rows: Relation, source: str, moves: Mapping[str, str]) -> Relation:

@@ -6,10 +6,10 @@ from datetime import datetime
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of, without
-from prepline.names import ORDER, ROW, UNIT
-from prepline.runner.loads.edits import differing
-from prepline.runner.loads.kept import Kept, conformed
-from prepline.runner.loads.replay import Replay, is_step
+from prepline.incremental.edits import differing
+from prepline.incremental.replay import Replay, is_step
+from prepline.incremental.staging import StagingTable, conformed
+from prepline.names import ORDER, PARTITION, ROW
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
 from prepline.steps.base import Step
 from prepline.steps.general.casting import altered_by, converted
@@ -36,7 +36,7 @@ _DATED = """SELECT * FROM (
 ) WHERE _event <> {deleted}"""
 
 
-class VersionLog(Kept):
+class VersionLog(StagingTable):
     """The last entry for a key is always the table's row, or says that it has none."""
 
     def catch_up(
@@ -78,7 +78,7 @@ class VersionLog(Kept):
         """Remove the entries of rows that were never versions, but only cut-off lines."""
         if not (self.rows and key):
             return
-        by, values = [UNIT, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
+        by, values = [PARTITION, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
         ours, theirs = (part.with_columns({"_key": text_of(part, by)}) for part in (self.rows, rows))
         latest = among(ours, theirs, ["_key"]).query("SELECT max(_order) AS _order FROM {rows} GROUP BY _key")
         cut = among(self.rows, latest, [ORDER]).store()
@@ -117,7 +117,7 @@ class VersionLog(Kept):
         misfit = any_of(altered_by(column, new) for column, new in retyped)
         fitting = dated.where(sql("{misfit} IS NOT TRUE", misfit=misfit))
         rows = fitting.with_columns({column.name: converted(column, new) for column, new in retyped})
-        return rows.select([*like.drop([UNIT]).types, VALID_FROM, VALID_TO]).store()
+        return rows.select([*like.drop([PARTITION]).types, VALID_FROM, VALID_TO]).store()
 
 
 def history_rows(versions: Relation, replay: Replay) -> Relation:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from prepline.engines import Relation
 from prepline.execution import LearnedStep
 from prepline.execution.checks import verdict_of
+from prepline.incremental.replay import Replay, through_last
+from prepline.incremental.staging import conformed
 from prepline.names import ORDER
 from prepline.report import CheckReport, StepReport
-from prepline.runner.loads.kept import conformed
-from prepline.runner.loads.replay import Replay, through_last
 from prepline.state.context import Context, state_address
 from prepline.stats.asks import answer, together
 from prepline.stats.distance import distance_from, distribution_of

@@ -6,41 +6,43 @@ from collections.abc import Callable, Sequence
 from prepline.engines import Relation
 from prepline.errors import Blocked, counted, listing
 from prepline.execution.matching import among
+from prepline.incremental.arrivals import Arrival, in_partitions
+from prepline.incremental.staging import Staging
+from prepline.incremental.upsert import Merged
 from prepline.names import find
-from prepline.runner.loads.arrivals import Arrival, of_units
-from prepline.runner.loads.holdings import Holdings
-from prepline.runner.loads.merging import Merged
 from prepline.sources import Source
 from prepline.sql import expr, name, sql
 
 
-def follow_columns(held: Holdings, arrival: Arrival, warn: Callable[[str], None]) -> None:
+def follow_columns(staging: Staging, arrival: Arrival, warn: Callable[[str], None]) -> None:
     """Note the columns that were read, and block where one leaves as another arrives."""
-    origin, source = held.memory.origins[arrival.origin], held.source(arrival.origin)
-    if held.kept.rows and (arrival.edited or not origin.columns):
-        _from_kept_rows(held, arrival)
-    were_absent, earlier = set(origin.absent), "the earlier rows"
+    origin, source = staging.state.origins[arrival.origin], staging.source(arrival.origin)
+    columns, absent = origin.columns, origin.absent
+    if staging.kept.rows and (arrival.edited or not columns):
+        columns, absent = _from_kept_rows(staging, arrival)
+    were_absent, earlier = set(absent), "the earlier rows"
     for file, header in arrival.headers.items() if source else ():
-        left = [c for c in origin.columns if c not in header and c not in origin.absent]
-        if left and source and not source.columns and (new := [c for c in header if c not in origin.columns]):
+        left = [column for column in columns if column not in header and column not in absent]
+        if left and source and not source.columns and (new := [c for c in header if c not in columns]):
             raise Blocked(
                 f"{file or f'source {arrival.origin}'} lacks {listing(map(repr, left))} of {earlier}, and has the "
                 f"new {listing(map(repr, new))}. If that is another name for it, give the source "
                 f"`rename: {{{new[0]}: {left[0]}}}`. If not, list the `columns` to read."
             )
-        origin.columns = dict.fromkeys(header, held.first_new) | origin.columns
-        origin.absent, earlier = [column for column in origin.columns if column not in header], str(file)
-    origin.columns = dict.fromkeys(arrival.columns, held.first_new) | origin.columns
-    left = [c for c in origin.absent if c not in were_absent and c not in arrival.columns]
+        columns = dict.fromkeys(header, staging.first_new) | columns
+        absent, earlier = [column for column in columns if column not in header], str(file)
+    columns = dict.fromkeys(arrival.columns, staging.first_new) | columns
+    staging.state.update_origin(arrival.origin, columns=columns, absent=absent)
+    left = [column for column in absent if column not in were_absent and column not in arrival.columns]
     if left := [column for column in left if source and _is_read(source, column)]:
         warn(
             f"source {arrival.origin} no longer has {listing(map(repr, left))}, so its new rows are null there."
         )
 
 
-def refuse_blanking(held: Holdings, arrival: Arrival, merged: Merged) -> None:
+def refuse_blanking(staging: Staging, arrival: Arrival, merged: Merged) -> None:
     """Block where a row would lose a value because its next version lacks the column."""
-    origin, source = held.memory.origins[arrival.origin], held.source(arrival.origin)
+    origin, source = staging.state.origins[arrival.origin], staging.source(arrival.origin)
     lacking: dict[str, list[str | None]] = defaultdict(list)
     for file, header in arrival.headers.items() if source else ():
         for column in origin.columns.keys() - header:
@@ -53,7 +55,7 @@ def refuse_blanking(held: Holdings, arrival: Arrival, merged: Merged) -> None:
                 files=[file or "" for file in files],
             )
             had_a_value = merged.removed.where(merged.removed.column(column).is_present)
-            blanking = among(merged.added.where(theirs), had_a_value, held.key(merged.added))
+            blanking = among(merged.added.where(theirs), had_a_value, staging.key(merged.added))
             count, file = blanking.aggregate([sql("count(*)"), sql("min(_file)")])
             if count:
                 raise Blocked(
@@ -63,14 +65,14 @@ def refuse_blanking(held: Holdings, arrival: Arrival, merged: Merged) -> None:
                 )
 
 
-def _from_kept_rows(held: Holdings, arrival: Arrival) -> None:
-    """After an edit, only the columns that still hold values can be split."""
-    origin = held.memory.origins[arrival.origin]
-    rows = held.rows.where(sql("_source = {origin}", origin=arrival.origin))
+def _from_kept_rows(staging: Staging, arrival: Arrival) -> tuple[dict[str, int], list[str]]:
+    """An origin's `columns` and `absent`. After an edit, only the columns that still hold values can be split."""
+    origin = staging.state.origins[arrival.origin]
+    rows = staging.rows.where(sql("_source = {origin}", origin=arrival.origin))
     [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
     filled = _filled(rows)
-    origin.columns = {column: origin.columns.get(column, 0) for column in filled}
-    origin.absent = sorted({*filled} - {*_filled(rows.where(of_units([latest])))})
+    columns = {column: origin.columns.get(column, 0) for column in filled}
+    return columns, sorted({*filled} - {*_filled(rows.where(in_partitions([latest])))})
 
 
 def _filled(rows: Relation) -> Sequence[str]:

@@ -9,9 +9,9 @@ from prepline.execution import Execution
 from prepline.execution.batch import Batch, Difference
 from prepline.execution.matching import among, without
 from prepline.expectations.gate import NO_VALUE
+from prepline.incremental.replay import Replay, through_last
 from prepline.names import ORDER, find
 from prepline.report import CheckReport
-from prepline.runner.loads.replay import Replay, through_last
 from prepline.spec.table import Table
 from prepline.state.context import Context, state_address
 from prepline.state.tables import TableState

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, outdated, surplus, text_of, without
-from prepline.names import ORDER, REASON, TRACKING, UNIT
-from prepline.runner.loads.arrivals import at_rows, of_units
-from prepline.runner.loads.holdings import Holdings
-from prepline.runner.loads.kept import Kept
+from prepline.incremental.arrivals import at_rows, in_partitions
+from prepline.incremental.staging import Staging, StagingTable
+from prepline.names import ORDER, PARTITION, REASON, TRACKING
 from prepline.sources.assembly import LINE_TEXT
 from prepline.sql import FALSE, TRUE, Sql, all_of, any_of, cast, expr, literal, name, same, sql
 
@@ -25,28 +24,32 @@ class Merged:
     """Those that are new, and that a later one of the batch replaces."""
 
 
-class Merger:
+class Upsert:
     """All rows have the columns and types of `kept`."""
 
-    def __init__(self, kept: Relation, held: Holdings, cursor: Sql | None) -> None:
-        self.kept, self.key, self.cursor = kept, held.key(kept), cursor
-        self.shadowed, self.repeated, self.memory = held.shadowed, held.repeated, held.memory
+    def __init__(self, kept: Relation, staging: Staging, cursor: Sql | None) -> None:
+        self.kept, self.key, self.cursor = kept, staging.key(kept), cursor
+        self.shadowed, self.repeated, self.state = staging.shadowed, staging.repeated, staging.state
 
     def merge(
         self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE, mistyped: Sql = FALSE
     ) -> Merged:
-        """`covered` rows are in the batch if their unit still has them. Of `grown` units, it has only new rows.
+        """`covered` rows are in the batch if their partition still has them.
 
+        Of `grown` partitions, it has only new rows.
         `mistyped` rows are covered ones from the future, which must give way when their source corrects them.
         """
         batch, rejected = self._usable(batch, [self.kept])
-        per_unit, passed_over = [UNIT, *self.key], outdated(batch, [UNIT, *self.key], self.cursor)
+        per_partition, passed_over = (
+            [PARTITION, *self.key],
+            outdated(batch, [PARTITION, *self.key], self.cursor),
+        )
         latest = without(batch, passed_over)
         rivals, shadowed = (
             among(rows, batch, self.key).store() for rows in (self.kept, self.shadowed.shaped(self.kept))
         )
-        arrived, stale = self._news(latest, stack([rivals, shadowed]), grown, mistyped)
-        own, own_shadowed = (among(rows, arrived, per_unit).store() for rows in (rivals, shadowed))
+        arrived, stale = self._changed(latest, stack([rivals, shadowed]), grown, mistyped)
+        own, own_shadowed = (among(rows, arrived, per_partition).store() for rows in (rivals, shadowed))
         others = without(among(rivals, arrived, self.key), own)
         if others.count() or arrived.aggregate([sql("min(_unit) < max(_unit)")])[0]:
             outranked = outdated(stack([others, arrived]), self.key, self.cursor)
@@ -59,7 +62,7 @@ class Merger:
         repeats = self._keep_repeats(
             stack([passed_over, stale]), stack([own, own_shadowed]), covered, grown, cut
         )
-        passed = stack([among(repeats, arrived, per_unit), among(arrived, outranked, [ORDER])])
+        passed = stack([among(repeats, arrived, per_partition), among(arrived, outranked, [ORDER])])
         return Merged(added, removed, rejected, batch, passed)
 
     def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> Merged:
@@ -103,10 +106,10 @@ class Merger:
         reason = "the cursor is missing, so it is unknown whether this version of the row is the later one"
         return without(batch, undecided), stack([rejected, undecided.with_columns({REASON: literal(reason)})])
 
-    def _news(
+    def _changed(
         self, latest: Relation, known: Relation, grown: Sql, mistyped: Sql
     ) -> tuple[Relation, Relation]:
-        """The rows that are not what their unit said of the key before: the later ones, and the older."""
+        """The rows that are not what their partition said of the key before: the later ones, and the older."""
         if not known.count():
             return latest, latest.where(FALSE)
         said = known.where(sql("NOT {grown}", grown=grown))
@@ -117,14 +120,18 @@ class Merger:
         older = other.with_columns(cursor).query(
             "SELECT a.* FROM {rows} AS a SEMI JOIN {known} AS b ON {same} AND a._cursor < b._cursor",
             known=known.where(sql("NOT {mistyped}", mistyped=mistyped)).with_columns(cursor).sql,
-            same=same("a", "b", [UNIT, *self.key]),
+            same=same("a", "b", [PARTITION, *self.key]),
         )
         older = older.drop(cursor).store()
         return without(other, older), older
 
     def _keys_of_cut_rows(self, batch: Relation) -> Relation | None:
         """A half-written line may have another row's key. That row must be there when the line is complete."""
-        lines = {number: unit.last_row for number, unit in self.memory.units.items() if unit.may_be_cut}
+        lines = {
+            number: partition.last_row
+            for number, partition in self.state.partitions.items()
+            if partition.may_be_cut
+        }
         if not lines:
             return None
         stored = [self.kept, *(store.shaped(self.kept) for store in (self.shadowed, self.repeated))]
@@ -133,22 +140,22 @@ class Merger:
     def _keep_repeats(
         self, repeats: Relation, replaced: Relation, covered: Sql, grown: Sql, cut: Relation | None
     ) -> Relation:
-        """`replaced` were their units' latest rows until now. Gives the repeats that were never read before."""
+        """`replaced` were their partitions' latest rows until now. Gives the repeats that were never read before."""
         before = self.repeated.shaped(self.kept).where(covered).store()
         new, vanished = surplus(repeats, before, self._values), surplus(before, repeats, self._values)
         reread = replaced.where(sql("NOT {grown}", grown=grown))
         overwritten = surplus(reread, new, self._values)
         spared = among(overwritten, cut, self.key) if cut else overwritten.where(FALSE)
-        self.memory.replaced += vanished.count() + overwritten.count() - (spared.count() if cut else 0)
+        self.state.count_replaced(vanished.count() + overwritten.count() - (spared.count() if cut else 0))
         self._keep(self.repeated, stack([new, replaced.where(grown), spared]), vanished, cut)
         return surplus(new, reread, self._values)
 
-    def _keep(self, store: Kept, added: Relation, removed: Relation, cut: Relation | None) -> None:
+    def _keep(self, store: StagingTable, added: Relation, removed: Relation, cut: Relation | None) -> None:
         """The rows of files that are gone are only counted."""
-        gone = of_units(number for number, unit in self.memory.units.items() if unit.gone)
+        gone = in_partitions(number for number, partition in self.state.partitions.items() if partition.gone)
         unneeded = stack([without(store.shaped(self.kept).where(gone), removed), added.where(gone)])
         unneeded = (among(unneeded, cut, self.key, absent=True) if cut else unneeded).store()
-        self.memory.replaced += unneeded.count()
+        self.state.count_replaced(unneeded.count())
         store.edit(without(added, unneeded).store(), stack([removed, without(unneeded, added)]).store())
 
 

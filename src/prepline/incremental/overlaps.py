@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.execution.matching import among
-from prepline.names import ORDER, ROW, UNIT
-from prepline.runner.loads.arrivals import of_units
+from prepline.incremental.arrivals import in_partitions
+from prepline.names import ORDER, PARTITION, ROW
 from prepline.sql import names
 from prepline.stats.random import seeded_hash
 from prepline.stats.repeats import suspects
@@ -24,18 +24,18 @@ FEWEST_SHARED_ROWS = 3
 _BASE = 0x9E3779B97F4A7C15
 # A file has two ends, so another file is among the first three that have the same rows.
 _LONGEST_OVERLAPS = """
-    SELECT b.unit, b.at_end, a.unit, a.at_end, b.size FROM {rows} AS b JOIN (
+    SELECT b.file, b.at_end, a.file, a.at_end, b.size FROM {rows} AS b JOIN (
         SELECT * FROM {rows} WHERE signature IN (SELECT signature FROM {rows} GROUP BY 1 HAVING count(*) > 1)
         QUALIFY row_number() OVER (PARTITION BY signature, whole ORDER BY arrived) <= 3
-    ) AS a ON a.signature = b.signature AND a.size = b.size AND a.unit <> b.unit AND a.arrived < b.arrived
+    ) AS a ON a.signature = b.signature AND a.size = b.size AND a.file <> b.file AND a.arrived < b.arrived
     WHERE b.arrived >= {first_new} AND (a.arrived < {first_new} OR {among_new})
         AND (b.size >= {fewest} OR a.whole OR b.whole)
-    QUALIFY row_number() OVER (PARTITION BY b.unit, b.at_end ORDER BY b.size DESC, a.arrived, a.at_end) = 1
-    ORDER BY b.unit, b.size DESC, b.at_end"""
+    QUALIFY row_number() OVER (PARTITION BY b.file, b.at_end ORDER BY b.size DESC, a.arrived, a.at_end) = 1
+    ORDER BY b.file, b.size DESC, b.at_end"""
 
 
 class Overlap(NamedTuple):
-    unit: int
+    partition: int
     at_end: bool
     other: int
     other_at_end: bool
@@ -61,8 +61,8 @@ class Overlaps:
         """Without `among_new`, new rows are compared only with those of earlier runs."""
         self.found: list[Overlap] = []
         self._engine = rows.engine
-        if units := _sharing_an_end(rows, columns, first_new):
-            self._files = _files(rows.where(of_units(units)), columns)
+        if partitions := _sharing_an_end(rows, columns, first_new):
+            self._files = _files(rows.where(in_partitions(partitions)), columns)
             found = engine.from_arrow(_ends(self._files)).store()
             limits = {"first_new": first_new, "among_new": among_new, "fewest": FEWEST_SHARED_ROWS}
             self.found = [Overlap(*row) for row in found.fetch(_LONGEST_OVERLAPS, **limits)]
@@ -75,11 +75,11 @@ class Overlaps:
         repeats = []
         compared: dict[int, Any] = {}
         for overlap in self.found:
-            own = self._files[overlap.unit].end(overlap.at_end, overlap.size)
+            own = self._files[overlap.partition].end(overlap.at_end, overlap.size)
             other = self._files[overlap.other].end(overlap.other_at_end, overlap.size)
             # A row that stands at both ends of a file has not been loaded twice by the other.
-            unused = ~np.isin(other, compared.get(overlap.unit, []))
-            compared[overlap.unit] = other
+            unused = ~np.isin(other, compared.get(overlap.partition, []))
+            compared[overlap.partition] = other
             repeats.append(np.maximum(own, other)[unused])
         return self._engine.from_arrow(pa.table({ORDER: np.concatenate(repeats)})).store()
 
@@ -100,12 +100,14 @@ def _sharing_an_end(rows: Relation, columns: Sequence[str], first_new: int) -> l
         GROUP BY _unit HAVING max(_order) >= {first_new}"""
     bounds = rows.query(template, first_new=first_new).store()
     places = bounds.query("SELECT _unit, _first AS _row FROM {rows} UNION SELECT _unit, _last FROM {rows}")
-    ends = among(rows.where(of_units(unit for unit, *_ in bounds.fetch())), places, [UNIT, ROW]).store()
+    ends = among(
+        rows.where(in_partitions(partition for partition, *_ in bounds.fetch())), places, [PARTITION, ROW]
+    ).store()
     template = """SELECT DISTINCT _unit FROM (
         SELECT _unit, count(*) OVER (PARTITION BY {columns}) AS _files
         FROM (SELECT DISTINCT _unit, {columns} FROM {rows})
     ) WHERE _files > 1"""
-    return [unit for (unit,) in among(rows, ends, columns).fetch(template, columns=names(columns))]
+    return [partition for (partition,) in among(rows, ends, columns).fetch(template, columns=names(columns))]
 
 
 def _files(rows: Relation, columns: Sequence[str]) -> dict[int, _File]:
@@ -113,10 +115,12 @@ def _files(rows: Relation, columns: Sequence[str]) -> dict[int, _File]:
 
     template = "SELECT _unit, {digest} AS _digest, _order FROM {rows} ORDER BY _unit, _row"
     table = rows.arrow(template, digest=seeded_hash(names(columns), "overlap"))
-    units, digests, orders = (column.to_numpy() for column in table.columns)
-    starts = np.flatnonzero(np.diff(units)) + 1
+    partitions, digests, orders = (column.to_numpy() for column in table.columns)
+    starts = np.flatnonzero(np.diff(partitions)) + 1
     parts = zip(np.split(digests.view(np.uint64), starts), np.split(orders, starts), strict=True)
-    return {int(unit): _File(*part) for unit, part in zip(units[[0, *starts]], parts, strict=True)}
+    return {
+        int(partition): _File(*part) for partition, part in zip(partitions[[0, *starts]], parts, strict=True)
+    }
 
 
 def _ends(files: Mapping[int, _File]) -> "pa.RecordBatchReader":
@@ -129,11 +133,11 @@ def _ends(files: Mapping[int, _File]) -> "pa.RecordBatchReader":
         np.cumprod(np.r_[np.uint64(1), np.full(longest - 1, base, np.uint64)])
         for base in (_BASE, pow(_BASE, -1, 2**64))
     )
-    kinds = {"unit": pa.int64(), "at_end": pa.bool_(), "size": pa.int64(), "whole": pa.bool_()}
+    kinds = {"file": pa.int64(), "at_end": pa.bool_(), "size": pa.int64(), "whole": pa.bool_()}
     schema = pa.schema({**kinds, "signature": pa.uint64(), "arrived": pa.int64()})
 
     def batches() -> Iterator["pa.RecordBatch"]:
-        for unit, (digests, orders) in files.items():
+        for partition, (digests, orders) in files.items():
             count = len(digests)
             terms, sizes = digests * powers[:count], np.arange(1, count + 1)
             last = np.cumsum(terms[::-1]) * inverses[:count][::-1]
@@ -141,7 +145,7 @@ def _ends(files: Mapping[int, _File]) -> "pa.RecordBatchReader":
                 (False, np.cumsum(terms), orders),
                 (True, last, orders[::-1]),
             ):
-                about = [np.full(count, unit), np.full(count, at_end), sizes, sizes == count]
+                about = [np.full(count, partition), np.full(count, at_end), sizes, sizes == count]
                 yield pa.record_batch([*about, signatures, np.maximum.accumulate(inwards)], schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())

@@ -3,12 +3,13 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Number
+from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.engines import Engine, Relation
 from prepline.errors import DataError
+from prepline.incremental.state import Cursor, Origin
 from prepline.plain import plain
-from prepline.runner.loads.memory import Cursor, Origin
 from prepline.sql import Sql, cast, count_where, sql
 from prepline.state.inputs import newest_time
 
@@ -18,9 +19,12 @@ _ISO_DATE, _OTHER_DATE = r"^\d{4}[-/]\d\d[-/]\d\d", r"^\d\d?[-/. ]\w+[-/. ]\d\d"
 DEFAULT_LOOKBACK = timedelta(hours=1)
 
 
-def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool) -> None:
-    if (newest := newest_time(rows, cursor.name, now)) is not None:
-        origin.newest = max(newest, origin.newest or newest)
+def advanced(
+    origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool
+) -> dict[str, Any]:
+    """The origin's `newest` and `cursor` after these rows."""
+    times = [t for t in (newest_time(rows, cursor.name, now), origin.newest) if t is not None]
+    fields: dict[str, Any] = {"newest": max(times, default=None)}
     if cursor.kind is Kind.TEXT:
         _refuse_unordered_text(origin, rows, cursor)
     greatest = sql("max({x})", x=cursor.value)
@@ -29,14 +33,14 @@ def advance(origin: Origin, rows: Relation, cursor: Column, now: datetime, looks
         greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=before)
     [value] = rows.aggregate([greatest])
     if value is None:
-        return
+        return fields
     if isinstance(value, date):
         # One row stamped in the future would otherwise hide all that come before that day.
         value = min(value, _as_kind_of(value, now))
     elif looks_back:
         remedy = "Declare it a time in `types`, or remove" if cursor.kind is Kind.TEXT else "Remove"
         raise DataError(f"`lookback` is a time, but the cursor is {cursor.type}. {remedy} `lookback`.")
-    origin.cursor = Cursor(value=plain(value), type=cursor.type)
+    return fields | {"cursor": Cursor(value=plain(value), type=cursor.type)}
 
 
 def is_ordered(cursor: Cursor) -> bool:
