@@ -52,7 +52,8 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
     if not (unique and set(unique) <= set(key)) and answer(any_repeats(columns, keyed), rows):
         template = "SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1"
         repeated = rows.where(keyed).query(template, key=names(key)).store()
-        some, remedy = examples(key, repeated.few(key)), "Add `dedupe` to `integrate`, or extend the key."
+        some = examples(key, repeated.few(key))
+        remedy = "Add `dedupe` to `integrate`, or extend the key. For rows that change, use `load: merge`."
         repeats = f"{counted(repeated.count(), 'key')} repeated, such as {some}. {remedy}"
     return [
         verdict_of("key_present", f"the key ({listed}) is present", absent, columns=key),
