@@ -218,10 +218,12 @@ def _rejected(
 
 
 def _reason(spec: ColumnSpec, placed: Relation) -> str:
-    format_option = {Kind.TIME: " and `date_format`", Kind.NUMBER: " and `decimal`"}
-    options = f"`types`{format_option.get(placed.column(spec.column).kind, '')}"
-    origin = "" if spec.declared or not spec.inferred else f", as an earlier release inferred; see {options}"
-    return f"{spec.column} cannot be read as {placed.types[spec.column]}{origin}"
+    reason = f"{spec.column} cannot be read as {placed.types[spec.column]}"
+    if spec.declared or not spec.inferred:
+        return reason
+    other = {Kind.TIME: ", or set `date_format`", Kind.NUMBER: ", or set `decimal`"}
+    remedy = f"declare a type that fits, such as VARCHAR, in `types`{other.get(placed.column(spec.column).kind, '')}"
+    return f"{reason}, as an earlier release inferred; {remedy}"
 
 
 def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
