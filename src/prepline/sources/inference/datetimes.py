@@ -249,7 +249,9 @@ def _local(x: Sql, parser: Parser) -> Sql:
 
 def _zoned(x: Sql, parser: Parser) -> Sql:
     offset = sql(r"regexp_replace(regexp_replace({x}, ' ?(Z|UTC|GMT)$', '+00'), ' ([-+][\d:]+)$', '\1')", x=x)
-    iso = sql("coalesce(TRY_CAST({x} AS TIMESTAMPTZ), TRY_CAST({offset} AS TIMESTAMPTZ))", x=x, offset=offset)
+    # DuckDB 1.5 reads an offset only after seconds.
+    full = sql(r"regexp_replace({x}, '([T ]\d\d:\d\d)([-+])', '\1:00\2')", x=offset)
+    iso = sql("coalesce(TRY_CAST({x} AS TIMESTAMPTZ), TRY_CAST({full} AS TIMESTAMPTZ))", x=x, full=full)
     iso = case([(matches(x, SHAPES["iso zoned"]), iso)] if "iso zoned" in parser.features else [])
     return _first(offset, [text for text in parser.formats if "%z" in text], cast(iso, ZONED))
 
