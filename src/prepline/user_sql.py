@@ -22,6 +22,7 @@ _VOLATILE = {
     *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
     *("rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"),
 }
+_FILE_ENDINGS = {"csv", "tsv", "json", "jsonl", "ndjson", "parquet"}
 _GENERATORS = {"range", "generate_series", "unnest", "explode", "json_each", "json_tree", "repeat"}
 
 
@@ -85,6 +86,8 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
                 yield _file(first, [first]) if reads_file else Input("unknown", function)
         elif any(mark in table.name for mark in "./"):
             yield _file(table.this, table.parts)
+        elif table.db and table.name.lower() in _FILE_ENDINGS:
+            yield Input("file", ".".join(part.name for part in table.parts), *_span(table.parts))
         elif table.db.lower() not in ("", "main", "_draft"):
             yield Input("unknown", table.name)
         elif table.db or table.name.lower() not in own:

@@ -26,7 +26,8 @@ def test_a_check_names_a_table_and_runs_again_when_that_changes(tmp_path):
 
 @pytest.mark.parametrize("load", ["replace", "append"])
 @pytest.mark.parametrize(
-    "named", ["orders", "o", "main.orders AS a", '"orders"', "'orders.csv'", "read_csv('orders.csv')"]
+    "named",
+    ["orders", "o", "main.orders AS a", '"orders"', "'orders.csv'", "orders.csv", "read_csv('orders.csv')"],
 )
 def test_a_subquery_does_not_go_stale(tmp_path, named, load):
     project = items(

@@ -61,6 +61,9 @@ def where(text):
         "(SELECT avg(y) FROM s WHERE x > 0)",
         "(SELECT avg(p.y) FROM 's.csv' AS p WHERE p.x > 0)",
         "zip IN (SELECT zip FROM s WHERE y = 1)",
+        "(SELECT max(d) FROM s AS p(a, b, c, d) WHERE a > 0)",
+        "(SELECT max(a) FROM query_table('s') WHERE a > 0)",
+        "CASE WHEN _split = 'train' THEN lead(y) OVER (ORDER BY day) END",
     ],
 )
 def test_a_feature_that_reads_test_labels_is_refused(text):
@@ -83,6 +86,9 @@ def test_a_feature_that_reads_test_labels_is_refused(text):
         "(SELECT avg(y) FROM s WHERE day < '2024-02-01')",
         "(SELECT avg(y) FROM zips)",
         "y = 1",
+        "avg(y) FILTER (_split IN ('train')) OVER (PARTITION BY zip)",
+        "CASE WHEN _split = 'train' THEN sum(y) OVER (PARTITION BY zip, _split) - y END",
+        "(SELECT max(y) FROM rates.csv)",
     ],
 )
 def test_training_labels_and_earlier_ones_are_accepted(text):
@@ -106,6 +112,12 @@ def test_earlier_labels_need_a_split_by_time(split):
         [{"rename": {"y": "z"}}, {"aggregate": {"by": "zip", "measures": {"rate": "avg(z)"}}}],
         [where("y = 1"), {"aggregate": {"by": "zip", "measures": {"n": "count(*)"}}}],
         [{"derive": {"y": "avg(y) OVER (PARTITION BY zip)"}}, where("day < '2024-02-01'"), RATE],
+        [{"pca": {"columns": "numeric"}}, {"aggregate": {"by": "zip", "measures": {"rate": "avg(pc1)"}}}],
+        [{"impute": {"columns": "x", "by": "y"}}, {"aggregate": {"by": "zip", "measures": {"m": "avg(x)"}}}],
+        [
+            {"dedupe": {"by": "zip", "order_by": "y"}},
+            {"aggregate": {"by": "zip", "measures": {"m": "max(x)"}}},
+        ],
         [{"derive": {"day": "day - 60"}}, where("day < '2024-02-01'"), RATE],
     ],
 )

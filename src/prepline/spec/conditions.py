@@ -75,6 +75,8 @@ def _compared(condition: Any) -> Iterator[tuple[Any, str, Any]]:
     elif isinstance(condition, exp.Between):
         yield condition.this, ">=", condition.args["low"]
         yield condition.this, "<=", condition.args["high"]
+    elif isinstance(condition, exp.In) and len(condition.expressions) == 1:
+        yield condition.this, "=", condition.expressions[0]
     elif type(condition) in _OPERATORS:
         yield condition.left.unnest(), _OPERATORS[type(condition)], condition.right.unnest()
     else:

@@ -116,6 +116,15 @@ class Lineage:
 
     def __post_init__(self) -> None:
         self._names = {comparable_name(name) for name in self.names if not name.endswith("*")}
+        self.columns: list[Column] = []
+        self.equal: list[tuple[str, str]] = []
+        """Pairs of names that renames, joins and `align` tie together."""
+        self.tables: dict[str, Rows] = {}
+        self.as_read: dict[str, Rows] = {}
+        """Each table's rows before its first step."""
+        if not (self._names or any(node.splits for node in self.graph.tables.values())):
+            # Nothing is sensitive and nothing can leak, and a wide table would take long to trace.
+            return
         assumed = None
         # Building finds the names that the steps read, and the next pass gives them to the sources.
         while assumed != self._names:
@@ -123,12 +132,7 @@ class Lineage:
             self._build(sorted(assumed))
 
     def _build(self, assumed: Sequence[str]) -> None:
-        self.columns: list[Column] = []
-        self.equal: list[tuple[str, str]] = []
-        """Pairs of names that joins and `align` tie together."""
-        self.tables: dict[str, Rows] = {}
-        self.as_read: dict[str, Rows] = {}
-        """Each table's rows before its first step."""
+        self.columns, self.equal = [], []
         self._sources = {
             source: Rows({name: self._column(name, assumed=True) for name in assumed}, frozenset([source]))
             for source in self.graph.sources
@@ -249,8 +253,7 @@ class Lineage:
 
     def _written(self, rows: Rows, effect: effects.Writes, node: Node, place: Place) -> Column:
         reads = [
-            # A glob, `numeric` and `text` select features, and never the target.
-            Read(column, "context" if is_pattern(selector) else "value")
+            Read(column, "context" if _spares_target(rows, selector) else "value")
             for selector in effect.reads
             for column in self._select(rows, [selector])
         ]
@@ -280,6 +283,7 @@ class Lineage:
                 across = self._window(rows, use.over, place)
                 if not use.in_frame:
                     across, where = replace(across, earlier_in=frozenset()), ()
+                where += tuple(c for c in self._conditions(rows, use.around) if c.origins & across.same)
                 yield from (Read(column, "value", across, (*rows.where, *where)) for column in own)
             else:
                 yield from (Read(column, where=where) for column in own)
@@ -298,7 +302,15 @@ class Lineage:
                 yield from (self._sources[source] for source in self.graph.sources_in(read))
 
     def _rewritten(self, rows: Rows, effect: effects.Rewrites, place: Place) -> dict[str, Column]:
-        context = [Read(column, "context") for column in self._select(rows, effect.using)]
+        # Only after a split can a step keep test rows' labels out of what it learns.
+        everywhere = OtherRows(", ".join(effect.using), place)
+        context = [
+            Read(column, "context")
+            if rows.split or _spares_target(rows, selector)
+            else Read(column, "value", everywhere, rows.where)
+            for selector in effect.using
+            for column in self._select(rows, [selector])
+        ]
         written = {}
         for selector in effect.columns:
             for column in self._select(rows, [selector]):
@@ -413,6 +425,11 @@ class Lineage:
 
     def _conditions(self, rows: Rows, trees: Iterable[object]) -> tuple[Condition, ...]:
         return conditions(trees, lambda name: self._origins(rows, name))
+
+
+def _spares_target(rows: Rows, selector: str) -> bool:
+    """A glob, `numeric` and `text` select only features, if the table knows its target."""
+    return rows.target is not None and is_pattern(selector)
 
 
 def _with_label(rows: Rows) -> Rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlglot import exp
+from sqlglot import ErrorLevel, exp
 
 from prepline import user_sql
 from prepline.errors import UsageError
@@ -68,6 +68,8 @@ class Use:
     """The value counts only in rows that meet these conditions."""
     in_frame: bool = False
     """It is an argument of the window's function, and not a key that partitions or sorts."""
+    around: tuple[Any, ...] = ()
+    """For a window, the conditions that the current row meets wherever its result counts."""
     only_null_test: bool = False
 
 
@@ -132,6 +134,11 @@ def _names_read(node: Any) -> Iterator[str | None]:
         tables = node.root().find_all(exp.Table)
         if not node.table and any(node.name == table.alias_or_name for table in tables):
             yield None
+    elif isinstance(node, exp.Table):
+        # Columns are renamed by position here, or the query stands in a text.
+        renamed = isinstance(node.this, exp.Identifier) and node.alias_column_names
+        if renamed or (not node.name and user_sql.function_name(node.this) in ("query", "query_table")):
+            yield None
     elif user_sql.is_method_receiver(node):
         yield node.name
 
@@ -147,7 +154,7 @@ def _uses(
             return
         if window := windows.get(id(parent)):
             in_frame &= child.arg_key == "this"
-            yield Use(name, window, tuple(where), in_frame)
+            yield Use(name, window, tuple(where), in_frame, tuple(_conditions_around(parent)))
             return
         if isinstance(parent, exp.Select) and parent.parent:
             # Inside a subquery, a name in a condition may mean another table's column.
@@ -158,6 +165,12 @@ def _uses(
         child = parent
     null_test = isinstance(node.parent, exp.Is) and isinstance(node.parent.expression, exp.Null)
     yield Use(name, None, tuple(where), only_null_test=null_test)
+
+
+def _conditions_around(node: Any) -> Iterator[Any]:
+    while node.parent is not None:
+        yield from _conditions_for(node, node.parent)
+        node = node.parent
 
 
 def _conditions_for(child: Any, parent: Any) -> list[Any]:
@@ -206,7 +219,7 @@ def _window(window: Any) -> Window:
         skips_ties = len(keys) == 1 and (exclude == "GROUP" or (ends_before and kind != "ROWS"))
     descending = any(key.args.get("desc") for key in keys[:1])
     return Window(
-        text=window.sql("duckdb"),
+        text=window.sql("duckdb", unsupported_level=ErrorLevel.IGNORE),
         function=function,
         partition=tuple(window.args.get("partition_by") or ()),
         order=keys[0].this if keys and not descending else None,

@@ -8,7 +8,7 @@ from prepline.engines.flags import can_flag, without_flagged
 from prepline.errors import DataError, counted, listing
 from prepline.model import SomeNames
 from prepline.names import ORDER, normalise
-from prepline.sql import FALSE, Sql, all_of, any_of, count_where, name, sql
+from prepline.sql import FALSE, Sql, all_of, any_of, count_where, name, names, sql
 from prepline.stats.repeats import suspects
 from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
@@ -40,7 +40,9 @@ class Dedupe(TableStep):
         return True
 
     def column_lineage(self) -> list[effects.Effect]:
-        return []
+        deciding = names([*(self.by or ()), *(self.order_by or ())])
+        first = sql("row_number() OVER (ORDER BY {deciding}) = 1", deciding=deciding)
+        return [effects.Filters(first.text)] if deciding else []
 
     @property
     def removes_duplicates(self) -> bool:
