@@ -7,6 +7,9 @@ from projects import OneTable
 
 from prepline.spec.run_lineage import RunLineage
 
+# They import Prefect for the artifacts, and start a server for the notices.
+pytestmark = pytest.mark.slow
+
 EMAILS = [f"zqsecret{n % 7}@x.org" for n in range(30)]
 
 
