@@ -122,6 +122,9 @@ class RunReport(Record):
         if (message := redactor().message(message)) not in self.warnings:
             self.warnings.append(message)
 
+    def link_to_prefect(self, url: str | None) -> None:
+        self.prefect_url = url
+
     def add_sensitive(self, columns: Iterable[str]) -> None:
         self.sensitive = sorted({*self.sensitive, *columns})
 

@@ -56,7 +56,7 @@ class Gate:
                     StepReport(step="gate", quarantined=count),
                     checks=gate.reports,
                     quarantined=quarantined,
-                    compares_rows=gate.sifted_across_rows,
+                    compares_rows=gate.compares_rows,
                 )
             if self.stage != "integrate" or not data.key:
                 return result
@@ -70,7 +70,7 @@ def row_filter(table: Table, stage: str, catalog: Catalog) -> Operation:
 
     def run(data: Dataset) -> StepResult:
         checks, root = table.checks_of(stage), catalog.path(".")
-        kept = run_gate(data.rows, checks, root=root, bind=catalog.bind, only_sift=True).kept
+        kept = run_gate(data.rows, checks, root=root, bind=catalog.bind, quarantine_only=True).kept
         return StepResult(data.with_rows(kept), StepReport(step="gate"))
 
     return run

@@ -33,7 +33,7 @@ class GateResult:
     kept: Relation
     quarantined: Relation | None
     """Every failing row once, with `_reason`. None if there is none."""
-    sifted_across_rows: bool = False
+    compares_rows: bool = False
     """Whether a check that quarantines compares a row with others."""
 
 
@@ -44,17 +44,23 @@ def run_gate(
     root: Path,
     unique: Sequence[str] = (),
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None,
-    only_sift: bool = False,
+    quarantine_only: bool = False,
     bind: Binder | None = None,
 ) -> GateResult:
     """Quarantining checks see all rows; the others see the kept rows. A failure is reported, not raised.
 
     The rows carry `_order`. `unique` names columns that are known to be unique together. Where the rows may
     be part of a table, `all_rows` gives some columns of all of it, for the checks that compare rows.
-    `only_sift` leaves out all checks but those that quarantine a row for its own values.
+    `quarantine_only` leaves out all checks but those that quarantine a row for its own values.
     """
     attempt = partial(
-        _run, checks=checks, root=root, unique=unique, all_rows=all_rows, only_sift=only_sift, bind=bind
+        _run,
+        checks=checks,
+        root=root,
+        unique=unique,
+        all_rows=all_rows,
+        quarantine_only=quarantine_only,
+        bind=bind,
     )
     result, typed = attempt(rows), rows
     # An all-null column is typed as text by default, so it is retried with each type that a check may need.
@@ -75,12 +81,12 @@ def _run(
     root: Path,
     unique: Sequence[str],
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None,
-    only_sift: bool,
+    quarantine_only: bool,
     bind: Binder | None,
 ) -> GateResult:
     judges = [judge for check in checks for judge in judges_of(check, root, rows, unique, bind)]
     _number_duplicates(judges)
-    if only_sift:
+    if quarantine_only:
         judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]
     quarantining = [judge for judge in judges if judge.on_fail == "quarantine"]
     if quarantining and rows.costly:
@@ -100,7 +106,7 @@ def _number_duplicates(judges: Sequence[Judge]) -> None:
     for judge in judges:
         seen[judge.description] += 1
         if (number := seen[judge.description]) > 1:
-            judge.description += f" ({number})"
+            judge.number_as(number)
 
 
 def _outcomes(judges: Sequence[Judge], rows: Relation) -> dict[Judge, _Outcome]:
@@ -145,7 +151,8 @@ def _quarantine(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relati
 
 
 def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
-    report = CheckReport(
+    report = partial(
+        CheckReport,
         name=judge.name,
         description=judge.description,
         verdict=_verdict(judge, outcome),
@@ -154,14 +161,13 @@ def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
     )
     if not isinstance(outcome, Finding):
         cause = redactor().error(str(outcome))
-        report.observed = f"cannot be checked: {cause}"
-        report.result = judge.result(False, {}, cause)
-        return report
-    report.observed = redactor().message(outcome.observed) if outcome.saw_values else NO_VALUE
-    report.failing_rows = outcome.failing_rows
-    report.sample = outcome.sample[:_SAMPLE_ROWS]
-    report.result = map_texts(outcome.result, redactor().message)
-    return report
+        return report(observed=f"cannot be checked: {cause}", result=judge.result(False, {}, cause))
+    return report(
+        observed=redactor().message(outcome.observed) if outcome.saw_values else NO_VALUE,
+        failing_rows=outcome.failing_rows,
+        sample=outcome.sample[:_SAMPLE_ROWS],
+        result=map_texts(outcome.result, redactor().message),
+    )
 
 
 def _verdict(judge: Judge, outcome: _Outcome) -> Verdict:

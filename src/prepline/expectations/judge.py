@@ -28,7 +28,7 @@ class Unsuited(DataError):
     """The check cannot be made on this data. That is its verdict; the other checks go on."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Finding:
     success: bool
     observed: str
@@ -56,6 +56,10 @@ class Judge(ABC):
     @abstractmethod
     def configuration(self) -> dict[str, Any]:
         """As Great Expectations' results state an expectation."""
+
+    def number_as(self, number: int) -> None:
+        """Tell it apart from earlier checks with the same description."""
+        self.description += f" ({number})"
 
     def result(self, success: bool, found: dict[str, Any], error: str | None = None) -> dict[str, Any]:
         """In the form of Great Expectations' results, for what it has not judged itself."""

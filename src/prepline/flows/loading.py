@@ -168,7 +168,8 @@ def _opened(run: Run) -> Iterator[Run]:
     client, flow_run = _current()
     # Nobody else can reach the private server, to open a link or to cancel a run.
     private = _on_private_server()
-    run.report.prefect_url = None if private else link_to(flow_run.id)
+    if not private:
+        run.report.link_to_prefect(link_to(flow_run.id))
     cause = None
     try:
         watching = nullcontext(lambda: None) if private else watching_for_cancellation(run.cancellation)

@@ -120,9 +120,9 @@ class ServedPipeline:
         if record is None:
             self.notify(lambda notifier: notifier.cannot_run(message, link))
         elif not record.ok:
-            if record.status == "running":
-                record.status, record.error = "failed", message
-            self.notify(lambda notifier: notifier.run_ended(record))
+            crashed = record.model_copy(update={"status": "failed", "error": message})
+            ended = crashed if record.status == "running" else record
+            self.notify(lambda notifier: notifier.run_ended(ended))
 
     def notify(self, send: Callable[[Notifier], str | None]) -> None:
         def work(notifier: Notifier) -> None:

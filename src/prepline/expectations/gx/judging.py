@@ -1,6 +1,7 @@
 """Judges one expectation: the engine computes its metrics, and Great Expectations gives the verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from prepline.engines import Relation
@@ -101,9 +102,9 @@ class ExpectationJudge(Judge):
             f"{metric}.unexpected_values": [self._as_listed(values) for values in listed],
         }
         finding = self._finding(self._validated(metrics), seen > 0)
-        finding.observed, finding.sample = tally(count, seen), sample
-        finding.failing_rows, finding.failing = count, failing
-        return finding
+        return replace(
+            finding, observed=tally(count, seen), failing_rows=count, failing=failing, sample=sample
+        )
 
     def _as_listed(self, values: list[Any]) -> Any:
         if hasattr(self.expectation, "column_list"):
@@ -114,13 +115,13 @@ class ExpectationJudge(Judge):
         rows = subject.rows if subject.scope == TRUE else subject.rows.where(subject.scope)
         result, values, failing = in_pandas.validate(self.expectation, rows, self.read)
         finding = self._finding(result.to_json_dict(), values > 0)
-        if failing is not None:
-            finding.failing_rows, finding.failing = failing.count(), among(failing)
-            counts = result.result
-            seen = counts.get("element_count", 0) - (counts.get("missing_count") or 0)
-            finding.observed = tally(finding.failing_rows, max(seen, finding.failing_rows))
-            finding.sample = yield from first_rows(subject.rows, finding.failing, self.columns)
-        return finding
+        if failing is None:
+            return finding
+        count, condition = failing.count(), among(failing)
+        seen = result.result.get("element_count", 0) - (result.result.get("missing_count") or 0)
+        sample = yield from first_rows(subject.rows, condition, self.columns)
+        observed = tally(count, max(seen, count))
+        return replace(finding, observed=observed, failing_rows=count, failing=condition, sample=sample)
 
     def _judge_query(self, rows: Relation) -> Finding:
         traced = self.on_fail == "quarantine"
@@ -130,14 +131,14 @@ class ExpectationJudge(Judge):
         count = found.count()
         metrics = {"unexpected_rows_query.table": [], "unexpected_rows_query.row_count": count}
         finding = self._finding(self._validated(metrics), count > 0 or rows.count() > 0)
-        finding.observed, finding.failing_rows = f"it gives {counted(count, 'row')}", count
-        finding.failing = among(found) if traced else None
+        sample = []
         # A query can give a sensitive value any name.
         if count and not self.sensitive:
             shown = found.drop([ORDER])
             first = shown.fetch("SELECT * FROM {rows} ORDER BY ALL LIMIT {most}", most=LISTED)
-            finding.sample = [shown_row(dict(zip(shown.columns, row, strict=True))) for row in first]
-        return finding
+            sample = [shown_row(dict(zip(shown.columns, row, strict=True))) for row in first]
+        observed, failing = f"it gives {counted(count, 'row')}", among(found) if traced else None
+        return replace(finding, observed=observed, failing_rows=count, failing=failing, sample=sample)
 
     def _validated(self, metrics: dict[str, Any], arguments: dict[str, Any] | None = None) -> dict[str, Any]:
         expectation = self.expectation.copy(update=arguments) if arguments else self.expectation
