@@ -83,6 +83,7 @@ def test_every_command_is_documented():
     assert [name for name in COMMANDS if f"`prepline {name}" not in page] == []
 
 
+@pytest.mark.slow
 def test_the_example_project_runs_and_is_never_overwritten(tmp_path):
     assert command("init", "--example", "--dir", tmp_path).returncode == 0
     assert command("init", "--example", "--dir", tmp_path).returncode == 2

@@ -39,6 +39,8 @@ _DATED = """SELECT * FROM (
 class VersionLog(StagingTable):
     """The last entry for a key is always the table's row, or says that it has none."""
 
+    _retracted: Sequence[Relation] = ()
+
     def catch_up(
         self,
         current: Relation,
@@ -73,6 +75,8 @@ class VersionLog(StagingTable):
         self.edit(
             new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=in_turn)})
         )
+        if self._retracted:
+            self._keep_late_versions_behind(key)
 
     def retract(self, rows: Relation, key: Sequence[str]) -> None:
         """Remove the entries of rows that were never versions, but only cut-off lines."""
@@ -85,12 +89,15 @@ class VersionLog(StagingTable):
         # The versions before and after a cut line may be the same one.
         rest = without(among(self.rows, cut, key), cut).store()
         distinct = _unlike_the_one_before(rest, key, _IN_SEQUENCE, [*values, EVENT])
-        staying = among(rest, distinct, [ORDER])
-        # A late version was placed just before the cut one, and must not become the last.
-        late = staying.where(sql("_event = {late}", late=LATE))
-        placed = _not_after(late, _last_entries(staying, key), key)
-        others = among(self.rows, cut, key, absent=True)
-        self.reshape(stack([others, stack([without(staying, late), placed]).store()]))
+        self.reshape(without(self.rows, stack([cut, without(rest, distinct)]).store()))
+        self._retracted = [*self._retracted, cut]
+
+    def _keep_late_versions_behind(self, key: Sequence[str]) -> None:
+        """One that was placed just before a cut line must not be the last, once that line is gone."""
+        assert self.rows
+        entries = among(self.rows, stack(self._retracted), key).store()
+        late = entries.where(sql("_event = {late}", late=LATE))
+        self.edit(_not_after(late, _last_entries(entries, key), key).store(), late)
 
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
