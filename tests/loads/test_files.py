@@ -323,3 +323,23 @@ def test_a_key_with_a_missing_part_is_quarantined_once(tmp_path):
     p.write("a.csv", "id,v", "4,d", "2,")
     assert entries(p.run()) == {"read": 4, "kept": 3, "quarantined": 1}
     assert p.rows(table="quarantine.t") == [(2, None)]
+
+
+@pytest.mark.parametrize("how", [{"key": "id"}, {}], ids=str)
+@pytest.mark.parametrize("together", [False, True])
+def test_an_export_that_gains_a_column_still_overlaps(tmp_path, how, together):
+    p = OneTable(tmp_path, {"path": "in/*.csv", "overlap": "skip"}, load="append", **how)
+    p.write("in/1.csv", "id,v", "1,a")
+    if not together:
+        p.run()
+    p.write("in/2.csv", "id,v,shop", "1,a,north", "2,b,north")
+    p.run()
+    assert p.rows("id, shop") == [(1, None), (2, "north")]
+
+
+def test_a_new_column_tells_new_files_apart(tmp_path):
+    p = OneTable(tmp_path, load="append")
+    p.write("in/1.csv", "id,v", "1,a")
+    for shop in ("north", "south"):
+        p.write(f"in/{shop}.csv", "id,v,shop", f"2,b,{shop}")
+    assert p.run().tables["t"].kept == 3

@@ -6,7 +6,7 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.matching import among, without
-from prepline.incremental.arrivals import Arrival, in_partitions
+from prepline.incremental.arrivals import EVERY_ROW, Arrival, in_partitions
 from prepline.incremental.edits import TURN, with_turns
 from prepline.incremental.overlaps import Overlap, Overlaps, identical_rows
 from prepline.incremental.rereading import Rereader
@@ -76,19 +76,26 @@ class Appender:
         earlier = self._loaded().where(in_partitions(partitions))
         earlier = without(earlier, removed) if removed else earlier
         rows, repeats = stack([among(earlier, added, self.key) if self.key else earlier, added]), []
-        since = staging.state.origins[arrival.origin].columns
-        # The rows of earlier runs lack a column that comes in this one.
-        old = [column for column in rows.data_columns if since.get(column, 0) < max(1, staging.first_new)]
-        for columns in dict.fromkeys(filter(None, [tuple(rows.data_columns), tuple(old)])):
-            every = len(columns) == len(rows.data_columns)
+        for columns, before in [(rows.data_columns, EVERY_ROW), *self._before_new_columns(arrival, added)]:
             if self.key:
-                repeats.append(identical_rows(rows, self.key, columns, staging.first_new))
+                repeats.append(identical_rows(rows, self.key, columns, staging.first_new, before))
                 continue
-            overlaps = Overlaps(rows, columns, staging.first_new, self.context.engine, among_new=every)
+            overlaps = Overlaps(rows, columns, staging.first_new, before, self.context.engine)
             if overlaps.found and not arrival.overlap:
                 raise self._ambiguous(arrival.origin, overlaps.found[0])
             repeats += [overlaps.repeats()] if overlaps.found else []
         return [found for found in repeats if found.count()]
+
+    def _before_new_columns(self, arrival: Arrival, added: Relation) -> list[tuple[list[str], int]]:
+        """If a column comes in this run: the others, and the `_order` up to which rows have only those."""
+        since, first_new = self.staging.state.origins[arrival.origin].columns, self.staging.first_new
+        old = [column for column in arrival.columns if since[column] < first_new]
+        old = old or list(next(iter(arrival.headers.values()), arrival.columns))
+        if set(arrival.columns) <= set(old):
+            return []
+        wider = next((file for file, header in arrival.headers.items() if set(header) - set(old)), None)
+        [first] = added.where(sql("_file = {file}", file=wider)).aggregate([sql("min(_order)")])
+        return [(old, max(first_new, first or 0))]
 
     def _apart_from(self, skips: Relation, added: Relation, removed: Relation) -> tuple[Relation, Relation]:
         """Move the rows to skip to the shadowed ones. A file that was cut off may have had some loaded."""

@@ -28,7 +28,7 @@ _LONGEST_OVERLAPS = """
         SELECT * FROM {rows} WHERE signature IN (SELECT signature FROM {rows} GROUP BY 1 HAVING count(*) > 1)
         QUALIFY row_number() OVER (PARTITION BY signature, whole ORDER BY arrived) <= 3
     ) AS a ON a.signature = b.signature AND a.size = b.size AND a.file <> b.file AND a.arrived < b.arrived
-    WHERE b.arrived >= {first_new} AND (a.arrived < {first_new} OR {among_new})
+    WHERE b.arrived >= {first_new} AND a.arrived < {before}
         AND (b.size >= {fewest} OR a.whole OR b.whole)
     QUALIFY row_number() OVER (PARTITION BY b.file, b.at_end ORDER BY b.size DESC, a.arrived, a.at_end) = 1
     ORDER BY b.file, b.size DESC, b.at_end"""
@@ -56,15 +56,15 @@ class Overlaps:
     """The longest overlap at each end of the files that have rows from `first_new` on."""
 
     def __init__(
-        self, rows: Relation, columns: Sequence[str], first_new: int, engine: DuckEngine, *, among_new: bool
+        self, rows: Relation, columns: Sequence[str], first_new: int, before: int, engine: DuckEngine
     ) -> None:
-        """Without `among_new`, new rows are compared only with those of earlier runs."""
+        """They are compared with the rows whose `_order` is below `before`."""
         self.found: list[Overlap] = []
         self._engine = rows.engine
         if partitions := _sharing_an_end(rows, columns, first_new):
             self._files = _files(rows.where(in_partitions(partitions)), columns)
             found = engine.from_arrow(_ends(self._files)).store()
-            limits = {"first_new": first_new, "among_new": among_new, "fewest": FEWEST_SHARED_ROWS}
+            limits = {"first_new": first_new, "before": before, "fewest": FEWEST_SHARED_ROWS}
             self.found = [Overlap(*row) for row in found.fetch(_LONGEST_OVERLAPS, **limits)]
 
     def repeats(self) -> Relation:
@@ -84,14 +84,17 @@ class Overlaps:
         return self._engine.from_arrow(pa.table({ORDER: np.concatenate(repeats)})).store()
 
 
-def identical_rows(rows: Relation, key: Sequence[str], columns: Sequence[str], first_new: int) -> Relation:
-    """The `_order` of each new row that equals an earlier one of another file."""
+def identical_rows(
+    rows: Relation, key: Sequence[str], columns: Sequence[str], first_new: int, before: int
+) -> Relation:
+    """The `_order` of each new row that equals one of another file, from before it and below `before`."""
     template = """SELECT _order FROM (
-        SELECT _order, _unit, first_value(_unit) OVER (PARTITION BY {columns} ORDER BY _order) AS _first
+        SELECT _order, _unit, first_value(_unit) OVER (PARTITION BY {columns} ORDER BY _order) AS _first,
+            min(_order) OVER (PARTITION BY {columns}) AS _earliest
         FROM {rows}
-    ) WHERE _unit <> _first AND _order >= {first_new}"""
+    ) WHERE _unit <> _first AND _order >= {first_new} AND _earliest < {before}"""
     contested = suspects(rows, [rows.column(column) for column in key])
-    return contested.query(template, columns=names(columns), first_new=first_new).store()
+    return contested.query(template, columns=names(columns), first_new=first_new, before=before).store()
 
 
 def _sharing_an_end(rows: Relation, columns: Sequence[str], first_new: int) -> list[int]:

@@ -48,7 +48,7 @@ class Warehouse:
     def own_file(self, pipeline: PipelineId, ending: str) -> Path:
         if pipeline.from_format_1:
             return self.folder / f"{pipeline.name}.{ending}"
-        readable = re.sub(r"[^\w-]+", "_", pipeline.name)[:40]
+        readable = re.sub(r"[^\w-]+", "_", pipeline.name, flags=re.ASCII)[:40]
         return self.folder / f"{readable}-{fingerprint(pipeline.identity)}.{ending}"
 
     def write(self, path: Path, text: str, aside_name: str = "writing") -> None:
