@@ -19,6 +19,7 @@ MARKS = {
     **dict.fromkeys(
         ["README.md", "commands.md", "prefect.md", "scheduling.md", "training.md"], pytest.mark.slow
     ),
+    **dict.fromkeys(["dashboard.md", "gates.md", "matching.md", "warehouse.md"], pytest.mark.slow),
     "spark.md": pytest.mark.spark,
 }
 
