@@ -62,6 +62,11 @@ class StageReport(Record):
     checks: list[CheckReport] = []
 
 
+def expected_rows(ledger: Any) -> int:
+    """The rows that should be left, by anything that has the entries of a `LEDGER`."""
+    return ledger.read + ledger.added - ledger.quarantined - ledger.merged - ledger.filtered
+
+
 class TableReport(Record):
     read: int = 0
     added: int = 0
@@ -76,8 +81,7 @@ class TableReport(Record):
 
     @property
     def expected(self) -> int:
-        """The rows that should be left, by the ledger."""
-        return self.read + self.added - self.quarantined - self.merged - self.filtered
+        return expected_rows(self)
 
 
 class OutputReport(Record):

@@ -25,6 +25,12 @@ def without(rows: Relation, others: Relation) -> Relation:
     return among(rows, others, [ORDER], absent=True)
 
 
+def filled_among(rows: Relation, columns: Sequence[str]) -> list[str]:
+    """Those of the columns that hold any value."""
+    counts = rows.aggregate([sql("count({x})", x=name(column)) for column in columns])
+    return [column for column, count in zip(columns, counts, strict=True) if count]
+
+
 def text_of(rows: Relation, columns: Sequence[str]) -> Sql:
     """To compare rows whose types may differ, or that lack a column."""
     return key_text([name(column) if column in rows.types else NULL for column in columns])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.execution.matching import text_of, without
+from prepline.execution.matching import filled_among, text_of, without
 from prepline.incremental.arrivals import Arrival, in_partitions, looked_up
 from prepline.incremental.staging import Staging, StagingTable
 from prepline.incremental.state import LoadState
@@ -134,8 +134,7 @@ def _retyped(rows: Relation, arrival: Arrival) -> Relation:
         [own.with_columns({column.name: converted(column, new) for column, new in fitting}), *others]
     )
     unread = [column for column in rows.data_columns if column not in arrival.rows.types]
-    filled = rows.aggregate([sql("count({x})", x=name(column)) for column in unread])
-    return rows.drop(column for column, count in zip(unread, filled, strict=True) if not count)
+    return rows.drop({*unread} - {*filled_among(rows, unread)})
 
 
 def _of_source(rows: Relation, source: str) -> tuple[Relation, list[Relation]]:

@@ -1,17 +1,16 @@
 """Columns that leave a source or arrive in it. Rows are kept, so a renamed column would be split in two."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from prepline.engines import Relation
 from prepline.errors import Blocked, counted, listing
-from prepline.execution.matching import among
+from prepline.execution.matching import among, filled_among
 from prepline.incremental.arrivals import Arrival, in_partitions
 from prepline.incremental.staging import Staging
 from prepline.incremental.upsert import Merged
 from prepline.names import find
 from prepline.sources import Source
-from prepline.sql import expr, name, sql
+from prepline.sql import expr, sql
 
 
 def follow_columns(staging: Staging, arrival: Arrival, warn: Callable[[str], None]) -> None:
@@ -70,14 +69,9 @@ def _from_kept_rows(staging: Staging, arrival: Arrival) -> tuple[dict[str, int],
     origin = staging.state.origins[arrival.origin]
     rows = staging.rows.where(sql("_source = {origin}", origin=arrival.origin))
     [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
-    filled = _filled(rows)
+    filled = filled_among(rows, rows.data_columns)
     columns = {column: origin.columns.get(column, 0) for column in filled}
-    return columns, sorted({*filled} - {*_filled(rows.where(in_partitions([latest])))})
-
-
-def _filled(rows: Relation) -> Sequence[str]:
-    counts = rows.aggregate([sql("count({x})", x=name(column)) for column in rows.data_columns])
-    return [column for column, count in zip(rows.data_columns, counts, strict=True) if count]
+    return columns, sorted({*filled} - {*filled_among(rows.where(in_partitions([latest])), filled)})
 
 
 def _is_read(source: Source, column: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from prepline.execution import Execution, StepResult
 from prepline.execution.checks import filled_check
-from prepline.report import CheckReport, StageReport, StepReport, TableReport
+from prepline.report import CheckReport, StageReport, StepReport, TableReport, expected_rows
 from prepline.state.tables import TableState
 
 
@@ -23,7 +23,7 @@ class Ledger:
 
     @property
     def expected(self) -> int:
-        return self.read + self.added - self.quarantined - self.merged - self.filtered
+        return expected_rows(self)
 
     def plus(self, step: StepReport) -> "Ledger":
         return Ledger(
