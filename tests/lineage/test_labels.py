@@ -187,3 +187,35 @@ def test_steps_that_learn_from_training_labels_are_accepted():
 def test_a_group_may_take_rows_from_before_the_bound_into_the_test_set():
     [message] = joining(where("day < '2024-02-01'"), RATE, split=BY_TIME | {"group": "customer"})
     assert "`group: false`" in message
+
+
+COUNT = {"aggregate": {"by": ["zip"], "measures": {"n": "count(*)"}}}
+
+
+@pytest.mark.parametrize(
+    ("check", "leaks"),
+    [
+        ({"check": {"where": "y = 1", "on_fail": "quarantine"}}, True),
+        (
+            {"expect_column_values_to_be_in_set": {"column": "y", "value_set": [1], "on_fail": "quarantine"}},
+            True,
+        ),
+        ({"check": {"where": "y = 1", "on_fail": "warn"}}, False),
+        ({"check": {"where": "x > 0", "on_fail": "quarantine"}}, False),
+        ({"expect_column_values_to_not_be_null": {"column": "y", "on_fail": "quarantine"}}, False),
+    ],
+)
+def test_a_count_of_the_rows_that_a_gate_keeps_by_their_label_is_refused(check, leaks):
+    counts = {"from": "s", "expect": {"extract": [check]}, "integrate": [COUNT]}
+    found = errors(counts=counts, t=training(integrate=[{"join": {"with": "counts", "using": ["zip"]}}]))
+    assert bool(found) == leaks
+
+
+@pytest.mark.parametrize(("path", "leaks"), [("./s.csv", True), ("last_year.csv", False)])
+def test_a_second_source_of_the_same_file_has_the_same_labels(path, leaks):
+    tables = {
+        "rates": {"from": "again", "integrate": [RATE]},
+        "t": training(integrate=[{"join": {"with": "rates", "using": ["zip"]}}]),
+    }
+    graph = Graph.of({"sources": {"s": "s.csv", "again": {"path": path}}, "tables": tables})
+    assert bool(list(reference_errors(graph))) == leaks

@@ -7,7 +7,7 @@ from support import ROOT
 from prepline import Pipeline
 from prepline.errors import UsageError
 from prepline.spec.document import SpecError
-from prepline.spec.schema import json_schema
+from prepline.spec.pipeline import json_schema
 from prepline.steps import Impute
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from prepline.errors import UsageError, listing
-from prepline.spec.schema import json_schema
+from prepline.spec.pipeline import json_schema
 
 FOLDERS = ("flows", "tasks", "expectations", "warehouse", "data")
 SCHEMA_FILE = "flows/pipeline.schema.json"

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 from prepline.errors import listing, suggest
 from prepline.model import Model
 from prepline.report import OnFail
+from prepline.sql import name
 from prepline.user_sql import Expression
 
 ON_FAIL: tuple[OnFail, ...] = get_args(OnFail)
@@ -62,6 +63,22 @@ class Check(Model):
     def arguments(self) -> dict[str, Any]:
         """What stands under the expectation's name, `on_fail` included."""
         return dict(next(iter((self.model_extra or {}).values()), None) or {})
+
+    def quarantine_conditions(self) -> list[str]:
+        """For lineage: SQL over the columns whose values decide whether this check lets a row stay."""
+        if "quarantine" not in (
+            self.on_fail,
+            self.check and self.check.on_fail,
+            self.arguments.get("on_fail"),
+        ):
+            return []
+        if self.check:
+            return [f"({self.check.where}\n) IS NOT FALSE"]
+        if self.expectation == "expect_column_values_to_not_be_null":
+            return []
+        named = [value for option, value in self.arguments.items() if option.startswith("column")]
+        columns = [c for value in named for c in (value if isinstance(value, list) else [value])]
+        return [f"expected({name(str(column))})" for column in columns]
 
     @model_validator(mode="before")
     @classmethod

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from os.path import normpath
 from pathlib import Path, PurePath
 from secrets import token_hex
 from typing import Any, TypeVar
@@ -30,12 +31,12 @@ OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """A table, cube, sample or summary."""
+    """A source, table, cube, sample or summary."""
 
     kind: str
     name: str
     place: Place
-    origins: Sequence[tuple[Place, str]]
+    origins: Sequence[tuple[Place, str]] = ()
     """What its `from` names."""
     steps: Sequence[tuple[Place, str, Step]] = ()
     """Each with its place and stage."""
@@ -92,6 +93,14 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceNode(Node):
+    path: str | None
+    location: object
+    """Equal for sources that read the same rows."""
+    renames: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableNode(Node):
     load: Any
     target: str
@@ -110,8 +119,7 @@ class TableNode(Node):
 
 @dataclass(frozen=True)
 class Graph:
-    sources: Mapping[str, Any]
-    """Their settings, as models or as the file gives them."""
+    sources: Mapping[str, SourceNode]
     tables: Mapping[str, TableNode]
     outputs: Mapping[tuple[str, str], Node]
     """By kind and name."""
@@ -125,7 +133,8 @@ class Graph:
             for kind, section in OUTPUT_SECTIONS.items()
             for name, output in _section(pipeline, section).items()
         }
-        return cls(_section(pipeline, "sources"), tables, outputs)
+        sources = {name: _source(name, source) for name, source in _section(pipeline, "sources").items()}
+        return cls(sources, tables, outputs)
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
@@ -156,13 +165,28 @@ class Graph:
         """The sources whose rows a subquery may get from a file. One that is not known may hold any."""
         if read.kind != "file":
             return list(self.sources)
-        paths = {n: s if isinstance(s, str) else _field(s, "path") for n, s in self.sources.items()}
-        return [name for name, path in paths.items() if path and PurePath(read.name).match(str(path))]
+        return [
+            n for n, source in self.sources.items() if source.path and PurePath(read.name).match(source.path)
+        ]
 
     def source_renames(self) -> Iterator[tuple[str, str]]:
         for source in self.sources.values():
-            for old, new in _section(source, "rename").items():
+            for old, new in source.renames.items():
                 yield comparable_name(old), comparable_name(str(new))
+
+
+def _source(name: str, source: Any) -> SourceNode:
+    path = source if isinstance(source, str) else _field(source, "path")
+    address = normpath(str(path)) if path else _field(source, "url") or name
+    selection = [str(_field(source, option)) for option in ("table", "query", "sheet", "range", "records")]
+    return SourceNode(
+        kind="source",
+        name=name,
+        place=("sources", name),
+        path=path and str(path),
+        location=(str(address), *selection),
+        renames=_section(source, "rename"),
+    )
 
 
 def _table(name: str, table: Any) -> TableNode:

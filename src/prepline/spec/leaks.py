@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from prepline.names import FOLD, SPLIT, comparable_name
 from prepline.spec.conditions import Condition
 from prepline.spec.document import Place
-from prepline.spec.lineage import Applied, Column, Lineage, OtherRows, Read, Rows, SplitRule
+from prepline.spec.lineage import Lineage
+from prepline.spec.lineage_types import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.sql_lineage import Window
 
 

@@ -7,103 +7,19 @@ to have every column that the pipeline names anywhere.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import Literal
 
 from prepline import user_sql
 from prepline.names import ENTITY, FOLD, SPLIT, TRAINS, comparable_name
 from prepline.spec.conditions import Condition, conditions
 from prepline.spec.document import Place
 from prepline.spec.graph import Graph, Node, TableNode
+from prepline.spec.lineage_types import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.sql_lineage import Subquery, Use, Window, trace
+from prepline.spec.table import GATES
 from prepline.steps import effects
 from prepline.steps.base import Step
 from prepline.steps.effects import Effect
 from prepline.steps.scope import is_pattern
-
-
-@dataclass(frozen=True, eq=False)
-class OtherRows:
-    """The rows that a window, an aggregate, a subquery or a join reads in place of the current one."""
-
-    text: str
-    place: Place
-    same: frozenset[object] = frozenset()
-    """The origins of the columns in which these rows agree with the current one."""
-    earlier_in: frozenset[object] = frozenset()
-    """The origins of the column by which they sort before it."""
-    window: Window | None = None
-
-
-@dataclass(frozen=True)
-class Read:
-    column: "Column"
-    kind: Literal["copy", "value", "context", "selection"] = "value"
-    """`context` shapes a learned step's result, or is a column that SQL may or may not mean. `selection`
-    decides which rows there are."""
-    rows: OtherRows | None = None
-    where: tuple[Condition, ...] = ()
-    """What is known about the rows that are read."""
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """A column as one step left it. Without `reads`, it is a source's or a constant."""
-
-    name: str
-    reads: tuple[Read, ...] = ()
-    place: Place = ()
-    assumed: bool = False
-    """No step names it, so it may not exist."""
-
-    @cached_property
-    def origins(self) -> frozenset[object]:
-        """The first columns that had these very values."""
-        copied = [read.column.origins for read in self.reads if read.kind == "copy"]
-        return frozenset[object]().union(*copied) or frozenset([self])
-
-
-@dataclass(frozen=True)
-class SplitRule:
-    """A split, as the tables that have or inherit it know it."""
-
-    table: str
-    group: Sequence[str]
-    test: tuple[Condition, ...]
-    """What every test row meets."""
-    by_condition: bool
-    bounds: tuple[Condition, ...] = ()
-    """For a split by time, the conditions in `test_where` that hold from some time on."""
-    tests_whole_groups: bool = False
-    """Whether a row from before the bound may be a test row, because another row of its group is."""
-
-
-@dataclass(frozen=True)
-class Applied:
-    """A step in the history of a table's rows."""
-
-    place: Place
-    step: Step
-    before_split: bool
-    windows: tuple[Window, ...]
-    subqueries: tuple[tuple[Subquery, frozenset[str]], ...]
-    """Each with the sources that it reads, directly or not."""
-    drops_split: bool
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A source, or a table after some of its steps."""
-
-    columns: Mapping[str, Column]
-    sources: frozenset[str]
-    filters: tuple[Column, ...] = ()
-    where: tuple[Condition, ...] = ()
-    target: str | None = None
-    label: Column | None = None
-    """The target's last version, also if it was dropped since."""
-    split: SplitRule | None = None
-    history: tuple[Applied, ...] = ()
 
 
 @dataclass
@@ -133,10 +49,13 @@ class Lineage:
 
     def _build(self, assumed: Sequence[str]) -> None:
         self.columns, self.equal = [], []
-        self._sources = {
-            source: Rows({name: self._column(name, assumed=True) for name in assumed}, frozenset([source]))
-            for source in self.graph.sources
-        }
+        # Sources that name the same file or database table have the same rows.
+        alike: dict[object, Rows] = {}
+        for source in self.graph.sources.values():
+            if source.location not in alike:
+                columns = {name: self._column(name, assumed=True) for name in assumed}
+                alike[source.location] = Rows(columns, frozenset([source.name]))
+        self._sources = {name: alike[source.location] for name, source in self.graph.sources.items()}
         for name in self.graph.order():
             self.tables[name] = self._table(self.graph.tables[name])
         for node in self.graph.outputs.values():
@@ -151,12 +70,14 @@ class Lineage:
         if node.target:
             rows = _with_label(replace(rows, target=self._name(node.target), label=None))
         self.as_read[node.name] = rows
-        before = [item for item in node.steps if item[1] == "integrate"]
-        for place, _, step in before:
-            rows = self._step(rows, node, place, step)
-        rows = self._split(rows, node) if node.splits else rows
-        for place, _, step in node.steps[len(before) :]:
-            rows = self._step(rows, node, place, step)
+        for stage in GATES:
+            for place, _, step in (item for item in node.steps if item[1] == stage):
+                rows = self._step(rows, node, place, step)
+            for place, check in (item for item in node.checks if item[0][-2] == stage):
+                for condition in check.quarantine_conditions():
+                    rows = self._apply(rows, effects.Filters(condition), node, place)
+            if stage == "integrate" and node.splits:
+                rows = self._split(rows, node)
         return rows
 
     def _output(self, node: Node) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator
+from pydantic.json_schema import models_json_schema
 
 from prepline.errors import UsageError
 from prepline.model import Model, Names
@@ -17,7 +18,8 @@ from prepline.spec.engine import EngineChoice
 from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.summary import Sample, Summary
-from prepline.spec.table import Table
+from prepline.spec.table import STEP_STAGES, Table
+from prepline.steps.registry import built_in_modules, step_class
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.objects import Claim
 
@@ -153,3 +155,29 @@ def _owners(pipeline: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(
         f"{kind}:{n}" for kind, names in sections.items() if isinstance(names, dict) for n in names
     )
+
+
+def json_schema() -> dict[str, Any]:
+    """Of the pipeline file, for editors."""
+    steps = {name: step_class(name) for name in built_in_modules()}
+    declared: list[type[Model]] = [PipelineSpec, *steps.values()]
+    references, schema = models_json_schema([(model, "validation") for model in declared])
+    models = schema["$defs"]
+    for model in models.values():
+        # A step's example is for the reference page.
+        if "description" in model:
+            model["description"] = model["description"].partition("```")[0].strip()
+    by_name = {
+        name: {"anyOf": [references[cls, "validation"], {"type": "null"}]} for name, cls in steps.items()
+    }
+    # Any other name may be a plugin's.
+    one_step = {"type": "object", "properties": by_name, "minProperties": 1, "maxProperties": 1}
+    models["Step"] = {"anyOf": [{"type": "string"}, one_step]}
+    for stage in STEP_STAGES:
+        models["Table"]["properties"][stage] = {"type": ["array", "null"], "items": {"$ref": "#/$defs/Step"}}
+    pipeline = models.pop("PipelineSpec")
+    pipeline["properties"]["sources"]["additionalProperties"] = {
+        "anyOf": [{"type": "string", "description": "A file or glob."}, {"$ref": "#/$defs/Source"}]
+    }
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A prepline pipeline"}
+    return {**pipeline, **heading, "$defs": models}
