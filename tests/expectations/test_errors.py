@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from support import relation
 
 from prepline.expectations import columns_of, errors_in, run_gate
-from prepline.expectations.items import judges_of, judges_rows_alone
+from prepline.expectations.items import evaluators_of
 from prepline.spec.gate import Check
 
 BETWEEN, MEAN = "expect_column_values_to_be_between", "expect_column_mean_to_be_between"
@@ -147,5 +147,5 @@ def test_a_suite_as_great_expectations_saves_it(tmp_path):
 )
 def test_which_checks_need_no_other_rows(kind, arguments, alone, tmp_path):
     check = Check.model_validate({kind: {"column": "x", **arguments}})
-    [judge] = judges_of(check, tmp_path, relation({"x": [1], "y": [1]}), unique=())
-    assert judges_rows_alone(judge) is alone
+    [evaluator] = evaluators_of(check, tmp_path, relation({"x": [1], "y": [1]}), unique=())
+    assert evaluator.is_row_wise is alone

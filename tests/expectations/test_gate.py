@@ -29,8 +29,6 @@ from great_expectations.expectations.metrics import (  # noqa: E402
 )
 from great_expectations.expectations.row_conditions import Column  # noqa: E402
 
-from prepline.expectations.gx import tallies  # noqa: E402
-
 
 class ColumnValuesEven(ColumnMapMetricProvider):
     condition_metric_name = "column_values.even"
@@ -326,17 +324,14 @@ def test_the_checks_of_a_passing_gate_share_one_scan(caplog):
     assert sum(rows.sql.text in message for message in caplog.messages) == 1
 
 
-def test_counting_distinct_values_first_changes_no_result(monkeypatch):
-    rows = {"rows": ["a", "bb", None, "a", "Ä1"] * 3}
-    checks = [
-        expect("column_values_to_be_in_set", column="rows", value_set=["a", "bb"], mostly=0.7),
-        expect("column_values_to_match_regex", column="rows", regex="^(?!b)"),
-        expect("column_proportion_of_unique_values_to_be_between", column="rows", max_value=0.1),
-        expect("column_distinct_values_to_equal_set", column="rows", value_set=["a", "c"]),
-    ]
-    plainly = gate(rows, *checks).reports
-    monkeypatch.setattr(tallies, "LONG", 1)
-    assert gate(rows, *checks).reports == plainly
+def test_checks_across_many_columns():
+    rows = {f"c{n}": [n + 0.5, 0.5, None if n < 2 else n + 0.5] for n in range(200)}
+    result = gate(
+        rows,
+        expect("select_column_values_to_be_unique_within_record", column_list=list(rows)),
+        expect("multicolumn_sum_to_equal", column_list=list(rows), sum_total=100),
+    )
+    assert [[row["_row"] for row in found.sample] for found in result.reports] == [[2, 3], [1, 3]]
 
 
 SECRET = {"email": ["ann@x.org", "bob@x.org", "bob@x.org"], "pay": [71234, 81234, 91234], "n": [1, 2, 3]}

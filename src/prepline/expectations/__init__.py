@@ -1,6 +1,6 @@
 """Gates: Great Expectations' suites, verdicts and results, over metrics that the engine computes.
 
-Great Expectations is slow to import. Only the package `gx` needs it, and is imported after `warm_up`.
+Great Expectations is slow to import. Only the package `gx` needs it, so that is imported on first use.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,6 @@ __all__ = ["GateResult", "build_data_docs", "columns_of", "errors_in", "run_gate
 def build_data_docs(reports: Sequence[RunReport], folder: Path) -> Path:
     """Build Great Expectations' Data Docs, with a page for each gate of each run. Returns the index's path."""
     warm_up()
-    from prepline.expectations.gx.site import build_site
+    from prepline.expectations.gx.data_docs import build_site
 
     return build_site(reports, folder)

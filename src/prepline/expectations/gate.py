@@ -10,8 +10,8 @@ from prepline.engines import Relation
 from prepline.engines.flags import can_flag, without_flagged
 from prepline.engines.inspection import empty_text_columns
 from prepline.errors import QueryError
-from prepline.expectations.items import judges_of, judges_rows_alone
-from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among
+from prepline.expectations.evaluator import ORIGIN, CannotCheck, Evaluation, Evaluator, among
+from prepline.expectations.items import evaluators_of
 from prepline.names import ORDER, REASON
 from prepline.redaction import redactor
 from prepline.report import CheckReport, Verdict
@@ -24,7 +24,7 @@ from prepline.variables import map_texts
 NO_VALUE = "no value was checked"
 _SAMPLE_ROWS = 5
 
-_Outcome = Finding | Unsuited | QueryError
+_Outcome = Evaluation | CannotCheck | QueryError
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def run_gate(
     result, typed = attempt(rows), rows
     # An all-null column is typed as text by default, so it is retried with each type that a check may need.
     for type_name in ("DOUBLE", "TIMESTAMP"):
-        unsuited = {c for report in result.reports if report.verdict == "error" for c in report.columns}
-        if nulls := empty_text_columns(rows, unsuited):
+        unchecked = {c for report in result.reports if report.verdict == "error" for c in report.columns}
+        if nulls := empty_text_columns(rows, unchecked):
             typed = typed.with_columns(dict.fromkeys(nulls, cast(None, type_name)))
             result = attempt(typed)
     if typed is rows:
@@ -84,84 +84,92 @@ def _run(
     quarantine_only: bool,
     bind: Binder | None,
 ) -> GateResult:
-    judges = [judge for check in checks for judge in judges_of(check, root, rows, unique, bind)]
-    _number_duplicates(judges)
+    evaluators = [
+        evaluator for check in checks for evaluator in evaluators_of(check, root, rows, unique, bind)
+    ]
+    _number_duplicates(evaluators)
     if quarantine_only:
-        judges = [judge for judge in judges if judge.on_fail == "quarantine" and judges_rows_alone(judge)]
-    quarantining = [judge for judge in judges if judge.on_fail == "quarantine"]
+        evaluators = [
+            evaluator
+            for evaluator in evaluators
+            if evaluator.on_fail == "quarantine" and evaluator.is_row_wise
+        ]
+    quarantining = [evaluator for evaluator in evaluators if evaluator.on_fail == "quarantine"]
     if quarantining and rows.costly:
         rows = rows.store()
     outcomes = _outcomes(quarantining, rows)
     kept, quarantined = _quarantine(rows, outcomes)
-    if all_rows and (comparing := [j for j in judges if j not in outcomes and not judges_rows_alone(j)]):
-        outcomes |= _outcomes(comparing, all_rows(kept, [c for judge in comparing for c in judge.columns]))
-    outcomes |= _outcomes([judge for judge in judges if judge not in outcomes], kept)
-    reports = [_report(judge, outcomes[judge]) for judge in judges]
-    return GateResult(reports, kept, quarantined, not all(map(judges_rows_alone, quarantining)))
+    if all_rows and (comparing := [one for one in evaluators if one not in outcomes and not one.is_row_wise]):
+        outcomes |= _outcomes(
+            comparing, all_rows(kept, [c for evaluator in comparing for c in evaluator.columns])
+        )
+    outcomes |= _outcomes([evaluator for evaluator in evaluators if evaluator not in outcomes], kept)
+    reports = [_report(evaluator, outcomes[evaluator]) for evaluator in evaluators]
+    return GateResult(reports, kept, quarantined, not all(one.is_row_wise for one in quarantining))
 
 
-def _number_duplicates(judges: Sequence[Judge]) -> None:
-    """A description identifies its check from run to run."""
+def _number_duplicates(evaluators: Sequence[Evaluator]) -> None:
+    """Make the descriptions unique, because they identify checks from run to run."""
     seen: Counter[str] = Counter()
-    for judge in judges:
-        seen[judge.description] += 1
-        if (number := seen[judge.description]) > 1:
-            judge.number_as(number)
+    for evaluator in evaluators:
+        seen[evaluator.description] += 1
+        if (number := seen[evaluator.description]) > 1:
+            evaluator.number_as(number)
 
 
-def _outcomes(judges: Sequence[Judge], rows: Relation) -> dict[Judge, _Outcome]:
-    read = {ORDER, *PLACE, *(column for judge in judges for column in judge.columns)}
-    # Many failing checks have the rows stored, and then only these columns.
+def _outcomes(evaluators: Sequence[Evaluator], rows: Relation) -> dict[Evaluator, _Outcome]:
+    read = {ORDER, *ORIGIN, *(column for evaluator in evaluators for column in evaluator.columns)}
+    # If many checks fail, the rows are materialized, so keep only the columns that checks read.
     narrow = rows if rows.stored else rows.select(column for column in rows.types if column in read)
     try:
-        found = answer(together(_attempt(judge, rows) for judge in judges), narrow)
+        found = answer(together(_attempt(evaluator, rows) for evaluator in evaluators), narrow)
     except QueryError as error:
-        if len(judges) > 1:
-            # They share their scans, so halving finds the one that fails.
-            half = len(judges) // 2
-            return _outcomes(judges[:half], rows) | _outcomes(judges[half:], rows)
-        # If the columns themselves cannot be derived, the error is a step's, and is raised here.
-        narrow.aggregate([sql("count({x})", x=name(column)) for column in judges[0].columns])
-        return {judges[0]: error}
-    return dict(zip(judges, found, strict=True))
+        if len(evaluators) > 1:
+            # The checks share their scans, so bisect to find the one that raises.
+            half = len(evaluators) // 2
+            return _outcomes(evaluators[:half], rows) | _outcomes(evaluators[half:], rows)
+        # This raises if the columns cannot be computed, which is the error of a step and not of the check.
+        narrow.aggregate([sql("count({x})", x=name(column)) for column in evaluators[0].columns])
+        return {evaluators[0]: error}
+    return dict(zip(evaluators, found, strict=True))
 
 
-def _attempt(judge: Judge, rows: Relation) -> Learning[_Outcome]:
+def _attempt(evaluator: Evaluator, rows: Relation) -> Learning[_Outcome]:
     try:
-        return (yield from judge.judge(rows))
-    except Unsuited as error:
+        return (yield from evaluator.evaluate(rows))
+    except CannotCheck as error:
         return error
 
 
-def _quarantine(rows: Relation, outcomes: dict[Judge, _Outcome]) -> tuple[Relation, Relation | None]:
+def _quarantine(rows: Relation, outcomes: dict[Evaluator, _Outcome]) -> tuple[Relation, Relation | None]:
     failing = [
-        (found.failing, f"failed the check: {judge.description}")
-        for judge, found in outcomes.items()
-        if isinstance(found, Finding) and found.failing and found.failing_rows
+        (found.failing, f"failed the check: {evaluator.description}")
+        for evaluator, found in outcomes.items()
+        if isinstance(found, Evaluation) and found.failing and found.failing_rows
     ]
     if not failing:
         return rows, None
     leaves = any_of(condition for condition, _ in failing)
     reason = sql("concat_ws('; ', {reasons})", reasons=[case([branch]) for branch in failing])
-    # Decided once: a rule may be costly, or read the clock, and each row must be either kept or quarantined.
+    # Stored, because a rule may be slow or read the clock, and no row may be both kept and quarantined.
     quarantined = rows.where(leaves).with_columns({REASON: reason}).store()
     if can_flag(rows):
         return without_flagged(rows, quarantined), quarantined
     return rows.where(expr("NOT {left}", left=among(quarantined))), quarantined
 
 
-def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
+def _report(evaluator: Evaluator, outcome: _Outcome) -> CheckReport:
     report = partial(
         CheckReport,
-        name=judge.name,
-        description=judge.description,
-        verdict=_verdict(judge, outcome),
-        on_fail=judge.on_fail,
-        columns=judge.columns,
+        name=evaluator.name,
+        description=evaluator.description,
+        verdict=_verdict(evaluator, outcome),
+        on_fail=evaluator.on_fail,
+        columns=evaluator.columns,
     )
-    if not isinstance(outcome, Finding):
+    if not isinstance(outcome, Evaluation):
         cause = redactor().error(str(outcome))
-        return report(observed=f"cannot be checked: {cause}", result=judge.result(False, {}, cause))
+        return report(observed=f"cannot be checked: {cause}", result=evaluator.result(False, {}, cause))
     return report(
         observed=redactor().message(outcome.observed) if outcome.saw_values else NO_VALUE,
         failing_rows=outcome.failing_rows,
@@ -170,9 +178,9 @@ def _report(judge: Judge, outcome: _Outcome) -> CheckReport:
     )
 
 
-def _verdict(judge: Judge, outcome: _Outcome) -> Verdict:
-    if not isinstance(outcome, Finding):
+def _verdict(evaluator: Evaluator, outcome: _Outcome) -> Verdict:
+    if not isinstance(outcome, Evaluation):
         return "error"
     if outcome.success:
         return "pass" if outcome.saw_values else "warn"
-    return "warn" if judge.on_fail == "warn" else "fail"
+    return "warn" if evaluator.on_fail == "warn" else "fail"

@@ -1,60 +1,59 @@
-"""What is known about a gate's item without data: its errors, its columns, and the checks it stands for."""
+"""Reads a gate's item (a rule, an expectation or a suite) into its checks, and finds its errors."""
 
-import re
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prepline import user_sql
 from prepline.engines import Relation
-from prepline.errors import UsageError, at
+from prepline.errors import UsageError, at, suggest
+from prepline.expectations.evaluator import NO_FAILING_ROWS, Evaluator, LocatedError
 from prepline.expectations.gx import warm_up
-from prepline.expectations.judge import NO_FAILING_ROWS, Judge, LocatedError
-from prepline.expectations.rules import RuleJudge, expands_columns, is_about_the_table
+from prepline.expectations.rules import RuleEvaluator, expands_columns, is_about_the_table
 from prepline.spec.gate import Check
 
 if TYPE_CHECKING:
     from prepline.expectations.gx.declared import Declared
 
-_ROW_BY_ROW = (
-    "expect_column_values_to_",
-    "expect_column_value_lengths_",
-    "expect_column_pair_values_",
-    "expect_multicolumn_sum_",
-    "expect_select_column_values_to_be_unique_within_record",
-    "expect_column_to_exist",
-    "expect_table_column",
+# A suite file has these keys beside `kwargs`. An inline expectation has them among its arguments.
+_METADATA = ("meta", "notes", "description", "severity")
+_ENTRY_KEYS = (
+    "type",
+    "expectation_type",
+    "kwargs",
+    *_METADATA,
+    "id",
+    "rendered_content",
+    "expectation_context",
 )
-_ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_outliers")
-# In a row condition any call but a test for nulls may look at other rows, as `price > price.mean()` does.
-_CALL = re.compile(r"\b(?!(?:isna|isnull|notna|notnull|and|or|not|in)\b)\w+\s*\(", re.IGNORECASE)
 
 
 def errors_in(check: Check, root: Path) -> list[LocatedError]:
-    """All that is wrong with the item, each with its path inside it. Load plugins first."""
+    """Every error in the item, with its path inside the item. Load plugins first."""
     return _read(check, root)[1]
 
 
 def columns_of(check: Check, root: Path) -> list[str]:
-    """The columns that must exist for the item to be judged, as it spells them."""
+    """The columns that must exist for the item to be evaluated, as it spells them."""
     if check.check:
         return user_sql.columns_in(check.check.where)
     return list(dict.fromkeys(column for one in _read(check, root)[0] for column in one.column_names()))
 
 
-def judges_of(
+def evaluators_of(
     check: Check, root: Path, rows: Relation, unique: Sequence[str], bind: user_sql.Binder | None = None
-) -> list[Judge]:
+) -> list[Evaluator]:
     declared, errors = _read(check, root)
     if errors:
         raise UsageError("\n".join(f"{'.'.join(map(str, path))}: {message}" for path, message in errors))
     if rule := check.check:
         with at("check"):
-            return [RuleJudge(rule, rule.on_fail or check.on_fail or "block", rows, bind)]
+            return [RuleEvaluator(rule, rule.on_fail or check.on_fail or "block", rows, bind)]
 
-    from prepline.expectations.gx.judging import ExpectationJudge
+    from prepline.expectations.gx.evaluator import ExpectationEvaluator
 
-    return [ExpectationJudge(one, rows, unique) for one in declared]
+    return [ExpectationEvaluator(one, rows, unique) for one in declared]
 
 
 def _read(check: Check, root: Path) -> tuple[list["Declared"], list[LocatedError]]:
@@ -66,27 +65,69 @@ def _read(check: Check, root: Path) -> tuple[list["Declared"], list[LocatedError
             return [], [(path, f"this rule {NO_FAILING_ROWS}")]
         return [], []
     warm_up()
-    from prepline.expectations.gx.declared import read_item
+    from prepline.expectations.gx.declared import declare
 
-    return read_item(check, root)
+    if kind := check.expectation:
+        arguments = check.arguments
+        own = arguments.pop("on_fail", None)
+        declared, errors = declare(kind, arguments, on_fail=own or check.on_fail)
+        beside = ("on_fail",) if check.on_fail and not own else None
+        return declared, [(path if path == beside else (kind, *path), message) for path, message in errors]
+    label = check.suite if isinstance(check.suite, str) else "the suite"
+    try:
+        suite = _read_json(root / check.suite) if isinstance(check.suite, str) else check.suite
+        return _read_suite(suite, check, label)
+    except UsageError as error:
+        return [], [(("suite",), f"{label} {error.message}")]
 
 
-def judges_rows_alone(judge: Judge) -> bool:
-    """Whether a table passes exactly when each of its parts does. The rows of one key are in one part."""
-    if isinstance(judge, RuleJudge):
-        rule = judge.rule
-        return rule.mostly == 1 and not (user_sql.looks_across_rows(rule.where) or is_about_the_table(rule))
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        others = [other.name for other in path.parent.glob("*.json")]
+        hint = suggest(path.name, others) if others else f"It was looked for in {path.parent}."
+        raise UsageError(f"does not exist. {hint}") from None
+    except OSError as error:
+        raise UsageError(f"cannot be read: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise UsageError(f"is not valid JSON: {error.msg}, in line {error.lineno}.") from None
+    except (ValueError, RecursionError):
+        raise UsageError("is not valid JSON.") from None
 
-    from prepline.expectations.gx.judging import ExpectationJudge
 
-    assert isinstance(judge, ExpectationJudge)
-    found = judge.expectation
-    if judge.known_unique and judge.name.endswith("_to_be_unique"):
-        return True
-    return (
-        type(found).__module__.startswith("great_expectations.")
-        and judge.name.startswith(_ROW_BY_ROW)
-        and not judge.name.endswith(_ACROSS_ROWS)
-        and getattr(found, "mostly", 1) in (1, None)
-        and not _CALL.search(getattr(getattr(found, "row_condition", None), "pass_through_filter", ""))
-    )
+def _read_suite(suite: Any, check: Check, label: str) -> tuple[list["Declared"], list[LocatedError]]:
+    from prepline.expectations.gx.declared import declare
+
+    if not isinstance(suite, Mapping) or not isinstance(entries := suite.get("expectations"), list):
+        raise UsageError("is not a suite of Great Expectations: it has no list of `expectations`.")
+    if not entries:
+        raise UsageError("holds no expectation, so it would check nothing.")
+    parameters = suite.get("suite_parameters") or suite.get("evaluation_parameters") or {}
+    if not isinstance(parameters, Mapping):
+        raise UsageError("must give its `suite_parameters` as a mapping of names to values.")
+    all_declared: list[Declared] = []
+    all_errors: list[LocatedError] = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            kind, arguments = _entry(entry)
+            declared, errors = declare(kind, arguments, default=check.on_fail, parameters=parameters)
+        except UsageError as error:
+            declared, errors = [], [((), error.message)]
+        all_declared += declared
+        for path, message in errors:
+            place = ", ".join([label, f"expectation {number}", *map(str, path[:1])])
+            all_errors.append((("suite",), f"{place}: {message}"))
+    return all_declared, all_errors
+
+
+def _entry(entry: Any) -> tuple[str, dict[str, Any]]:
+    if isinstance(entry, Mapping):
+        # Versions before 1.0 wrote `expectation_type`.
+        kind, arguments = entry.get("type") or entry.get("expectation_type"), entry.get("kwargs", {})
+        if unknown := next((key for key in entry if key not in _ENTRY_KEYS), None):
+            hint = "It belongs under `meta`." if unknown == "on_fail" else suggest(str(unknown), _ENTRY_KEYS)
+            raise UsageError(f"{unknown!r} is not a key of an expectation. {hint}")
+        if isinstance(kind, str) and isinstance(arguments, Mapping):
+            return kind, {**arguments, **{key: entry[key] for key in _METADATA if entry.get(key) is not None}}
+    raise UsageError("it needs a `type`, and its arguments under `kwargs`.")

@@ -1,16 +1,22 @@
-"""All that imports Great Expectations. Call `warm_up` before importing a module of this package."""
+"""Imports Great Expectations, and tells its built-in expectations from custom ones.
+
+Call `warm_up` before importing any module of this package.
+"""
 
 import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from threading import Lock
+from typing import Any
 
+_DEFINING_ATTRIBUTES = ("_validate", "get_validation_dependencies", "map_metric", "metric_dependencies")
 _SPARK_CONNECT = "pyspark.sql.connect"
-# Its modules import each other in cycles, which two threads must not enter at different places.
+# Great Expectations has circular imports, which can fail if two threads import it at once.
 _importing = Lock()
 
 
@@ -25,7 +31,7 @@ def warm_up() -> None:
 
 @contextmanager
 def warming_up() -> Iterator[None]:
-    """Import it while the body waits for the engine or the disk.
+    """Import Great Expectations while the body waits for the engine or the disk.
 
     The body must not import pandas, Arrow or NumPy, which the other thread is importing.
     """
@@ -51,3 +57,23 @@ def _without_unusable_spark_connect() -> Iterator[None]:
         yield
     finally:
         del sys.modules[_SPARK_CONNECT]
+
+
+def built_in_kind(expectation: Any) -> str | None:
+    """The name of its built-in type, also for a subclass that only changes defaults. None if it is custom."""
+    return _kind_of(expectation.__class__)
+
+
+@cache
+def _kind_of(model: Any) -> str | None:
+    for base in model.__mro__:
+        if base.__module__.startswith("great_expectations.expectations.core."):
+            same = all(
+                getattr(model, part, None) == getattr(base, part, None) for part in _DEFINING_ATTRIBUTES
+            )
+            return base.expectation_type if same else None
+    return None
+
+
+def is_query(expectation: Any) -> bool:
+    return built_in_kind(expectation) == "unexpected_rows_expectation"

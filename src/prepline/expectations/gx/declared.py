@@ -1,32 +1,35 @@
-"""Reads an inline expectation or a suite file into Great Expectations' objects, and finds its errors."""
+"""Builds a Great Expectations object from an expectation's name and arguments, and finds their errors."""
 
-import json
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import sqlglot
 from great_expectations.compatibility.pydantic import ValidationError
 from great_expectations.expectations import registry
+from great_expectations.expectations.core.expect_column_quantile_values_to_be_between import QuantileRange
 from great_expectations.expectations.expectation import Expectation
+from sqlglot import exp
 
 from prepline.errors import UsageError, suggest
-from prepline.expectations.gx import conditions, queries, schema
-from prepline.expectations.gx.arguments import argument_errors, quantile_range
-from prepline.expectations.judge import NO_FAILING_ROWS, LocatedError
+from prepline.expectations.evaluator import NO_FAILING_ROWS, LocatedError
+from prepline.expectations.gx import built_in_kind, is_query, schema
+from prepline.expectations.gx.domain import condition_columns, parse_condition
+from prepline.expectations.gx.regexes import require_valid
+from prepline.expectations.gx.values import as_datetime
 from prepline.report import OnFail
-from prepline.spec.gate import ON_FAIL, Check
+from prepline.spec.gate import ON_FAIL
 
+BATCH = "prepline_batch"
+_INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
+_MAPPINGS = ("meta", "library_metadata", "json_schema", "partition_object")
 _NEED_OTHER_TABLES = (
     "expect_table_row_count_to_equal_other_table",
     "expect_query_results_to_match_comparison",
 )
 # A gate has one batch, and its results always have the same form.
 _IGNORED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_content")
-# These stand beside `kwargs` in a suite file, and among the arguments everywhere else.
-_ABOUT = ("meta", "notes", "description", "severity")
-_ENTRY_KEYS = ("type", "expectation_type", "kwargs", *_ABOUT, "id", "rendered_content", "expectation_context")
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,18 @@ class Declared:
     expectation: Any
     on_fail: OnFail
     arguments: Mapping[str, Any]
-    """As they were given, with their variables."""
+    """As the user wrote them, with their variables."""
 
-    def subjects(self) -> list[str]:
-        """The columns whose values it judges."""
+    def checked_columns(self) -> list[str]:
+        """The columns whose values it checks."""
         if schema.is_about_names(self.expectation):
             return []
         single = (getattr(self.expectation, key, None) for key in ("column", "column_A", "column_B"))
         return [*filter(None, single), *(getattr(self.expectation, "column_list", None) or ())]
 
     def column_names(self) -> list[str]:
-        """Its subjects, and the columns of its row condition."""
-        return [*self.subjects(), *conditions.columns_in(self.expectation)]
+        """The checked columns, and those of the row condition."""
+        return [*self.checked_columns(), *condition_columns(self.expectation)]
 
 
 def declare(
@@ -56,7 +59,7 @@ def declare(
     default: OnFail | None = None,
     parameters: Mapping[str, Any] | None = None,
 ) -> tuple[list[Declared], list[LocatedError]]:
-    """`on_fail` outranks what the expectation says of itself, and that outranks its suite's `default`."""
+    """The first of these that is set applies: `on_fail`, `meta.on_fail`, `severity`, the suite's `default`."""
     known = registry.list_registered_expectation_implementations()
     if kind in _NEED_OTHER_TABLES:
         return [], [((), f"{kind} needs a second table, and a gate sees one. Join it, and write a `check`.")]
@@ -70,7 +73,7 @@ def declare(
         errors.append((place, f"`on_fail` cannot be {own!r}. {suggest(str(own), ON_FAIL)}"))
     if expectation is None:
         return [], errors
-    errors += argument_errors(expectation)
+    errors += _argument_errors(expectation)
     if errors:
         return [], errors
     if own == "quarantine" and not _has_failing_rows(expectation):
@@ -82,8 +85,8 @@ def declare(
 
 
 def _has_failing_rows(expectation: Any) -> bool:
-    if queries.is_query(expectation):
-        return queries.selects_whole_rows(expectation)
+    if is_query(expectation):
+        return _parse_query(expectation.unexpected_rows_query).is_star
     return bool(getattr(expectation, "map_metric", None)) and not schema.is_about_types(expectation)
 
 
@@ -101,16 +104,16 @@ def _build(
     if isinstance(condition, str) and condition.lstrip().startswith("col("):
         given.setdefault("condition_parser", "great_expectations")
     try:
-        # Row conditions in text are deprecated there, but are the handiest form in a pipeline file.
+        # Great Expectations deprecates row conditions in text, but they suit a pipeline file best.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             expectation = model(**given)
     except ValidationError as error:
-        # An argument that was misspelt is also missing, which needs no second mention.
-        refused = [(path, message) for path, message in _refusals(error) if path or not errors]
-        return None, [*errors, *refused]
+        # A misspelt argument has been reported already, so it is not also reported as missing.
+        invalid = [(path, message) for path, message in _validation_errors(error) if path or not errors]
+        return None, [*errors, *invalid]
     except Exception as error:  # noqa: BLE001 - its validators, and those of plugins, raise what they like
         return None, [*errors, (("row_condition",) if condition else (), f"{error}")]
-    # It reads every bound as a float, which large whole numbers do not survive.
+    # Great Expectations converts bounds to floats, which would round large integers.
     whole = {key: given[key] for key in ("min_value", "max_value") if type(given.get(key)) is int}
     return expectation.copy(update=whole), errors
 
@@ -125,90 +128,122 @@ def _argument(model: type[Expectation], key: str, value: Any, parameters: Mappin
             raise UsageError(f"the parameter {parameter!r} has no value. Give it in `suite_parameters`.")
         value = parameters[parameter]
     if key == "unexpected_rows_query":
-        # Before Great Expectations sees it, which prints its objections.
-        queries.parse(str(value))
+        # Checked first, because Great Expectations prints a warning of its own for a bad query.
+        _parse_query(str(value))
     if key == "quantile_ranges":
-        return quantile_range(value)
-    return conditions.deserialized(value) if key == "row_condition" else value
+        return _quantile_range(value)
+    return parse_condition(value) if key == "row_condition" else value
 
 
-def _refusals(error: ValidationError) -> Iterator[LocatedError]:
-    """One for each argument: it complains once for every type that an argument may have."""
+def _validation_errors(error: ValidationError) -> Iterator[LocatedError]:
+    """One error for each argument. Pydantic reports one for each type that the argument may have."""
     first: dict[Any, Any] = {}
-    for complaint in error.errors():
-        first.setdefault(complaint["loc"][0], complaint)
-    for key, complaint in first.items():
+    for detail in error.errors():
+        first.setdefault(detail["loc"][0], detail)
+    for key, detail in first.items():
         if key == "__root__":
             if len(first) == 1:
-                yield (), f"{complaint['msg'].rstrip('.')}."
-        elif complaint["type"] == "value_error.missing" and len(complaint["loc"]) == 1:
+                yield (), f"{detail['msg'].rstrip('.')}."
+        elif detail["type"] == "value_error.missing" and len(detail["loc"]) == 1:
             yield (), f"the argument `{key}` is missing."
-        elif key in ("min_value", "max_value") and complaint["type"] == "type_error.float":
+        elif key in ("min_value", "max_value") and detail["type"] == "type_error.float":
             yield (key,), f"`{key}` must be a number, or a date such as 2024-12-31."
         else:
-            yield (key,), f"`{'.'.join(map(str, complaint['loc']))}`: {complaint['msg'].rstrip('.')}."
+            yield (key,), f"`{'.'.join(map(str, detail['loc']))}`: {detail['msg'].rstrip('.')}."
 
 
-def read_item(check: Check, root: Path) -> tuple[list[Declared], list[LocatedError]]:
-    if kind := check.expectation:
-        arguments = check.arguments
-        own = arguments.pop("on_fail", None)
-        declared, errors = declare(kind, arguments, on_fail=own or check.on_fail)
-        beside = ("on_fail",) if check.on_fail and not own else None
-        return declared, [(path if path == beside else (kind, *path), message) for path, message in errors]
-    label = check.suite if isinstance(check.suite, str) else "the suite"
-    try:
-        suite = _content(root / check.suite) if isinstance(check.suite, str) else check.suite
-        return _read_suite(suite, check, label)
-    except UsageError as error:
-        return [], [(("suite",), f"{label} {error.message}")]
-
-
-def _content(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except FileNotFoundError:
-        others = [other.name for other in path.parent.glob("*.json")]
-        hint = suggest(path.name, others) if others else f"It was looked for in {path.parent}."
-        raise UsageError(f"does not exist. {hint}") from None
-    except OSError as error:
-        raise UsageError(f"cannot be read: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise UsageError(f"is not valid JSON: {error.msg}, in line {error.lineno}.") from None
-    except (ValueError, RecursionError):
-        raise UsageError("is not a JSON text.") from None
-
-
-def _read_suite(suite: Any, check: Check, label: str) -> tuple[list[Declared], list[LocatedError]]:
-    if not isinstance(suite, Mapping) or not isinstance(entries := suite.get("expectations"), list):
-        raise UsageError("is not a suite of Great Expectations: it has no list of `expectations`.")
-    if not entries:
-        raise UsageError("holds no expectation, so it would check nothing.")
-    parameters = suite.get("suite_parameters") or suite.get("evaluation_parameters") or {}
-    if not isinstance(parameters, Mapping):
-        raise UsageError("needs its `suite_parameters` by name.")
-    all_declared: list[Declared] = []
-    all_errors: list[LocatedError] = []
-    for number, entry in enumerate(entries, 1):
+def _argument_errors(expectation: Any) -> Iterator[LocatedError]:
+    """Errors that Great Expectations would raise only once it has data."""
+    for key, value in expectation:
+        if value is None or not (built_in_kind(expectation) or key == "row_condition"):
+            continue
         try:
-            kind, arguments = _entry(entry)
-            declared, errors = declare(kind, arguments, default=check.on_fail, parameters=parameters)
+            # Great Expectations accepts a mapping for any argument, because it may be a suite parameter.
+            if isinstance(value, Mapping) and key not in _MAPPINGS:
+                raise UsageError(f"`{key}` cannot be {value!r}.")
+            if key in _CHECKS:
+                _CHECKS[key](value, expectation)
         except UsageError as error:
-            declared, errors = [], [((), error.message)]
-        all_declared += declared
-        for path, message in errors:
-            place = ", ".join([label, f"expectation {number}", *map(str, path[:1])])
-            all_errors.append((("suite",), f"{place}: {message}"))
-    return all_declared, all_errors
+            yield (key,), error.message
 
 
-def _entry(entry: Any) -> tuple[str, dict[str, Any]]:
-    if isinstance(entry, Mapping):
-        # Versions before 1.0 wrote `expectation_type`.
-        kind, arguments = entry.get("type") or entry.get("expectation_type"), entry.get("kwargs", {})
-        if stray := next((key for key in entry if key not in _ENTRY_KEYS), None):
-            hint = "It belongs under `meta`." if stray == "on_fail" else suggest(str(stray), _ENTRY_KEYS)
-            raise UsageError(f"{stray!r} is not a key of an expectation. {hint}")
-        if isinstance(kind, str) and isinstance(arguments, Mapping):
-            return kind, {**arguments, **{key: entry[key] for key in _ABOUT if entry.get(key) is not None}}
-    raise UsageError("it needs a `type`, and its arguments under `kwargs`.")
+def _bounds(high: Any, expectation: Any) -> None:
+    low = expectation.min_value
+    if low is None or isinstance(low, Mapping):
+        return
+    datetimes = as_datetime(low), as_datetime(high)
+    if (datetimes[0] is None) != (datetimes[1] is None):
+        raise UsageError("one bound is a date, and the other is not.")
+    if datetimes[0] > datetimes[1] if datetimes[0] and datetimes[1] else low > high:
+        raise UsageError(f"`max_value` is below `min_value` ({low}), so nothing could pass.")
+
+
+def _plain_values(values: Any, _: Any) -> None:
+    if any(isinstance(value, Mapping | list | tuple | set) for value in values):
+        raise UsageError("a set must list single values, not lists or mappings.")
+
+
+def _pairs(pairs: Any, expectation: Any) -> None:
+    for pair in pairs:
+        _plain_values(pair, expectation)
+
+
+def _quantile_range(value: Any) -> QuantileRange:
+    try:
+        ranges = QuantileRange.validate(value)
+    except (ValueError, TypeError):
+        raise UsageError("write it as {quantiles: [0.5], value_ranges: [[10, 20]]}.") from None
+    if len(ranges.quantiles) != len(ranges.value_ranges) or any(len(r) != 2 for r in ranges.value_ranges):
+        raise UsageError("each of the `quantiles` needs one of the `value_ranges`, as [min, max].")
+    if not all(0 <= share <= 1 for share in ranges.quantiles):
+        raise UsageError("quantiles must lie between 0 and 1.")
+    return ranges
+
+
+def _interpolation(value: Any, _: Any) -> None:
+    if isinstance(value, str) and value not in _INTERPOLATIONS:
+        raise UsageError(f"{value!r} is not an interpolation method. {suggest(value, _INTERPOLATIONS)}")
+
+
+def _regexes(value: Any, _: Any) -> None:
+    for pattern in [value] if isinstance(value, str) else value:
+        require_valid(pattern)
+
+
+def _types(value: Any, _: Any) -> None:
+    for spelling in [value] if isinstance(value, str) else value:
+        schema.type_test(spelling)
+
+
+def _names(value: Any, _: Any) -> None:
+    if not all(isinstance(column, str) for column in value):
+        raise UsageError("column names must be text. Put a number in quotes.")
+
+
+def _parse_query(text: str) -> Any:
+    if "{batch}" not in text:
+        raise UsageError("the query must select from {batch}, which stands for the table.")
+    try:
+        trees = [tree for tree in sqlglot.parse(query_sql(text), read="duckdb") if tree]
+    except sqlglot.errors.SqlglotError:
+        raise UsageError("the query is not valid SQL.") from None
+    if len(trees) != 1 or not isinstance(trees[0], exp.Query):
+        raise UsageError("the query must be a single SELECT.")
+    return trees[0]
+
+
+def query_sql(text: str) -> str:
+    """An `unexpected_rows_query` that reads the table `BATCH`."""
+    return text.replace("{batch}", BATCH).strip().rstrip(";")
+
+
+_CHECKS = {
+    "row_condition": lambda _, expectation: condition_columns(expectation),
+    "max_value": _bounds,
+    "value_set": _plain_values,
+    "value_pairs_set": _pairs,
+    "allow_relative_error": _interpolation,
+    **dict.fromkeys(("regex", "regex_list"), _regexes),
+    **dict.fromkeys(("type_", "type_list"), _types),
+    **dict.fromkeys(("column_list", "column_set"), _names),
+}

@@ -1,4 +1,4 @@
-"""What has no form in SQL runs in Great Expectations' own engine, on just the columns that it needs."""
+"""Runs what has no translation to SQL in Great Expectations' pandas engine, on only the columns it needs."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -14,8 +14,8 @@ from great_expectations.validator.validator import Validator
 
 from prepline.columns import Column
 from prepline.engines import Relation
+from prepline.expectations.evaluator import CannotCheck
 from prepline.expectations.gx.values import as_text
-from prepline.expectations.judge import Unsuited
 from prepline.names import ORDER
 from prepline.privacy import is_sensitive
 from prepline.sql import Sql, aliased, expr, name
@@ -38,7 +38,7 @@ def validate(expectation: Any, rows: Relation, columns: list[str]) -> tuple[Any,
 
 
 def passes_by_value(expectation: Any, rows: Relation, column: Column) -> Sql:
-    """For an expectation that looks at one text at a time: Python sees each distinct one once."""
+    """True of the rows that pass. Great Expectations checks each distinct text value once."""
     text = as_text(column)
     values = rows.arrow("SELECT DISTINCT {x} AS value FROM {rows} WHERE {x} IS NOT NULL", x=text)
     failing = [values.slice(0, 0)]
@@ -84,7 +84,7 @@ def _unconditional(expectation: Any) -> Any:
 
 
 def _failing(expectation: Any, validator: Any) -> pd.Index:
-    """A result lists only the first failing rows. The metric that it is made from knows them all."""
+    """All failing rows. They come from the condition metric, because a result lists only the first few."""
     metric = f"{expectation.map_metric}.condition"
     keys = get_metric_kwargs(metric, _unconditional(expectation).configuration)
     wanted = MetricConfiguration(metric, keys["metric_domain_kwargs"], keys["metric_value_kwargs"])
@@ -102,5 +102,5 @@ def _reported(columns: list[str]) -> Iterator[None]:
         # This runs plugins and the user's own expressions, which may raise anything.
         cause = error.__cause__ or error
         if is_sensitive(*columns):
-            raise Unsuited(f"{type(cause).__name__}. Its details may quote a `sensitive` value.") from None
-        raise Unsuited(f"{type(cause).__name__}: {str(cause)[:_LONGEST_MESSAGE]}") from error
+            raise CannotCheck(f"{type(cause).__name__}. Its details may quote a `sensitive` value.") from None
+        raise CannotCheck(f"{type(cause).__name__}: {str(cause)[:_LONGEST_MESSAGE]}") from error

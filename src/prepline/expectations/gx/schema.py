@@ -1,4 +1,4 @@
-"""The expectations that a table's names and types answer, without a look at its rows."""
+"""Expectations about a table's column names and types, which need no rows."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
-from prepline.expectations.gx.subject import built_in_kind
+from prepline.expectations.gx import built_in_kind
 from prepline.names import OWN, find
 
 _ABOUT_NAMES = (
@@ -59,14 +59,14 @@ def type_test(spelling: str) -> Callable[[Column], bool]:
     return lambda column: column.type == exact
 
 
-def judge_type(expectation: Any, column: Column) -> dict[str, Any]:
+def check_type(expectation: Any, column: Column) -> dict[str, Any]:
     wanted = [expectation.type_] if hasattr(expectation, "type_") else expectation.type_list
     success = wanted is None or any(type_test(spelling)(column) for spelling in wanted)
     return {"success": success, "result": {"observed_value": column.type}}
 
 
 def bound_names(expectation: Any, rows: Relation) -> Any:
-    """With those of its names that mean a column spelled as the table does."""
+    """A copy whose column names are spelled as in the table, where the table has them."""
     update: dict[str, Any] = {}
     for key, value in expectation:
         if key in ("column", "column_A", "column_B") and value:
@@ -78,7 +78,7 @@ def bound_names(expectation: Any, rows: Relation) -> Any:
 
 
 def name_metrics(expectation: Any, rows: Relation) -> dict[str, Any]:
-    """The data's columns, and of prepline's own only those that the expectation names."""
+    """The data columns, and any of prepline's own columns that the expectation names."""
     given = dict(expectation)
     named = {given.get("column"), *given.get("column_list", ()), *given.get("column_set", ())}
     columns = [*rows.data_columns, *(column for column in rows.types if column in named & OWN)]

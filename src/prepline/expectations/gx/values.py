@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
-from prepline.expectations.judge import Unsuited
+from prepline.expectations.evaluator import CannotCheck
 from prepline.sql import FALSE, Sql, all_of, cast, expr, literal, sql
 
 _GREATEST_FLOAT = 3.4e38
@@ -26,7 +26,7 @@ def is_present(column: Column) -> Sql:
 
 
 def comparable(column: Column) -> Sql:
-    """The column as `operand`s are made for it. NaN is a null."""
+    """The column in the type that `operand` gives values for it. NaN becomes null."""
     if column.type.startswith("ENUM"):
         return cast(column.sql, "VARCHAR")
     return cast(column.sql, "INTEGER") if column.kind is Kind.BOOLEAN else column.value
@@ -96,13 +96,13 @@ def _compared(left: Sql, operator: str, right: Sql, guarded: list[Column]) -> Sq
     return all_of([holds, *(is_present(column) for column in guarded if column.type in FLOAT_TYPES)])
 
 
-def mismatch(column: Column, value: object) -> Unsuited:
+def mismatch(column: Column, value: object) -> CannotCheck:
     if column.kind is Kind.TIME:
-        return Unsuited(f"{column.name} is {column.type}. Compare it with a date written as 2024-12-31.")
+        return CannotCheck(f"{column.name} is {column.type}. Compare it with a date written as 2024-12-31.")
     kind = "text" if isinstance(value, str) else "a date" if isinstance(value, date) else "a number"
-    return Unsuited(
+    return CannotCheck(
         f"{column.name} is {column.type}, which cannot be compared with {kind}. "
-        "If a stray value gave it that type, declare the right one in the source's `types`."
+        "If one bad value gave it that type, declare the right one in the source's `types`."
     )
 
 
@@ -119,7 +119,7 @@ def between(column: Column, expectation: Any) -> Sql:
 
 
 def is_in(column: Column, values: Iterable[Any]) -> Sql:
-    """Never unknown where the column has a value."""
+    """True or false, never null."""
     members = list(dict.fromkeys(member for value in values if (member := member_of(column, value))))
     if not members:
         return FALSE
@@ -140,8 +140,8 @@ def compare_columns(left: Column, operator: str, right: Column) -> Sql:
         return _compared(_side(left), operator, _side(right), [left, right])
     if operator == "=":
         return FALSE
-    raise Unsuited(
-        f"{left.name} is {left.type} and {right.name} is {right.type}, which have no common order."
+    raise CannotCheck(
+        f"{left.name} is {left.type} and {right.name} is {right.type}, so they cannot be compared."
     )
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from great_expectations.expectations.row_conditions import PassThroughCondition
 
 from prepline.errors import counted, listing
-from prepline.expectations.gx.subject import built_in_kind
+from prepline.expectations.gx import built_in_kind
 from prepline.expectations.gx.values import bounds
-from prepline.expectations.rules import without_texts
+from prepline.expectations.rules import without_literals
 from prepline.privacy import HIDDEN
 from prepline.variables import as_written, filled_in
 
@@ -85,7 +85,7 @@ _SENTENCES = {
     "table_columns_to_match_set": "the columns {match} {column_set}",
     "unexpected_rows_expectation": "no row comes from {query}",
 }
-# These observe a count, a share or a type. Even a mean or a sum is a value, where one row is in scope.
+# These observe a count, a share or a type. A mean or a sum is hidden, because over one row it is the value.
 _OBSERVE_NO_VALUE = ("count", "proportion", "type", "table_", "unexpected_rows")
 _WORDING = ("mostly", "severity", "condition_parser", "result_format")
 _COUNTS = ("_count", "_percent", "_percent_total", "_percent_nonmissing")
@@ -106,14 +106,14 @@ def describe(expectation: Any, columns: Sequence[str]) -> str:
 def _by_name(expectation: Any, columns: Sequence[str]) -> str:
     words = expectation.expectation_type.replace("_", " ")
     given = expectation.configuration.kwargs.items()
-    arguments = [f"{key} {spelled(value)}" for key, value in given if key not in _NOT_ARGUMENTS]
+    arguments = [f"{key} {formatted(value)}" for key, value in given if key not in _NOT_ARGUMENTS]
     return f"{words}: {', '.join([*columns, *arguments])}" if columns or arguments else words
 
 
 def _fields(expectation: Any, columns: Sequence[str]) -> dict[str, str]:
     given = dict(expectation)
     given |= dict(given.get("quantile_ranges", {}))
-    return {key: spelled(value) for key, value in given.items()} | {
+    return {key: formatted(value) for key, value in given.items()} | {
         "columns": listing(columns),
         "range": _range(expectation) if "min_value" in given else "",
         "strictly": "strictly " if given.get("strictly") else "",
@@ -128,12 +128,12 @@ def _fields(expectation: Any, columns: Sequence[str]) -> dict[str, str]:
 def _range(expectation: Any) -> str:
     match bounds(expectation):
         case [(">=", low), ("<=", high)]:
-            return f"between {spelled(low)} and {spelled(high)}"
+            return f"between {formatted(low)} and {formatted(high)}"
         case limits:
-            return " and ".join(f"{_COMPARED[op]} {spelled(value)}" for op, value in limits) or "anything"
+            return " and ".join(f"{_COMPARED[op]} {formatted(value)}" for op, value in limits) or "anything"
 
 
-def spelled(value: Any) -> str:
+def formatted(value: Any) -> str:
     if isinstance(value, list | tuple | set):
         items = [_item(v) for v in value]
         return listing(items, _MOST_VALUES) or "nothing"
@@ -145,25 +145,25 @@ def spelled(value: Any) -> str:
 
 def _item(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return f"({spelled(value)})"
-    # The text "1" never equals the number, and without quotes a failure would make no sense.
+        return f"({formatted(value)})"
+    # Quoted, so that the reader can tell the text "1" from the number, which it never equals.
     mistakable = isinstance(value, str) and re.fullmatch(r"(?i)-?[\d.]*|true|false", value)
-    return f'"{value}"' if mistakable else spelled(value)
+    return f'"{value}"' if mistakable else formatted(value)
 
 
 def observation(result: Mapping[str, Any], success: bool) -> str:
-    """What a result that counts no rows has found."""
+    """The observed value in words, for a result that has no failing rows."""
     mismatched = (result.get("details") or {}).get("mismatched")
     if isinstance(mismatched, Mapping):
-        return "; ".join(f"{kind}: {spelled(columns)}" for kind, columns in mismatched.items())
+        return "; ".join(f"{kind}: {formatted(columns)}" for kind, columns in mismatched.items())
     if mismatched:
         place, wanted, found = mismatched[0].values()
-        return f"column {place + 1} is {spelled(found)}, not {wanted or 'the end'}"
+        return f"column {place + 1} is {formatted(found)}, not {wanted or 'the end'}"
     if (value := result.get("observed_value")) is not None:
         found = value.get("values", value) if isinstance(value, Mapping) else value
-        return spelled(float(f"{found:.10g}") if isinstance(found, float) else found)
+        return formatted(float(f"{found:.10g}") if isinstance(found, float) else found)
     parts = [
-        f"{counted(count, f'{kind} value')}: {spelled(result.get(f'partial_{kind}_list') or HIDDEN)}"
+        f"{counted(count, f'{kind} value')}: {formatted(result.get(f'partial_{kind}_list') or HIDDEN)}"
         for kind in ("unexpected", "missing")
         if (count := result.get(f"{kind}_count"))
     ]
@@ -183,14 +183,14 @@ def without_variables(expectation: Any, arguments: Mapping[str, Any]) -> Any:
     return expectation.copy(update=update) if update else expectation
 
 
-def without_values(expectation: Any, *, in_subject: bool, in_condition: bool) -> Any:
-    """A copy to show: a set of allowed or forbidden values is made of the column's values."""
+def without_values(expectation: Any, *, in_columns: bool, in_condition: bool) -> Any:
+    """A copy to show, without value sets and literals, which may hold a sensitive column's values."""
     given, update = dict(expectation), dict[str, Any]()
-    if in_subject:
+    if in_columns:
         update |= {key: [HIDDEN] for key in ("value_set", "value_pairs_set") if key in given}
         update |= {key: None for key in ("partition_object",) if key in given}
         if query := given.get("unexpected_rows_query"):
-            update["unexpected_rows_query"] = without_texts(query)
+            update["unexpected_rows_query"] = without_literals(query)
     if in_condition:
         update["row_condition"] = PassThroughCondition(pass_through_filter=HIDDEN)
     return expectation.copy(update=update) if update else expectation

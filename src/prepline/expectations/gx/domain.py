@@ -1,21 +1,25 @@
-"""Row conditions in SQL. As in pandas, a null equals nothing and so differs from everything."""
+"""An expectation's domain: its columns, and the rows that its row condition selects.
+
+Row conditions are translated to SQL. As in pandas, a null equals nothing and so differs from everything.
+"""
 
 import ast
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from great_expectations.expectations import row_conditions as gx
 
 from prepline import user_sql
-from prepline.columns import Kind
+from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import UsageError
+from prepline.expectations.evaluator import among
 from prepline.expectations.gx import in_pandas
 from prepline.expectations.gx.values import compare, compare_columns, is_in
-from prepline.expectations.judge import among
-from prepline.sql import TRUE, Sql, all_of, any_of, expr
+from prepline.sql import TRUE, Sql, all_of, any_of, case, count_where, expr, sql
 
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OPERATORS |= {ast.In: "IN", ast.NotIn: "NOT_IN"}
@@ -24,11 +28,42 @@ _NULL_TESTS = {"isnull": True, "isna": True, "notnull": False, "notna": False}
 _TOKENS = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|([&|])""")
 
 
+class NotCompiled(Exception):
+    """The expectation has no translation to SQL for these columns, so it runs in pandas."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    expectation: Any
+    rows: Relation
+    columns: list[Column]
+    scope: Sql
+    """The row condition."""
+    known_unique: bool
+    """Whether the columns are already known to be a unique key."""
+
+    @property
+    def column(self) -> Column:
+        return self.columns[0]
+
+    def within(self, value: Sql) -> Sql:
+        """The value, and a null where the row condition does not hold."""
+        return value if self.scope == TRUE else case([(self.scope, value)])
+
+    def where(self, *conditions: Sql) -> Sql:
+        return all_of(condition for condition in (self.scope, *conditions) if condition != TRUE)
+
+    def count(self, *conditions: Sql) -> Sql:
+        """The aggregate that counts the rows in scope that meet the conditions."""
+        condition = self.where(*conditions)
+        return sql("count(*)") if condition == TRUE else count_where(condition)
+
+
 class _OnlyPandas(Exception):
-    pass
+    """The row condition has no translation to SQL."""
 
 
-def deserialized(value: Any) -> Any:
+def parse_condition(value: Any) -> Any:
     if isinstance(value, str) and not value.strip():
         return None
     try:
@@ -40,8 +75,8 @@ def deserialized(value: Any) -> Any:
         ) from None
 
 
-def columns_in(expectation: Any) -> list[str]:
-    """As they are spelled. Raises if the condition cannot be read."""
+def condition_columns(expectation: Any) -> list[str]:
+    """The row condition's columns, as it spells them. Raises if the condition cannot be parsed."""
     condition = _condition(expectation)
     if text := getattr(condition, "pass_through_filter", None):
         query = _Query.read(text, expectation)
@@ -51,7 +86,7 @@ def columns_in(expectation: Any) -> list[str]:
 
 def _named(part: Mapping[str, Any]) -> list[str]:
     if "pass_through_filter" in part:
-        raise UsageError("a condition in text cannot stand inside another. Write the whole as text.")
+        raise UsageError("a text condition cannot be nested in a condition object. Write all of it as text.")
     own = [part[key]["name"] for key in ("column", "other_column") if key in part]
     return own + [column for inner in part.get("conditions", ()) for column in _named(inner)]
 
@@ -82,7 +117,7 @@ def _sql(condition: Any, rows: Relation) -> Sql:
         return _is_null(rows, condition.column.name, condition.is_null)
     if condition.type == "comparison":
         return _comparison(rows, condition.column.name, str(condition.operator), condition.parameter)
-    # Only in this syntax does a null fail `!=` too.
+    # When two columns are compared in this syntax, a null fails every operator, including `!=`.
     both = condition.column.name, condition.other_column.name
     holds = _comparison(rows, both[0], str(condition.operator), condition.other_column)
     return all_of([holds, *(_is_null(rows, spelling, False) for spelling in both)])
@@ -120,7 +155,7 @@ class _Query:
 
     @classmethod
     def read(cls, text: str, expectation: Any) -> "_Query | None":
-        """None for SQL, which suites for Spark have, and which pandas would refuse."""
+        """None if the text is SQL, as it is in suites that were written for Spark."""
         if getattr(expectation, "condition_parser", None) != "spark":
             with suppress(SyntaxError, ValueError, RecursionError):
                 query = cls(text)

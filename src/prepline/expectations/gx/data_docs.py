@@ -22,7 +22,7 @@ from great_expectations.validator.validation_statistics import calc_validation_s
 
 from prepline.report import CheckReport, RunReport
 
-# Their pages draw the result, which they cannot once it is in words or hidden.
+# Data Docs draw charts for these, which fails on a result that is in words or hidden.
 _DRAWN = ("expect_column_quantile_values_to_be_between", "expect_column_kl_divergence_to_be_less_than")
 
 
@@ -31,7 +31,7 @@ def build_site(reports: Sequence[RunReport], folder: Path) -> Path:
     context = EphemeralDataContext(
         DataContextConfig(store_backend_defaults=defaults, analytics_enabled=False)
     )
-    # The pages would put it into the address of their logo.
+    # Otherwise the pages send the context's id to a public server, in the URL of their logo.
     context.variables.data_context_id = None  # type: ignore[assignment]
     for report in reports:
         for key, result in _gates(report):
@@ -57,14 +57,14 @@ def _gates(report: RunReport) -> Iterator[tuple[ValidationResultIdentifier, Any]
 
 
 def _result(check: CheckReport) -> ExpectationValidationResult:
-    """Its pages escape neither descriptions nor values, and fail on results of a shape they do not expect."""
+    """Data Docs escape neither descriptions nor values, and fail on results of a shape they do not expect."""
     stored = check.result or {}
     configuration, found = stored.get("expectation_config", {}), stored.get("result", {})
     known = registry.list_registered_expectation_implementations()
     # The pages validate the arguments again, and `${NAME}` is not a number.
     has_variables = "${" in str(configuration.get("kwargs"))
     if configuration.get("type") not in known or configuration["type"] in _DRAWN or has_variables:
-        # Among them the implied checks, and those of a plugin that is not loaded.
+        # Unknown types include the implied checks, and those of a plugin that is not loaded.
         configuration = {
             "type": "unexpected_rows_expectation",
             "kwargs": {"unexpected_rows_query": "{batch}"},

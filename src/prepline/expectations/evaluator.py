@@ -1,4 +1,4 @@
-"""What a gate asks of each of its checks, whether a rule in SQL or an expectation."""
+"""The interface that a gate uses for each check, whether a rule in SQL or an expectation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,19 +17,19 @@ from prepline.stats.asks import Learning, query
 # The path of keys inside a gate's item, and what is wrong there.
 LocatedError: TypeAlias = tuple[tuple[str | int, ...], str]
 
-# As many as Great Expectations lists in a result.
-LISTED = 20
-PLACE = (SOURCE, FILE, ROW)
-NO_FAILING_ROWS = "judges the table as a whole, so no rows fail that could be quarantined. Use block or warn."
+# The number of failing values that Great Expectations lists in a result.
+MAX_LISTED = 20
+ORIGIN = (SOURCE, FILE, ROW)
+NO_FAILING_ROWS = "checks the table as a whole, so it has no failing rows to quarantine. Use block or warn."
 _LONGEST_VALUE = 200
 
 
-class Unsuited(DataError):
-    """The check cannot be made on this data. That is its verdict; the other checks go on."""
+class CannotCheck(DataError):
+    """The check cannot run on this data. Its verdict is `error`, and the other checks still run."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Evaluation:
     success: bool
     observed: str
     result: dict[str, Any]
@@ -40,29 +40,34 @@ class Finding:
     sample: list[dict[str, Any]] = field(default_factory=list)
 
 
-class Judge(ABC):
+class Evaluator(ABC):
     """One check, bound to a table's columns."""
 
     name: str
     description: str
     on_fail: OnFail
     columns: list[str]
-    """All that it reads."""
+    """Every column that it reads."""
+
+    @property
+    @abstractmethod
+    def is_row_wise(self) -> bool:
+        """Whether it can be run on each batch of a table separately. Rows with one key share a batch."""
 
     @abstractmethod
-    def judge(self, rows: Relation) -> Learning[Finding]:
-        """Its queries run on these rows, without the columns that no check reads."""
+    def evaluate(self, rows: Relation) -> Learning[Evaluation]:
+        """The queries that it yields run on these rows, less the columns that no check reads."""
 
     @abstractmethod
     def configuration(self) -> dict[str, Any]:
-        """As Great Expectations' results state an expectation."""
+        """The `expectation_config` of its result, in Great Expectations' format."""
 
     def number_as(self, number: int) -> None:
-        """Tell it apart from earlier checks with the same description."""
+        """Number the description, to tell it from an earlier check with the same one."""
         self.description += f" ({number})"
 
     def result(self, success: bool, found: dict[str, Any], error: str | None = None) -> dict[str, Any]:
-        """In the form of Great Expectations' results, for what it has not judged itself."""
+        """A validation result in Great Expectations' format."""
         raised = {"raised_exception": bool(error), "exception_traceback": error, "exception_message": error}
         return {
             "success": success,
@@ -75,13 +80,13 @@ class Judge(ABC):
 
 def first_rows(rows: Relation, failing: Sql, columns: Sequence[str]) -> Learning[list[dict[str, Any]]]:
     """The first failing rows as they were read: where each came from, and its values in the columns."""
-    shown = list(dict.fromkeys([*(column for column in PLACE if column in rows.types), *columns]))
+    shown = list(dict.fromkeys([*(column for column in ORIGIN if column in rows.types), *columns]))
     found = yield from query(
         "SELECT {order}, {shown} FROM {rows} WHERE {failing} ORDER BY 1 LIMIT {most}",
         order=name(ORDER),
         shown=names(shown or [ORDER]),
         failing=failing,
-        most=LISTED,
+        most=MAX_LISTED,
     )
     return [shown_row(dict(zip(shown, values, strict=False))) for _, *values in found]
 
@@ -98,13 +103,13 @@ def shortened(value: object) -> Any:
 
 
 def among(chosen: Relation) -> Sql:
-    """True of the rows whose `_order` is in `chosen`, which is worked out once."""
+    """True of the rows whose `_order` is in `chosen`, which is computed once."""
     stored = chosen.select([ORDER]).store()
     return expr("{order} IN (SELECT {order} FROM {chosen})", order=name(ORDER), chosen=stored.sql)
 
 
-def tally(failing: int, judged: int) -> str:
+def failure_summary(failing: int, checked: int) -> str:
     if not failing:
-        return f"none of {counted(judged, 'row')} fails"
-    share = f"{100 * failing / judged:.3g}%" if failing * 10_000 >= judged else "under 0.01%"
-    return f"{failing:,} of {counted(judged, 'row')} {'fails' if failing == 1 else 'fail'} ({share})"
+        return f"none of {counted(checked, 'row')} fails"
+    share = f"{100 * failing / checked:.3g}%" if failing * 10_000 >= checked else "under 0.01%"
+    return f"{failing:,} of {counted(checked, 'row')} {'fails' if failing == 1 else 'fail'} ({share})"
