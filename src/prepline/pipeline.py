@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from prepline.commands.apply import apply_steps
 from prepline.commands.as_sql import steps_as_sql
 from prepline.commands.export import Exported, write_for
-from prepline.commands.published import published
-from prepline.commands.tables import table_rows
+from prepline.commands.published import published, table_rows
 from prepline.errors import PreplineError
 from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport

@@ -1,8 +1,12 @@
-"""`${NAME}` and `${NAME:-default}`: filling them in, and remembering what the file said."""
+"""`${NAME}` and `${NAME:-default}`: filling them in, and noticing a changed value without storing it."""
 
+import hmac
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 from prepline.errors import UsageError
@@ -11,6 +15,7 @@ _REFERENCE = re.compile(
     r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?"
 )
 _ESCAPE = "$${"
+_salt: ContextVar[str | None] = ContextVar("salt", default=None)
 
 
 class VariableError(UsageError):
@@ -125,3 +130,42 @@ def _value_of(match: re.Match[str]) -> str:
     if name not in os.environ:
         raise VariableError(f"the environment variable {name} is not set. Set it, and try again.")
     return os.environ[name]
+
+
+def new_salt() -> str:
+    return token_hex(8)
+
+
+@contextmanager
+def salting(salt: str | None) -> Iterator[None]:
+    token = _salt.set(salt)
+    try:
+        yield
+    finally:
+        _salt.reset(token)
+
+
+def salted(fingerprint: str) -> str:
+    """Unchanged if it is salted already, or if the warehouse has no salt because it never had variables."""
+    salt = _salt.get()
+    return _digest(fingerprint, salt) if salt and fingerprint and "." not in fingerprint else fingerprint
+
+
+def digests_of(texts: Iterable[Filled]) -> dict[str, str]:
+    """By reference, such as `${SALT}`."""
+    salt = _salt.get() or new_salt()
+    return {key: _digest(key + value, salt) for text in texts for key, value in text.values.items()}
+
+
+def require_unchanged(digests: Mapping[str, str]) -> None:
+    """Raises unless the environment gives the values that the `digests_of` were taken from."""
+    for reference, digest in digests.items():
+        if _digest(reference + fill(reference), digest.partition(".")[0]) != digest:
+            raise VariableError(
+                f"{reference} has another value than the release was built with. Set it to that value, "
+                "or run the pipeline with the new one."
+            )
+
+
+def _digest(text: str, salt: str) -> str:
+    return f"{salt}.{hmac.digest(salt.encode(), text.encode(errors='surrogateescape'), 'sha256').hex()[:16]}"

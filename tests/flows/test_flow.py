@@ -255,11 +255,11 @@ def test_runs_in_one_process_retried_in_threads_as_subflows_and_wired_by_hand(tm
 def test_the_private_server_keeps_a_pipeline_s_latest_runs_and_all_of_the_user_s(tmp_path):
     script = """
 import sys
-from prepline.flows import prefect_server, retention
+from prepline.flows import prefect_server, states
 from prefect import flow
 from prepline import Pipeline
 
-retention.KEPT_RUNS = 1
+states.KEPT_RUNS = 1
 with prefect_server():
     for _ in range(3):
         flow(name="shop")(lambda: None)()

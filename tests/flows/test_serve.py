@@ -29,12 +29,12 @@ NEVER = {"cron": "0 0 29 2 *"}
 # The command, with less patience.
 IMPATIENT = """
 from prepline.cli import main
-from prepline.cli.process import keep_prefect_quiet
+from prepline.cli.run import keep_prefect_quiet
 keep_prefect_quiet()
-from prepline.flows import connection, retention, scheduled, serving
+from prepline.flows import connection, scheduled, serving, states
 connection._ANSWER_SECONDS = serving.OUTAGE_SECONDS = serving.REDELIVERY_SECONDS = 5
 scheduled.LATE_SECONDS_IF_A_TICK_WAITS = 8
-retention.KEPT_RUNS = 2
+states.KEPT_RUNS = 2
 main()
 """
 

@@ -15,10 +15,7 @@ from prepline.sql import name, sql
 
 @contextmanager
 def as_if_large():
-    with (
-        patch("prepline.engines.duck.ROWS_WORTH_FLAGGING", 0),
-        patch("prepline.runner.writing.MOST_ROWS_SORTED", 0),
-    ):
+    with patch("prepline.engines.duck.ROWS_WORTH_FLAGGING", 0):
         yield
 
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import Project
 
-from prepline.runner.sessions import session_of
-from prepline.spec.document import SpecError, warehouse_of
+from prepline.spec.document import Document, SpecError, warehouse_of
+from prepline.spec.pipeline import claim_in
 from prepline.variables import as_written, fill
 
 BASE = "sources: {a: a.csv}\ntables: {t: {from: a}}\n"
@@ -45,7 +45,7 @@ def test_a_default_holds_where_only_a_few_settings_are_read(tmp_path, monkeypatc
     )
     project = Project(tmp_path, BASE + text)
     wanted = tmp_path / "in" / f"{name}.duckdb"
-    assert warehouse_of(project.file) == session_of(project.file).warehouse.path == wanted
+    assert warehouse_of(project.file) == claim_in(Document.read(project.file)).warehouse == wanted
     assert (project.pipeline.name, project.pipeline.keep.runs) == (name, 7)
 
 

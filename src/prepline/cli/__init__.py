@@ -23,7 +23,7 @@ COMMANDS = {
     "show": "learned",
     "apply": "learned",
     "export": "learned",
-    "explain": "explain",
+    "explain": "learned",
     "runs": "history",
     "rollback": "history",
     "serve": "run",
@@ -31,7 +31,7 @@ COMMANDS = {
     "preview": "data",
     "profile": "data",
     "cube": "query",
-    "dashboard": "dashboard",
+    "dashboard": "history",
 }
 
 

@@ -1,12 +1,16 @@
-"""The commands about earlier runs."""
+"""The commands about earlier runs: `runs`, `rollback` and `dashboard`."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from prepline.cli.options import File, Format, RowFormat
+from prepline.cli.options import File, Format, RowFormat, written_path
+from prepline.errors import UsageError
 
 _LONGEST_NOTE = 80
+DEFAULT_PORT = 8350
 
 
 def runs(
@@ -48,10 +52,15 @@ def rollback(
 ) -> None:
     """Take back the pipeline's last change. The tables of users and of other pipelines stay."""
     from prepline.cli.output import warn
-    from prepline.runner.sessions import session_of
+    from prepline.spec.document import Document
+    from prepline.spec.pipeline import Keep, claim_in
     from prepline.warehouse.rollback import roll_back
+    from prepline.warehouse.session import Session
 
-    session = session_of(file)
+    # Only these settings are validated, so that a rollback works when the rest of the file is broken.
+    document = Document.read(file)
+    keep = Keep.model_validate(document.values(["keep"])[0].get("keep") or {})
+    session = Session(claim_in(document), keep_releases=keep.releases, keep_runs=keep.runs)
     restored = roll_back(session, to=to, undo=undo)
     for warning in session.report.warnings[1:]:
         warn(warning)
@@ -64,3 +73,54 @@ def rollback(
 def _first_words(error: str | None) -> str | None:
     text = " ".join((error or "").split())
     return text[: _LONGEST_NOTE - 1] + "…" if len(text) > _LONGEST_NOTE else text
+
+
+def dashboard(
+    file: File,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PAGE", callback=written_path, help="Write the page to this file.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, help=f"Serve on this port; 0 takes a free one. Default: {DEFAULT_PORT}."
+        ),
+    ] = None,
+    data_docs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", callback=written_path, help="Also build Great Expectations' Data Docs there."
+        ),
+    ] = None,
+) -> None:
+    """The data-quality dashboard: one offline page, written to a file or served on 127.0.0.1."""
+    from prepline.cli.output import say, warn
+    from prepline.dashboard.content import dashboard_page, gather, write_data_docs
+    from prepline.dashboard.project import Project
+
+    if out and port is not None:
+        raise UsageError("--out writes the page and --port serves it. Give one of them.")
+    project = Project.read(file)
+    if out and out.resolve() in (file.resolve(), project.warehouse.path):
+        raise UsageError(f"the page would replace {out}. Name a file such as dashboard.html.")
+    if data_docs:
+        say(f"Wrote {write_data_docs(project, data_docs)}")
+    if out is None:
+        _serve(file, DEFAULT_PORT if port is None else port)
+        return
+    content = gather(project)
+    if content["release_error"]:
+        warn(f"the page shows the runs without the release: {content['release_error']}")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(dashboard_page(content))
+    say(f"Wrote {out}")
+
+
+def _serve(file: Path, port: int) -> None:
+    from prepline.cli.output import say
+    from prepline.dashboard.server import DashboardServer
+
+    with DashboardServer(file, port) as server, suppress(KeyboardInterrupt):
+        print(server.url, flush=True)
+        say("The page follows new runs. Press Ctrl-C to stop.")
+        server.serve_forever()

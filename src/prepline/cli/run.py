@@ -1,14 +1,34 @@
-"""The commands that load data: `run` and `serve`."""
+"""The commands that load data, `run` and `serve`, with their progress display and summary."""
 
+import os
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from threading import Timer
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prepline.cli.options import File
-from prepline.cli.process import end_cleanly_on_sigterm, keep_prefect_quiet, progress
-from prepline.errors import AlreadyServed, UsageError, error_text
+from prepline.cli.output import printable, say, table_text, warn
+from prepline.errors import AlreadyServed, UsageError, counted, error_text
+
+if TYPE_CHECKING:
+    from prepline.report import CheckReport, RunReport, StageReport, TableReport
+
+# In a log, only work that lasts this long gets a line.
+_SECONDS_WORTH_A_LINE = 2
+_ENDINGS = {
+    "published": "Published to {warehouse}",
+    "unchanged": "Nothing is new; {warehouse} is unchanged",
+    "passed": "Dry run passed; {warehouse} is unchanged",
+    "blocked": "Blocked; nothing was published",
+    "failed": "Failed; nothing was published",
+}
 
 
 def run(
@@ -25,17 +45,14 @@ def run(
     if not direct:
         from prepline.flows.server import start_early
 
-        keep_prefect_quiet()
+        _keep_prefect_quiet()
         start_early()
-    end_cleanly_on_sigterm()
-    from prepline.cli.output import warn
-    from prepline.cli.summary import print_report
-    from prepline.runner.broken_files import announcing_errors
-    from prepline.runner.declaration import load_pipeline
+    _end_cleanly_on_sigterm()
+    from prepline.runner.declaration import announcing_errors, load_pipeline
     from prepline.runner.run import Options, Run, drive
     from prepline.spec.pipeline import PipelineSpec
 
-    with progress() as show:
+    with _progress() as show:
         with announcing_errors(file, warn, silent=dry_run):
             load = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit, show, engine))
         try:
@@ -47,7 +64,7 @@ def run(
                 run_in_flow(load)
         finally:
             show(None)
-            print_report(load.report, as_json)
+            _print_report(load.report, as_json)
 
 
 def serve(
@@ -61,11 +78,10 @@ def serve(
 ) -> None:
     """Run the pipelines on their schedules, until stopped."""
     started = datetime.now(UTC)
-    end_cleanly_on_sigterm(status=0)
-    keep_prefect_quiet()
-    from prepline.cli.output import say, warn
+    _end_cleanly_on_sigterm(status=0)
+    _keep_prefect_quiet()
     from prepline.pipeline import Pipeline
-    from prepline.runner.broken_files import notifier_of
+    from prepline.runner.declaration import notifier_of
 
     # A file that is named twice is served once.
     files = list({file.resolve(): file for file in files}.values())
@@ -89,3 +105,105 @@ def serve(
             if warning := notifier.cannot_run(message, daily=True):
                 warn(warning)
         raise
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str | None], None]]:
+    """Gives a function that takes the work now in hand, or None once there is none."""
+    show = _spinner() if sys.stderr.isatty() else _lines()
+    try:
+        yield show
+    finally:
+        show(None)
+
+
+def _spinner() -> Callable[[str | None], None]:
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    display = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = display.add_task("starting")
+    display.start()
+    return lambda work: display.update(task, description=printable(work)) if work else display.stop()
+
+
+def _lines() -> Callable[[str | None], None]:
+    pending: list[Timer] = []
+
+    def show(work: str | None) -> None:
+        while pending:
+            pending.pop().cancel()
+        if work:
+            pending.append(Timer(_SECONDS_WORTH_A_LINE, say, [f"… {work}"]))
+            pending[0].start()
+
+    return show
+
+
+def _end_cleanly_on_sigterm(status: int = 128 + signal.SIGTERM) -> None:
+    """As on Ctrl-C: the run is recorded, and its scratch files are removed."""
+    from prepline.engines.interrupts import interrupt_queries_on_signals
+
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(status))
+    interrupt_queries_on_signals()
+
+
+def _keep_prefect_quiet() -> None:
+    """The command words its own messages. Prefect's log still goes to its server."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
+
+
+def _print_report(report: "RunReport", as_json: bool) -> None:
+    if report.status == "running":
+        return
+    print(report.model_dump_json(indent=2) if as_json else printable(summary(report)), flush=True)
+    for warning in report.warnings:
+        warn(warning)
+
+
+def summary(report: "RunReport") -> str:
+    parts = [_table(name, table) for name, table in report.tables.items() if table.read or report.ok]
+    outputs = [(o.name, o.kind, o.table, o.rows, _gate(o.checks)) for o in report.outputs.values()]
+    if outputs:
+        parts.append(table_text(["output", "kind", "from", "rows", "gate"], outputs))
+    ending = _ENDINGS[report.status].format(warehouse=report.warehouse)
+    link = f"\n{report.prefect_url}" if report.prefect_url else ""
+    return "\n\n".join([*parts, f"{ending} ({report.seconds:.1f} s, run {report.run_id}).{link}"])
+
+
+def _table(name: str, table: "TableReport") -> str:
+    from prepline.report import LEDGER
+
+    read, added, *fates = (f"{getattr(table, entry):,} {entry}" for entry in LEDGER)
+    ledger = f"{read} + {added} = {' + '.join(fates)}"
+    if table.details.get("unchanged"):
+        return f"{name}: unchanged\nledger: {ledger}"
+    stages = [
+        stage for stage in table.stages if stage.steps or stage.checks or stage.name in ("extract", "split")
+    ]
+    rows = [(stage.name, stage.rows, _work(stage, table), _gate(stage.checks)) for stage in stages]
+    return f"{table_text([name, 'rows', 'work', 'gate'], rows)}\nledger: {ledger}"
+
+
+def _work(stage: "StageReport", table: "TableReport") -> str:
+    if stage.name == "extract":
+        return ", ".join(f"{rows:,} from {source}" for source, rows in table.sources.items())
+    if stage.name == "split":
+        splits = table.details.get("split", {}).get("rows", {})
+        return (
+            counted(len(splits), "fold")
+            if "1" in splits
+            else ", ".join(f"{n:,} {s}" for s, n in splits.items())
+        )
+    return ", ".join(dict.fromkeys(step.step for step in stage.steps))
+
+
+def _gate(checks: Sequence["CheckReport"]) -> str:
+    def outcome(check: "CheckReport") -> str:
+        if check.blocks:
+            return "FAILED"
+        return {"pass": "passed", "fail": "quarantined rows"}.get(check.verdict, "warned")
+
+    return ", ".join(f"{count} {word}" for word, count in Counter(map(outcome, checks)).items())

@@ -20,7 +20,6 @@ from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.runner.lint import unknown_sensitive
-from prepline.salting import salting
 from prepline.sources import Reading, connect
 from prepline.spec.document import Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
@@ -30,10 +29,11 @@ from prepline.spec.run_lineage import RunLineage
 from prepline.spec.table import Split
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
-from prepline.state.schemas import stored_schema
+from prepline.state.inputs import stored_schema
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
 from prepline.steps.scope import Scope, WrongKind, is_pattern
+from prepline.variables import salting
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500

@@ -7,18 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from prepline.columns import Column
-from prepline.commands.checkpoints import Checkpoint, only, orders, replay
 from prepline.commands.published import Published
 from prepline.commands.row_tracer import (
     MOST_ROWS,
     Cells,
+    Checkpoint,
     Explanation,
     Path,
     RowTrace,
     RowTracer,
     cells,
     masked,
+    only,
+    orders,
     origin_of,
+    replay,
     shown,
 )
 from prepline.engines import Relation

@@ -184,17 +184,22 @@ class Relation:
         return [values[aggregate] for aggregate in aggregates]
 
     def fetch(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> list[tuple[Any, ...]]:
-        return self.engine.fetch(self._filled(template, parts))
+        return self.engine.fetch(self._rendered(template, parts))
 
     def arrow(self, template: str = "SELECT * FROM {rows}", /, **parts: object) -> "pa.Table":
-        return self.engine.arrow(self._filled(template, parts))
+        return self.engine.arrow(self._rendered(template, parts))
+
+    def filled(self, columns: Sequence[str]) -> list[str]:
+        """Those of the columns that are not all null."""
+        counts = self.aggregate([sql("count({x})", x=name(column)) for column in columns])
+        return [column for column, count in zip(columns, counts, strict=True) if count]
 
     def few(self, columns: Sequence[str], most: int = 3) -> list[tuple[Any, ...]]:
         """The first few distinct values of the columns, for a message."""
         template = "SELECT DISTINCT {columns} FROM {rows} ORDER BY {columns} LIMIT {most}"
         return self.fetch(template, columns=names(columns), most=most)
 
-    def _filled(self, template: str, parts: Mapping[str, object]) -> Sql:
+    def _rendered(self, template: str, parts: Mapping[str, object]) -> Sql:
         if not self._worth_narrowing:
             return sql(template, rows=self.sql, **parts)
         return sql(template, rows=self._for([sql(template, rows=Sql(""), **parts)]), **parts)
@@ -216,3 +221,24 @@ class Relation:
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _ITEMS_PER_QUERY] for start in range(0, len(items), _ITEMS_PER_QUERY))
+
+
+def empty_text_columns(rows: Relation, among: Collection[str]) -> list[str]:
+    """Those that are all null, and so may be text only because no value showed another type."""
+    texts = [column for column, kind in rows.types.items() if column in among and kind == "VARCHAR"]
+    filled = set(rows.filled(texts))
+    return [column for column in texts if column not in filled]
+
+
+def struct_leaves(rows: Relation, value: Sql, type_name: str) -> list[tuple[list[str], Sql]]:
+    """Each innermost field with the names that lead to it. Any other value is its own only leaf."""
+    if not type_name.startswith("STRUCT(") or type_name.endswith("]"):
+        return [([], value)]
+    fields = rows.query("SELECT unnest({x}) FROM {rows}", x=value).types
+    return [
+        ([field, *path], leaf)
+        for field, inner in fields.items()
+        for path, leaf in struct_leaves(
+            rows, sql("struct_extract({x}, {field})", x=value, field=field), inner
+        )
+    ]

@@ -1,11 +1,12 @@
-"""The DuckDB engine: one in-memory database that spills to a scratch folder."""
+"""The DuckDB engine: an in-memory database that spills to a scratch folder, and reads and writes Parquet."""
 
+import glob
 import logging
 import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
@@ -16,7 +17,7 @@ import duckdb
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
-from prepline.engines.parquet import read_folder, write_file
+from prepline.engines.spark.types import carried, restored
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.redaction import redactor
@@ -192,3 +193,25 @@ def _translated() -> Iterator[None]:
             kind = message.partition(":")[0]
             raise QueryError(f"{kind}. Its details may quote a `sensitive` value and are left out.") from None
         raise QueryError(redactor().error(message)) from error
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.parquet"), key=lambda file: (len(file.name), file.name))
+
+
+def write_file(rows: Relation, file: Path) -> None:
+    """The rows must be in DuckDB."""
+    template = "COPY (SELECT {columns} FROM {rows}) TO {file} (FORMAT parquet)"
+    rows.engine.fetch(sql(template, columns=carried(rows.types), rows=rows.sql, file=str(file)))
+
+
+def read_folder(folder: Path, types: Mapping[str, str]) -> Sql:
+    """DuckDB's query for the rows in the folder, with their original types."""
+    return sql(
+        "SELECT {columns} FROM {files}", columns=restored(types), files=read_files(parquet_files(folder))
+    )
+
+
+def read_files(files: Sequence[Path]) -> Sql:
+    paths = [glob.escape(str(file)) for file in files]
+    return sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)

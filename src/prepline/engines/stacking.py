@@ -16,7 +16,7 @@ def stack(parts: Sequence[Relation], on_text: Callable[[str, list[str]], None] |
         holders = [part for part in parts if column in part.types]
         if len({part.types[column] for part in holders}) > 1:
             # A column of only nulls has no type of its own.
-            filled = [part for part in holders if part.aggregate([sql("count({x})", x=name(column))])[0]]
+            filled = [part for part in holders if part.filled([column])]
             holders = filled or holders[:1]
         found = sorted({part.types[column] for part in holders})
         types[column] = found[0] if len(found) == 1 else _common_type(column, holders)

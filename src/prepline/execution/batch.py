@@ -24,11 +24,11 @@ class Batch:
     rows: Relation
     rejected: Relation | None = None
     replaced: int = 0
-    """Rows that later versions have replaced."""
+    """The number of rows that later versions have replaced."""
     sources: dict[str, int] = field(default_factory=dict)
-    """Rows read from each origin in this run."""
+    """The number of rows read from each input in this run."""
     snapshot: dict[str, int] = field(default_factory=dict)
-    """The same, for the origins that were read whole and whose earlier rows do not stay."""
+    """The same counts, only for the inputs that were read whole and replace their earlier rows."""
     new: Relation | None = None
     """For an incremental load, the rows that arrived."""
     difference: Difference | None = None
@@ -41,7 +41,7 @@ def full_batch(readings: dict[str, Reading], warn: Callable[[str], None]) -> Bat
     parts = [reading.rows for reading in readings.values()]
     counts = {origin: rows_read(reading) for origin, reading in readings.items()}
     return Batch(
-        rows=stacked(parts if len(parts) == 1 else one_after_another(parts)[0], warn),
+        rows=stacked(parts if len(parts) == 1 else numbered_in_sequence(parts)[0], warn),
         rejected=stack(rejected) if rejected else None,
         sources=counts,
         snapshot=counts,
@@ -59,13 +59,13 @@ def stacked(parts: Sequence[Relation], warn: Callable[[str], None]) -> Relation:
     return stack(parts, on_text)
 
 
-def one_after_another(parts: Sequence[Relation], start: int = 0) -> tuple[list[Relation], int]:
-    """The parts with `_order` running on from `start`, and the first number that is left free."""
+def numbered_in_sequence(parts: Sequence[Relation], start: int = 0) -> tuple[list[Relation], int]:
+    """Numbers the parts' `_order` in sequence from `start`. Also returns the next free number."""
     ordered = []
     for part in parts:
         count, low, high = part.aggregate([sql("count(*)"), sql("min(_order)"), sql("max(_order)")])
         if count and high - low > max(2**32, 64 * count):
-            # Such wide gaps, load after load, would use the numbers up.
+            # Load after load, such sparse numbers would overflow.
             template = "SELECT {columns}, row_number() OVER (ORDER BY _order) AS _order FROM {rows}"
             part = part.query(template, columns=names(c for c in part.types if c != ORDER)).store()
             low, high = 1, count

@@ -22,7 +22,7 @@ CHANGED = "changed"
 LEFT_MISSING = "left_missing"
 Counts = dict[str, dict[str, int]]
 """Numbers of cells, by column and label."""
-# Each later step's projection repeats all the evidence, so there is a point at which to count.
+# Each later step's projection repeats all flag columns, so they are counted once there are this many.
 _MOST_WAITING = 5000
 
 
@@ -35,12 +35,12 @@ class Projection:
 
 @dataclass
 class Tally:
-    """Repeats the steps' projections in a query of its own, which carries each step's evidence along."""
+    """Counts cells for several steps in one scan. It repeats their projections, with a flag column per count."""
 
     _follows: Relation | None = None
     _rows: Relation | None = None
     _waiting: dict[str, tuple[Counts, str, str]] = field(default_factory=dict)
-    """What each column of evidence counts for."""
+    """For each flag column: the counts, the column and the label that its total goes to."""
 
     def add(
         self,
@@ -74,12 +74,10 @@ class Tally:
         waiting, rows = self._waiting, self._rows
         self._follows, self._rows, self._waiting = None, None, {}
         if rows is not None:
-            # One column's evidence stands together, so that a wide table's scans each derive few columns.
-            order = sorted(waiting, key=lambda evidence: waiting[evidence][1])
-            for evidence, total in zip(
-                order, rows.aggregate([count_where(name(e)) for e in order]), strict=True
-            ):
-                counts, column, label = waiting[evidence]
+            # Flags are grouped by column, so that each scan of a wide table computes only a few columns.
+            order = sorted(waiting, key=lambda flag: waiting[flag][1])
+            for flag, total in zip(order, rows.aggregate([count_where(name(e)) for e in order]), strict=True):
+                counts, column, label = waiting[flag]
                 counts[column][label] = total
 
     def _project(
@@ -90,10 +88,10 @@ class Tally:
         conditions: Mapping[tuple[str, str], Sql],
         free: Iterator[str],
     ) -> None:
-        layout = {**columns, **{evidence: name(evidence) for evidence in self._waiting}}
+        layout = {**columns, **{flag: name(flag) for flag in self._waiting}}
         for (column, label), condition in conditions.items():
-            layout[evidence := next(free)] = condition
-            self._waiting[evidence] = (counts, column, label)
+            layout[flag := next(free)] = condition
+            self._waiting[flag] = (counts, column, label)
             counts.setdefault(column, {})[label] = 0
         # Nothing asks these rows for their types.
         self._rows = rows.project(layout, dict.fromkeys(layout, ""))
@@ -116,7 +114,7 @@ def apply_change(
         change = _once_per_value(rows, change)
         change = replace(change, slow=[*change.slow, *change.per_value])
     if counting and change.slow and not (change.quarantine or change.remove):
-        rows, change = _worked_out(rows, change)
+        rows, change = _materialize_slow(rows, change)
     kept, quarantined = rows, None
     if change.quarantine:
         failing = expr("coalesce({any}, FALSE)", any=any_of(condition for condition, _ in change.quarantine))
@@ -188,8 +186,8 @@ def _count(
     tally.add(counts, step, {}, changed, filled)
 
 
-def _worked_out(rows: Relation, change: Change) -> tuple[Relation, Change]:
-    """Store the slow expressions' values, so that counting and writing do not each work them out."""
+def _materialize_slow(rows: Relation, change: Change) -> tuple[Relation, Change]:
+    """Store the slow expressions' values, so that counting and writing do not both compute them."""
     spare = distinct_names((f"_new_{column}" for column in change.slow), [*rows.types, *change.columns])
     places = dict(zip(change.slow, spare, strict=True))
     stored, waiting = rows, [(place, change.columns[column]) for column, place in places.items()]

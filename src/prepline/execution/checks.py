@@ -14,8 +14,8 @@ from prepline.sql import any_of, count_where, names, sql
 from prepline.stats.asks import answer
 from prepline.stats.repeats import any_repeats
 
-_RUNS_FOR_A_NORM = 3
-_LEAST_ROWS_FOR_A_NORM = 20
+_RUNS_FOR_A_BASELINE = 3
+_LEAST_ROWS_FOR_A_BASELINE = 20
 
 
 def verdict_of(
@@ -86,7 +86,7 @@ def not_emptied_check(what: str, before: int, now: int) -> CheckReport:
 
 def volume_check(what: str, earlier: Sequence[int], now: int) -> list[CheckReport]:
     """Warns only of a count that is far from the median of earlier published runs, and outside their range."""
-    if len(earlier) < _RUNS_FOR_A_NORM or (usual := median(earlier)) < _LEAST_ROWS_FOR_A_NORM:
+    if len(earlier) < _RUNS_FOR_A_BASELINE or (usual := median(earlier)) < _LEAST_ROWS_FOR_A_BASELINE:
         return []
     odd = now < min(usual / 2, 0.8 * min(earlier)) or now > max(usual * 2, 1.25 * max(earlier))
     error = f"{now:,}, where earlier runs had about {usual:,.0f}" if odd else None

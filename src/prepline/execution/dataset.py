@@ -1,4 +1,4 @@
-"""A table's rows at one point among its steps, with what is known about their columns."""
+"""A table's rows between its steps, and the result of one step or of several."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from prepline.engines import Relation
 from prepline.errors import QueryError
 from prepline.execution.learned import LearnedStep
 from prepline.names import FILE, SOURCE, SPLIT, TRAINS, find
+from prepline.report import CheckReport, StepReport
 from prepline.sql import Sql, case, cast, expr, name, sql
 
 _ROWS_WORTH_COMPACTING = 200_000
@@ -34,7 +35,7 @@ class Dataset:
     unique: Sequence[str] = ()
     """Columns known to be unique together."""
     intact: Mapping[str, str] = field(default_factory=dict)
-    """The columns whose values no step has changed: the first name of each, by its present name."""
+    """The columns whose values no step has changed. Maps each one's present name to its original name."""
     learned: Sequence[LearnedStep] = ()
     """The steps that led to these rows."""
     origin: Relation | None = None
@@ -81,7 +82,7 @@ class Dataset:
         return replace(self, rows=_stored_compactly(self.rows, self.origin), unevaluated=())
 
     def blame(self, error: QueryError) -> None:
-        """An expression fails on a value only when a later query needs it. Name the step that it is from."""
+        """Attributes the error to its step. Steps are lazy, so a bad expression fails only in a later query."""
         for stage, step, columns in self.unevaluated:
             try:
                 columns.aggregate([sql("count({x})", x=cast(name(c), "VARCHAR")) for c in columns.types])
@@ -91,7 +92,7 @@ class Dataset:
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
-        """Around queries of these rows that the executor does not run itself."""
+        """Applies `blame` to errors of queries that run outside the executor."""
         try:
             yield
         except QueryError as error:
@@ -99,7 +100,7 @@ class Dataset:
             raise
 
 
-def side_of(trains: Sql) -> Sql:
+def split_label(trains: Sql) -> Sql:
     return case([(trains, "train")], "test")
 
 
@@ -107,7 +108,7 @@ def _stored_compactly(rows: Relation, origin: Relation | None) -> Relation:
     """Leaves out the text columns that follow from others, since text costs most to store and to scan."""
     implied = _constants(origin) if origin is not None and origin.count() >= _ROWS_WORTH_COMPACTING else {}
     if TRAINS in rows.types:
-        implied[SPLIT] = side_of(name(TRAINS))
+        implied[SPLIT] = split_label(name(TRAINS))
     stored = rows.drop(implied).store()
     if stored.columns == rows.columns:
         return stored
@@ -124,3 +125,57 @@ def _constants(rows: Relation) -> dict[str, Sql]:
             if not others.fetch("SELECT 1 FROM {rows} LIMIT 1"):
                 constants[column] = cast(first, rows.types[column])
     return constants
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """The result of a step, a gate or a split."""
+
+    data: Dataset
+    report: StepReport
+    stage: str = ""
+    learned: LearnedStep | None = None
+    """None for a gate or a split."""
+    checks: Sequence[CheckReport] = ()
+    quarantined: Relation | None = None
+    """Stored rows with a `_reason`. None if there are none."""
+    beside: Mapping[str, Relation] = field(default_factory=dict)
+    state: Mapping[str, Relation] = field(default_factory=dict)
+    written: frozenset[str] = frozenset()
+    """Columns that a row step has added, rewritten, dropped or renamed."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    compares_rows: bool = False
+    """Whether a check that quarantines compares a row with others."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The sum of consecutive results. It keeps only the last dataset, so the engine can free the others."""
+
+    data: Dataset
+    reports: Sequence[StepReport] = ()
+    quarantined: Sequence[Relation] = ()
+    beside: Mapping[str, Relation] = field(default_factory=dict)
+    state: Mapping[str, Relation] = field(default_factory=dict)
+    written: frozenset[str] = frozenset()
+    compares_rows: bool = False
+
+    def followed_by(self, result: StepResult) -> "Execution":
+        return Execution(
+            data=result.data,
+            reports=[*self.reports, result.report] if result.learned else self.reports,
+            quarantined=[*self.quarantined, *filter(None, [result.quarantined])],
+            beside={**self.beside, **result.beside},
+            state={**self.state, **result.state},
+            written=self.written | result.written,
+            compares_rows=self.compares_rows or result.compares_rows,
+        )
+
+
+def stored_if_any(rows: Relation | None) -> tuple[Relation | None, int]:
+    """For quarantined rows: the stored rows, or None if there are none, and their number."""
+    if rows is None:
+        return None, 0
+    stored = rows.store()
+    count = stored.count()
+    return stored if count else None, count

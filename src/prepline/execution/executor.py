@@ -8,13 +8,12 @@ from typing import Any, Literal, Self, TypeVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
-from prepline.engines.inspection import empty_text_columns
+from prepline.engines.base import empty_text_columns
 from prepline.errors import DataError, QueryError, UsageError, at
 from prepline.execution import leaks
 from prepline.execution.changes import Counts, Tally, apply_change, rewritten
-from prepline.execution.dataset import Dataset, Unevaluated
+from prepline.execution.dataset import Dataset, Execution, StepResult, Unevaluated, stored_if_any
 from prepline.execution.learned import LearnedStep
-from prepline.execution.results import Execution, StepResult, stored_if_any
 from prepline.names import FOLD, SPLIT, find
 from prepline.plain import plain
 from prepline.privacy import examples
@@ -64,7 +63,7 @@ class Mode:
     """Whether to store costly rows after every step, for a caller that queries each result."""
 
     def prepared(self, actions: Sequence[Action]) -> list[Action]:
-        """In the order in which they run. A step that is to learn comes without learned values."""
+        """The actions in running order. A step that must learn again loses its learned values."""
         if self.verb == "invert":
             return list(reversed(actions))
         return [a.step if isinstance(a, LearnedStep) and self._learns(a.step) else a for a in actions]
@@ -86,7 +85,7 @@ class Executor:
         return replace(self, mode=replace(self.mode, **changes))
 
     def run(self, data: Dataset, actions: Sequence[Action], stage: str = "") -> Iterator[StepResult]:
-        """A result for each action. Consecutive steps share a scan for their counts, so theirs come together."""
+        """Yields a result for each action. Steps that share a scan for their counts are yielded after it."""
         waiting, tally, uncounted = self.mode.prepared(actions), Tally(), deque[StepResult]()
         try:
             while waiting:
@@ -278,7 +277,7 @@ def _intact_after(change: Change, data: Dataset) -> dict[str, str]:
 
 
 def _independent(actions: Sequence[Action], data: Dataset) -> list[Step]:
-    """The first step, and those after it whose statistics the steps before cannot affect."""
+    """The first step and the following ones that can learn in the same scan, as none affects another's input."""
     assert isinstance(actions[0], Step)
     batch: list[Step] = []
     written: set[str | None] = set()

@@ -1,4 +1,4 @@
-"""Applies the column lineage to a step that has just run: what it made from the target, and what only rows show."""
+"""The leak guards that need a step's SQL or its rows, and so run right after the step."""
 
 from collections.abc import Collection, Sequence
 
@@ -66,7 +66,7 @@ def made_from_target(
 
 
 def warn_of_mixed_sets(step: Step, effects: Sequence[Effect], scope: Scope) -> None:
-    """The pipeline file's own windows are judged before the run. Those of a project's step show only now."""
+    """Windows in the pipeline file are checked before the run. Those of a plugin step are known only now."""
     if step.row_wise or step.learns or scope.new_data or not scope.types.keys() & {SPLIT, FOLD}:
         return
     texts = [effect.sql for effect in effects if isinstance(effect, Writes | Filters) and effect.sql]

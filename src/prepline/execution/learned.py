@@ -7,10 +7,9 @@ from typing import Any
 from prepline.errors import DataError, at
 from prepline.model import given_to, variables_of
 from prepline.plain import plain
-from prepline.salting import digests_of, require_unchanged
 from prepline.steps.base import Learned, Step
 from prepline.steps.registry import step_class
-from prepline.variables import as_written, refilled
+from prepline.variables import as_written, digests_of, refilled, require_unchanged
 
 LEARNED_FORMAT = 2
 """In format 1 all settings are plain values. In format 2 those of a step with `variables` are templates."""

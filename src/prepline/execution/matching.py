@@ -10,7 +10,7 @@ from prepline.stats.repeats import suspects
 
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
-    """The rows that agree in `by` with one of the others or, with `absent`, with none. Two nulls agree."""
+    """A semi join on the columns `by` or, with `absent`, an anti join. Two nulls count as equal."""
     found = sql(
         "(SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same})",
         rows=rows.sql,
@@ -25,26 +25,20 @@ def without(rows: Relation, others: Relation) -> Relation:
     return among(rows, others, [ORDER], absent=True)
 
 
-def filled_among(rows: Relation, columns: Sequence[str]) -> list[str]:
-    """Those of the columns that hold any value."""
-    counts = rows.aggregate([sql("count({x})", x=name(column)) for column in columns])
-    return [column for column, count in zip(columns, counts, strict=True) if count]
-
-
 def text_of(rows: Relation, columns: Sequence[str]) -> Sql:
-    """To compare rows whose types may differ, or that lack a column."""
+    """The columns as one text, to compare rows whose types differ or that lack a column."""
     return key_text([name(column) if column in rows.types else NULL for column in columns])
 
 
 def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
-    """The rows beyond those that the others have. Of three equal rows against two, the last is left."""
+    """Like SQL's EXCEPT ALL: of three equal rows against two others, the last is left."""
     if not others.count():
         return rows
     return without(rows, paired(rows, others, by)).store()
 
 
 def paired(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
-    """The places of the rows that equal one of the others, each with its own `_partner`: that one's `_order`."""
+    """Pairs equal rows one to one. Gives each paired row's position, and the other's `_order` as `_partner`."""
     numbered = "SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY _order) AS _copy FROM {rows}"
     ours, theirs = (part.query(numbered, by=names(by)) for part in (rows, others))
     return ours.query(

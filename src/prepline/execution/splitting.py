@@ -1,6 +1,6 @@
 """Splits rows for training and testing.
 
-A row's part is 0 for test and 1 for training, or its fold less one.
+A row's part is 0 for test and 1 for training, or its fold minus one. Rows with a `_known` part keep it.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,17 +10,42 @@ from typing import Any
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag, with_flags
 from prepline.engines.stacking import stack
-from prepline.errors import Blocked, counted
-from prepline.execution.assignment import KNOWN, STRATUM, assign_groups, assign_rows
-from prepline.execution.dataset import side_of
+from prepline.errors import Blocked, DataError, counted
+from prepline.execution.dataset import split_label
 from prepline.names import ENTITY, FOLD, ORDER, SPLIT, TRAINS, find
 from prepline.privacy import HIDDEN, examples, is_sensitive
 from prepline.spec.table import Split
-from prepline.sql import Sql, all_of, case, cast, expr, name, names, sql
+from prepline.sql import (
+    NULL,
+    Sql,
+    aliased,
+    all_of,
+    case,
+    cast,
+    count_where,
+    expr,
+    joined,
+    name,
+    names,
+    same,
+    sql,
+)
 from prepline.stats.asks import answer
 from prepline.stats.frequencies import is_categorical
-from prepline.stats.random import PART, RANDOM_BITS, key_text, with_random
+from prepline.stats.random import (
+    PART,
+    RANDOM_BITS,
+    apportion,
+    assign_parts,
+    key_text,
+    seeded_hash,
+    with_random,
+)
 from prepline.steps.scope import Scope
+
+KNOWN = "_known"
+STRATUM = "_stratum_"
+MOST_STRATA = 10_000
 
 
 @dataclass
@@ -51,7 +76,7 @@ class Splitter:
         if self.split.folds:
             return assigned.project({**columns, FOLD: cast(sql("_part + 1"), "INTEGER")})
         trains = assigned.project({**columns, TRAINS: expr("_part <> 0")})
-        return trains.with_columns({SPLIT: side_of(name(TRAINS))})
+        return trains.with_columns({SPLIT: split_label(name(TRAINS))})
 
     def assignments(self, marked: Relation) -> Relation:
         """What a later load takes as `earlier`."""
@@ -94,10 +119,10 @@ class Splitter:
         strata = self._strata(rows)
         rows = self._with_known_parts(rows).with_columns(strata)
         if (group := self._group(rows)) is not None:
-            return assign_groups(rows, group, list(strata), self.split, self.scope.seed)
+            return _assign_groups(rows, group, list(strata), self.split, self.scope.seed)
         if self.earlier is not None and self.trained:
             return self._assign_new_strata(self._with_drawn_parts(rows, list(strata)), list(strata))
-        return assign_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
+        return _assign_rows(rows, self.identity, list(strata), self.split, self.scope.seed)
 
     def _columns_read(self, rows: Relation) -> list[str]:
         stratify, group = self.split.stratify, self.split.group
@@ -110,7 +135,7 @@ class Splitter:
         placed = rows.where(sql("_known IS NOT NULL")).with_columns({PART: cast(name(KNOWN), "INTEGER")})
         if not (new := rows.where(sql("_known IS NULL"))).count():
             return placed
-        assigned = assign_rows(new, self.identity, strata, self.split, self.scope.seed)
+        assigned = _assign_rows(new, self.identity, strata, self.split, self.scope.seed)
         return stack([placed, assigned.select(placed.types)])
 
     def _with_drawn_parts(self, rows: Relation, strata: Sequence[str]) -> Relation:
@@ -142,7 +167,7 @@ class Splitter:
         return self._group(rows) is not None
 
     def _group(self, rows: Relation) -> Sql | None:
-        """Rows without a group's value are each a group of their own."""
+        """A row whose group columns are all null is a group of its own."""
         group = self.split.group
         if group is False or (group is None and ENTITY not in rows.types):
             return None
@@ -162,11 +187,11 @@ class Splitter:
         )
 
     def _same_row(self, a: Relation, b: Relation) -> Sql:
-        def side(alias: str, column: str) -> Sql:
+        def key_part(alias: str, column: str) -> Sql:
             alike = a.column(column).kind is b.column(column).kind
             return name(alias, column) if alike else cast(name(alias, column), "VARCHAR")
 
-        return all_of(sql("{a} = {b}", a=side("a", c), b=side("b", c)) for c in self.identity)
+        return all_of(sql("{a} = {b}", a=key_part("a", c), b=key_part("b", c)) for c in self.identity)
 
 
 def _digest(strata: Sequence[str]) -> Sql:
@@ -175,19 +200,19 @@ def _digest(strata: Sequence[str]) -> Sql:
 
 def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:
     """The rows of each class in each part, for the report. A class without training rows blocks the run."""
-    side = FOLD if FOLD in marked.types else SPLIT
+    part_column = FOLD if FOLD in marked.types else SPLIT
     label = marked.column(classes[0]).value if classes else cast(None, "VARCHAR")
     counts = marked.fetch(
-        "SELECT {label}, {side}, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT {label}, {part_column}, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2",
         label=label,
-        side=name(side),
+        part_column=name(part_column),
     )
     sizes: dict[str, int] = {}
     by_class: dict[Any, dict[str, int]] = {}
     for value, mark, count in counts:
         sizes[str(mark)] = sizes.get(str(mark), 0) + count
         by_class.setdefault(value, {})[str(mark)] = count
-    if side == SPLIT and counts:
+    if part_column == SPLIT and counts:
         _check_holdout(sizes, by_class, classes, warn)
     shown = list(by_class.items())[:100] if classes else []
     listed = [{"class": HIDDEN if is_sensitive(*classes) else value, "rows": rows} for value, rows in shown]
@@ -212,3 +237,129 @@ def _check_holdout(
     elif sizes["test"] >= sizes["train"]:
         share = sizes["test"] / sum(sizes.values())
         warn(f"{share:.0%} of the rows are test rows. Are the training and test sets swapped?")
+
+
+def _assign_rows(
+    rows: Relation, identity: Sequence[str], strata: Sequence[str], split: Split, seed: int
+) -> Relation:
+    """Adds `_part`, so that each stratum is within one row of its shares."""
+    known = name(KNOWN) if KNOWN in rows.types else NULL
+    parts = range(split.folds or 2)
+    taken = {f"_in_{p}": count_where(sql("{known} = {part}", known=known, part=p)) for p in parts}
+    counts = rows.query(
+        "SELECT {items}, row_number() OVER ({ordered}) AS _number FROM {rows} {grouped}",
+        items=[*names(strata), *aliased({"_size": sql("count(*)"), **taken})],
+        ordered=_clause("ORDER BY", strata),
+        grouped=_clause("GROUP BY", strata),
+    ).store()
+    _refuse_too_many(counts.count())
+    found = counts.fetch("SELECT _size, {taken} FROM {rows} ORDER BY _number", taken=names(taken))
+    if all(size == sum(had) for size, *had in found):
+        return rows.with_columns({PART: cast(known, "INTEGER")})
+    wanted = _wanted([size for size, *_ in found], split)
+    ends = [_ends(goal, had, size - sum(had)) for goal, (size, *had) in zip(wanted, found, strict=True)]
+    columns = [f"_upto_{part}" for part in parts[:-1]]
+    sizes = counts.query(
+        """SELECT {items} FROM {rows} AS c
+        JOIN (VALUES {ends}) AS e (_number, {columns}) ON c._number = e._number""",
+        items=names([*strata, *columns]),
+        ends=[sql("({row})", row=[number, *row]) for number, row in enumerate(ends, 1)],
+        columns=names(columns),
+    )
+    new = sql("{known} IS NULL", known=known) if KNOWN in rows.types else None
+    assigned = assign_parts(with_random(rows, identity, f"split {seed}"), strata, sizes, among=new)
+    return assigned.with_columns({PART: sql("coalesce({known}, _part)", known=known)})
+
+
+def _assign_groups(rows: Relation, group: Sql, strata: Sequence[str], split: Split, seed: int) -> Relation:
+    """Adds `_part`, the same for all rows of a group. A group counts towards the rarest stratum in it."""
+    rows = rows.with_columns(
+        {"_group": group, **({} if KNOWN in rows.types else {KNOWN: cast(None, "TINYINT")})}
+    )
+    rarity = rows.query(
+        "SELECT {items} FROM {rows} {grouped}",
+        items=[
+            *names(strata),
+            sql("row_number() OVER (ORDER BY {by}) AS _rarity", by=[sql("count(*)"), *names(strata)]),
+        ],
+        grouped=_clause("GROUP BY", strata),
+    ).store()
+    _refuse_too_many(rarity.count())
+    # max(_known): when two entities merge, the result is in the training set if either was.
+    groups = rows.query(
+        """SELECT *,
+            sum(_size) OVER stratum AS _all,
+            sum(_unplaced) OVER stratum AS _new,
+            sum(sign(_unplaced)) OVER stratum AS _new_groups,
+            sum(CASE WHEN _known = 0 THEN _size ELSE 0 END) OVER stratum AS _tested,
+            sum(_unplaced) OVER queue AS _end,
+            row_number() OVER queue AS _turn
+        FROM (
+            SELECT _group, {random} AS _random_key, min(_rarity) AS _rarity, max(_known) AS _known,
+                count(*) AS _size, CASE WHEN max(_known) IS NULL THEN count(*) ELSE 0 END AS _unplaced
+            FROM {rows} AS r JOIN {rarity} AS s ON {same} GROUP BY _group
+        )
+        WINDOW stratum AS (PARTITION BY _rarity),
+            queue AS (PARTITION BY _rarity ORDER BY _known NULLS LAST, _random_key, _group)""",
+        random=seeded_hash([name("_group")], f"split {seed}"),
+        rarity=rarity.sql,
+        same=same("r", "s", strata),
+    )
+    return rows.query(
+        """SELECT r.*, g._part FROM {rows} AS r
+        JOIN (SELECT _group, CAST(coalesce(_known, {part}) AS INTEGER) AS _part FROM {groups}) AS g
+        ON r._group = g._group""",
+        part=_group_part(split),
+        groups=groups.sql,
+    )
+
+
+def _group_part(split: Split) -> Sql:
+    """Groups are lined up in random order, and each goes to the part in which its middle row falls."""
+    middle = expr("_end - _size / 2")
+    if split.folds:
+        # With few new groups, round-robin fills every fold. Each stratum starts at a different fold.
+        return expr(
+            """(_rarity + CASE WHEN _new_groups < 4 * {k} THEN _turn ELSE floor({middle} * {k} / _new) END)
+            % {k}""",
+            middle=middle,
+            k=split.folds,
+        )
+    return sql(
+        "CASE WHEN {middle} <= _all * {share} - _tested AND _tested + _end < _all THEN 0 ELSE 1 END",
+        middle=middle,
+        share=split.test,
+    )
+
+
+def _wanted(sizes: Sequence[int], split: Split) -> list[list[int]]:
+    """For each stratum, the rows that each part should hold."""
+    if not split.folds:
+        tests = apportion(round(sum(sizes) * (split.test or 0)), sizes)
+        held = [max(0, min(test, size - 1)) for test, size in zip(tests, sizes, strict=True)]
+        return [[test, size - test] for test, size in zip(held, sizes, strict=True)]
+    # The remainders go round-robin across strata, so that the folds' totals are even too.
+    wanted, start = [], 0
+    for size in sizes:
+        each, extra = divmod(size, split.folds)
+        wanted.append([each + ((fold - start) % split.folds < extra) for fold in range(split.folds)])
+        start += extra
+    return wanted
+
+
+def _ends(wanted: Sequence[int], had: Sequence[int], new: int) -> list[int]:
+    """The cumulative number of new rows that each part but the last takes."""
+    shares = apportion(new, [max(0, goal - count) for goal, count in zip(wanted, had, strict=True)])
+    return [sum(shares[: part + 1]) for part in range(len(shares) - 1)]
+
+
+def _refuse_too_many(strata: int) -> None:
+    if strata > MOST_STRATA:
+        raise DataError(
+            f"there are {strata:,} strata, and at most {MOST_STRATA:,} are supported. Stratify by a column of "
+            "fewer values, or say `stratify: false`."
+        )
+
+
+def _clause(keyword: str, columns: Sequence[str]) -> Sql:
+    return joined(" ", [Sql(keyword), names(columns)] if columns else [])

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from prepline.engines import Relation
 from prepline.errors import at
 from prepline.execution.checks import key_checks
-from prepline.execution.dataset import Dataset
+from prepline.execution.dataset import Dataset, StepResult, stored_if_any
 from prepline.execution.executor import Action, Operation
 from prepline.execution.learned import LearnedStep
-from prepline.execution.results import StepResult, stored_if_any
 from prepline.expectations import run_gate
 from prepline.report import StepReport
 from prepline.spec.table import Table
@@ -38,7 +37,7 @@ class Gate:
     stage: str
     catalog: Catalog
     all_rows: Callable[[Relation, Sequence[str]], Relation] | None = None
-    """Where the rows may be only part of the table: from them and some columns, those columns of all rows."""
+    """For a load that transforms only the changed rows: gives the named columns for the whole table."""
     materializing: bool = False
 
     def __call__(self, data: Dataset) -> StepResult:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from prepline.engines import Relation
+from prepline.engines.base import empty_text_columns
 from prepline.engines.flags import can_flag, without_flagged
-from prepline.engines.inspection import empty_text_columns
 from prepline.errors import QueryError
 from prepline.expectations.items import judges_of, judges_rows_alone
 from prepline.expectations.judge import PLACE, Finding, Judge, Unsuited, among

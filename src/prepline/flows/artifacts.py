@@ -8,7 +8,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate
 
 from prepline.report import LEDGER, RunReport
-from prepline.tasks.logs import verdict, worst_first
+from prepline.tasks.stages import verdict, worst_first
 
 MOST_ROWS = 500
 _LONGEST_CELL = 2000

@@ -18,17 +18,17 @@ from prefect.states import Cancelled, Completed, Failed
 from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text
 from prepline.flows import artifacts
 from prepline.flows.connection import link_to, prefect_server, unusable
-from prepline.flows.retention import EXPIRES, delete_old_runs
 from prepline.flows.server import ServerError, is_private
 from prepline.flows.states import (
+    EXPIRES,
     any_cancelled,
     correcting_task_states,
+    delete_old_runs,
     noting_flow_run,
     watching_for_cancellation,
 )
 from prepline.report import RunReport
-from prepline.runner.broken_files import announcing_errors
-from prepline.runner.declaration import load_pipeline, verify_pipeline
+from prepline.runner.declaration import announcing_errors, load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run
 from prepline.spec.pipeline import PipelineSpec
 from prepline.tasks.stages import TaskRuns, perform, working_on
@@ -153,8 +153,8 @@ def drive(run: Run) -> RunReport:
         with _opened(run):
             # A run takes its id once it has the warehouse's lock.
             name_flow_run()
-            for unit in run.units():
-                perform(unit)
+            for task in run.units():
+                perform(task)
     finally:
         name_flow_run()
         if expires:

@@ -16,10 +16,10 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from prepline.errors import UsageError
 from prepline.flows.connection import impatiently, prefect_server, unusable, without_account
-from prepline.flows.retention import EXPIRES, delete_old_runs
 from prepline.flows.scheduled import ScheduledRun
 from prepline.flows.served import Console, ServedPipeline
 from prepline.flows.server import UiServer
+from prepline.flows.states import EXPIRES, delete_old_runs
 from prepline.notices import Notifier
 from prepline.spec.pipeline import PipelineSpec
 

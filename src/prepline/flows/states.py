@@ -1,4 +1,4 @@
-"""The states that Prefect cannot work out by itself: cancelled runs, killed runs, and failed lazy steps."""
+"""Maintains Prefect's records of flow runs: sets the states that it cannot work out, and deletes old runs."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,8 @@ from uuid import UUID
 import httpx
 from prefect import State, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter, LogFilter, TaskRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed, Failed
@@ -25,6 +26,13 @@ from prepline.warehouse.records import DIED
 _POLL_SECONDS = 2
 UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
 _RECORDING_SECONDS = 20
+# Only runs with this tag are ever deleted, and they get it only on a server of our own.
+EXPIRES = "prepline-expires"
+KEPT_RUNS = 100
+# A backlog is cleared over several runs, so that none is held up for long.
+_AT_ONCE = 10
+_LOG_SECONDS = 10
+_FINISHED = {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}
 
 
 def is_cancelled(state: State[object] | None) -> bool:
@@ -119,3 +127,23 @@ def _wait_until_recorded(client: SyncPrefectClient, task_run: UUID) -> None:
             if (state := client.read_task_run(task_run).state) and state.is_final():
                 return
         time.sleep(0.2)
+
+
+def delete_old_runs(client: SyncPrefectClient, flow: UUID) -> None:
+    """The server deletes a run's task runs and logs with it, but not its artifacts."""
+    expired = client.read_flow_runs(
+        flow_filter=FlowFilter(id={"any_": [flow]}),
+        flow_run_filter=FlowRunFilter(tags={"all_": [EXPIRES]}, state=_FINISHED),
+        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        offset=KEPT_RUNS,
+        limit=_AT_ONCE,
+    )
+    for old in expired:
+        for artifact in client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [old.id]})):
+            client.delete_artifact(artifact.id)
+        client.delete_flow_run(old.id)
+    # Logs are deleted in the background, and a private server may be about to end.
+    logs = LogFilter(flow_run_id={"any_": [old.id for old in expired]})
+    deadline = time.monotonic() + _LOG_SECONDS
+    while expired and client.read_logs(logs, limit=1) and time.monotonic() < deadline:
+        time.sleep(0.1)

@@ -1,18 +1,19 @@
-"""`append`: each row is added once."""
+"""`load: append`: each row is added once, even if its file, database or table is read again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.execution.matching import among, without
+from prepline.execution.matching import among, paired, without
 from prepline.incremental.arrivals import EVERY_ROW, Arrival, in_partitions
 from prepline.incremental.edits import TURN, with_turns
 from prepline.incremental.overlaps import Overlap, Overlaps, identical_rows
-from prepline.incremental.rereading import Rereader
 from prepline.incremental.staging import Staging
-from prepline.names import ORDER, ROW
-from prepline.sql import FALSE, sql
+from prepline.names import FILE, ORDER, PARTITION, ROW
+from prepline.sql import FALSE, name, sql
 from prepline.state.context import Context
 from prepline.warehouse.release import Address
 
@@ -123,3 +124,147 @@ def _in_their_turn(rows: Relation, superseded: Sequence[Relation]) -> Relation:
     """Rows without a key are known by their `_order`, and keep their side of a split by it."""
     turned = with_turns(rows, superseded, [ROW])
     return turned.with_columns({ORDER: sql("coalesce(_turn, _order)")}).drop([TURN]).store()
+
+
+class Comparison(NamedTuple):
+    added: Relation
+    removed: Relation
+    skipped: Relation
+    """Those of the added rows that the file had before it became a new one."""
+    moved: Relation
+    """Loaded rows, with their new place in their file."""
+
+
+@dataclass
+class Rereader:
+    staging: Staging
+    arrival: Arrival
+    loaded: Relation
+    quarantined: Relation | None
+    key: Sequence[str]
+    warn: Callable[[str], None]
+
+    def compare(self, rows: Relation) -> Comparison:
+        reread, none = in_partitions(self.arrival.reread), rows.where(FALSE)
+        before = self.loaded.where(reread).where(self.arrival.covers(self.loaded)).store()
+        parts = [Comparison(rows.where(sql("NOT {reread}", reread=reread)), none, none, none)]
+        # A column that is no longer read says nothing about which rows are the same.
+        pairs = paired(rows.where(reread), before, [PARTITION, *self.arrival.columns])
+        lacking = {
+            partition
+            for (partition,) in without(before, _partners(pairs)).fetch("SELECT DISTINCT _unit FROM {rows}")
+        }
+        # Files that still have every row need no decision, and there may be thousands.
+        complete = {n for n, partition in self.arrival.reread.items() if partition.file and n not in lacking}
+        now, same = rows.where(in_partitions(complete)), pairs.where(in_partitions(complete))
+        parts.append(Comparison(without(now, same), none, none, _moved(before, now, same)))
+        for partition in complete:
+            self.staging.state.update_partition(partition, rewritten=False)
+        for partition in sorted(self.arrival.reread.keys() - complete):
+            own = (part.where(in_partitions([partition])) for part in (rows, before, pairs))
+            parts.append(self._compare_partition(partition, *own))
+        return Comparison(*(stack(relations).store() for relations in zip(*parts, strict=True)))
+
+    def _compare_partition(
+        self, partition: int, now: Relation, before: Relation, pairs: Relation
+    ) -> Comparison:
+        none, is_file = now.where(FALSE), self.arrival.reread[partition].file is not None
+        fresh, missing = without(now, pairs).store(), without(before, _partners(pairs)).store()
+        new_columns = self._came_after(missing)
+        older = [column for column in self.arrival.columns if column not in new_columns]
+        completed = paired(fresh, missing, older) if new_columns and older else pairs.where(FALSE)
+        fresh, missing = without(fresh, completed), without(missing, _partners(completed))
+        # A quarantined row that is no longer in its source has been fixed there, or taken out.
+        fixed = among(missing, self._held_back(), missing.data_columns).store()
+        lost, shared = without(missing, fixed).store(), without(now, fresh)
+        if not is_file:
+            fixed = stack([fixed, self._replaced(fresh, fixed)])
+            if not self.key and lost.count() and self._is_a_new_batch(lost, fresh, shared):
+                return Comparison(now, none, none, none)
+        elif lost.count():
+            return self._as_new_file(partition, now, self._skips(partition, lost, fresh, shared))
+        self.staging.state.update_partition(partition, rewritten=not is_file)
+        moved = _moved(before, now, pairs) if is_file else none
+        filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
+        return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
+
+    def _came_after(self, rows: Relation) -> list[str]:
+        """The columns that the source did not have yet when it gave these rows."""
+        since = self.staging.state.origins[self.arrival.origin].columns
+        late = [column for column in self.arrival.columns if since.get(column)]
+        count, *filled = rows.aggregate([sql("count(*)"), *(sql("count({x})", x=name(c)) for c in late)])
+        return [column for column, values in zip(late, filled, strict=True) if count and not values]
+
+    def _held_back(self) -> Relation:
+        return among(self.loaded, self.quarantined, [ORDER]) if self.quarantined else self.loaded.where(FALSE)
+
+    def _replaced(self, fresh: Relation, fixed: Relation) -> Relation:
+        """Fixing a row in a database moves its cursor, so the bad version is not met again."""
+        held_back = without(self._held_back().where(in_partitions(self.arrival.reread)), fixed)
+        return among(held_back, fresh, self.key) if self.key else held_back.where(FALSE)
+
+    def _is_a_new_batch(self, lost: Relation, fresh: Relation, shared: Relation) -> bool:
+        """For a database or table without a key that lacks some loaded rows. Blocks where that is ambiguous."""
+        arrival, source = self.arrival, self.staging.source(self.arrival.origin)
+        if arrival.overlap == "keep" and arrival.differs and not arrival.edited:
+            return True
+        if not fresh.count():
+            return False
+        if arrival.edited:
+            raise Blocked(
+                f"{arrival.origin} was edited or learned anew, and rows that were loaded from it now read "
+                "differently, so they would be added twice. Give the table a `key`, or undo the change."
+            )
+        finding = f"{arrival.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"
+        remedy = "If rows were changed there, use `load: merge` with a `key`."
+        if arrival.overlap is None and shared.count() and not (source and source.cursor):
+            others = (
+                " If old rows were purged, set `overlap: skip` on the source; if it holds a new batch each "
+                "time, set `overlap: keep`."
+            )
+            raise Blocked(f"{finding}. {remedy}{others if source else ' Else give this table a `key`.'}")
+        if arrival.overlap is None:
+            self.warn(f"{finding}. All are kept. {remedy}")
+        return False
+
+    def _skips(self, partition: int, lost: Relation, fresh: Relation, shared: Relation) -> Relation:
+        """For a file that lacks some loaded rows: those to leave out of it as a new file. Else it blocks."""
+        if self.arrival.overlap == "keep" or not shared.count():
+            return shared.where(FALSE)
+        moved_on = self.key and fresh.count() and not among(fresh, lost, self.key).count()
+        if moved_on or self.arrival.overlap == "skip":
+            return shared
+        count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
+        file = self.staging.state.partitions[partition].file
+        raise Blocked(
+            f"{file} was rewritten in part: {counted(count, 'row')} loaded from it "
+            f"changed or left (first: row {row}). `load: append` only adds rows. Restore the file, or use "
+            "`load: merge` with a `key`. If it is a new export, set `overlap` on the source: `skip` leaves out "
+            "the rows that it had before, and `keep` loads them again."
+        )
+
+    def _as_new_file(self, partition: int, now: Relation, skipped: Relation) -> Comparison:
+        state, arrival, none = self.staging.state, self.arrival, now.where(FALSE)
+        number = state.new_partition(state.partitions[partition].model_copy(update={"rewritten": False}))
+        state.set_partition(partition, arrival.reread[partition].model_copy(update={"gone": True}))
+        renumbered = arrival.move_to_new_partition(partition, number)
+        return Comparison(now.with_columns(renumbered), none, skipped, none)
+
+
+def _partners(pairs: Relation) -> Relation:
+    return pairs.project({ORDER: name("_partner")})
+
+
+def _moved(before: Relation, now: Relation, pairs: Relation) -> Relation:
+    return _updated(before, now, pairs.where(sql("_row <> _partner_row")), [ROW, FILE])
+
+
+def _updated(before: Relation, now: Relation, pairs: Relation, columns: Sequence[str]) -> Relation:
+    """The earlier row of each pair, with these columns from the later."""
+    return before.query(
+        """SELECT {columns} FROM {rows} AS b JOIN {pairs} AS p ON b._order = p._partner
+        JOIN {now} AS n ON n._order = p._order""",
+        columns=[name("n" if column in columns else "b", column) for column in before.types],
+        pairs=pairs.sql,
+        now=now.sql,
+    )

@@ -1,21 +1,31 @@
-"""Reading what may be new in each origin."""
+"""Reads what may be new in each input: changed files, or the rows from a cursor's watermark on."""
 
+import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
+from numbers import Number
 from typing import Any
 
-from prepline.errors import at
+from prepline.columns import Column, Kind
+from prepline.engines import Engine, Relation
+from prepline.errors import DataError, at
 from prepline.execution.batch import rows_read
-from prepline.incremental import cursors
 from prepline.incremental.arrivals import EVERY_ROW, SNAPSHOT, Arrival, looked_up
 from prepline.incremental.files import Survey
 from prepline.incremental.staging import Staging
-from prepline.incremental.state import Partition
+from prepline.incremental.state import Cursor, Origin, Partition
 from prepline.names import FILE, PARTITION
+from prepline.plain import plain
 from prepline.sources import Reading
-from prepline.sql import Sql, cast, literal, name
+from prepline.sql import Sql, cast, count_where, literal, name, sql
 from prepline.state import fingerprints
-from prepline.state.inputs import Inputs
+from prepline.state.inputs import Inputs, newest_time
+
+_EARLIEST = datetime(1, 1, 3)
+_ISO_DATE, _OTHER_DATE = r"^\d{4}[-/]\d\d[-/]\d\d", r"^\d\d?[-/. ]\w+[-/. ]\d\d"
+# A row is stamped before its transaction commits, and a local clock goes back by an hour once a year.
+DEFAULT_LOOKBACK = timedelta(hours=1)
 
 
 @dataclass
@@ -71,14 +81,8 @@ class Extractor:
         source, cursor, window = self.staging.source(origin), self.state.origins[origin].cursor, None
         anew, version = edited or self.anew, self.state.origins[origin].version
         # A refit also finds the rows that came or were fixed behind the cursor.
-        if (
-            source
-            and source.cursor
-            and cursor
-            and cursors.is_ordered(cursor)
-            and not (anew or self.context.refit)
-        ):
-            since = cursors.read_from(cursor, source.lookback, self.context.engine)
+        if source and source.cursor and cursor and _is_ordered(cursor) and not (anew or self.context.refit):
+            since = _watermark(cursor, source.lookback, self.context.engine)
             reading = self.inputs.read(origin, since=since)
             with at(f"source {origin}, cursor"):
                 column = reading.rows.column(source.cursor)
@@ -168,9 +172,7 @@ class Extractor:
             with at(f"source {origin}, cursor"):
                 cursor, now = reading.rows.column(source.cursor), self.context.report.started_at
                 known, looks_back = self.state.origins[origin], bool(source.lookback)
-                self.state.update_origin(
-                    origin, **cursors.advanced(known, reading.rows, cursor, now, looks_back)
-                )
+                self.state.update_origin(origin, **_advanced(known, reading.rows, cursor, now, looks_back))
         numbered = {PARTITION: cast(partition, "INTEGER")}
         return Arrival(
             origin,
@@ -202,3 +204,65 @@ class Extractor:
         if edited or (source and not source.has_files and place != known.place):
             self.state.update_origin(origin, cursor=None, newest=None)
         return edited or (self.context.refit and known.options is not None and not source)
+
+
+def _advanced(
+    origin: Origin, rows: Relation, cursor: Column, now: datetime, looks_back: bool
+) -> dict[str, Any]:
+    """The origin's `newest` and `cursor` after these rows."""
+    times = [t for t in (newest_time(rows, cursor.name, now), origin.newest) if t is not None]
+    fields: dict[str, Any] = {"newest": max(times, default=None)}
+    if cursor.kind is Kind.TEXT:
+        _refuse_unordered_text(origin, rows, cursor)
+    greatest = sql("max({x})", x=cursor.value)
+    if origin.cursor:
+        before = sql("TRY_CAST({value} AS {type})", value=origin.cursor.value, type=Sql(cursor.type))
+        greatest = sql("greatest({now}, {earlier})", now=greatest, earlier=before)
+    [value] = rows.aggregate([greatest])
+    if value is None:
+        return fields
+    if isinstance(value, date):
+        # One row stamped in the future would otherwise hide all that come before that day.
+        value = min(value, _as_kind_of(value, now))
+    elif looks_back:
+        remedy = "Declare it a time in `types`, or remove" if cursor.kind is Kind.TEXT else "Remove"
+        raise DataError(f"`lookback` is a time, but the cursor is {cursor.type}. {remedy} `lookback`.")
+    return fields | {"cursor": Cursor(value=plain(value), type=cursor.type)}
+
+
+def _is_ordered(cursor: Cursor) -> bool:
+    """Other text than an ISO time may go on with a value that sorts first, as `10` does before `9`."""
+    return cursor.type != "VARCHAR" or bool(re.match(_ISO_DATE, cursor.value))
+
+
+def _refuse_unordered_text(origin: Origin, rows: Relation, cursor: Column) -> None:
+    other = rows.where(sql("NOT regexp_matches({x}, {iso})", x=cursor.sql, iso=_ISO_DATE))
+    dated = count_where(sql("regexp_matches({x}, {date})", x=cursor.sql, date=_OTHER_DATE))
+    *lengths, dates = other.aggregate(
+        [*(sql(f"{f}(length({{x}}))", x=cursor.sql) for f in ("min", "max")), dated]
+    )
+    lengths += [len(origin.cursor.value)] if origin.cursor and not _is_ordered(origin.cursor) else []
+    if dates or len(set(filter(None, lengths))) > 1:
+        raise DataError(
+            f"{cursor.name!r} is text that does not sort as it grows, so new rows would seem old. Declare it a "
+            "number or a time in the source's `types`, with `date_format` if need be, or remove `cursor`."
+        )
+
+
+def _watermark(cursor: Cursor, lookback: timedelta | None, engine: Engine) -> object:
+    """The least value of the cursor that is read again."""
+    [(value,)] = engine.fetch(sql("SELECT {value}", value=cast(cursor.value, cursor.type)))
+    if not isinstance(value, date | Number):
+        return cursor.value
+    if lookback is None and isinstance(value, datetime):
+        lookback = DEFAULT_LOOKBACK
+    if not (lookback and isinstance(value, date)):
+        return value
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return _as_kind_of(value, moment - min(lookback, moment.replace(tzinfo=None) - _EARLIEST))
+
+
+def _as_kind_of(model: date, moment: datetime) -> date:
+    if not isinstance(model, datetime):
+        return moment.date()
+    return moment if model.tzinfo and moment.tzinfo else moment.replace(tzinfo=model.tzinfo and UTC)

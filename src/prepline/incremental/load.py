@@ -12,13 +12,12 @@ from prepline.incremental import schema_drift
 from prepline.incremental.appending import Appender
 from prepline.incremental.arrivals import Arrival
 from prepline.incremental.drift import reference_address
-from prepline.incremental.edits import Edits
+from prepline.incremental.edits import Edits, retract_cut_rows
 from prepline.incremental.extractor import Extractor
 from prepline.incremental.history import VersionLog
-from prepline.incremental.merge_load import MergeLoad
-from prepline.incremental.partial_rows import retract_cut_rows
 from prepline.incremental.staging import Staging, conformed
 from prepline.incremental.state import Mode
+from prepline.incremental.upsert import MergeLoad
 from prepline.names import ORDER, PARTITION, normalise
 from prepline.sql import Sql, sql
 from prepline.state.inputs import Inputs
@@ -149,5 +148,5 @@ class IncrementalLoad:
             if difference
             else rows.where(sql("_order >= {first}", first=staging.first_new)),
             difference=difference,
-            changed=self.context.draft.touched(f"table:{self.name}"),
+            changed=self.context.draft.objects.touched(f"table:{self.name}"),
         )

@@ -53,7 +53,7 @@ def difference_to_transform(table: Table, batch: Batch) -> Difference | None:
     return Difference(stack([again, difference.added]).store(), removed.store())
 
 
-def excused(checks: Sequence[CheckReport], rows: Relation) -> list[CheckReport]:
+def without_empty_warnings(checks: Sequence[CheckReport], rows: Relation) -> list[CheckReport]:
     """A load that only removes rows leaves its checks none to see, which is no cause for a warning."""
     return [
         check.model_copy(update={"verdict": "pass", "observed": "no row is new"})

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from prepline.errors import Blocked, counted, listing
-from prepline.execution.matching import among, filled_among
+from prepline.execution.matching import among
 from prepline.incremental.arrivals import Arrival, in_partitions
 from prepline.incremental.staging import Staging
 from prepline.incremental.upsert import Merged
@@ -69,9 +69,9 @@ def _from_kept_rows(staging: Staging, arrival: Arrival) -> tuple[dict[str, int],
     origin = staging.state.origins[arrival.origin]
     rows = staging.rows.where(sql("_source = {origin}", origin=arrival.origin))
     [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
-    filled = filled_among(rows, rows.data_columns)
+    filled = rows.filled(rows.data_columns)
     columns = {column: origin.columns.get(column, 0) for column in filled}
-    return columns, sorted({*filled} - {*filled_among(rows.where(in_partitions([latest])), filled)})
+    return columns, sorted({*filled} - {*rows.where(in_partitions([latest])).filled(filled)})
 
 
 def _is_read(source: Source, column: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.execution.batch import one_after_another
+from prepline.execution.batch import numbered_in_sequence
 from prepline.execution.matching import among, without
 from prepline.incremental.arrivals import Arrival
 from prepline.incremental.state import LoadState
@@ -144,7 +144,7 @@ class Staging:
 
     def numbered(self, parts: list[Relation]) -> list[Relation]:
         """With an `_order` after that of all rows so far."""
-        ordered, next_order = one_after_another(parts, self.state.next_order)
+        ordered, next_order = numbered_in_sequence(parts, self.state.next_order)
         self.state.set_next_order(next_order)
         return ordered
 

@@ -25,7 +25,7 @@ def of_pipeline(context: Context) -> Iterator[str]:
 
 
 def unknown_sensitive(spec: PipelineSpec, seen: Collection[str], declared: Collection[str]) -> Iterator[str]:
-    """A misspelt name would hide nothing. A source's own names count, also those that it renames."""
+    """Warns of a misspelt name, which would hide nothing. A column's name before `rename` is valid too."""
     known = {*seen, *(old for source in spec.sources.values() for old in source.rename)}
     # An object is read as one column for each of its fields, which only the data shows to be sensitive.
     fields = [f"_{column}_" for column in sensitive_columns() - set(declared)]

@@ -32,7 +32,7 @@ class OutputBuild:
         self.kind, self.name, self.context, self.inputs = kind, name, inputs.context, inputs
         self.owner, self.declared = f"{kind}:{name}", inputs.spec.outputs(kind)[name]
         self.table = self.context.tables.get(self.declared.from_) or BuiltTable("", (), None)
-        self.earlier = self.context.draft.earlier_document(self.owner, "memory") or {}
+        self.earlier = self.context.draft.documents.earlier(self.owner, "memory") or {}
 
     def perform(self) -> None:
         started, context = time.perf_counter(), self.context
@@ -52,11 +52,13 @@ class OutputBuild:
         result = self._cube(rows, scope) if self.kind == "cube" else self._table(rows, scope)
         self._report(result, time.perf_counter() - started)
         enforce(result.checks, "its gate", warn)
-        context.draft.drop(
-            address for address in context.draft.owned_by(self.owner) if address not in result.addresses
+        context.draft.objects.drop(
+            address
+            for address in context.draft.objects.owned_by(self.owner)
+            if address not in result.addresses
         )
         state = {"signature": signature, "version": self.table.version, "rows": result.rows}
-        context.draft.put(
+        context.draft.documents.put(
             self.owner,
             "memory",
             {**state, "details": result.details, "sensitive": sorted(context.lineage.sensitive)},
@@ -84,7 +86,7 @@ class OutputBuild:
         if table.difference and follows and draft.previous:
             built = update_cube(
                 *arguments,
-                draft.earlier_document(self.owner, "definition"),
+                draft.documents.earlier(self.owner, "definition"),
                 lambda stored: (
                     draft.earlier(Address(self.name, stored)) or draft.table(Address(self.name, stored))
                 ),
@@ -96,7 +98,7 @@ class OutputBuild:
             )
         else:
             built = build_cube(*arguments, rows, scope, table.steps)
-        draft.put(self.owner, "definition", built.definition)
+        draft.documents.put(self.owner, "definition", built.definition)
         return replace(self._write(self.name, built.tables, built.details), checks=built.checks)
 
     def _table(self, rows: Relation, scope: Scope) -> OutputResult:
@@ -106,7 +108,7 @@ class OutputBuild:
         output = (draw_sample if self.kind == "sample" else summarize)(self.name, self.declared, rows, scope)
         written = self._write("main", output.tables, output.details)
         for view, query in output.views.items():
-            self.context.draft.write_view(self.owner, Address("main", view), query)
+            self.context.draft.objects.create_view(self.owner, Address("main", view), query)
         return replace(
             written, addresses=[*written.addresses, *(Address("main", view) for view in output.views)]
         )

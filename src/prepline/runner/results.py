@@ -1,4 +1,4 @@
-"""What the build of a table has given so far. The table's report is made from it."""
+"""The result of a table's build so far, from which its report is made."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -12,7 +12,7 @@ from prepline.state.tables import TableState
 
 @dataclass(frozen=True)
 class Ledger:
-    """It covers all the rows that a table rests on, also where a load transformed only some."""
+    """Accounts for all source rows of a table, even if a load transformed only some of them."""
 
     read: int = 0
     added: int = 0
@@ -45,7 +45,7 @@ class BuildResult:
     """The last one is the stage that is running, or that failed."""
     ledger: Ledger = Ledger()
     total_read: int = 0
-    """Unlike the ledger before the last stage, this includes the rows that a load leaves as they are."""
+    """Includes the rows that an incremental load leaves unchanged. The ledger adds those in the last stage."""
     sources: Mapping[str, int] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     execution: Execution | None = None
@@ -66,7 +66,7 @@ class BuildResult:
         return self.stages[-1]
 
     def entering(self, stage: str) -> Self:
-        """A stage that is entered again goes on from where it was."""
+        """A retried stage keeps its report so far."""
         if self.stages and self.stage.name == stage:
             return self
         return replace(self, stages=[*self.stages, StageReport(name=stage)])

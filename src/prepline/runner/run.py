@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
@@ -14,25 +15,27 @@ from prepline.privacy import sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.report import RunReport
 from prepline.runner import lint
-from prepline.runner.declaration import note_sound_checks
+from prepline.runner.declaration import record_valid_checks, refuse_what_spark_cannot_run
 from prepline.runner.outputs import OutputBuild, OutputKind
-from prepline.runner.sessions import parquet_storage, session_for
 from prepline.runner.table import TableBuild
-from prepline.spec.engine import chosen_spark
+from prepline.spec.engine import Spark, chosen_spark
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
 from prepline.state import ownership
 from prepline.state.context import Context
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
+from prepline.warehouse.draft import ParquetStorage
+from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.session import Session
 
 TABLE_STAGES = (*STAGES, "write")
 OUTPUT_STAGES: dict[str, OutputKind] = {"aggregate": "cube", "sample": "sample", "summarize": "summary"}
-# A unit that raises `PassingFault` is tried again after each of these pauses, in seconds.
+# A task that raises `PassingFault` is retried after each of these delays, in seconds.
 RETRY_DELAYS = (1, 3, 8)
 
 
-class Unit(NamedTuple):
+class Task(NamedTuple):
     stage: str
     name: str = ""
     """The table, cube, sample or summary."""
@@ -46,7 +49,7 @@ class Options:
     dry_run: bool = False
     """Do everything but publish."""
     refit: bool = False
-    """Learn anew, also for tables that are loaded incrementally."""
+    """Learn again, also for tables that are loaded incrementally."""
     progress: Callable[[str], None] = lambda message: None
     engine: str | None = None
     """`duckdb` or `spark`, in place of the pipeline's own."""
@@ -58,24 +61,25 @@ class Run:
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
-        self.session = session_for(spec)
+        self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
         self._lineage = RunLineage(spec)
         self.report.add_sensitive(self._lineage.sensitive)
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
 
-    def units(self) -> list[Unit]:
-        units = [
-            Unit(stage, table)
+    def units(self) -> list[Task]:
+        """The run's tasks, in the order in which they must be performed."""
+        tasks = [
+            Task(stage, table)
             for table in self.spec.build_order()
             for stage in TABLE_STAGES
             if stage != "split" or self.spec.tables[table].split
         ]
-        units += [
-            Unit(stage, name) for stage, kind in OUTPUT_STAGES.items() for name in self.spec.outputs(kind)
+        tasks += [
+            Task(stage, name) for stage, kind in OUTPUT_STAGES.items() for name in self.spec.outputs(kind)
         ]
-        return [*units, Unit("publish")]
+        return [*tasks, Task("publish")]
 
     @contextmanager
     def open(self) -> Iterator["Run"]:
@@ -102,37 +106,37 @@ class Run:
             if self.report.status == "running":
                 raise PreplineError(f"the run was left before `{self._waiting[0]}`, so nothing is published.")
 
-    def perform(self, unit: Unit) -> None:
-        if unit not in self._waiting[:1]:
-            raise UsageError(f"`{unit}` is out of turn. The order is: {', '.join(map(str, self._waiting))}.")
-        self.options.progress(str(unit))
-        table = unit.name if unit.stage in TABLE_STAGES else None
-        with self._lineage.hiding(table), _hiding_foreign_messages(unit), redacting_errors():
+    def perform(self, task: Task) -> None:
+        if task not in self._waiting[:1]:
+            raise UsageError(f"`{task}` is out of order. The order is: {', '.join(map(str, self._waiting))}.")
+        self.options.progress(str(task))
+        table = task.name if task.stage in TABLE_STAGES else None
+        with self._lineage.hiding(table), _hiding_third_party_messages(task), redacting_errors():
             self.cancellation.check()
-            if unit.stage == "publish":
+            if task.stage == "publish":
                 # Once it has begun, publishing is not cancelled.
                 self._publish()
             else:
                 with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
-                    self._build(unit)
+                    self._build(task)
         del self._waiting[0]
 
-    def _build(self, unit: Unit) -> None:
-        if kind := OUTPUT_STAGES.get(unit.stage):
-            with at(f"{kind} {unit.name}"):
-                OutputBuild(kind, unit.name, self._inputs).perform()
+    def _build(self, task: Task) -> None:
+        if kind := OUTPUT_STAGES.get(task.stage):
+            with at(f"{kind} {task.name}"):
+                OutputBuild(kind, task.name, self._inputs).perform()
         else:
-            self._perform_for_table(unit)
+            self._perform_for_table(task)
 
-    def _perform_for_table(self, unit: Unit) -> None:
-        if unit.stage == "extract":
-            self._tables[unit.name] = TableBuild(unit.name, self._inputs)
-        with at(f"table {unit.name}"):
-            self._tables[unit.name].perform(unit.stage)
-        if unit.stage == "extract":
-            self._inputs.release({*self.spec.graph.tables[unit.name].joined(), *self._read_later()})
-        elif unit.stage == "write":
-            del self._tables[unit.name]
+    def _perform_for_table(self, task: Task) -> None:
+        if task.stage == "extract":
+            self._tables[task.name] = TableBuild(task.name, self._inputs)
+        with at(f"table {task.name}"):
+            self._tables[task.name].perform(task.stage)
+        if task.stage == "extract":
+            self._inputs.release({*self.spec.graph.tables[task.name].joined(), *self._read_later()})
+        elif task.stage == "write":
+            del self._tables[task.name]
 
     def _read_later(self) -> Iterator[str]:
         for stage, name in self._waiting[1:]:
@@ -144,14 +148,14 @@ class Run:
     def _publish(self) -> None:
         draft = self._context.draft
         ownership.drop_undeclared(self._context)
-        draft.take_back()
+        draft.move_tables_into_file()
         for warning in lint.of_pipeline(self._context):
             self.report.warn(warning)
-        note_sound_checks(self.spec)
+        record_valid_checks(self.spec)
         if self.options.dry_run:
             self.report.end("passed")
-        elif not draft.started:
-            draft.keep_notes()
+        elif not draft.file.started:
+            draft.documents.save_as_notes()
             self.report.end("unchanged")
         else:
             self.session.publish(draft, draft.previous_id)
@@ -160,29 +164,46 @@ class Run:
 def drive(run: Run) -> RunReport:
     """Performs a run without Prefect."""
     with run.open():
-        for unit in run.units():
-            _perform_with_retries(run, unit)
+        for task in run.units():
+            _perform_with_retries(run, task)
     return run.report
 
 
-def _perform_with_retries(run: Run, unit: Unit) -> None:
+def _perform_with_retries(run: Run, task: Task) -> None:
     for delay in RETRY_DELAYS:
         try:
-            return run.perform(unit)
+            return run.perform(task)
         except PassingFault as error:
             run.options.progress(f"{error} Trying again in {delay} s.")
             time.sleep(delay)
-    return run.perform(unit)
+    return run.perform(task)
 
 
 @contextmanager
-def _hiding_foreign_messages(unit: Unit) -> Iterator[None]:
-    """The message of a plugin or a library goes to records and notices, and knows nothing of `sensitive`."""
+def _hiding_third_party_messages(task: Task) -> Iterator[None]:
+    """A plugin's or a library's error may quote a `sensitive` value, which would reach records and notices."""
     try:
         yield
     except Exception as error:
         if isinstance(error, PreplineError | OSError) or not sensitive_columns():
             raise
         raise PreplineError(
-            f"{unit}: {type(error).__name__}. Its details may quote a `sensitive` value; `--debug` shows them."
+            f"{task}: {type(error).__name__}. Its details may quote a `sensitive` value; `--debug` shows them."
         ) from error
+
+
+def parquet_storage(spec: PipelineSpec, spark: Spark | None) -> ParquetStorage | None:
+    """Spark keeps tables in Parquet files. What it cannot run is refused here, before any data is read."""
+    if spark is None:
+        return None
+    from prepline.engines.spark.session import check_installed
+
+    check_installed()
+    refuse_what_spark_cannot_run(spec)
+    from prepline.engines.spark.engine import SparkEngine
+
+    warehouse = Warehouse(spec.warehouse_path)
+    folder = spark.storage.expanduser() if spark.storage else warehouse.folder / "parquet"
+    config = {key: value.get_secret_value() for key, value in spark.config.items()}
+    cluster = partial(SparkEngine, master=spark.master, config=config, scratch=warehouse.scratch)
+    return ParquetStorage((spec.folder / folder).resolve(), cluster)

@@ -11,7 +11,7 @@ from prepline.errors import Blocked, PreplineError, at
 from prepline.execution import Dataset, Execution, Executor, LearnedStep, Mode, StepResult, quarantine
 from prepline.execution.batch import Batch, Difference, full_batch
 from prepline.execution.checks import enforce, not_emptied_check, volume_check
-from prepline.execution.results import stored_if_any
+from prepline.execution.dataset import stored_if_any
 from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
@@ -30,28 +30,28 @@ from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.inputs import Inputs, freshness_checks
 from prepline.state.splits import SplitState, split_rows
 from prepline.state.store import StateStore
-from prepline.state.tables import REMEMBERED_RUNS, TableState
+from prepline.state.tables import VOLUMES_KEPT, TableState
 
 
 @dataclass(frozen=True)
 class Extract:
-    """What the first stage found. The others start from it."""
+    """The result of the extract stage, from which the other stages start."""
 
     batch: Batch
     difference: Difference | None
-    """Among the rows as read, if only these are transformed."""
+    """The source rows that were added and removed. None if all rows are to be transformed."""
     patchable: bool
     load: IncrementalLoad | None
     state: TableState
-    """The table's next state, as far as reading decides it."""
+    """The table's next state, with the fields that are known after reading."""
     learned: Sequence[LearnedStep] | None
     """Learned values to keep. Without them, the steps learn."""
     result: BuildResult
-    """Before any row is transformed."""
+    """The result before any row is transformed. A full rebuild starts again from it."""
 
 
 class TableBuild:
-    """An incremental load transforms only the rows that differ, or else all. Both ways give the same table."""
+    """An incremental load transforms only the changed rows if it can, and else all. The table is the same."""
 
     def __init__(self, name: str, inputs: Inputs) -> None:
         self.name, self.inputs, self.context = name, inputs, inputs.context
@@ -71,14 +71,14 @@ class TableBuild:
         if self.result.state is not None:
             return
         if not self._advance(stage):
-            # The rows that differ turned out not to give the table, so all rows go through the stages.
+            # The changed rows are not enough after all, so the stages so far are repeated with all rows.
             reached = [done.name for done in self.result.stages]
             self._extract, self.result = replace(self._extract, difference=None), self._extract.result
             for again in reached:
                 self._advance(again)
 
     def _advance(self, stage: str) -> bool:
-        """False if the stage needs all rows, and has only those that differ."""
+        """Returns False if the stage needs all rows but has only the changed ones."""
         with self._stage(stage):
             if stage == "extract":
                 self._begin()
@@ -98,7 +98,7 @@ class TableBuild:
     def _read(self) -> None:
         table, store, load = self.table, self._store, None
         state = store.declared()
-        same_setting = store.may_reuse(state)
+        same_inputs = store.may_reuse(state)
         batch: Batch | None = None
         if table.load != "replace":
             self.context.lineage.recall_fields(store.earlier.sensitive)
@@ -107,23 +107,23 @@ class TableBuild:
             state = state.having(load=load.state())
         else:
             state = state.having(origins=store.origins())
-            if not same_setting or state.origins != store.earlier.origins:
+            if not same_inputs or state.origins != store.earlier.origins:
                 readings = {name: self.inputs.tracked(name, self.name) for name in table.from_}
                 batch = full_batch(readings, self.warn)
         self._check(freshness_checks(self.name, self.inputs, state))
-        if batch is None or (same_setting and not batch.changed):
+        if batch is None or (same_inputs and not batch.changed):
             self._leave_unchanged(store.earlier.having(load=state.load))
             return
         self.inputs.read_joined(self.name)
         state = self._check_volume(batch, state)
-        may_patch = same_setting and store.earlier.row_by_row and store.earlier.learned_from
+        may_patch = same_inputs and store.earlier.row_by_row and store.earlier.learned_from
         self._extract = Extract(
             batch=batch,
             difference=patching.difference_to_transform(table, batch) if may_patch else None,
             patchable=patching.may_be_patched(table, batch.rows),
             load=load,
             state=state,
-            learned=store.kept_learning(state),
+            learned=store.reusable_learned(state),
             result=self.result,
         )
 
@@ -135,7 +135,7 @@ class TableBuild:
         self._enforce()
 
     def _check_volume(self, batch: Batch, state: TableState) -> TableState:
-        """Compares what was read with earlier runs. Gives the state with this run's counts."""
+        """Compares what was read with earlier runs. Returns the state with this run's counts."""
         earlier = self._store.earlier
         self._check_inputs(batch.snapshot)
         state = state.having(volumes=earlier.volumes, input_rows=earlier.input_rows | batch.snapshot)
@@ -147,7 +147,7 @@ class TableBuild:
             if not (count and earlier.load):
                 return state
         self._check(volume_check(what, earlier.volumes, count))
-        return state.having(volumes=[*earlier.volumes, count][-REMEMBERED_RUNS:])
+        return state.having(volumes=[*earlier.volumes, count][-VOLUMES_KEPT:])
 
     def _check_inputs(self, counts: Mapping[str, int]) -> None:
         before = {} if self.table.allow_empty else self._store.earlier.input_rows
@@ -156,7 +156,7 @@ class TableBuild:
     def _begin(self) -> None:
         table, batch, difference = self.table, self._extract.batch, self._extract.difference
         rows = difference.added if difference else batch.rows
-        data = Dataset.of(rows, table.key, *self._store.first_target())
+        data = Dataset.of(rows, table.key, *self._store.initial_target())
         if table.merges:
             data = replace(data, unique=[rows.column(column).name for column in table.key])
         self._cache = patching.CheckColumnCache(self.context, self.name, difference)
@@ -175,11 +175,11 @@ class TableBuild:
     def _transform(self) -> bool:
         table, extract, stage = self.table, self._extract, self.result.stage.name
         all_rows = partial(self._cache.all_rows, stage) if extract.patchable else None
-        # A split would store the integrated rows, once it has marked them.
+        # With a split, the integrated rows are materialized later, together with their assignment.
         materializing = stage == "integrate" and not table.split
         catalog = catalog_of_run(self._joined, self.name)
         gate = Gate(table, stage, catalog, all_rows, materializing)
-        # A task that is tried again goes on after the steps that it has finished.
+        # A retried task skips the steps that it has finished.
         actions = stages_of(table, extract.learned or (), {stage: gate})[stage][
             len(self.result.stage.steps) :
         ]
@@ -192,7 +192,9 @@ class TableBuild:
             checks = self.result.stage.checks
             if self._cache.is_stale or any(check.verdict == "error" for check in checks):
                 return False
-            self.result = self.result.with_stage(checks=patching.excused(checks, self._execution.data.rows))
+            self.result = self.result.with_stage(
+                checks=patching.without_empty_warnings(checks, self._execution.data.rows)
+            )
         self._enforce()
         self._limit_quarantine()
         return True
@@ -217,9 +219,7 @@ class TableBuild:
 
     def _write(self) -> bool:
         extract, execution, published = self._extract, self._execution, None
-        writer = self._writer = TableWriter(
-            self.context, self.name, execution, extract.batch.rows, self.result.ledger.expected
-        )
+        writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
         replay = self._replay()
         with execution.data.blaming():
             if extract.difference is None:
@@ -249,7 +249,7 @@ class TableBuild:
 
     def _replay(self) -> Replay:
         catalog = catalog_of_run(self._joined, self.name)
-        target, _ = self._store.first_target()
+        target, _ = self._store.initial_target()
         return Replay(self.table, target, self._execution.data.learned, catalog)
 
     def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
@@ -298,13 +298,13 @@ class TableBuild:
             after,
             key=data.key,
             intact=intact,
-            earlier=context.draft.earlier_document(owner, "snapshot"),
+            earlier=context.draft.documents.earlier(owner, "snapshot"),
             whole=not difference,
         )
-        context.draft.put(owner, "snapshot", snapshot)
+        context.draft.documents.put(owner, "snapshot", snapshot)
 
     def _carry_over(self, rest: Mapping[str, int], quarantined: Relation) -> None:
-        """Adds what steps had `filtered` and `merged` of the rows that were not transformed again."""
+        """Adds the `filtered` and `merged` counts of the rows that this run did not transform."""
         ledger = self.result.ledger
         ledger = replace(
             ledger,
@@ -343,7 +343,7 @@ class TableBuild:
 
     @contextmanager
     def _stage(self, stage: str) -> Iterator[None]:
-        """The run's report gets what the stage has reached, even if it fails."""
+        """Times the stage, and records its result so far in the run's report even if it fails."""
         self.result, run = self.result.entering(stage), self.context.report
         started = time.perf_counter() - self.result.stage.seconds
         try:

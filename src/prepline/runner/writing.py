@@ -1,4 +1,4 @@
-"""Putting a finished table into the draft: whole, or as a patch on the last release's."""
+"""Writes a finished table to the draft, either whole or as a patch on the last release's table."""
 
 from collections.abc import Sequence
 
@@ -11,26 +11,19 @@ from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
 from prepline.sql import Sql, sql
 from prepline.state.context import Context, state_address
+from prepline.state.fingerprints import feeds_others
 from prepline.warehouse.release import Address
-
-# Tables promise no row order. Sorting is a convenience, which on more rows would cost too much time and memory.
-MOST_ROWS_SORTED = 1_000_000
 
 
 class TableWriter:
-    def __init__(
-        self, context: Context, name: str, execution: Execution, as_read: Relation, row_count: int
-    ) -> None:
+    def __init__(self, context: Context, name: str, execution: Execution, as_read: Relation) -> None:
         self.draft, self.name, self.execution, self.as_read = context.draft, name, execution, as_read
         self.owner, self._address = f"table:{name}", Address("main", name)
-        self._sorted = row_count <= MOST_ROWS_SORTED
-        tables = context.spec.tables
-        feeds_others = any(name in tables[other].from_ for other in tables if other != name)
         # Tables that are built from this one also need its tracking columns, which are not published.
-        self._tracked = [state_address(name, "tracked")] if feeds_others else []
+        self._tracked = [state_address(name, "tracked")] if feeds_others(context.spec, name) else []
         self.written = {self._address, *self._tracked}
         self.vanished = 0
-        """Of the rows that a patch removed, those that were neither published nor quarantined."""
+        """How many of the rows that a patch removed had been merged or filtered, and so were in no table."""
 
     def published(self) -> Relation:
         return self.draft.table(self._address)
@@ -47,9 +40,9 @@ class TableWriter:
         rows = self.execution.data.rows
         for address in self._tracked:
             rows = self._write(address, rows)
-        self._write(self._address, rows, rows.published().columns, self._sorted)
+        self._write(self._address, rows, rows.published().columns, in_order=True)
         # Version 0.1 published a large table as a view and kept its formulas, which may quote variables.
-        self.draft.put(self.owner, "formulas", None)
+        self.draft.documents.put(self.owner, "formulas", None)
         self._write_quarantine(self.execution.quarantined)
         for title, beside in self.execution.beside.items():
             self.write_beside(title, beside)
@@ -74,13 +67,15 @@ class TableWriter:
 
     def write_beside(self, title: str, rows: Relation) -> None:
         address = Address("main", f"{self.name}_{title}")
-        self._write(address, rows, rows.drop([ORDER]).columns, self._sorted and ORDER in rows.types)
+        self._write(address, rows, rows.drop([ORDER]).columns, in_order=ORDER in rows.types)
 
     def drop_leftovers(self, kept: Sequence[Address]) -> None:
         """Remove what earlier definitions of the table made. Its history is kept, as that cannot be reloaded."""
         history = Address("main", f"{self.name}_history"), state_address(self.name, "versions")
         spared = {*self.written, *kept, *history}
-        self.draft.drop(address for address in self.draft.owned_by(self.owner) if address not in spared)
+        self.draft.objects.drop(
+            address for address in self.draft.objects.owned_by(self.owner) if address not in spared
+        )
 
     def _write(
         self, address: Address, rows: Relation, columns: Sequence[str] = (), in_order: bool = False

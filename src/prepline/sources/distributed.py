@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prepline.engines import Relation
-from prepline.engines.parquet import write_file
+from prepline.engines.duck import write_file
 from prepline.engines.spark.embedded import executors_engine
 from prepline.engines.spark.engine import SparkEngine
 from prepline.errors import DataError, PreplineError, at

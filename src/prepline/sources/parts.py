@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from prepline import privacy
 from prepline.engines import Relation
-from prepline.engines.inspection import struct_leaves
+from prepline.engines.base import struct_leaves
 from prepline.errors import DataError
 from prepline.names import ROW, TRACKING
 from prepline.plain import fingerprint

@@ -21,7 +21,7 @@ from prepline.warehouse.release import Address
 
 @dataclass(frozen=True)
 class PipelineCatalog(Catalog):
-    """A name gives rows: those of this run, or else those of the last release."""
+    """Resolves a name to rows: those of this run, or else those of the last release."""
 
     spec: PipelineSpec
     engine: DuckEngine
@@ -30,7 +30,7 @@ class PipelineCatalog(Catalog):
     earlier: Callable[[Address], Relation | None] = lambda address: None
     """A table of the last release, whatever this run has done to it."""
     reader: str | None = None
-    """The table that asks. To that table, its own name means the source of that name."""
+    """The table whose steps use the catalog. There, its own name means the source of that name."""
     warn: Callable[[str], None] = lambda message: None
     adopt: Callable[[Relation], Relation] = lambda rows: rows
     """Hands a file's rows from `engine` to the engine that runs the steps."""
@@ -84,17 +84,17 @@ class JoinedSources:
         return reading.rows
 
     def _quarantine_rejected(self, name: str, reading: Reading) -> None:
-        """A joined source has no ledger of its own, yet its unreadable rows may not vanish."""
+        """A joined source has no ledger, so its unreadable rows get a quarantine table of their own."""
         context, owner = self.inputs.context, f"source:{name}"
         if not (rejected := reading.rejected.count() if reading.rejected else 0):
-            context.draft.drop(context.draft.owned_by(owner))
+            context.draft.objects.drop(context.draft.objects.owned_by(owner))
             return
         assert reading.rejected
         rows, read = quarantine_table([reading.rejected], reading.rows), self.counts[name] + rejected
         if rejected > self.max_quarantined * read:
             raise Blocked(f"source {name}: {too_many(rows, read, self.max_quarantined)}")
         address = quarantine_of_source(context, name)
-        context.draft.drop(set(context.draft.owned_by(owner)) - {address})
+        context.draft.objects.drop(set(context.draft.objects.owned_by(owner)) - {address})
         context.draft.write(owner, address, rows)
         context.report.warn(f"source {name}: {counted(rejected, 'row')} not joined; see {'.'.join(address)}.")
 

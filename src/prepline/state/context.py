@@ -63,9 +63,9 @@ class Context:
 
     def may_reuse(self, earlier: str | None, signature: str) -> bool:
         """Whether a table or output of the last release is unaltered, and was made from the same inputs."""
-        return earlier == signature and self.draft.trusted and not self.refit
+        return earlier == signature and self.draft.history.trusted and not self.refit
 
 
 def state_address(table: str, title: str) -> Address:
-    """Where a table keeps rows for its later runs."""
+    """The address of an internal table, in which a table keeps rows for its later runs."""
     return Address(OWN_SCHEMA, f"{table}/{title}")

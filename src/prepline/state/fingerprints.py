@@ -8,48 +8,55 @@ from secrets import token_hex
 from prepline import __version__
 from prepline.model import variables_of
 from prepline.plain import fingerprint
-from prepline.salting import salted
 from prepline.sources import Source
 from prepline.sources.files import content_digest, files_version
 from prepline.spec.pipeline import PipelineSpec
+from prepline.variables import salted
 
 NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
 
 
 def source_options(spec: PipelineSpec, name: str) -> str:
-    """What shapes the rows as they are read."""
+    """Covers the options that affect the rows as they are read."""
     return salted(_source_options(spec.sources[name]))
 
 
 def place_of(source: Source) -> str:
-    """Where the rows are, by which a source is known under another name. Credentials have no part in it."""
+    """Covers where the rows are, without credentials. It identifies a source that was renamed."""
     return salted(_place(source, source.address))
 
 
-def first_place_of(source: Source) -> str:
-    """As the first version of prepline stored it: without a salt, and with the database's user."""
+def format_1_place_of(source: Source) -> str:
+    """`place_of` as format 1 stored it: without a salt, and with the database's user."""
     return _place(source, source.place)
 
 
 def definition(spec: PipelineSpec, name: str) -> str:
-    """What a table's learned values rest on. Editing any of it has them learned anew."""
+    """Covers what a table's learned values depend on. If it changes, the steps learn again."""
     return salted(_definition(spec, name))
 
 
-def setting(
+def of_table(
     spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str], storage: Path | None
 ) -> str:
-    """All that shapes a table or its verdicts but the rows of `from`. `joined` are its other inputs' versions."""
+    """Covers all that affects a table or its checks, except the rows of `from`.
+
+    `joined` are the versions of its other inputs.
+    """
     table = spec.tables[name]
-    feeds_others = any(name in spec.tables[other].from_ for other in spec.tables if other != name)
-    limits = [table.max_quarantined, table.allow_empty, sensitive, feeds_others]
+    limits = [table.max_quarantined, table.allow_empty, sensitive, feeds_others(spec, name)]
     plugins = files_version([spec.folder / file for file in spec.plugins])
     read = spec.graph.tables[name].fingerprint(joined, spec.folder, files_version)
     return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))
 
 
+def feeds_others(spec: PipelineSpec, name: str) -> bool:
+    """Whether another table has this one in its `from`."""
+    return any(name in table.from_ for other, table in spec.tables.items() if other != name)
+
+
 def of_output(spec: PipelineSpec, kind: str, name: str, version_of: Callable[[str], str]) -> str:
-    """All that shapes a cube, a sample or a summary."""
+    """Covers all that affects a cube, a sample or a summary."""
     node = spec.graph.outputs[kind, name]
     versions = [(version_of(n), None if spec.is_table(n) else source_options(spec, n)) for n in node.inputs()]
     read = node.fingerprint(versions, spec.folder, files_version)
@@ -82,7 +89,7 @@ def _definition(spec: PipelineSpec, name: str) -> str:
 def of_checks(spec: PipelineSpec) -> str:
     tables = spec.tables.values()
     files = [*spec.plugins, *(file for table in tables for file in table.suite_files())]
-    # This fingerprint has no salt, so a check with variables is left out of it and judged every time.
+    # This fingerprint has no salt, so a check with variables is left out of it and validated every time.
     checks = [
         token_hex() if variables_of(check) else check.model_dump()
         for table in tables

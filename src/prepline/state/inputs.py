@@ -1,4 +1,4 @@
-"""The sources and tables that a run reads, each source once, and how fresh they are."""
+"""The sources and tables that a run reads: their rows, versions, inferred schemas and freshness."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -15,11 +15,14 @@ from prepline.execution.checks import freshness_check
 from prepline.report import CheckReport
 from prepline.sources import Connector, Reading, connect
 from prepline.sources.files import Stamp, unchanged
+from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
 from prepline.state.context import Context, state_address
-from prepline.state.schemas import stored_schema
+from prepline.state.fingerprints import format_1_place_of
 from prepline.state.tables import TableState
+from prepline.warehouse.draft import Draft
 from prepline.warehouse.objects import schema_title
+from prepline.warehouse.release import Release
 
 _TRIES_OF_A_GROWING_FILE = 4
 _DAY = 86_400
@@ -48,7 +51,7 @@ class Inputs:
         return self._connectors[name]
 
     def keeps_growing(self, name: str, path: Path) -> bool:
-        """Whether the file was larger at each try, as a log is that is never at rest."""
+        """Whether the file was larger at each try, like a log that is written all the time."""
         sizes = self._sizes[name, path]
         return len(sizes) >= _TRIES_OF_A_GROWING_FILE and all(a < b for a, b in pairwise(sizes))
 
@@ -64,7 +67,7 @@ class Inputs:
             raise
 
     def read_joined(self, table: str) -> None:
-        """Before anything is written, so that a transient error leaves no work to undo."""
+        """Call it before anything is written, so that a transient error leaves no work to undo."""
         for name in self.spec.graph.tables[table].joined():
             if not self.spec.is_table(name, table):
                 self.whole(name)
@@ -77,7 +80,7 @@ class Inputs:
     def read(
         self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
     ) -> Reading:
-        """Some `files`, or all. Those that are `growing` may change meanwhile."""
+        """Reads the given `files`, or else all. Those that are `growing` may change while they are read."""
         connector = self._connector(name)
         with self.reading(name):
             reading = connector.read(
@@ -95,7 +98,7 @@ class Inputs:
         return reading
 
     def inherit_schema(self, name: str, former_name: str) -> None:
-        """A source that was renamed keeps its types and spellings."""
+        """A source that was renamed keeps its inferred schema."""
         self._keep_schema(name, self._schema(name) or self._schema(former_name))
 
     def infer_again(self, name: str, columns: Collection[str]) -> None:
@@ -109,10 +112,10 @@ class Inputs:
 
     def _keep_schema(self, name: str, schema: Any) -> None:
         self._schemas[name] = schema
-        self.context.draft.put(f"source:{name}", schema_title(self.spec.identity), schema)
+        self.context.draft.documents.put(f"source:{name}", schema_title(self.spec.identity), schema)
 
     def tracked(self, name: str, reader: str) -> Reading:
-        """What `from` names, with the columns that track rows."""
+        """A source or table in `from`, with its tracking columns."""
         if self.spec.is_table(name, reader):
             return Reading(self.context.draft.table(state_address(name, "tracked")))
         return self.whole(name)
@@ -138,7 +141,7 @@ class Inputs:
 
 
 def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:
-    """By the source's cursor if that holds times, and else by its newest file."""
+    """A source's age is that of its cursor if the cursor holds times, and else that of its newest file."""
     spec, now, checks = inputs.spec, inputs.context.report.started_at, []
     declared = spec.tables[table]
     for name in spec.graph.tables[table].inputs():
@@ -157,10 +160,41 @@ def _newest_cursor(name: str, inputs: Inputs) -> float | None:
 
 
 def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
-    """In seconds since 1970. A date counts to its end. A time far ahead is a typing error, and is ignored."""
+    """In seconds since 1970. A date counts as the end of its day. A time far ahead is ignored as a typo."""
     column = rows.column(cursor)
     if column.kind is not Kind.TIME:
         return None
     template = "max(CASE WHEN epoch({x}) <= {tomorrow} THEN epoch({x}) END)"
     [seconds] = rows.aggregate([sql(template, x=column.sql, tomorrow=now.timestamp() + _DAY)])
     return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds
+
+
+def stored_schema(release: Release | None, spec: PipelineSpec, name: str) -> Any:
+    """A source's inferred schema. It is stored by pipeline, since two may use the same source name."""
+    if release is None:
+        return None
+    titles = (schema_title(spec.identity), *_inherited_titles(release, spec, name))
+    return next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
+
+
+def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
+    """A run that takes tables over may read none of their sources, yet the next one needs the schemas."""
+    if all(owned.pipeline.identity == spec.identity for owned in draft.objects.claimed.values()):
+        return
+    for name in spec.sources:
+        draft.documents.put(
+            f"source:{name}", schema_title(spec.identity), stored_schema(draft.previous, spec, name)
+        )
+
+
+def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterator[str]:
+    """The titles under which earlier owners of the source's tables stored its schema."""
+    readers = {f"table:{t}" for t, node in spec.graph.tables.items() if name in node.inputs()}
+    claimed = spec.claim.objects_among(release.objects).values()
+    for other in dict.fromkeys(o.pipeline for o in claimed if o.owner in readers or not readers):
+        titles = [schema_title(other.identity)]
+        if other.from_format_1 and name in spec.sources:
+            # Files of one stem shared that document, and sources at one place shared this one.
+            stems = {owned.pipeline.name for owned in release.objects.values()}
+            titles.insert(len(stems) > 1, f"settled for {format_1_place_of(spec.sources[name])}")
+        yield from titles

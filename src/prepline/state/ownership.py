@@ -6,7 +6,7 @@ from prepline.errors import Blocked, UsageError, listing
 from prepline.spec.document import described
 from prepline.spec.references import ambiguous_schemas
 from prepline.state.context import Context
-from prepline.state.schemas import inherit_schemas
+from prepline.state.inputs import inherit_schemas
 from prepline.warehouse.objects import Address, Owned, folded
 
 
@@ -18,7 +18,7 @@ def claim_declared(context: Context) -> None:
         if owned.owner in claim.owners and not owned.of_source:
             raise Blocked(_clash(owned))
     for address, owned in draft.objects.claimed.items():
-        given_up = owned.owner not in claim.owners and _has_kept_rows(context, owned.owner)
+        given_up = owned.owner not in claim.owners and _has_staged_rows(context, owned.owner)
         draft.objects.set_declared(address, not given_up)
     _free_quarantine_names(context)
     inherit_schemas(draft, context.spec)
@@ -31,7 +31,7 @@ def claim_declared(context: Context) -> None:
 def drop_undeclared(context: Context) -> None:
     draft, warn = context.draft, context.report.warn
     for owner in sorted({owned.owner for owned in draft.objects.claimed.values()} - draft.claim.owners):
-        if _has_kept_rows(context, owner):
+        if _has_staged_rows(context, owner):
             warn(
                 f"{_title(owner)} is no longer declared. It was kept, because its rows cannot be reloaded. "
                 "Another pipeline that declares it takes it over; to drop it, run it once with `load: replace`."
@@ -66,8 +66,8 @@ def _free_quarantine_names(context: Context) -> None:
             draft.history.distrust()
 
 
-def _has_kept_rows(context: Context, owner: str) -> bool:
-    return bool((context.draft.earlier_document(owner, "memory") or {}).get("load"))
+def _has_staged_rows(context: Context, owner: str) -> bool:
+    return bool((context.draft.documents.earlier(owner, "memory") or {}).get("load"))
 
 
 def _warn_of_leftovers(context: Context) -> None:

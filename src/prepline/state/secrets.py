@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prepline.model import variables_of
-from prepline.redaction import redacting
-from prepline.salting import new_salt, salting
+from prepline.redaction import redacting, redactor
 from prepline.spec.pipeline import PipelineSpec
-from prepline.state.migration import drop_unsalted_titles
+from prepline.state.fingerprints import format_1_place_of
 from prepline.steps.base import Step
-from prepline.variables import Filled
+from prepline.variables import Filled, map_texts, new_salt, salting
 from prepline.warehouse.draft import Draft
 
 SALT = ("release", "salt")
@@ -36,10 +35,29 @@ def secrets_of_step(step: Step) -> list[Filled]:
 
 @contextmanager
 def keeping_secrets(spec: PipelineSpec, draft: Draft) -> Iterator[None]:
-    """Around a run. A warehouse gets its salt from the first pipeline that has variables, and keeps it."""
-    salt = draft.earlier_document(*SALT)
+    """Redacts variables and salts fingerprints during a run.
+
+    A warehouse gets its salt from the first pipeline that has variables, and keeps it.
+    """
+    salt = draft.documents.earlier(*SALT)
     if salt is None and variables_of(spec):
-        draft.put(*SALT, salt := new_salt())
+        draft.documents.put(*SALT, salt := new_salt())
     with salting(salt), redacting(secrets_of(spec)):
-        drop_unsalted_titles(draft, spec)
+        _drop_unsalted_titles(draft, spec)
         yield
+
+
+def _drop_unsalted_titles(draft: Draft, spec: PipelineSpec) -> None:
+    """Format 1 also stored each inferred schema under the fingerprint of its source's place."""
+    for name, source in spec.sources.items():
+        owner, title = f"source:{name}", f"settled for {format_1_place_of(source)}"
+        if variables_of(spec) and draft.documents.earlier(owner, title):
+            draft.documents.put(owner, title, None)
+
+
+def redact_snapshot(draft: Draft, owner: str) -> None:
+    """A snapshot has the report of the run that built the table, whose checks quote their settings."""
+    if snapshot := draft.documents.earlier(owner, "snapshot"):
+        for stage in snapshot["report"]["stages"]:
+            stage["checks"] = map_texts(stage["checks"], redactor().sql)
+        draft.documents.put(owner, "snapshot", snapshot)

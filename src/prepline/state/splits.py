@@ -10,10 +10,10 @@ from prepline.execution import Dataset
 from prepline.execution.splitting import Splitter
 from prepline.names import find, resolve
 from prepline.plain import fingerprint
-from prepline.salting import salted
 from prepline.state.context import Context, state_address
 from prepline.state.tables import TableState
 from prepline.steps.scope import Scope
+from prepline.variables import salted
 from prepline.warehouse.release import Address
 
 
@@ -39,7 +39,7 @@ def split_rows(
     split, types = declared.split, data.rows.types
     assert split
     signature = salted(fingerprint([split.model_dump(exclude_defaults=True), seed, data.key]))
-    # A rule assigns its rows anew, and rows without a key can be recognized only if the load keeps them.
+    # A rule needs no stored assignments. Rows without a key can be recognized only if the load stages them.
     lasting = not split.test_where and bool(data.key or declared.load != "replace")
     kept = context.draft.earlier(address) if lasting and earlier.split == signature else None
     target = data.target and (resolve if declared.target else find)(data.target, types)
@@ -61,7 +61,7 @@ def split_rows(
 def _store_assignments(
     context: Context, table: str, splitter: Splitter, rows: Relation, grouped: bool
 ) -> None:
-    """Those of rows that are gone are kept too, since the rows may come back."""
+    """The assignments of deleted rows are kept too, since the rows may come back."""
     draft, address = context.draft, assignments_address(table)
     earlier, current = splitter.earlier, splitter.assignments(rows)
     if earlier is not None and not grouped and earlier.types == current.types:

@@ -10,20 +10,20 @@ from prepline.execution.learned import dump_steps, with_steps
 from prepline.model import variables_of
 from prepline.names import find
 from prepline.plain import fingerprint
-from prepline.salting import digests_of
 from prepline.sources import AllOptions
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
 from prepline.state.inputs import Inputs
-from prepline.state.migration import migrated_state, redact_snapshot
-from prepline.state.tables import TableState
+from prepline.state.secrets import redact_snapshot
+from prepline.state.tables import TableState, migrated_state
+from prepline.variables import digests_of
 
 
 class StateStore:
     def __init__(self, name: str, inputs: Inputs) -> None:
         self.name, self.inputs, self.context = name, inputs, inputs.context
         self.table, self.owner = inputs.spec.tables[name], f"table:{name}"
-        stored = self.context.draft.earlier_document(self.owner, "memory") or {}
+        stored = self.context.draft.documents.earlier(self.owner, "memory") or {}
         self.earlier = migrated_state(stored, inputs.spec)
 
     def declared(self) -> TableState:
@@ -31,28 +31,29 @@ class StateStore:
         spec = self.context.spec
         definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in spec.graph.tables[self.name].joined()]
-        setting = fingerprints.setting(
+        inputs = fingerprints.of_table(
             spec, self.name, joined, self.context.lineage.declared_sensitive, self.context.draft.storage
         )
-        return TableState(version=self.context.report.run_id, definition=definition, circumstances=setting)
+        return TableState(version=self.context.report.run_id, definition=definition, circumstances=inputs)
 
     def may_reuse(self, state: TableState) -> bool:
-        """Whether all but the rows of `from` is as it was for the last release."""
+        """Whether nothing has changed since the last release, except perhaps the rows of `from`."""
         return self.context.may_reuse(self.earlier.circumstances, state.circumstances)
 
     def origins(self) -> str:
         return fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
 
-    def kept_learning(self, state: TableState) -> list[LearnedStep] | None:
+    def reusable_learned(self, state: TableState) -> list[LearnedStep] | None:
         same = self.earlier.definition == state.definition and self.earlier.learned_from
         if self.table.load == "replace" or self.context.refit or not same:
             return None
-        return with_steps(self.context.draft.earlier_document(self.owner, "learned"), self.table.steps())
+        return with_steps(self.context.draft.documents.earlier(self.owner, "learned"), self.table.steps())
 
-    def first_target(self) -> tuple[str | None, list[str]]:
-        """The target and what was made of it so far. A table that names none takes its `from` table's.
+    def initial_target(self) -> tuple[str | None, list[str]]:
+        """The target and the columns derived from it, before the first step.
 
-        Otherwise the label would be one more feature there, and missing values would be filled from it.
+        A table without a target inherits that of the table in its `from`. Otherwise the label would be
+        one more feature, and missing values would be filled from it.
         """
         origins = (name for name in self.table.from_ if self.context.spec.is_table(name, self.name))
         parents = [self.context.tables[name] for name in origins]
@@ -70,9 +71,9 @@ class StateStore:
         as_read: Relation,
         difference: Difference | None,
     ) -> None:
-        """`difference` is among the published rows."""
+        """`difference` holds the published rows that were added and removed."""
         self._put_state(state, difference, self.earlier.version)
-        target, from_target = self.first_target()
+        target, from_target = self.initial_target()
         about = {
             "table": self.name,
             "from": self.table.from_,
@@ -90,7 +91,7 @@ class StateStore:
         self._put_state(state)
         if variables_of(self.context.spec):
             # The same values may have been stored as plain text, or under other variables' names.
-            stored = self.context.draft.earlier_document(self.owner, "learned")
+            stored = self.context.draft.documents.earlier(self.owner, "learned")
             self._put_learned(with_steps(stored, self.table.steps()), stored)
             if stored["format"] == 1:
                 redact_snapshot(self.context.draft, self.owner)
@@ -98,7 +99,7 @@ class StateStore:
     def _put_state(
         self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
     ) -> None:
-        self.context.draft.put(self.owner, "memory", state.model_dump())
+        self.context.draft.documents.put(self.owner, "memory", state.model_dump())
         built = BuiltTable(
             state.version,
             state.key,
@@ -122,7 +123,7 @@ class StateStore:
         ]
         rest = {key: value for key, value in about.items() if key not in (*steps, "variables")}
         digests = {"variables": digests_of(texts)} if texts else {}
-        self.context.draft.put(self.owner, "learned", steps | rest | digests)
+        self.context.draft.documents.put(self.owner, "learned", steps | rest | digests)
 
 
 def _options_for_apply(joined: bool) -> set[str]:

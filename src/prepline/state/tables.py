@@ -1,23 +1,30 @@
 """What a release stores about a table for the next run."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Self
 
 from pydantic import ConfigDict
 
 from prepline.report import Record, StepReport
+from prepline.spec.pipeline import PipelineSpec
+from prepline.state.fingerprints import format_1_place_of, place_of
+from prepline.variables import salted
 
-REMEMBERED_RUNS = 20
+VOLUMES_KEPT = 20
 
 
 class TableState(Record):
     model_config = ConfigDict(frozen=True)
 
     version: str = ""
+    """The run that last changed the table."""
     definition: str = ""
+    """From `fingerprints.definition`."""
     circumstances: str = ""
-    """Also covers the rows of the sources and tables that are joined."""
+    """From `fingerprints.of_table`."""
     origins: str = ""
-    """The rows of `from`, for a table that is replaced."""
+    """Under `load: replace`, a fingerprint of the versions of the inputs in `from`."""
     ledger: dict[str, int] = {}
     duplicates: int = 0
     """The part of `merged` that steps account for."""
@@ -37,9 +44,25 @@ class TableState(Record):
     learned_from: int = 0
     """How many rows there were when the steps last learned."""
     row_by_row: bool = False
-    """Each published row follows from the kept rows of its key alone, and can be found by it."""
+    """Whether each published row depends only on the staged rows with its key, so that a load can patch it."""
     load: dict[str, Any] = {}
     """Files, cursors and counts of an incremental load."""
 
     def having(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def migrated_state(stored: Mapping[str, Any], spec: PipelineSpec) -> TableState:
+    """Salts the fingerprints that were stored without a salt, so that nothing is read or learned again."""
+    state = TableState.model_validate(stored)
+    load = deepcopy(state.load)
+    places = {format_1_place_of(source): place_of(source) for source in spec.sources.values()}
+    for origin in load.get("origins", {}).values():
+        origin["options"] = origin["options"] and salted(origin["options"])
+        origin["place"] = places.get(origin["place"]) or salted(origin["place"])
+    return state.having(
+        definition=salted(state.definition),
+        circumstances=salted(state.circumstances),
+        split=salted(state.split),
+        load=load,
+    )

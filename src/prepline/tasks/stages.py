@@ -1,20 +1,25 @@
-"""One thin task for each stage. What a stage does is the runner's business."""
+"""One Prefect task for each stage, and what it logs: names and counts, but no value from the rows."""
 
 import logging
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from prefect import State, Task, get_run_logger, task
+import prefect
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from prepline.errors import Blocked, PassingFault, PreplineError, UsageError
-from prepline.runner.run import RETRY_DELAYS, Run, Unit
-from prepline.tasks.logs import log_lines
+from prepline.errors import Blocked, PassingFault, PreplineError, UsageError, counted
+from prepline.privacy import HIDDEN, hiding, is_sensitive
+from prepline.report import LEDGER, CheckReport, StepReport, TableReport
+from prepline.runner.run import OUTPUT_STAGES, RETRY_DELAYS, Run, Task
+
+_MOST_CHECKS = 50
+_PARTITION = re.compile(r"([^/=]+)=[^/]*(?=/)")
 
 
 @dataclass
@@ -23,29 +28,29 @@ class TaskRuns:
 
     run: Run
     before_publishing: Callable[[], None]
-    ids: dict[Unit, UUID] = field(default_factory=dict)
+    ids: dict[Task, UUID] = field(default_factory=dict)
     """In the order in which they started."""
     blocked: Blocked | None = None
     """The error with its failing rows. The task raises a copy without them."""
 
-    def perform(self, unit: Unit) -> None:
+    def perform(self, task: Task) -> None:
         if context := TaskRunContext.get():
-            self.ids[unit] = context.task_run.id
-        if unit.stage == "publish":
+            self.ids[task] = context.task_run.id
+        if task.stage == "publish":
             self.before_publishing()
         try:
-            self.run.perform(unit)
+            self.run.perform(task)
         except Blocked as error:
             self.blocked = error
             raise error.redacted() from None
         finally:
-            if lines := list(log_lines(self.run, unit)):
-                get_run_logger().info("\n".join(lines))
+            if lines := list(log_lines(self.run, task)):
+                prefect.get_run_logger().info("\n".join(lines))
 
 
 # Prefect walks and hashes a task's arguments, so the run is not one of them.
 _current: ContextVar[TaskRuns] = ContextVar("task_runs")
-_TASKS: dict[str, Task[..., None]] = {}
+_TASKS: dict[str, prefect.Task[..., None]] = {}
 
 
 @contextmanager
@@ -59,20 +64,20 @@ def working_on(tasks: TaskRuns) -> Iterator[None]:
         _current.reset(token)
 
 
-def perform(unit: Unit) -> None:
-    """Run the task of this unit's stage."""
+def perform(unit: Task) -> None:
+    """Call the Prefect task for one of `run.units()`."""
     _TASKS[unit.stage](unit.name)
 
 
-def _stage(stage: str, description: str) -> Task[..., None]:
+def _stage(stage: str, description: str) -> prefect.Task[..., None]:
     def work(name: str = "") -> None:
         if (tasks := _current.get(None)) is None:
             raise UsageError(f"the task `{stage}` needs a run. Call it within `prepline.flows.open_run`.")
-        tasks.perform(Unit(stage, name))
+        tasks.perform(Task(stage, name))
 
     # Prefect tells tasks apart by their functions' names.
     work.__name__ = work.__qualname__ = stage
-    _TASKS[stage] = task(
+    _TASKS[stage] = prefect.task(
         name=stage,
         description=description,
         task_run_name=stage if stage == "publish" else f"{stage} {{name}}",
@@ -85,7 +90,7 @@ def _stage(stage: str, description: str) -> Task[..., None]:
     return _TASKS[stage]
 
 
-def _is_transient(task: object, task_run: object, state: State[Any]) -> bool:
+def _is_transient(task: object, task_run: object, state: prefect.State[Any]) -> bool:
     return isinstance(state.data, PassingFault)
 
 
@@ -110,3 +115,75 @@ aggregate = _stage("aggregate", "Build a cube.")
 sample = _stage("sample", "Draw a sample.")
 summarize = _stage("summarize", "Build a summary.")
 publish = _stage("publish", "Make the draft the release, all at once.")
+
+
+def log_lines(run: Run, task: Task) -> Iterator[str]:
+    """For a task that failed, the lines cover what it had finished."""
+    report = run.report
+    if task.stage == "publish":
+        if report.ok:
+            yield f"{report.status}: {report.warehouse}"
+    elif kind := OUTPUT_STAGES.get(task.stage):
+        if output := report.outputs.get(f"{kind}:{task.name}"):
+            yield f"{counted(output.rows, 'row')}{', unchanged' if output.details.get('unchanged') else ''}"
+            yield from _verdicts(output.checks)
+    elif table := report.tables.get(task.name):
+        declared = run.spec.tables[task.name]
+        if inputs := {"extract": declared.from_, "integrate": run.spec.graph.tables[task.name].joined()}.get(
+            task.stage
+        ):
+            yield from _files(run, list(inputs))
+        yield from _stage_lines(table, task.stage)
+
+
+def _files(run: Run, sources: Sequence[str]) -> Iterator[str]:
+    for source in sources:
+        found = run.report.sources.get(source, {})
+        if files := found.get("files"):
+            count = found.get("file_count", len(files))
+            more = f" and {count - len(files):,} more" if count > len(files) else ""
+            # A partition folder's name holds a column's value.
+            with hiding(run.report.sensitive):
+                labels = [_PARTITION.sub(_without_sensitive_value, file) for file in files]
+            yield f"{source}: read {counted(count, 'file')}: {', '.join(labels)}{more}"
+
+
+def _without_sensitive_value(folder: re.Match[str]) -> str:
+    return f"{folder[1]}={HIDDEN}" if is_sensitive(folder[1]) else folder[0]
+
+
+def _stage_lines(table: TableReport, name: str) -> Iterator[str]:
+    for stage in (stage for stage in table.stages if stage.name == name):
+        if table.details.get("unchanged"):
+            yield f"unchanged: {counted(table.kept, 'row')}"
+        elif name == "extract":
+            yield from (f"{counted(rows, 'row')} from {source}" for source, rows in table.sources.items())
+        elif name == "write":
+            yield ", ".join(f"{getattr(table, entry):,} {entry}" for entry in LEDGER)
+        else:
+            yield from map(_step, stage.steps)
+            yield counted(table.expected, "row")
+        yield from _verdicts(stage.checks)
+
+
+def _step(step: StepReport) -> str:
+    counts = [f"{rows:,} {entry}" for entry in LEDGER if (rows := getattr(step, entry, 0))]
+    if cells := sum(column.get("changed", 0) for column in step.counts.values()):
+        counts.append(f"{counted(cells, 'cell')} changed")
+    return f"step {step.step}: {', '.join(counts) or 'done'}"
+
+
+def _verdicts(checks: Sequence[CheckReport]) -> Iterator[str]:
+    for check in sorted(checks, key=worst_first)[:_MOST_CHECKS]:
+        rows = f" ({counted(check.failing_rows, 'failing row')})" if check.failing_rows else ""
+        yield f"{verdict(check)}: {check.description}{rows}"
+    if len(checks) > _MOST_CHECKS:
+        yield f"and {counted(len(checks) - _MOST_CHECKS, 'more check')}"
+
+
+def worst_first(check: CheckReport) -> tuple[bool, bool]:
+    return not check.blocks, check.verdict == "pass"
+
+
+def verdict(check: CheckReport) -> str:
+    return f"{check.verdict} ({check.on_fail})" if check.verdict in ("fail", "error") else check.verdict

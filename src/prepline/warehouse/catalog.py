@@ -8,8 +8,7 @@ from pathlib import Path
 
 from prepline.errors import Blocked, QueryError
 from prepline.sql import Sql, name, sql
-from prepline.warehouse.documents import Documents
-from prepline.warehouse.draft_file import DATABASE, DraftFile
+from prepline.warehouse.draft_file import DATABASE, Documents, DraftFile
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.objects import Address, Claim, Owned, folded, schema_title
 from prepline.warehouse.release import OWN_SCHEMA, existing, files_title, view_title

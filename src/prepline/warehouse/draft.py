@@ -1,24 +1,20 @@
 """The next release while it is built: write, audit, publish."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine
-from prepline.sql import Sql
 from prepline.warehouse.catalog import ObjectCatalog
-from prepline.warehouse.documents import Documents
-from prepline.warehouse.draft_file import DraftFile
+from prepline.warehouse.draft_file import Documents, DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import HISTORY, DraftHistory
 from prepline.warehouse.objects import Address, Claim
-from prepline.warehouse.parquet_store import ParquetFolders, ParquetStore
 from prepline.warehouse.release import WAREHOUSE_FORMAT
-from prepline.warehouse.store import DuckStore, Store
+from prepline.warehouse.store import DuckStore, ParquetFolders, ParquetStore, Store
 
 
 @dataclass(frozen=True)
@@ -58,15 +54,6 @@ class Draft:
             # It stops before the rollback, which removes files that it may still be writing.
             closing.enter_context(self.compute)
 
-    @property
-    def started(self) -> bool:
-        """Whether there is anything to publish."""
-        return self.file.started
-
-    @property
-    def trusted(self) -> bool:
-        return self.history.trusted
-
     def table(self, address: Address) -> Relation:
         return self._store.read(address)
 
@@ -95,28 +82,7 @@ class Draft:
         if added is not None or removed is not None:
             self._store.patch(address, added, removed, key)
 
-    def write_view(self, owner: str, address: Address, query: Sql) -> None:
-        self.objects.create_view(owner, address, query)
-
-    def owned_by(self, owner: str) -> list[Address]:
-        return self.objects.owned_by(owner)
-
-    def touched(self, owner: str) -> bool:
-        return self.objects.touched(owner)
-
-    def drop(self, addresses: Iterable[Address]) -> None:
-        self.objects.drop(addresses)
-
-    def earlier_document(self, owner: str, title: str) -> Any:
-        return self.documents.earlier(owner, title)
-
-    def put(self, owner: str, title: str, document: Any) -> None:
-        self.documents.put(owner, title, document)
-
-    def keep_notes(self) -> None:
-        self.documents.save_as_notes()
-
-    def take_back(self) -> None:
+    def move_tables_into_file(self) -> None:
         """A run that keeps its tables in the file also moves in those that earlier runs left in Parquet."""
         if isinstance(self._store, DuckStore) and self._folders.readers:
             for address in [address for address in self.objects if address not in self.objects.foreign]:
@@ -126,7 +92,7 @@ class Draft:
         """`parent` is the release that a rollback of this one returns to. False if the file lost its group."""
         if self.objects.changed():
             self.history.record_change(run_id, parent if self.objects.claimed else None, rollback)
-        self.put(*HISTORY, self.history.finish(run_id, keep, rollback))
+        self.documents.put(*HISTORY, self.history.finish(run_id, keep, rollback))
         self.objects.save()
         self.documents.save()
         self.file.execute(

@@ -29,7 +29,7 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
         owners = {owned.owner for owned in objects.values() if not owned.of_source}
         for owner, title in earlier.titles():
             if owner in owners:
-                draft.put(owner, title, earlier.document(owner, title))
+                draft.documents.put(owner, title, earlier.document(owner, title))
         _restore_schemas(draft, earlier, identities)
         session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")
         draft.history.restore_trust(owners, earlier)
@@ -91,4 +91,4 @@ def _restore_schemas(draft: Draft, earlier: Release, identities: Sequence[str]) 
         owner for owner, title in (*earlier.titles(), *draft.previous.titles()) if title in titles
     }:
         schemas = (release.document(source, title) for release in releases for title in titles)
-        draft.put(source, titles[0], next(filter(None, schemas), None))
+        draft.documents.put(source, titles[0], next(filter(None, schemas), None))

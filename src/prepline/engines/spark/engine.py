@@ -16,11 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prepline.engines.base import ComputeEngine, Relation
-from prepline.engines.duck import DuckEngine
-from prepline.engines.parquet import parquet_files, write_file
-from prepline.engines.spark.catalog import Catalog
+from prepline.engines.duck import DuckEngine, parquet_files, write_file
 from prepline.engines.spark.embedded import evaluator
 from prepline.engines.spark.queries import Translator, conformed
+from prepline.engines.spark.scope import Catalog
 from prepline.engines.spark.session import spark_session, translated
 from prepline.engines.spark.types import restored, schema, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from prepline.engines.spark.aggregates import aggregate, ordering
-from prepline.engines.spark.catalog import TABLE_PREFIX, Catalog
 from prepline.engines.spark.expressions import Expressions
 from prepline.engines.spark.limits import refuse_untranslatable
-from prepline.engines.spark.scope import Scope, reads_spark, standalone
+from prepline.engines.spark.scope import TABLE_PREFIX, Catalog, Scope, reads_spark, standalone
 from prepline.engines.spark.syntax import (
     Untranslatable,
     clauses,

@@ -18,11 +18,10 @@ from prepline.outputs.cubes.measures import Measures, Total
 from prepline.plain import fingerprint, plain
 from prepline.privacy import examples
 from prepline.report import CheckReport, StepReport
-from prepline.salting import salted
 from prepline.spec.cube import Cube
 from prepline.sql import cast, joined, name, sql
 from prepline.steps.scope import Scope
-from prepline.variables import Filled
+from prepline.variables import Filled, salted
 
 CATALOGUE = "catalogue"
 

@@ -10,9 +10,8 @@ from prepline.engines import Relation
 from prepline.errors import QueryError, UsageError
 from prepline.names import distinct_names, find
 from prepline.outputs.cubes.definition import ROWS, Measure, Part
-from prepline.salting import digests_of
 from prepline.sql import NULL, Sql, case, cast, expr, name, sql
-from prepline.variables import Filled, Span, spliced
+from prepline.variables import Filled, Span, digests_of, spliced
 
 _OWN_MERGE = {"min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"}
 _SUMS = {"sum", "fsum", "kahan_sum", "sumkahan", "count_if", "countif"}

@@ -10,9 +10,8 @@ from prepline.errors import UsageError, at, listing, suggest
 from prepline.names import find
 from prepline.outputs.cubes.definition import Cuboid, Definition, as_they_are, grouped, rolled_up
 from prepline.redaction import redacting, redactor
-from prepline.salting import require_unchanged
 from prepline.sql import Sql, name, sql
-from prepline.variables import Filled, fill, filled_in, references_in
+from prepline.variables import Filled, fill, filled_in, references_in, require_unchanged
 from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pydantic import Field
 from prepline import user_sql
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.engines.inspection import struct_leaves
+from prepline.engines.base import struct_leaves
 from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.model import Names, SomeNames
