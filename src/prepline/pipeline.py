@@ -16,10 +16,10 @@ from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run, drive
-from prepline.runner.sessions import session_for
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import open_release
 from prepline.warehouse.rollback import roll_back
+from prepline.warehouse.session import Session
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,4 +136,6 @@ class Pipeline(PipelineSpec):
 
     def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
         """Gives the id of the release that is restored."""
-        return roll_back(session_for(self), to=to, undo=undo)
+        return roll_back(
+            Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs), to=to, undo=undo
+        )
