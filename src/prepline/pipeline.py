@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 from prepline.commands.apply import apply_steps
 from prepline.commands.as_sql import steps_as_sql
 from prepline.commands.export import Exported, write_for
-from prepline.commands.published import published
-from prepline.commands.tables import table_rows
+from prepline.commands.published import published, table_rows
 from prepline.errors import PreplineError
 from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run, drive
-from prepline.runner.sessions import session_for
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import open_release
 from prepline.warehouse.rollback import roll_back
+from prepline.warehouse.session import Session
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,4 +136,6 @@ class Pipeline(PipelineSpec):
 
     def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
         """Gives the id of the release that is restored."""
-        return roll_back(session_for(self), to=to, undo=undo)
+        return roll_back(
+            Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs), to=to, undo=undo
+        )
