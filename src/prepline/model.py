@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from prepline.errors import listing, suggest
-from prepline.variables import Filled, filled_in
+from prepline.variables import Filled, as_used, filled_in
 
 
 class Model(BaseModel):
@@ -47,7 +47,7 @@ class Model(BaseModel):
             faults = [_reworded(fault, options) for fault in error.errors()]
             raise ValidationError.from_exception_data(error.title, faults, hide_input=True) from None
         if any(True for _ in filled_in(data)):
-            model._given = data
+            model._given = as_used(data)
         return model
 
 

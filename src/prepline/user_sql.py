@@ -10,7 +10,7 @@ from prepline.errors import UnknownColumn, UsageError
 from prepline.names import TRACKING, find
 from prepline.redaction import redactor
 from prepline.sql import Sql, name
-from prepline.variables import Span, spliced
+from prepline.variables import Span, in_sql, spliced
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -35,6 +35,13 @@ class Input(NamedTuple):
     end: int = 0
     """Where the name stands in the expression."""
     needs_alias: bool = False
+    line: int = 1
+
+
+class InvalidQuery(UsageError):
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 Binder = Callable[[Input], Sql]
@@ -58,7 +65,35 @@ def parse(text: str) -> "exp.Expression":
         raise UsageError(f"{text!r} is not a single SQL expression.")
     if isinstance(select.expressions[0], exp.Alias):
         raise UsageError(f"{text!r} is not a single SQL expression. Put a name with spaces in double quotes.")
+    select.meta["prefix"] = len("SELECT ")
     return select.expressions[0]
+
+
+@lru_cache(maxsize=4096)
+def parse_query(text: str) -> Any:
+    """The tree of one whole query. It is shared between callers: copy it before changing it."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        parsed: list[Any] = sqlglot.parse(text, read="duckdb")
+    except sqlglot.errors.SqlglotError as error:
+        [found, *_] = getattr(error, "errors", None) or [{}]
+        near = f" near {found['highlight']!r}" if found else ". A quote or a comment is never closed"
+        raise InvalidQuery(f"this is not valid SQL{near}.", found.get("line", 1)) from None
+    trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1:
+        line = line_of(trees[1]) if trees else 1
+        raise InvalidQuery(f"a table is one query, but this has {len(trees)} statements.", line)
+    if not isinstance(trees[0], exp.Query | exp.Pivot | exp.Values) or trees[0].find(exp.DML, exp.Into):
+        remedy = "Write only the SELECT that gives its rows; prepline creates and updates the table."
+        raise InvalidQuery(f"this statement is no SELECT. {remedy}", line_of(trees[0]))
+    return trees[0]
+
+
+def line_of(node: Any) -> int:
+    """The first line on which a part of a parsed query has a name or a value."""
+    return min((part.meta["line"] for part in node.walk() if "line" in part.meta), default=1)
 
 
 def columns_in(text: str) -> list[str]:
@@ -77,7 +112,6 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
     """What the subqueries in a parsed expression read."""
     from sqlglot import exp
 
-    own = {cte.alias.lower() for cte in tree.root().find_all(exp.CTE)}
     for table in tree.find_all(exp.Table):
         if not isinstance(table.this, exp.Identifier):
             if (function := function_name(table.this)) not in _GENERATORS:
@@ -89,9 +123,24 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
         elif table.db and table.name.lower() in _FILE_ENDINGS:
             yield Input("file", ".".join(part.name for part in table.parts), *_span(table.parts))
         elif table.db.lower() not in ("", "main", "_draft"):
-            yield Input("unknown", table.name)
-        elif table.db or table.name.lower() not in own:
-            yield Input("table", table.name, *_span(table.parts), needs_alias=not table.alias)
+            yield Input("unknown", ".".join(part.name for part in table.parts), line=line_of(table))
+        elif not cte_named_by(table):
+            yield Input("table", table.name, *_span(table.parts), not table.alias, line_of(table))
+
+
+def cte_named_by(table: Any) -> Any:
+    """In `WITH orders AS (FROM orders) FROM orders`, only the second name means the CTE."""
+    node, inside = table, None
+    while not table.db and (node := node.parent) is not None:
+        if node.key == "cte":
+            inside = node
+        elif clause := node.args.get("with_"):
+            ctes = clause.expressions
+            if inside is not None and inside.parent is clause:
+                ctes = ctes[: inside.index + bool(clause.recursive and inside.this.key == "union")]
+            if found := [cte for cte in ctes if cte.alias.lower() == table.name.lower()]:
+                return found[-1]
+    return None
 
 
 def names_in_query(query: str) -> list[str] | None:
@@ -108,16 +157,20 @@ def names_in_query(query: str) -> list[str] | None:
 
 def is_volatile(text: str) -> bool:
     """Whether the value depends on when it is computed, or on something that cannot be traced."""
-    from sqlglot import exp
-
     try:
-        tree = parse(text)
+        return has_volatile_part(parse(text))
     except UsageError:
         return False
+
+
+def has_volatile_part(tree: "exp.Expression") -> bool:
+    from sqlglot import exp
+
     calls = [(function_name(call), len(list(call.iter_expressions()))) for call in tree.find_all(exp.Func)]
     return (
         any(name in _VOLATILE or (name, arguments) == ("age", 1) for name, arguments in calls)
         or any(map(_is_keyword, tree.find_all(exp.Identifier)))
+        or tree.find(exp.TableSample) is not None
         or any(read.kind == "unknown" for read in inputs_of(tree))
     )
 
@@ -166,18 +219,32 @@ def expression(
             error.message += " If it is a text, put it in single quotes." if identifier.quoted else ""
             raise error
         columns.append(Span(*_span([identifier]), (standing_for or {}).get(column, name(column)).text))
-    holds: frozenset[object] = frozenset()
-    for read in inputs_of(parse(text)):
-        if bind and read.kind != "unknown":
-            rows = bind(read)
-            alias = f" AS {name(read.name).text}" if read.needs_alias else ""
-            columns.append(Span(read.start, read.end, rows.text + alias))
-            holds |= rows.holds
+    inputs, holds = _bound_inputs(parse(text), bind) if bind else ([], frozenset())
+    columns += inputs
     bound = spliced(text, columns)
     # A line comment would swallow the closing parenthesis.
     bound = f"({bound}\n)" if "--" in bound else f"({bound})"
     redactor().note_sql(text, bound, columns)
     return Sql(bound, holds)
+
+
+def query(text: str, bind: Binder) -> Sql:
+    """The user's whole query, with `bind` for the tables and files that it names, and without a semicolon."""
+    from sqlglot import TokenType, tokenize
+
+    edits, holds = _bound_inputs(parse_query(text), bind)
+    ends = (token for token in tokenize(text, read="duckdb") if token.token_type is TokenType.SEMICOLON)
+    return Sql(spliced(text, [*edits, *(Span(end.start, end.end + 1, "") for end in ends)]) + "\n", holds)
+
+
+def _bound_inputs(tree: "exp.Expression", bind: Binder) -> tuple[list[Span], frozenset[object]]:
+    edits, holds = [], frozenset[object]()
+    for read in (read for read in inputs_of(tree) if read.end):
+        rows = bind(read)
+        alias = f" AS {name(read.name).text}" if read.needs_alias else ""
+        edits.append(Span(read.start, read.end, rows.text + alias))
+        holds |= rows.holds
+    return edits, holds
 
 
 def type_name(text: str) -> str:
@@ -195,12 +262,13 @@ def type_name(text: str) -> str:
 
 def _file(path: Any, parts: list[Any]) -> Input:
     """A glob or an address may hold other files each time."""
-    local = "://" not in path.name and not any(mark in path.name for mark in "*?[")
-    return Input("file", path.name, *_span(parts)) if local else Input("unknown", path.name)
+    if "://" in path.name:
+        return Input("unknown", path.name)
+    return Input("unknown" if any(mark in path.name for mark in "*?[") else "file", path.name, *_span(parts))
 
 
 def _span(parts: list[Any]) -> tuple[int, int]:
-    shift = len("SELECT ")
+    shift = parts[0].root().meta.get("prefix", 0)
     return parts[0].meta["start"] - shift, parts[-1].meta["end"] + 1 - shift
 
 
@@ -258,8 +326,10 @@ def _constant_as_text(value: object) -> object:
 # Field types for models.
 Expression = Annotated[
     str,
+    BeforeValidator(in_sql),
     BeforeValidator(_constant_as_text, json_schema_input_type=str | float | bool),
     AfterValidator(_valid_expression),
 ]
+Query = Annotated[str, BeforeValidator(in_sql)]
 RowExpression = Annotated[Expression, AfterValidator(_for_each_row)]
 TypeName = Annotated[str, AfterValidator(_valid_type)]

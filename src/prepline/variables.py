@@ -1,4 +1,7 @@
-"""`${NAME}` and `${NAME:-default}`: filling them in, and noticing a changed value without storing it."""
+"""`${NAME}` and `${NAME:-default}`: filling them in, and noticing a changed value without storing it.
+
+A value from the environment is text, and may be a secret. A value from `vars` stays a value, also in SQL.
+"""
 
 import hmac
 import os
@@ -6,16 +9,23 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
+from itertools import accumulate
 from secrets import token_hex
 from typing import Any, NamedTuple
 
 from prepline.errors import UsageError
+from prepline.sql import literal
 
 _REFERENCE = re.compile(
     r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?"
 )
 _ESCAPE = "$${"
+_STAND_IN = "_v_"
 _salt: ContextVar[str | None] = ContextVar("salt", default=None)
+
+
+Value = str | int | float | bool
 
 
 class VariableError(UsageError):
@@ -30,11 +40,29 @@ class Span(NamedTuple):
     text: str
 
 
+class _Part(NamedTuple):
+    text: str
+    reference: str | None = None
+    """The `${…}` that gave the text, if it is from the environment."""
+    value: Value | None = None
+    """Set if the text is a variable's of `vars`."""
+
+
 class Filled(str):
     """Text with its variables filled in."""
 
-    references: Sequence[Span]
-    """Where each value is, and the `${…}` that it came from."""
+    parts: Sequence[_Part]
+    _as_sql: str | None = None
+
+    @property
+    def references(self) -> list[Span]:
+        """Where each value from the environment is, and the `${…}` that it came from."""
+        ends = accumulate(len(part.text) for part in self.parts)
+        return [
+            Span(end - len(part.text), end, part.reference)
+            for part, end in zip(self.parts, ends, strict=True)
+            if part.reference
+        ]
 
     @property
     def values(self) -> dict[str, str]:
@@ -47,24 +75,48 @@ class Filled(str):
         return spliced(self, [*kept, *edits], escaped)
 
 
-def fill(template: str) -> str:
+def fill(template: str, variables: Mapping[str, Value] | None = None) -> str:
     """A `Filled` if the template has variables. As in the shell, an empty variable takes the default."""
-    text, references, position = "", [], 0
+    parts, position = [], 0
     for match in _REFERENCE.finditer(template):
-        text += template[position : match.start()]
+        parts.append(_Part(template[position : match.start()]))
         position = match.end()
         if match[0] == _ESCAPE:
-            text += "${"
+            parts.append(_Part("${"))
+        elif variables and match["name"] in variables:
+            parts.append(_part_of(variables[match["name"]]))
         else:
-            value = _value_of(match)
-            references.append(Span(len(text), len(text) + len(value), match[0]))
-            text += value
-    text += template[position:]
-    if not references:
+            parts.append(_Part(_value_of(match), match[0]))
+    return _joined([*parts, _Part(template[position:])])
+
+
+def in_sql(text: Any) -> Any:
+    """For a setting that is SQL: each value from `vars` as a literal, or escaped within its quotes."""
+    if not isinstance(text, Filled) or all(part.value is None for part in text.parts):
         return text
-    filled = Filled(text)
-    filled.references = references
-    return filled
+    from sqlglot import tokenize
+    from sqlglot.errors import TokenError
+
+    masked = [part.text if part.value is None else _STAND_IN for part in text.parts]
+    whole, parts = "".join(masked), []
+    try:
+        tokens = tokenize(whole, read="duckdb")
+    except TokenError:
+        raise ValueError("a quote or a comment in this SQL is never closed.") from None
+    for part, start in zip(text.parts, accumulate(map(len, masked), initial=0), strict=False):
+        around = (whole[token.start : token.end + 1] for token in tokens if token.start <= start <= token.end)
+        parts += [part] if part.value is None else _within(next(around, None), part)
+    text._as_sql = _joined(parts)
+    return text._as_sql
+
+
+def as_used(settings: Any) -> Any:
+    """The settings after validation, which has shown which of their texts are SQL."""
+    return map_texts(settings, lambda text: (isinstance(text, Filled) and text._as_sql) or text)
+
+
+def names_in(template: str) -> list[str]:
+    return [match["name"] for match in _REFERENCE.finditer(template) if match["name"]]
 
 
 def references_in(template: str) -> list[str]:
@@ -78,8 +130,8 @@ def escaped(text: str) -> str:
 
 
 def filled_in(settings: Any) -> Iterator[Filled]:
-    """The texts with variables, at any depth of lists and mappings."""
-    if isinstance(settings, Filled):
+    """The texts with values from the environment, at any depth of lists and mappings."""
+    if isinstance(settings, Filled) and settings.references:
         yield settings
     elif isinstance(settings, Mapping | list | tuple):
         for item in settings.values() if isinstance(settings, Mapping) else settings:
@@ -117,6 +169,41 @@ def spliced(text: str, spans: Iterable[Span], between: Callable[[str], str] = st
     return "".join([*parts, between(text[position:])])
 
 
+def _joined(parts: Sequence[_Part]) -> str:
+    text = "".join(part.text for part in parts)
+    if all(part.reference is None and part.value is None for part in parts):
+        return text
+    filled = Filled(text)
+    filled.parts = parts
+    return filled
+
+
+def _part_of(value: Value) -> _Part:
+    if isinstance(value, bool):
+        return _Part(str(value).lower(), value=value)
+    # A variable that is read from the environment is as secret as any other value from there.
+    return _Part(
+        str(value), value.template() if isinstance(value, Filled) and value.references else None, value
+    )
+
+
+def _within(token: str | None, part: _Part) -> list[_Part]:
+    """The value as it must be written in this token. Outside any token, it is in a comment."""
+    if token is None:
+        return []
+    if token[0] in "'\"":
+        return [_Part(part.text.replace(token[0], token[0] * 2), part.reference)]
+    if token != _STAND_IN:
+        raise ValueError(
+            f"in SQL a variable is a value, so it cannot be a part of {token.replace(_STAND_IN, '${…}')}. "
+            "Let it stand alone, or within plain quotes."
+        )
+    if isinstance(part.value, str):
+        return [_Part("'"), *_within("'", part), _Part("'")]
+    # A rate such as 0.19 is a decimal, as it is when it is typed into the query.
+    return [_Part(literal(Decimal(part.text) if isinstance(part.value, float) else part.value).text)]
+
+
 def _value_of(match: re.Match[str]) -> str:
     name, default = match["name"], match["default"]
     if name is None:
@@ -128,7 +215,9 @@ def _value_of(match: re.Match[str]) -> str:
     if default is not None:
         return os.environ.get(name) or default
     if name not in os.environ:
-        raise VariableError(f"the environment variable {name} is not set. Set it, and try again.")
+        raise VariableError(
+            f"the environment variable {name} is not set. Set it, or declare it under `vars`."
+        )
     return os.environ[name]
 
 

@@ -21,7 +21,7 @@ from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.runner.lint import unknown_sensitive
 from prepline.sources import Reading, connect
-from prepline.spec.document import Place, PlacedError
+from prepline.spec.filling import Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas

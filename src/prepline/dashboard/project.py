@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from prepline.model import Model, Names
-from prepline.spec.document import Document, Place, PlacedError
+from prepline.spec.document import Document
+from prepline.spec.filling import Place, PlacedError
 from prepline.spec.pipeline import claim_in
 from prepline.spec.schedule import Schedule
 from prepline.warehouse.folder import Warehouse

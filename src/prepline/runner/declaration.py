@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,12 @@ _LOCATION = ("name", "root", "warehouse")
 _PLACEHOLDERS = {"sources": {"source": "none.csv"}, "tables": {"table": {"from": "source"}}}
 
 
-def load_pipeline(file: Path | str, model: type[Spec], judge_checks: bool = True) -> Spec:
+def load_pipeline(
+    file: Path | str, model: type[Spec], judge_checks: bool = True, overrides: Mapping[str, Any] | None = None
+) -> Spec:
     """`judge_checks=False` saves the import of Great Expectations, for work that runs no gate."""
     return loading.load(
-        Path(file),
+        Document.read(Path(file), overrides),
         model,
         expectations.errors_in,
         lambda spec: not judge_checks or _checks_are_known_valid(spec),
@@ -118,5 +120,5 @@ def _settings(document: Document, keys: list[str]) -> PipelineSpec | None:
     with suppress(UsageError, ValueError):
         values, errors = document.values(keys)
         if not errors:
-            return PipelineSpec.of_file(document.path, values | _PLACEHOLDERS)
+            return PipelineSpec.of_file(document, values | _PLACEHOLDERS)
     return None

@@ -1,27 +1,38 @@
-"""The pipeline file as text: YAML 1.2, `${NAME}` from the environment, and the line of each value."""
+"""The pipeline file as text: YAML 1.2, the files that it includes, and the line of each value."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from glob import glob
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scalarbool import ScalarBoolean
-from ruamel.yaml.scalarint import ScalarInt
+from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 
-from prepline.errors import UsageError, counted
-from prepline.variables import VariableError, fill, references_in
+from prepline.errors import UsageError, counted, listing
+from prepline.spec.filling import (
+    SECTIONS,
+    Filler,
+    Place,
+    PlacedError,
+    is_query_file,
+    with_queries,
+    without_extensions,
+)
 
 # A path turns `s3://bucket` into the folder `s3:`. One letter is a Windows drive. DuckDB's own URLs have no slash.
 _SCHEME = re.compile(r"(?i)[a-z][\w+.:-]+:$|(md|motherduck|ducklake):")
-Place = tuple[str | int, ...]
-PlacedError = tuple[Place, str]
 
 MOST_BYTES = 5_000_000
-MOST_VALUES = 500_000
+
+
+class Line(int):
+    """Ends a place that lies within a query."""
 
 
 class SpecError(UsageError):
@@ -39,9 +50,11 @@ class Document:
     path: Path
     tree: Any
     """As parsed, with positions."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Values for its variables, as `--var` gives them."""
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Document":
         try:
             if path.stat().st_size > MOST_BYTES:
                 raise UsageError(f"{path} is larger than {MOST_BYTES:,} bytes, so it is not a pipeline file.")
@@ -57,22 +70,97 @@ class Document:
             raise SpecError(
                 str(path), [f"{path}:1: a pipeline file is a mapping with `sources` and `tables`."]
             )
-        return cls(path, tree)
+        return cls(path, tree, overrides or {})
 
-    def values(self, keys: Iterable[str] | None = None) -> tuple[dict[str, Any], list[PlacedError]]:
-        """Plain values with the environment filled in and `root` made absolute, and the faulty variables."""
-        filler = _Filler()
+    def values(self, keys: Collection[str] | None = None) -> tuple[dict[str, Any], list[PlacedError]]:
+        """Plain values with all that is included and filled in, and `root` made absolute; and what is faulty."""
+        filler, tree = Filler(self.tree.get("vars"), self.overrides), without_extensions(self.tree)
         data = filler.filled(
-            self.tree if keys is None else {k: self.tree[k] for k in keys if k in self.tree}, ()
+            {k: v for k, v in tree.items() if k != "vars" and (keys is None or k in keys)}, ()
         )
-        if isinstance(root := data.get("root") or "", str):
-            data["root"] = (self.path.parent / Path(root).expanduser()).resolve()
+        if isinstance(data.get("root") or "", str | Path):
+            data["root"] = self._root
+        if keys is None or not set(keys).isdisjoint(SECTIONS):
+            included, errors = self._included
+            for (section, name), part in included.items():
+                if (keys is None or section in keys) and isinstance(data.get(section), dict | None):
+                    entry = filler.filled(part.tree[section][name], (section, name))
+                    data[section] = {**(data.get(section) or {}), name: entry}
+            filler.errors.extend(errors)
+        if keys is None:
+            data |= {"tables": with_queries(data["tables"], self._root, filler)} if "tables" in data else {}
+            data["vars"] = filler.variables
+            filler.check_variables()
         return data, filler.errors
 
     def error(self, errors: Iterable[PlacedError]) -> SpecError:
-        located = sorted(((*self._locate(place), message) for place, message in errors), key=lambda f: f[0])
-        lines = (f"{self.path}:{line}: {described(place, message)}" for line, place, message in located)
+        located = sorted(
+            ((*self._position(place), message) for place, message in errors), key=lambda f: f[:2]
+        )
+        lines = (f"{path}:{line}: {described(place, message)}" for path, line, place, message in located)
         return SpecError(str(self.path), list(dict.fromkeys(lines)))
+
+    @cached_property
+    def _root(self) -> Path:
+        root = self._setting(self.tree.get("root"))
+        return (self.path.parent / Path(root if isinstance(root, str | Path) else "").expanduser()).resolve()
+
+    def _setting(self, node: Any) -> Any:
+        return Filler(self.tree.get("vars"), self.overrides).filled(node, ())
+
+    @cached_property
+    def _included(self) -> tuple[dict[Place, "Document"], list[PlacedError]]:
+        """The file of each entry that an included file declares."""
+        paths, errors = self._included_paths()
+        found: dict[Place, Document] = {}
+        for path, place in paths.items():
+            part = Document.read(self._shown(path))
+            for section, entries in without_extensions(part.tree).items():
+                if section not in SECTIONS or not isinstance(entries, Mapping | None):
+                    rule = f"an included file holds only {listing(SECTIONS)}, each by name."
+                    errors.append((place, f"{part._at((section,))}: {rule}"))
+                    continue
+                for name in entries or ():
+                    own = self.tree.get(section)
+                    if (
+                        first := self
+                        if isinstance(own, Mapping) and name in own
+                        else found.get((section, name))
+                    ):
+                        both = f"{first._at((section, name))} and {part._at((section, name))}"
+                        errors.append((place, f"{section}.{name} is declared twice: {both}. Rename one."))
+                    else:
+                        found[section, name] = part
+        return found, errors
+
+    def _included_paths(self) -> tuple[dict[Path, Place], list[PlacedError]]:
+        patterns = self._setting(self.tree.get("include")) or []
+        paths: dict[Path, Place] = {}
+        errors: list[PlacedError] = []
+        for index, pattern in enumerate(patterns if isinstance(patterns, list) else [patterns]):
+            if not (matches := sorted(glob(str(pattern), root_dir=self._root, recursive=True))):  # noqa: PTH207 - it may be absolute
+                errors.append((("include", index), f"no file in {self._root} matches {pattern!r}."))
+            paths |= {(self._root / match).resolve(): ("include", index) for match in matches}
+        paths.pop(self.path.resolve(), None)
+        return paths, errors
+
+    def _shown(self, path: Path) -> Path:
+        """From where the pipeline file was named, so that a message's `file:line` can be opened."""
+        return path if self.path.is_absolute() else Path(os.path.relpath(path))
+
+    def _at(self, place: Place) -> str:
+        return f"{self.path}:{self._locate(place)[0]}"
+
+    def _position(self, place: Place) -> tuple[Path, int, Place]:
+        part = self._included[0].get(place[:2], self) if place and place[0] in SECTIONS else self
+        if not (place and isinstance(place[-1], Line)):
+            return part.path, *part._locate(place)
+        line, found = part._locate(place[:-1])
+        text = part.tree["tables"].get(place[1], {}).get("sql")
+        if is_query_file(file := self._setting(text)):
+            return self._shown(self._root / file), place[-1], found
+        starts_below = isinstance(text, LiteralScalarString | FoldedScalarString)
+        return part.path, line + starts_below + place[-1] - 1, found
 
     def _locate(self, place: Place) -> tuple[int, Place]:
         """The line, and the parts of the place that the file has: pydantic adds the names of types."""
@@ -80,7 +168,7 @@ class Document:
         for part in place:
             if isinstance(node, Mapping) and part in node:
                 # A key that was merged in with `<<` has no position here.
-                line = (node.lc.data or {}).get(part, [line])[0]  # type: ignore[attr-defined]
+                line = (node.lc.data or {}).get(part, [line])[0] if hasattr(node, "lc") else line
             elif isinstance(node, list) and isinstance(part, int) and part < len(node):
                 line = node.lc.item(part)[0]  # type: ignore[attr-defined]
             else:
@@ -91,6 +179,8 @@ class Document:
 
 
 def described(place: Place, message: str) -> str:
+    if place and isinstance(place[-1], Line):
+        return described(place[:-1], f"line {place[-1]}: {message}")
     path = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     return f"{path}: {message}" if path else message
 
@@ -114,71 +204,6 @@ def warehouse_named_in(document: Document) -> Path:
     return warehouse_in(
         data["root"], Path(data["warehouse"]) if "warehouse" in data else None, document.path.stem
     )
-
-
-class _Filler:
-    def __init__(self) -> None:
-        self.errors: list[PlacedError] = []
-        self._seen = 0
-
-    def filled(self, node: Any, place: Place) -> Any:
-        # A few lines of aliases can stand for billions of values, or hold themselves.
-        self._seen += 1
-        if self._seen > MOST_VALUES or len(place) > 50:
-            raise UsageError(
-                f"the pipeline file has over {MOST_VALUES:,} values or 50 levels. Check its aliases."
-            )
-        if isinstance(node, Mapping):
-            return {
-                self._key(key, place): self.filled(value, (*place, key))
-                for key, value in self._entries(node, place)
-            }
-        if isinstance(node, list):
-            return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
-        if isinstance(node, str):
-            return self._text(str(node), place)
-        return _scalar(node)
-
-    def _entries(self, node: Mapping[Any, Any], place: Place) -> Iterator[tuple[Any, Any]]:
-        """In `{a: round(x, 2)}` the comma ends the value, and the rest is a name without one."""
-        cut = None
-        for key, value in node.items():
-            if cut is not None and value is None:
-                self.errors.append(((*place, cut), "inside { } a comma ends the value. Put it in quotes."))
-                continue
-            cut = key if isinstance(value, str) and value.count("(") > value.count(")") else None
-            yield key, value
-
-    def _key(self, key: Any, place: Place) -> Any:
-        if not isinstance(key, str):
-            return _scalar(key)
-        if references_in(key):
-            remedy = "Put it in a value, or write `$${` for the text `${` itself."
-            self.errors.append(((*place, key), f"a key cannot hold a variable. {remedy}"))
-            return str(key)
-        return fill(str(key))
-
-    def _text(self, template: str, place: Place) -> str:
-        # Each variable is tried alone first, so that all that are not set are named at once.
-        errors = []
-        for reference in references_in(template):
-            try:
-                fill(reference)
-            except VariableError as error:
-                errors.append((place, error.message))
-        self.errors += errors
-        return template if errors else fill(template)
-
-
-def _scalar(value: Any) -> Any:
-    """The parser's own subclasses, which remember spellings, as plain values."""
-    if isinstance(value, bool | ScalarBoolean):
-        return bool(value)
-    width = vars(value)["_width"] if type(value) is ScalarInt and value >= 0 else None
-    if width and width > len(str(value)):
-        # `007` is text in a source too. An option that wants a number still takes it for one.
-        return str(value).zfill(width)
-    return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> str:

@@ -11,8 +11,10 @@ from prepline.model import Model
 from prepline.report import OnFail
 from prepline.sql import name
 from prepline.user_sql import Expression
+from prepline.variables import in_sql
 
 ON_FAIL: tuple[OnFail, ...] = get_args(OnFail)
+_SQL_ARGUMENTS = ("unexpected_rows_query", "row_condition", "$PARAMETER")
 
 
 class Rule(Model):
@@ -92,7 +94,7 @@ class Check(Model):
         suite: Any = value.get("suite") if isinstance(value, Mapping) else None
         if hasattr(suite, "expectation_configurations"):
             return {**value, "suite": suite.to_json_dict()}
-        return {**value, "suite": str(suite)} if isinstance(suite, Path) else value
+        return {**value, "suite": str(suite)} if isinstance(suite, Path) else _with_sql_values(value)
 
     @model_validator(mode="after")
     def _one_thing(self) -> Self:
@@ -114,3 +116,11 @@ class Check(Model):
         if inner and self.on_fail and inner != self.on_fail:
             raise ValueError(f"`on_fail` is both {inner} and {self.on_fail}. Keep one.")
         return self
+
+
+def _with_sql_values(settings: Any) -> Any:
+    if isinstance(settings, list):
+        return list(map(_with_sql_values, settings))
+    if not isinstance(settings, dict):
+        return settings
+    return {key: (in_sql if key in _SQL_ARGUMENTS else _with_sql_values)(v) for key, v in settings.items()}

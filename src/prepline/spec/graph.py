@@ -3,7 +3,7 @@
 It is built from whatever parts of a file are valid, so that one error does not hide the others.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -18,12 +18,14 @@ from prepline import user_sql
 from prepline.names import ENTITY, comparable_name
 from prepline.plain import fingerprint
 from prepline.spec.cube import Cube
-from prepline.spec.document import Place
+from prepline.spec.document import Line
+from prepline.spec.filling import Place
 from prepline.spec.gate import Check
 from prepline.spec.table import GATES, STEP_STAGES, Split, maker_of, parse_step, published_beside
 from prepline.steps.base import Step
 from prepline.steps.effects import sql_of
-from prepline.user_sql import Input
+from prepline.user_sql import Input, InvalidQuery
+from prepline.variables import in_sql
 
 T = TypeVar("T")
 OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
@@ -44,17 +46,25 @@ class Node:
     sql: Sequence[tuple[Place, str]] = ()
     """Its SQL expressions outside steps and checks."""
     key: Sequence[str] = ()
+    query: Any = None
+    """The parsed `sql` of a table."""
+    declared: Collection[str] = ()
+    """The names of the pipeline's sources and tables."""
 
     def reads(self) -> list[tuple[Place, str]]:
         """The sources and tables that it reads, each with the place that names it."""
-        return [*self.origins, *self._looked_up()]
+        return [*self.origins, *self._tables_in(self._in_query), *self._looked_up]
 
     def inputs(self) -> list[str]:
         return list(dict.fromkeys(name for _, name in self.reads()))
 
     def joined(self) -> list[str]:
         """The inputs that its steps and subqueries read."""
-        return list(dict.fromkeys(name for _, name in self._looked_up()))
+        return list(dict.fromkeys(name for _, name in self._looked_up))
+
+    def queried(self) -> list[str]:
+        """The inputs that its `sql` reads."""
+        return list(dict.fromkeys(name for _, name in self._tables_in(self._in_query)))
 
     def files(self) -> list[str]:
         """The files that it reads besides its inputs."""
@@ -77,9 +87,25 @@ class Node:
         files = digest([folder / file for file in self.files()])
         return fingerprint([versions, files, token_hex() if self.is_volatile else None])
 
+    def query_fingerprint(
+        self, versions: Sequence[object], folder: Path, digest: Callable[[list[Path]], str]
+    ) -> str:
+        """Changes whenever the result of its `sql` may have. `versions` are those of what that reads."""
+        files = digest([folder / read.name for _, read in self._in_query if read.kind == "file"])
+        return fingerprint([versions, files, token_hex() if user_sql.has_volatile_part(self.query) else None])
+
+    @cached_property
     def _looked_up(self) -> list[tuple[Place, str]]:
         named = [(place, name) for place, _, step in self.steps for name in step.inputs()]
-        return [*named, *((place, read.name) for place, read in self._queried if read.kind == "table")]
+        return [*named, *self._tables_in(self._queried)]
+
+    def _tables_in(self, reads: Iterable[tuple[Place, Input]]) -> list[tuple[Place, str]]:
+        return [(place, spelled(read.name, self.declared)) for place, read in reads if read.kind == "table"]
+
+    @cached_property
+    def _in_query(self) -> list[tuple[Place, Input]]:
+        reads = user_sql.inputs_of(self.query) if self.query else ()
+        return [((*self.place, "sql", Line(read.line)), read) for read in reads]
 
     @cached_property
     def _expressions(self) -> list[tuple[Place, str]]:
@@ -102,6 +128,7 @@ class SourceNode(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class TableNode(Node):
+    invalid_query: InvalidQuery | None
     load: Any
     target: str
     splits: bool
@@ -127,9 +154,10 @@ class Graph:
     @classmethod
     def of(cls, pipeline: Any) -> "Graph":
         """From models, or from the file's plain values."""
-        tables = {name: _table(name, table) for name, table in _section(pipeline, "tables").items()}
+        declared = dict.fromkeys([*_section(pipeline, "tables"), *_section(pipeline, "sources")])
+        tables = {name: _table(name, table, declared) for name, table in _section(pipeline, "tables").items()}
         outputs = {
-            (kind, name): _output(kind, name, output)
+            (kind, name): _output(kind, name, output, declared)
             for kind, section in OUTPUT_SECTIONS.items()
             for name, output in _section(pipeline, section).items()
         }
@@ -142,7 +170,32 @@ class Graph:
 
     def needs(self, table: str) -> list[str]:
         """The other tables that a table reads."""
-        return [maker for name in self.tables[table].inputs() if (maker := self.maker(name, table))]
+        return self._needs[table]
+
+    @cached_property
+    def _needs(self) -> dict[str, list[str]]:
+        return {name: self.parents(node) for name, node in self.tables.items()}
+
+    def parents(self, node: Node) -> list[str]:
+        """The tables that a table or an output reads."""
+        reader = node.name if node.kind == "table" else None
+        return list(dict.fromkeys(maker for name in node.inputs() if (maker := self.maker(name, reader))))
+
+    def ancestors(self, tables: Iterable[str]) -> set[str]:
+        """With the tables themselves."""
+        found, waiting = set(), list(tables)
+        while waiting:
+            if (table := waiting.pop()) not in found:
+                found.add(table)
+                waiting += self.needs(table)
+        return found
+
+    def descendants(self, tables: Iterable[str]) -> set[str]:
+        """With the tables themselves."""
+        found = set(tables)
+        for table in self.order():
+            found |= {table} if found.intersection(self.needs(table)) else set()
+        return found
 
     def order(self) -> list[str]:
         """The tables, each after those that it reads."""
@@ -158,8 +211,7 @@ class Graph:
 
     def sources_of(self, table: str) -> set[str]:
         """The sources that a table reads, directly or through other tables."""
-        direct = {name for name in self.tables[table].inputs() if not self.maker(name, table)}
-        return direct.union(*map(self.sources_of, self.needs(table)))
+        return {n for t in self.ancestors([table]) for n in self.tables[t].inputs() if not self.maker(n, t)}
 
     def sources_in(self, read: Input) -> list[str]:
         """The sources whose rows a subquery may get from a file. One that is not known may hold any."""
@@ -189,11 +241,32 @@ def _source(name: str, source: Any) -> SourceNode:
     )
 
 
-def _table(name: str, table: Any) -> TableNode:
+def spelled(name: str, declared: Collection[str]) -> str:
+    """SQL ignores letter case, also in the name of a table that stands beside another."""
+    if name in declared:
+        return name
+    alike = (other for other in declared if f"{name.lower()}_".startswith(f"{other.lower()}_"))
+    found = max(alike, key=len, default=None)
+    return name if found is None else found + name[len(found) :].lower()
+
+
+def _table(name: str, table: Any, declared: Collection[str]) -> TableNode:
+    query = invalid_query = None
+    try:
+        text = _field(table, "sql")
+        query = user_sql.parse_query(in_sql(text)) if isinstance(text, str) else None
+    except InvalidQuery as error:
+        invalid_query = error
+    except ValueError:
+        # The table's model reports a variable that is misplaced.
+        pass
     place, split = ("tables", name), _field(table, "split")
     test_where = next((valid.test_where for _, valid in _valid([split], Split.model_validate)), None)
     return TableNode(
         kind="table",
+        query=query,
+        invalid_query=invalid_query,
+        declared=declared,
         name=name,
         place=place,
         origins=_origins(place, table),
@@ -218,11 +291,12 @@ def _table(name: str, table: Any) -> TableNode:
     )
 
 
-def _output(kind: str, name: str, output: Any) -> Node:
+def _output(kind: str, name: str, output: Any, declared: Collection[str]) -> Node:
     place = (OUTPUT_SECTIONS[kind], name)
     cubes = [cube for _, cube in _valid([output], Cube.model_validate)] if kind == "cube" else []
     return Node(
         kind=kind,
+        declared=declared,
         name=name,
         place=place,
         origins=_origins(place, output),

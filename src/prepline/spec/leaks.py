@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from prepline.names import FOLD, SPLIT, comparable_name
+from prepline.spec.column_lineage import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.conditions import Condition
-from prepline.spec.document import Place
+from prepline.spec.filling import Place
 from prepline.spec.lineage import Lineage
-from prepline.spec.lineage_types import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.sql_lineage import Window
 
 
@@ -63,6 +63,10 @@ def find_leaks(lineage: Lineage) -> Leaks:
 def _split_errors(lineage: Lineage, name: str) -> Iterator[tuple[Place, str]]:
     node = lineage.graph.tables[name]
     inherited = {origin for _, origin in node.origins if lineage.rows_of(origin, node).split}
+    as_read = lineage.as_read[name]
+    if node.query and node.splits and as_read.columns.keys() & {SPLIT, FOLD} and (split := as_read.split):
+        remedy = "Remove `split`, or leave `_split` and `_fold` out of the query."
+        yield (*node.place, "split"), f"{name!r} inherits the split of {split.table!r}. {remedy}"
     if inherited:
         parent = min(inherited)
         if node.splits:
@@ -76,7 +80,7 @@ def _split_errors(lineage: Lineage, name: str) -> Iterator[tuple[Place, str]]:
     for applied in lineage.tables[name].history:
         if node.splits and applied.drops_split and applied.place[:2] == node.place:
             remedy = "Move it to `integrate` or to a table of its own, or add `_split` or `_fold` to `by`."
-            yield applied.place, f"{applied.step.step_name()} would mix training and test rows. {remedy}"
+            yield applied.place, f"{applied.title} would mix training and test rows. {remedy}"
 
 
 def _since_split_was_dropped(rows: Rows) -> tuple[Applied, ...]:
@@ -86,10 +90,10 @@ def _since_split_was_dropped(rows: Rows) -> tuple[Applied, ...]:
 
 def _learning_errors(rows: Rows, split: SplitRule) -> Iterator[tuple[Place, str]]:
     for applied in _since_split_was_dropped(rows):
-        if applied.before_split and applied.step.learns and not applied.step.learns_before_split:
+        if applied.before_split and applied.learns_from_rows:
             yield (
                 applied.place,
-                f"{applied.step.step_name()} learns from the data before {split.table!r} is split, so test rows "
+                f"{applied.title} learns from the data before {split.table!r} is split, so test rows "
                 f"would leak into training. Move it to `clean` or a later stage of {split.table!r}.",
             )
 
@@ -119,7 +123,7 @@ def _stays_in_one_set(window: Window, split: SplitRule) -> bool:
 
 def _crossing_warning(statistic: _Statistic) -> str:
     return (
-        f"step {statistic.applied.step.step_name()}: `{statistic.text}` reads other rows, so training rows may "
+        f"{statistic.applied.title}: `{statistic.text}` reads other rows, so training rows may "
         "carry values of test rows. Name its PARTITION BY columns in the split's `group`, or split by time and "
         "look only back."
     )

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from prepline.plain import fingerprint
 from prepline.redaction import Redactor
-from prepline.spec.document import Document, Place, PlacedError, SpecError, described
+from prepline.spec.document import Document, Line, SpecError, described
+from prepline.spec.filling import Place, PlacedError
 from prepline.spec.gate import Check
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
@@ -25,16 +26,15 @@ CheckErrors = Callable[[Check, Path], Sequence[PlacedError]]
 
 
 def load(
-    file: Path, model: type[Spec], check_errors: CheckErrors, trusts_checks: Callable[[Spec], bool]
+    document: Document, model: type[Spec], check_errors: CheckErrors, trusts_checks: Callable[[Spec], bool]
 ) -> Spec:
-    document = Document.read(file)
     data, errors = document.values()
-    root = data["root"] if isinstance(data["root"], Path) else file.parent
+    root = data["root"] if isinstance(data["root"], Path) else document.path.parent
     plugins = data.get("plugins")
     errors += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
     unset = {place for place, _ in errors}
     try:
-        spec = model.of_file(file, data)
+        spec = model.of_file(document, data)
     except ValidationError as error:
         spec = None
         errors += [f for f in _field_errors(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
@@ -42,6 +42,8 @@ def load(
         errors += [*reference_errors(spec.graph), *sources_in_own_warehouse(spec)]
     else:
         errors += _wider_errors(spec or data, root, check_errors)
+    # A query that could not be read or filled in has no further errors.
+    errors = [e for e in errors if not (e[0] and isinstance(e[0][-1], Line) and e[0][:-1] in unset)]
     if errors or spec is None:
         raise document.error((place, _redacted(text, data, place)) for place, text in errors)
     return spec

@@ -1,27 +1,43 @@
 """The whole pipeline."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import (
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import models_json_schema
 
 from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.sources import AnySource
 from prepline.spec.cube import Cube
-from prepline.spec.document import Document, local_path, warehouse_in, warehouse_named_in
+from prepline.spec.document import (
+    Document,
+    SpecError,
+    described,
+    local_path,
+    warehouse_in,
+    warehouse_named_in,
+)
 from prepline.spec.engine import EngineChoice
+from prepline.spec.filling import with_queries
 from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.spec.schedule import Notify, Schedule
 from prepline.spec.summary import Sample, Summary
 from prepline.spec.table import STEP_STAGES, Table
 from prepline.steps.registry import built_in_modules, step_class
 from prepline.warehouse.folder import Warehouse
-from prepline.warehouse.objects import Claim
+from prepline.warehouse.objects import Address, Claim
+from prepline.warehouse.release import OWN_SCHEMA
 
 _OWNER_SECTIONS = {"source": "sources", "table": "tables", **OUTPUT_SECTIONS}
 
@@ -40,6 +56,10 @@ class PipelineSpec(Model):
     """Paths are relative to this folder. By default, the pipeline file's own."""
     warehouse: Path | None = None
     """The DuckDB file. By default `<file stem>.duckdb` in `root`."""
+    vars: dict[str, Any] = Field(default_factory=dict)
+    """Values for `${name}`, which `--var` overrides. In SQL each is a literal."""
+    include: Names = Field(default_factory=list)
+    """Files or globs that declare more sources, tables, cubes, samples and summaries."""
     seed: int = 0
     plugins: Names = Field(default_factory=list)
     """Python files that define the project's own steps."""
@@ -58,7 +78,30 @@ class PipelineSpec(Model):
     samples: dict[str, Sample] = Field(default_factory=dict)
     summaries: dict[str, Summary] = Field(default_factory=dict)
 
+    _document: Document | None = PrivateAttr(default=None)
     _file: Path | None = PrivateAttr(default=None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_a_file_is_read(
+        cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        """For a pipeline that is made in Python. Its texts stay as they are, unless it has `vars` or `include`."""
+        if info.context or not isinstance(data, dict):
+            return handler(data)
+        if not data.keys() & {"vars", "include"}:
+            tables = with_queries(data.get("tables"), Path(data.get("root") or "").expanduser())
+            return handler(data | {"tables": tables} if tables else data)
+        return cls._filled(Document(Path("pipeline"), data), handler)
+
+    @classmethod
+    def _filled(cls, document: Document, validate: Callable[[Any], Self]) -> Self:
+        values, errors = document.values()
+        if errors:
+            raise SpecError("the pipeline", [described(*found) for found in errors])
+        spec = validate(values)
+        spec._document = document
+        return spec
 
     @field_validator(*OUTPUT_SECTIONS.values(), mode="before")
     @classmethod
@@ -81,10 +124,24 @@ class PipelineSpec(Model):
         return value
 
     @classmethod
-    def of_file(cls, file: Path, values: Mapping[str, Any]) -> Self:
-        spec = cls.model_validate(values)
-        spec._file = file.resolve()
+    def of_file(cls, document: Document, values: Mapping[str, Any]) -> Self:
+        spec = cls.model_validate(values, context=document)
+        spec._document, spec._file = document, document.path.resolve()
         return spec
+
+    def with_vars(self, overrides: Mapping[str, Any]) -> Self:
+        """For a pipeline that was made in Python."""
+        if self._document is None:
+            raise UsageError(
+                f"the pipeline has no `vars`, so {min(overrides)!r} cannot be set. Declare it there."
+            )
+        document = Document(self._document.path, self._document.tree, overrides)
+        return self._filled(document, lambda values: self.model_validate(values, context=document))
+
+    @property
+    def overrides(self) -> Mapping[str, Any]:
+        """The variables that were set for this run."""
+        return self._document.overrides if self._document else {}
 
     @property
     def file(self) -> Path | None:
@@ -137,6 +194,18 @@ class PipelineSpec(Model):
     def is_table(self, name: str, reader: str | None = None) -> bool:
         return self.maker(name, reader) is not None
 
+    def is_source(self, origin: str, reader: str) -> bool:
+        """For one of the `origins` of the table `reader`."""
+        return self.tables[reader].sql is None and not self.is_table(origin, reader)
+
+    def feeds_others(self, table: str) -> bool:
+        return any(table in other.from_ for name, other in self.tables.items() if name != table)
+
+    def address(self, name: str) -> Address:
+        """Where the warehouse holds a table, or one that stands beside it."""
+        hidden = (maker := self.maker(name)) and not self.tables[maker].publish
+        return Address(OWN_SCHEMA, f"{name}/unpublished") if hidden else Address("main", name)
+
     def build_order(self) -> list[str]:
         return self.graph.order()
 
@@ -179,5 +248,7 @@ def json_schema() -> dict[str, Any]:
     pipeline["properties"]["sources"]["additionalProperties"] = {
         "anyOf": [{"type": "string", "description": "A file or glob."}, {"$ref": "#/$defs/Source"}]
     }
+    for model in (pipeline, *(models[name] for name in ("Source", "Table", "Cube"))):
+        model["patternProperties"] = {"^x-": {}}
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A prepline pipeline"}
     return {**pipeline, **heading, "$defs": models}

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from prepline import user_sql
 from prepline.errors import suggest
+from prepline.names import OWN, SOURCE
 from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
-from prepline.spec.document import Place, PlacedError
-from prepline.spec.graph import Graph
+from prepline.spec.document import Line
+from prepline.spec.filling import Place, PlacedError
+from prepline.spec.graph import Graph, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
 
@@ -21,6 +23,7 @@ def reference_errors(graph: Graph) -> Iterator[PlacedError]:
 
     yield from _unknown_names(graph)
     yield from _taken_names(graph)
+    yield from _query_errors(graph)
     if cycle := graph.cycle():
         yield ("tables", cycle[0]), f"these tables are built from each other: {' → '.join(cycle)}"
     else:
@@ -43,8 +46,7 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[PlacedError]:
             yield (
                 ("sources", name),
                 f"it reads {own[0]!r} from this pipeline's own warehouse, so it would get the rows of the last "
-                f"release and not those of this run. Build a table `from: {own[0]}`, and write the SQL in its "
-                "steps: `aggregate`, `join`, or `derive` and `filter`, whose subqueries may name tables.",
+                f"release and not those of this run. Declare a table with `sql` instead, which may name {own[0]!r}.",
             )
 
 
@@ -70,19 +72,41 @@ def ambiguous_schemas(spec: PipelineSpec) -> Iterator[PlacedError]:
 
 
 def _unknown_names(graph: Graph) -> Iterator[PlacedError]:
+    declared = dict.fromkeys([*graph.sources, *(n for t in graph.tables.values() for n in t.publishes())])
     for node in (*graph.tables.values(), *graph.outputs.values()):
-        known = [*graph.sources, *(n for t in graph.tables.values() if t is not node for n in t.publishes())]
+        own = set(node.publishes()) - graph.sources.keys() if isinstance(node, TableNode) else set()
         for place, name in node.reads():
-            if name not in known and graph.sources:
-                yield place, f"there is no source or table {name!r}. {suggest(name, known)}"
-    for reader, table in graph.tables.items():
+            if (name in own or name not in declared) and graph.sources:
+                advice = suggest(name, (other for other in declared if other not in own))
+                cause = (
+                    f"the table reads itself: {node.name} → {name}"
+                    if name in own
+                    else f"there is no source or table {name!r}"
+                )
+                yield place, f"{cause}. {advice}"
+    for table in graph.tables.values():
         seen = set()
         for place, name in table.origins:
-            if graph.maker(name, reader) not in (None, name):
-                yield place, f"{name!r} can be joined, but a table cannot be built from it"
             if name in seen:
                 yield place, f"{name!r} is listed twice, which would double its rows"
             seen.add(name)
+
+
+def _query_errors(graph: Graph) -> Iterator[PlacedError]:
+    from sqlglot import exp
+
+    for node in graph.tables.values():
+        place = (*node.place, "sql")
+        if error := node.invalid_query:
+            yield (*place, Line(error.line)), error.message
+        for table in node.query.find_all(exp.Table) if node.query else ():
+            if table.db and (read := next(user_sql.inputs_of(table))).kind == "unknown":
+                advice = f"Name it without a schema. {suggest(table.name, node.declared)}"
+                yield (*place, Line(read.line)), f"{read.name} is no source or table. {advice}"
+        for alias in node.query.find_all(exp.Alias) if node.query else ():
+            if (column := alias.alias.lower()) in OWN - {SOURCE} and alias.this.name.lower() != column:
+                line = Line(user_sql.line_of(alias))
+                yield (*place, line), f"{column} is a column of prepline's own. Choose another name."
 
 
 def _taken_names(graph: Graph) -> Iterator[PlacedError]:

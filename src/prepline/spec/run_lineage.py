@@ -9,7 +9,7 @@ from prepline import privacy
 from prepline.errors import DataError
 from prepline.names import OWN, comparable_name
 from prepline.privacy import EVERY_COLUMN, matches
-from prepline.spec.document import Place
+from prepline.spec.filling import Place
 from prepline.spec.leaks import TimeOrder, find_leaks
 from prepline.spec.lineage import Lineage
 from prepline.spec.pipeline import PipelineSpec

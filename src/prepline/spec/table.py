@@ -1,6 +1,7 @@
 """A table: where its rows come from, its steps and its gates."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
@@ -10,11 +11,13 @@ from prepline.model import Model, Names, SomeNames
 from prepline.spec.gate import Check
 from prepline.steps.base import Step, TableStep
 from prepline.steps.registry import step_class
-from prepline.user_sql import Expression
+from prepline.user_sql import Expression, Query
 
 STEP_STAGES = ("integrate", "clean", "transform", "reduce")
 GATES = ("extract", *STEP_STAGES)
 MOST_FOLDS = 100
+QUERY = "its query"
+"""Stands among a table's origins for its `sql`."""
 
 
 def parse_step(item: Any) -> Step:
@@ -99,9 +102,21 @@ class Split(Model):
         return self
 
 
+class UnitTest(Model):
+    """Rows for what a table reads, and the rows that it must then have."""
+
+    description: str | None = None
+    given: dict[str, list[dict[str, Any]]]
+    """The rows of each source and table that it reads. A column that a row leaves out is null."""
+    gives: list[dict[str, Any]]
+    """In any order. Only the columns that are named here are compared."""
+
+
 class Table(Model):
-    from_: SomeNames = Field(alias="from")
+    from_: Names = Field(default_factory=list, alias="from")
     """Sources or other tables. Several are stacked by column name."""
+    sql: Query | None = None
+    """In place of `from`: a query over sources and tables, or a `.sql` file that holds one."""
     key: Names = Field(default_factory=list)
     """The columns that tell rows apart. They must be unique and present once `integrate` is done."""
     target: str | None = None
@@ -110,6 +125,8 @@ class Table(Model):
     """Whether the table is built anew, or keeps the rows of earlier runs."""
     deletes: bool = False
     """For `merge` and `history`: the sources are a snapshot, and a key that is absent leaves."""
+    track: SomeNames | None = None
+    """For `history`: only a change in these columns starts a new version."""
     max_quarantined: float = Field(default=0.05, ge=0, le=1)
     """A larger share of the rows read blocks the run."""
     allow_empty: bool = False
@@ -122,6 +139,14 @@ class Table(Model):
     transform: Steps = Field(default_factory=list)
     reduce: Steps = Field(default_factory=list)
     expect: Gates = Field(default_factory=Gates)
+    publish: bool = True
+    """If false, other tables may read it, but the warehouse's readers do not find it."""
+    description: str | None = None
+    """The table's comment in the warehouse."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """A comment for each of these columns."""
+    tests: list[UnitTest] = Field(default_factory=list)
+    """For `prepline test`."""
 
     _lists = field_validator(*STEP_STAGES, mode="before")(_no_items)
 
@@ -133,12 +158,26 @@ class Table(Model):
         return value or {}
 
     @model_validator(mode="after")
-    def _load_fits(self) -> Self:
+    def _options_fit(self) -> Self:
+        if bool(self.from_) == (self.sql is not None):
+            raise ValueError("a table needs either `from`, with sources or tables, or `sql`, with a query")
+        if self.track and self.load != "history":
+            raise ValueError("`track` needs `load: history`")
         if self.merges and not self.key:
             raise ValueError(f"`load: {self.load}` needs a `key`")
         if self.deletes and not self.merges:
             raise ValueError("`deletes` needs `load: merge` or `load: history`")
         return self
+
+    @field_validator("sql", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @property
+    def origins(self) -> list[str]:
+        """What the table reads its rows from."""
+        return self.from_ or [QUERY]
 
     @property
     def merges(self) -> bool:

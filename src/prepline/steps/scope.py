@@ -45,7 +45,7 @@ class Catalog:
 
     def bind(self, read: user_sql.Input) -> Sql:
         """What stands in a subquery for a table or a file that it names."""
-        if read.kind == "file":
+        if read.kind != "table":
             return literal(str(self.path(read.name)))
         return sql("(SELECT * FROM {rows})", rows=self.rows_of(read.name).published().sql)
 

@@ -16,6 +16,7 @@ from prepline.sources.naming import Naming
 from prepline.sources.options import Options, Source, scheme_of
 from prepline.sources.parts import Job, Part
 from prepline.sql import Sql, name, sql
+from prepline.user_sql import Query
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
@@ -28,7 +29,7 @@ class DatabaseSource(Source):
     """`sqlite:///file`, `duckdb:///file` or `postgresql://user:password@host/database`."""
     table: str | None = None
     """The table or view to read from `url`, as `name` or `schema.name`."""
-    query: str | None = None
+    query: Query | None = None
     """A query to run on `url`, in that database's own SQL."""
 
     @property

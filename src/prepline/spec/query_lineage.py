@@ -1,0 +1,427 @@
+"""Column lineage through a whole query: its CTEs, joins, groups and unions.
+
+The first table of a SELECT gives the current row. Joined tables are other rows, as for the step `join`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlglot import ErrorLevel, exp
+
+from prepline import user_sql
+from prepline.names import FOLD, SPLIT, TRAINS, comparable_name
+from prepline.privacy import EVERY_COLUMN
+from prepline.spec.column_lineage import Column, OtherRows, Read, Rows, Site, Tracer, selection, sources_of
+from prepline.spec.conditions import Condition
+from prepline.spec.sql_lineage import Subquery, conjuncts
+from prepline.steps.effects import Filters, Groups, Writes
+
+_NO_ROWS = Rows({}, frozenset())
+
+
+def trace_query(query: Any, tracer: Tracer, site: Site) -> Rows:
+    return _QueryTracer(tracer, site).rows(query)
+
+
+@dataclass
+class _QueryTracer:
+    tracer: Tracer
+    site: Site
+    ctes: dict[int, Rows] = field(default_factory=dict)
+    """By the id of their node."""
+
+    def rows(self, query: Any, names: Sequence[str] = ()) -> Rows:
+        """`names` are for its first columns, in place of their own."""
+        for cte in query.ctes if isinstance(query, exp.Query) else ():
+            if not self._is_recursive(cte):
+                self.ctes[id(cte)] = self.rows(cte.this, cte.alias_column_names)
+            else:
+                self.ctes[id(cte)] = self._untraced(
+                    cte.this, names=cte.alias_column_names or cte.this.named_selects
+                )
+        if query.args.get("pivots") or (query.args.get("joins") and not isinstance(query, exp.Select)):
+            return self._untraced(query)
+        if isinstance(query, exp.Subquery):
+            return self.rows(query.this, names or query.alias_column_names)
+        if isinstance(query, exp.SetOperation):
+            return self._combined(query, names)
+        if isinstance(query, exp.Select) and not (names and query.is_star):
+            return _SelectTracer(self, query).rows(names)
+        if isinstance(query, exp.Table) and not (names or query.alias_column_names):
+            return self.tracer.stacked(list(self._inputs(query)) or [_NO_ROWS])
+        return self._untraced(query, names=names or query.alias_column_names)
+
+    def site_in(self, select: Any) -> Site:
+        """For a subquery in one of its expressions, a name may mean a CTE."""
+        ctes = {t.name: cte for t in select.find_all(exp.Table) if (cte := user_sql.cte_named_by(t))}
+        known = {name: self.ctes[id(cte)] for name, cte in ctes.items() if id(cte) in self.ctes}
+        return self.site._replace(rows_of=lambda name: known.get(name) or self.site.rows_of(name))
+
+    def _is_recursive(self, cte: Any) -> bool:
+        return any(user_sql.cte_named_by(table) is cte for table in cte.find_all(exp.Table))
+
+    def _inputs(self, node: Any) -> Iterator[Rows]:
+        for table in node.find_all(exp.Table):
+            if (cte := user_sql.cte_named_by(table)) and id(cte) in self.ctes:
+                yield self.ctes[id(cte)]
+        reads = Subquery("", tuple(user_sql.inputs_of(node)), False, (), False)
+        yield from self.tracer.queried(reads, self.site)
+
+    def _combined(self, operation: Any, names: Sequence[str]) -> Rows:
+        left = self.rows(operation.left, names)
+        by_position = not operation.args.get("by_name")
+        right = self.rows(operation.right, list(left.columns) if by_position and _is_known(left) else ())
+        if by_position and not _is_known(left):
+            return self._untraced(operation)
+        if isinstance(operation, exp.Union):
+            return self.tracer.stacked([left, right])
+        compared = (column for side in (left, right) for column in side.columns.values())
+        decision = Column("", tuple(map(Read, compared)), self.site.place)
+        return replace(left, filters=(*left.filters, *right.filters, decision))
+
+    def _untraced(self, node: Any, names: Sequence[str] = ()) -> Rows:
+        """Each of its columns counts as reading every column in reach, in every row."""
+        inputs, place = list(self._inputs(node)), self.site.place
+        if not inputs and not names:
+            return _NO_ROWS
+        across = OtherRows(_text(node)[:80], place)
+        reads = [
+            read
+            for rows in inputs
+            for read in (
+                *(Read(column, "value", across, rows.where) for column in rows.columns.values()),
+                *selection(rows, across, rows.where),
+            )
+        ]
+        columns = {name: self.tracer.column(name, reads, place) for name in map(comparable_name, names)}
+        if inputs and (not names or EVERY_COLUMN in names or not isinstance(node, exp.SetOperation)):
+            columns[EVERY_COLUMN] = self.tracer.column(EVERY_COLUMN, reads, place)
+        history = tuple(applied for rows in inputs for applied in rows.history)
+        marked = next((rows for rows in inputs if rows.split), _NO_ROWS)
+        label = marked.label and columns.get(EVERY_COLUMN)
+        return Rows(columns, sources_of(inputs), (), (), marked.target, label, marked.split, history)
+
+
+class _SelectTracer:
+    def __init__(self, outer: _QueryTracer, select: Any) -> None:
+        self.outer, self.tracer, self.select = outer, outer.tracer, select
+        self.site, self.place = outer.site_in(select), outer.site.place
+        self.sides: dict[str, Rows] = {}
+        """The tables of FROM by their aliases, with their columns as the current row has them."""
+        self.scope = _NO_ROWS
+        """Its columns stand under their names, and under `alias.name`."""
+        self.conditions = conjuncts(where.this) if (where := select.args.get("where")) else []
+
+    def rows(self, names: Sequence[str]) -> Rows:
+        select = self.select
+        if start := select.args.get("from_"):
+            self._start(start.this)
+        for join in select.args.get("joins") or ():
+            self._join(join)
+        items = self._items(names)
+        self._add_aliases(items)
+        clauses = [select.args.get(clause) for clause in ("having", "qualify")]
+        self._filter([*self.conditions, *(clause.this for clause in clauses if clause), *self._limits()])
+        grouped = bool(select.args.get("group")) or any(self._aggregates(item) for _, item in items)
+        columns = self._grouped(items) if grouped and not select.is_star else self._projected(items)
+        texts = [
+            _text(self._with_windows(node))
+            for node in (*(i for _, i in items), *self.conditions)
+            if isinstance(node, exp.Expression)
+        ]
+        applied = self.tracer.applied(self.scope, texts, self.site, "its query")
+        return self._result(columns, applied, grouped)
+
+    def _start(self, node: Any) -> None:
+        rows = self.outer.rows(node)
+        self.scope = replace(
+            rows, columns={}, where=(*rows.where, *self._known_of(node, rows, self.conditions))
+        )
+        self._add_side(node, rows)
+
+    def _join(self, join: Any) -> None:
+        node, on = join.this, conjuncts(join.args["on"]) if join.args.get("on") else []
+        other = self.outer.rows(node)
+        # A lateral join, such as UNNEST, is made of the current row's values.
+        outside = [
+            c
+            for c in node.find_all(exp.Column)
+            if not isinstance(node, exp.Subquery) or c.table.lower() in self.sides
+        ]
+        own = [Read(c) for column in outside for c in self._read_by(column)]
+        if own and not other.columns:
+            other = replace(other, columns={EVERY_COLUMN: self.tracer.column(EVERY_COLUMN, own, self.place)})
+        keys = list(self._keys(join, other, [*on, *self.conditions]))
+        self.tracer.equal.extend((here.name, there.name) for here, there in keys)
+        same = frozenset[object]().union(*(here.origins & there.origins for here, there in keys))
+        across = OtherRows(f"JOIN {node.alias_or_name}".strip(), self.place, same)
+        where = (*other.where, *self._known_of(node, other, [*on, *self.conditions]))
+        named = [*(c for part in on for c in part.find_all(exp.Column))]
+        theirs = [
+            c
+            for column in named
+            if self._may_mean(column, node)
+            for c in self.tracer.find(other, column.name)
+        ]
+        matching = [
+            *selection(other, across, where),
+            *(Read(c, "selection", across, where) for c in (*theirs, *(there for _, there in keys))),
+            *(
+                Read(c, "selection")
+                for c in (*(c for n in named for c in self._read_by(n)), *(h for h, _ in keys))
+            ),
+        ]
+        if not join.side or join.kind in ("SEMI", "ANTI"):
+            self.scope = replace(
+                self.scope, filters=(*self.scope.filters, Column("", tuple(matching), self.place))
+            )
+        columns = {
+            key: self.tracer.column(
+                c.name, [Read(c, "copy", across, where), *own, *matching], self.place, assumed=c.assumed
+            )
+            for key, c in other.columns.items()
+        }
+        # The values of USING columns come from the first table, unless that may lack the row.
+        merged = (
+            ()
+            if join.side in ("RIGHT", "FULL")
+            else [self.tracer.name(c.name) for c in join.args.get("using") or ()]
+        )
+        self._add_side(node, replace(other, columns=columns), merged)
+
+    def _keys(self, join: Any, other: Rows, conditions: Sequence[Any]) -> Iterator[tuple[Column, Column]]:
+        """The columns that are equal in the current row and in its partner."""
+        using = [exp.column(identifier.name) for identifier in join.args.get("using") or ()]
+        if join.method == "NATURAL":
+            using = [exp.column(name) for name in other.columns if name in self.scope.columns]
+        pairs = [(column, column) for column in using[: -1 if join.method == "ASOF" else None]]
+        for test in conditions:
+            if isinstance(test, exp.EQ) and type(test.left) is type(test.right) is exp.Column:
+                pairs += [(test.left, test.right), (test.right, test.left)]
+        for here, there in pairs:
+            if self._may_mean(there, join.this):
+                yield from ((a, b) for a in self._read_by(here) for b in self.tracer.find(other, there.name))
+
+    def _add_side(self, node: Any, rows: Rows, merged: Iterable[str] = ()) -> None:
+        alias = node.alias_or_name.lower() or f"#{len(self.sides)}"
+        columns = dict(self.scope.columns)
+        for name, column in rows.columns.items():
+            columns[f"{alias}.{name}"] = column
+            if name not in merged or name not in columns:
+                columns[name] = self._either(columns.get(name), column)
+        self.sides[alias] = rows
+        self.scope = replace(self.scope, columns=columns)
+
+    def _either(self, first: Column | None, second: Column) -> Column:
+        """What a name without a table means. If both tables had it, the query would be refused."""
+        if first is None or first.assumed != second.assumed:
+            return second if first is None or first.assumed else first
+        reads = [Read(first, "copy"), Read(second, "copy")]
+        return self.tracer.column(first.name, reads, self.place, assumed=first.assumed)
+
+    def _may_mean(self, column: Any, table: Any) -> bool:
+        return column.table.lower() in ("", table.alias_or_name.lower())
+
+    def _known_of(self, table: Any, rows: Rows, conditions: Sequence[Any]) -> tuple[Condition, ...]:
+        own = (
+            c for c in conditions if all(self._may_mean(column, table) for column in c.find_all(exp.Column))
+        )
+        return self.tracer.conditions(rows, own)
+
+    def _read_by(self, column: Any) -> list[Column]:
+        if side := self.sides.get(column.table.lower()):
+            return self.tracer.find(side, column.name)
+        return (
+            []
+            if column.table and len(column.parts) < 2
+            else self.tracer.find(self.scope, column.parts[0].name)
+        )
+
+    def _items(self, names: Sequence[str]) -> list[tuple[str, Any]]:
+        """Each column of the result by its name: an expression, or a `Column` that a star stands for."""
+        items: list[tuple[str, Any]] = []
+        for item in self.select.expressions:
+            if item.is_star and isinstance(item, exp.Star | exp.Column):
+                items += self._expanded(item)
+            else:
+                named = isinstance(item, exp.Alias | exp.Column) and not item.find(exp.Columns)
+                items.append((comparable_name(item.alias_or_name) if named else EVERY_COLUMN, item.unalias()))
+        return [
+            (comparable_name(names[i]) if i < len(names) else name, item)
+            for i, (name, item) in enumerate(items)
+        ]
+
+    def _expanded(self, item: Any) -> Iterator[tuple[str, Any]]:
+        star, table = (item, None) if isinstance(item, exp.Star) else (item.this, item.table)
+        if table and table.lower() not in self.sides:
+            yield EVERY_COLUMN, exp.column(table)
+            return
+        name = self.tracer.name
+        excluded = {name(c.name) for c in star.args.get("except_") or () if table or not c.table}
+        replaced = {name(alias.alias): alias.this for alias in star.args.get("replace") or ()}
+        renamed = {name(alias.this.name): name(alias.alias) for alias in star.args.get("rename") or ()}
+        sides = [self.sides[table.lower()]] if table else list(self.sides.values())
+        for key in dict.fromkeys(key for side in sides for key in side.columns if key not in excluded):
+            column = (sides[0] if table else self.scope).columns[key]
+            yield renamed.get(key, key), replaced.get(key, column)
+            # DuckDB numbers the names that several tables have.
+            again = [side.columns[key] for side in sides if key in side.columns][1:]
+            yield from ((f"{key}_{number}", other) for number, other in enumerate(again, 1))
+
+    def _add_aliases(self, items: Sequence[tuple[str, Any]]) -> None:
+        """Later expressions may name an alias. A column of that name wins, and a source may have one."""
+        named = {
+            comparable_name(column.name) for column in self.select.find_all(exp.Column) if not column.table
+        }
+        for name, item in items:
+            if name in named and isinstance(item, exp.Expression) and isinstance(item.parent, exp.Alias):
+                inside = {comparable_name(column.name) for column in item.find_all(exp.Column)}
+                known = self.scope.columns.get(name)
+                if name not in inside and (known is None or known.assumed):
+                    reads = [Read(c, "copy") for c in (known, self._written(name, item)) if c]
+                    column = self.tracer.column(name, reads, self.place)
+                    self.scope = replace(self.scope, columns={**self.scope.columns, name: column})
+
+    def _limits(self) -> list[Any]:
+        """What decides the rows that LIMIT and DISTINCT ON keep."""
+        args = self.select.args
+        on = args["distinct"].args.get("on") if args.get("distinct") else None
+        order = [key.this for key in args["order"].expressions] if args.get("order") else []
+        return [*(on.expressions if on else ()), *order] if on or args.get("limit") else []
+
+    def _filter(self, conditions: Iterable[Any]) -> None:
+        for condition in conditions:
+            # What a condition says of each table's rows is already noted there.
+            filtered = self.tracer.apply(self.scope, Filters(self._in_scope(condition)), self.site)
+            self.scope = replace(filtered, where=self.scope.where)
+
+    def _aggregates(self, item: Any) -> bool:
+        calls = item.find_all(exp.AggFunc) if isinstance(item, exp.Expression) else ()
+        return any(call.parent_select is self.select and not _is_windowed(call) for call in calls)
+
+    def _projected(self, items: Sequence[tuple[str, Any]]) -> dict[str, Column]:
+        return _by_name((name, self._written(name, item)) for name, item in items)
+
+    def _written(self, name: str, item: Any) -> Column:
+        if isinstance(item, Column):
+            copy = [Read(item, "copy")]
+            return (
+                item
+                if item.name == name
+                else self.tracer.column(name, copy, self.place, assumed=item.assumed)
+            )
+        return self.tracer.written(self.scope, Writes(name, sql=self._in_scope(item)), self.site)
+
+    def _grouped(self, items: Sequence[tuple[str, Any]]) -> dict[str, Column]:
+        group = self.select.args.get("group")
+        keys = list(group.expressions if group else ())
+        if group and group.args.get("all"):
+            keys = [item for _, item in items if not item.find(exp.AggFunc, exp.Anonymous, exp.Window)]
+        by_alias = {name: item for name, item in items if not self._aggregates(item)}
+        keys = [
+            items[key.to_py() - 1][1]
+            if key.is_int and key.to_py() <= len(items)
+            else by_alias.get(comparable_name(key.name), key)
+            if type(key) is exp.Column and not key.table
+            else key
+            for key in keys
+            # With subtotals, the rows of a group need not agree in these.
+            if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)
+        ]
+        texts = list(map(self._in_scope, keys))
+        by = [Writes(f"_key_{index}", sql=text) for index, text in enumerate(texts)]
+        columns = []
+        for name, item in items:
+            if (text := self._in_scope(item)) in texts:
+                columns.append((name, self._written(name, item)))
+            else:
+                rows = self.tracer.apply(self.scope, Groups(by, [Writes(name, sql=text)]), self.site)
+                columns.append((name, rows.columns[name]))
+        return _by_name(columns)
+
+    def _result(self, columns: dict[str, Column], applied: Any, grouped: bool) -> Rows:
+        sides = list(self.sides.values())
+        marked = next((side for side in sides if side.split), None)
+        keeps_split = marked and columns.keys() & {SPLIT, FOLD}
+        labelled = marked or next((side for side in sides if side.target), _NO_ROWS)
+        history = (*(marked or self.scope).history, applied)
+        if marked and not keeps_split and grouped:
+            history = (*history[:-1], replace(applied, drops_split=True))
+        elif marked and not keeps_split:
+            # A later split would make test rows of some that the earlier steps have learned from.
+            history = tuple(replace(earlier, before_split=True) for earlier in history)
+        return Rows(
+            {name: column for name, column in columns.items() if name != TRAINS},
+            sources_of([marked or self.scope]),
+            self.scope.filters,
+            self.scope.where,
+            labelled.target,
+            columns.get(labelled.target or "") or (None if grouped else labelled.label),
+            marked.split if marked and keeps_split else None,
+            history,
+        )
+
+    def _with_windows(self, node: Any) -> Any:
+        """A copy in which each window of the WINDOW clause is written out."""
+        named = {window.name.lower(): window for window in self.select.args.get("windows") or ()}
+        node = node.copy()
+        for window in node.find_all(exp.Window):
+            base = window
+            for _ in named:
+                if (base := named.get(base.alias.lower())) is None:
+                    break
+                for part in ("partition_by", "order", "spec"):
+                    window.set(part, window.args.get(part) or base.copy().args.get(part))
+            window.set("alias", None)
+        return node
+
+    def _in_scope(self, node: Any) -> str:
+        """The expression as text, with each column under the name that `scope` has for it."""
+
+        def renamed(part: Any) -> Any:
+            if not isinstance(part, exp.Column) or part.is_star:
+                return part
+            first, *rest = (identifier.name for identifier in part.parts)
+            if first.lower() not in self.sides:
+                return part
+            if not rest:
+                # Unless a column has the table's name, this is its whole row.
+                return (
+                    part
+                    if part.parent is None
+                    else exp.Tuple(expressions=[part.copy(), exp.Columns(this=exp.Star())])
+                )
+            key = f"{first.lower()}.{self.tracer.name(rest[0])}"
+            return exp.column(
+                key if len(self.sides) > 1 and key in self.scope.columns else rest[0], quoted=True
+            )
+
+        return _text(self._with_windows(node).transform(renamed))
+
+
+def _is_known(rows: Rows) -> bool:
+    """Whether its columns are known, and in order. Those of a source are not."""
+    return bool(rows.columns) and not any(c.assumed for c in rows.columns.values())
+
+
+def _is_windowed(call: Any) -> bool:
+    while isinstance(call.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
+        call = call.parent
+    return isinstance(call.parent, exp.Window) and call.arg_key == "this"
+
+
+def _by_name(columns: Iterable[tuple[str, Column]]) -> dict[str, Column]:
+    """A name that repeats is numbered, as DuckDB does."""
+    found: dict[str, Column] = {}
+    for name, column in columns:
+        free, number = name, 0
+        while free in found:
+            number += 1
+            free = f"{free}*" if name.endswith("*") else f"{name}_{number}"
+        found[free] = column
+    return found
+
+
+def _text(node: Any) -> str:
+    return node.sql("duckdb", comments=False, unsupported_level=ErrorLevel.IGNORE)
