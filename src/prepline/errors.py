@@ -1,6 +1,6 @@
-"""The faults that prepline reports. The class decides the exit status and whether a task is retried."""
+"""The errors that prepline reports. The class decides the exit status and whether a task is retried."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from difflib import get_close_matches
@@ -8,19 +8,27 @@ from typing import Any
 
 
 class PreplineError(Exception):
-    """A fault with a message for people: the cause, then the remedy. `at` adds the place."""
+    """An error with a message for people: the cause, then the remedy. `at` adds the place."""
 
     exit_status = 1
     report: Any = None
-    """The `RunReport`, where the fault ended a run."""
+    """The `RunReport`, where the error ended a run."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.message = message
         self.places: list[str] = []
 
+    def attach_report(self, report: Any) -> None:
+        self.report = report
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        """Applies `change` to the message and to its places."""
+        self.message, self.places = change(self.message), [change(place) for place in self.places]
+        self.args = (self.message,)
+
     def __reduce__(self) -> tuple[object, ...]:
-        # Worker processes hand faults back pickled, and subclasses take other arguments than the message.
+        # Worker processes hand errors back pickled, and subclasses take other arguments than the message.
         return Exception.__new__, (type(self), *self.args), self.__dict__
 
     def __str__(self) -> str:
@@ -28,7 +36,7 @@ class PreplineError(Exception):
 
 
 class UsageError(PreplineError):
-    """A wrong call or a faulty pipeline file."""
+    """A wrong call or an invalid pipeline file."""
 
     exit_status = 2
 
@@ -65,7 +73,7 @@ class AlreadyServed(PreplineError):
 
 
 class PassingFault(PreplineError):
-    """A fault that may be gone on a second try, such as a database that does not answer."""
+    """A transient error, which may be gone on a retry, such as a database that does not answer."""
 
 
 class QueryError(PreplineError):
@@ -83,14 +91,14 @@ class NameClash(DataError):
 
 
 class UnknownColumn(DataError):
-    def __init__(self, column: str, known: Iterable[str]) -> None:
-        super().__init__(f"there is no column {column!r}. {suggest(column, known)}")
+    def __init__(self, column: str, known: Iterable[str], hint: str = "") -> None:
+        super().__init__(f"there is no column {column!r}. {suggest(column, known)}{hint}")
         self.column = column
 
 
 @contextmanager
 def at(place: str) -> Iterator[None]:
-    """Name the place of any prepline fault raised inside; outer places come first."""
+    """Name the place of any prepline error raised inside; outer places come first."""
     try:
         yield
     except PreplineError as error:

@@ -44,8 +44,8 @@ class Model(BaseModel):
             model = handler(data)
         except ValidationError as error:
             options = [field.alias or name for name, field in cls.model_fields.items()]
-            faults = [_reworded(fault, options) for fault in error.errors()]
-            raise ValidationError.from_exception_data(error.title, faults, hide_input=True) from None
+            problems = [_reworded(problem, options) for problem in error.errors()]
+            raise ValidationError.from_exception_data(error.title, problems, hide_input=True) from None
         if any(True for _ in filled_in(data)):
             model._given = data
         return model
@@ -65,18 +65,18 @@ def variables_of(model: Model, *options: str) -> list[Filled]:
     return list(filled_in(given))
 
 
-def _reworded(fault: ErrorDetails, options: list[str]) -> InitErrorDetails:
-    kind, message = fault["type"], fault["msg"].removeprefix("Value error, ")
+def _reworded(problem: ErrorDetails, options: list[str]) -> InitErrorDetails:
+    kind, message = problem["type"], problem["msg"].removeprefix("Value error, ")
     if kind == "extra_forbidden":
-        wrong = str(fault["loc"][-1])
+        wrong = str(problem["loc"][-1])
         kind, message = "unknown_option", f"there is no option {wrong!r}. {suggest(wrong, options)}"
     elif kind == "literal_error":
-        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
-        wrong = str(fault["input"])
+        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+        wrong = str(problem["input"])
         kind, message = "unknown_choice", f"{wrong!r} is not a choice here. {suggest(wrong, choices)}"
-    elif kind == "missing" and fault["loc"] and isinstance(fault["loc"][-1], str):
-        message = f"`{fault['loc'][-1]}` is required"
-    elif kind == "model_type" and not fault["loc"] and options:
+    elif kind == "missing" and problem["loc"] and isinstance(problem["loc"][-1], str):
+        message = f"`{problem['loc'][-1]}` is required"
+    elif kind == "model_type" and not problem["loc"] and options:
         kind, message = (
             "no_mapping",
             f"expected options by name, as in {{{options[0]}: …}}. It has: {listing(options)}.",
@@ -88,10 +88,12 @@ def _reworded(fault: ErrorDetails, options: list[str]) -> InitErrorDetails:
     elif kind == "float_parsing":
         message = "expected a number, with a point for fractions. 5% is 0.05."
     elif kind == "string_type":
-        message = "this needs a value" if fault["input"] is None else "expected text. Put it in quotes."
+        message = "this needs a value" if problem["input"] is None else "expected text. Put it in quotes."
     else:
         message = message.replace("Input should be", "it must be")
-    return InitErrorDetails(type=PydanticCustomError(kind, message), loc=fault["loc"], input=fault["input"])
+    return InitErrorDetails(
+        type=PydanticCustomError(kind, message), loc=problem["loc"], input=problem["input"]
+    )
 
 
 def _listed(value: object) -> object:

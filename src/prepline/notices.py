@@ -213,7 +213,7 @@ def _post(address: str, body: dict[str, Any]) -> _Failure | None:
             reason = getattr(error, "reason", error)
             failure, asked = _Failure(f"it did not answer ({type(reason).__name__})"), 0
             if isinstance(reason, TimeoutError):
-                # It may have arrived all the same, and the command should end.
+                # The notice may have arrived anyway, and retrying would hold up the command.
                 break
     return failure
 

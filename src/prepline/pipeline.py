@@ -109,7 +109,7 @@ class Pipeline(PipelineSpec):
     def table(
         self, name: str, *, split: str | None = None, fold: int | None = None, warn: Warn = warnings.warn
     ) -> "pd.DataFrame":
-        """With `fold`, the steps learn anew without that fold, which is marked `test` in `_split`."""
+        """With `fold`, the steps learn again without that fold, which is marked `test` in `_split`."""
         with published(self, warn) as release:
             return as_frame(table_rows(release, name, split=split, fold=fold))
 
@@ -135,7 +135,7 @@ class Pipeline(PipelineSpec):
             return explain_row(release, table, key)
 
     def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
-        """Gives the id of the release that is restored."""
+        """Returns the id of the release that is restored."""
         return roll_back(
             Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs), to=to, undo=undo
         )

@@ -11,7 +11,7 @@ from prepline.names import OWN, comparable_name
 
 HIDDEN = "(hidden)"
 EVERY_COLUMN = "*"
-"""Stands among the sensitive columns when the lineage cannot rule out any."""
+"""Marks all columns as sensitive, when the lineage cannot rule out any."""
 _LONGEST_EXAMPLE = 60
 
 
@@ -78,8 +78,13 @@ def is_sensitive(*columns: str) -> bool:
     return bool(hidden) and any(matches(column, hidden) for column in columns)
 
 
+def is_hidden_in_quarantine(column: str) -> bool:
+    """As `is_sensitive`, but a malformed line's `_text` may hold the value of any column."""
+    return is_sensitive(column) or (column == "_text" and bool(sensitive_columns()))
+
+
 def is_known_sensitive(column: str) -> bool:
-    """For choices that shape a table, which must not depend on whether every column is in doubt."""
+    """Ignores `EVERY_COLUMN`, so that untraceable lineage never changes a table's contents."""
     return matches(column, sensitive_columns() - {EVERY_COLUMN})
 
 

@@ -12,11 +12,11 @@ from prepline.variables import Filled, Span, overlap
 
 _SHORTEST_DISTINCT = 6
 # A word, a number or a date. Such a value also occurs by coincidence, in names, counts and data.
-_EVERYDAY = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[-+\d.:T ]{1,25}")
+_COMMON_VALUE = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[-+\d.:T ]{1,25}")
 
 
 class Redactor:
-    """An everyday value is replaced only where its setting is quoted, and any other value everywhere."""
+    """A common value is replaced only where its setting is quoted, and any other value everywhere."""
 
     def __init__(self, texts: Iterable[Filled] = ()) -> None:
         self._texts: dict[str, Filled] = {}
@@ -47,7 +47,7 @@ class Redactor:
             self._expressions[bound] = f"({filled.template(edits)}{closing}"
 
     def message(self, text: str) -> str:
-        """For prepline's own words."""
+        """For prepline's own messages."""
         return _replaced(text, self._in_messages)
 
     def sql(self, text: str) -> str:
@@ -65,7 +65,9 @@ class Redactor:
             self._in_sql[f"'{spelling}'"] = f"'{reference}'"
             self._in_errors[f'"{spelling}"'] = f'"{reference}"'
             if len(value) >= _SHORTEST_DISTINCT:
-                (self._in_errors if _EVERYDAY.fullmatch(value) else self._in_messages)[spelling] = reference
+                (self._in_errors if _COMMON_VALUE.fullmatch(value) else self._in_messages)[spelling] = (
+                    reference
+                )
 
 
 _active: ContextVar[Redactor | None] = ContextVar("redactor", default=None)
@@ -92,8 +94,7 @@ def redacting_errors() -> Iterator[None]:
     try:
         yield
     except PreplineError as error:
-        error.message = active.message(error.message)
-        error.args, error.places = (error.message,), [active.message(place) for place in error.places]
+        error.reword(active.message)
         if (cause := error.__cause__ or error.__context__) and _quotes_a_value(cause, active):
             error.__cause__ = error.__context__ = None
         raise
@@ -111,7 +112,7 @@ def _quotes_a_value(error: BaseException, active: Redactor) -> bool:
 
 
 def _replaced(text: str, replacements: Mapping[str, str]) -> str:
-    """In one pass and longest first. What stands for a value stays, so that redacting twice does no harm."""
+    """In one pass and longest first. Existing references are left alone, so redacting twice does no harm."""
     found = {old: new for old, new in replacements.items() if old in text}
     if not found:
         return text

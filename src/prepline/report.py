@@ -1,7 +1,8 @@
 """The record of a run: what `run --json` prints, what is kept on disk and what the dashboard reads."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
+from secrets import token_hex
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -63,7 +64,7 @@ class StageReport(Record):
 
 
 def expected_rows(ledger: Any) -> int:
-    """The rows that should be left, by anything that has the entries of a `LEDGER`."""
+    """The number of rows that should be left. `ledger` has an attribute for each entry of `LEDGER`."""
     return ledger.read + ledger.added - ledger.quarantined - ledger.merged - ledger.filtered
 
 
@@ -96,20 +97,25 @@ class OutputReport(Record):
     details: dict[str, Any] = {}
 
 
+def run_id_at(start: datetime) -> str:
+    """Ids sort by time."""
+    return f"{start:%Y%m%d-%H%M%S-%f}-{token_hex(2)}"
+
+
 class RunReport(Record):
     format: int = RECORD_FORMAT
     run_id: str
     status: Status = "running"
     pipeline: str = ""
     identity: str = Field(default_factory=lambda fields: fields["pipeline"])
-    """Tells the pipeline from others of its warehouse. Format 1 knew only the file's stem."""
+    """Distinguishes the pipeline from others in its warehouse. Format 1 knew only the file's stem."""
     warehouse: str = ""
     started_at: datetime
     seconds: float = 0
     error: str | None = None
     prefect_url: str | None = None
     sensitive: list[str] = []
-    """The columns listed so, and those made from them."""
+    """The columns listed as `sensitive`, and those derived from them."""
     warnings: list[str] = []
     """`RunLog.heads` reads a record only up to here."""
     sources: dict[str, dict[str, Any]] = {}
@@ -141,8 +147,16 @@ class RunReport(Record):
     def record_output(self, output: OutputReport) -> None:
         self.outputs[f"{output.kind}:{output.name}"] = output
 
-    def end(self, status: Status) -> None:
-        self.status = status
+    def restart_clock(self) -> None:
+        """The id holds the start time, so it changes too."""
+        self.started_at = datetime.now(UTC)
+        self.run_id = run_id_at(self.started_at)
+
+    def stop_clock(self) -> None:
+        self.seconds = (datetime.now(UTC) - self.started_at).total_seconds()
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        self.status, self.error = status, error
 
     def checks(self) -> Iterator[tuple[str, str, CheckReport]]:
         """Every check, after the name of its table or output and of its gate."""

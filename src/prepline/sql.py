@@ -7,7 +7,6 @@ A part is an `Sql` fragment, a list of parts (joined by commas), or a Python val
 """
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -40,8 +39,10 @@ _READS_UNNAMED = frozenset(
     | {(before, "from") for before in ("select", "(")}
 )
 TRUE, FALSE, NULL = Sql("TRUE"), Sql("FALSE"), Sql("NULL")
-_BARE_FUNCTION = re.compile(
-    r'(?i)"(user|session_user|localtime(stamp)?|current_(user|role|schema|catalog|date|time|timestamp))"'
+# SQL calls these functions without parentheses.
+_BARE_FUNCTIONS = frozenset(
+    {"user", "session_user", "localtime", "localtimestamp"}
+    | {f"current_{what}" for what in ("user", "role", "schema", "catalog", "date", "time", "timestamp")}
 )
 
 
@@ -138,8 +139,9 @@ def columns_read(fragments: Iterable[Sql]) -> set[str] | None:
 
 
 def fits_a_subquery(fragment: Sql) -> bool:
-    """Inside one, DuckDB takes an outer column such as `user` for SQL's function, however it is quoted."""
-    return not _BARE_FUNCTION.search(fragment.text)
+    """Inside a subquery, DuckDB takes an outer column such as `user` for SQL's function, however it is quoted."""
+    read = columns_read([fragment])
+    return read is not None and read.isdisjoint(_BARE_FUNCTIONS)
 
 
 def literal(value: object) -> Sql:

@@ -162,9 +162,8 @@ def expression(
         if (column := find(identifier.name, known)) is None and _is_keyword(identifier):
             continue
         if column is None:
-            error = UnknownColumn(identifier.name, (c for c in known if c not in TRACKING))
-            error.message += " If it is a text, put it in single quotes." if identifier.quoted else ""
-            raise error
+            hint = " If it is a text, put it in single quotes." if identifier.quoted else ""
+            raise UnknownColumn(identifier.name, (c for c in known if c not in TRACKING), hint)
         columns.append(Span(*_span([identifier]), (standing_for or {}).get(column, name(column)).text))
     holds: frozenset[object] = frozenset()
     for read in inputs_of(parse(text)):

@@ -1,4 +1,4 @@
-"""Large tables are flagged in place, looked up lazily and not sorted. They must hold the same rows as small ones."""
+"""Large tables are flagged in place and looked up lazily. They must hold the same rows as small ones."""
 
 import random
 from contextlib import contextmanager

@@ -26,7 +26,7 @@ def test_format_1_is_read_and_loaded_into(tmp_path):
     log.folder.mkdir(parents=True)
     shutil.move(next(tmp_path.glob("*.json")), log.folder)
 
-    assert [record.tables["sales"].kept for record in log.newest_first()] == [10]
+    assert [record.tables["sales"].kept for record in log.read(log.ids())] == [10]
     assert pipeline.cube("totals", by="kind")["orders"].tolist() == [5, 5]
     assert pipeline.apply("sales", pd.DataFrame({"price": [50.0]}))["price_scaled"].tolist() == [0.5]
 

@@ -98,17 +98,17 @@ def explain(
 def _paragraphs(found: "Explanation") -> Iterator[str]:
     for earlier in found.upstream:
         yield from _paragraphs(earlier)
-    for way in found.rows:
-        yield "\n".join([f"{found.table}: from {way.origin}", *_lines(way)])
+    for trace in found.rows:
+        yield "\n".join([f"{found.table}: from {trace.origin}", *_lines(trace)])
     yield from found.notes
 
 
-def _lines(way: "RowTrace") -> list[str]:
-    entries = [("read", _pairs(way.read))]
-    for event in way.events:
+def _lines(trace: "RowTrace") -> list[str]:
+    entries = [("read", _pairs(trace.read))]
+    for event in trace.events:
         lines = [*filter(None, [event.note]), *map(_change, event.changes)]
         entries.append((f"{event.stage}: {event.step}".removeprefix("split: "), lines or ["no change"]))
-    entries.append((way.fate, [way.reason] if way.reason else _pairs(way.published or {})))
+    entries.append((trace.fate, [trace.reason] if trace.reason else _pairs(trace.published or {})))
     width = max(len(title) for title, _ in entries)
     return [
         f"  {'' if place else title:{width}}  {line}"

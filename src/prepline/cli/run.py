@@ -35,7 +35,7 @@ def run(
     file: File,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Do everything but publish.")] = False,
-    refit: Annotated[bool, typer.Option("--refit", help="Learn anew, also for incremental loads.")] = False,
+    refit: Annotated[bool, typer.Option("--refit", help="Learn again, also for incremental loads.")] = False,
     direct: Annotated[bool, typer.Option("--direct", help="Run the same stages without Prefect.")] = False,
     engine: Annotated[
         str | None, typer.Option("--engine", help="duckdb or spark, in place of the file's `engine`.")
@@ -109,7 +109,7 @@ def serve(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str | None], None]]:
-    """Gives a function that takes the work now in hand, or None once there is none."""
+    """Yields a function that shows the current task. Passing None ends the display."""
     show = _spinner() if sys.stderr.isatty() else _lines()
     try:
         yield show

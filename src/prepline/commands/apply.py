@@ -57,7 +57,7 @@ def _routes(published: Published, table: str) -> Iterator[tuple[str, list[str]]]
 
 
 def _read_like(published: Published, origin: str, table: str, place: Source, *, as_source: bool) -> Relation:
-    """Values mean what they mean in the source. The file is laid out like it only where that is asked for."""
+    """Reads new data with the source's types and markers, and with its layout only if `as_source`."""
     declared, schema = (
         published.spec.sources.get(origin, place),
         published.schema(origin) or {"columns": {}},
@@ -73,7 +73,7 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
             unlabelled = [name for name in layout["names"] if not find(target, [name])]
             attempts.append((attempts[0][0] | {"names": unlabelled}, schema))
     else:
-        # A code such as 731 stays text if training held 00731. The source's spelling decides only what is unclear.
+        # A code such as 731 stays text if training held 00731. The source's formats decide only ambiguous values.
         known = schema["columns"]
         texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
         own_spelling = meaning | {"types": texts | declared.types}

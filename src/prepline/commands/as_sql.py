@@ -1,7 +1,8 @@
 """A table's learned steps as one query that runs without prepline."""
 
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from prepline.commands.published import Published
@@ -9,7 +10,7 @@ from prepline.engines import Engine, Relation
 from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
-from prepline.execution import Executor, Mode
+from prepline.execution import Dataset, Executor, LearnedStep, Mode, StepResult
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
 from prepline.redaction import redacting, redactor
 from prepline.sources import connect, rows_version
@@ -40,16 +41,20 @@ def steps_as_sql(published: Published, table: str) -> str:
     may_use_target = False if published.state(table).split else None
     mode = Mode("apply", may_use_target=may_use_target, any_rows=True, counting=False)
     executor = Executor(mode, catalog, published.spec.seed)
-    data, steps = published.dataset(table, rows), published.steps(table)
-    for number, learned in enumerate(steps, 1):
+
+    def as_part(number: int, learned: LearnedStep, data: Dataset) -> StepResult:
+        title = learned.step.step_name()
         if learned.step.needs_python:
-            raise UsageError(
-                f"step {learned.step.step_name()} cannot be written as a query. Use `prepline apply`."
-            )
+            raise UsageError(f"step {title} cannot be written as a query. Use `prepline apply`.")
         # Only the step's own variables count, so that an equal value in another step stays as it is.
         with redacting(secrets_of_step(learned.step)):
-            data = executor.run_one(data, learned).data
-            data = data.with_rows(recorder.named(f"{number} {learned.step.step_name()}", data.rows))
+            result = executor.run_one(data, learned)
+            part = recorder.named(f"{number} {title}", result.data.rows)
+        return replace(result, data=result.data.with_rows(part))
+
+    steps = published.steps(table)
+    actions = [partial(as_part, number, learned) for number, learned in enumerate(steps, 1)]
+    data = executor.execute(published.dataset(table, rows), actions).data
     columns = names(data.rows.published().columns)
     last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=data.rows.sql)
     note = _VARIABLES if any(secrets_of_step(learned.step) for learned in steps) else ""

@@ -7,18 +7,21 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, NameClash, PreplineError, QueryError, UnknownColumn, UsageError
-from prepline.execution import Dataset, Execution, Executor, Mode
+from prepline.execution import Dataset, Executor, Mode, StepResult
 from prepline.execution.batch import full_batch
+from prepline.execution.executor import Action
 from prepline.execution.stages import STAGES
 from prepline.expectations import columns_of
 from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
+from prepline.report import StepReport
 from prepline.runner.lint import unknown_sensitive
 from prepline.sources import Reading, connect
 from prepline.spec.document import Place, PlacedError
@@ -26,7 +29,7 @@ from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
 from prepline.spec.run_lineage import RunLineage
-from prepline.spec.table import Split
+from prepline.spec.table import Split, Table
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.inputs import stored_schema
@@ -70,7 +73,7 @@ class _Trial:
     sources: dict[str, Relation] = field(default_factory=dict)
     tables: dict[str, Relation] = field(default_factory=dict)
     targets: dict[str, str | None] = field(default_factory=dict)
-    # Beginnings of names that a step may make from all the rows, although it did not from the first.
+    # Prefixes of the columns that a step may make from all rows, though it did not from the first rows.
     possible: set[str] = field(default_factory=set)
     seen: set[str] = field(default_factory=set)
 
@@ -96,30 +99,23 @@ class _Trial:
     def try_table(self, name: str) -> None:
         table, place, catalog = self.spec.tables[name], ("tables", name), self._catalog(name)
         executor = Executor(Mode(counting=False), catalog, self.spec.seed)
+        actions: list[Action] = []
+        for stage in STAGES:
+            steps = enumerate(table.steps_of(stage))
+            actions += [partial(self._try_step, (*place, stage, i), executor, step) for i, step in steps]
+            actions.append(partial(self._try_gate, place, table, stage))
         with self._trying(place):
-            rows = full_batch(
-                {origin: Reading(catalog.rows_of(origin)) for origin in table.from_}, _quiet
-            ).rows
+            readings = {origin: Reading(catalog.rows_of(origin)) for origin in table.from_}
+            rows = full_batch(readings, _quiet).rows
             inherited = (self.targets.get(origin) for origin in table.from_ if origin != name)
             target = table.target or next(filter(None, inherited), None)
-            execution, seen = Execution(Dataset.of(rows, table.key, target)), set(rows.types)
-            for stage in STAGES:
-                for index, step in enumerate(table.steps_of(stage)):
-                    execution = self._try_step((*place, stage, index), executor, execution, step)
-                    seen |= execution.data.rows.types.keys()
-                data = execution.data
-                for index, check in enumerate(table.checks_of(stage)):
-                    self._need(
-                        (*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder)
-                    )
-                if stage == "integrate":
-                    self._need((*place, "key"), data.rows, data.key)
-                elif stage == "split" and table.split:
-                    execution = replace(execution, data=self._try_split((*place, "split"), data, table.split))
+            results = list(executor.run(Dataset.of(rows, table.key, target), actions))
+            seen = set(rows.types).union(*(result.data.rows.types for result in results if result.learned))
             self.seen |= seen
             self._need((*place, "target"), seen, [table.target] if table.target else [])
-            self.targets[name], self.tables[name] = execution.data.target, execution.data.rows
-            self.tables |= {f"{name}_{title}": rows for title, rows in execution.beside.items()}
+            self.targets[name], self.tables[name] = results[-1].data.target, results[-1].data.rows
+            for result in results:
+                self.tables |= {f"{name}_{title}": rows for title, rows in result.beside.items()}
 
     def try_output(self, kind: str, name: str) -> None:
         from prepline.outputs.cubes.build import draft_of
@@ -142,29 +138,39 @@ class _Trial:
             reader=reader,
         )
 
-    def _try_step(self, place: Place, executor: Executor, execution: Execution, step: Step) -> Execution:
+    def _try_step(self, place: Place, executor: Executor, step: Step, data: Dataset) -> StepResult:
         """A step that fails is left out, so that the later ones are tried too."""
         # Each error is noted at its own step, so none may be blamed on an earlier one.
-        data, result = replace(execution.data, unevaluated=()), None
+        data, result = replace(data, unevaluated=()), None
         with self._trying(place):
             result = executor.run_one(data, step)
         if result is None:
-            # Whatever the step would have made, later errors about it are not the user's.
+            # Later steps may name columns that this one would have made, which is no further error.
             self.possible |= {ENTITY, *map(normalise, re.findall(r"\w+", str(step.settings())))}
             self.possible |= {""} if step.inputs() else set()
-            return execution
+            return StepResult(data, StepReport(step=step.step_name()))
         before, after = data.rows.types.keys(), result.data.rows.types.keys()
         if step.learns and before != after:
             stems = {column.rstrip("0123456789") for column in after - before}
             made_from = {f"{c}_" for c in before if any(stem.startswith(f"{c}_") for stem in stems)}
             self.possible |= stems | made_from | (before - after if not made_from else set())
-        return execution.followed_by(result)
+        return result
+
+    def _try_gate(self, place: Place, table: Table, stage: str, data: Dataset) -> StepResult:
+        """Looks only for the columns that the stage's checks, the key and the split name."""
+        for index, check in enumerate(table.checks_of(stage)):
+            self._need((*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder))
+        if stage == "integrate":
+            self._need((*place, "key"), data.rows, data.key)
+        elif stage == "split" and table.split:
+            data = self._try_split((*place, "split"), data, table.split)
+        return StepResult(data, StepReport(step="gate"))
 
     def _try_split(self, place: Place, data: Dataset, split: Split) -> Dataset:
         named = [c for listed in (split.stratify, split.group) if isinstance(listed, list) for c in listed]
         self._need(place, data.rows, [*named, *user_sql.columns_in(split.test_where or "TRUE")])
-        side = {FOLD: literal(1)} if split.folds else {SPLIT: literal("train")}
-        return data.with_rows(data.rows.with_columns(side))
+        assignment = {FOLD: literal(1)} if split.folds else {SPLIT: literal("train")}
+        return data.with_rows(data.rows.with_columns(assignment))
 
     def _need(self, place: Place, known: Relation | set[str], columns: Iterable[str]) -> None:
         for column in columns:

@@ -78,44 +78,42 @@ class _Explainer:
             for order in orders(_having(checkpoints[place].rows, spelled), MOST_ROWS + 1)
         ]
         found = self._explained(table, seeds)
-        found.key = {column: masked(column, value) for column, value in wanted.items()}
         as_read = spellings.get(0, wanted)
-        found.rows += self._never_transformed(table, as_read)
-        for parent in [] if found.rows else self._parents(table):
+        rows = [*found.rows, *self._never_transformed(table, as_read)]
+        upstream, notes = list(found.upstream), list(found.notes)
+        for parent in [] if rows else self.published.parents(table):
             try:
                 earlier = self.by_values(parent, as_read, by_key=False)
             except DataError as error:
-                found.notes.append(str(error))
+                notes.append(str(error))
             else:
-                found.upstream += [earlier] if earlier.rows or earlier.upstream else []
-        if found.upstream and not found.rows:
-            found.notes.append(f"The row never reached {table}.")
-        return found
+                upstream += [earlier] if earlier.rows or earlier.upstream else []
+        if upstream and not rows:
+            notes.append(f"The row never reached {table}.")
+        key = {column: masked(column, value) for column, value in wanted.items()}
+        return Explanation(table, key, rows, upstream, notes)
 
     def _explained(self, table: str, seeds: Sequence[tuple[int, int]]) -> Explanation:
         tracer = RowTracer(self.checkpoints(table))
         paths = tracer.paths(seeds)
-        found = Explanation(table, {}, [tracer.trace(path) for path in paths])
+        rows, notes = [tracer.trace(path) for path in paths], []
+        upstream: list[Explanation] = []
         if tracer.left_out:
-            found.notes.append(f"More rows take part. These are the first {MOST_ROWS}.")
+            notes.append(f"More rows take part. These are the first {MOST_ROWS}.")
         if not all(self._is_published(table, tracer, path) for path in paths):
-            found.notes.append(
+            notes.append(
                 "The release holds other values for this row. A joined source, a file or the time that a step "
                 "reads has changed since, and this is what a run would do now."
             )
-        for parent in self._parents(table):
+        for parent in self.published.parents(table):
             try:
-                found.upstream += self._in_parent(parent, table, [path[0] for path in paths if 0 in path])
+                upstream += self._in_parent(parent, table, [path[0] for path in paths if 0 in path])
             except DataError as error:
-                found.notes.append(str(error))
-        return found
-
-    def _parents(self, table: str) -> list[str]:
-        spec = self.published.spec
-        return [origin for origin in spec.tables[table].from_ if spec.is_table(origin, table)]
+                notes.append(str(error))
+        return Explanation(table, {}, rows, upstream, notes)
 
     def _in_parent(self, parent: str, table: str, rows: Sequence[int]) -> list[Explanation]:
-        """Stacking numbers rows anew, so they are found again by their place and their key or values."""
+        """Stacking renumbers rows, so they are found in the parent by their file, line, and key or values."""
         if not rows:
             return []
         checkpoints = self.checkpoints(parent)

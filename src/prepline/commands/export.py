@@ -47,7 +47,7 @@ class Exported:
 def write_for(
     release: Published, rows: Relation, path: Path, compression: str | None = None, data: Path | None = None
 ) -> Exported:
-    """Write a file, unless the pipeline rests on it or it is the `data` that the rows came from."""
+    """Write a file, unless the pipeline depends on it or it is the `data` that the rows came from."""
     refuse_overwriting(release.spec, path, data)
     exported = write_file(rows, path, compression)
     for warning in readers_of(release.spec, path):
@@ -56,7 +56,7 @@ def write_for(
 
 
 def write_file(rows: Relation, path: Path, compression: str | None = None) -> Exported:
-    """The format follows from the name. An earlier file of that name stands until the new one is whole."""
+    """The format follows from the name. An existing file is replaced only once the new one is complete."""
     form, codec = _format_and_codec(local_path(path), compression)
     engine = rows.engine
     assert isinstance(engine, DuckEngine)

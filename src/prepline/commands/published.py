@@ -60,6 +60,10 @@ class Published:
         """Whether the release's table has today's definition, with the same values of variables."""
         return table in self.spec.tables and definition(self.spec, table) == self.state(table).definition
 
+    def parents(self, table: str) -> list[str]:
+        """The tables in its `from`."""
+        return [name for name in self.spec.tables[table].from_ if self.spec.is_table(name, table)]
+
     def state(self, table: str) -> TableState:
         self.learned(table)
         return migrated_state(self.release.document(f"table:{table}", "memory"), self.spec)
@@ -107,7 +111,7 @@ def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Publi
         salting(release.document(*SALT)),
         redacting(secrets_of(spec)) as active,
     ):
-        # A file may be read in several ways, and each would say the same.
+        # A file may be read in several ways, and each would give the same warning.
         yield Published(spec, release, cache(lambda message: warn(active.message(message))))
 
 
@@ -133,7 +137,7 @@ def table_rows(
         raise UsageError(
             f"{table} has no training and test rows. Give it a `split`; with folds, choose a `--fold`."
         )
-    return rows.where(sql("{x} = {side}", x=name(SPLIT), side=split))
+    return rows.where(sql("{x} = {label}", x=name(SPLIT), label=split))
 
 
 def _stored(published: Published, table: str) -> Relation:
@@ -157,8 +161,8 @@ def rows_as_read(published: Published, table: str, upstream: dict[str, Relation]
             f"table {table} was edited after the release was published, or a variable that it uses has "
             "another value. Run the pipeline first."
         )
-    if kept := release.find(state_address(table, "rows")):
-        return kept.drop([PARTITION])
+    if staged := release.find(state_address(table, "rows")):
+        return staged.drop([PARTITION])
     origins = spec.tables[table].from_
     if fingerprint([_version(published, origin, table) for origin in origins]) != state.origins:
         raise DataError(
@@ -187,20 +191,20 @@ def released_split(published: Published, table: str, data: Dataset) -> StepResul
 
 def without_fold(published: Published, table: str, fold: int) -> Relation:
     """The table as it is when its steps learn without one fold, which is marked `test`."""
-    spec, declared = published.spec, published.spec.tables.get(table)
+    declared = published.spec.tables.get(table)
     folds = _folds(published, table)
     if declared is None or folds is None:
         raise UsageError(f"table {table} has no folds. Give it `split: {{folds: 10}}`, and run the pipeline.")
     if not 1 <= fold <= folds:
         raise UsageError(f"table {table} has folds 1 to {folds}, and no fold {fold}.")
-    parents = [] if declared.split else [name for name in declared.from_ if spec.is_table(name, table)]
+    parents = [] if declared.split else published.parents(table)
     upstream = {parent: without_fold(published, parent, fold) for parent in parents}
 
     def hold_out(data: Dataset) -> StepResult:
         result = released_split(published, table, data)
         rows = result.data.rows
-        side = case([(sql("{x} = {fold}", x=rows.column(FOLD).sql, fold=fold), "test")], "train")
-        return replace(result, data=result.data.with_rows(rows.with_columns({SPLIT: side})))
+        label = case([(sql("{x} = {fold}", x=rows.column(FOLD).sql, fold=fold), "test")], "train")
+        return replace(result, data=result.data.with_rows(rows.with_columns({SPLIT: label})))
 
     gates = {stage: Gate(declared, stage, published.catalog(table)) for stage in GATES}
     with at(f"table {table}"):
@@ -219,8 +223,7 @@ def _folds(published: Published, table: str) -> int | None:
         return None
     if declared.split:
         return declared.split.folds
-    parents = (name for name in declared.from_ if published.spec.is_table(name, table))
-    return next((_folds(published, parent) for parent in parents), None)
+    return next((_folds(published, parent) for parent in published.parents(table)), None)
 
 
 def _version(published: Published, origin: str, reader: str) -> str | None:

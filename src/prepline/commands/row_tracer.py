@@ -18,7 +18,7 @@ from prepline.execution.executor import Operation
 from prepline.execution.stages import Gate, stages_of
 from prepline.names import FILE, ORDER, OWN, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import plain
-from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
+from prepline.privacy import HIDDEN, is_hidden_in_quarantine, sensitive_columns
 from prepline.spec.table import GATES
 from prepline.sql import aliased, cast, name, same, sql
 from prepline.steps.base import Step, TableStep
@@ -46,7 +46,7 @@ class Checkpoint:
     groups: Relation | None = None
     """Where rows were merged: for each row before, the values that it has in common with its group."""
     renumbered: Relation | None = None
-    """Where rows were numbered anew: each row's `_order`, with its parent's as `_row`."""
+    """Where rows were renumbered: each row's `_order`, with its parent's as `_row`."""
 
     def successors(self, order: int) -> Relation:
         """What became of a row of the checkpoint before, unless it was merged into another."""
@@ -195,7 +195,7 @@ class RowTrace:
 
 @dataclass
 class Explanation:
-    """What `explain` tells."""
+    """The result of `explain`."""
 
     table: str
     key: dict[str, Any]
@@ -218,10 +218,8 @@ def origin_of(row: Cells) -> Origin:
 
 
 def masked(column: str, value: Any) -> Any:
-    # A malformed line's text may hold any column's value.
-    hidden = is_sensitive(column) or (column == "_text" and bool(sensitive_columns()))
     is_short = isinstance(value, Decimal) and Decimal(repr(float(value))) == value
-    return HIDDEN if hidden else plain(float(value) if is_short else value)
+    return HIDDEN if is_hidden_in_quarantine(column) else plain(float(value) if is_short else value)
 
 
 def shown(row: Cells, *, own: bool = True) -> Cells:
@@ -235,7 +233,7 @@ class RowTracer:
         self.left_out = False
 
     def paths(self, seeds: Iterable[tuple[int, int]]) -> list[Path]:
-        """A seed is a checkpoint and a row of it. The rows that were merged with one follow the seeds' own."""
+        """A seed is a checkpoint's number and a row of it. Rows that were merged with a seed come last."""
         found: list[Path] = []
         waiting = list(seeds)
         while waiting:

@@ -33,7 +33,7 @@ def interruptible(interrupt: Interrupt) -> Iterator[None]:
 
 
 def interrupt_queries_on_signals() -> None:
-    """For a process of our own: in any other, signals are its owner's business."""
+    """Only for prepline's own processes. As a library, prepline leaves signals to the program."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach())

@@ -8,7 +8,7 @@ from prepline.engines.stacking import stack
 from prepline.errors import counted
 from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE
 from prepline.plain import plain
-from prepline.privacy import HIDDEN, is_sensitive, sensitive_columns
+from prepline.privacy import HIDDEN, is_hidden_in_quarantine
 from prepline.sql import FALSE, cast, name
 
 _FIRST = {REASON: "VARCHAR", SOURCE: "VARCHAR", FILE: "VARCHAR", ROW: "BIGINT"}
@@ -49,8 +49,7 @@ def summary(quarantined: Relation) -> dict[str, Any]:
         "SELECT * FROM {rows} ORDER BY _source, _file, CAST(_row AS BIGINT), _reason LIMIT {most}",
         most=_SHOWN_ROWS,
     )
-    # A malformed line's text may hold any column's value.
-    hidden = [is_sensitive(column) or (column == "_text" and bool(sensitive_columns())) for column in columns]
+    hidden = [is_hidden_in_quarantine(column) for column in columns]
     rows = [
         [
             HIDDEN if hide else value and value[:_SHOWN_CHARACTERS]

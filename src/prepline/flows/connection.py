@@ -38,36 +38,36 @@ def prefect_server() -> Iterator[None]:
 
 def check_server() -> None:
     try:
-        with impatiently(), get_client(sync_client=True) as client:
+        with without_retries(), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise unusable(error) from None
+        raise server_error(error) from None
 
 
 @contextmanager
-def impatiently() -> Iterator[None]:
+def without_retries() -> Iterator[None]:
     with temporary_settings({"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}):
         yield
 
 
-def unusable(error: Exception) -> ServerError:
+def server_error(error: Exception) -> ServerError:
     cause, remedy = "does not answer", "Start it, or correct PREFECT_API_URL or your profile"
     if isinstance(error, httpx.HTTPStatusError):
         status = error.response.status_code
         cause, remedy = f"answers with status {status}", "Check its log, and that its address ends in /api"
         if status in (401, 403):
             remedy = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING"
-    shown = without_account(get_current_settings().api.url) or HOST
+    shown = without_credentials(get_current_settings().api.url) or HOST
     return ServerError(
         f"the Prefect server at {shown} {cause}. {remedy}; or run without Prefect: `prepline run --direct`."
     )
 
 
 def link_to(flow_run: UUID) -> str | None:
-    return without_account(url_for("flow-run", obj_id=flow_run))
+    return without_credentials(url_for("flow-run", obj_id=flow_run))
 
 
-def without_account(url: str | None) -> str | None:
+def without_credentials(url: str | None) -> str | None:
     return url and re.sub("(?<=//)[^/]*@", "", url, count=1)
 
 

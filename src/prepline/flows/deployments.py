@@ -83,7 +83,7 @@ class Deployment:
         return deployment.paused or not any(schedule.active for schedule in deployment.schedules)
 
     def due(self) -> FlowRunResponse | None:
-        """The run whose turn it is. Of overdue ticks only the last counts, as it loads all there is."""
+        """The next run to start. Of several overdue ticks only the last runs, since it loads everything."""
         runs = self.client.get_scheduled_flow_runs_for_deployments([self.id], datetime.now(UTC))
         ticks = [run for run in runs if run.auto_scheduled or (run.idempotency_key or "").startswith(_TICK)]
         for run in ticks[:-1]:
@@ -92,7 +92,7 @@ class Deployment:
         return self._claiming or next((run for run in runs if run not in ticks[:-1]), None)
 
     def claim(self, run: FlowRunResponse) -> bool:
-        """Not if it was cancelled meanwhile. If the answer is lost, `due` gives the same run again."""
+        """Returns False if it was cancelled meanwhile. If the answer is lost, `due` gives the same run again."""
         self._claiming = run
         state = self.client.read_flow_run(run.id).state
         claimed = state is not None and state.is_pending()

@@ -17,7 +17,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text
 from prepline.flows import artifacts
-from prepline.flows.connection import link_to, prefect_server, unusable
+from prepline.flows.connection import link_to, prefect_server, server_error
 from prepline.flows.server import ServerError, is_private
 from prepline.flows.states import (
     EXPIRES,
@@ -67,7 +67,7 @@ def run_in_flow(run: Run) -> RunReport:
         if run.report.status == "running":
             # Opened only to be recorded and announced, like any other run that fails.
             with run.open():
-                raise error if isinstance(error, ServerError) else unusable(error) from None
+                raise error if isinstance(error, ServerError) else server_error(error) from None
         run.report.warn("the Prefect server stopped answering, so it may still show this run as running.")
     if errors:
         raise errors[0]

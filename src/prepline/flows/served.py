@@ -88,7 +88,7 @@ class ServedPipeline:
         return self.spec.schedule.next_tick(after) if self.spec.schedule else None
 
     def reload(self) -> None:
-        """Follow an edit. While the file is broken, the last schedule stands, so that its runs fail aloud."""
+        """Follow an edit. While the file is broken, the last schedule is kept, so that its runs fail visibly."""
         assert self.spec.file
         try:
             text = self.spec.file.read_bytes()

@@ -15,7 +15,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings, temporary_settings
 
 from prepline.errors import UsageError
-from prepline.flows.connection import impatiently, prefect_server, unusable, without_account
+from prepline.flows.connection import prefect_server, server_error, without_credentials, without_retries
 from prepline.flows.scheduled import ScheduledRun
 from prepline.flows.served import Console, ServedPipeline
 from prepline.flows.server import UiServer
@@ -38,20 +38,22 @@ def serve(
         pipelines = [stack.enter_context(closing(ServedPipeline(spec, started, console))) for spec in specs]
         server = stack.enter_context(_own_server(port))
         stack.enter_context(prefect_server())
-        with impatiently():
+        with without_retries():
             client = get_client(sync_client=True)
         stack.enter_context(client)
         try:
             dispatcher = stack.enter_context(closing(Dispatcher(client, pipelines, server is not None)))
         except httpx.HTTPError as error:
-            raise unusable(error) from None
+            raise server_error(error) from None
         for spec in specs:
             say(f"{spec.name}: {spec.schedule}")
-        say(f"Serving. Prefect's UI is at {without_account(get_current_settings().ui_url)}; Ctrl-C stops.")
+        say(
+            f"Serving. Prefect's UI is at {without_credentials(get_current_settings().ui_url)}; Ctrl-C stops."
+        )
         monitor, redeliver_at = _Monitor(server, pipelines, say), 0.0
         while True:
             with monitor.watching():
-                dispatcher.look()
+                dispatcher.poll()
             if time.monotonic() > redeliver_at:
                 redeliver_at = time.monotonic() + REDELIVERY_SECONDS
                 for pipeline in pipelines:
@@ -95,7 +97,7 @@ class _Monitor:
                 f"the Prefect server of `prepline serve` has not answered for {OUTAGE_SECONDS} seconds, and is "
                 "being started again. Scheduled runs wait until it answers."
                 if self._server
-                else f"scheduled runs wait, because {unusable(error)}"
+                else f"scheduled runs wait, because {server_error(error)}"
             )
             for pipeline in self._pipelines:
                 pipeline.notify(lambda notifier: notifier.cannot_run(message))
@@ -146,13 +148,13 @@ class Dispatcher:
         for pipeline in pipelines:
             pipeline.deployment(client, self._tags)
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Raises `httpx.HTTPError` if the server does not answer. The next call then does what was left."""
         for pipeline in self._turns:
             pipeline.reload()
             if run := self._running.get(pipeline.spec.warehouse_path):
                 run.announce_if_late(pipeline)
-        with impatiently():
+        with without_retries():
             self._collect()
             for pipeline in list(self._turns):
                 try:
@@ -164,7 +166,7 @@ class Dispatcher:
     def close(self) -> None:
         for run in self._running.values():
             run.stop()
-        with impatiently(), suppress(httpx.HTTPError, ObjectNotFound):
+        with without_retries(), suppress(httpx.HTTPError, ObjectNotFound):
             self._collect()
             for pipeline in self._turns:
                 pipeline.pause()

@@ -18,7 +18,7 @@ from prefect.states import Cancelled, Crashed, Failed
 
 from prepline.engines.interrupts import Cancellation
 from prepline.errors import QueryError
-from prepline.flows.connection import impatiently
+from prepline.flows.connection import without_retries
 from prepline.tasks.stages import TaskRuns
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import DIED
@@ -67,7 +67,7 @@ def watching_for_cancellation(cancellation: Cancellation) -> Iterator[Callable[[
 
 def any_cancelled(flow_runs: Iterable[str]) -> bool:
     """False if the server does not answer."""
-    with suppress(httpx.HTTPError, ObjectNotFound), impatiently(), get_client(sync_client=True) as client:
+    with suppress(httpx.HTTPError, ObjectNotFound), without_retries(), get_client(sync_client=True) as client:
         return any(is_cancelled(client.read_flow_run(UUID(one)).state) for one in flow_runs)
     return False
 

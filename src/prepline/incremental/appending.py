@@ -8,8 +8,8 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
 from prepline.execution.matching import among, paired, without
-from prepline.incremental.arrivals import EVERY_ROW, Arrival, in_partitions
-from prepline.incremental.edits import TURN, with_turns
+from prepline.incremental.edits import FIRST_ORDER, with_first_order
+from prepline.incremental.increment import EVERY_ROW, Increment, in_partitions
 from prepline.incremental.overlaps import Overlap, Overlaps, identical_rows
 from prepline.incremental.staging import Staging
 from prepline.names import FILE, ORDER, PARTITION, ROW
@@ -19,93 +19,86 @@ from prepline.warehouse.release import Address
 
 
 class Appender:
-    """A row that an earlier file brought is skipped. It is kept among the shadowed rows, and counts as merged."""
+    """A row that an earlier file brought is skipped. It goes to the shadowed rows, and counts as merged."""
 
     def __init__(self, context: Context, staging: Staging) -> None:
         self.context, self.staging, self.none = context, staging, staging.rows.where(FALSE)
-        self.skipped = staging.shadowed.rows and staging.shadowed.shaped(self.none)
-        # Where rows are combined, the key is that of the result, and equal rows before it may well be distinct.
+        if staging.shadowed.rows:
+            staging.shadowed.conformed_to(self.none)
+        # If a step combines rows, the key is that of its result, so equal source rows need not be duplicates.
         combines = any(step.reshapes for step in staging.table.integrate)
         self.key = [] if combines else staging.key(self.none)
 
     def changes(
-        self, arrivals: Sequence[Arrival], superseded: Sequence[Relation], were_skipped: Sequence[Relation]
+        self,
+        increments: Sequence[Increment],
+        superseded: Sequence[Relation],
+        were_skipped: Sequence[Relation],
     ) -> tuple[Relation, Relation]:
-        """The rows to add, and the kept rows to remove. The `superseded` ones were read anew after an edit."""
+        """The rows to add, and the staged rows to remove. `superseded` rows were read again after an edit."""
         staging, added, removed, skips = self.staging, [self.none], [self.none], list(were_skipped)
         quarantined = self.context.draft.earlier(Address("quarantine", staging.name))
-        for arrival in arrivals:
-            rows = _in_their_turn(arrival.rows, superseded) if superseded else arrival.rows
-            if arrival.reread:
+        for increment in increments:
+            rows = _with_original_order(increment.rows, superseded) if superseded else increment.rows
+            if increment.reread:
                 warn = self.context.warner(f"table {staging.name}")
-                found = Rereader(staging, arrival, self._loaded(), quarantined, self.key, warn).compare(rows)
-                self._renumber(found.moved)
+                found = Reconciler(staging, increment, self._loaded(), quarantined, self.key, warn).compare(
+                    rows
+                )
+                staging.update_positions(found.moved)
                 rows = found.added
                 removed.append(found.removed)
-                skips += [found.skipped, *filter(None, [self.skipped])]
+                skips += [found.skipped, *filter(None, [staging.shadowed.rows])]
             added.append(rows)
-            skips += self._repeats(arrival, rows, stack(removed) if arrival.reread else None)
+            skips += self._repeats(increment, rows, stack(removed) if increment.reread else None)
         new, gone = stack(added[1:] or added), stack(removed[1:] or removed)
-        return (
-            self._apart_from(stack([s.select([ORDER]) for s in skips]).store(), new, gone)
-            if skips
-            else (new, gone)
-        )
+        if not skips:
+            return new, gone
+        return self._skip(stack([rows.select([ORDER]) for rows in skips]).store(), new, gone)
 
     def _loaded(self) -> Relation:
-        return stack([self.staging.rows, *filter(None, [self.skipped])])
+        return stack([self.staging.rows, *filter(None, [self.staging.shadowed.rows])])
 
-    def _renumber(self, moved: Relation) -> None:
-        """Only their place in their file has changed, so the table need not follow."""
-        for store in (self.staging.kept, self.staging.shadowed) if moved.count() else ():
-            if store.rows:
-                own = among(moved, store.rows, [ORDER]).store()
-                if store.reshaped:
-                    store.reshape(stack([without(store.rows, own), own]))
-                else:
-                    store.edit(own, own)
-        self.skipped = self.staging.shadowed.rows
-
-    def _repeats(self, arrival: Arrival, added: Relation, removed: Relation | None) -> list[Relation]:
+    def _repeats(self, increment: Increment, added: Relation, removed: Relation | None) -> list[Relation]:
         """The `_order` of the rows that another file has brought before."""
-        staging, partitions = self.staging, self.staging.files_of(arrival.origin)
+        staging, partitions = self.staging, self.staging.files_of(increment.origin)
         # Such a step removes equal rows anyway, and must see them all to know which came last.
         deduped = any(step.removes_duplicates for step in staging.table.integrate)
-        loads_all = arrival.overlap == "keep" or (deduped and arrival.overlap is None)
-        if loads_all or not arrival.from_files or len(partitions) < 2:
+        loads_all = increment.overlap == "keep" or (deduped and increment.overlap is None)
+        if loads_all or not increment.from_files or len(partitions) < 2:
             return []
         earlier = self._loaded().where(in_partitions(partitions))
         earlier = without(earlier, removed) if removed else earlier
         rows, repeats = stack([among(earlier, added, self.key) if self.key else earlier, added]), []
-        for columns, before in [(rows.data_columns, EVERY_ROW), *self._before_new_columns(arrival, added)]:
+        for columns, before in [(rows.data_columns, EVERY_ROW), *self._before_new_columns(increment, added)]:
             if self.key:
                 repeats.append(identical_rows(rows, self.key, columns, staging.first_new, before))
                 continue
             overlaps = Overlaps(rows, columns, staging.first_new, before, self.context.engine)
-            if overlaps.found and not arrival.overlap:
-                raise self._ambiguous(arrival.origin, overlaps.found[0])
+            if overlaps.found and not increment.overlap:
+                raise self._ambiguous(increment.origin, overlaps.found[0])
             repeats += [overlaps.repeats()] if overlaps.found else []
         return [found for found in repeats if found.count()]
 
-    def _before_new_columns(self, arrival: Arrival, added: Relation) -> list[tuple[list[str], int]]:
-        """If a column comes in this run: the others, and the `_order` up to which rows have only those."""
-        since, first_new = self.staging.state.origins[arrival.origin].columns, self.staging.first_new
-        old = [column for column in arrival.columns if since[column] < first_new]
-        old = old or list(next(iter(arrival.headers.values()), arrival.columns))
-        if set(arrival.columns) <= set(old):
+    def _before_new_columns(self, increment: Increment, added: Relation) -> list[tuple[list[str], int]]:
+        """If this run adds a column: the old columns, and the `_order` below which rows have only those."""
+        since, first_new = self.staging.state.origins[increment.origin].columns, self.staging.first_new
+        old = [column for column in increment.columns if since[column] < first_new]
+        old = old or list(next(iter(increment.headers.values()), increment.columns))
+        if set(increment.columns) <= set(old):
             return []
-        wider = next((file for file, header in arrival.headers.items() if set(header) - set(old)), None)
+        wider = next((file for file, header in increment.headers.items() if set(header) - set(old)), None)
         [first] = added.where(sql("_file = {file}", file=wider)).aggregate([sql("min(_order)")])
         return [(old, max(first_new, first or 0))]
 
-    def _apart_from(self, skips: Relation, added: Relation, removed: Relation) -> tuple[Relation, Relation]:
-        """Move the rows to skip to the shadowed ones. A file that was cut off may have had some loaded."""
+    def _skip(self, skips: Relation, added: Relation, removed: Relation) -> tuple[Relation, Relation]:
+        """Moves the `skips` to the shadowed rows. Some are already staged, if their file was incomplete."""
         kept, shadowed, removed = self.staging.rows, self.staging.shadowed, removed.store()
         loaded_in_error = without(among(kept, skips, [ORDER]), removed).store()
         newly_skipped = stack([among(added, skips, [ORDER]), loaded_in_error]).store()
         no_longer_kept = stack([among(removed, kept, [ORDER]), loaded_in_error]).store()
-        if self.skipped or newly_skipped.count():
-            shadowed.edit(newly_skipped, without(removed, no_longer_kept).store())
+        if shadowed.rows or newly_skipped.count():
+            shadowed.patch(newly_skipped, without(removed, no_longer_kept).store())
         return without(added, skips), no_longer_kept
 
     def _ambiguous(self, origin: str, overlap: Overlap) -> Blocked:
@@ -120,47 +113,51 @@ class Appender:
         )
 
 
-def _in_their_turn(rows: Relation, superseded: Sequence[Relation]) -> Relation:
-    """Rows without a key are known by their `_order`, and keep their side of a split by it."""
-    turned = with_turns(rows, superseded, [ROW])
-    return turned.with_columns({ORDER: sql("coalesce(_turn, _order)")}).drop([TURN]).store()
+def _with_original_order(rows: Relation, superseded: Sequence[Relation]) -> Relation:
+    """Rows without a key are identified by their `_order`, which keeps their assignment in a split."""
+    ordered = with_first_order(rows, superseded, [ROW])
+    return ordered.with_columns({ORDER: sql("coalesce(_first_order, _order)")}).drop([FIRST_ORDER]).store()
 
 
 class Comparison(NamedTuple):
     added: Relation
     removed: Relation
     skipped: Relation
-    """Those of the added rows that the file had before it became a new one."""
+    """The added rows that a rewritten file already had."""
     moved: Relation
     """Loaded rows, with their new place in their file."""
 
 
 @dataclass
-class Rereader:
+class Reconciler:
+    """Compares a rewritten file, a database or a table with the rows that were loaded from it."""
+
     staging: Staging
-    arrival: Arrival
+    increment: Increment
     loaded: Relation
     quarantined: Relation | None
     key: Sequence[str]
     warn: Callable[[str], None]
 
     def compare(self, rows: Relation) -> Comparison:
-        reread, none = in_partitions(self.arrival.reread), rows.where(FALSE)
-        before = self.loaded.where(reread).where(self.arrival.covers(self.loaded)).store()
+        reread, none = in_partitions(self.increment.reread), rows.where(FALSE)
+        before = self.loaded.where(reread).where(self.increment.covers(self.loaded)).store()
         parts = [Comparison(rows.where(sql("NOT {reread}", reread=reread)), none, none, none)]
         # A column that is no longer read says nothing about which rows are the same.
-        pairs = paired(rows.where(reread), before, [PARTITION, *self.arrival.columns])
+        pairs = paired(rows.where(reread), before, [PARTITION, *self.increment.columns])
         lacking = {
             partition
             for (partition,) in without(before, _partners(pairs)).fetch("SELECT DISTINCT _unit FROM {rows}")
         }
         # Files that still have every row need no decision, and there may be thousands.
-        complete = {n for n, partition in self.arrival.reread.items() if partition.file and n not in lacking}
+        complete = {
+            n for n, partition in self.increment.reread.items() if partition.file and n not in lacking
+        }
         now, same = rows.where(in_partitions(complete)), pairs.where(in_partitions(complete))
         parts.append(Comparison(without(now, same), none, none, _moved(before, now, same)))
         for partition in complete:
             self.staging.state.update_partition(partition, rewritten=False)
-        for partition in sorted(self.arrival.reread.keys() - complete):
+        for partition in sorted(self.increment.reread.keys() - complete):
             own = (part.where(in_partitions([partition])) for part in (rows, before, pairs))
             parts.append(self._compare_partition(partition, *own))
         return Comparison(*(stack(relations).store() for relations in zip(*parts, strict=True)))
@@ -168,14 +165,14 @@ class Rereader:
     def _compare_partition(
         self, partition: int, now: Relation, before: Relation, pairs: Relation
     ) -> Comparison:
-        none, is_file = now.where(FALSE), self.arrival.reread[partition].file is not None
+        none, is_file = now.where(FALSE), self.increment.reread[partition].file is not None
         fresh, missing = without(now, pairs).store(), without(before, _partners(pairs)).store()
-        new_columns = self._came_after(missing)
-        older = [column for column in self.arrival.columns if column not in new_columns]
+        new_columns = self._columns_added_since(missing)
+        older = [column for column in self.increment.columns if column not in new_columns]
         completed = paired(fresh, missing, older) if new_columns and older else pairs.where(FALSE)
         fresh, missing = without(fresh, completed), without(missing, _partners(completed))
         # A quarantined row that is no longer in its source has been fixed there, or taken out.
-        fixed = among(missing, self._held_back(), missing.data_columns).store()
+        fixed = among(missing, self._quarantined_rows(), missing.data_columns).store()
         lost, shared = without(missing, fixed).store(), without(now, fresh)
         if not is_file:
             fixed = stack([fixed, self._replaced(fresh, fixed)])
@@ -188,51 +185,51 @@ class Rereader:
         filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
         return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
 
-    def _came_after(self, rows: Relation) -> list[str]:
+    def _columns_added_since(self, rows: Relation) -> list[str]:
         """The columns that the source did not have yet when it gave these rows."""
-        since = self.staging.state.origins[self.arrival.origin].columns
-        late = [column for column in self.arrival.columns if since.get(column)]
-        count, *filled = rows.aggregate([sql("count(*)"), *(sql("count({x})", x=name(c)) for c in late)])
-        return [column for column, values in zip(late, filled, strict=True) if count and not values]
+        since = self.staging.state.origins[self.increment.origin].columns
+        late = [column for column in self.increment.columns if since.get(column)]
+        filled = rows.filled(late) if late and rows.count() else late
+        return [column for column in late if column not in filled]
 
-    def _held_back(self) -> Relation:
+    def _quarantined_rows(self) -> Relation:
         return among(self.loaded, self.quarantined, [ORDER]) if self.quarantined else self.loaded.where(FALSE)
 
     def _replaced(self, fresh: Relation, fixed: Relation) -> Relation:
         """Fixing a row in a database moves its cursor, so the bad version is not met again."""
-        held_back = without(self._held_back().where(in_partitions(self.arrival.reread)), fixed)
-        return among(held_back, fresh, self.key) if self.key else held_back.where(FALSE)
+        quarantined = without(self._quarantined_rows().where(in_partitions(self.increment.reread)), fixed)
+        return among(quarantined, fresh, self.key) if self.key else quarantined.where(FALSE)
 
     def _is_a_new_batch(self, lost: Relation, fresh: Relation, shared: Relation) -> bool:
         """For a database or table without a key that lacks some loaded rows. Blocks where that is ambiguous."""
-        arrival, source = self.arrival, self.staging.source(self.arrival.origin)
-        if arrival.overlap == "keep" and arrival.differs and not arrival.edited:
+        increment, source = self.increment, self.staging.source(self.increment.origin)
+        if increment.overlap == "keep" and increment.differs and not increment.edited:
             return True
         if not fresh.count():
             return False
-        if arrival.edited:
+        if increment.edited:
             raise Blocked(
-                f"{arrival.origin} was edited or learned anew, and rows that were loaded from it now read "
+                f"{increment.origin} was edited or learned anew, and rows that were loaded from it now read "
                 "differently, so they would be added twice. Give the table a `key`, or undo the change."
             )
-        finding = f"{arrival.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"
+        finding = f"{increment.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"
         remedy = "If rows were changed there, use `load: merge` with a `key`."
-        if arrival.overlap is None and shared.count() and not (source and source.cursor):
+        if increment.overlap is None and shared.count() and not (source and source.cursor):
             others = (
                 " If old rows were purged, set `overlap: skip` on the source; if it holds a new batch each "
                 "time, set `overlap: keep`."
             )
             raise Blocked(f"{finding}. {remedy}{others if source else ' Else give this table a `key`.'}")
-        if arrival.overlap is None:
+        if increment.overlap is None:
             self.warn(f"{finding}. All are kept. {remedy}")
         return False
 
     def _skips(self, partition: int, lost: Relation, fresh: Relation, shared: Relation) -> Relation:
-        """For a file that lacks some loaded rows: those to leave out of it as a new file. Else it blocks."""
-        if self.arrival.overlap == "keep" or not shared.count():
+        """A file that lacks some loaded rows counts as new. Returns its rows to skip, or blocks if unsure."""
+        if self.increment.overlap == "keep" or not shared.count():
             return shared.where(FALSE)
         moved_on = self.key and fresh.count() and not among(fresh, lost, self.key).count()
-        if moved_on or self.arrival.overlap == "skip":
+        if moved_on or self.increment.overlap == "skip":
             return shared
         count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
         file = self.staging.state.partitions[partition].file
@@ -244,10 +241,10 @@ class Rereader:
         )
 
     def _as_new_file(self, partition: int, now: Relation, skipped: Relation) -> Comparison:
-        state, arrival, none = self.staging.state, self.arrival, now.where(FALSE)
+        state, increment, none = self.staging.state, self.increment, now.where(FALSE)
         number = state.new_partition(state.partitions[partition].model_copy(update={"rewritten": False}))
-        state.set_partition(partition, arrival.reread[partition].model_copy(update={"gone": True}))
-        renumbered = arrival.move_to_new_partition(partition, number)
+        state.set_partition(partition, increment.reread[partition].model_copy(update={"gone": True}))
+        renumbered = increment.move_to_new_partition(partition, number)
         return Comparison(now.with_columns(renumbered), none, skipped, none)
 
 

@@ -11,8 +11,8 @@ from prepline.columns import Column, Kind
 from prepline.engines import Engine, Relation
 from prepline.errors import DataError, at
 from prepline.execution.batch import rows_read
-from prepline.incremental.arrivals import EVERY_ROW, SNAPSHOT, Arrival, looked_up
-from prepline.incremental.files import Survey
+from prepline.incremental.files import FileInventory
+from prepline.incremental.increment import EVERY_ROW, SNAPSHOT, Increment, looked_up
 from prepline.incremental.staging import Staging
 from prepline.incremental.state import Cursor, Origin, Partition
 from prepline.names import FILE, PARTITION
@@ -32,8 +32,8 @@ DEFAULT_LOOKBACK = timedelta(hours=1)
 class Extractor:
     staging: Staging
     inputs: Inputs
-    anew: bool
-    """Read all that is still to be had, as after an edit."""
+    full_read: bool
+    """Read everything that the sources still have, as after an edit."""
 
     def __post_init__(self) -> None:
         self.spec, self.context = self.inputs.spec, self.inputs.context
@@ -42,18 +42,18 @@ class Extractor:
         for origin in self.origins:
             self.state.update_origin(origin)
 
-    def increments(self) -> list[Arrival]:
-        found = (self._increment(origin) for origin in self.origins)
-        return [arrival for arrival in found if arrival is not None]
+    def increments(self) -> list[Increment]:
+        found = (self._read(origin) for origin in self.origins)
+        return [increment for increment in found if increment is not None]
 
-    def snapshot(self) -> list[Arrival]:
+    def snapshot(self) -> list[Increment]:
         """All rows of all origins as one partition, or nothing if no origin has changed."""
         edited = {origin: self._was_edited(origin) for origin in self.origins}
         changed = [self._has_changed(origin) for origin in self.origins]
         before = self.state.partitions.get(SNAPSHOT)
         partition = Partition(origin=" ".join(self.origins), rewritten=True)
         if (
-            not (self.anew or any(changed) or any(edited.values()))
+            not (self.full_read or any(changed) or any(edited.values()))
             and before
             and before.origin == partition.origin
         ):
@@ -61,33 +61,42 @@ class Extractor:
         self.state.set_partition(SNAPSHOT, partition)
         readings = {origin: self.inputs.tracked(origin, self.table) for origin in self.origins}
         return [
-            self._arrival(origin, reading, literal(SNAPSHOT), edited[origin], reread={SNAPSHOT: partition})
+            replace(
+                self._new_increment(origin, reading, literal(SNAPSHOT), edited[origin]),
+                reread={SNAPSHOT: partition},
+            )
             for origin, reading in readings.items()
         ]
 
-    def _increment(self, origin: str) -> Arrival | None:
+    def _read(self, origin: str) -> Increment | None:
         options = self.state.origins[origin].options
         edited, source = self._was_edited(origin), self.staging.source(origin)
-        arrival = (self._from_files if source and source.has_files else self._from_rows)(origin, edited)
-        if arrival:
-            arrival.narrow()
+        increment = (self._from_files if source and source.has_files else self._from_rows)(origin, edited)
+        if increment:
+            increment.narrow()
         elif edited:
-            # While the source has no file, the edit waits: the kept rows follow it with the next one.
+            # The source has no file now, so the edit is applied to the staged rows when the next file comes.
             self.state.update_origin(origin, options=options)
-        return arrival
+        return increment
 
-    def _from_rows(self, origin: str, edited: bool) -> Arrival | None:
+    def _from_rows(self, origin: str, edited: bool) -> Increment | None:
         """From a database, a frame or another table."""
         source, cursor, window = self.staging.source(origin), self.state.origins[origin].cursor, None
-        anew, version = edited or self.anew, self.state.origins[origin].version
+        full_read, version = edited or self.full_read, self.state.origins[origin].version
         # A refit also finds the rows that came or were fixed behind the cursor.
-        if source and source.cursor and cursor and _is_ordered(cursor) and not (anew or self.context.refit):
+        if (
+            source
+            and source.cursor
+            and cursor
+            and _is_ordered(cursor)
+            and not (full_read or self.context.refit)
+        ):
             since = _watermark(cursor, source.lookback, self.context.engine)
             reading = self.inputs.read(origin, since=since)
             with at(f"source {origin}, cursor"):
                 column = reading.rows.column(source.cursor)
             window = (column.name, column.typed(since))
-        elif (source and source.cursor) or self._has_changed(origin) or anew:
+        elif (source and source.cursor) or self._has_changed(origin) or full_read:
             reading = self.inputs.tracked(origin, self.table)
         else:
             return None
@@ -97,30 +106,35 @@ class Extractor:
             if partition.origin == origin and not partition.file
         ]
         number = known[0] if known else self.state.new_partition(Partition(origin=origin, rewritten=True))
-        about: dict[str, Any] = {"differs": version not in (None, self.state.origins[origin].version)}
-        if known and anew and self.spec.tables[self.table].merges:
-            about |= {"loaded": {number: EVERY_ROW}, "anew": True}
-        elif known:
-            about |= {"reread": {number: self.state.partitions[number]}, "window": window}
-        return self._arrival(origin, reading, literal(number), edited, **about)
+        differs = version not in (None, self.state.origins[origin].version)
+        increment = replace(self._new_increment(origin, reading, literal(number), edited), differs=differs)
+        if not known:
+            return increment
+        if full_read and self.spec.tables[self.table].merges:
+            return replace(increment, loaded={number: EVERY_ROW}, full_read=True)
+        return replace(increment, reread={number: self.state.partitions[number]}, window=window)
 
-    def _from_files(self, origin: str, edited: bool) -> Arrival | None:
+    def _from_files(self, origin: str, edited: bool) -> Increment | None:
         stamps = self.inputs.files(origin)
         with self.inputs.reading(origin):
-            found = Survey(origin, stamps, self.spec.folder, self.state, self.staging.files_of(origin))
-        anew, changed = edited or self.anew, found.changed()
-        partitions = {file: number for number, file in found.present.items() if anew or number in changed}
+            found = FileInventory(origin, stamps, self.spec.folder, self.state, self.staging.files_of(origin))
+        full_read, changed = edited or self.full_read, found.changed()
+        partitions = {
+            file: number for number, file in found.present.items() if full_read or number in changed
+        }
         if not partitions and self.state.partitions:
             return None
-        # A date that was cut off has made its column text. Only the files can tell its type again.
+        # A half-written date may have made its column text. Inferring the type again takes all the files.
         all_there = len(found.present) == len(self.staging.files_of(origin))
-        doubted = {c for number in changed if all_there and (c := self.state.partitions[number].provisional)}
-        reading = self._read_files(origin, found, partitions, doubted)
-        if any(reading.rows.types.get(column, "VARCHAR") != "VARCHAR" for column in doubted):
-            anew = edited = True
+        provisional = {
+            c for number in changed if all_there and (c := self.state.partitions[number].provisional)
+        }
+        reading = self._read_files(origin, found, partitions, provisional)
+        if any(reading.rows.types.get(column, "VARCHAR") != "VARCHAR" for column in provisional):
+            full_read = edited = True
             partitions = {file: number for number, file in found.present.items()}
-            reading = self._read_files(origin, found, partitions, doubted)
-        if (kept := self.staging.kept.rows) and not (anew or reading.headers or reading.rows.count()):
+            reading = self._read_files(origin, found, partitions, provisional)
+        if (kept := self.staging.current.rows) and not (full_read or reading.headers or reading.rows.count()):
             # A header without rows may be only half written.
             reading = replace(
                 reading, rows=reading.rows.select(c for c in reading.rows.types if c in kept.types)
@@ -128,26 +142,29 @@ class Extractor:
         partition = (
             looked_up(partitions, name(FILE)) if len(partitions) > 1 else literal(*partitions.values())
         )
-        about: dict[str, Any] = {"cut": {}, "reread": {}, "loaded": {}}
+        partial, reread, loaded = {}, {}, {}
         for number in found.before.keys() & partitions.values():
             before = found.before[number]
-            cut = before.may_be_cut and number in changed and number not in found.rewritten
+            cut = before.may_end_in_partial_row and number in changed and number not in found.rewritten
             # After an edit a row may read differently although its line is the same, so the bytes decide.
-            if cut := cut and (not anew or found.continues_last_row(number)):
-                about["cut"][number] = before
-            if number in found.rewritten or (cut and before.rewritten and not anew):
-                about["reread"][number] = before
+            if cut := cut and (not full_read or found.last_row_was_incomplete(number)):
+                partial[number] = before
+            if number in found.rewritten or (cut and before.rewritten and not full_read):
+                reread[number] = before
             elif number in changed:
-                about["loaded"][number] = before.last_row - 1 if cut else before.last_row
+                loaded[number] = before.last_row - 1 if cut else before.last_row
             else:
-                about["loaded"][number] = EVERY_ROW
-        return self._arrival(origin, reading, partition, edited, anew=anew, from_files=True, **about)
+                loaded[number] = EVERY_ROW
+        increment = self._new_increment(origin, reading, partition, edited)
+        return replace(
+            increment, full_read=full_read, from_files=True, cut=partial, reread=reread, loaded=loaded
+        )
 
     def _read_files(
-        self, origin: str, found: Survey, partitions: Mapping[str, int], doubted: Set[str]
+        self, origin: str, found: FileInventory, partitions: Mapping[str, int], provisional: Set[str]
     ) -> Reading:
-        if doubted:
-            self.inputs.infer_again(origin, doubted)
+        if provisional:
+            self.inputs.infer_again(origin, provisional)
         paths = {number: found.paths[file] for file, number in sorted(partitions.items())}
         growing = {
             number: path
@@ -158,7 +175,7 @@ class Extractor:
         with self.inputs.reading(origin):
             for number in growing:
                 found.allow_growth(number)
-        known = self.state.origins[origin].columns.keys() - doubted
+        known = self.state.origins[origin].columns.keys() - provisional
         for file, number in partitions.items():
             partition, last = self.state.partitions[number], reading.headers.get(file, [""])[-1:]
             texts = (c for c in last if c not in known and reading.rows.types.get(c) == "VARCHAR")
@@ -167,14 +184,15 @@ class Extractor:
             )
         return reading
 
-    def _arrival(self, origin: str, reading: Reading, partition: Sql, edited: bool, **about: Any) -> Arrival:
+    def _new_increment(self, origin: str, reading: Reading, partition: Sql, edited: bool) -> Increment:
+        """Also advances the source's cursor past these rows."""
         if (source := self.staging.source(origin)) and source.cursor:
             with at(f"source {origin}, cursor"):
                 cursor, now = reading.rows.column(source.cursor), self.context.report.started_at
                 known, looks_back = self.state.origins[origin], bool(source.lookback)
                 self.state.update_origin(origin, **_advanced(known, reading.rows, cursor, now, looks_back))
         numbered = {PARTITION: cast(partition, "INTEGER")}
-        return Arrival(
+        return Increment(
             origin,
             reading.rows.with_columns(numbered),
             reading.rejected and reading.rejected.with_columns(numbered),
@@ -183,7 +201,6 @@ class Extractor:
             columns=reading.rows.data_columns,
             headers=reading.headers,
             overlap=source.overlap if source else None,
-            **about,
         )
 
     def _has_changed(self, origin: str) -> bool:
@@ -231,7 +248,7 @@ def _advanced(
 
 
 def _is_ordered(cursor: Cursor) -> bool:
-    """Other text than an ISO time may go on with a value that sorts first, as `10` does before `9`."""
+    """Text is reliably ordered only if it is an ISO time: `10` comes after `9` but sorts before it."""
     return cursor.type != "VARCHAR" or bool(re.match(_ISO_DATE, cursor.value))
 
 

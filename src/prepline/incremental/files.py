@@ -1,4 +1,4 @@
-"""Sorting a source's files into known, grown, renamed, rewritten and new ones."""
+"""Classifies a source's files as known, grown, renamed, rewritten or new."""
 
 import os
 from collections import defaultdict
@@ -11,8 +11,8 @@ from prepline.sources.files import Stamp, changed_while_read, content_digest, st
 _CHUNK = 1 << 20
 
 
-class Survey:
-    """Gives each file a partition, and brings the state up to date. `known` are the partitions that a file may be."""
+class FileInventory:
+    """Matches each file with one of the `known` partitions or with a new one, and updates the state."""
 
     def __init__(
         self, origin: str, stamps: Mapping[Path, Stamp], root: Path, state: LoadState, known: Iterable[int]
@@ -21,20 +21,20 @@ class Survey:
         self.paths = {Path(os.path.relpath(path, root)).as_posix(): path for path in stamps}
         self.before = {number: state.partitions[number] for number in known}
         self.present: dict[int, str] = {}
-        """The file that each partition now is."""
+        """The present file of each partition."""
         self.rewritten: set[int] = set()
-        in_turn = sorted(self.before.items(), key=lambda item: not item[1].gone)
-        self._named = {partition.file: number for number, partition in in_turn}
+        gone_first = sorted(self.before.items(), key=lambda item: not item[1].gone)
+        self._named = {partition.file: number for number, partition in gone_first}
         """For each name, the last partition that had it."""
-        self._sort([self._look_at(file, stamps[path]) for file, path in self.paths.items()])
+        self._match([self._describe(file, stamps[path]) for file, path in self.paths.items()])
 
     def changed(self) -> set[int]:
-        """The partitions that are new or hold something else."""
+        """The partitions that are new, or whose content has changed."""
         earlier = {number: partition.content.digest for number, partition in self.before.items()}
         return {n for n in self.present if self.state.partitions[n].content.digest != earlier.get(n)}
 
-    def continues_last_row(self, number: int) -> bool:
-        """Whether a grown file goes on in the middle of the line that was its last row."""
+    def last_row_was_incomplete(self, number: int) -> bool:
+        """Whether a grown file's last loaded row was on its last line, and that line has since got longer."""
         before, lines = self.before[number], 1
         with self.paths[self.present[number]].open("rb") as stream:
             while chunk := stream.read(min(_CHUNK, before.content.size - stream.tell())):
@@ -51,14 +51,14 @@ class Survey:
                 number, content=partition.content.model_copy(update={"whole_lines": False})
             )
 
-    def _sort(self, files: list[Partition]) -> None:
-        files = [file for file in files if not self._place(self._same_file(file), file)]
+    def _match(self, files: list[Partition]) -> None:
+        files = [file for file in files if not self._assign(self._same_file(file), file)]
         # Equal content alone proves no rename: a later file may well repeat an earlier one.
         just_gone = defaultdict(list)
         for number, partition in self.before.items():
             if not partition.gone and number not in self.present:
-                just_gone[_kept_by_a_rename(partition)].append(number)
-        files = [file for file in files if not self._place(_taken(just_gone[_kept_by_a_rename(file)]), file)]
+                just_gone[_rename_signature(partition)].append(number)
+        files = [file for file in files if not self._assign(_taken(just_gone[_rename_signature(file)]), file)]
         for file in files:
             named = self._named.get(file.file)
             if named is None or named in self.present or self.before[named].gone:
@@ -66,7 +66,7 @@ class Survey:
                 self.present[self.state.new_partition(new)] = str(file.file)
             else:
                 self.rewritten.add(named)
-                self._place(named, file)
+                self._assign(named, file)
         for number in self.before:
             if self.state.partitions[number].gone == (number in self.present):
                 self.state.update_partition(number, gone=number not in self.present)
@@ -86,7 +86,7 @@ class Survey:
         start = content_digest(path, partition.content.size) if grown else file.content.digest
         return number if start == partition.content.digest else None
 
-    def _place(self, number: int | None, file: Partition) -> bool:
+    def _assign(self, number: int | None, file: Partition) -> bool:
         if number is not None:
             update = {field: getattr(file, field) for field in ("origin", "file", "content", "stamp")}
             update |= {"rewritten": True, "last_row": 0} if number in self.rewritten else {}
@@ -94,7 +94,7 @@ class Survey:
             self.present[number] = str(file.file)
         return number is not None
 
-    def _look_at(self, file: str, now: Stamp) -> Partition:
+    def _describe(self, file: str, now: Stamp) -> Partition:
         known, path = self.before.get(self._named.get(file, -1)), self.paths[file]
         if known and known.stamp == now:
             return Partition(origin=self.origin, file=file, content=known.content, stamp=now)
@@ -109,5 +109,5 @@ def _taken(numbers: list[int]) -> int | None:
     return numbers.pop(0) if numbers else None
 
 
-def _kept_by_a_rename(partition: Partition) -> object:
+def _rename_signature(partition: Partition) -> object:
     return partition.content.digest, partition.folders, partition.stamp and partition.stamp.modified

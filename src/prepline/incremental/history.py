@@ -1,4 +1,4 @@
-"""`history`: every version of each row, with the time for which it held."""
+"""`load: history`: a slowly changing dimension (SCD type 2), with each version's period of validity."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of, without
-from prepline.incremental.edits import differing
+from prepline.incremental.edits import retyped_columns
 from prepline.incremental.replay import Replay, is_step
 from prepline.incremental.staging import StagingTable, conformed
 from prepline.names import ORDER, PARTITION, ROW
@@ -18,16 +18,16 @@ VALID_FROM, VALID_TO, EVENT = "_valid_from", "_valid_to", "_event"
 # A version that was outranked when it came, one that became the table's row, and the end of a key.
 LATE, CURRENT, DELETED = 0, 1, 2
 _IN_SEQUENCE = Sql("_valid_from, _event <> 0, _order")
-# An entry that the next one corrects, with the same time in its cursor, never held. Others that start together,
-# as when one run reads several versions, start a microsecond apart: the last one on time.
+# If the next entry has the same cursor time, it is a correction, and this entry is dropped. Other entries with
+# the same start are moved a microsecond apart, and the last of them keeps its time.
 _WITHOUT_TIES = """
     SELECT {columns}, CAST(make_timestamp(_place + min(epoch_us(_valid_from) - _place) OVER (
         PARTITION BY {key} ORDER BY _place DESC ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
     )) AS TIMESTAMPTZ) AS _valid_from
     FROM (
-        SELECT *, row_number() OVER ({in_turn}) AS _place FROM (
-            SELECT *, lead(_valid_from) OVER ({in_turn}) = _valid_from AND lead(_time) OVER ({in_turn}) = _time
-                AND lead(_event) OVER ({in_turn}) <> {deleted} AND _event <> {deleted} AS _corrected
+        SELECT *, row_number() OVER ({ordering}) AS _place FROM (
+            SELECT *, lead(_valid_from) OVER ({ordering}) = _valid_from AND lead(_time) OVER ({ordering}) = _time
+                AND lead(_event) OVER ({ordering}) <> {deleted} AND _event <> {deleted} AS _corrected
             FROM {rows}
         ) WHERE _corrected IS NOT TRUE
     )"""
@@ -53,12 +53,12 @@ class VersionLog(StagingTable):
     ) -> None:
         """`seen` are all versions that were read, and `passed` those that led up to the `current` ones.
 
-        They hold from their cursor's `time`, or else from now.
+        They are valid from their cursor's `time`, or else from now.
         """
         start = sql("coalesce({time}, {now})", time=time, now=now)
         entries = [_logged(rows, start, CURRENT) for rows in (current, passed or current.where(FALSE), *seen)]
         like = stack([entries[0], *([self.rows] if self.rows else [])])
-        log, (current, passed, *seen) = self.shaped(like), (conformed(rows, like) for rows in entries)
+        log, (current, passed, *seen) = self.conformed_to(like), (conformed(rows, like) for rows in entries)
         values, last = like.drop([VALID_FROM, EVENT]).data_columns, _last_entries(log, key)
         held = last.where(sql("_event <> {deleted}", deleted=DELETED))
         ended = _logged(among(held, current, key, absent=True), literal(now), DELETED)
@@ -71,15 +71,15 @@ class VersionLog(StagingTable):
             newest = stack([new, among(last, new, key, absent=True)])
             new = stack([new, _not_after(late, newest, key)]).store()
         [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
-        in_turn = [*filter(None, [cursor]), name(ORDER)]
-        self.edit(
-            new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=in_turn)})
+        ordering = [*filter(None, [cursor]), name(ORDER)]
+        self.patch(
+            new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=ordering)})
         )
         if self._retracted:
             self._keep_late_versions_behind(key)
 
     def retract(self, rows: Relation, key: Sequence[str]) -> None:
-        """Remove the entries of rows that were never versions, but only cut-off lines."""
+        """Remove the entries of rows that were only half-written lines, and never real versions."""
         if not (self.rows and key):
             return
         by, values = [PARTITION, ROW, *rows.data_columns], self.rows.drop([VALID_FROM, EVENT]).data_columns
@@ -89,18 +89,18 @@ class VersionLog(StagingTable):
         # The versions before and after a cut line may be the same one.
         rest = without(among(self.rows, cut, key), cut).store()
         distinct = _unlike_the_one_before(rest, key, _IN_SEQUENCE, [*values, EVENT])
-        self.reshape(without(self.rows, stack([cut, without(rest, distinct)]).store()))
+        self.set_rows(without(self.rows, stack([cut, without(rest, distinct)]).store()))
         self._retracted = [*self._retracted, cut]
 
     def _keep_late_versions_behind(self, key: Sequence[str]) -> None:
-        """One that was placed just before a cut line must not be the last, once that line is gone."""
+        """A late version must not become the last one when the half-written line after it is removed."""
         assert self.rows
         entries = among(self.rows, stack(self._retracted), key).store()
         late = entries.where(sql("_event = {late}", late=LATE))
-        self.edit(_not_after(late, _last_entries(entries, key), key).store(), late)
+        self.patch(_not_after(late, _last_entries(entries, key), key).store(), late)
 
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
-        """Each holds until the next entry for its key. Those that do not fit the types of `like` stay out."""
+        """Each is valid until the next entry for its key. Those that do not fit the types of `like` stay out."""
         assert self.rows
         template = "SELECT {key} FROM {rows} GROUP BY {key}, _valid_from HAVING count(*) > 1"
         log, tied = self.rows, self.rows.query(template, key=names(key)).store()
@@ -111,7 +111,7 @@ class VersionLog(StagingTable):
                 .query(
                     _WITHOUT_TIES,
                     columns=names(column for column in log.types if column != VALID_FROM),
-                    in_turn=sql(
+                    ordering=sql(
                         "PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE
                     ),
                     key=names(key),
@@ -120,7 +120,7 @@ class VersionLog(StagingTable):
             )
             log = stack([among(log, tied, key, absent=True), apart])
         dated = log.query(_DATED, key=names(key), deleted=DELETED)
-        retyped = differing(dated, like.types)
+        retyped = retyped_columns(dated, like.types)
         misfit = any_of(altered_by(column, new) for column, new in retyped)
         fitting = dated.where(sql("{misfit} IS NOT TRUE", misfit=misfit))
         rows = fitting.with_columns({column.name: converted(column, new) for column, new in retyped})

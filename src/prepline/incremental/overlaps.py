@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.execution.matching import among
-from prepline.incremental.arrivals import in_partitions
+from prepline.incremental.increment import in_partitions
 from prepline.names import ORDER, PARTITION, ROW
 from prepline.sql import names
 from prepline.stats.random import seeded_hash

@@ -20,7 +20,7 @@ from prepline.warehouse.release import Address
 
 
 def may_be_patched(table: Table, as_read: Relation) -> bool:
-    """Whether each published row follows from the kept rows of one key, as far as the file tells."""
+    """Whether, going by the pipeline file, each published row depends only on the staged rows of one key."""
     rule = table.split and table.split.test_where
     return (
         table.load != "replace"
@@ -31,13 +31,13 @@ def may_be_patched(table: Table, as_read: Relation) -> bool:
 
 
 def rows_are_traceable(table: Table, execution: Execution, as_read: Relation) -> bool:
-    """Whether the stages made nothing but rows, each on its own, with the key that they were read with."""
+    """Whether the stages left the key unchanged, compared no rows, and made no other table or state."""
     key = {as_read.column(column).name for column in table.key}
     return not (execution.beside or execution.state or key & execution.written or execution.compares_rows)
 
 
 def difference_to_transform(table: Table, batch: Batch) -> Difference | None:
-    """Under `append`, kept rows that share a key with those that came or went are transformed again too."""
+    """Under `append`, staged rows that share a key with those that came or went are transformed again too."""
     difference = batch.difference
     if difference is None or table.merges:
         return difference
@@ -54,7 +54,7 @@ def difference_to_transform(table: Table, batch: Batch) -> Difference | None:
 
 
 def without_empty_warnings(checks: Sequence[CheckReport], rows: Relation) -> list[CheckReport]:
-    """A load that only removes rows leaves its checks none to see, which is no cause for a warning."""
+    """A load that only removes rows gives its checks no rows, which is no cause for a warning."""
     return [
         check.model_copy(update={"verdict": "pass", "observed": "no row is new"})
         if check.verdict == "warn" and check.observed == NO_VALUE and not rows.count()
@@ -66,7 +66,7 @@ def without_empty_warnings(checks: Sequence[CheckReport], rows: Relation) -> lis
 def ledger_of_the_rest(
     earlier: TableState, difference: Difference, vanished: int, replay: Replay
 ) -> dict[str, int]:
-    """What steps had done to the rows that stay. Of those that left, `vanished` were merged or filtered."""
+    """The ledger's counts for the unchanged rows. Of the removed rows, `vanished` had been merged or filtered."""
     merged = _duplicates_among(difference.removed, replay)
     return {"merged": earlier.duplicates - merged, "filtered": earlier.ledger["filtered"] - vanished + merged}
 
@@ -87,7 +87,7 @@ class CheckColumnCache:
     difference: Difference | None
     rows: dict[Address, Relation] = field(default_factory=dict)
     is_stale: bool = False
-    """True if the last release lacks columns that were asked for. The table must then be built anew."""
+    """True if the last release lacks columns that were asked for. The table must then be rebuilt."""
 
     def all_rows(self, gate: str, rows: Relation, columns: Sequence[str]) -> Relation:
         """These rows, with those of earlier loads that stay."""

@@ -21,7 +21,7 @@ class Content(_Frozen):
 
 
 class Partition(_Frozen):
-    """What can be read again and compared with its kept rows: one file, or a whole database source or table."""
+    """What can be read again and compared with its staged rows: one file, or a whole database source or table."""
 
     origin: str
     file: str | None = None
@@ -35,10 +35,10 @@ class Partition(_Frozen):
     turn: int = 0
     """The `_order` of its latest row."""
     provisional: str | None = None
-    """A column that was first inferred to be text while the file's last line may have ended within it."""
+    """A column that was inferred as text while its value in the file's last line may have been half written."""
 
     @property
-    def may_be_cut(self) -> bool:
+    def may_end_in_partial_row(self) -> bool:
         """Whether its last row may be only the start of a line that is still being written."""
         binary = not is_plain_text(self.file or "")
         return bool(self.file and self.last_row) and not (self.gone or binary or self.content.whole_lines)
@@ -57,7 +57,7 @@ class Origin(_Frozen):
     """A source or a table in `from`."""
 
     place: str = ""
-    """A fingerprint by which a source is known under another name."""
+    """A fingerprint that identifies a source which was renamed."""
     options: str | None = None
     renames: dict[str, str] = {}
     version: str | None = None

@@ -8,9 +8,9 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, outdated, surplus, text_of, without
-from prepline.incremental.arrivals import SNAPSHOT, Arrival, at_rows, in_partitions
-from prepline.incremental.edits import in_turn, with_turns
+from prepline.incremental.edits import in_first_order, with_first_order
 from prepline.incremental.history import VersionLog
+from prepline.incremental.increment import SNAPSHOT, Increment, at_rows, in_partitions
 from prepline.incremental.staging import Staging, StagingTable
 from prepline.names import ORDER, PARTITION, REASON, TRACKING
 from prepline.sources.assembly import LINE_TEXT
@@ -32,7 +32,7 @@ from prepline.sql import (
 
 
 @dataclass
-class Merged:
+class UpsertResult:
     added: Relation
     removed: Relation
     rejected: Relation
@@ -51,20 +51,22 @@ class Upsert:
 
     def merge(
         self, batch: Relation, covered: Sql = FALSE, grown: Sql = FALSE, mistyped: Sql = FALSE
-    ) -> Merged:
-        """`covered` rows are in the batch if their partition still has them.
+    ) -> UpsertResult:
+        """Upserts the batch. The three conditions describe staged rows.
 
-        Of `grown` partitions, it has only new rows.
-        `mistyped` rows are covered ones from the future, which must give way when their source corrects them.
+        - `covered`: the batch has the row again, if its partition still does.
+        - `grown`: its partition has only grown, so the batch has just the new rows of that partition.
+        - `mistyped`: it is covered and dated in the future, so an earlier date may correct it.
         """
         batch, rejected = self._usable(batch, [self.kept])
-        per_partition, passed_over = (
+        per_partition, superseded_in_batch = (
             [PARTITION, *self.key],
             outdated(batch, [PARTITION, *self.key], self.cursor),
         )
-        latest = without(batch, passed_over)
+        latest = without(batch, superseded_in_batch)
         rivals, shadowed = (
-            among(rows, batch, self.key).store() for rows in (self.kept, self.shadowed.shaped(self.kept))
+            among(rows, batch, self.key).store()
+            for rows in (self.kept, self.shadowed.conformed_to(self.kept))
         )
         arrived, stale = self._changed(latest, stack([rivals, shadowed]), grown, mistyped)
         own, own_shadowed = (among(rows, arrived, per_partition).store() for rows in (rivals, shadowed))
@@ -75,28 +77,28 @@ class Upsert:
         else:
             outranked, added = arrived.where(FALSE), arrived
         removed = stack([own, among(others, outranked, [ORDER])]).store()
-        cut = self._keys_of_cut_rows(batch)
+        cut = self._keys_of_partial_rows(batch)
         self._keep(self.shadowed, outranked, own_shadowed, cut)
         repeats = self._keep_repeats(
-            stack([passed_over, stale]), stack([own, own_shadowed]), covered, grown, cut
+            stack([superseded_in_batch, stale]), stack([own, own_shadowed]), covered, grown, cut
         )
         passed = stack([among(repeats, arrived, per_partition), among(arrived, outranked, [ORDER])])
-        return Merged(added, removed, rejected, batch, passed)
+        return UpsertResult(added, removed, rejected, batch, passed)
 
-    def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> Merged:
-        """A key that the snapshot lacks leaves. One whose row cannot be read is not lacking."""
+    def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> UpsertResult:
+        """Deletes the keys that the snapshot lacks. A key whose row is only unreadable is not deleted."""
         batch, rejected = self._usable(snapshot, [])
-        passed_over = outdated(batch, self.key, self.cursor)
-        arrived = among(without(batch, passed_over), self.kept, self._values, absent=True).store()
+        superseded_in_batch = outdated(batch, self.key, self.cursor)
+        arrived = among(without(batch, superseded_in_batch), self.kept, self._values, absent=True).store()
         replaced = among(self.kept, arrived, self.key).store()
-        passed = self._keep_repeats(passed_over, replaced, TRUE, FALSE, None)
+        passed = self._keep_repeats(superseded_in_batch, replaced, TRUE, FALSE, None)
         deleted = among(self.kept, batch, self.key, absent=True)
         for rows in unreadable:
             spared = rows.project({"_key": text_of(rows, self.key)})
             deleted = deleted.with_columns({"_key": text_of(deleted, self.key)})
             deleted = among(deleted, spared, ["_key"], absent=True).drop(["_key"])
             deleted = self._in_no_line(deleted, rows) if LINE_TEXT in rows.types else deleted
-        return Merged(arrived, stack([replaced, deleted]).store(), rejected, batch, passed)
+        return UpsertResult(arrived, stack([replaced, deleted]).store(), rejected, batch, passed)
 
     def _in_no_line(self, rows: Relation, malformed: Relation) -> Relation:
         """A malformed line has no columns, so it may be the row of any key whose parts it holds as words."""
@@ -127,12 +129,12 @@ class Upsert:
     def _changed(
         self, latest: Relation, known: Relation, grown: Sql, mistyped: Sql
     ) -> tuple[Relation, Relation]:
-        """The rows that are not what their partition said of the key before: the later ones, and the older."""
+        """The rows that differ from their partition's earlier row for the key: the newer ones, and the older."""
         if not known.count():
             return latest, latest.where(FALSE)
-        said = known.where(sql("NOT {grown}", grown=grown))
+        previous = known.where(sql("NOT {grown}", grown=grown))
         other, cursor = (
-            among(latest, said, self._values, absent=True).store(),
+            among(latest, previous, self._values, absent=True).store(),
             {"_cursor": self.cursor or sql("0")},
         )
         older = other.with_columns(cursor).query(
@@ -143,23 +145,23 @@ class Upsert:
         older = older.drop(cursor).store()
         return without(other, older), older
 
-    def _keys_of_cut_rows(self, batch: Relation) -> Relation | None:
+    def _keys_of_partial_rows(self, batch: Relation) -> Relation | None:
         """A half-written line may have another row's key. That row must be there when the line is complete."""
         lines = {
             number: partition.last_row
             for number, partition in self.state.partitions.items()
-            if partition.may_be_cut
+            if partition.may_end_in_partial_row
         }
         if not lines:
             return None
-        stored = [self.kept, *(store.shaped(self.kept) for store in (self.shadowed, self.repeated))]
+        stored = [self.kept, *(table.conformed_to(self.kept) for table in (self.shadowed, self.repeated))]
         return stack([*stored, batch]).where(at_rows(lines)).select(self.key).store()
 
     def _keep_repeats(
         self, repeats: Relation, replaced: Relation, covered: Sql, grown: Sql, cut: Relation | None
     ) -> Relation:
-        """`replaced` were their partitions' latest rows until now. Gives the repeats that were never read before."""
-        before = self.repeated.shaped(self.kept).where(covered).store()
+        """`replaced` were their partitions' latest rows until now. Returns the repeats that were never read before."""
+        before = self.repeated.conformed_to(self.kept).where(covered).store()
         new, vanished = surplus(repeats, before, self._values), surplus(before, repeats, self._values)
         reread = replaced.where(sql("NOT {grown}", grown=grown))
         overwritten = surplus(reread, new, self._values)
@@ -168,13 +170,13 @@ class Upsert:
         self._keep(self.repeated, stack([new, replaced.where(grown), spared]), vanished, cut)
         return surplus(new, reread, self._values)
 
-    def _keep(self, store: StagingTable, added: Relation, removed: Relation, cut: Relation | None) -> None:
+    def _keep(self, table: StagingTable, added: Relation, removed: Relation, cut: Relation | None) -> None:
         """The rows of files that are gone are only counted."""
         gone = in_partitions(number for number, partition in self.state.partitions.items() if partition.gone)
-        unneeded = stack([without(store.shaped(self.kept).where(gone), removed), added.where(gone)])
+        unneeded = stack([without(table.conformed_to(self.kept).where(gone), removed), added.where(gone)])
         unneeded = (among(unneeded, cut, self.key, absent=True) if cut else unneeded).store()
         self.state.count_replaced(unneeded.count())
-        store.edit(without(added, unneeded).store(), stack([removed, without(unneeded, added)]).store())
+        table.patch(without(added, unneeded).store(), stack([removed, without(unneeded, added)]).store())
 
 
 def _words(value: Sql) -> Sql:
@@ -185,46 +187,50 @@ def _words(value: Sql) -> Sql:
 @dataclass
 class MergeLoad:
     staging: Staging
-    arrivals: Sequence[Arrival]
+    increments: Sequence[Increment]
     now: datetime
-    merges: list[Merged] = field(default_factory=list)
+    merges: list[UpsertResult] = field(default_factory=list)
 
-    def merge_anew(self, superseded: Sequence[Relation]) -> None:
-        """Merge all earlier rows again, in the order in which they came. The arrivals keep their new rows."""
+    def merge_all_again(self, superseded: Sequence[Relation]) -> None:
+        """Merge all earlier rows again, in the order in which they came. The increments keep their new rows."""
         staging, none = self.staging, self.staging.rows.where(FALSE)
-        again = stack([none, *(arrival.rows.where(arrival.was_loaded) for arrival in self.arrivals)])
-        turned = with_turns(again, [none, *superseded], staging.key(none))
-        earlier = in_turn(stack([staging.rows, staging.shadowed.shaped(none)]), turned, staging.state)
-        staging.shadowed.reshape(None)
+        again = stack([none, *(increment.rows.where(increment.was_loaded) for increment in self.increments)])
+        ordered = with_first_order(again, [none, *superseded], staging.key(none))
+        earlier = in_first_order(
+            stack([staging.rows, staging.shadowed.conformed_to(none)]), ordered, staging.state
+        )
+        staging.shadowed.set_rows(None)
         if staging.table.deletes:
             earlier = earlier.with_columns({PARTITION: cast(SNAPSHOT, "INTEGER")})
             staging.state.keep_only_partition(SNAPSHOT)
-            staging.rejected.reshape(None)
-            staging.repeated.reshape(None)
+            staging.rejected.set_rows(None)
+            staging.repeated.set_rows(None)
         [earlier] = staging.numbered([earlier])
-        staging.note("turn", earlier)
+        staging.record_extent("turn", earlier)
         staging.end_earlier_rows()
-        for arrival in self.arrivals:
-            arrival.replace_rows(
-                *staging.numbered([arrival.rows.where(sql("NOT {old}", old=arrival.was_loaded))])
+        for increment in self.increments:
+            increment.replace_rows(
+                *staging.numbered([increment.rows.where(sql("NOT {old}", old=increment.was_loaded))])
             )
         self.merges.append(Upsert(none, staging, self.cursor()).merge(earlier))
-        staging.kept.reshape(self.merges[-1].added.store())
+        staging.current.set_rows(self.merges[-1].added.store())
 
     def changes(self) -> tuple[Relation, Relation]:
-        """The rows to add, and the kept rows to remove."""
-        arrivals, kept = self.arrivals, self.staging.rows
-        batch = stack([arrival.rows for arrival in arrivals] or [kept.where(FALSE)])
-        self.staging.note("turn", batch)
+        """The rows to add, and the staged rows to remove."""
+        increments, kept = self.increments, self.staging.rows
+        batch = stack([increment.rows for increment in increments] or [kept.where(FALSE)])
+        self.staging.record_extent("turn", batch)
         upsert = Upsert(kept, self.staging, self.cursor())
         # A snapshot that was not read again has not become empty.
-        if self.staging.table.deletes and arrivals:
-            merged = upsert.mirror(batch, [arrival.rejected for arrival in arrivals if arrival.rejected])
+        if self.staging.table.deletes and increments:
+            merged = upsert.mirror(
+                batch, [increment.rejected for increment in increments if increment.rejected]
+            )
         else:
             covered = any_of(
-                all_of([in_partitions(arrival.reread), arrival.covers(kept)]) for arrival in arrivals
+                all_of([in_partitions(increment.reread), increment.covers(kept)]) for increment in increments
             )
-            grown = in_partitions(partition for arrival in arrivals for partition in arrival.loaded)
+            grown = in_partitions(partition for increment in increments for partition in increment.loaded)
             ahead = sql("coalesce({time} > {now}, FALSE)", time=self.time(), now=self.now)
             merged = upsert.merge(batch, covered, grown, all_of([covered, ahead]))
         self.merges.append(merged)

@@ -51,7 +51,7 @@ def engine_rows(
         with _in_an_engine(table) as rows:
             yield rows.with_columns(tracking | nulls)
     except PreplineError as error:
-        error.message = without_stand_ins(error.message)
+        error.reword(without_stand_ins)
         raise
 
 

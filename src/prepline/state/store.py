@@ -10,7 +10,7 @@ from prepline.execution.learned import dump_steps, with_steps
 from prepline.model import variables_of
 from prepline.names import find
 from prepline.plain import fingerprint
-from prepline.sources import AllOptions
+from prepline.sources import Source
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
 from prepline.state.inputs import Inputs
@@ -119,13 +119,16 @@ class StateStore:
             text
             for name in node.inputs()
             if not spec.is_table(name, self.name)
-            for text in variables_of(spec.sources[name], *_options_for_apply(name in node.joined()))
+            for text in variables_of(
+                spec.sources[name], *_options_for_apply(spec.sources[name], name in node.joined())
+            )
         ]
         rest = {key: value for key, value in about.items() if key not in (*steps, "variables")}
         digests = {"variables": digests_of(texts)} if texts else {}
         self.context.draft.documents.put(self.owner, "learned", steps | rest | digests)
 
 
-def _options_for_apply(joined: bool) -> set[str]:
-    options = AllOptions.model_fields.keys() - fingerprints.NOT_SHAPING_ROWS - {"cursor"}
-    return options if joined else options - {"table", "query"}
+def _options_for_apply(source: Source, joined: bool) -> set[str]:
+    """A joined source is read itself. New data stands in for any other, and takes only its formats and layout."""
+    options = set(type(source).model_fields) if joined else {*Source.model_fields, *source.layout_options}
+    return options - fingerprints.NOT_SHAPING_ROWS - {"cursor"}

@@ -27,7 +27,7 @@ class ParquetStorage:
 
 
 class Draft:
-    """What a run reads and writes through. It only connects the file, catalog, documents, history and store."""
+    """The next release. Rows go through its store; `objects`, `documents` and `history` hold the rest."""
 
     def __init__(
         self,

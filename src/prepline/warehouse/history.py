@@ -1,4 +1,4 @@
-"""What a release records of each pipeline's past: where a rollback leads, and what cannot be trusted."""
+"""Each pipeline's history in a release: its rollback targets, and the tables that must be rebuilt."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -113,7 +113,7 @@ class DraftHistory:
 
 @dataclass(frozen=True)
 class RunFilter:
-    """Tells a pipeline's runs from those of others, also from before it was named, renamed or moved."""
+    """Selects a pipeline's runs, including those from before it was named, renamed or moved."""
 
     claim: Claim
     former: Mapping[str, str | None] = field(default_factory=dict)

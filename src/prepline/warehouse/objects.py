@@ -18,7 +18,7 @@ class PipelineId:
     name: str
     """For display. Two pipelines may have the same."""
     identity: str
-    """`name:<name>` or `file:<path>`. Format 1 knew only the file's stem, which then stands here alone."""
+    """`name:<name>` or `file:<path>`. Format 1 knew only the file's stem, so its identity is just that."""
     file: str | None = None
     """The pipeline file's path from the warehouse's folder."""
 
@@ -86,7 +86,7 @@ class Claim:
         return [other for other in dict.fromkeys(found) if other.identity != self.pipeline.identity]
 
     def _published(self, other: PipelineId) -> bool:
-        """Whether that is surely this pipeline, so that a run may drop what it no longer declares."""
+        """Whether `other` is surely this pipeline, so that a run may drop what it no longer declares."""
         own = self.pipeline
         if own.file and other.identity == f"file:{own.file}":
             return True
@@ -112,5 +112,5 @@ def folded(address: Address) -> Address:
 
 
 def schema_title(identity: str) -> str:
-    """Of the document that holds the schema which a pipeline has inferred for a source."""
+    """The title of the document with a source's inferred schema. Warehouses store it, so it is fixed."""
     return f"settled by {identity}"

@@ -2,14 +2,13 @@
 
 import json
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
-from prepline.report import LEDGER, RECORD_FORMAT, RunReport
+from prepline.report import LEDGER, RECORD_FORMAT, RunReport, run_id_at
 from prepline.sql import sql
 from prepline.warehouse.draft_file import DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError
@@ -38,11 +37,9 @@ _TABLES = """
 
 
 def new_report(warehouse: Warehouse, pipeline: PipelineId) -> RunReport:
-    """Ids sort by time."""
     now = datetime.now(UTC)
-    run_id = f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
     return RunReport(
-        run_id=run_id,
+        run_id=run_id_at(now),
         started_at=now,
         pipeline=pipeline.name,
         identity=pipeline.identity,
@@ -62,7 +59,7 @@ class RunLog:
         return self.folder / f"{run_id}.json"
 
     def read(self, run_ids: Iterable[str]) -> Iterator[RunReport]:
-        """A record that was pruned meanwhile, or cut off by a power failure, is passed over."""
+        """A record that was pruned meanwhile, or cut off by a power failure, is skipped."""
         for run_id in run_ids:
             with suppress(FileNotFoundError, ValueError):
                 record = json.loads(self.path(run_id).read_bytes())
@@ -87,22 +84,19 @@ class RunLog:
                 else:
                     yield from self.read([run_id])
 
-    def newest_first(self) -> Iterator[RunReport]:
-        return self.read(reversed(self.ids()))
-
     def save(self, report: RunReport) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._warehouse.write(self.path(report.run_id), report.model_dump_json())
 
-    def close_killed(self, but: str, published: str | None) -> None:
-        """Under the lock, another run that still says `running` is dead."""
-        for report in self.read(run_id for run_id in reversed(self.ids()) if run_id != but):
+    def close_killed(self, current: str, published: str | None) -> None:
+        """Call it under the lock, where any other run that still says `running` must have been killed."""
+        for report in self.read(run_id for run_id in reversed(self.ids()) if run_id != current):
             if report.status != "running":
                 return
             if report.run_id == published:
-                report.status = "published"
+                report.end("published")
             else:
-                report.status, report.error = "failed", DIED
+                report.end("failed", DIED)
             self.save(report)
 
     def prune(self, keep: int, own: RunFilter) -> None:

@@ -175,12 +175,12 @@ def existing(engine: DuckEngine, catalog: str) -> dict[Address, str]:
 
 
 def view_title(address: Address) -> str:
-    """Of the document that holds a view's query."""
+    """The title of the document that holds a view's query."""
     return f"view {address.name if address.schema == 'main' else '.'.join(address)}"
 
 
 def files_title(address: Address) -> str:
-    """Of the document that lists the Parquet files which a view reads."""
+    """The title of the document that lists the Parquet files which a view reads."""
     return f"files of {view_title(address)}"
 
 

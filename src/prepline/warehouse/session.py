@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
 
 from prepline.engines.duck import DuckEngine
-from prepline.errors import Blocked, PreplineError
+from prepline.errors import Blocked, PreplineError, error_text
 from prepline.report import RunReport, Status
 from prepline.warehouse.draft import Draft, ParquetStorage
 from prepline.warehouse.folder import Warehouse, WarehouseError
@@ -30,9 +29,8 @@ class Session:
     ) -> Iterator[Draft]:
         """An error inside is recorded in the report, and is raised with the report attached."""
         with self._recording_errors(), self.warehouse.locked(on_wait), ExitStack() as closing:
-            # Ids give the order of releases, so one is taken only once it is this run's turn.
-            fresh = new_report(self.warehouse, self._claim.pipeline)
-            self.report.run_id, self.report.started_at = fresh.run_id, fresh.started_at
+            # Ids give the order of releases, so the run takes its id only once it has the lock.
+            self.report.restart_clock()
             closing.callback(self._record)
             with self._recording_errors():
                 self.log.save(self.report)
@@ -45,13 +43,13 @@ class Session:
                 yield draft
 
     def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:
-        self._stop_clock()
-        # If the process dies just after the switch, this is the record that is left.
+        self.report.stop_clock()
+        # If the process dies just after publishing, this is the record that is left.
         self.log.save(self.report)
         published = self.report.model_copy(update={"status": status})
         self.log.copy_into(draft.file, published, self._keep_runs, self._own_runs)
         same_group = draft.publish(self.report.run_id, parent, self._keep_releases, status == "rolled_back")
-        self.report.status = status
+        self.report.end(status)
         if not same_group:
             self.report.warn(
                 f"{self.warehouse.path} lost its group and that group's access, because this user is not a "
@@ -67,29 +65,24 @@ class Session:
             failure = WarehouseError(
                 f"{place}: {error.strerror or error}. Check the disk's space and permissions."
             )
-            _note(self.report, failure)
+            _record_error(self.report, failure)
             raise failure from error
         except BaseException as error:
-            _note(self.report, error)
+            _record_error(self.report, error)
             raise
 
     def _record(self) -> None:
-        self._stop_clock()
+        self.report.stop_clock()
         # On a full disk the run's own outcome matters more than its record.
         with suppress(OSError):
             self.log.save(self.report)
             self.warehouse.share_access()
             self.log.prune(self._keep_runs, self._own_runs)
 
-    def _stop_clock(self) -> None:
-        self.report.seconds = (datetime.now(UTC) - self.report.started_at).total_seconds()
 
-
-def _note(report: RunReport, error: BaseException) -> None:
+def _record_error(report: RunReport, error: BaseException) -> None:
     if isinstance(error, PreplineError):
-        error.report = report
+        error.attach_report(report)
     if report.status == "running":
-        report.status = "blocked" if isinstance(error, Blocked) else "failed"
-        report.error = str(error) if isinstance(error, PreplineError) else f"{type(error).__name__}: {error}"
-        if not isinstance(error, Exception):
-            report.error = "the run was interrupted."
+        cause = error_text(error) if isinstance(error, Exception) else "the run was interrupted."
+        report.end("blocked" if isinstance(error, Blocked) else "failed", cause)

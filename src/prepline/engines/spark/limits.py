@@ -1,13 +1,13 @@
 """The SQL that has no translation. It is refused, as a clause that nothing translates would get lost."""
 
-import re
 from collections.abc import Iterator
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 
 from prepline.engines.spark.scope import reads_spark
-from prepline.engines.spark.syntax import Untranslatable, clauses, function_name, parse
+from prepline.engines.spark.syntax import Untranslatable, clauses, function_name, parse, tokens
 
+_WINDOW_OR_QUERY = {TokenType.OVER, TokenType.SELECT, TokenType.FROM}
 _ENDINGS = {"with_", "order", "limit", "offset"}
 _TRANSLATED: dict[type, set[str]] = {
     exp.Select: {
@@ -48,12 +48,14 @@ def refuse_untranslatable(tree: exp.Expr) -> None:
 
 def refuse_in_text(text: str) -> None:
     """For any text of a pipeline. Only windows and queries can hold what Spark cannot run."""
-    if re.search(r"(?i)\b(over|select|from)\b", text):
-        try:
-            tree = parse(text.replace("{batch}", "batch"))
-        except Untranslatable:
+    text = text.replace("{batch}", "batch")
+    try:
+        if _WINDOW_OR_QUERY.isdisjoint(token.token_type for token in tokens(text)):
             return
-        refuse_untranslatable(exp.Paren(this=tree))
+        tree = parse(text)
+    except Untranslatable:
+        return
+    refuse_untranslatable(exp.Paren(this=tree))
 
 
 def _for_spark(node: exp.Expr) -> Iterator[exp.Expr]:

@@ -174,7 +174,7 @@ def translated(secrets: Iterable[str]) -> Iterator[None]:
     except (PySparkException, Py4JError, ConnectionError) as error:
         raise QueryError(_without(secrets, _cause(error))) from None
     except PreplineError as error:
-        error.message = _without(secrets, error.message)
+        error.reword(lambda text: _without(secrets, text))
         raise
 
 

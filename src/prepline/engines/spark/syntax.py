@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import Token, exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
@@ -47,6 +47,13 @@ def parse(text: str) -> exp.Expr:
     try:
         return sqlglot.parse_one(text, read=Verbatim)
     except sqlglot.errors.SqlglotError as error:
+        raise Untranslatable("SQL that SQLGlot does not read") from error
+
+
+def tokens(text: str) -> list[Token]:
+    try:
+        return sqlglot.tokenize(text, read=Verbatim)
+    except sqlglot.errors.TokenError as error:
         raise Untranslatable("SQL that SQLGlot does not read") from error
 
 

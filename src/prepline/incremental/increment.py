@@ -1,4 +1,4 @@
-"""The rows that a run has read from one origin, and how they relate to the kept ones."""
+"""The rows that a run has read from one source or table, and how they relate to the staged rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ EVERY_ROW = 2**62
 
 
 @dataclass
-class Arrival:
+class Increment:
     origin: str
     rows: Relation
     rejected: Relation | None
@@ -24,17 +24,17 @@ class Arrival:
     edited: bool
     """The source's options have changed."""
     reread: dict[int, Partition] = field(default_factory=dict)
-    """Known partitions whose rows must be compared with the kept ones, as the partitions were before."""
+    """The earlier state of each partition whose rows must be compared with the staged ones."""
     loaded: dict[int, int] = field(default_factory=dict)
-    """For the other known partitions, the row up to which they are as they were."""
-    anew: bool = False
-    """Those rows are here too, to take the place of what was kept of them."""
+    """For each other known partition, the last row that is unchanged since it was loaded."""
+    full_read: bool = False
+    """True if the unchanged rows were read too, and replace their staged copies."""
     window: tuple[str, Sql] | None = None
-    """The cursor and its least value, where only the rows from there on were read."""
+    """The cursor column and its watermark, if only the rows from there on were read."""
     cut: dict[int, Partition] = field(default_factory=dict)
-    """Grown files whose last row is read again, as it may have been cut off. The partitions are as they were."""
+    """The earlier state of each grown file whose last row is read again, as it may have been half written."""
     columns: Sequence[str] = ()
-    """As they were read. `rows` gains those that only the kept rows have."""
+    """The columns that were read. `rows` later gains those that only the staged rows have."""
     headers: Mapping[str | None, Sequence[str]] = field(default_factory=dict)
     overlap: str | None = None
     from_files: bool = False
@@ -47,12 +47,12 @@ class Arrival:
         return expr("coalesce(_row <= {last}, {last} = {all}, FALSE)", last=last, all=EVERY_ROW)
 
     def covers(self, kept: Relation) -> Sql:
-        """True for the kept rows that this reading would have met, were they still in the source."""
+        """True for the staged rows that this read would have returned if they were still in the source."""
         partitions = in_partitions([*self.reread, *self.loaded])
         return expr("{partitions} AND {inside}", partitions=partitions, inside=self._inside(kept))
 
     def sharing_a_key(self, kept: Relation, key: Sequence[str]) -> Relation:
-        """The kept rows whose partition has brought their key again, readable or not."""
+        """The staged rows whose partition has brought their key again, readable or not."""
         brought = [part for part in (self.rows, self.rejected) if part]
         keys = stack(
             [part.project({PARTITION: name(PARTITION), "_key": text_of(part, key)}) for part in brought]
@@ -65,7 +65,7 @@ class Arrival:
         self.rows = rows
 
     def move_to_new_partition(self, old: int, new: int) -> dict[str, Sql]:
-        """For a rewritten file that counts as a new one. Gives the change that its `rows` need too."""
+        """For a rewritten file that counts as a new one. Returns the new partition column for its rows."""
         del self.reread[old]
         renumbered = {
             PARTITION: cast(case([(sql("_unit = {old}", old=old), new)], name(PARTITION)), "INTEGER")
@@ -74,13 +74,13 @@ class Arrival:
         return renumbered
 
     def narrow(self) -> None:
-        """A source may have handed over more than is wanted."""
+        """Drops the rows before the watermark and those already loaded, which a source may return too."""
         if self.window or self.loaded:
             self.rows = self.rows.where(self._inside(self.rows))
             self.rejected = self.rejected and self.rejected.where(self._inside(self.rejected))
 
     def _inside(self, rows: Relation) -> Sql:
-        if self.loaded and not self.anew:
+        if self.loaded and not self.full_read:
             return expr("NOT {loaded}", loaded=self.was_loaded)
         if self.window is None or self.window[0] not in rows.types:
             return TRUE
@@ -100,7 +100,7 @@ def at_rows(rows: Mapping[int, int]) -> Sql:
 
 
 def looked_up(values: Mapping[int, int] | Mapping[str, int], key: Sql) -> Sql:
-    """The value for each row's key; missing where there is none."""
+    """The value for each row's key; null where there is none."""
     pairs = [sql("({pair})", pair=pair) for pair in values.items() or [(None, None)]]
     template = "SELECT _value FROM (VALUES {pairs}) AS pairs (_key, _value) WHERE _key = {key}"
     return cast(expr(template, pairs=pairs, key=key), "BIGINT")
