@@ -33,6 +33,12 @@ def normalise(name: str) -> str:
     return "_".join(spaced.split())
 
 
+def symbols_in(name: str) -> str:
+    """Those that `normalise` drops although they carry meaning, as in `Margin %` and `A-`."""
+    symbols = "".join(char for char in name if char in "%‰#" or unicodedata.category(char)[0] == "S")
+    return symbols + "-" * name.endswith("-")
+
+
 @lru_cache(maxsize=10_000)
 def comparable_name(name: str) -> str:
     """The same for all spellings of a column. A leading `_` stays, and so does the end of a glob like `city_*`."""
@@ -92,9 +98,7 @@ def written_as(name: str, known: Collection[str], reads: Collection[str]) -> str
     if found is None or found == stand_in(name) or found.lower() == name.lower():
         return found or name
     # `margin %`, `margin_` and `_margin` are more likely meant to stand beside `margin` than to be its header.
-    differs = name != name.strip("_") or any(
-        char in "%#" or unicodedata.category(char)[0] == "S" for char in name
-    )
+    differs = name != name.strip("_") or bool(symbols_in(name))
     return found if name in reads or (found == normalise(name) and not differs) else name
 
 

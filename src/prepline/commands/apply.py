@@ -78,7 +78,7 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
         texts = {column: "VARCHAR" for column, found in known.items() if found.get("type") == "VARCHAR"}
         own_spelling = meaning | {"types": texts | declared.types}
         attempts = [
-            (own_spelling, {"columns": {column: {} for column in known}}),
+            (own_spelling, schema | {"columns": {column: {} for column in known}}),
             (meaning | spelling, schema),
         ]
     errors = []

@@ -16,7 +16,7 @@ from prepline.sources.cells import Form
 from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, convert
 from prepline.sources.inference.rules import TEXT, ColumnSpec
 from prepline.sources.inference.survey import with_one_separator
-from prepline.sources.naming import Naming
+from prepline.sources.naming import SCHEMA_VERSION, Naming, first_release_type
 from prepline.sources.options import Source
 from prepline.sources.parts import Holds, Job, Misjudged, Part, Reading, Span, Spool, check_columns, places
 from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
@@ -24,11 +24,11 @@ from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 LINE_TEXT = "_text"
 
 
-def assemble(job: Job[Source], parts: Sequence[Part], source_name: str, schema: Mapping[str, Any]) -> Reading:
-    earlier = schema.get("columns", {})
+def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Reading:
+    earlier = job.schema.get("columns", {})
     if not parts and not earlier:
         raise DataError("there is nothing to read: neither rows nor a header.")
-    naming = Naming(job.source.rename, earlier)
+    naming = Naming(job.source.rename, job.schema)
     if job.files and any(span.size for part in parts for span in part.spans):
         # A header without rows may be only half written, and its last name no column's.
         parts = [part for part in parts if any(span.size for span in part.spans)]
@@ -55,7 +55,8 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str, schema: 
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
     rows, headers = _from_cursor(job, result, naming), _headers(job, ordered, named, now)
-    return Reading(rows, rejected, {"columns": {**earlier, **now}}, headers=headers)
+    schema = {"columns": {**earlier, **now}, "headers": naming.map.headers}
+    return Reading(rows, rejected, schema, headers=headers)
 
 
 def _headers(
@@ -83,7 +84,7 @@ def _stacked(
     forms: dict[str, Form] = {}
     named = []
     for part in ordered:
-        columns = naming.names(part.headers)
+        columns = naming.names(part.headers, job.header_rows.get(tuple(part.headers), ()))
         for column, held, form in zip(columns, part.holds, part.forms or repeat(Form.ANY), strict=False):
             holds[column] = max(held, holds.get(column, held))
             forms[column] = form.joined(forms.get(column, form))
@@ -178,7 +179,9 @@ def _schema_entry(spec: ColumnSpec, converted: Converted, filled: bool) -> dict[
     if not filled:
         return dict(spec.inferred)
     verdict = converted.verdicts.get(spec.column)
-    found = {"type": converted.stored.types[spec.column], "options": spec.options}
+    found: dict[str, Any] = {"type": converted.stored.types[spec.column], "options": spec.options}
+    if first_release_type(spec.earlier, spec.declared) is None:
+        found["version"] = SCHEMA_VERSION
     return {**spec.inferred, **found, **(verdict.inferred if verdict else {})}
 
 
@@ -227,7 +230,7 @@ def _reason(spec: ColumnSpec, placed: Relation) -> str:
 
 
 def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
-    """A database is spec for a little more than is wanted, as it may not compare as prepline does."""
+    """A database is asked for a little more than is wanted, as it may not compare as prepline does."""
     column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
     if job.since is None or not column or column not in rows.types:
         return rows

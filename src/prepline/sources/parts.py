@@ -4,7 +4,7 @@ import csv
 import glob
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -91,7 +91,7 @@ class Reading:
     rejected: Relation | None = None
     """Malformed lines and rows with a value that does not fit, as text, with a `_reason`."""
     schema: dict[str, Any] = field(default_factory=dict)
-    """The inferred schema, for the next run to pass back."""
+    """The inferred schema, for the next run to pass back: each column's type, and the `headers` that mean it."""
     details: dict[str, Any] = field(default_factory=dict)
     """For the run report."""
     headers: dict[str | None, list[str]] = field(default_factory=dict)
@@ -119,6 +119,10 @@ class Job(Generic[S_co]):
     spark: "SparkEngine | None" = None
     may_trust: bool = True
     """A large file whose lines are all regular may go to the engine without being copied."""
+    schema: Mapping[str, Any] = field(default_factory=dict)
+    """The inferred schema of the last release."""
+    header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
+    """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
     """Each such file, as it was before the proof."""
     warnings: list[str] = field(default_factory=list)
@@ -143,6 +147,19 @@ class Job(Generic[S_co]):
 
     def report(self, **details: object) -> None:
         self.details |= details
+
+    def note_header_rows(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """`rows` have the cells as the file has them, so that a stored column can be found by part of its header."""
+        self.header_rows[tuple(headers)] = rows
+
+    def keep_first_reading(self, header: str, difference: str) -> None:
+        """Warn that a column keeps the values that 0.1.0 gave it; see `naming.first_release_types`."""
+        warning = (
+            f"column {header!r} is read as prepline 0.1.0 stored it: {difference}. To change that, give it "
+            "a new name with `rename`, and load all its rows again."
+        )
+        if warning not in self.warnings:
+            self.warn(warning)
 
     def rely_on(self, path: Path) -> None:
         self.trusted[path] = path.stat()

@@ -102,8 +102,11 @@ class Inputs:
         self._keep_schema(name, self._schema(name) or self._schema(former_name))
 
     def infer_again(self, name: str, columns: Collection[str]) -> None:
-        inferred = (self._schema(name) or {}).get("columns", {})
-        self._schemas[name] = {"columns": {c: {} if c in columns else held for c, held in inferred.items()}}
+        schema: dict[str, Any] = self._schema(name) or {}
+        inferred: dict[str, Any] = {
+            c: {} if c in columns else held for c, held in schema.get("columns", {}).items()
+        }
+        self._schemas[name] = schema | {"columns": inferred}
 
     def _schema(self, name: str) -> Any:
         if name not in self._schemas:

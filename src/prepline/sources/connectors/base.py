@@ -90,11 +90,22 @@ class Connector(ABC, Generic[S]):
 
         def attempt(*, may_trust: bool) -> tuple[Reading, Job[S]]:
             with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
-                job = Job(self.source, engine, self.root, Path(folder), paths, head, since, spark, may_trust)
+                job = Job(
+                    self.source,
+                    engine,
+                    self.root,
+                    Path(folder),
+                    paths,
+                    head,
+                    since,
+                    spark,
+                    may_trust,
+                    schema or {},
+                )
                 try:
                     parts = self.parts(job)
                     with at(job.labels[0] if len(paths) == 1 else self.source.place):
-                        reading = assemble(job, parts, name, schema or {})
+                        reading = assemble(job, parts, name)
                 except QueryError as error:
                     if job.trusted:
                         raise Misjudged from error

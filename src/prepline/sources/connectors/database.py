@@ -148,7 +148,7 @@ def selection(job: DatabaseJob, tables: Iterable[tuple[str, ...]]) -> Sql:
 
 def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
     """The columns to fetch. All of them if `columns` is wrong, which is reported later."""
-    naming = Naming(job.source.rename)
+    naming = Naming(job.source.rename, job.schema)
     columns = naming.names(headers)
     chosen = {naming.find(label, columns) for label in job.source.columns or ()}
     options = (job.source.types, job.source.rename, job.source.missing, job.source.date_format)
@@ -163,7 +163,7 @@ def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     source = job.source
     if job.since is None or source.cursor is None or source.date_format or source.missing:
         return None
-    naming = Naming(source.rename)
+    naming = Naming(source.rename, job.schema)
     columns = naming.names(headers)
     cursor = naming.find(source.cursor, columns)
     declared = {naming.find(label, columns) for label in source.types}
