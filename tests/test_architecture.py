@@ -18,6 +18,7 @@ THIRD_PARTY = {
     "flow_run.name",
     "tags.input_tags.categorical",
     "_local.shared",
+    "record.args",
 }
 NOT_YET_FIXED = {"change.columns", "change.counts", "change.details", "change.quarantine", "job.details"}
 
