@@ -47,7 +47,7 @@ ROWS = 200
 # Runs start from a process that has done the imports, so that a kill falls into the work.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["prepline.pipeline", "prepline.outputs.cubes.update", "sqlglot", "pyarrow.parquet", "pandas"]
+    ["prepline.pipeline", "prepline.outputs.cubes.build", "sqlglot", "pyarrow.parquet", "pandas"]
 )
 
 

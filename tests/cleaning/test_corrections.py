@@ -7,8 +7,8 @@ from support import Fitted, values
 from prepline import privacy
 from prepline.errors import DataError, UsageError
 from prepline.steps import Correct, Outliers
+from prepline.steps.review_files import append_to_sheet
 from prepline.steps.scope import Catalog
-from prepline.steps.sheets import append_to_sheet
 
 ROWS = {"id": list(range(1, 17)), "x": [10, 11, 12, 13] * 3 + [900, 800, 700, -600]}
 REVIEW = Outliers(columns=["x"], action="review", method="mad", path="marks.csv")

@@ -10,7 +10,7 @@ from support import Fitted, public_data
 
 from prepline import privacy
 from prepline.steps import DropMissing, FixSpelling, Repair, Replace, TidyText
-from prepline.steps.cleaning.spellings import find_spellings
+from prepline.steps.cleaning.fix_spelling import find_spellings
 
 HOSPITAL = [
     "name",

@@ -12,7 +12,7 @@ from prepline.sql import name
 from prepline.stats import kmeans
 from prepline.stats.asks import answer
 from prepline.stats.regression import least_squares, prediction
-from prepline.stats.samples import sample
+from prepline.stats.sampling import sample
 from prepline.steps.lookup import is_among, lookup
 
 X, Y, Z = name("x"), name("y"), name("z")

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from support import Fitted, public_data, relation
 
 from prepline.errors import PreplineError
-from prepline.outputs.cubes.build import build_cube, check_totals, draft_of
-from prepline.outputs.cubes.update import update_cube
+from prepline.outputs.cubes.build import bind_cube, build_cube, check_totals, update_cube
 from prepline.spec.cube import Cube
 from prepline.sql import name, sql
 from prepline.steps import Discretize
@@ -129,7 +128,7 @@ def test_a_multiplying_join_warns_of_the_tables_own_sums():
 def test_the_check_notices_a_wrong_cell_but_not_rounding():
     values = [1e16, 1.0, -1e16, 1.0, 0.1] * 20
     cube = Released({"k": list(range(5)) * 20, "v": values}, dimensions={"k": "k"}, measures={"v": "sum(v)"})
-    measures = draft_of("c", cube.cube, cube.rows, cube.scope).measures
+    measures = bind_cube("c", cube.cube, cube.rows, cube.scope).measures
     wrong = {"by_k": cube.built.tables["by_k"].where(sql("k > 0"))}
     assert [check.verdict for check in check_totals(cube.rows, wrong, measures)] == ["fail", "fail"]
 

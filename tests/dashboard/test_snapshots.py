@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prepline.stats import histograms
+from prepline.stats import distributions
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -18,9 +18,9 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False)
 @given(st.lists(FINITE, min_size=1, max_size=60), st.lists(FINITE | st.integers(-5, 5), max_size=60))
 def test_any_numbers_are_each_counted_once_in_a_few_bins(first, second):
     samples = [sorted(first), sorted(second)]
-    bins = histograms.number_bins(samples)
+    bins = distributions.number_bins(samples)
     for sample in samples:
-        counts = histograms.counts_in(bins, sample)
+        counts = distributions.counts_in(bins, sample)
         assert sum(counts) == len(sample) and len(counts) <= 23
         if "cuts" in bins:
             places = np.searchsorted(bins["cuts"], sample, side="right")
@@ -28,7 +28,7 @@ def test_any_numbers_are_each_counted_once_in_a_few_bins(first, second):
 
 
 def test_an_outlier_does_not_squeeze_the_bins():
-    assert histograms.number_bins([[*range(1000), 10**9]]) == {"cuts": list(range(50, 1000, 50))}
+    assert distributions.number_bins([[*range(1000), 10**9]]) == {"cuts": list(range(50, 1000, 50))}
 
 
 def test_a_small_table_is_described_exactly_before_and_after(shop):

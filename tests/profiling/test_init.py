@@ -15,7 +15,7 @@ from support import public_data
 
 from prepline import Pipeline
 from prepline.errors import DataError, UsageError
-from prepline.scaffold.project import write_project
+from prepline.scaffold import write_project
 from prepline.scaffold.starter import PIPELINE, starter_project
 from prepline.scaffold.yaml_text import comment, flow
 

@@ -175,7 +175,7 @@ def test_the_command_takes_options_and_whole_databases(tmp_path):
 def test_the_page_draws_every_view_offline_and_keeps_markup_as_text(profile, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    from prepline.dashboard.profile import profile_page
+    from prepline.dashboard.page import profile_page
 
     markup = "</script><img src=x onerror=alert(1)>"
     numbers = list(range(0, 120, 2))

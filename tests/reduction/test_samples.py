@@ -16,7 +16,7 @@ from prepline.outputs import samples
 from prepline.outputs.samples import draw_sample, stratum_shares
 from prepline.spec.summary import Sample
 from prepline.stats.asks import answer
-from prepline.stats.distance import distance_from, distribution_of
+from prepline.stats.distributions import distance_from, distribution_of
 from prepline.steps import Scope
 
 METHODS = [

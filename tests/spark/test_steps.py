@@ -10,7 +10,7 @@ from support import Fitted, relation
 
 from prepline.sql import name
 from prepline.stats.asks import answer
-from prepline.stats.samples import sample
+from prepline.stats.sampling import sample
 from prepline.steps.lookup import lookup
 
 pytestmark = pytest.mark.spark

@@ -6,7 +6,7 @@ from support import Fitted, relation
 
 from prepline.outputs.samples import draw_sample
 from prepline.spec.summary import Sample
-from prepline.stats.distance import sample_distance
+from prepline.stats.distributions import sample_distance
 from prepline.stats.v_optimal import least_variance_partitions, least_variance_starts
 from prepline.steps import Impute, Outliers, SelectFeatures
 from prepline.steps.scope import Scope

@@ -65,7 +65,7 @@ def profile(
         raise UsageError("--out writes a page, so name it like report.html. For JSON, say `--format json`.")
     profiles = _profiles(data, settings or [])
     if out:
-        from prepline.dashboard.profile import profile_page
+        from prepline.dashboard.page import profile_page
 
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(profile_page(profiles))

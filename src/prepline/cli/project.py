@@ -26,7 +26,7 @@ def init(
 
     from prepline.cli.output import printable, warn
     from prepline.errors import UsageError, counted
-    from prepline.scaffold.project import example_files, write_project
+    from prepline.scaffold import example_files, write_project
 
     if example == bool(data) or (example and (target or settings)):
         raise UsageError(

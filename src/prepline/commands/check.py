@@ -118,14 +118,14 @@ class _Trial:
                 self.tables |= {f"{name}_{title}": rows for title, rows in result.beside.items()}
 
     def try_output(self, kind: str, name: str) -> None:
-        from prepline.outputs.cubes.build import draft_of
+        from prepline.outputs.cubes.build import bind_cube
 
         output, place = self.spec.outputs(kind)[name], (OUTPUT_SECTIONS[kind], name)
         catalog = self._catalog(None)
         with self._trying(place):
             rows = catalog.rows_of(output.from_).published()
             if kind == "cube":
-                draft_of(name, output, rows, Scope(rows.types, outside=catalog))
+                bind_cube(name, output, rows, Scope(rows.types, outside=catalog))
             else:
                 self._need(place, rows, (name for name in output.columns_read() if not is_pattern(name)))
 

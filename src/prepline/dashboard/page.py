@@ -8,17 +8,22 @@ import html
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
 from string import Template
 from typing import Any
 
 from prepline.plain import plain
+from prepline.profiling import Profile
+from prepline.profiling.findings import remarks
 
 _HERE = Path(__file__).parent
 _KIT = _HERE / "kit"
 _STYLES = ("theme", "layout", "components", "table")
 _SCRIPTS = ("dom", "format", "icons", "components", "table", "download", "charts", "route", "app")
+
+_PROFILE_FILES = ("profile.css", "columns.js", "structure.js", "overview.js", "main.js")
 
 
 def render_page(title: str, data: Any, files: Sequence[Path], *, served: bool = False) -> bytes:
@@ -58,3 +63,10 @@ def _text(files: Iterable[Path]) -> str:
 
 def _digest(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+def profile_page(profiles: Sequence[Profile]) -> bytes:
+    """The page that `prepline profile --out` writes."""
+    tables = [{**asdict(one), "remarks": list(map(asdict, remarks(one)))} for one in profiles]
+    files = [_HERE / "profile" / file for file in _PROFILE_FILES]
+    return render_page(f"Profile of {profiles[0].name}", {"tables": tables}, files)

@@ -31,7 +31,7 @@ from prepline.sql import (
     sql,
 )
 from prepline.stats.asks import answer
-from prepline.stats.frequencies import is_categorical
+from prepline.stats.descriptive import is_categorical
 from prepline.stats.random import (
     PART,
     RANDOM_BITS,

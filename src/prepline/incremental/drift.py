@@ -13,7 +13,7 @@ from prepline.names import ORDER
 from prepline.report import CheckReport, StepReport
 from prepline.state.context import Context, state_address
 from prepline.stats.asks import answer, together
-from prepline.stats.distance import distance_from, distribution_of
+from prepline.stats.distributions import distance_from, distribution_of
 from prepline.stats.random import RANDOM, bernoulli_sample
 from prepline.steps.base import ColumnStep, RowStep, Step
 from prepline.warehouse.release import Address

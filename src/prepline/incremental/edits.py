@@ -13,7 +13,7 @@ from prepline.incremental.state import LoadState
 from prepline.names import ORDER, PARTITION, SOURCE, find, normalise
 from prepline.sql import FALSE, Sql, case, count_where, name, names, sql
 from prepline.state.fingerprints import place_of
-from prepline.steps.general.casting import altered_by, converted
+from prepline.steps.general.mapping import altered_by, converted
 
 FIRST_ORDER = "_first_order"
 

@@ -12,7 +12,7 @@ from prepline.incremental.staging import StagingTable, conformed
 from prepline.names import ORDER, PARTITION, ROW
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
 from prepline.steps.base import Step
-from prepline.steps.general.casting import altered_by, converted
+from prepline.steps.general.mapping import altered_by, converted
 
 VALID_FROM, VALID_TO, EVENT = "_valid_from", "_valid_to", "_event"
 # A version that was outranked when it came, one that became the table's row, and the end of a key.

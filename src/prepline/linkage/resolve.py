@@ -19,10 +19,9 @@ from prepline.linkage.blocking import (
 from prepline.linkage.clusters import cluster
 from prepline.linkage.fields import Field, choose_fields, unless_placeholder
 from prepline.linkage.mixture import fit
-from prepline.linkage.model import LinkModel
+from prepline.linkage.model import LinkModel, score, weight_of
 from prepline.linkage.records import Records, records_of, sample_of, with_swaps
 from prepline.linkage.review import DOUBT, as_pairs
-from prepline.linkage.scoring import score, weight_of
 from prepline.linkage.text import TextIndex
 from prepline.linkage.training import sample_pairs, screened
 from prepline.sql import name, sql

@@ -13,10 +13,10 @@ from prepline.errors import DataError, counted
 from prepline.outputs import Output
 from prepline.spec.summary import Sample
 from prepline.sql import Sql, case, name, names, same, sql
-from prepline.stats.distance import sample_distance
+from prepline.stats.distributions import sample_distance
 from prepline.stats.random import PART, RANDOM, apportion, assign_parts, seeded_hash, with_random
-from prepline.stats.samples import blended
-from prepline.stats.savings import savings
+from prepline.stats.sampling import blended
+from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
 
 MOST_DRAWS = 1_000_000_000
@@ -121,7 +121,7 @@ def draw_sample(name: str, sample: Sample, rows: Relation, scope: Scope) -> Outp
     distances = dict(_distances(drawn, rows))
     measured = {column: distance for column, distance in distances.items() if distance is not None}
     greatest = max(measured.values(), default=None)
-    details |= savings("rows", count, drawn.count(), "greatest distance of a column", greatest)
+    details |= size_and_error("rows", count, drawn.count(), "greatest distance of a column", greatest)
     return Output({name: drawn}, details={"method": sample.method, **details, "distances": measured})
 
 

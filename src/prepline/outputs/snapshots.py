@@ -13,8 +13,7 @@ from prepline.privacy import is_sensitive
 from prepline.report import RunReport, TableReport
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import Sql, case, cast, sql
-from prepline.stats import histograms
-from prepline.stats.distance import distance
+from prepline.stats import distributions
 from prepline.stats.random import systematic_sample
 
 # Sampling this many cells costs far less than starting a run. Beyond that, one cell in 250 is sampled.
@@ -126,7 +125,7 @@ def _describe(old: _Sampled | None, new: _Sampled | None, earlier: Any) -> dict[
     sides = {side: sampled for side, sampled in (("before", old), ("after", new)) if sampled}
     shared = None
     if old and new and old.form == new.form != "hidden":
-        together = old.form == "text" or histograms.share_an_axis(old.values, new.values)
+        together = old.form == "text" or distributions.share_an_axis(old.values, new.values)
         shared = _bins(old, new) if together else None
     described = {side: _describe_sample(sampled, shared) for side, sampled in sides.items()}
     # Steps that learn hide a change in the data, so a column is compared as it was read.
@@ -134,15 +133,15 @@ def _describe(old: _Sampled | None, new: _Sampled | None, earlier: Any) -> dict[
     return {**described, "moved": _moved(next(iter(sides.values())), then)}
 
 
-def _bins(*sides: _Sampled) -> histograms.Bins:
+def _bins(*sides: _Sampled) -> distributions.Bins:
     samples = [side.values for side in sides]
     if sides[0].form == "text":
-        return histograms.text_bins(samples)
+        return distributions.text_bins(samples)
     whole = all(side.column.is_whole for side in sides)
-    return histograms.number_bins(samples, _DAY if sides[0].form == "day" else int(whole))
+    return distributions.number_bins(samples, _DAY if sides[0].form == "day" else int(whole))
 
 
-def _describe_sample(sampled: _Sampled, shared: histograms.Bins | None) -> dict[str, Any]:
+def _describe_sample(sampled: _Sampled, shared: distributions.Bins | None) -> dict[str, Any]:
     values, form = sampled.values, sampled.form
     side = {
         "type": sampled.column.type,
@@ -153,7 +152,7 @@ def _describe_sample(sampled: _Sampled, shared: histograms.Bins | None) -> dict[
     if form == "hidden" or not values:
         return side
     bins = shared or _bins(sampled)
-    side |= {"bins": bins, "counts": histograms.counts_in(bins, values), "distinct": len(set(values))}
+    side |= {"bins": bins, "counts": distributions.counts_in(bins, values), "distinct": len(set(values))}
     if form != "text":
         median = values[(len(values) - 1) // 2] / 2 + values[len(values) // 2] / 2
         side["range"] = [values[0], median, values[-1]]
@@ -166,6 +165,8 @@ def _moved(sampled: _Sampled, earlier: dict[str, Any] | None) -> dict[str, Any] 
         return None
     if sampled.column.kind is Kind.TIME:
         return None
-    now = [*histograms.counts_in(earlier["bins"], sampled.values), sampled.rows - len(sampled.values)]
-    moved = distance(now, [*earlier["counts"], earlier["gaps"]], ordered=sampled.form == "number")
+    now = [*distributions.counts_in(earlier["bins"], sampled.values), sampled.rows - len(sampled.values)]
+    moved = distributions.distance(
+        now, [*earlier["counts"], earlier["gaps"]], ordered=sampled.form == "number"
+    )
     return {"distance": round(moved, 4), "rows": earlier["rows"], "gaps": earlier["gaps"]}

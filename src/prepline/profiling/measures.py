@@ -12,7 +12,7 @@ from prepline.engines import Relation
 from prepline.profiling.findings import ColumnProfile, Frequency, Histogram, Outliers
 from prepline.profiling.tallies import TOP_VALUES, by_place, is_placeholder_time, suspicious_end, tally
 from prepline.sql import Sql, case, cast, expr, sql
-from prepline.stats.histograms import number_bins
+from prepline.stats.distributions import number_bins
 
 PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 _EXACT_AS_DOUBLE = 2**53

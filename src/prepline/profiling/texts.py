@@ -9,7 +9,7 @@ from prepline.profiling.findings import ColumnProfile, Frequency, Span, Spelling
 from prepline.profiling.keys import is_named_as_id
 from prepline.profiling.tallies import MARKER_WORDS, TOP_VALUES, by_place, tally
 from prepline.sql import Sql, cast, sql
-from prepline.steps.cleaning.spellings import find_spellings
+from prepline.steps.cleaning.fix_spelling import find_spellings
 
 LONGEST_SHOWN = 120
 MOST_SPELLINGS = 50

@@ -1,22 +1,36 @@
-"""Takes a frame into an engine, and the result back into a frame."""
+"""Takes a frame and its target into an engine, and the result back into a frame with the original labels."""
 
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import PreplineError, QueryError
+from prepline.errors import DataError, PreplineError, QueryError
 from prepline.execution import Dataset
-from prepline.names import FILE, ORDER, ROW, SOURCE, TRACKING, without_stand_ins
-from prepline.recipe.frames import Frame
-from prepline.recipe.naming import labels_of
+from prepline.names import (
+    FILE,
+    ORDER,
+    OWN,
+    ROW,
+    SOURCE,
+    TRACKING,
+    distinct_names,
+    find,
+    normalise,
+    resolve,
+    stand_in,
+    without_stand_ins,
+)
+from prepline.recipe.frames import Frame, arrow_values
 from prepline.sql import cast, expr, name, sql
 
 _SMALL_BYTES = 500_000
@@ -107,3 +121,60 @@ def _in_an_engine(table: pa.Table) -> Iterator[Relation]:
         _local.shared = _Shared()
     # Storing also makes the engine drop what earlier frames left.
     yield _local.shared.engine.from_arrow(table).store()
+
+
+def engine_names(labels: Sequence[Hashable], known: Mapping[str, str]) -> dict[str, str]:
+    """By each label as text. `known` has the names that labels were given when the recipe was fitted."""
+    texts = [str(label) for label in labels]
+    if repeated := [text for text, count in Counter(texts).items() if count > 1]:
+        raise DataError(f"more than one column is named {repeated[0]!r}. Give each its own name.")
+    alike = Counter(normalise(text) for text in {*texts, *known})
+
+    def name(text: str) -> str:
+        awkward = alike[normalise(text)] > 1 or text.lower() in OWN or "\0" in text or not text
+        return stand_in(text) if awkward else text
+
+    return {text: known.get(text) or name(text) for text in texts}
+
+
+def labels_of(columns: Sequence[str], names: Mapping[str, str]) -> dict[str, str]:
+    """The way back, for the columns of a result. New columns are named after the labels."""
+    texts = {name: text for text, name in names.items()}
+    labels: dict[str, str] = {}
+    for column in columns:
+        label = texts.get(column, without_stand_ins(column))
+        if label in labels:
+            raise DataError(f"the new column {label!r} would replace one of that name. Rename that first.")
+        labels[label] = column
+    return labels
+
+
+def find_target(
+    declared: str | None, frame: Frame, names: Mapping[str, str], y: Any
+) -> tuple[str | None, dict[str, pa.Array]]:
+    """The target's name, and its values unless the frame has them."""
+    own = getattr(y, "name", None)
+    values = None if y is None else _target_values(y, frame.size)
+    if declared is not None and (values is None or find(declared, names.values())):
+        return resolve(declared, names.values()), {}
+    if values is None:
+        return None, {}
+    if declared is None and own in frame.labels:
+        column = frame.column(frame.labels.index(own))
+        if pa.chunked_array(column).equals(pa.chunked_array(values)):
+            return names[str(own)], {}
+    wanted = declared or (own if isinstance(own, str) and own[:1].isalnum() else "target")
+    [name] = distinct_names([wanted], taken=[*names, *names.values()])
+    return name, {name: values}
+
+
+def _target_values(y: Any, size: int) -> pa.Array | None:
+    """None for several targets at once, which a pipeline hands on for its model and no step can use."""
+    if not isinstance(y, pd.Series):
+        array = y if isinstance(y, list) and np.ndim(y) == 1 else np.asarray(y)
+        if isinstance(array, np.ndarray) and array.shape[1:] not in ((), (1,)):
+            return None
+        y = pd.Series(array if isinstance(array, list) else array.ravel())
+    if len(y) != size:
+        raise DataError(f"`X` has {size:,} rows, but `y` has {len(y):,}.")
+    return arrow_values(y)

@@ -1,31 +1,74 @@
-"""The scikit-learn face of the steps."""
+"""The steps as a scikit-learn transformer, and the JSON in which a fitted one is saved."""
 
+import json
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from prepline.engines import Relation
-from prepline.errors import UsageError, at
-from prepline.execution import Dataset, Executor, Mode
+from prepline.errors import DataError, UsageError, at
+from prepline.execution import Dataset, Execution, Executor, LearnedStep, Mode
+from prepline.execution.learned import dump_steps, load_steps
 from prepline.names import resolve, without_stand_ins
-from prepline.recipe.fit import NEW_DATA, Fit, from_json, to_json
 from prepline.recipe.frames import Frame, frame_of
-from prepline.recipe.naming import engine_names, find_target, labels_of
-from prepline.recipe.running import engine_rows, result, result_columns
+from prepline.recipe.running import engine_names, engine_rows, find_target, labels_of, result, result_columns
 from prepline.report import StepReport
 from prepline.sql import FALSE
 from prepline.steps import RowStep, Step
+
+NEW_DATA = Mode("apply", new_data=True, counting=False)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that fitting decides."""
+
+    steps: list[LearnedStep]
+    inputs: dict[str, str]
+    """The engine's name for each column that came in, by its label as text."""
+    types: dict[str, str]
+    outputs: dict[str, str]
+    named: bool
+    """Whether the labels were text that the data came with."""
+    key: list[str]
+    target: str | None
+    seed: int
+
+    def execute(self, rows: Relation, warn: Callable[[str], None], mode: Mode = NEW_DATA) -> Execution:
+        executor = Executor(mode, seed=self.seed, warn=warn)
+        return executor.execute(Dataset.of(rows, self.key, self.target), self.steps)
+
+
+def to_json(fit: Fit) -> str:
+    recipe = {field: value for field, value in vars(fit).items() if field != "steps"}
+    return json.dumps({**dump_steps(fit.steps), "recipe": recipe}, indent=1)
+
+
+def from_json(text: str | bytes) -> Fit:
+    try:
+        document = json.loads(text)
+        steps = load_steps(document)
+        return replace(TypeAdapter(Fit).validate_python({**document["recipe"], "steps": []}), steps=steps)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except KeyError as error:
+        cause = f"it lacks {error}"
+    except (ValueError, TypeError, RecursionError) as error:
+        cause = str(error)
+    raise DataError(f"this is not a recipe as `save` writes it ({cause}). Fit and save it again.")
 
 
 class RecipeWarning(UserWarning):

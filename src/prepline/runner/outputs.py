@@ -77,8 +77,7 @@ class OutputBuild:
         self.context.report.record_output(report)
 
     def _cube(self, rows: Relation, scope: Scope) -> OutputResult:
-        from prepline.outputs.cubes.build import build_cube
-        from prepline.outputs.cubes.update import update_cube
+        from prepline.outputs.cubes.build import build_cube, update_cube
 
         draft, table, arguments = self.context.draft, self.table, (self.name, self.declared)
         volatile = self.context.spec.graph.outputs[self.kind, self.name].is_volatile

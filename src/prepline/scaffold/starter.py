@@ -10,8 +10,7 @@ from prepline.errors import counted, listing
 from prepline.names import distinct_names
 from prepline.profiling.findings import share
 from prepline.profiling.keys import is_named_as_id
-from prepline.scaffold import suggestions
-from prepline.scaffold.project import SCHEMA_COMMENT, example_files, refuse_to_overwrite
+from prepline.scaffold import SCHEMA_COMMENT, example_files, refuse_to_overwrite, suggestions
 from prepline.scaffold.suggestions import is_category, lasting
 from prepline.scaffold.suites import starter_suite
 from prepline.scaffold.tables import NewTable, Warn, find_tables

@@ -15,14 +15,13 @@ from statistics import correlation, median
 from typing import Any
 
 from prepline.columns import Kind
-from prepline.profiling import ColumnProfile
+from prepline.profiling import ColumnProfile, bounded_sample
 from prepline.profiling.findings import share
 from prepline.profiling.keys import is_named_as_id
-from prepline.profiling.table import bounded_sample
 from prepline.profiling.texts import LONGEST_SHOWN
 from prepline.scaffold.tables import NewTable
 from prepline.sql import Sql, cast, sql
-from prepline.stats.distance import distance
+from prepline.stats.distributions import distance
 
 _SAMPLE = 5_000
 _STRETCHES = 4

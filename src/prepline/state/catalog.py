@@ -14,8 +14,8 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs
 from prepline.state.ownership import quarantine_of_source
+from prepline.steps.review_files import append_to_sheet
 from prepline.steps.scope import Catalog
-from prepline.steps.sheets import append_to_sheet
 from prepline.warehouse.release import Address
 
 

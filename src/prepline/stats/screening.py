@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prepline.columns import Column, Kind
 from prepline.stats.asks import Learning
-from prepline.stats.samples import sample
+from prepline.stats.sampling import sample
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 2_000_000

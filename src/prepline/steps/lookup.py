@@ -1,8 +1,8 @@
 """A learned mapping as an SQL expression.
 
 A few entries become a CASE, and some hundreds a search in lists. More become a subquery, which engines run
-as a hash join: the fastest by the row, but the rows may come out in another order, and planning slows down
-past a hundred in one query. Keys that cannot stand in a subquery are searched at any size.
+as a hash join. That is fastest per row, but a query with over a hundred of them is slow to plan. All three
+forms give the same values. Keys that are not allowed in a subquery are searched in lists at any size.
 Entries are packed into text, which is parsed far faster than VALUES.
 """
 
@@ -45,7 +45,7 @@ def lookup(
 
 
 def is_among(keys: Sequence[Key], entries: Iterable[Sequence[Any]]) -> Sql:
-    """Whether the keys equal one of the entries; never missing."""
+    """Whether the keys equal one of the entries. Never null."""
     return lookup(keys, ((*entry, True) for entry in entries), "BOOLEAN", False)
 
 
@@ -100,7 +100,7 @@ def _sorts_alike(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]]
 
 
 def _searched(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], value_type: str) -> Sql:
-    """Halves the entries by the most varied key that can be sorted, and then goes through a list."""
+    """A binary search on the sortable key with the most distinct values, then a linear search in a short list."""
 
     def listed(entries: Sequence[Sequence[Any]]) -> Sql:
         types = [*(type_name for _, type_name in keys), value_type]

@@ -11,7 +11,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
 from prepline.sql import TRUE, Sql, cast, literal, name, names, sql
-from prepline.steps.sheets import Sheet, read_sheet, sheet_of
+from prepline.steps.review_files import Sheet, read_sheet, sheet_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
 _SMALL_TYPES = ("TINYINT", "SMALLINT")
@@ -62,7 +62,7 @@ class Catalog:
             return None
 
     def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
-        """Put rows before a person. Only a real run does so, by `sheets.append_to_sheet`."""
+        """Put rows before a person. Only a real run does so, by `append_to_sheet`."""
 
     def path(self, path: str) -> Path:
         """Where a path of the pipeline file points."""

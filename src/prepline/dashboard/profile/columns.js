@@ -27,7 +27,7 @@ function listedValues({ top, min, distinct }) {
 function columnCard(table, column) {
   const own = table.remarks.filter((one) => one.column === column.name);
   const aside = h("div.row", own.map(({ topic }) => topicBadge(topic)));
-  const said = own.filter(({ topic }) => !["gaps", "spellings"].includes(topic)).map(({ text }) => note(`${sentence(text)}.`));
+  const said = own.filter(({ topic }) => !["missing", "spellings"].includes(topic)).map(({ text }) => note(`${sentence(text)}.`));
   return card({ title: column.name, about: column.type, aside }, distribution(column), figures(table, column), said, spellings(column));
 }
 

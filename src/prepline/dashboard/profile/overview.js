@@ -7,7 +7,7 @@ const TOPICS = {
   "stray words": ["warn", "alert"],
   spellings: ["warn", "alert"],
   infinite: ["warn", "bolt"],
-  gaps: ["quiet", "dash"],
+  missing: ["quiet", "dash"],
   redundant: ["info", "merge"],
   outliers: ["odd", "bolt"],
 };
@@ -23,11 +23,11 @@ const overviewView = {
 };
 
 function sizeTiles({ rows, columns, duplicates, keys, unreadable }) {
-  const gaps = sum(columns, (column) => column.missing);
+  const nulls = sum(columns, (column) => column.missing);
   return tiles(
     ["Rows", whole(rows), unreadable > 0 && `and ${whole(unreadable)} unreadable`],
     ["Columns", whole(columns.length), `${whole(columns.filter((column) => column.missing).length)} with missing values`],
-    ["Missing cells", percent(gaps / (rows * columns.length) || 0), counted(gaps, "cell")],
+    ["Missing cells", percent(nulls / (rows * columns.length) || 0), counted(nulls, "cell")],
     ["Duplicate rows", whole(duplicates), percent(duplicates / rows || 0)],
     ["Candidate keys", whole(keys.length), keys.length > 0 && clipped(keys[0].join(" + "), 40)],
   );

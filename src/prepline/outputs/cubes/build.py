@@ -1,25 +1,33 @@
-"""Building a cube from its table, and checking that each cuboid gives the table's totals."""
+"""Building a cube or updating it from changed rows, and checking that each cuboid gives the table's totals."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from typing import Any
 
 from prepline.engines import Relation
+from prepline.engines.stacking import stack
 from prepline.errors import at
 from prepline.model import given_to
 from prepline.names import distinct_names, normalise
 from prepline.outputs.cubes.cuboids import APEX, Cuboids, Levels, cuboids, expected_rows, most_useful
-from prepline.outputs.cubes.definition import ROWS, Cuboid, Definition, Level, rolled_up
-from prepline.outputs.cubes.facts import Facts, gather, inflated_sums
-from prepline.outputs.cubes.levels import Hierarchies, levels_of
+from prepline.outputs.cubes.definition import (
+    READABLE_FORMATS,
+    ROWS,
+    Cuboid,
+    Definition,
+    Level,
+    Part,
+    rolled_up,
+)
 from prepline.outputs.cubes.measures import Measures, Total
+from prepline.outputs.cubes.star_schema import Facts, Hierarchies, gather, inflated_sums, levels_of
 from prepline.plain import fingerprint, plain
 from prepline.privacy import examples
 from prepline.report import CheckReport, StepReport
 from prepline.spec.cube import Cube
-from prepline.sql import cast, joined, name, sql
+from prepline.sql import case, cast, joined, name, sql
 from prepline.steps.scope import Scope
 from prepline.variables import Filled, salted
 
@@ -42,7 +50,7 @@ class BuiltCube:
 
 
 @dataclass(frozen=True)
-class Draft:
+class BoundCube:
     """A cube's declaration, bound to its table."""
 
     cube: Cube
@@ -59,10 +67,12 @@ def build_cube(
     name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()
 ) -> BuiltCube:
     """`steps` are those that made the table: its own joins may have repeated a column that is summed."""
-    return build(draft_of(name, cube, rows, scope, steps), scope)
+    return build(bind_cube(name, cube, rows, scope, steps), scope)
 
 
-def draft_of(name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()) -> Draft:
+def bind_cube(
+    name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()
+) -> BoundCube:
     facts = gather(name, cube, rows, scope, steps)
     levels, measures = levels_of(cube, facts.rows, scope.warn), Measures(facts.rows)
     given = (given_to(cube) or {}).get("measures", {})
@@ -71,31 +81,31 @@ def draft_of(name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequenc
             measures.add(measure, given[measure] if isinstance(given.get(measure), Filled) else text)
     for warning in inflated_sums(facts, measures.summed):
         scope.warn(warning)
-    return Draft(cube, facts, levels, measures)
+    return BoundCube(cube, facts, levels, measures)
 
 
-def build(draft: Draft, scope: Scope) -> BuiltCube:
-    cube, built = draft.cube, Cuboids(draft.facts.rows, draft.levels, draft.measures)
-    base = frozenset(draft.levels)
+def build(bound: BoundCube, scope: Scope) -> BuiltCube:
+    cube, built = bound.cube, Cuboids(bound.facts.rows, bound.levels, bound.measures)
+    base = frozenset(bound.levels)
     if math.prod(len(levels) + 1 for levels in cube.level_names().values()) <= cube.max_cuboids:
         # In a small lattice, one scan gives the finest cuboid, and that gives all else.
         built.build(base)
-    hierarchies = Hierarchies(cube, draft.levels, built.members, scope.warn)
+    hierarchies = Hierarchies(cube, bound.levels, built.members, scope.warn)
     lattice = list(islice(cuboids(hierarchies.with_parents()), cube.max_cuboids + 1))
     small = len(lattice) <= cube.max_cuboids and base in built.sizes
     if small and built.sizes[base] * len(lattice) <= cube.max_rows:
         chosen = lattice
     else:
-        chosen = _Budget(cube, built, hierarchies).choose(lattice)
+        chosen = _Selector(cube, built, hierarchies).choose(lattice)
     for levels in sorted(chosen, key=len, reverse=True):
         built.build(levels)
     # The choice used estimated sizes, so the real ones are checked against `max_rows`.
     running = accumulate(built.sizes[levels] for levels in chosen)
     chosen = [levels for levels, used in zip(chosen, running, strict=True) if used <= cube.max_rows]
-    return finished(draft, built, chosen, hierarchies.chains, whole=len(chosen) == len(lattice))
+    return _published(bound, built, chosen, hierarchies.chains, whole=len(chosen) == len(lattice))
 
 
-class _Budget:
+class _Selector:
     """Chooses cuboids by their estimated sizes, before they are built."""
 
     def __init__(self, cube: Cube, built: Cuboids, hierarchies: Hierarchies) -> None:
@@ -133,27 +143,27 @@ class _Budget:
                 self.built.build(bridge)
 
 
-def finished(
-    draft: Draft,
+def _published(
+    bound: BoundCube,
     built: Cuboids,
     chosen: Sequence[Levels],
     chains: Mapping[str, Sequence[Sequence[str]]],
     *,
     whole: bool,
 ) -> BuiltCube:
-    rows, measures = draft.facts.rows, draft.measures
+    rows, measures = bound.facts.rows, bound.measures
     chosen = sorted(chosen, key=lambda levels: (len(levels), built.in_order(levels)))
     named = dict(zip(distinct_names(_name(levels, chains) for levels in chosen), chosen, strict=True))
     tables = {table: built.published(levels) for table, levels in named.items()}
     stored = [Cuboid(table, built.in_order(levels), built.sizes[levels]) for table, levels in named.items()]
     [count] = built.build(APEX).aggregate([sql("max(_rows)")])
     definition = Definition(
-        fingerprint=draft.fingerprint,
-        table=draft.cube.from_,
-        facts=draft.facts.in_release.text,
+        fingerprint=bound.fingerprint,
+        table=bound.cube.from_,
+        facts=bound.facts.in_release.text,
         rows=count,
         columns=dict(rows.types),
-        levels=draft.levels,
+        levels=bound.levels,
         parts=measures.stored_parts(),
         measures=measures.measures | measures.templates,
         hierarchies=chains,
@@ -171,7 +181,7 @@ def finished(
         "scans": built.scans,
     }
     return BuiltCube(
-        {**tables, CATALOGUE: _catalogue(rows, stored), **draft.facts.tables},
+        {**tables, CATALOGUE: _catalogue(rows, stored), **bound.facts.tables},
         plain(definition.as_json()),
         check_totals(rows, tables, measures),
         plain(details),
@@ -244,3 +254,78 @@ def _agree(one: Any, other: Any, share: float, margin: float) -> bool:
         both_nan = math.isnan(one) and math.isnan(other)
         return both_nan or math.isclose(one, other, rel_tol=share, abs_tol=margin)
     return one == other
+
+
+def update_cube(
+    name: str,
+    cube: Cube,
+    definition: Mapping[str, Any],
+    stored: Callable[[str], Relation],
+    added: Relation,
+    removed: Relation | None,
+    rows: Relation,
+    scope: Scope,
+    steps: Sequence[StepReport] = (),
+) -> BuiltCube:
+    """`stored` gives a table of the cube's last release; `rows` is the whole table as it is now.
+
+    The cube is rebuilt from `rows` unless the difference gives it exactly.
+    """
+    bound = bind_cube(name, cube, rows, scope, steps)
+    removed = removed if removed is not None and removed.count() else None
+    if definition.get("format") in READABLE_FORMATS and _can_update(
+        bound, Definition.read(definition), removed
+    ):
+        result = _updated(bound, Definition.read(definition), stored, added, removed)
+        if result.details["stored_rows"] <= cube.max_rows and not any(c.blocks for c in result.checks):
+            return result
+    return build(bound, scope)
+
+
+def _can_update(bound: BoundCube, old: Definition, removed: Relation | None) -> bool:
+    # A joined table may have changed under the old rows.
+    if old.fingerprint != bound.fingerprint or old.holistic or bound.cube.joins:
+        return False
+    # Cuboids that were chosen for a table of another size may no longer be the right ones.
+    if not (old.whole or old.chosen_for / 2 <= bound.facts.rows.count() <= old.chosen_for * 2):
+        return False
+    return removed is None or all(part.exact for part in old.parts.values())
+
+
+def _updated(
+    bound: BoundCube,
+    old: Definition,
+    stored: Callable[[str], Relation],
+    added: Relation,
+    removed: Relation | None,
+) -> BuiltCube:
+    result = Cuboids(bound.facts.rows, bound.levels, bound.measures)
+    came = Cuboids(added, bound.levels, bound.measures)
+    went = removed and Cuboids(removed, bound.levels, bound.measures)
+    for cuboid in sorted(old.cuboids, key=lambda cuboid: -len(cuboid.levels)):
+        levels = frozenset(cuboid.levels)
+        if result.parent(levels) is not None:
+            result.build(levels)
+            continue
+        pieces = [stored(cuboid.table).select([*cuboid.levels, *old.parts]), came.build(levels)]
+        if went:
+            pieces.append(went.build(levels).with_columns({p: sql("-{p}", p=name(p)) for p in old.parts}))
+        cells = result.merged(stack(pieces), levels)
+        result.keep(levels, _without_emptied(cells, old.parts, is_apex=not levels) if went else cells)
+    chosen = [frozenset(cuboid.levels) for cuboid in old.cuboids]
+    built = _published(bound, result, chosen, old.hierarchies, whole=old.whole)
+    return replace(
+        built,
+        definition=built.definition | {"chosen_for": old.chosen_for},
+        details=built.details | {"updated": True},
+    )
+
+
+def _without_emptied(cells: Relation, parts: Mapping[str, Part], *, is_apex: bool) -> Relation:
+    """A cell whose rows have all left is gone, and a sum whose values have all left is missing, not 0."""
+    sums = {
+        key: case([(sql("{count} > 0", count=name(part.empty_with)), name(key))])
+        for key, part in parts.items()
+        if part.empty_with
+    }
+    return (cells if is_apex else cells.where(sql("{rows} > 0", rows=name(ROWS)))).with_columns(sums)

@@ -12,8 +12,8 @@ from functools import cached_property
 from prepline.engines import Relation
 from prepline.names import distinct_names
 from prepline.outputs.cubes.definition import Level, as_they_are, date_label, grouped, rolled_up
-from prepline.outputs.cubes.levels import grain
 from prepline.outputs.cubes.measures import Measures
+from prepline.outputs.cubes.star_schema import grain
 from prepline.sql import Sql, name, names, sql
 
 # How rows are grouped by time, and how a group becomes a moment again. Whole numbers group fastest.

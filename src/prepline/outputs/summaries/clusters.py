@@ -14,13 +14,13 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import UsageError, counted
 from prepline.names import distinct_names
-from prepline.outputs.summaries.base import Result, as_numbers
+from prepline.outputs.summaries import Result, as_numbers
 from prepline.spec.summary import Clusters
 from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, names, sql, total
 from prepline.stats import kmeans
 from prepline.stats.asks import answer
 from prepline.stats.moments import unit_for
-from prepline.stats.samples import Sample, sample
+from prepline.stats.sampling import Sample, sample
 from prepline.steps.scope import Scope
 
 # Each is a term of the query that finds a row's cluster.

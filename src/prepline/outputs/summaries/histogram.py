@@ -10,7 +10,7 @@ import pyarrow as pa
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.errors import counted
-from prepline.outputs.summaries.base import Result, of_kinds
+from prepline.outputs.summaries import Result, of_kinds
 from prepline.spec.summary import Histogram
 from prepline.sql import Sql, aliased, cast, expr, name, sql
 from prepline.stats.asks import answer

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from prepline.engines import Relation
 from prepline.errors import DataError, listing
 from prepline.names import distinct_names
-from prepline.outputs.summaries.base import Result
+from prepline.outputs.summaries import Result
 from prepline.spec.summary import Loglinear
 from prepline.sql import Sql, aliased, all_of, balanced, cast, joined, name, names, same, sql
 from prepline.steps.scope import Scope

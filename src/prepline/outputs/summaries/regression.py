@@ -7,7 +7,7 @@ import pyarrow as pa
 from prepline.engines import Relation
 from prepline.errors import UsageError, counted
 from prepline.names import distinct_names
-from prepline.outputs.summaries.base import Result, as_numbers
+from prepline.outputs.summaries import Result, as_numbers
 from prepline.spec.summary import Regression
 from prepline.sql import FALSE, cast, expr, name, sql
 from prepline.stats.asks import answer

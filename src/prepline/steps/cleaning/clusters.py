@@ -8,10 +8,10 @@ from prepline.columns import Column
 from prepline.sql import Sql, all_of, sql
 from prepline.stats import kmeans
 from prepline.stats.asks import Learning
-from prepline.stats.samples import SIZE, Sample
+from prepline.stats.descriptive import position
+from prepline.stats.sampling import SIZE, Sample
 from prepline.steps.base import Learned
 from prepline.steps.cleaning.predictors import columns_named, names_and_kinds, sample_of
-from prepline.steps.cleaning.typical import position
 from prepline.steps.scope import Scope
 
 if TYPE_CHECKING:

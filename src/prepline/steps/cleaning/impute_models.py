@@ -12,7 +12,7 @@ from prepline.columns import Column
 from prepline.sql import Sql, any_of, case, cast, count_where, expr, fits_a_subquery, sql, total
 from prepline.stats.asks import Learning, aggregate
 from prepline.stats.binning import between
-from prepline.stats.frequencies import is_categorical
+from prepline.stats.descriptive import is_categorical, position
 from prepline.stats.kmeans import standardised
 from prepline.steps.base import Learned
 from prepline.steps.cleaning.predictors import (
@@ -27,7 +27,6 @@ from prepline.steps.cleaning.predictors import (
     learn_line,
     on_line,
 )
-from prepline.steps.cleaning.typical import position
 from prepline.steps.lookup import lookup, packed_list
 from prepline.steps.scope import Scope
 

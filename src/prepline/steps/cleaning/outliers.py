@@ -20,7 +20,7 @@ from prepline.stats.quantiles import quantiles
 from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_robust_clusters, of_nearest
-from prepline.steps.cleaning.corrections import (
+from prepline.steps.cleaning.correct import (
     BLANK,
     COLUMN,
     CORRECT,

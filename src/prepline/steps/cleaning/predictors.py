@@ -11,11 +11,10 @@ from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.sql import TRUE, Sql, all_of, cast, count_where, sql
 from prepline.stats.asks import Learning, aggregate, together
-from prepline.stats.frequencies import most_frequent
+from prepline.stats.descriptive import most_frequent, position, typical_of
 from prepline.stats.regression import MOST_PREDICTORS, least_squares, prediction
-from prepline.stats.samples import SIZE, Sample, sample
+from prepline.stats.sampling import SIZE, Sample, sample
 from prepline.steps.base import Learned
-from prepline.steps.cleaning.typical import position, typical_of
 from prepline.steps.scope import Scope
 
 if TYPE_CHECKING:

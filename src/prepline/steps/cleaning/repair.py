@@ -8,10 +8,10 @@ from prepline.model import SomeNames
 from prepline.privacy import examples
 from prepline.sql import FALSE, TRUE, aliased, all_of, case, names, sql
 from prepline.stats.asks import Learning, query, together
+from prepline.stats.descriptive import MOST_GROUPS, refuse_nested
 from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.predictors import columns_named, names_and_kinds
-from prepline.steps.cleaning.typical import MOST_GROUPS, refuse_nested
 from prepline.steps.cleaning.values import type_holding, widened
 from prepline.steps.lookup import is_among, lookup
 from prepline.steps.scope import Scope

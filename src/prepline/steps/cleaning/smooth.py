@@ -13,12 +13,12 @@ from prepline.model import Names
 from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.binning import between, bin_number, by_bin, depth_cuts, width_cuts
+from prepline.stats.descriptive import typical_of
 from prepline.stats.quantiles import extent
 from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.clusters import MOST_CLUSTERS, learn_clusters, of_nearest
 from prepline.steps.cleaning.predictors import MEASURED, learn_lines, on_line, refuse_target
-from prepline.steps.cleaning.typical import typical_of
 from prepline.steps.cleaning.values import type_holding
 from prepline.steps.scope import Scope
 

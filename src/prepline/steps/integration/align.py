@@ -13,8 +13,8 @@ from prepline.names import SOURCE
 from prepline.sql import Sql, any_of, cast, count_where, name, sql
 from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
+from prepline.steps.integration.schemas import Candidate, pair_columns
 from prepline.steps.integration.schemas.contents import Contents
-from prepline.steps.integration.schemas.pairing import Candidate, pair_columns
 from prepline.steps.scope import Scope
 
 _MOST_ROWS = 20_000

@@ -12,9 +12,9 @@ from prepline.model import SomeNames
 from prepline.sql import count_where, sql
 from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.association import MEASURED_KINDS, Association, Variety, association, variety
-from prepline.stats.savings import savings
 from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class DropRedundant(RowStep):
         dropped = [column for column in learned["dropped"] if column in scope.types]
         before = sum(column[:1] != "_" for column in scope.types)
         lost = max((1 - found["strength"] ** 2 for found in learned["dropped"].values()), default=0.0)
-        saved = savings("columns", before, before - len(dropped), "greatest share unexplained", lost)
+        saved = size_and_error("columns", before, before - len(dropped), "greatest share unexplained", lost)
         return Change(drop=dropped, details=learned | saved)
 
 

@@ -23,7 +23,7 @@ _MOST_ROWS_LOOKED_UP = 1_000_000
 
 @dataclass(frozen=True)
 class Pairing:
-    """How the table's rows find those of the other side."""
+    """The resolved join condition, and the columns to take from the other table."""
 
     columns: list[str]
     """The table's key columns."""
@@ -45,12 +45,12 @@ class Pairing:
         )
 
     def is_quick(self) -> bool:
-        """Whether to join again in each scan that reads what is brought, rather than to copy the rows."""
+        """True if repeating the join in each later scan is cheaper than storing its result."""
         whole = all(self.other.column(key).is_whole for key in self.keys)
         return whole and self.other.count() <= _MOST_ROWS_LOOKED_UP
 
     def covers(self, rows: Relation) -> bool:
-        """A quick proof that each row has one partner: serial keys without a hole, and no row beyond them."""
+        """A cheap proof that each row has one match: the other keys are consecutive, and span all of ours."""
         [(key, x), *more] = self.keys.items()
         if more or not self.other.column(key).is_whole or not rows.column(self.columns[0]).is_whole:
             return False
@@ -64,7 +64,7 @@ class Pairing:
         return not nulls and low is not None and first <= low and high <= last
 
     def irregular(self, rows: Relation) -> Relation:
-        """From one scan, the keys that have not exactly one partner, with their `_rows` and `_partners`."""
+        """The keys with no match or with several, and their counts of `_rows` and `_partners`."""
         return rows.query(
             """SELECT {columns}, count(*) AS _rows, coalesce(max(r._partners), 0) AS _partners
             FROM {rows} LEFT JOIN (SELECT {keys}, count(*) AS _partners FROM {other} GROUP BY {keys}) AS r
@@ -150,7 +150,7 @@ class Join(TableStep):
         action = "warn" if scope.new_data else self.unmatched
         may_drop = not scope.new_data and (self.how == "inner" or action == "quarantine")
         drops = may_drop and bool(unmatched or scope.any_rows)
-        # Where every row has a partner, an inner join gives the same rows in half the time.
+        # Where every row has a match, an inner join gives the same rows in half the time.
         inner = drops or not (unmatched or scope.any_rows)
         renumber = bool(added) or (self.many and scope.any_rows)
         if not (drops or renumber) and can_flag(rows) and pairing.is_quick():

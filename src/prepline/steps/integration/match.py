@@ -78,10 +78,9 @@ class Match(TableStep):
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         from prepline.linkage import clusters, review
-        from prepline.linkage.model import LinkModel
+        from prepline.linkage.model import LinkModel, weight_of
         from prepline.linkage.records import members_of
         from prepline.linkage.resolve import resolve
-        from prepline.linkage.scoring import weight_of
 
         model = learned and LinkModel.from_plain(learned)
         request = self._request(scope, model)

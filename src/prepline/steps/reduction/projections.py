@@ -15,10 +15,10 @@ from prepline.stats.kmeans import standardised
 from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
 from prepline.stats.regression import covariances
-from prepline.stats.samples import sample
-from prepline.stats.savings import savings
+from prepline.stats.sampling import sample
 from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class Pca(RowStep):
             pc: _blend(scores, axis) for pc, axis in zip(written, learned["components"], strict=True)
         }
         details = {
-            **savings(
+            **size_and_error(
                 "columns", len(columns), len(written), "share of variance lost", learned["variance_lost"]
             ),
             "explained": dict(zip(written, learned["explained"], strict=True)),
@@ -263,7 +263,7 @@ class Wavelet(RowStep):
         columns = learned["columns"]
         signal, basis = numbers(scope, columns), _basis(len(columns))
         written = {self._name(index): self._written(basis[index], signal) for index in learned["kept"]}
-        details = savings("columns", len(columns), len(written), "rmse", learned["rmse"])
+        details = size_and_error("columns", len(columns), len(written), "rmse", learned["rmse"])
         details["energy_kept"] = learned["energy_kept"]
         counts = {(next(iter(written)), "incomplete"): any_null(signal)}
         return replacing(columns, written, counts=counts, details=details)

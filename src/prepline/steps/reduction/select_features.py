@@ -9,9 +9,9 @@ from prepline.columns import Column
 from prepline.errors import DataError, UsageError, listing
 from prepline.model import SomeNames
 from prepline.stats.asks import Learning
-from prepline.stats.savings import savings
 from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
+from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
 
 MOST_COLUMNS = 2_000
@@ -54,8 +54,8 @@ class SelectFeatures(RowStep):
         return []
 
     def learn(self, scope: Scope) -> Learning[Learned]:
-        from prepline.steps.reduction.selection.choose import choose
-        from prepline.steps.reduction.selection.search import Request
+        from prepline.steps.reduction.selection import choose
+        from prepline.steps.reduction.selection.stepwise import Request
 
         target, candidates = scope.target_column(), self._candidates(scope)
         if target.is_nested:
@@ -66,7 +66,9 @@ class SelectFeatures(RowStep):
     def change(self, scope: Scope, learned: Learned) -> Change:
         kept, dropped = [scope.column(column).name for column in learned["kept"]], learned["dropped"]
         lost = max(0.0, learned["explained_by_all"] - learned["explained"])
-        sizes = savings("columns", len(kept) + len(dropped), len(kept), "share of variation lost", lost)
+        sizes = size_and_error(
+            "columns", len(kept) + len(dropped), len(kept), "share of variation lost", lost
+        )
         return Change(drop=[column for column in dropped if column in scope.types], details=sizes | learned)
 
     def _candidates(self, scope: Scope) -> Sequence[Column]:

@@ -17,7 +17,7 @@ from prepline.errors import DataError
 from prepline.sql import Sql, count_where, sql
 from prepline.stats.asks import Learning, aggregate, query_arrow
 from prepline.stats.binning import as_written, between
-from prepline.stats.frequencies import MOST_NUMBERED_CLASSES
+from prepline.stats.descriptive import MOST_NUMBERED_CLASSES
 from prepline.stats.moments import unit_for
 from prepline.stats.quantiles import extent
 from prepline.stats.v_optimal import Slices, slice_number

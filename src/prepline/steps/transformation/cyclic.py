@@ -21,9 +21,10 @@ from prepline.steps.transformation.categories import (
     coded,
     is_unlisted,
     own_type,
+    restored,
     warn_of_unlisted,
+    written_columns,
 )
-from prepline.steps.transformation.inverse import restored, written_columns
 
 # An inverse is rounded to so many digits of the period, so that midnight is not 23.999999999999996.
 _DIGITS = 12

@@ -20,15 +20,13 @@ from prepline.steps.transformation.categories import (
     Order,
     category_at,
     coded,
-    is_unlisted,
-    own_type,
-    warn_of_unlisted,
-)
-from prepline.steps.transformation.inverse import (
     highest,
+    is_unlisted,
     nearest_code,
     nearest_rank,
+    own_type,
     restored,
+    warn_of_unlisted,
     written_columns,
 )
 

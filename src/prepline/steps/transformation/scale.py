@@ -14,7 +14,7 @@ from prepline.stats.quantiles import extent, quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.values import clipped
 from prepline.steps.scope import Scope
-from prepline.steps.transformation.inverse import restored, written_columns
+from prepline.steps.transformation.categories import restored, written_columns
 
 
 class Scale(ColumnStep):

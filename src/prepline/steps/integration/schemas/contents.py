@@ -11,7 +11,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from prepline.columns import Kind
-from prepline.stats.distance import distance
+from prepline.stats.distributions import distance
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _SHAPES_FROM = 300

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from prepline.steps.reduction.selection.features import Array, Feature, Numbers, Target, interactions
-from prepline.steps.reduction.selection.search import SIGNIFICANCE, Choice, Request, information_kept
+from prepline.steps.reduction.selection.stepwise import SIGNIFICANCE, Choice, Request, information_kept
 
 _THRESHOLDS, _BRANCHES = 64, 256
 _MOST_SPLITS = 256

@@ -1,11 +1,12 @@
-"""A bounded, seeded sample to fit a model on. It depends on the rows' values alone, never on their order.
+"""Seeded row samples of bounded size, for statistics and models.
 
-Equal rows cannot be told apart, so each distinct row is drawn whole and carries its count as a weight. This
-is priority sampling (Duffield, Lund and Thorup): weighted sums over the sample estimate sums over the table
-without bias, and a table with few distinct rows is taken exactly.
+`bernoulli_sample` draws by an id column and stays in the engine. `sample` draws by the rows' values and comes
+into Python, so that a fitted model does not depend on the order of the rows.
 
-Grouping wide rows and digesting text are slow. So a large table is first thinned in the same way by a blend
-of its numbers alone, and the rows that stay weigh as much more as their blend was unlikely to be drawn.
+Equal rows cannot be told apart by value, so `sample` draws each distinct row once, with its count as a weight.
+This is priority sampling (Duffield, Lund and Thorup): weighted sums over the sample are unbiased estimates of
+sums over the table, and a table with few distinct rows is taken exactly. Grouping wide rows and hashing text
+are slow, so a large table is first thinned in the same way by a hash of its numbers alone.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""CSV files that people edit in a spreadsheet. Cells are read as typed, and rows are only ever appended."""
+"""CSV files in which people review and correct values. Cells are read as typed, and rows are only appended."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""A column's typical value: over all rows, and in each group."""
+"""Descriptive statistics of a column of any type: frequent values, and the mean, median or mode by group."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -6,10 +6,11 @@ from typing import Any
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.errors import DataError, listing
-from prepline.sql import Sql, aliased, all_of, case, cast, names, sql
+from prepline.sql import Sql, aliased, all_of, case, cast, count_where, names, sql
 from prepline.stats.asks import Learning, aggregate, query
-from prepline.stats.frequencies import most_frequent
 from prepline.stats.quantiles import quantiles
+
+MOST_NUMBERED_CLASSES = 20
 
 MOST_GROUPS = 1_000_000
 
@@ -22,6 +23,33 @@ _AGGREGATES = {
     "max": "max({x})",
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def most_frequent(x: Sql, most: int, least_count: int = 1) -> Learning[list[Any]]:
+    """The most frequent first, and of two as frequent, the lesser. Nulls are left out."""
+    # count(v) drops the nulls. A filter on the rows would evaluate `x` a second time.
+    found = yield from query(
+        """SELECT v FROM (SELECT {x} AS v FROM {rows})
+        GROUP BY v HAVING count(v) >= {least} ORDER BY count(v) DESC, v LIMIT {most}""",
+        x=x,
+        least=least_count,
+        most=most,
+    )
+    return [value for (value,) in found]
+
+
+def is_categorical(column: Column) -> Learning[bool]:
+    """Text and booleans are; so are whole numbers with few values that repeat, such as 0 and 1."""
+    if column.kind is not Kind.NUMBER:
+        return column.kind in (Kind.TEXT, Kind.BOOLEAN)
+    x = column.value
+    count, fractions = yield from aggregate(
+        sql("count({x})", x=x), count_where(sql("{x} <> floor({x})", x=x))
+    )
+    if fractions:
+        return False
+    [(values,)] = yield from query("SELECT count(DISTINCT {x}) FROM {rows}", x=x)
+    return values <= min(MOST_NUMBERED_CLASSES, max(2, count / 2))
 
 
 def typical(column: Column, statistic: str) -> Learning[Any]:
