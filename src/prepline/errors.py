@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
 
 class PreplineError(Exception):
@@ -14,9 +14,11 @@ class PreplineError(Exception):
     report: Any = None
     """The `RunReport`, where the error ended a run."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, without_rows: str | None = None) -> None:
         super().__init__(message)
         self.message = message
+        self.without_rows = without_rows
+        """The message without the values of failing rows, where it quotes any."""
         self.places: list[str] = []
 
     def attach_report(self, report: Any) -> None:
@@ -26,6 +28,13 @@ class PreplineError(Exception):
         """Applies `change` to the message and to its places."""
         self.message, self.places = change(self.message), [change(place) for place in self.places]
         self.args = (self.message,)
+
+    def redacted(self) -> Self:
+        """A copy for Prefect, whose server may be on another machine."""
+        other = copy(self)
+        other.message = self.without_rows or self.message
+        other.args = (other.message,)
+        return other
 
     def __reduce__(self) -> tuple[object, ...]:
         # Worker processes hand errors back pickled, and subclasses take other arguments than the message.
@@ -47,20 +56,6 @@ class DataError(PreplineError):
 
 class Blocked(DataError):
     """A gate or a guard stopped the run."""
-
-    without_rows: str | None = None
-    """The message without the values of failing rows, where it quotes any."""
-
-    def __init__(self, message: str, without_rows: str | None = None) -> None:
-        super().__init__(message)
-        self.without_rows = without_rows
-
-    def redacted(self) -> "Blocked":
-        """A copy for Prefect, whose server may be on another machine."""
-        other = copy(self)
-        other.message = self.without_rows or self.message
-        other.args = (other.message,)
-        return other
 
 
 class RunCancelled(PreplineError):

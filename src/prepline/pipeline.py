@@ -1,7 +1,7 @@
 """A pipeline in Python: the same models as the file, and what can be done with them."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run, drive
 from prepline.spec.pipeline import PipelineSpec
+from prepline.state.context import Range
 from prepline.warehouse.release import open_release
 from prepline.warehouse.rollback import roll_back
 from prepline.warehouse.session import Session
@@ -33,9 +34,11 @@ class Pipeline(PipelineSpec):
     """Read with `from_file`, or made with the file's fields: `Pipeline(sources={…}, tables={…})`."""
 
     @classmethod
-    def from_file(cls, file: str | PathLike[str], *, judge_checks: bool = True) -> Self:
+    def from_file(
+        cls, file: str | PathLike[str], *, judge_checks: bool = True, vars: Mapping[str, Any] | None = None
+    ) -> Self:
         """Raises with all the file's errors. Without `judge_checks`, those in its checks are found by the run."""
-        return load_pipeline(str(file), cls, judge_checks)
+        return load_pipeline(str(file), cls, judge_checks, vars)
 
     def run(
         self,
@@ -44,6 +47,10 @@ class Pipeline(PipelineSpec):
         dry_run: bool = False,
         refit: bool = False,
         engine: str | None = None,
+        select: Names = (),
+        keep_going: bool = False,
+        reload: Names | Mapping[str, tuple[Any, Any] | None] = (),
+        vars: Mapping[str, Any] | None = None,
         raise_on_failure: bool = True,
         progress: Callable[[str], None] = lambda message: None,
     ) -> RunReport:
@@ -51,9 +58,10 @@ class Pipeline(PipelineSpec):
 
         A run that is blocked or fails raises a `PreplineError`, whose `report` is the run's.
         """
-        if self.file is None:
-            verify_pipeline(self)
-        run = Run(self, Options(dry_run, refit, progress, engine))
+        spec = self._ready(vars)
+        ranges = reload if isinstance(reload, Mapping) else dict.fromkeys(_listed(reload))
+        reloads = {source: Range(*(ends or ())) for source, ends in ranges.items()}
+        run = Run(spec, Options(dry_run, refit, progress, engine, _listed(select), keep_going, reloads))
         try:
             if direct:
                 return drive(run)
@@ -67,6 +75,15 @@ class Pipeline(PipelineSpec):
             if raise_on_failure or error.report is None:
                 raise
             return error.report
+
+    def _ready(self, overrides: Mapping[str, Any] | None) -> Self:
+        """Validated, and with these values for its variables."""
+        overrides = {**self.overrides, **overrides} if overrides else None
+        if self.file:
+            return self.from_file(self.file, vars=overrides) if overrides else self
+        spec = self.with_vars(overrides) if overrides else self
+        verify_pipeline(spec)
+        return spec
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
@@ -139,3 +156,7 @@ class Pipeline(PipelineSpec):
         return roll_back(
             Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs), to=to, undo=undo
         )
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -12,7 +12,7 @@ from prepline.redaction import redactor
 RECORD_FORMAT = 2
 LEDGER = ("read", "added", "kept", "quarantined", "merged", "filtered")
 
-Status = Literal["running", "published", "unchanged", "passed", "blocked", "failed", "rolled_back"]
+Status = Literal["running", "published", "partial", "unchanged", "passed", "blocked", "failed", "rolled_back"]
 Verdict = Literal["pass", "warn", "fail", "error", "not_run"]
 OnFail = Literal["block", "quarantine", "warn"]
 
@@ -113,6 +113,12 @@ class RunReport(Record):
     started_at: datetime
     seconds: float = 0
     error: str | None = None
+    failed: list[str] = []
+    """The tables and outputs that had an error of their own."""
+    skipped: list[str] = []
+    """Those that were held back because of others."""
+    stale: list[str] = []
+    """Those that the release has as they were built from an earlier version of a table."""
     prefect_url: str | None = None
     sensitive: list[str] = []
     """The columns listed as `sensitive`, and those derived from them."""
@@ -143,6 +149,17 @@ class RunReport(Record):
 
     def record_table(self, name: str, table: TableReport) -> None:
         self.tables[name] = table
+
+    def record_check(self, table: str, gate: str, check: CheckReport) -> None:
+        """For a check that ran after the table was finished. An unchanged table has only its first stage."""
+        stages = self.tables[table].stages
+        next((stage for stage in stages if stage.name == gate), stages[-1]).checks.append(check)
+
+    def record_left_out(self, failed: Iterable[str], skipped: Iterable[str], error: str | None) -> None:
+        self.failed, self.skipped, self.error = list(failed), list(skipped), error
+
+    def record_stale(self, stale: Iterable[str]) -> None:
+        self.stale = list(stale)
 
     def record_output(self, output: OutputReport) -> None:
         self.outputs[f"{output.kind}:{output.name}"] = output

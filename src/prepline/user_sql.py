@@ -91,6 +91,44 @@ def parse_query(text: str) -> Any:
     return trees[0]
 
 
+def keeps_order(query: Any) -> bool:
+    """Whether DuckDB gives the rows of a parsed query in the order of the rows that it reads."""
+    from sqlglot import exp
+
+    reordering = (exp.Join, exp.Group, exp.Distinct, exp.Window, exp.Pivot, exp.Except, exp.Intersect)
+    in_expressions = any(
+        select.parent_select and not select.find_ancestor(exp.From, exp.CTE)
+        for select in query.find_all(exp.Select)
+    )
+    return not (
+        query.find(*reordering)
+        or in_expressions
+        or any(union.args["distinct"] for union in query.find_all(exp.Union))
+    )
+
+
+def names_in(query: Any) -> dict[str, int]:
+    """Each name in a parsed query, in lower case, with the first line that has it."""
+    from sqlglot import exp
+
+    found = sorted(
+        ((line_of(name), name.name.lower()) for name in query.find_all(exp.Identifier)), reverse=True
+    )
+    return {name: line for line, name in found}
+
+
+def has_pivot(query: Any) -> bool:
+    from sqlglot import exp
+
+    return query.find(exp.Pivot) is not None
+
+
+def aliases_in(query: Any) -> list[str]:
+    from sqlglot import exp
+
+    return [alias.alias for alias in query.find_all(exp.Alias)]
+
+
 def line_of(node: Any) -> int:
     """The first line on which a part of a parsed query has a name or a value."""
     return min((part.meta["line"] for part in node.walk() if "line" in part.meta), default=1)

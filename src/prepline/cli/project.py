@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prepline.cli.options import File, Settings, written_path
+from prepline.cli.options import File, Settings, Variables, overrides_of, written_path
 
 
 def init(
@@ -45,16 +45,16 @@ def init(
     print(printable("\n".join(lines)))
 
 
-def check(file: File) -> None:
+def check(file: File, variables: Variables = None) -> None:
     """Validate the pipeline file and its column names, loading nothing."""
     from prepline.commands.check import column_errors
     from prepline.errors import DataError, counted
     from prepline.pipeline import Pipeline
     from prepline.spec.document import Document
 
-    pipeline = Pipeline.from_file(file)
+    pipeline = Pipeline.from_file(file, vars=overrides_of(variables))
     if errors := column_errors(pipeline):
-        raise DataError(Document.read(file).error(errors).message)
+        raise DataError(Document.read(file, pipeline.overrides).error(errors).message)
     steps = sum(len(list(table.steps())) for table in pipeline.tables.values())
     parts = {"source": len(pipeline.sources), "table": len(pipeline.tables), "step": steps}
     print(f"{file} is valid: {', '.join(counted(count, noun) for noun, count in parts.items())}.")

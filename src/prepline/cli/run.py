@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prepline.cli.options import File
+from prepline.cli.options import File, Select, Variables, overrides_of
 from prepline.cli.output import printable, say, table_text, warn
 from prepline.errors import AlreadyServed, UsageError, counted, error_text
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SECONDS_WORTH_A_LINE = 2
 _ENDINGS = {
     "published": "Published to {warehouse}",
+    "partial": "Published in part to {warehouse}",
     "unchanged": "Nothing is new; {warehouse} is unchanged",
     "passed": "Dry run passed; {warehouse} is unchanged",
     "blocked": "Blocked; nothing was published",
@@ -40,8 +41,24 @@ def run(
     engine: Annotated[
         str | None, typer.Option("--engine", help="duckdb or spark, in place of the file's `engine`.")
     ] = None,
+    select: Select = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Publish every branch that passed, also if another did not.")
+    ] = False,
+    reload: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="Read this source again, as for a backfill.")
+    ] = None,
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="X", help="For --reload: the cursor's first value.")
+    ] = None,
+    last: Annotated[
+        str | None, typer.Option("--to", metavar="Y", help="For --reload: the cursor's last value.")
+    ] = None,
+    variables: Variables = None,
 ) -> None:
     """Run one load."""
+    if (first or last) and not reload:
+        raise UsageError("`--from` and `--to` need `--reload SOURCE`.")
     if not direct:
         from prepline.flows.server import start_early
 
@@ -51,10 +68,13 @@ def run(
     from prepline.runner.declaration import announcing_errors, load_pipeline
     from prepline.runner.run import Options, Run, drive
     from prepline.spec.pipeline import PipelineSpec
+    from prepline.state.context import Range
 
     with _progress() as show:
         with announcing_errors(file, warn, silent=dry_run):
-            load = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit, show, engine))
+            spec = load_pipeline(file, PipelineSpec, overrides=overrides_of(variables))
+            reloads = dict.fromkeys(reload or (), Range(first, last))
+            load = Run(spec, Options(dry_run, refit, show, engine, select or (), keep_going, reloads))
         try:
             if direct:
                 drive(load)

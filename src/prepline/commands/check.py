@@ -18,12 +18,13 @@ from prepline.execution.batch import full_batch
 from prepline.execution.executor import Action
 from prepline.execution.stages import STAGES
 from prepline.expectations import columns_of
-from prepline.names import ENTITY, FOLD, SPLIT, normalise, resolve
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT, find, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
 from prepline.runner.lint import unknown_sensitive
 from prepline.sources import Reading, connect
+from prepline.spec.document import Line
 from prepline.spec.filling import Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
@@ -33,6 +34,7 @@ from prepline.spec.table import Split, Table
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.inputs import stored_schema
+from prepline.state.origins import QueryFailed, derived_rows
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
 from prepline.steps.scope import Scope, WrongKind, is_pattern
@@ -40,6 +42,7 @@ from prepline.variables import salting
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
+_NOT_ABOUT_ROWS = ("Binder Error", "Catalog Error", "Parser Error")
 
 
 class _Unavailable(Exception):
@@ -54,6 +57,8 @@ def column_errors(spec: PipelineSpec) -> list[PlacedError]:
             trial.try_source(name)
         for name in spec.build_order():
             trial.try_table(name)
+        for name in spec.tables:
+            trial.try_references(name)
         for kind in OUTPUT_SECTIONS:
             for name in spec.outputs(kind):
                 trial.try_output(kind, name)
@@ -105,17 +110,39 @@ class _Trial:
             actions += [partial(self._try_step, (*place, stage, i), executor, step) for i, step in steps]
             actions.append(partial(self._try_gate, place, table, stage))
         with self._trying(place):
-            readings = {origin: Reading(catalog.rows_of(origin)) for origin in table.from_}
-            rows = full_batch(readings, _quiet).rows
-            inherited = (self.targets.get(origin) for origin in table.from_ if origin != name)
+            rows = full_batch(
+                {origin: Reading(self._first_rows(catalog, origin)) for origin in table.origins}, _quiet
+            ).rows
+            inherited = [self.targets.get(origin) for origin in table.from_ if origin != name]
+            queried = filter(None, map(self.targets.get, self.spec.graph.tables[name].queried()))
+            inherited += [target for target in queried if find(target, rows.types)]
             target = table.target or next(filter(None, inherited), None)
             results = list(executor.run(Dataset.of(rows, table.key, target), actions))
             seen = set(rows.types).union(*(result.data.rows.types for result in results if result.learned))
             self.seen |= seen
             self._need((*place, "target"), seen, [table.target] if table.target else [])
             self.targets[name], self.tables[name] = results[-1].data.target, results[-1].data.rows
+            self._need((*place, "columns"), self.tables[name], table.columns)
             for result in results:
                 self.tables |= {f"{name}_{title}": rows for title, rows in result.beside.items()}
+
+    def try_references(self, name: str) -> None:
+        """On the finished tables."""
+        for place, check, reference in self.spec.graph.tables[name].references():
+            with self._trying(place):
+                if check.awaits_the_release:
+                    self._need(place, _available(self.tables, name), reference.column)
+                self._need(place, self._catalog(None).rows_of(reference.table), reference.columns_there)
+
+    def _first_rows(self, catalog: PipelineCatalog, origin: str) -> Relation:
+        if origin in self.spec.tables[catalog.reader or ""].from_:
+            rows = catalog.rows_of(origin)
+            return derived_rows(catalog, origin, rows if ORDER in rows.types else None)
+        # The columns of a pivot depend on the rows.
+        self.possible |= (
+            {""} if user_sql.has_pivot(self.spec.graph.tables[catalog.reader or ""].query) else set()
+        )
+        return derived_rows(catalog, origin, head=_FIRST_ROWS)
 
     def try_output(self, kind: str, name: str) -> None:
         from prepline.outputs.cubes.build import bind_cube
@@ -134,7 +161,7 @@ class _Trial:
             self.spec,
             self.engine,
             source=lambda name: _available(self.sources, name),
-            table=lambda address: _available(self.tables, address.name),
+            table=lambda address: _available(self.tables, address.name.removesuffix("/unpublished")),
             reader=reader,
         )
 
@@ -158,8 +185,9 @@ class _Trial:
 
     def _try_gate(self, place: Place, table: Table, stage: str, data: Dataset) -> StepResult:
         """Looks only for the columns that the stage's checks, the key and the split name."""
-        for index, check in enumerate(table.checks_of(stage)):
-            self._need((*place, "expect", stage, index), data.rows, columns_of(check, self.spec.folder))
+        for at, check in self.spec.graph.tables[str(place[1])].checks:
+            if at[-2] == stage and not check.awaits_the_release:
+                self._need(at, data.rows, columns_of(check, self.spec.folder))
         if stage == "integrate":
             self._need((*place, "key"), data.rows, data.key)
         elif stage == "split" and table.split:
@@ -183,14 +211,19 @@ class _Trial:
         try:
             yield
         except _Unavailable:
-            self.possible.add("")
+            # Whatever reads this table is passed over in turn, unless it is only a step that has failed.
+            self.possible |= {""} if len(place) > 2 else set()
         except UnknownColumn as error:
             if not error.column.lower().startswith(tuple(self.possible)):
                 self.errors.append((place, str(error)))
         except (WrongKind, NameClash, UsageError) as error:
             self.errors.append((place, str(error)))
+        except QueryFailed as error:
+            unknown = error.column and not error.column.lower().startswith(tuple(self.possible))
+            if unknown or error.message.startswith(_NOT_ABOUT_ROWS):
+                self.errors.append(((*place, "sql", Line(error.line)), error.message))
         except QueryError as error:
-            if error.message.startswith(("Binder Error", "Catalog Error", "Parser Error")):
+            if error.message.startswith(_NOT_ABOUT_ROWS):
                 self.errors.append((place, str(error)))
         except DataError:
             # Such as a join without a match, or too few rows to learn from.

@@ -151,7 +151,7 @@ class _Explainer:
 
     def _is_published(self, table: str, tracer: RowTracer, path: Path) -> bool:
         last = len(tracer.checkpoints) - 1
-        key, stored = tracer.checkpoints[last].key, self.release.table(Address("main", table))
+        key, stored = tracer.checkpoints[last].key, self.release.table(self.published.spec.address(table))
         if last not in path or not key or not set(key) <= stored.types.keys():
             return True
         row = only(tracer.checkpoints[last].rows, path[last])

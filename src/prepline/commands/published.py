@@ -27,6 +27,7 @@ from prepline.state.catalog import PipelineCatalog
 from prepline.state.context import state_address
 from prepline.state.fingerprints import definition
 from prepline.state.inputs import stored_schema
+from prepline.state.origins import derived_rows, version_of
 from prepline.state.secrets import SALT, secrets_of, secrets_of_step
 from prepline.state.splits import assignments_address
 from prepline.state.tables import TableState, migrated_state
@@ -62,7 +63,7 @@ class Published:
 
     def parents(self, table: str) -> list[str]:
         """The tables in its `from`."""
-        return [name for name in self.spec.tables[table].from_ if self.spec.is_table(name, table)]
+        return [name for name in self.spec.tables[table].from_ if self.spec.maker(name, table) == name]
 
     def state(self, table: str) -> TableState:
         self.learned(table)
@@ -163,16 +164,24 @@ def rows_as_read(published: Published, table: str, upstream: dict[str, Relation]
         )
     if staged := release.find(state_address(table, "rows")):
         return staged.drop([PARTITION])
-    origins = spec.tables[table].from_
-    if fingerprint([_version(published, origin, table) for origin in origins]) != state.origins:
+    origins = spec.tables[table].origins
+    versions = [version_of(spec, table, o, lambda name: _version(published, name, table)) for o in origins]
+    if fingerprint(versions) != state.origins:
         raise DataError(
             f"the rows that {table} was built from cannot be read again: its sources have changed since "
             "the release. Run the pipeline first. (`append`, `merge` and `history` keep their rows.)"
         )
+    catalog, upstream = published.catalog(table), upstream or {}
+    replaced = {spec.address(parent): rows for parent, rows in upstream.items()}
+    catalog = replace(catalog, table=lambda address: replaced.get(address) or release.table(address))
     readings = {
-        origin: Reading((upstream or {}).get(origin) or release.table(state_address(origin, "tracked")))
-        if spec.is_table(origin, table)
-        else published.source(origin)
+        origin: published.source(origin)
+        if spec.is_source(origin, table)
+        else Reading(
+            derived_rows(
+                catalog, origin, upstream.get(origin) or release.find(state_address(origin, "tracked"))
+            )
+        )
         for origin in origins
     }
     return full_batch(readings, published.warn).rows
@@ -197,7 +206,11 @@ def without_fold(published: Published, table: str, fold: int) -> Relation:
         raise UsageError(f"table {table} has no folds. Give it `split: {{folds: 10}}`, and run the pipeline.")
     if not 1 <= fold <= folds:
         raise UsageError(f"table {table} has folds 1 to {folds}, and no fold {fold}.")
-    parents = [] if declared.split else published.parents(table)
+    parents = (
+        []
+        if declared.split
+        else [parent for parent in _read_whole(published, table) if _folds(published, parent)]
+    )
     upstream = {parent: without_fold(published, parent, fold) for parent in parents}
 
     def hold_out(data: Dataset) -> StepResult:
@@ -223,12 +236,21 @@ def _folds(published: Published, table: str) -> int | None:
         return None
     if declared.split:
         return declared.split.folds
-    return next((_folds(published, parent) for parent in published.parents(table)), None)
+    return next(filter(None, (_folds(published, parent) for parent in _read_whole(published, table))), None)
+
+
+def _read_whole(published: Published, table: str) -> list[str]:
+    """The tables that its `from` or its `sql` names."""
+    queried = published.spec.graph.tables[table].queried()
+    return [
+        *published.parents(table),
+        *(name for name in queried if published.spec.maker(name, table) == name),
+    ]
 
 
 def _version(published: Published, origin: str, reader: str) -> str | None:
-    if published.spec.is_table(origin, reader):
-        return published.state(origin).version
+    if maker := published.spec.maker(origin, reader):
+        return published.state(maker).version
     try:
         version = connect(published.spec.sources[origin], published.spec.folder).version()
     except DataError:

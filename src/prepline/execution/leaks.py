@@ -7,6 +7,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError, UsageError
 from prepline.names import FOLD, OWN, SPLIT, TRAINS, find
 from prepline.privacy import EVERY_COLUMN, add_sensitive, is_known_sensitive, sensitive_columns
+from prepline.spec.leaks import TimeOrder
 from prepline.spec.sql_lineage import trace
 from prepline.sql import count_where, name
 from prepline.steps.base import Change, Outcome, Step
@@ -81,6 +82,21 @@ def require_time_order(violated: str, message: str, rows: Relation) -> None:
     flags = rows.project({"violated": user_sql.expression(violated, rows.types)})
     if flags.aggregate([count_where(name("violated"))])[0]:
         raise DataError(message)
+
+
+def require_time_orders(orders: Sequence[TimeOrder], result: Relation) -> None:
+    """For the windows of a query, which only its result can be asked about."""
+    for violated, message in orders:
+        # A column of a joined table is known as `alias.name`.
+        named = {column: column.rpartition(".")[2] for column in user_sql.columns_in(violated)}
+        if absent := [column for column in named.values() if not find(column, result.types)]:
+            raise DataError(
+                f"its query has a window over earlier labels, which cannot be checked without {absent[0]!r}. "
+                "Select that column too, under its own name."
+            )
+        require_time_order(
+            violated, message, result.project({c: result.column(n).sql for c, n in named.items()})
+        )
 
 
 def _parses(text: str) -> bool:

@@ -10,6 +10,7 @@ from prepline.engines import Relation
 from prepline.errors import UsageError, at, suggest
 from prepline.expectations.evaluator import NO_FAILING_ROWS, Evaluator, LocatedError
 from prepline.expectations.gx import warm_up
+from prepline.expectations.references import ReferenceEvaluator
 from prepline.expectations.rules import RuleEvaluator, expands_columns, is_about_the_table
 from prepline.spec.gate import Check
 
@@ -38,6 +39,8 @@ def columns_of(check: Check, root: Path) -> list[str]:
     """The columns that must exist for the item to be evaluated, as it spells them."""
     if check.check:
         return user_sql.columns_in(check.check.where)
+    if check.references:
+        return check.references.column
     return list(dict.fromkeys(column for one in _read(check, root)[0] for column in one.column_names()))
 
 
@@ -49,7 +52,14 @@ def evaluators_of(
         raise UsageError("\n".join(f"{'.'.join(map(str, path))}: {message}" for path, message in errors))
     if rule := check.check:
         with at("check"):
-            return [RuleEvaluator(rule, rule.on_fail or check.on_fail or "block", rows, bind)]
+            return [RuleEvaluator(rule, check.action, rows, bind)]
+    if reference := check.references:
+        assert bind
+        with at("references"):
+            other = rows.engine.query(
+                "SELECT * FROM {rows}", rows=bind(user_sql.Input("table", reference.table))
+            )
+            return [ReferenceEvaluator(reference, check.action, rows, other)]
 
     from prepline.expectations.gx.evaluator import ExpectationEvaluator
 
@@ -63,6 +73,8 @@ def _read(check: Check, root: Path) -> tuple[list["Declared"], list[LocatedError
         if (rule.on_fail or check.on_fail) == "quarantine" and is_about_the_table(rule):
             path = ("check", "on_fail") if rule.on_fail else ("on_fail",)
             return [], [(path, f"this rule {NO_FAILING_ROWS}")]
+        return [], []
+    if check.references:
         return [], []
     warm_up()
     from prepline.expectations.gx.declared import declare

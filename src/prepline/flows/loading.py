@@ -129,7 +129,7 @@ def _force(state: State[Any]) -> None:
 
 
 def _without_rows(error: BaseException) -> str:
-    return error_text(error.redacted() if isinstance(error, Blocked) else error)
+    return error_text(error.redacted() if isinstance(error, PreplineError) else error)
 
 
 def with_warnings(message: str, report: RunReport | None) -> str:
@@ -153,8 +153,7 @@ def drive(run: Run) -> RunReport:
         with _opened(run):
             # A run takes its id once it has the warehouse's lock.
             name_flow_run()
-            for task in run.units():
-                perform(task)
+            run.perform_all(perform)
     finally:
         name_flow_run()
         if expires:
@@ -182,7 +181,7 @@ def _opened(run: Run) -> Iterator[Run]:
                 working_on(tasks),
             ):
                 yield run
-    except Blocked as error:
+    except PreplineError as error:
         cause = _without_rows(error)
         raise
     finally:

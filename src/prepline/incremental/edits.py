@@ -26,10 +26,8 @@ class Edits:
     def follow_source_names(self) -> dict[str, str]:
         """A source that was only renamed is not loaded again. Returns the new name for each old one."""
         staging, spec, known = self.staging, self.staging.spec, self.staging.state.origins
-        left = {origin.place: old for old, origin in known.items() if old not in staging.table.from_}
-        unknown = [
-            new for new in staging.table.from_ if new not in known and not spec.is_table(new, staging.name)
-        ]
+        left = {origin.place: old for old, origin in known.items() if old not in staging.table.origins}
+        unknown = [new for new in staging.table.origins if new not in known and staging.source(new)]
         renamed = {old: new for new in unknown if (old := left.pop(place_of(spec.sources[new]), None))}
         for old, new in renamed.items():
             staging.state.rename_origin(old, new)
@@ -46,12 +44,8 @@ class Edits:
         return (kept, shadowed) if increment.loaded else (None, None)
 
     def follow_column_names(self, increment: Increment) -> None:
-        spec, known = self.staging.spec, self.staging.state.origins[increment.origin]
-        asked = (
-            {}
-            if spec.is_table(increment.origin, self.staging.name)
-            else spec.sources[increment.origin].rename
-        )
+        source, known = self.staging.source(increment.origin), self.staging.state.origins[increment.origin]
+        asked = source.rename if source else {}
         now = {normalise(old): find(new, increment.rows.types) or new for old, new in asked.items()}
         before = known.renames
         self.staging.state.update_origin(increment.origin, renames=now)

@@ -20,7 +20,8 @@ from prepline.plain import plain
 from prepline.sources import Reading
 from prepline.sql import Sql, cast, count_where, literal, name, sql
 from prepline.state import fingerprints
-from prepline.state.inputs import Inputs, newest_time
+from prepline.state.inputs import newest_time
+from prepline.state.origins import Origins
 
 _EARLIEST = datetime(1, 1, 3)
 _ISO_DATE, _OTHER_DATE = r"^\d{4}[-/]\d\d[-/]\d\d", r"^\d\d?[-/. ]\w+[-/. ]\d\d"
@@ -31,14 +32,15 @@ DEFAULT_LOOKBACK = timedelta(hours=1)
 @dataclass
 class Extractor:
     staging: Staging
-    inputs: Inputs
+    reader: Origins
     full_read: bool
     """Read everything that the sources still have, as after an edit."""
 
     def __post_init__(self) -> None:
+        self.inputs = self.reader.sources.inputs
         self.spec, self.context = self.inputs.spec, self.inputs.context
         self.table, self.state = self.staging.name, self.staging.state
-        self.origins = self.spec.tables[self.table].from_
+        self.origins = self.spec.tables[self.table].origins
         for origin in self.origins:
             self.state.update_origin(origin)
 
@@ -59,7 +61,7 @@ class Extractor:
         ):
             return []
         self.state.set_partition(SNAPSHOT, partition)
-        readings = {origin: self.inputs.tracked(origin, self.table) for origin in self.origins}
+        readings = {origin: self.reader.read(origin) for origin in self.origins}
         return [
             replace(
                 self._new_increment(origin, reading, literal(SNAPSHOT), edited[origin]),
@@ -97,7 +99,7 @@ class Extractor:
                 column = reading.rows.column(source.cursor)
             window = (column.name, column.typed(since))
         elif (source and source.cursor) or self._has_changed(origin) or full_read:
-            reading = self.inputs.tracked(origin, self.table)
+            reading = self.reader.read(origin)
         else:
             return None
         known = [
@@ -204,7 +206,7 @@ class Extractor:
         )
 
     def _has_changed(self, origin: str) -> bool:
-        earlier, version = self.state.origins[origin].version, self.inputs.version(origin, self.table)
+        earlier, version = self.state.origins[origin].version, self.reader.version(origin)
         self.state.update_origin(origin, version=version)
         return earlier != version
 
@@ -213,8 +215,7 @@ class Extractor:
         if source:
             options, place = fingerprints.source_options(self.spec, origin), fingerprints.place_of(source)
         else:
-            maker = self.spec.maker(origin, self.table) or origin
-            options, place = fingerprints.definition(self.spec, maker), known.place
+            options, place = fingerprints.of_origin(self.spec, self.table, origin), known.place
         self.state.update_origin(origin, options=options, place=place)
         edited = known.options not in (None, options)
         # Another database may hold rows that lie behind this one's cursor.

@@ -20,12 +20,13 @@ from prepline.incremental.state import Mode
 from prepline.incremental.upsert import MergeLoad
 from prepline.names import ORDER, PARTITION, normalise
 from prepline.sql import Sql, sql
-from prepline.state.inputs import Inputs
+from prepline.state.origins import Origins
 from prepline.warehouse.release import Address
 
 
 class IncrementalLoad:
-    def __init__(self, table: str, inputs: Inputs, stored: dict[str, Any]) -> None:
+    def __init__(self, origins: Origins, stored: dict[str, Any]) -> None:
+        self.origins, table, inputs = origins, origins.table, origins.sources.inputs
         self.name, self.inputs, self.context = table, inputs, inputs.context
         self.table, self.warn = inputs.spec.tables[table], self.context.warner(f"table {table}")
         self.staging = Staging(self.context, table, stored)
@@ -36,12 +37,12 @@ class IncrementalLoad:
         renamed = edits.follow_source_names()
         for old, new in renamed.items():
             self.inputs.inherit_schema(new, old)
-        reader = Extractor(staging, self.inputs, full_read=switched)
+        reader = Extractor(staging, self.origins, full_read=switched)
         increments = reader.snapshot() if self.table.deletes else reader.increments()
         if not (increments or switched or renamed):
             return self._batch(increments)
         self.inputs.read_joined(self.name)
-        has_expectations = any(check.check is None for check in self.table.checks())
+        has_expectations = any(check.needs_great_expectations for check in self.table.checks())
         with warming_up() if has_expectations and not self.context.spark else nullcontext():
             return self._batch(increments, self._apply(increments, edits, switched))
 
@@ -143,7 +144,7 @@ class IncrementalLoad:
             rows,
             rejected=staging.rejected.rows and staging.rejected.rows.drop([PARTITION, ORDER]),
             replaced=staging.replaced(),
-            sources=dict.fromkeys(self.table.from_, 0)
+            sources=dict.fromkeys(self.table.origins, 0)
             | {increment.origin: increment.read for increment in increments},
             snapshot={increment.origin: increment.read for increment in increments if self.table.deletes},
             new=difference.added

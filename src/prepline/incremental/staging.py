@@ -136,12 +136,12 @@ class Staging:
         return []
 
     def source(self, origin: str) -> Source | None:
-        return None if self.spec.is_table(origin, self.name) else self.spec.sources[origin]
+        return self.spec.sources[origin] if self.spec.is_source(origin, self.name) else None
 
     def files_of(self, origin: str) -> list[int]:
         """The partitions of a source's files, and those of a removed source that had the same options."""
         origins = self.state.origins
-        left = {name for name in origins if name not in self.table.from_}
+        left = {name for name in origins if name not in self.table.origins}
         alike = {origin, *(name for name in left if origins[name].options == origins[origin].options)}
         return [
             number

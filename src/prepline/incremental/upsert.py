@@ -251,9 +251,10 @@ class MergeLoad:
 
     def cursor(self) -> Sql | None:
         """Versions are compared by cursor only if every origin has one."""
-        spec, origins = self.staging.spec, self.staging.table.from_
+        spec, origins = self.staging.spec, self.staging.table.origins
         if any(
-            spec.is_table(origin, self.staging.name) or not spec.sources[origin].cursor for origin in origins
+            not spec.is_source(origin, self.staging.name) or not spec.sources[origin].cursor
+            for origin in origins
         ):
             return None
         cursors = {

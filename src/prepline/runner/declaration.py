@@ -57,7 +57,7 @@ def refuse_what_spark_cannot_run(spec: PipelineSpec) -> None:
     from prepline.engines.spark.syntax import Untranslatable
 
     for name, table in spec.tables.items():
-        declared = [table.model_dump()]
+        declared = [table.model_dump(exclude={"sql", "description", "columns", "tests"})]
         for file in table.suite_files():
             # The gate reports a suite that cannot be read.
             with suppress(OSError, ValueError):

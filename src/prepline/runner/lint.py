@@ -13,8 +13,13 @@ def of_table(name: str, context: Context, as_read: Collection[str]) -> Iterator[
     table = context.spec.tables[name]
     yield from context.lineage.leaks.warnings.get(name, ())
     yield from _unknown_columns("target", [table.target] if table.target else [], context.columns_seen[name])
+    yield from (
+        _unknown_columns("columns", table.columns, context.draft.table(context.spec.address(name)).types)
+        if table.columns
+        else ()
+    )
     earlier = context.draft.previous and context.draft.previous.document(f"table:{name}", "learned")
-    if earlier and earlier["from"] == table.from_:
+    if earlier and earlier["from"] == table.from_ and table.sql is None:
         yield from _lost_columns(earlier["columns"], as_read)
 
 

@@ -42,6 +42,7 @@ class OutputBuild:
         if context.may_reuse(self.earlier.get("signature"), signature):
             details = {**self.earlier["details"], "unchanged": True}
             self._report(OutputResult(rows=self.earlier["rows"], details=details))
+            context.draft.documents.put(self.owner, "memory", self.earlier | self._parents())
             return
         catalog = catalog_of_run(JoinedSources(self.inputs))
         rows = catalog.rows_of(self.declared.from_).published()
@@ -57,12 +58,17 @@ class OutputBuild:
             for address in context.draft.objects.owned_by(self.owner)
             if address not in result.addresses
         )
-        state = {"signature": signature, "version": self.table.version, "rows": result.rows}
+        state = {"signature": signature, "version": self.table.version, "rows": result.rows} | self._parents()
         context.draft.documents.put(
             self.owner,
             "memory",
             {**state, "details": result.details, "sensitive": sorted(context.lineage.sensitive)},
         )
+
+    def _parents(self) -> dict[str, Any]:
+        return {
+            "parents": self.context.versions_read_by(self.context.spec.graph.outputs[self.kind, self.name])
+        }
 
     def _report(self, result: OutputResult, seconds: float = 0) -> None:
         report = OutputReport(

@@ -1,14 +1,14 @@
 """One load: its tasks, in order, between taking the lock and publishing."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
-from prepline.errors import PassingFault, PreplineError, UsageError, at
+from prepline.errors import PassingFault, PreplineError, RunCancelled, UsageError, at, listing
 from prepline.execution.stages import STAGES
 from prepline.notices import Notifier
 from prepline.privacy import sensitive_columns
@@ -17,12 +17,16 @@ from prepline.report import RunReport
 from prepline.runner import lint
 from prepline.runner.declaration import record_valid_checks, refuse_what_spark_cannot_run
 from prepline.runner.outputs import OutputBuild, OutputKind
+from prepline.runner.partial import LeftOut
+from prepline.runner.references import References
+from prepline.runner.selection import selected
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import Spark, chosen_spark
+from prepline.spec.graph import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
 from prepline.state import ownership
-from prepline.state.context import Context
+from prepline.state.context import Context, Range
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
 from prepline.warehouse.draft import ParquetStorage
@@ -53,6 +57,12 @@ class Options:
     progress: Callable[[str], None] = lambda message: None
     engine: str | None = None
     """`duckdb` or `spark`, in place of the pipeline's own."""
+    select: Sequence[str] = ()
+    """The tables and outputs to build, such as `orders+`. By default, all."""
+    keep_going: bool = False
+    """Publish every branch that passed, also if another did not."""
+    reload: Mapping[str, Range] = field(default_factory=dict)
+    """The sources to read again."""
 
 
 class Run:
@@ -60,6 +70,7 @@ class Run:
 
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
+        self._selected = selected(spec.graph, self.options.select)
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
@@ -70,16 +81,16 @@ class Run:
 
     def units(self) -> list[Task]:
         """The run's tasks, in the order in which they must be performed."""
-        tasks = [
-            Task(stage, table)
-            for table in self.spec.build_order()
-            for stage in TABLE_STAGES
-            if stage != "split" or self.spec.tables[table].split
-        ]
-        tasks += [
-            Task(stage, name) for stage, kind in OUTPUT_STAGES.items() for name in self.spec.outputs(kind)
-        ]
-        return [*tasks, Task("publish")]
+        return [*(task for node in self._selected for task in self._tasks_of(node)), Task("publish")]
+
+    def _tasks_of(self, node: Node) -> list[Task]:
+        if not isinstance(node, TableNode):
+            return [Task(stage, node.name) for stage, kind in OUTPUT_STAGES.items() if kind == node.kind]
+        return [Task(stage, node.name) for stage in TABLE_STAGES if stage != "split" or node.splits]
+
+    def _node_of(self, task: Task) -> Node:
+        kind = OUTPUT_STAGES.get(task.stage)
+        return self.spec.graph.outputs[kind, task.name] if kind else self.spec.graph.tables[task.name]
 
     @contextmanager
     def open(self) -> Iterator["Run"]:
@@ -96,17 +107,66 @@ class Run:
                 )
             stack.enter_context(keeping_secrets(self.spec, draft))
             self._context = Context(
-                self.spec, draft, self.report, self._lineage, self.options.refit, self.options.dry_run
+                self.spec,
+                draft,
+                self.report,
+                self._lineage,
+                self.options.refit,
+                self.options.dry_run,
+                self.options.reload,
             )
             ownership.claim_declared(self._context)
             notifier.run_started(self.report)
             self._inputs = Inputs(self._context)
+            self._left_out = LeftOut(self._inputs, self._selected)
             self._waiting = self.units()
             yield self
             if self.report.status == "running":
                 raise PreplineError(f"the run was left before `{self._waiting[0]}`, so nothing is published.")
 
+    def perform_all(self, perform: Callable[[Task], None]) -> None:
+        """Calls `perform` for each task. After a failure, it goes on with all that does not depend on it."""
+        while (task := self._waiting[0]).stage != "publish":
+            try:
+                perform(task)
+            except (RunCancelled, OSError):
+                raise
+            except Exception as error:  # noqa: BLE001 - a plugin may raise anything, and it is reported at the end
+                self._give_up(task, self._error or error)
+        if self._left_out.errors and not self.options.keep_going:
+            References(self._inputs, self._left_out).check_once()
+            raise self._left_out.error()
+        perform(task)
+        if self._left_out.errors:
+            raise self._left_out.error()
+
+    def _give_up(self, task: Task, error: Exception) -> None:
+        self._left_out.hold_back(self._node_of(task), error)
+        self._tables.pop(task.name, None)
+        if isinstance(error, PassingFault):
+            # Each other table of that source would wait through the same retries.
+            for source in self._inputs.unreachable:
+                for node in self._selected:
+                    if node not in self._left_out and self._reads_later(node, source):
+                        self._left_out.skip(node)
+        self._waiting = [
+            t for t in self._waiting if t.stage == "publish" or self._node_of(t) not in self._left_out
+        ]
+
+    def _reads_later(self, node: Node, source: str) -> bool:
+        reads = source in node.inputs() and not self.spec.is_table(source, node.name)
+        return reads and self._tasks_of(node)[0] in self._waiting
+
     def perform(self, task: Task) -> None:
+        self._error: Exception | None = None
+        try:
+            self._perform(task)
+        except Exception as error:
+            # Prefect is given a copy without the failing rows.
+            self._error = error
+            raise
+
+    def _perform(self, task: Task) -> None:
         if task not in self._waiting[:1]:
             raise UsageError(f"`{task}` is out of order. The order is: {', '.join(map(str, self._waiting))}.")
         self.options.progress(str(task))
@@ -146,13 +206,25 @@ class Run:
                 yield from self.spec.graph.outputs[kind, name].inputs()
 
     def _publish(self) -> None:
-        draft = self._context.draft
-        ownership.drop_undeclared(self._context)
+        draft, left_out = self._context.draft, self._left_out
+        References(self._inputs, left_out).enforce(keep_going=self.options.keep_going)
+        if left_out.errors and (left_out.is_everything or not self.options.keep_going):
+            raise left_out.error()
+        if not left_out:
+            # A table that was renamed must not vanish while its successor is held back.
+            ownership.drop_undeclared(self._context)
+            record_valid_checks(self.spec)
         draft.move_tables_into_file()
         for warning in lint.of_pipeline(self._context):
             self.report.warn(warning)
-        record_valid_checks(self.spec)
-        if self.options.dry_run:
+        if stale := [node.name for node in left_out.stale()]:
+            self.report.record_stale(stale)
+            self.report.warn(
+                f"now out of step with the tables that they are built from, until a run builds them: {listing(stale, 25)}."
+            )
+        if left_out.errors:
+            self._publish_in_part()
+        elif self.options.dry_run:
             self.report.end("passed")
         elif not draft.file.started:
             draft.documents.save_as_notes()
@@ -160,12 +232,21 @@ class Run:
         else:
             self.session.publish(draft, draft.previous_id)
 
+    def _publish_in_part(self) -> None:
+        draft = self._context.draft
+        built = (node for node in self._selected if node not in self._left_out)
+        if any(draft.objects.touched(node.owner) for node in built) and not self.options.dry_run:
+            self.session.publish(draft, draft.previous_id, "partial")
+        elif self.options.dry_run:
+            raise self._left_out.error()
+        else:
+            self.report.end("partial", self.report.error)
+
 
 def drive(run: Run) -> RunReport:
     """Performs a run without Prefect."""
     with run.open():
-        for task in run.units():
-            _perform_with_retries(run, task)
+        run.perform_all(partial(_perform_with_retries, run))
     return run.report
 
 

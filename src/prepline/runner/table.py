@@ -12,6 +12,7 @@ from prepline.execution import Dataset, Execution, Executor, LearnedStep, Mode, 
 from prepline.execution.batch import Batch, Difference, full_batch
 from prepline.execution.checks import enforce, not_emptied_check, volume_check
 from prepline.execution.dataset import stored_if_any
+from prepline.execution.leaks import require_time_orders
 from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
@@ -28,6 +29,7 @@ from prepline.runner.writing import TableWriter
 from prepline.spec.run_lineage import TableLineage
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.inputs import Inputs, freshness_checks
+from prepline.state.origins import Origins
 from prepline.state.splits import SplitState, split_rows
 from prepline.state.store import StateStore
 from prepline.state.tables import VOLUMES_KEPT, TableState
@@ -59,6 +61,7 @@ class TableBuild:
         self.result = BuildResult()
         self._store = StateStore(name, inputs)
         self._joined = JoinedSources(inputs, self.table.max_quarantined)
+        self._origins = Origins(name, self._joined)
         self._extract: Extract
         self._cache: patching.CheckColumnCache
         self._writer: TableWriter
@@ -102,13 +105,13 @@ class TableBuild:
         batch: Batch | None = None
         if table.load != "replace":
             self.context.lineage.recall_fields(store.earlier.sensitive)
-            load = IncrementalLoad(self.name, self.inputs, store.earlier.load)
+            load = IncrementalLoad(self._origins, store.earlier.load)
             batch = load.extract()
             state = state.having(load=load.state())
         else:
-            state = state.having(origins=store.origins())
+            state = state.having(origins=self._origins.fingerprint())
             if not same_inputs or state.origins != store.earlier.origins:
-                readings = {name: self.inputs.tracked(name, self.name) for name in table.from_}
+                readings = {origin: self._origins.read(origin) for origin in table.origins}
                 batch = full_batch(readings, self.warn)
         self._check(freshness_checks(self.name, self.inputs, state))
         if batch is None or (same_inputs and not batch.changed):
@@ -156,7 +159,8 @@ class TableBuild:
     def _begin(self) -> None:
         table, batch, difference = self.table, self._extract.batch, self._extract.difference
         rows = difference.added if difference else batch.rows
-        data = Dataset.of(rows, table.key, *self._store.initial_target())
+        require_time_orders(self.context.lineage.time_orders_of_query(self.name), batch.rows)
+        data = Dataset.of(rows, table.key, *self._store.initial_target(self._extract.batch.rows))
         if table.merges:
             data = replace(data, unique=[rows.column(column).name for column in table.key])
         self._cache = patching.CheckColumnCache(self.context, self.name, difference)
@@ -249,7 +253,7 @@ class TableBuild:
 
     def _replay(self) -> Replay:
         catalog = catalog_of_run(self._joined, self.name)
-        target, _ = self._store.initial_target()
+        target, _ = self._store.initial_target(self._extract.batch.rows)
         return Replay(self.table, target, self._execution.data.learned, catalog)
 
     def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:

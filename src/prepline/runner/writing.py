@@ -11,16 +11,16 @@ from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
 from prepline.sql import Sql, sql
 from prepline.state.context import Context, state_address
-from prepline.state.fingerprints import feeds_others
 from prepline.warehouse.release import Address
 
 
 class TableWriter:
     def __init__(self, context: Context, name: str, execution: Execution, as_read: Relation) -> None:
         self.draft, self.name, self.execution, self.as_read = context.draft, name, execution, as_read
-        self.owner, self._address = f"table:{name}", Address("main", name)
+        self.owner, self._address = f"table:{name}", context.spec.address(name)
+        self._spec = context.spec
         # Tables that are built from this one also need its tracking columns, which are not published.
-        self._tracked = [state_address(name, "tracked")] if feeds_others(context.spec, name) else []
+        self._tracked = [state_address(name, "tracked")] if context.spec.feeds_others(name) else []
         self.written = {self._address, *self._tracked}
         self.vanished = 0
         """How many of the rows that a patch removed had been merged or filtered, and so were in no table."""
@@ -66,12 +66,12 @@ class TableWriter:
         return Difference(added.published(), removed)
 
     def write_beside(self, title: str, rows: Relation) -> None:
-        address = Address("main", f"{self.name}_{title}")
+        address = self._spec.address(f"{self.name}_{title}", self.name)
         self._write(address, rows, rows.drop([ORDER]).columns, in_order=ORDER in rows.types)
 
     def drop_leftovers(self, kept: Sequence[Address]) -> None:
         """Remove what earlier definitions of the table made. Its history is kept, as that cannot be reloaded."""
-        history = Address("main", f"{self.name}_history"), state_address(self.name, "versions")
+        history = self._spec.address(f"{self.name}_history", self.name), state_address(self.name, "versions")
         spared = {*self.written, *kept, *history}
         self.draft.objects.drop(
             address for address in self.draft.objects.owned_by(self.owner) if address not in spared

@@ -7,7 +7,7 @@ from typing import Any, Self, get_args
 from pydantic import ConfigDict, Field, model_validator
 
 from prepline.errors import listing, suggest
-from prepline.model import Model
+from prepline.model import Model, SomeNames
 from prepline.report import OnFail
 from prepline.sql import name
 from prepline.user_sql import Expression
@@ -35,8 +35,34 @@ class Rule(Model):
         return {"where": value} if isinstance(value, str) else value
 
 
+class Reference(Model):
+    """A foreign key: each row's values must be found in another table. A row with a null passes."""
+
+    column: SomeNames
+    """One column, or a list."""
+    to: SomeNames
+    """`table.column`, or a list of them in the same order."""
+    on_fail: OnFail | None = None
+    """What a failure does; `block` by default."""
+
+    @model_validator(mode="after")
+    def _names_one_table(self) -> Self:
+        tables = {target.rpartition(".")[0] for target in self.to}
+        if len(tables) != 1 or "" in tables or len(self.to) != len(self.column):
+            raise ValueError("`to` names one column of one table for each `column`, as in `orders.order_id`")
+        return self
+
+    @property
+    def table(self) -> str:
+        return self.to[0].rpartition(".")[0]
+
+    @property
+    def columns_there(self) -> list[str]:
+        return [target.rpartition(".")[2] for target in self.to]
+
+
 class Check(Model):
-    """One expectation under its own name, a `suite` of them, or a `check` in SQL."""
+    """One expectation under its own name, a `suite` of them, a `check` in SQL, or `references`."""
 
     model_config = ConfigDict(
         extra="allow",
@@ -53,6 +79,8 @@ class Check(Model):
     """The path of a suite file as Great Expectations saves it, or such a file's content."""
     check: Rule | None = None
     """A rule in SQL that every row must meet."""
+    references: Reference | None = None
+    """A foreign key."""
     on_fail: OnFail | None = None
     """What a failure does; `block` by default."""
 
@@ -66,19 +94,35 @@ class Check(Model):
         """What stands under the expectation's name, `on_fail` included."""
         return dict(next(iter((self.model_extra or {}).values()), None) or {})
 
+    @property
+    def needs_great_expectations(self) -> bool:
+        return not (self.check or self.references)
+
+    @property
+    def action(self) -> OnFail:
+        """What a failure does, unless a suite says otherwise."""
+        return self._inner_on_fail or self.on_fail or "block"
+
+    @property
+    def _inner_on_fail(self) -> Any:
+        inner = self.check or self.references
+        return inner.on_fail if inner else self.arguments.get("on_fail")
+
+    @property
+    def awaits_the_release(self) -> bool:
+        """A reference that removes no row is checked once all tables are built, so two may refer to each other."""
+        return self.references is not None and self.action != "quarantine"
+
     def quarantine_conditions(self) -> list[str]:
         """For lineage: SQL over the columns whose values decide whether this check lets a row stay."""
-        if "quarantine" not in (
-            self.on_fail,
-            self.check and self.check.on_fail,
-            self.arguments.get("on_fail"),
-        ):
+        if self.action != "quarantine":
             return []
         if self.check:
             return [f"({self.check.where}\n) IS NOT FALSE"]
         if self.expectation == "expect_column_values_to_not_be_null":
             return []
         named = [value for option, value in self.arguments.items() if option.startswith("column")]
+        named += [self.references.column] if self.references else []
         columns = [c for value in named for c in (value if isinstance(value, list) else [value])]
         return [f"expected({name(str(column))})" for column in columns]
 
@@ -107,12 +151,12 @@ class Check(Model):
                     f"{key!r} is not a key of a check; an expectation's arguments are indented under its "
                     f"name. {suggest(key, type(self).model_fields)}"
                 )
-        kinds = [*named, *(key for key in ("suite", "check") if getattr(self, key) is not None)]
+        kinds = [*named, *(key for key in ("suite", "check", "references") if getattr(self, key) is not None)]
         if not kinds:
-            raise ValueError("a check needs the name of an expectation, `suite` or `check`.")
+            raise ValueError("a check needs the name of an expectation, `suite`, `check` or `references`.")
         if len(kinds) > 1:
             raise ValueError(f"one item holds {listing(kinds)}. Start each with a dash of its own.")
-        inner = self.check.on_fail if self.check else self.arguments.get("on_fail")
+        inner = self._inner_on_fail
         if inner and self.on_fail and inner != self.on_fail:
             raise ValueError(f"`on_fail` is both {inner} and {self.on_fail}. Keep one.")
         return self

@@ -20,8 +20,8 @@ from prepline.plain import fingerprint
 from prepline.spec.cube import Cube
 from prepline.spec.document import Line
 from prepline.spec.filling import Place
-from prepline.spec.gate import Check
-from prepline.spec.table import GATES, STEP_STAGES, Split, maker_of, parse_step, published_beside
+from prepline.spec.gate import Check, Reference
+from prepline.spec.table import GATES, STEP_STAGES, Split, parse_step, published_beside
 from prepline.steps.base import Step
 from prepline.steps.effects import sql_of
 from prepline.user_sql import Input, InvalidQuery
@@ -31,7 +31,7 @@ T = TypeVar("T")
 OUTPUT_SECTIONS = {"cube": "cubes", "sample": "samples", "summary": "summaries"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Node:
     """A source, table, cube, sample or summary."""
 
@@ -50,6 +50,11 @@ class Node:
     """The parsed `sql` of a table."""
     declared: Collection[str] = ()
     """The names of the pipeline's sources and tables."""
+
+    @property
+    def owner(self) -> str:
+        """As the warehouse and the reports know it, such as `table:sales`."""
+        return f"{self.kind}:{self.name}"
 
     def reads(self) -> list[tuple[Place, str]]:
         """The sources and tables that it reads, each with the place that names it."""
@@ -97,6 +102,9 @@ class Node:
     @cached_property
     def _looked_up(self) -> list[tuple[Place, str]]:
         named = [(place, name) for place, _, step in self.steps for name in step.inputs()]
+        named += [
+            (p, c.references.table) for p, c in self.checks if c.references and not c.awaits_the_release
+        ]
         return [*named, *self._tables_in(self._queried)]
 
     def _tables_in(self, reads: Iterable[tuple[Place, Input]]) -> list[tuple[Place, str]]:
@@ -118,7 +126,7 @@ class Node:
         return [(place, read) for place, tree in trees for read in user_sql.inputs_of(tree)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class SourceNode(Node):
     path: str | None
     location: object
@@ -126,9 +134,10 @@ class SourceNode(Node):
     renames: Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class TableNode(Node):
     invalid_query: InvalidQuery | None
+    published: bool
     load: Any
     target: str
     splits: bool
@@ -136,6 +145,9 @@ class TableNode(Node):
     test_where: str | None
     group: Sequence[str]
     """The columns whose rows the split keeps together."""
+
+    def references(self) -> list[tuple[Place, Check, Reference]]:
+        return [(place, check, check.references) for place, check in self.checks if check.references]
 
     def beside(self) -> list[str]:
         return published_beside((step for _, _, step in self.steps), self.load)
@@ -166,7 +178,15 @@ class Graph:
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
-        return maker_of(name, reader, self.tables)
+        maker = self._makers.get(name)
+        return None if maker == reader else maker
+
+    @cached_property
+    def _makers(self) -> dict[str, str]:
+        """A table hides a source of its name, save from itself."""
+        return {
+            name: table for table, node in reversed(list(self.tables.items())) for name in node.publishes()
+        }
 
     def needs(self, table: str) -> list[str]:
         """The other tables that a table reads."""
@@ -181,6 +201,22 @@ class Graph:
         reader = node.name if node.kind == "table" else None
         return list(dict.fromkeys(maker for name in node.inputs() if (maker := self.maker(name, reader))))
 
+    def nodes(self) -> list[Node]:
+        """All that a run builds, in order."""
+        return [*(self.tables[name] for name in self.order()), *self.outputs.values()]
+
+    def below(self, nodes: Collection[Node]) -> list[Node]:
+        """All that is built from these sources or tables, directly or not."""
+        tables, sources = ({n.name for n in nodes if n.kind == kind} for kind in ("table", "source"))
+        found = []
+        for node in self.nodes():
+            reader = node.name if node.kind == "table" else None
+            own_sources = (name for name in node.inputs() if not self.maker(name, reader))
+            if tables.intersection(self.parents(node)) or sources.intersection(own_sources):
+                found.append(node)
+                tables |= {node.name} if reader else set()
+        return found
+
     def ancestors(self, tables: Iterable[str]) -> set[str]:
         """With the tables themselves."""
         found, waiting = set(), list(tables)
@@ -190,16 +226,13 @@ class Graph:
                 waiting += self.needs(table)
         return found
 
-    def descendants(self, tables: Iterable[str]) -> set[str]:
-        """With the tables themselves."""
-        found = set(tables)
-        for table in self.order():
-            found |= {table} if found.intersection(self.needs(table)) else set()
-        return found
-
     def order(self) -> list[str]:
         """The tables, each after those that it reads."""
-        return list(TopologicalSorter({table: self.needs(table) for table in self.tables}).static_order())
+        return list(self._order)
+
+    @cached_property
+    def _order(self) -> list[str]:
+        return list(TopologicalSorter(self._needs).static_order())
 
     def cycle(self) -> list[str]:
         """A path from a table back to itself, if there is one."""
@@ -282,6 +315,7 @@ def _table(name: str, table: Any, declared: Collection[str]) -> TableNode:
         ],
         sql=[((*place, "split", "test_where"), test_where)] if test_where else [],
         key=_names(_field(table, "key")),
+        published=_field(table, "publish") is not False,
         load=_field(table, "load") or "replace",
         target=str(_field(table, "target") or ""),
         splits=split is not None,

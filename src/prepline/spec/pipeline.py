@@ -201,9 +201,9 @@ class PipelineSpec(Model):
     def feeds_others(self, table: str) -> bool:
         return any(table in other.from_ for name, other in self.tables.items() if name != table)
 
-    def address(self, name: str) -> Address:
+    def address(self, name: str, maker: str | None = None) -> Address:
         """Where the warehouse holds a table, or one that stands beside it."""
-        hidden = (maker := self.maker(name)) and not self.tables[maker].publish
+        hidden = (maker := maker or self.maker(name)) and not self.tables[maker].publish
         return Address(OWN_SCHEMA, f"{name}/unpublished") if hidden else Address("main", name)
 
     def build_order(self) -> list[str]:

@@ -9,11 +9,12 @@ from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
 from prepline.spec.document import Line
 from prepline.spec.filling import Place, PlacedError
-from prepline.spec.graph import Graph, TableNode
+from prepline.spec.graph import Graph, Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
 
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
+_QUARANTINE_NEEDS_AN_ORDER = "To quarantine rows by `references`, the other table must be finished first. Use `block` or `warn` for one."
 
 
 def reference_errors(graph: Graph) -> Iterator[PlacedError]:
@@ -24,8 +25,11 @@ def reference_errors(graph: Graph) -> Iterator[PlacedError]:
     yield from _unknown_names(graph)
     yield from _taken_names(graph)
     yield from _query_errors(graph)
+    yield from _unpublished_in_cubes(graph)
     if cycle := graph.cycle():
-        yield ("tables", cycle[0]), f"these tables are built from each other: {' → '.join(cycle)}"
+        quarantines = any(c.action == "quarantine" for t in cycle for _, c, _ in graph.tables[t].references())
+        advice = f". {_QUARANTINE_NEEDS_AN_ORDER}" if quarantines else ""
+        yield ("tables", cycle[0]), f"these tables are built from each other: {' → '.join(cycle)}{advice}"
     else:
         yield from find_leaks(Lineage(graph)).errors.items()
 
@@ -78,6 +82,7 @@ def _unknown_names(graph: Graph) -> Iterator[PlacedError]:
         for place, name in node.reads():
             if (name in own or name not in declared) and graph.sources:
                 advice = suggest(name, (other for other in declared if other not in own))
+                advice = _QUARANTINE_NEEDS_AN_ORDER if name in own and _is_reference(node, place) else advice
                 cause = (
                     f"the table reads itself: {node.name} → {name}"
                     if name in own
@@ -85,11 +90,31 @@ def _unknown_names(graph: Graph) -> Iterator[PlacedError]:
                 )
                 yield place, f"{cause}. {advice}"
     for table in graph.tables.values():
+        for place, check, reference in table.references():
+            if check.awaits_the_release and reference.table not in declared:
+                yield (
+                    place,
+                    f"there is no source or table {reference.table!r}. {suggest(reference.table, declared)}",
+                )
         seen = set()
         for place, name in table.origins:
             if name in seen:
                 yield place, f"{name!r} is listed twice, which would double its rows"
             seen.add(name)
+
+
+def _is_reference(node: Node, place: Place) -> bool:
+    return any(check.references for at, check in node.checks if at == place)
+
+
+def _unpublished_in_cubes(graph: Graph) -> Iterator[PlacedError]:
+    for node in (node for node in graph.outputs.values() if node.kind == "cube"):
+        for place, name in node.reads():
+            if (maker := graph.maker(name)) and not graph.tables[maker].published:
+                yield (
+                    place,
+                    f"a cube answers some questions from its tables, so {maker!r} must be published. Remove `publish: false`.",
+                )
 
 
 def _query_errors(graph: Graph) -> Iterator[PlacedError]:

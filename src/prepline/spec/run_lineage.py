@@ -82,6 +82,9 @@ class RunLineage:
         places = self._places(table, step)
         return sorted(order for place in places for order in self.leaks.time_orders.get(place, ()))
 
+    def time_orders_of_query(self, table: str) -> list[TimeOrder]:
+        return sorted(self.leaks.time_orders.get(("tables", table, "sql"), ()))
+
     def _places(self, table: str, step: Step) -> list[Place]:
         return [place for place, _, declared in self._graph.tables[table].steps if declared is step]
 

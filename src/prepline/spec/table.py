@@ -1,8 +1,8 @@
 """A table: where its rows come from, its steps and its gates."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
 
@@ -50,16 +50,6 @@ def published_beside(steps: Iterable[Step], load: str) -> list[str]:
     """The endings of the further tables that a table publishes, such as `members`."""
     endings = [ending for step in steps if isinstance(step, TableStep) for ending in step.publishes()]
     return list(dict.fromkeys([*endings, *(["history"] if load == "history" else [])]))
-
-
-class _Publishing(Protocol):
-    def beside(self) -> list[str]: ...
-
-
-def maker_of(name: str, reader: str | None, tables: Mapping[str, _Publishing]) -> str | None:
-    """A table hides a source of its name, save from itself."""
-    near = (table for table in tables if table != reader and name.startswith(table))
-    return next((t for t in near if name in (t, *(f"{t}_{ending}" for ending in tables[t].beside()))), None)
 
 
 def _no_items(value: Any) -> Any:
@@ -193,7 +183,9 @@ class Table(Model):
         return [check.suite for check in self.checks() if isinstance(check.suite, str)]
 
     def checks_of(self, stage: str) -> list[Check]:
-        return getattr(self.expect, stage) if stage in GATES else []
+        """Those that the stage's gate runs."""
+        checks = getattr(self.expect, stage) if stage in GATES else []
+        return [check for check in checks if not check.awaits_the_release]
 
     def steps(self) -> Iterator[Step]:
         for stage in STEP_STAGES:

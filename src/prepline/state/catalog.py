@@ -10,6 +10,7 @@ from prepline.errors import Blocked, DataError, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, connect, parse_source
 from prepline.spec.document import local_path
+from prepline.spec.graph import spelled
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs
@@ -34,12 +35,17 @@ class PipelineCatalog(Catalog):
     warn: Callable[[str], None] = lambda message: None
     adopt: Callable[[Relation], Relation] = lambda rows: rows
     """Hands a file's rows from `engine` to the engine that runs the steps."""
+    export: Callable[[Relation], Relation] = lambda rows: rows
+    """Hands rows the other way."""
     reviewing: bool = False
     """Whether steps may add rows to the files that people review."""
 
     def rows_of(self, name: str) -> Relation:
+        name = spelled(name, self.spec.graph.tables.keys() | self.spec.sources.keys())
         return (
-            self.table(Address("main", name)) if self.spec.is_table(name, self.reader) else self.source(name)
+            self.table(self.spec.address(name))
+            if self.spec.is_table(name, self.reader)
+            else self.source(name)
         )
 
     def file(self, path: str) -> Relation:
@@ -111,4 +117,6 @@ def catalog_of_run(sources: JoinedSources, reader: str | None = None) -> Pipelin
         warn=context.report.warn,
         reviewing=not context.dry_run,
     )
-    return replace(catalog, adopt=context.spark.adopt) if context.spark else catalog
+    if not (spark := context.spark):
+        return catalog
+    return replace(catalog, adopt=spark.adopt, export=lambda rows: spark.export(rows, context.engine))

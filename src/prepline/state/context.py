@@ -1,12 +1,13 @@
 """What the parts of one run share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from prepline.engines.duck import DuckEngine
 from prepline.execution.batch import Difference
 from prepline.report import RunReport, StepReport
+from prepline.spec.graph import Node
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
 from prepline.warehouse.draft import Draft
@@ -14,6 +15,13 @@ from prepline.warehouse.release import OWN_SCHEMA, Address
 
 if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
+
+
+class Range(NamedTuple):
+    """Of a cursor's values, with both ends. An end that is None is open."""
+
+    first: object = None
+    last: object = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,8 @@ class Context:
     lineage: RunLineage
     refit: bool = False
     dry_run: bool = False
+    reload: Mapping[str, Range] = field(default_factory=dict)
+    """The sources to read again, each with the range of its cursor."""
     tables: dict[str, BuiltTable] = field(default_factory=dict)
     columns_seen: dict[str, set[str]] = field(default_factory=dict)
     """For each table that was built, the columns that it had at any gate."""
@@ -54,6 +64,9 @@ class Context:
 
     def add_table(self, name: str, table: BuiltTable) -> None:
         self.tables[name] = table
+
+    def versions_read_by(self, node: Node) -> dict[str, str]:
+        return {parent: self.tables[parent].version for parent in self.spec.graph.parents(node)}
 
     def note_columns(self, table: str, columns: Iterable[str]) -> None:
         self.columns_seen.setdefault(table, set()).update(columns)

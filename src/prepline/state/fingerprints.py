@@ -14,6 +14,15 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.variables import salted
 
 NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
+_NOT_SHAPING_A_TABLE = {
+    "max_quarantined",
+    "allow_empty",
+    "sensitive",
+    "publish",
+    "description",
+    "columns",
+    "tests",
+}
 
 
 def source_options(spec: PipelineSpec, name: str) -> str:
@@ -44,15 +53,19 @@ def of_table(
     `joined` are the versions of its other inputs.
     """
     table = spec.tables[name]
-    limits = [table.max_quarantined, table.allow_empty, sensitive, feeds_others(spec, name)]
+    limits = [table.max_quarantined, table.allow_empty, sensitive, spec.feeds_others(name)]
+    limits += [] if table.publish else ["unpublished"]
     plugins = files_version([spec.folder / file for file in spec.plugins])
     read = spec.graph.tables[name].fingerprint(joined, spec.folder, files_version)
     return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))
 
 
-def feeds_others(spec: PipelineSpec, name: str) -> bool:
-    """Whether another table has this one in its `from`."""
-    return any(name in table.from_ for other, table in spec.tables.items() if other != name)
+def of_origin(spec: PipelineSpec, name: str, origin: str) -> str:
+    """Covers how the rows are made that a table reads from its query or from another table."""
+    if (query := spec.tables[name].sql) is None:
+        return definition(spec, spec.maker(origin, name) or origin)
+    inputs = _inputs(spec, name, spec.graph.tables[name].queried(), _definitions(spec, name))
+    return salted(fingerprint([query, inputs]))
 
 
 def of_output(spec: PipelineSpec, kind: str, name: str, version_of: Callable[[str], str]) -> str:
@@ -72,18 +85,31 @@ def _place(source: Source, address: str) -> str:
 
 
 def _definition(spec: PipelineSpec, name: str) -> str:
-    table = spec.tables[name]
-    settings = table.model_dump(
-        exclude_defaults=True, exclude={"max_quarantined", "allow_empty", "sensitive"}
-    )
-    origins = [
-        _definition(spec, maker)
-        if (maker := spec.maker(other, name))
-        else [_source_options(spec.sources[other]), spec.sources[other].learning_place]
-        for other in (*table.from_, *spec.graph.tables[name].joined())
+    return _definitions(spec, name)[name]
+
+
+def _definitions(spec: PipelineSpec, last: str) -> dict[str, str]:
+    """Of a table and of all that it is built from."""
+    found: dict[str, str] = {}
+    ancestors = spec.graph.ancestors([last])
+    for name in (name for name in spec.build_order() if name in ancestors):
+        table, node = spec.tables[name], spec.graph.tables[name]
+        settings = table.model_dump(exclude_defaults=True, exclude=_NOT_SHAPING_A_TABLE)
+        inputs = _inputs(spec, name, [*table.from_, *node.queried(), *node.joined()], found)
+        modules = dict.fromkeys(type(step).__module__ for step in table.steps())
+        found[name] = fingerprint([settings, inputs, spec.seed, [_code_of(module) for module in modules]])
+    return found
+
+
+def _inputs(
+    spec: PipelineSpec, reader: str, names: Sequence[str], definitions: dict[str, str]
+) -> list[object]:
+    return [
+        definitions[maker]
+        if (maker := spec.maker(name, reader))
+        else [_source_options(spec.sources[name]), spec.sources[name].learning_place]
+        for name in names
     ]
-    modules = dict.fromkeys(type(step).__module__ for step in table.steps())
-    return fingerprint([settings, origins, spec.seed, [_code_of(module) for module in modules]])
 
 
 def of_checks(spec: PipelineSpec) -> str:

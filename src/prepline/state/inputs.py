@@ -17,7 +17,7 @@ from prepline.sources import Connector, Reading, connect
 from prepline.sources.files import Stamp, unchanged
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
-from prepline.state.context import Context, state_address
+from prepline.state.context import Context
 from prepline.state.fingerprints import format_1_place_of
 from prepline.state.tables import TableState
 from prepline.warehouse.draft import Draft
@@ -31,6 +31,8 @@ _DAY = 86_400
 class Inputs:
     def __init__(self, context: Context) -> None:
         self.context, self.spec = context, context.spec
+        self.unreachable: list[str] = []
+        """The source that had the last transient error."""
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
         self._schemas: dict[str, Any] = {}
@@ -62,6 +64,7 @@ class Inputs:
             with at(f"source {name}"), unchanged({}):
                 yield
         except PassingFault:
+            self.unreachable = [name]
             for known in (self._connectors, self._versions, self._whole):
                 known.pop(name, None)
             raise
@@ -116,12 +119,6 @@ class Inputs:
     def _keep_schema(self, name: str, schema: Any) -> None:
         self._schemas[name] = schema
         self.context.draft.documents.put(f"source:{name}", schema_title(self.spec.identity), schema)
-
-    def tracked(self, name: str, reader: str) -> Reading:
-        """A source or table in `from`, with its tracking columns."""
-        if self.spec.is_table(name, reader):
-            return Reading(self.context.draft.table(state_address(name, "tracked")))
-        return self.whole(name)
 
     def version(self, name: str, reader: str | None = None) -> str:
         """Changes whenever the rows may have. It is taken before files are read, so a later edit shows."""

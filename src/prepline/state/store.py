@@ -9,7 +9,6 @@ from prepline.execution.batch import Difference
 from prepline.execution.learned import dump_steps, with_steps
 from prepline.model import variables_of
 from prepline.names import find
-from prepline.plain import fingerprint
 from prepline.sources import Source
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
@@ -40,24 +39,28 @@ class StateStore:
         """Whether nothing has changed since the last release, except perhaps the rows of `from`."""
         return self.context.may_reuse(self.earlier.circumstances, state.circumstances)
 
-    def origins(self) -> str:
-        return fingerprint([self.inputs.version(name, self.name) for name in self.table.from_])
-
     def reusable_learned(self, state: TableState) -> list[LearnedStep] | None:
         same = self.earlier.definition == state.definition and self.earlier.learned_from
         if self.table.load == "replace" or self.context.refit or not same:
             return None
         return with_steps(self.context.draft.documents.earlier(self.owner, "learned"), self.table.steps())
 
-    def initial_target(self) -> tuple[str | None, list[str]]:
+    def initial_target(self, as_read: Relation) -> tuple[str | None, list[str]]:
         """The target and the columns derived from it, before the first step.
 
         A table without a target inherits that of the table in its `from`. Otherwise the label would be
         one more feature, and missing values would be filled from it.
         """
-        origins = (name for name in self.table.from_ if self.context.spec.is_table(name, self.name))
-        parents = [self.context.tables[name] for name in origins]
-        target = self.table.target or next((parent.target for parent in parents if parent.target), None)
+        spec, node = self.context.spec, self.context.spec.graph.tables[self.name]
+        parents = [
+            self.context.tables[name]
+            for name in (*self.table.from_, *node.queried())
+            if name in spec.tables and name != self.name
+        ]
+        inherited = (parent.target for parent in parents if parent.target)
+        # A query may leave the target out.
+        kept = (target for target in inherited if self.table.sql is None or find(target, as_read.types))
+        target = self.table.target or next(kept, None)
         sharing = (parent for parent in parents if target and parent.target and find(target, [parent.target]))
         made = [column for parent in sharing for column in parent.from_target]
         # A table that does not know the target may still have computed columns from it.
@@ -73,7 +76,7 @@ class StateStore:
     ) -> None:
         """`difference` holds the published rows that were added and removed."""
         self._put_state(state, difference, self.earlier.version)
-        target, from_target = self.initial_target()
+        target, from_target = self.initial_target(as_read)
         about = {
             "table": self.name,
             "from": self.table.from_,
@@ -96,10 +99,25 @@ class StateStore:
             if stored["format"] == 1:
                 redact_snapshot(self.context.draft, self.owner)
 
+    def keep(self) -> None:
+        """For a table that is not selected or is held back. Later tables read it as the last release has it."""
+        self.context.lineage.leave_unchanged(self.name, self.earlier.sensitive)
+        self.context.report.add_sensitive(self.context.lineage.sensitive)
+        self._add_table(self.earlier)
+
     def _put_state(
         self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
     ) -> None:
+        state = state.having(parents=self.context.versions_read_by(self.context.spec.graph.tables[self.name]))
         self.context.draft.documents.put(self.owner, "memory", state.model_dump())
+        self.context.draft.comment(
+            self.owner, self.context.spec.address(self.name), self.table.description, self.table.columns
+        )
+        self._add_table(state, difference, earlier_version)
+
+    def _add_table(
+        self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
+    ) -> None:
         built = BuiltTable(
             state.version,
             state.key,

@@ -25,6 +25,8 @@ class TableState(Record):
     """From `fingerprints.of_table`."""
     origins: str = ""
     """Under `load: replace`, a fingerprint of the versions of the inputs in `from`."""
+    parents: dict[str, str] = {}
+    """The version of each table that it read."""
     ledger: dict[str, int] = {}
     duplicates: int = 0
     """The part of `merged` that steps account for."""

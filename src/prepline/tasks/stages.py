@@ -32,6 +32,7 @@ class TaskRuns:
     """In the order in which they started."""
     blocked: Blocked | None = None
     """The error with its failing rows. The task raises a copy without them."""
+    redacted: Blocked | None = None
 
     def perform(self, task: Task) -> None:
         if context := TaskRunContext.get():
@@ -41,8 +42,8 @@ class TaskRuns:
         try:
             self.run.perform(task)
         except Blocked as error:
-            self.blocked = error
-            raise error.redacted() from None
+            self.blocked, self.redacted = error, error.redacted()
+            raise self.redacted from None
         finally:
             if lines := list(log_lines(self.run, task)):
                 prefect.get_run_logger().info("\n".join(lines))
@@ -59,7 +60,7 @@ def working_on(tasks: TaskRuns) -> Iterator[None]:
     try:
         yield
     except Blocked as error:
-        raise tasks.blocked or error from None
+        raise (tasks.blocked if error is tasks.redacted and tasks.blocked else error) from None
     finally:
         _current.reset(token)
 
@@ -129,9 +130,10 @@ def log_lines(run: Run, task: Task) -> Iterator[str]:
             yield from _verdicts(output.checks)
     elif table := report.tables.get(task.name):
         declared = run.spec.tables[task.name]
-        if inputs := {"extract": declared.from_, "integrate": run.spec.graph.tables[task.name].joined()}.get(
-            task.stage
-        ):
+        if inputs := {
+            "extract": declared.from_ or run.spec.graph.tables[task.name].queried(),
+            "integrate": run.spec.graph.tables[task.name].joined(),
+        }.get(task.stage):
             yield from _files(run, list(inputs))
         yield from _stage_lines(table, task.stage)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from prepline.errors import Blocked, QueryError
+from prepline.names import find
 from prepline.sql import Sql, name, sql
 from prepline.warehouse.draft_file import DATABASE, Documents, DraftFile
 from prepline.warehouse.folder import WarehouseError
@@ -88,6 +89,21 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self._file.execute("CREATE VIEW {view} AS {query}", view=self._file.sql(address), query=query)
         self._documents.put(owner, view_title(address), query.text)
         self._documents.put(owner, files_title(address), list(map(str, files)) or None)
+
+    def set_comments(self, address: Address, text: str | None, columns: Mapping[str, str | None]) -> None:
+        """A column that the table lacks is passed over."""
+        if address not in self:
+            return
+        table = self._file.sql(address)
+        self._file.execute(
+            "COMMENT ON {kind} {table} IS {text}", kind=Sql(self[address].kind), table=table, text=text
+        )
+        present = self._file.engine.table(table).types
+        for spelling, comment in columns.items():
+            if column := find(spelling, present):
+                self._file.execute(
+                    "COMMENT ON COLUMN {table}.{x} IS {text}", table=table, x=name(column), text=comment
+                )
 
     def replace_foreign(self, address: Address, copy: Address) -> None:
         """Drop another pipeline's table, and give that pipeline the copy in its place."""

@@ -1,6 +1,6 @@
 """The next release while it is built: write, audit, publish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,13 +8,16 @@ from pathlib import Path
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine
+from prepline.sql import Sql
 from prepline.warehouse.catalog import ObjectCatalog
 from prepline.warehouse.draft_file import Documents, DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import HISTORY, DraftHistory
-from prepline.warehouse.objects import Address, Claim
-from prepline.warehouse.release import WAREHOUSE_FORMAT
+from prepline.warehouse.objects import Address, Claim, Owned
+from prepline.warehouse.release import WAREHOUSE_FORMAT, Release, files_title, view_title
 from prepline.warehouse.store import DuckStore, ParquetFolders, ParquetStore, Store
+
+_COMMENTS = "comments"
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,40 @@ class Draft:
         if added is not None or removed is not None:
             self._store.patch(address, added, removed, key)
 
+    def comment(self, owner: str, address: Address, text: str | None, columns: Mapping[str, str]) -> None:
+        """DuckDB's comments on a table and its columns. They are set when the draft is published."""
+        comments = (
+            {"address": list(address), "text": text, "columns": dict(columns)} if text or columns else None
+        )
+        if comments != (earlier := self.documents.earlier(owner, _COMMENTS)):
+            self.file.start()
+            self.documents.put(owner, _COMMENTS, comments)
+            self.objects.touch(owner)
+            if earlier:
+                self.objects.set_comments(
+                    Address(*earlier["address"]), None, dict.fromkeys(earlier["columns"])
+                )
+
+    def copy(self, release: Release, objects: Mapping[Address, Owned]) -> None:
+        """Tables and views as another release has them."""
+        # Views come last, as they read tables.
+        for address, owned in sorted(objects.items(), key=lambda item: item[1].kind):
+            if owned.kind == "TABLE":
+                self.write(owned.owner, address, release.table(address))
+            else:
+                query, files = (release.document(owned.owner, f(address)) for f in (view_title, files_title))
+                self.objects.create_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
+                self._store.forget(address)
+
+    def restore(self, owner: str) -> None:
+        """Undoes all that this run did to the owner's tables and documents."""
+        earlier = {at: owned for at, owned in self.objects.claimed.items() if owned.owner == owner}
+        if self.objects.touched(owner) or earlier.keys() != set(self.objects.owned_by(owner)):
+            self.objects.drop(self.objects.owned_by(owner))
+            if self.previous:
+                self.copy(self.previous, earlier)
+        self.documents.discard_changes(owner)
+
     def move_tables_into_file(self) -> None:
         """A run that keeps its tables in the file also moves in those that earlier runs left in Parquet."""
         if isinstance(self._store, DuckStore) and self._folders.readers:
@@ -93,6 +130,9 @@ class Draft:
         if self.objects.changed():
             self.history.record_change(run_id, parent if self.objects.claimed else None, rollback)
         self.documents.put(*HISTORY, self.history.finish(run_id, keep, rollback))
+        for owner in {owned.owner for at, owned in self.objects.items() if at not in self.objects.foreign}:
+            if self.objects.touched(owner) and (found := self.documents.current(owner, _COMMENTS)):
+                self.objects.set_comments(Address(*found["address"]), found["text"], found["columns"])
         self.objects.save()
         self.documents.save()
         self.file.execute(

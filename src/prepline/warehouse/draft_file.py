@@ -119,6 +119,14 @@ class Documents:
         """None removes the document."""
         self._changed[owner, title] = document
 
+    def current(self, owner: str, title: str) -> Any:
+        """The document with this run's changes, or None."""
+        return self._changed[owner, title] if (owner, title) in self._changed else self.earlier(owner, title)
+
+    def discard_changes(self, owner: str) -> None:
+        notes = {key: body for key, body in self._notes.items() if key[0] == owner}
+        self._changed = {key: body for key, body in self._changed.items() if key[0] != owner} | notes
+
     def remove_owner(self, owner: str) -> None:
         self._file.execute("DELETE FROM {own}.documents WHERE owner = {owner}", owner=owner)
         self._changed = {key: body for key, body in self._changed.items() if key[0] != owner}

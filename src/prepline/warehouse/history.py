@@ -74,6 +74,7 @@ class DraftHistory:
 
     def __init__(self, file: DraftFile, claim: Claim, files_are_present: bool) -> None:
         self._file, self._claim, self._history = file, claim, History.of(file.previous)
+        self._left_out: set[str] = set()
         self.own = self._history.hand_over(claim, file.previous)
         if file.previous and not (file.previous_is_intact and files_are_present):
             owners = {owner for owner, title in file.previous.titles() if title == "memory"}
@@ -84,6 +85,10 @@ class DraftHistory:
     def distrust(self) -> None:
         """Have this run rebuild all of the pipeline's tables."""
         self.trusted = False
+
+    def leave_out(self, owners: Iterable[str]) -> None:
+        """This run does not rebuild them, so they are trusted no more than before."""
+        self._left_out.update(owners)
 
     def stamps(self) -> dict[str, str | None]:
         return self._history.stamps()
@@ -103,7 +108,8 @@ class DraftHistory:
         history, own, warehouse = self._history, self.own, self._file.warehouse
         if not rollback:
             # A run that did not trust its tables has rebuilt them all.
-            history.untrusted = [owner for owner in history.untrusted if owner not in self._claim.owners]
+            rebuilt = self._claim.owners - self._left_out
+            history.untrusted = [owner for owner in history.untrusted if owner not in rebuilt]
         own.former = {identity: end or run_id for identity, end in own.former.items()}
         if leaving := self._file.previous_id:
             own.kept[leaving] = warehouse.stamp() if self._file.previous_is_intact else None

@@ -94,7 +94,7 @@ class RunLog:
             if report.status != "running":
                 return
             if report.run_id == published:
-                report.end("published")
+                report.end("partial" if report.failed else "published", report.error)
             else:
                 report.end("failed", DIED)
             self.save(report)

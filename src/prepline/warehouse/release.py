@@ -64,7 +64,7 @@ class Release:
     def publications(self) -> list[tuple[str, str, str]]:
         """The id, the pipeline and the status of each run that made a release, oldest first."""
         template = """SELECT run_id, pipeline, status FROM {table}
-            WHERE status IN ('published', 'rolled_back') ORDER BY run_id"""
+            WHERE status IN ('published', 'partial', 'rolled_back') ORDER BY run_id"""
         return self._own(template, "runs")
 
     def document(self, owner: str, title: str) -> Any:

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from prepline.errors import listing
-from prepline.sql import Sql
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.history import History
 from prepline.warehouse.objects import Address, Owned, folded, schema_title
-from prepline.warehouse.release import Release, files_title, view_title
+from prepline.warehouse.release import Release
 from prepline.warehouse.session import Session
 
 
@@ -68,13 +67,8 @@ def _own_objects(draft: Draft, earlier: Release, identities: Sequence[str]) -> d
 def _restore_objects(draft: Draft, earlier: Release, objects: Mapping[Address, Owned]) -> None:
     for owner in {owned.owner for owned in (*draft.objects.claimed.values(), *objects.values())}:
         draft.objects.drop_owner(owner)
-    # Views come last, as they read tables.
-    for address, owned in sorted(objects.items(), key=lambda item: item[1].kind):
-        if owned.kind == "TABLE":
-            draft.write(owned.owner, address, earlier.table(address))
-        else:
-            query, files = (earlier.document(owned.owner, f(address)) for f in (view_title, files_title))
-            draft.objects.create_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
+    draft.copy(earlier, objects)
+    for address, owned in objects.items():
         draft.objects.set_declared(address, owned.declared or owned.owner in draft.claim.owners)
 
 

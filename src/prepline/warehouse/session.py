@@ -49,7 +49,7 @@ class Session:
         published = self.report.model_copy(update={"status": status})
         self.log.copy_into(draft.file, published, self._keep_runs, self._own_runs)
         same_group = draft.publish(self.report.run_id, parent, self._keep_releases, status == "rolled_back")
-        self.report.end(status)
+        self.report.end(status, self.report.error)
         if not same_group:
             self.report.warn(
                 f"{self.warehouse.path} lost its group and that group's access, because this user is not a "

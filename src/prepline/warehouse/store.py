@@ -47,6 +47,10 @@ class Store(ABC):
         """Delete the rows whose `key` is in `removed`, and then insert `added`."""
 
     @abstractmethod
+    def forget(self, address: Address) -> None:
+        """The table was set back to a release's, so what this run wrote there no longer counts."""
+
+    @abstractmethod
     def commit(self) -> None:
         """Complete all writes, so that one rename of the draft's file publishes them."""
 
@@ -104,6 +108,9 @@ class DuckStore(Store):
         if self._file.previous and self._objects.is_still_in_parquet(address):
             rows = self._file.previous.table(address)
             self.write(self._objects[address].owner, address, rows, rows.columns, in_order=False)
+
+    def forget(self, address: Address) -> None:
+        """Each read asks the file."""
 
     def commit(self) -> None:
         self._file.finish()
@@ -240,6 +247,9 @@ class ParquetStore(Store):
         if added is not None:
             rows = stack([rows, added])
         self.write(self._objects[address].owner, address, rows, rows.columns, in_order=False)
+
+    def forget(self, address: Address) -> None:
+        self._written.pop(address, None)
 
     def commit(self) -> None:
         self._in_file.commit()

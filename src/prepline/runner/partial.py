@@ -1,0 +1,123 @@
+"""What a run leaves as the last release has it: whatever is not selected, has failed or is held back."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from prepline.errors import Blocked, PreplineError, UsageError, counted, error_text, listing
+from prepline.spec.graph import Node
+from prepline.state.inputs import Inputs
+from prepline.state.store import StateStore
+
+
+class LeftOut:
+    def __init__(self, inputs: Inputs, selected: Collection[Node]) -> None:
+        self._inputs, self._context, self._graph = inputs, inputs.context, inputs.spec.graph
+        self.unselected = [node for node in self._graph.nodes() if node not in selected]
+        self.errors: dict[Node, Exception] = {}
+        """Of those that failed, or that would have broken another table's references."""
+        self.failed: list[Node] = []
+        self.skipped: list[Node] = []
+        self._require_parents(selected)
+        self._keep(self.unselected)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self.unselected or node in self.failed or node in self.skipped
+
+    def __bool__(self) -> bool:
+        return bool(self.unselected or self.errors)
+
+    @property
+    def is_everything(self) -> bool:
+        return all(node in self for node in self._graph.nodes())
+
+    def hold_back(self, node: Node, error: Exception, *, at_fault: bool = True) -> None:
+        """With all that is built from it."""
+        self.errors[node] = error
+        self.failed += [node] if at_fault else []
+        self.skip(node)
+
+    def skip(self, node: Node) -> None:
+        """Holds it back for an error that is already known."""
+        self.skipped += [other for other in (node, *self._graph.below([node])) if other not in self]
+        names = ([held.name for held in nodes] for nodes in (self.failed, self.skipped))
+        self._context.report.record_left_out(*names, error_text(self.error()))
+
+    def restore(self) -> None:
+        """Takes out of the draft all that this run did to what is held back."""
+        draft, held = self._context.draft, [*self.failed, *self.skipped]
+        for node in held:
+            draft.restore(node.owner)
+        self._keep(held)
+        # A bad file must not change the types that its source is read with later.
+        built = {name for node in self._graph.nodes() if node not in self for name in node.inputs()}
+        for source in self._graph.sources.keys() - built:
+            draft.documents.discard_changes(f"source:{source}")
+
+    def error(self) -> Exception:
+        """One error that reports every failure."""
+        errors = list(self.errors.values())
+        if len(errors) == 1:
+            return errors[0]
+        whole, brief = (
+            "\n".join([f"{counted(len(errors), 'failure')}:", *_grouped(errors, redacted)])
+            for redacted in (False, True)
+        )
+        return (Blocked if all(isinstance(e, Blocked) for e in errors) else PreplineError)(whole, brief)
+
+    def stale(self) -> list[Node]:
+        """Those that are left as they are, although a table that they are built from has changed."""
+        tables, documents = self._context.tables, self._context.draft.documents
+        stale: list[Node] = []
+        for node in (node for node in self._graph.nodes() if node in self):
+            if not (state := documents.earlier(node.owner, "memory")):
+                continue
+            # Earlier versions did not record what was read, and published only whole runs.
+            read = state.get("parents") or {}
+            changed = (
+                tables[parent].version != read[parent]
+                if parent in read
+                else tables[parent].version > state["version"]
+                for parent in self._graph.parents(node)
+            )
+            if any(changed) or any(
+                self._graph.tables[parent] in stale for parent in self._graph.parents(node)
+            ):
+                stale.append(node)
+        return stale
+
+    def _keep(self, nodes: Sequence[Node]) -> None:
+        self._context.draft.history.leave_out(node.owner for node in nodes)
+        for node in nodes:
+            if node.kind == "table":
+                StateStore(node.name, self._inputs).keep()
+
+    def _require_parents(self, selected: Collection[Node]) -> None:
+        spec, objects = self._context.spec, self._context.draft.objects
+        for node in selected:
+            referred = (
+                [r.table for _, _, r in self._graph.tables[node.name].references()]
+                if node.kind == "table"
+                else []
+            )
+            for name in (*node.inputs(), *referred):
+                maker = self._graph.maker(name, node.name if node.kind == "table" else None)
+                if (
+                    maker
+                    and self._graph.tables[maker] in self.unselected
+                    and spec.address(name) not in objects
+                ):
+                    raise UsageError(
+                        f"{node.kind} {node.name} needs {name!r}, which is neither selected nor in the release. "
+                        f"Add `--select +{maker}`."
+                    )
+
+
+def _grouped(errors: Sequence[Exception], redacted: bool) -> Iterator[str]:
+    """One bad source gives the same error in each table that reads it."""
+    places: dict[str, list[str]] = {}
+    for error in errors:
+        shown = error.redacted() if redacted and isinstance(error, PreplineError) else error
+        first, *rest = shown.places if isinstance(shown, PreplineError) and shown.places else [""]
+        cause = shown.message if isinstance(shown, PreplineError) else error_text(shown)
+        places.setdefault("".join(f", {place}" for place in rest) + f": {cause}", []).append(first)
+    for cause, firsts in places.items():
+        yield "- " + (listing(firsts) + cause).lstrip(":, ").replace("\n", "\n  ")
