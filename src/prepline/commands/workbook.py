@@ -14,10 +14,11 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
-from prepline.sql import cast, sql
+from prepline.sql import case, cast, sql
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 _EXACT_DIGITS = 15
+_UNLIKE_PYTHON = {"TIMESTAMP_NS": "isinf({x}) OR epoch_ns({x}) % 1000 <> 0"}
 
 
 def write_workbook(rows: Relation, engine: DuckEngine, path: Path) -> None:
@@ -26,12 +27,14 @@ def write_workbook(rows: Relation, engine: DuckEngine, path: Path) -> None:
             f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Use Parquet or CSV."
         )
     values = [rows.column(column) for column in rows.types]
-    spelled = [cast(c.sql, "VARCHAR") if c.kind is Kind.OTHER else c.value for c in values]
-    # The engine would hand over an infinite time as the first or last day.
+    # Python has no value for a zoned time in nanoseconds.
+    as_text = [c.kind is Kind.OTHER or c.type == "TIMESTAMPTZ_NS" for c in values]
+    spelled = [cast(c.sql, "VARCHAR") if text else c.value for c, text in zip(values, as_text, strict=True)]
+    # The engine would hand over an infinite time as the first or last day, and drop nanoseconds.
     ends = {
-        index: sql("CASE WHEN isinf({x}) THEN CAST({x} AS VARCHAR) END", x=c.sql)
+        index: case([(sql(_UNLIKE_PYTHON.get(c.type, "isinf({x})"), x=c.sql), cast(c.sql, "VARCHAR"))])
         for index, c in enumerate(values)
-        if c.kind is Kind.TIME
+        if c.kind is Kind.TIME and not as_text[index]
     }
     query = sql("SELECT {values} FROM {rows}", values=[*spelled, *ends.values()], rows=rows.sql)
     end_at = {index: position for position, index in enumerate(ends, len(values))}
@@ -66,7 +69,9 @@ def _cell_writer(book: Any, sheet: Any, columns: list[str]) -> Callable[[int, in
         elif isinstance(value, date) and value.year > 1900 and not getattr(value, "microsecond", 0) % 1000:
             sheet.write_datetime(row, column, value, day if type(value) is date else moment)
         elif value is not None:
-            if len(text := str(value)) > _CELL_CHARACTERS:
+            text = str(value)
+            # Excel counts in UTF-16, where a character such as an emoji takes two places.
+            if len(text) > _CELL_CHARACTERS // 2 and len(text.encode("utf-16-le")) // 2 > _CELL_CHARACTERS:
                 raise DataError(
                     f"row {row} of {columns[column]!r} is too long for a cell. Use Parquet or CSV."
                 )

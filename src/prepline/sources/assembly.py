@@ -18,7 +18,7 @@ from prepline.sources.inference.rules import TEXT, ColumnSpec
 from prepline.sources.inference.survey import with_one_separator
 from prepline.sources.naming import SCHEMA_VERSION, Naming, first_release_type
 from prepline.sources.options import Source
-from prepline.sources.parts import Holds, Job, Misjudged, Part, Reading, Span, Spool, check_columns, places
+from prepline.sources.parts import Holds, Job, Misjudged, Part, Reading, Span, Spool, check_columns, places, too_fine
 from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 
 LINE_TEXT = "_text"
@@ -50,6 +50,7 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
     kept = [
         each for each in columns if each.column in filled or not _is_padding(job, each, naming)
     ] or columns
+    job.warn(*map(too_fine, converted.too_fine))
     remarks.remark(job, naming, converted.verdicts)
     result = sound.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}

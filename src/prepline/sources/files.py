@@ -6,11 +6,12 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 from prepline.errors import DataError, PassingFault, PreplineError, suggest
 from prepline.plain import fingerprint
+from prepline.sources.parts import partition_folders
 
 # A writer that is between two writes looks like one that has finished, unless it is given time to go on.
 QUIET_SECONDS = 0.5
@@ -39,11 +40,6 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
             nearest = suggest(path.name, beside) if beside else ""
             raise DataError(f"there is no file {path}. {nearest}".strip())
         return _matches(Path(pattern).expanduser(), root)
-
-
-def partition_folders(path: PurePath) -> list[str]:
-    """Folders named like `year=2024` stand for a column that the files leave out."""
-    return [folder for folder in path.parent.parts if "=" in folder]
 
 
 def stamp(path: Path) -> Stamp:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from prepline import privacy
@@ -255,6 +255,11 @@ def delimited_rows(
     return Relation(engine, reader, types, costly=True)
 
 
+def partition_folders(path: PurePath) -> list[str]:
+    """Folders named like `year=2024` stand for a column that the files leave out."""
+    return [folder for folder in path.parent.parts if "=" in folder]
+
+
 def exact_path(path: Path) -> Sql:
     """The engine takes every path for a glob."""
     return sql("{path}", path=glob.escape(str(path.absolute())))
@@ -269,6 +274,15 @@ def too_long(line: int, remedy: str) -> DataError:
     return DataError(
         f"line {line:,} is longer than {LONGEST_RECORD // 2**20} MB, which is the limit. {remedy}"
     )
+
+
+def too_fine(column: str) -> str:
+    return f"column {column!r} is read as text, because no other type holds all its digits."
+
+
+def leaf_types(rows: Relation, column: str) -> list[str]:
+    """The types of the columns that `typed_part` makes of this one."""
+    return list(typed_part(rows.select([column]), [column], []).rows.types.values())
 
 
 def typed_part(

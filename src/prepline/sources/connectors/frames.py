@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from prepline.errors import DataError
+from prepline.errors import DataError, QueryError
 from prepline.sources.connectors.base import Connector
 from prepline.sources.options import Source
-from prepline.sources.parts import Holds, Job, Part, Span, typed_part
+from prepline.sources.parts import Holds, Job, Part, Span, leaf_types, typed_part
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,7 +46,7 @@ def is_frame(value: object) -> bool:
 def _part(job: Job[FrameSource]) -> Part:
     import pyarrow as pa
 
-    frame, mixed = job.source.frame, set()
+    frame, mixed, fields = job.source.frame, set(), []
     if hasattr(frame, "iloc"):
         frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
         headers = [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame.columns]
@@ -59,12 +59,35 @@ def _part(job: Job[FrameSource]) -> Part:
                 mixed.add(index)
     else:
         table = pa.table(frame)
-        headers, arrays = table.column_names, table.columns
+        headers, arrays, fields = table.column_names, table.columns, list(table.schema)
     if not headers:
         raise DataError("the frame has no columns.")
-    table = pa.table({f"c{index}": array for index, array in enumerate(arrays)})
+    table = _exact_table(job, fields or [pa.field(h, a.type) for h, a in zip(headers, arrays, strict=True)], arrays)
     holds = [Holds.PRINTED if index in mixed else Holds.TYPED for index in range(len(headers))]
     return typed_part(job.engine.from_arrow(table), headers, [Span(0, 1, table.num_rows)], holds)
+
+
+def _exact_table(job: Job[FrameSource], fields: list["pa.Field"], arrays: list[Any]) -> "pa.Table":
+    import pyarrow as pa
+
+    from prepline.sources.formats.arrow import columns_to_convert, converter
+
+    def unconverted_types(position: int) -> list[str]:
+        try:
+            return leaf_types(job.engine.from_arrow(pa.table({"x": arrays[position]})), "x")
+        except QueryError:
+            return []
+
+    columns = {f"c{position}": array for position, array in enumerate(arrays)}
+    for position in columns_to_convert(job, fields, unconverted_types):
+        field = fields[position]
+        chunks = getattr(arrays[position], "chunks", [arrays[position]]) or [pa.nulls(0, field.type)]
+        columns[f"c{position}"] = pa.chunked_array(map(converter(job, field, chunks), chunks))
+    for field, array in zip(fields, arrays, strict=True):
+        dense = pa.types.is_union(field.type) and field.type.mode == "dense"
+        if dense or (pa.types.is_interval(field.type) and any(v and v.nanoseconds % 1000 for v in array.to_pylist())):
+            raise DataError(f"column {field.name!r} has the type {field.type}, which cannot be stored exactly. Cast it first.")
+    return pa.table(columns)
 
 
 def _as_text(values: Any) -> "pa.Array":

@@ -15,12 +15,13 @@ from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Parser, Ve
 from prepline.sources.inference.survey import Survey, is_null_word, survey
 from prepline.sources.inference.verdicts import carefully, plainly, quickly, verdicts
 from prepline.sources.parts import Holds, places
-from prepline.sql import Sql, aliased, any_of, case, cast, name, names, sql
+from prepline.sql import Sql, aliased, any_of, case, cast, count_where, name, names, sql
 
 MISFIT = "_misfit"
 """NULL in a sound row. Else a list: the numbers of the columns that do not fit, then all values as text."""
 INDEX = "_index"
 """A row's position in the input, from 0."""
+_ZONED_NS = "TIMESTAMPTZ_NS"
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 30_000, 50
 
 
@@ -32,10 +33,13 @@ class Converted:
     """For the columns that came as text."""
     failed: list[int]
     """The positions of the columns in which some value does not fit."""
+    too_fine: list[str]
+    """The columns that became text because of their nanoseconds."""
 
 
 def convert(rows: Relation, columns: Sequence[ColumnSpec], *, partial: bool = False) -> Converted:
     """`partial` says that these are only the first rows, so that later ones may resolve what is ambiguous."""
+    rows, too_fine = _without_zoned_nanoseconds(rows, columns)
     rows, columns = _prepared(rows, columns)
     open_columns = [spec for spec in columns if spec.holds is not Holds.TYPED]
     surveys = _first_look(rows, open_columns)
@@ -55,12 +59,12 @@ def convert(rows: Relation, columns: Sequence[ColumnSpec], *, partial: bool = Fa
             raise DataError(" Also, ".join(refusals[:3]))
         parsers = {column: verdict.parser for column, verdict in found.items()}
         if parsers == used:
-            return Converted(stored, found, failed)
+            return Converted(stored, found, failed, too_fine)
         stored = rows  # lets go of the last attempt before the next takes its memory
         stored, used = _pass(rows, columns, parsers, varied), parsers
         failed = _failed(stored) if MISFIT in stored.types else []
         if not failed:
-            return Converted(stored, found, failed)
+            return Converted(stored, found, failed, too_fine)
 
 
 def _first_look(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[str, Survey]:
@@ -82,6 +86,19 @@ def _varied_text(first_look: Mapping[str, Survey]) -> set[str] | None:
         [sql("approx_count_distinct({x}) / count(*)", x=name(c)) for c in first_look]
     )
     return {column for column, share in zip(first_look, shares, strict=True) if share > 0.5}
+
+
+def _without_zoned_nanoseconds(rows: Relation, columns: Sequence[ColumnSpec]) -> tuple[Relation, list[str]]:
+    """DuckDB 1.5 cannot open a file that has this type. It becomes microseconds, or text if those lose digits."""
+    values, too_fine = {}, []
+    for spec in columns:
+        x, fine = name(spec.column), rows.types[spec.column]
+        if _ZONED_NS in fine and _ZONED_NS not in (spec.wanted or ""):
+            values[spec.column] = coarse = cast(x, fine.replace(_ZONED_NS, ZONED))
+            if rows.aggregate([count_where(sql("{back} <> {x}", back=cast(coarse, fine), x=x))])[0]:
+                values[spec.column] = cast(x, fine.replace(_ZONED_NS, TEXT))
+                too_fine += [] if spec.wanted else [spec.column]
+    return rows.with_columns(values) if values else rows, too_fine
 
 
 def _prepared(rows: Relation, columns: Sequence[ColumnSpec]) -> tuple[Relation, list[ColumnSpec]]:

@@ -160,4 +160,8 @@ def carefully(x: Sql, parser: Parser, spec: ColumnSpec) -> Sql:
             )
     if parser.type == "TIME":
         return datetimes.time_of_day(x)
-    return sql("TRY_CAST({x} AS {type})", x=x, type=Sql(parser.type))
+    value = sql("TRY_CAST({x} AS {type})", x=x, type=Sql(parser.type))
+    if parser.type == "INTERVAL":
+        # The cast would cut off what is finer than a microsecond.
+        return case([(sql(r"NOT regexp_matches({x}, '\.\d{{6}}0*[1-9]')", x=x), value)])
+    return value
