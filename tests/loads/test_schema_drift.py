@@ -76,3 +76,11 @@ def test_absent_json_keys_are_nulls(tmp_path):
     p.write("in/2.jsonl", '{"id": 1, "b": 2}')
     p.run()
     assert p.rows("id, a, b") == [(1, None, 2)]
+
+
+def test_dotted_codes_in_a_key_stay_apart_across_loads(tmp_path):
+    project = OneTable(tmp_path, load="merge", key="version")
+    for file, row in (("in/1.csv", "1.1,4"), ("in/2.csv", "1.10,9")):
+        project.write(file, "Version,users", row)
+        project.run()
+    assert project.rows("SELECT version, users FROM t ORDER BY ALL") == [("1.1", 4), ("1.10", 9)]

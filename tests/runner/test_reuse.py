@@ -221,3 +221,13 @@ def test_strays_in_many_columns_make_one_warning(tmp_path):
     project.publish()
     project.pipeline.apply("t", pd.DataFrame({"x": [9, 9], "y": [1, 9]}), warn=warnings.append)
     assert warnings == ["step scale: x has 2 values, y has 1 value outside the learned range."]
+
+
+def test_a_workbook_has_nanoseconds_as_text_and_never_a_cut_value(tmp_path):
+    text = "sources: {s: s.csv}\ntables: {t: {from: s}, long: {from: s, transform: [derive: {x: \"repeat('😀', 16384)\"}]}}"
+    project = Project(tmp_path, text, s_csv="seen\n2024-01-01 10:00:00.000000001\n")
+    project.publish()
+    sheet = openpyxl.load_workbook(project.pipeline.export("t", tmp_path / "t.xlsx").path).active
+    assert sheet["A2"].value == "2024-01-01 10:00:00.000000001"
+    with pytest.raises(DataError, match="row 1 of 'x' is too long"):
+        project.pipeline.export("long", tmp_path / "long.xlsx")

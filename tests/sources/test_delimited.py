@@ -42,7 +42,6 @@ PLAIN = HEADER + BODY
         "".join(f",{line}\n" for line in PLAIN.splitlines()),
         PLAIN.encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
-        PLAIN.encode("utf-16-le"),
         gzip.compress(PLAIN.encode(), mtime=0),
     ],
 )

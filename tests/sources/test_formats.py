@@ -160,7 +160,7 @@ def test_parquet_files_that_differ(read, tmp_path):
     ids = [2**53 + 1, Decimal("0.5"), None]
     assert result.rows == {"id": ids, "at_city": [" 7", None, None], "year": [2023, 2024, 2024]}
     assert result.lines == [1, 1, 2]
-    with pytest.raises(DataError, match=r"cut off.*cut\.parquet"):
+    with pytest.raises(DataError, match=r"cut\.parquet is cut off"):
         read(b"PAR1\x15abc", path="cut.parquet")
 
 

@@ -219,3 +219,62 @@ def test_an_edited_option_wins(column):
     assert column("1", "none", missing=["none"], schema=column("1", "none").schema).rows["x"] == [1, None]
     schema = column("25/04/2024").schema
     assert column("04/03/2024", date_format="%m/%d/%Y", schema=schema).rows["x"] == APRIL[:1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["3:45", "4:07", "12:30"], "VARCHAR"),
+        (["03:45", "04:07"], "VARCHAR"),
+        (["1:02:10", "23:45"], "VARCHAR"),
+        (["09:30:00", "1:02:10"], "TIME"),
+        (["9:30", "1:05 pm"], "TIME"),
+    ],
+)
+def test_only_seconds_or_am_and_pm_show_a_time_of_day(column, cells, expected):
+    result = column(*cells)
+    assert (result.types["x"], "{x: TIME}" in result.warnings) == (expected, expected == "VARCHAR")
+    assert column(*cells, types={"x": "TIME"}).types["x"] == "TIME"
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.9", "1.10", "1.1", "2"], ["1.9", "1.10", "1.1", "2"]),
+        (["250.1", "250.100"], ["250.1", "250.100"]),
+        (["1.10", "2.5"], [1.1, 2.5]),
+        (["2", "2.0", "2.00", "2.5"], [2, 2, 2, 2.5]),
+        (["-1.1", "1.10", "1.1"], [-1.1, 1.1, 1.1]),
+    ],
+)
+def test_two_spellings_of_one_fraction_are_codes(read, cells, expected):
+    assert read("id,x\n" + "".join(f"a,{cell}\n" for cell in cells)).rows["x"] == expected
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "expected"),
+    [
+        ("1.1", "1.10", "VARCHAR"),
+        ("1.10", "1.1", "VARCHAR"),
+        ("1.10", "2.5", "DOUBLE"),
+        ("1:02:10", "3:45", "VARCHAR"),
+    ],
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_last_row_can_show_that_a_column_is_text(read, monkeypatch, usual, last, expected, in_place):
+    monkeypatch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", 1)
+    monkeypatch.setattr("prepline.sources.formats.proofs.is_large", lambda path: in_place)
+    result = read("id,x\n" + f"a,{usual}\n" * 300 + f"a,{last}\n")
+    assert (result.types["x"], len(result.rows["x"])) == (expected, 301)
+
+
+def test_strings_in_json_are_codes_unless_they_have_one_style(read):
+    result = read(
+        '[{"v": "1.9", "p": "1.10", "n": 1.10}, {"v": "1.10", "p": "2.50", "n": 1.1}]', path="a.json"
+    )
+    assert result.rows == {"v": ["1.9", "1.10"], "p": [1.1, 2.5], "n": [1.1, 1.1]}
+
+
+def test_codes_in_a_column_of_numbers_are_named(read):
+    later = read("id,x\na,1.1\nb,1.10\n", schema=read("id,x\na,1.5\n").schema)
+    assert "{x: VARCHAR}" in later.warnings

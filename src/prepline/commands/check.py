@@ -32,7 +32,7 @@ from prepline.spec.run_lineage import RunLineage
 from prepline.spec.table import Split, Table
 from prepline.sql import literal
 from prepline.state.catalog import PipelineCatalog
-from prepline.state.inputs import stored_schema
+from prepline.state.inputs import key_columns, stored_schema
 from prepline.state.secrets import SALT, secrets_of
 from prepline.steps.base import Step
 from prepline.steps.scope import Scope, WrongKind, is_pattern
@@ -87,7 +87,12 @@ class _Trial:
         try:
             source, root = self.spec.sources[name], self.spec.folder
             reading = connect(source, root).read(
-                self.engine, name=name, warn=_quiet, schema=schema, head=_FIRST_ROWS
+                self.engine,
+                name=name,
+                warn=_quiet,
+                schema=schema,
+                keys=key_columns(self.spec, name),
+                head=_FIRST_ROWS,
             )
             self.sources[name] = reading.rows
             self.seen |= reading.rows.types.keys()

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, Field
 
 from prepline.report import Record
-from prepline.sources.files import Stamp, partition_folders
+from prepline.sources.files import Stamp
 from prepline.sources.formats import is_plain_text
+from prepline.sources.parts import partition_folders
 
 
 class _Frozen(Record):

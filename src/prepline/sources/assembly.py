@@ -18,7 +18,18 @@ from prepline.sources.inference.rules import TEXT, ColumnSpec
 from prepline.sources.inference.survey import with_one_separator
 from prepline.sources.naming import SCHEMA_VERSION, Naming, first_release_type
 from prepline.sources.options import Source
-from prepline.sources.parts import Holds, Job, Misjudged, Part, Reading, Span, Spool, check_columns, places, too_fine
+from prepline.sources.parts import (
+    Holds,
+    Job,
+    Misjudged,
+    Part,
+    Reading,
+    Span,
+    Spool,
+    check_columns,
+    places,
+    too_fine,
+)
 from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
 
 LINE_TEXT = "_text"
@@ -34,10 +45,7 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
         parts = [part for part in parts if any(span.size for span in part.spans)]
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
     rows, holds, forms, named = _stacked(job, ordered, naming)
-    delimiters = {part.delimiter for part in ordered}
-    columns = _column_specs(
-        job, naming, holds, forms, earlier, delimiters.pop() if len(delimiters) == 1 else None
-    )
+    columns = _column_specs(job, naming, holds, forms, {part.delimiter for part in ordered})
     if partial := job.head is not None and sum(s.size for part in parts for s in part.spans) >= job.head:
         rows = rows.query("SELECT * FROM {rows} LIMIT {head}", head=job.head)
     converted = convert(rows, columns, partial=partial)
@@ -136,10 +144,11 @@ def _column_specs(
     naming: Naming,
     holds: Mapping[str, Holds],
     forms: Mapping[str, Form],
-    earlier: Mapping[str, Any],
-    delimiter: str | None,
+    delimiters: set[str | None],
 ) -> list[ColumnSpec]:
     source = job.source
+    keys = {naming.find(label, holds) for label in job.keys}
+    quoted = {naming.find(header, holds) for header in job.quoted}
     types = naming.by_column("types", source.types, holds)
     each_format = source.date_format if isinstance(source.date_format, dict) else {}
     formats = naming.by_column("date_format", each_format, holds)
@@ -158,9 +167,12 @@ def _column_specs(
             own_format=column in formats,
             timezone=source.timezone,
             missing=source.missing if isinstance(source.missing, list) else missing.get(column, ()),
-            earlier=earlier.get(column, {}),
-            delimiter=delimiter,
+            earlier=naming.known_before.get(column, {}),
+            delimiter=next(iter(delimiters)) if len(delimiters) == 1 else None,
             form=forms[column],
+            is_key=column in keys,
+            # JSON and workbooks have numbers of their own, so text in them is a string.
+            quoted=column in quoted or delimiters == {None},
         )
         for column in chosen
     ]

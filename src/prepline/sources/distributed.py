@@ -23,7 +23,7 @@ from prepline.sources.assembly import located
 from prepline.sources.formats.delimited import Reader
 from prepline.sources.formats.encoding import CHUNK, text_file
 from prepline.sources.formats.lines import Sorter, TextLayout
-from prepline.sources.formats.parquet import read_parquet, read_stretch
+from prepline.sources.formats.parquet import read_parquet, read_row_groups
 from prepline.sources.inference.conversion import INDEX
 from prepline.sources.options import FileSource
 from prepline.sources.parts import FileJob, Holds, Job, Part, Span
@@ -75,11 +75,12 @@ class PieceReader:
     folder: Path
     """Shared with the driver."""
     sensitive: frozenset[str]
+    schema: Mapping[str, Any]
 
     def read(self, piece: Piece) -> PieceResult:
         engine, found = executors_engine(), PieceResult(piece, end=piece.stop or 0)
         with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, hiding(self.sensitive):
-            job = Job(self.source, engine, self.root, Path(folder), [piece.path])
+            job = Job(self.source, engine, self.root, Path(folder), [piece.path], schema=self.schema)
             try:
                 self._keep(job, _text(job, found) if piece.form else _parquet(job, piece), found)
             except PreplineError as error:
@@ -124,7 +125,7 @@ def _text(job: FileJob, found: PieceResult) -> Part:
 
 
 def _parquet(job: FileJob, piece: Piece) -> Part:
-    return read_stretch(job, Span(0, piece.start + 1, (piece.stop or 0) - piece.start))
+    return read_row_groups(job, Span(0, piece.start + 1, (piece.stop or 0) - piece.start))
 
 
 # An executor holds a piece in memory, several times over.
@@ -193,7 +194,7 @@ def read_on_executors(
 ) -> list[Part]:
     folder = spark.new_folder(made=True)
     cut = sorted([*_text_pieces(job, texts, folder), *_parquet_pieces(job, parquets)], key=lambda p: p.file)
-    reader = PieceReader(job.source, job.root, folder, sensitive_columns())
+    reader = PieceReader(job.source, job.root, folder, sensitive_columns(), job.schema)
     results, shifts = _read_pieces(
         [replace(piece, number=number) for number, piece in enumerate(cut)],
         lambda pieces: spark.on_executors(reader.read, pieces),

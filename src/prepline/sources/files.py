@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,21 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
             nearest = suggest(path.name, beside) if beside else ""
             raise DataError(f"there is no file {path}. {nearest}".strip())
         return _matches(Path(pattern).expanduser(), root)
+
+
+def writers_own_part(path: Path, pattern: str, root: Path) -> str | None:
+    """A folder or file such as `_temporary`, which a writer keeps for itself, unless the pattern asks for it."""
+    parts = Path(pattern).expanduser().parts
+    asked = [part for part in parts if part.startswith("_")]
+    for part in (path if Path(*parts).is_absolute() else path.relative_to(root)).parts:
+        # `_day=1` is a partition.
+        if (
+            part.startswith("_")
+            and "=" not in part
+            and not any(fnmatchcase(part, each) or part == each for each in asked)
+        ):
+            return part
+    return None
 
 
 def stamp(path: Path) -> Stamp:

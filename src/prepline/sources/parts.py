@@ -4,7 +4,7 @@ import csv
 import glob
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -121,6 +121,10 @@ class Job(Generic[S_co]):
     """A large file whose lines are all regular may go to the engine without being copied."""
     schema: Mapping[str, Any] = field(default_factory=dict)
     """The inferred schema of the last release."""
+    keys: Collection[str] = ()
+    """The columns that some table has as its key."""
+    quoted: set[str] = field(default_factory=set)
+    """The headers whose values are in quotes, in a file that writes numbers without."""
     header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
     """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
@@ -133,7 +137,10 @@ class Job(Generic[S_co]):
 
     @cached_property
     def labels(self) -> list[str]:
-        return [Path(os.path.relpath(path, self.root)).as_posix() for path in self.files]
+        return list(map(self.label_of, self.files))
+
+    def label_of(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
 
     @cached_property
     def malformed(self) -> "Spool":
@@ -151,6 +158,9 @@ class Job(Generic[S_co]):
     def note_header_rows(self, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """`rows` have the cells as the file has them, so that a stored column can be found by part of its header."""
         self.header_rows[tuple(headers)] = rows
+
+    def note_quoted(self, headers: Iterable[str]) -> None:
+        self.quoted.update(headers)
 
     def keep_first_reading(self, header: str, difference: str) -> None:
         """Warn that a column keeps the values that 0.1.0 gave it; see `naming.first_release_types`."""

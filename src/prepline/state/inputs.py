@@ -12,6 +12,7 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import PassingFault, at
 from prepline.execution.checks import freshness_check
+from prepline.names import normalise
 from prepline.report import CheckReport
 from prepline.sources import Connector, Reading, connect
 from prepline.sources.files import Stamp, unchanged
@@ -21,7 +22,9 @@ from prepline.state.context import Context, state_address
 from prepline.state.fingerprints import format_1_place_of
 from prepline.state.tables import TableState
 from prepline.warehouse.draft import Draft
+from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.objects import schema_title
+from prepline.warehouse.records import RunLog
 from prepline.warehouse.release import Release
 
 _TRIES_OF_A_GROWING_FILE = 4
@@ -88,6 +91,7 @@ class Inputs:
                 name=name,
                 warn=self.context.warner(f"source {name}"),
                 schema=self._schema(name),
+                keys=key_columns(self.spec, name),
                 files=files,
                 growing=growing,
                 since=since,
@@ -172,12 +176,39 @@ def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
     return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds
 
 
+def key_columns(spec: PipelineSpec, source: str) -> list[str]:
+    """The keys of the tables that are made from the source."""
+    readers = (
+        table
+        for name, table in spec.tables.items()
+        if source in table.from_ and not spec.is_table(source, name)
+    )
+    return [column for table in readers for column in table.key or ()]
+
+
 def stored_schema(release: Release | None, spec: PipelineSpec, name: str) -> Any:
     """A source's inferred schema. It is stored by pipeline, since two may use the same source name."""
     if release is None:
         return None
     titles = (schema_title(spec.identity), *_inherited_titles(release, spec, name))
-    return next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
+    schema = next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
+    if schema and "headers" not in schema:
+        return schema | {"headers": _recorded_headers(spec, name, schema["columns"])}
+    return schema
+
+
+def _recorded_headers(spec: PipelineSpec, name: str, columns: Collection[str]) -> dict[str, list[str]]:
+    """0.1.0 stored no headers in a schema, but its run records say which of two similar ones got the suffix."""
+    if any(f"{column}_2" in columns for column in columns):
+        for record in RunLog(Warehouse(spec.warehouse_path)).newest_first():
+            details = record.sources.get(name, {})
+            clashes = details.get("name_clashes", {})
+            if record.status == "published" and clashes and all(column in columns for column in clashes):
+                firsts = {normalise(h): h for h, new in details["renamed"].items() if new not in clashes}
+                plain = filter(None, map(normalise, clashes.values()))
+                headers = {column: firsts.get(column, column) for column in plain} | clashes
+                return {column: [header] for column, header in headers.items()}
+    return {}
 
 
 def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:

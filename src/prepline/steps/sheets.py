@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from prepline.charsets import encoding_of
+from prepline.charsets import Encoding, encoding_of
 from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import ROW, normalise
@@ -26,10 +26,12 @@ class Sheet:
     rows: dict[int, dict[str, str]]
     """By line number, the cells that are not empty."""
     decimal_comma: bool = False
+    warning: str | None = None
+    """That the encoding is a guess."""
 
 
 def read_sheet(path: Path) -> Sheet:
-    text, _ = _decoded(path)
+    text, encoding = _decoded(path)
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
     rows = {}
@@ -43,7 +45,7 @@ def read_sheet(path: Path) -> Sheet:
                 rows[reader.line_num] = row
     except csv.Error as error:
         raise DataError(f"line {reader.line_num} cannot be read: {error}.") from None
-    return Sheet(header, rows, decimal_comma=delimiter == ";")
+    return Sheet(header, rows, decimal_comma=delimiter == ";", warning=encoding.warning)
 
 
 def sheet_of(rows: Relation) -> Sheet:
@@ -59,7 +61,7 @@ def sheet_of(rows: Relation) -> Sheet:
 
 def append_to_sheet(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
     """Add rows under the file's own header, in its own dialect. What it holds stays, byte for byte."""
-    text, encoding = _decoded(path) if path.exists() else ("", "utf-8")
+    text, (encoding, _) = _decoded(path) if path.exists() else ("", Encoding("utf-8"))
     added = io.StringIO(newline="")
     writer = csv.writer(added, delimiter=_delimiter(text))
     if text:
@@ -85,7 +87,7 @@ def append_to_sheet(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
         raise DataError(f"{path} cannot be written: {error.strerror}. Close it if it is open.") from None
 
 
-def _decoded(path: Path) -> tuple[str, str]:
+def _decoded(path: Path) -> tuple[str, Encoding]:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise DataError(
@@ -94,8 +96,8 @@ def _decoded(path: Path) -> tuple[str, str]:
         data = path.read_bytes()
     except OSError as error:
         raise DataError(f"it cannot be read: {error.strerror}.") from None
-    encoding = encoding_of(data)
-    return data.decode(encoding, errors="replace"), encoding
+    encoding = encoding_of(data, "Save it as UTF-8.")
+    return data.decode(encoding.name, errors="replace"), encoding
 
 
 def _delimiter(text: str) -> str:

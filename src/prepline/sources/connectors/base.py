@@ -75,6 +75,7 @@ class Connector(ABC, Generic[S]):
         name: str,
         warn: Callable[[str], None],
         schema: Mapping[str, Any] | None = None,
+        keys: Collection[str] = (),
         since: object | None = None,
         files: Sequence[Path] = (),
         growing: Collection[Path] = (),
@@ -101,6 +102,7 @@ class Connector(ABC, Generic[S]):
                     spark,
                     may_trust,
                     schema or {},
+                    keys,
                 )
                 try:
                     parts = self.parts(job)

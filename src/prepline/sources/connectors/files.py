@@ -1,13 +1,14 @@
 """Files on this machine, each read by its format."""
 
 import errno
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepline.errors import DataError, UsageError
+from prepline.errors import DataError, UsageError, listing
 from prepline.sources.connectors.base import Connector
-from prepline.sources.files import Stamp, files_version, matching_files, stamps_of
+from prepline.sources.files import Stamp, files_version, matching_files, stamps_of, writers_own_part
 from prepline.sources.formats import DELIMITED, PARQUET, Format, format_of
 from prepline.sources.options import FileSource, Options
 from prepline.sources.parts import FileJob, Part
@@ -15,6 +16,8 @@ from prepline.sources.parts import FileJob, Part
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
 
+# What Spark, Hadoop and Delta Lake leave beside their data needs no warning.
+_WRITERS_OWN = re.compile("_(temporary|SUCCESS|(common_|spark_)?metadata|delta_log|started_|committed_)")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -29,15 +32,28 @@ class FileConnector(Connector[FileSource]):
         return [{**options, "sheet": sheet} for sheet in sheets] if len(sheets) > 1 else [options]
 
     @cached_property
+    def _matches(self) -> dict[Path, str | None]:
+        """Each file that the path matches, with the name for which it is left out."""
+        paths = matching_files(self.source.path, self.root)
+        return {path: writers_own_part(path, self.source.path, self.root) for path in paths}
+
+    @cached_property
     def files(self) -> dict[Path, Stamp]:
-        return stamps_of(matching_files(self.source.path, self.root))
+        return stamps_of(path for path, left_out in self._matches.items() if not left_out)
 
     def version(self) -> str:
         return files_version(list(self.files))
 
     def parts(self, job: FileJob) -> list[Part]:
+        unusual = sorted({part for part in self._matches.values() if part and not _WRITERS_OWN.match(part)})
+        note = (
+            f"Names that start with `_` are left out, here {listing(unusual)}. To read those, write the `_` in "
+            "`path`."
+        ) * bool(unusual)
         if not job.files:
-            raise DataError(f"no file matches {self.source.path} in {self.root}.")
+            raise DataError(f"no file matches {self.source.path} in {self.root}. {note}".strip())
+        if note:
+            job.warn(note)
         try:
             return _read_by_format(job)
         except OSError as error:

@@ -62,7 +62,9 @@ def _part(job: Job[FrameSource]) -> Part:
         headers, arrays, fields = table.column_names, table.columns, list(table.schema)
     if not headers:
         raise DataError("the frame has no columns.")
-    table = _exact_table(job, fields or [pa.field(h, a.type) for h, a in zip(headers, arrays, strict=True)], arrays)
+    table = _exact_table(
+        job, fields or [pa.field(h, a.type) for h, a in zip(headers, arrays, strict=True)], arrays
+    )
     holds = [Holds.PRINTED if index in mixed else Holds.TYPED for index in range(len(headers))]
     return typed_part(job.engine.from_arrow(table), headers, [Span(0, 1, table.num_rows)], holds)
 
@@ -85,8 +87,12 @@ def _exact_table(job: Job[FrameSource], fields: list["pa.Field"], arrays: list[A
         columns[f"c{position}"] = pa.chunked_array(map(converter(job, field, chunks), chunks))
     for field, array in zip(fields, arrays, strict=True):
         dense = pa.types.is_union(field.type) and field.type.mode == "dense"
-        if dense or (pa.types.is_interval(field.type) and any(v and v.nanoseconds % 1000 for v in array.to_pylist())):
-            raise DataError(f"column {field.name!r} has the type {field.type}, which cannot be stored exactly. Cast it first.")
+        if dense or (
+            pa.types.is_interval(field.type) and any(v and v.nanoseconds % 1000 for v in array.to_pylist())
+        ):
+            raise DataError(
+                f"column {field.name!r} has the type {field.type}, which cannot be stored exactly. Cast it first."
+            )
     return pa.table(columns)
 
 

@@ -37,7 +37,9 @@ def columns_to_convert(
     return positions
 
 
-def converter(job: Job[Source], field: pa.Field, arrays: Iterable[pa.Array]) -> Callable[[pa.Array], pa.Array]:
+def converter(
+    job: Job[Source], field: pa.Field, arrays: Iterable[pa.Array]
+) -> Callable[[pa.Array], pa.Array]:
     """For the arrays of one column. It gives text if no other type holds every digit of them all."""
     try:
         for array in arrays:
@@ -99,10 +101,14 @@ def _converted(field: pa.Field, array: pa.Array, convert: Callable[[pa.Array], p
     if types.is_dictionary(kind):
         return _converted(field.with_type(kind.value_type), array.dictionary_decode(), convert)
     if types.is_struct(kind):
-        inner = [_converted(each, values, convert) for each, values in zip(kind, array.flatten(), strict=True)]
+        inner = [
+            _converted(each, values, convert) for each, values in zip(kind, array.flatten(), strict=True)
+        ]
         return pa.StructArray.from_arrays(inner, [each.name for each in kind], mask=array.is_null())
     if types.is_map(kind):
-        entries = _converted(field.with_type(pa.list_(kind.field(0))), array.cast(pa.list_(kind.field(0))), convert)
+        entries = _converted(
+            field.with_type(pa.list_(kind.field(0))), array.cast(pa.list_(kind.field(0))), convert
+        )
         return pa.MapArray.from_arrays(entries.offsets, *entries.values.flatten(), mask=array.is_null())
     if types.is_nested(kind):
         ends = pc.cumulative_sum(pc.list_value_length(array).fill_null(0).cast(pa.int32()))

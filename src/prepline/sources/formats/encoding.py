@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from prepline.charsets import encoding_of
+from prepline.charsets import Encoding, encoding_of
 from prepline.errors import DataError
 from prepline.sources.parts import FileJob
 
 CHUNK = 2**20
+_MOST_FILES_LISTED = 100
+_REMEDY = "Name its `encoding`."
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
@@ -36,13 +38,14 @@ class TextFile:
 
 def text_file(job: FileJob, path: Path, *, whole: bool = False) -> TextFile:
     most = None if job.head is None or whole else max(4 * CHUNK, job.head * 1024)
+    label = job.label_of(path)
     if first_bytes(path, 2) == b"\x1f\x8b":
         path = _written(job, _unzipped(path, most))
     start = first_bytes(path, 4096)
     for signature, kind in _NOT_TEXT.items():
         if start.startswith(signature):
             raise DataError(f"this is {kind}.")
-    encoding = job.source.encoding or _encoding_of(path, start, most)
+    encoding = job.source.encoding or _announced(job, label, _encoding_of(path, start, most))
     complete = most is None or path.stat().st_size < most
     if encoding not in ("utf-8", "utf-8-sig"):
         path = _written(job, _recoded(path, encoding, None if complete else most))
@@ -60,15 +63,26 @@ def chunks(path: Path, most: int | None = None) -> Iterator[bytes]:
             yield chunk
 
 
-def _encoding_of(path: Path, start: bytes, most: int | None) -> str:
+def _announced(job: FileJob, label: str, encoding: Encoding) -> str:
+    """One warning for each encoding that was guessed. The report lists the files."""
+    if encoding.warning:
+        guessed = job.details.get("guessed_encodings", {})
+        if encoding.name not in guessed:
+            job.warn(f"{label} {encoding.warning}")
+        files = [*guessed.get(encoding.name, []), label][:_MOST_FILES_LISTED]
+        job.report(guessed_encodings=guessed | {encoding.name: files})
+    return encoding.name
+
+
+def _encoding_of(path: Path, start: bytes, most: int | None) -> Encoding:
     if start.count(0) > len(start) // 8:
-        return encoding_of(start)
+        return encoding_of(start, _REMEDY)
     lines = _beyond_ascii(path, most)
     text = lines.decode(errors="replace")
     # In UTF-8, a few stray bytes spoil their own lines, which go to quarantine, and not the whole file.
     if text.count("\ufffd") <= len(re.findall(r"[^\x00-\x7f\ufffd]", text)):
-        return "utf-8"
-    return encoding_of(start[:200].rpartition(b"\n")[0] + b"\n" + lines)
+        return Encoding("utf-8")
+    return encoding_of(start[:200].rpartition(b"\n")[0] + b"\n" + lines, _REMEDY)
 
 
 def _beyond_ascii(path: Path, most: int | None) -> bytes:

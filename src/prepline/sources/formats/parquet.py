@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 
 from prepline.engines import Relation
 from prepline.errors import DataError, QueryError
-from prepline.sources.parts import FileJob, Holds, Part, Span, exact_path, leaf_types, partition_folders, typed_part
+from prepline.sources.parts import (
+    FileJob,
+    Holds,
+    Part,
+    Span,
+    exact_path,
+    leaf_types,
+    partition_folders,
+    typed_part,
+)
 from prepline.sql import TRUE, Sql, name, sql
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.sources.inference.numbers import miscast, scale_of_type
+from prepline.sources.inference.numbers import breaks_style, miscast, scale_of_type
 from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Parser, Verdict
 from prepline.sources.inference.survey import Survey, is_null_word, survey
 from prepline.sources.inference.verdicts import carefully, plainly, quickly, verdicts
@@ -160,13 +160,16 @@ def _printed(column: Column, spec: ColumnSpec) -> Sql:
 def _pass(
     rows: Relation, columns: Sequence[ColumnSpec], parsers: Mapping[str, Parser], varied: set[str] | None
 ) -> Relation:
-    texts, values, misfits, results = {}, {}, {}, {}
+    texts, values, results = {}, {}, {}
+    misfits: dict[str, Sql] = {}
     for number, spec in enumerate(columns):
         x, value, parser = name(f"x{number}"), name(f"v{number}"), parsers.get(spec.column)
         if parser is None or parser.type == TEXT:
             texts[f"x{number}"], results[spec.column] = _unread(rows, spec), x
             continue
+        off_style = [] if parser.places is None else [breaks_style(x, parser.places)]
         if plain := plainly(x, parser, spec.form):
+            misfits |= {f"m{number}": test for test in off_style}
             texts[f"x{number}"] = spec.tidied(name(spec.column))
             results[spec.column] = _without_numbers(plain, parser.type, spec)
             continue
@@ -176,7 +179,7 @@ def _pass(
         unchecked = quick is not None and kind_of(parser.type) is Kind.NUMBER
         wrong = miscast(x, value, parser.type) if unchecked else sql("{v} IS NULL", v=value)
         null = is_null_word(x, errors="errors" in parser.features)
-        misfits[f"m{number}"] = case([(wrong, sql("NOT {null}", null=null))])
+        misfits[f"m{number}"] = case([(wrong, sql("NOT {null}", null=null))], *off_style)
         results[spec.column] = _without_numbers(value, parser.type, spec)
     if misfits:
         failing = [case([(name(flag), flag[1:])]) for flag in misfits]

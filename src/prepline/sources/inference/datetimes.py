@@ -24,7 +24,9 @@ _DATES = (
     rf"(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[- /]?{MONTH}[- /]?{_YEAR}|{MONTH}\.? \d\d?,? \d{{4}})"
 )
 _ANY_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?(?: ?[ap]m)?"
-TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
+_HOURS_MINUTES = r"(?:[01]?\d|2[0-3]):[0-5]\d"
+_SECONDS = r":[0-5]\d(?:\.\d{1,6})?"
+TIME = f"{_HOURS_MINUTES}(?:{_SECONDS})?"
 TIME_12 = r"(?i:(?:0?[1-9]|1[0-2]):[0-5]\d(?::[0-5]\d)? ?[ap]m)"
 
 SHAPES = {
@@ -33,8 +35,11 @@ SHAPES = {
     "iso local": f"{_DAY}[T ]{_CLOCK}",
     "iso zoned": f"{_DAY}[T ]{_CLOCK}{_ZONE}",
     "iso fine": f"{_DAY}[T ]{_FINE_CLOCK}",
-    "time": f"{TIME}|{TIME_12}",
+    "time or length": _HOURS_MINUTES,
+    "time": TIME,
+    "time 12": TIME_12,
 }
+TIME_SHAPES = frozenset({"time or length", "time", "time 12"})
 OTHER = rf"(?i:(?:{_DATES})(?:(?:T|,? ){_ANY_CLOCK}(?:{_ZONE})?)?)"
 _ORDERS = {"day first": ("%d", "%m"), "month first": ("%m", "%d")}
 
@@ -274,10 +279,28 @@ def _first(x: Sql, formats: list[str], otherwise: Sql) -> Sql:
     return sql("coalesce({sound}, {otherwise})", sound=sound, otherwise=otherwise)
 
 
-def time_of_day(x: Sql) -> Sql:
+def time_verdict(spec: ColumnSpec, seen: Sequence[Seen]) -> Verdict:
+    """`3:45` may be minutes and seconds, also beside `1:02:10`. Only `am` or `pm` shows that it is not."""
+    example = {each.shape: each.example for each in seen}
+    if "time 12" in example:
+        return Verdict(Parser("TIME"))
+    if "time or length" not in example:
+        return Verdict(Parser("TIME", features=frozenset({"seconds"})))
+    warning = (
+        f"stays text, as {examples(spec.column, [example['time or length']])} may be a time of day, or minutes "
+        f"and seconds. For a time of day, declare `types: {{{spec.column}: TIME}}`."
+    )
+    return Verdict(Parser(TEXT), sure=False, warnings=[warning])
+
+
+def time_of_day(x: Sql, parser: Parser) -> Sql:
+    pattern = _HOURS_MINUTES + _SECONDS if "seconds" in parser.features else TIME
     halves = sql("try_strptime(replace({x}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])", x=x)
     return case(
-        [(matches(x, TIME), sql("TRY_CAST({x} AS TIME)", x=x)), (matches(x, TIME_12), cast(halves, "TIME"))]
+        [
+            (matches(x, pattern), sql("TRY_CAST({x} AS TIME)", x=x)),
+            (matches(x, TIME_12), cast(halves, "TIME")),
+        ]
     )
 
 

@@ -30,6 +30,7 @@ _AMOUNT = (
     rf"(?:{_BEFORE})?\((?:{_BEFORE})?{_DIGITS}(?:{_AFTER})?\)"
 )
 USUAL = rf"-?{_WHOLE}(?:\.\d+)?(?:e[-+]\d\d?)?"
+_CODE_PLACES = 3
 INFINITE = "(?i:[-+]?inf(?:inity)?)"
 
 # The first that matches counts.
@@ -120,6 +121,37 @@ def looks_like_codes(seen: Sequence[Seen]) -> bool:
     if shapes == {"spaced"}:
         return one_length and seen[0].longest > 8
     return shapes in ({"power or code"}, {"power or code", "whole"}, {"address or group"}, {"infinite"})
+
+
+def may_be_dotted_codes(spec: ColumnSpec, seen: Sequence[Seen], parser: Parser) -> bool:
+    """Versions, sections and diagnoses are written as `1.10` too."""
+    shapes = {each.shape for each in seen} - {"whole"}
+    return (
+        (spec.holds, parser.type, parser.decimal) == (Holds.WRITTEN, "DOUBLE", ".")
+        and bool(shapes)
+        and shapes <= {"point fraction", "point or group"}
+        and all(each.most_places <= _CODE_PLACES and each.example[0].isdigit() for each in seen)
+    )
+
+
+def common_places(seen: Sequence[Seen]) -> int | None:
+    """0 if no fraction ends in a needless zero, or else the number of places if all fractions have the same."""
+    places = {count for each in seen for count in (each.fewest_places, each.most_places)} - {0}
+    if not any(each.zero_padded for each in seen):
+        return 0
+    return places.pop() if len(places) == 1 else None
+
+
+def is_zero_padded(x: Sql) -> Sql:
+    """As `1.10` is, but not `10` or `1.0`."""
+    return case([(sql("suffix({x}, '0')", x=x), sql(r"regexp_matches({x}, '\.\d*[1-9]0+$')", x=x))], False)
+
+
+def breaks_style(x: Sql, places: int) -> Sql:
+    """Whether the value is at odds with what `common_places` gave for the first rows."""
+    if not places:
+        return is_zero_padded(x)
+    return expr("strpos({x}, '.') NOT IN (0, strlen({x}) - {places})", x=x, places=places)
 
 
 def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | None) -> Verdict:

@@ -32,6 +32,9 @@ class ColumnSpec:
     """Of the source's files, if they have one in common."""
     form: Form = Form.ANY
     """The form that all its text is proven to have."""
+    is_key: bool = False
+    quoted: bool = False
+    """The source marks its values as strings, where it could have given numbers."""
 
     @property
     def options(self) -> str:
@@ -100,6 +103,11 @@ class Seen:
     longest: int
     whole_digits: int
     scale: int
+    fewest_places: int
+    most_places: int
+    """The digits after the point as they are written, among the values that have any."""
+    zero_padded: bool
+    """Some fraction ends in a needless zero."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +128,8 @@ class Parser:
     formats: tuple[str, ...] = ()
     features: frozenset[str] = frozenset()
     """The irregular forms to expect. Without any, the quickest reading is used."""
+    places: int | None = None
+    """If set, a fraction in another style than `numbers.common_places` found has the whole column surveyed."""
 
 
 @dataclass(frozen=True)

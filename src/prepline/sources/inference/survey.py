@@ -16,7 +16,7 @@ WITH cells AS (SELECT col, raw, {trimmed} AS x FROM {rows} UNPIVOT (raw FOR col 
 signs AS (SELECT *, {sign} AS sign FROM cells),
 cores AS (SELECT *, CASE WHEN sign IS NULL THEN x ELSE {digits} END AS core FROM signs),
 shapes AS (SELECT *, {shape} AS shape FROM cores),
-numbers AS (SELECT *, {bare} AS bare FROM shapes)
+numbers AS (SELECT *, {bare} AS bare, nullif(length(split_part(x, '.', 2)), 0) AS places FROM shapes)
 SELECT
     col,
     CASE WHEN shape = 'whole' AND length(x) > 18 AND TRY_CAST(bare AS BIGINT) IS NULL
@@ -26,7 +26,8 @@ SELECT
     CASE WHEN bare IS NULL OR NOT {long} THEN 'short' WHEN {fits} THEN 'long' ELSE 'inexact' END,
     count(*), min(substring(x, 1, 100)), min(length(x)), max(length(x)),
     coalesce(max(length(split_part(bare, '.', 1))), 0),
-    coalesce(max(CASE WHEN regexp_matches(bare, '[eE]') THEN 99 ELSE {scale} END), 0)
+    coalesce(max(CASE WHEN regexp_matches(bare, '[eE]') THEN 99 ELSE {scale} END), 0),
+    coalesce(min(places), 0), coalesce(max(places), 0), bool_or({zero_padded})
 FROM numbers GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 6 DESC, 7
 """
 
@@ -67,6 +68,7 @@ def survey(rows: Relation, columns: Sequence[ColumnSpec], *, whole: bool) -> dic
         usual=matches(x, numbers.USUAL),
         long=numbers.is_long(bare),
         fits=numbers.fits_double(bare),
+        zero_padded=numbers.is_zero_padded(x),
         scale=numbers.scale_of(bare),
     )
     surveys = {key: Survey([], rows, whole) for key in keys}

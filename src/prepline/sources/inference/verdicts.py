@@ -11,7 +11,7 @@ from prepline.sources.inference.rules import TEXT, ColumnSpec, DecimalHint, Pars
 from prepline.sources.inference.survey import Survey
 from prepline.sources.options import SERIAL
 from prepline.sources.parts import Holds
-from prepline.sql import Sql, case, sql
+from prepline.sql import Sql, case, name, sql
 
 # These are also countries, grades and counts, so they are booleans only in a column that is declared so.
 _ALSO_TRUE, _ALSO_FALSE = (
@@ -59,11 +59,14 @@ def _as_wanted(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Ve
     if kind_of(wanted) is Kind.NUMBER:
         shapes = numbers.NUMBER_SHAPES | ({"code"} if spec.declared else set())
         fitting = [each for each in seen if each.shape in shapes and (spec.declared or each.sign is None)]
-        return numbers.number_verdict(spec, fitting, hint)
-    if kind_of(wanted) is Kind.TIME:
-        verdict = datetimes.datetime_verdict(spec, seen, survey.text(spec))
-        assert verdict
+        verdict = numbers.number_verdict(spec, fitting, hint)
+        if not spec.declared and numbers.may_be_dotted_codes(spec, fitting, verdict.parser):
+            verdict = _warned_of_codes(spec, survey, verdict)
         return verdict
+    if kind_of(wanted) is Kind.TIME:
+        dates = datetimes.datetime_verdict(spec, seen, survey.text(spec))
+        assert dates
+        return dates
     return Verdict(Parser(wanted))
 
 
@@ -79,8 +82,10 @@ def _as_found(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Ver
         return verdict
     if spec.holds is Holds.MAYBE_DATES:
         return Verdict(Parser(TEXT))
-    if shapes in ({"boolean"}, {"time"}):
-        return Verdict(Parser(shapes.pop().upper()))
+    if shapes == {"boolean"}:
+        return Verdict(Parser("BOOLEAN"))
+    if shapes <= datetimes.TIME_SHAPES:
+        return datetimes.time_verdict(spec, seen)
     if not _are_numbers(seen):
         return Verdict(Parser(TEXT), warnings=_strays(spec, seen))
     if signed := [each.example for each in seen if each.sign is not None]:
@@ -92,12 +97,49 @@ def _as_found(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> Ver
     if numbers.looks_like_codes(seen):
         return Verdict(Parser(TEXT), sure=False)
     verdict = numbers.number_verdict(spec, seen, hint)
+    if numbers.may_be_dotted_codes(spec, seen, verdict.parser):
+        verdict = _codes_or_fractions(spec, survey, verdict)
     if datetimes.look_like_serials(spec.column, seen):
         verdict = verdict.warned(
             "may hold a spreadsheet's day numbers, which are read as numbers. To read them as dates, set "
             f"`date_format: {{{spec.column}: {SERIAL}}}`."
         )
     return verdict
+
+
+def _codes_or_fractions(spec: ColumnSpec, survey: Survey, fractions: Verdict) -> Verdict:
+    """As codes, 1.1 and 1.10 differ. A column in one style cannot have both, so it may be read as numbers."""
+    places = numbers.common_places(survey.values)
+    if spec.is_key:
+        reason = "it is a key, in which 1.1 and 1.10 would differ"
+    elif places is not None:
+        return replace(fractions, parser=replace(fractions.parser, places=None if survey.whole else places))
+    elif spec.quoted:
+        reason = "its values are strings such as 1.9 and 1.10, which may be codes"
+    elif pair := _two_spellings(spec, survey):
+        reason = f"it has values that would become the same number: {pair}"
+    else:
+        return replace(fractions, sure=False)
+    warning = f"stays text, as {reason}. If they are numbers, declare `types: {{{spec.column}: DOUBLE}}`."
+    return Verdict(Parser(TEXT), warnings=[warning])
+
+
+def _warned_of_codes(spec: ColumnSpec, survey: Survey, verdict: Verdict) -> Verdict:
+    if numbers.common_places(survey.values) is None and (pair := _two_spellings(spec, survey)):
+        return verdict.warned(
+            f"holds numbers, as an earlier release inferred, so these become one: {pair}. If they are codes, "
+            f"declare `types: {{{spec.column}: VARCHAR}}`."
+        )
+    return verdict
+
+
+def _two_spellings(spec: ColumnSpec, survey: Survey) -> str | None:
+    template = (
+        r"SELECT min({x}), max({x}) FROM {rows} WHERE regexp_matches({x}, '\.0*[1-9]') "
+        "GROUP BY rtrim({x}, '0') HAVING min({x}) <> max({x}) ORDER BY 1 LIMIT 1"
+    )
+    found = survey.text(spec).fetch(template, x=name(spec.column))
+    return examples(spec.column, found[0]) if found else None
 
 
 def _are_numbers(seen: Sequence[Seen]) -> bool:
@@ -159,7 +201,7 @@ def carefully(x: Sql, parser: Parser, spec: ColumnSpec) -> Sql:
                 [(is_among(word, TRUE_WORDS + true), True), (is_among(word, FALSE_WORDS + false), False)]
             )
     if parser.type == "TIME":
-        return datetimes.time_of_day(x)
+        return datetimes.time_of_day(x, parser)
     value = sql("TRY_CAST({x} AS {type})", x=x, type=Sql(parser.type))
     if parser.type == "INTERVAL":
         # The cast would cut off what is finer than a microsecond.

@@ -127,6 +127,8 @@ def load_corrections(path: str, scope: Scope, *, needs: Sequence[str] = ()) -> C
     with at(path):
         if (sheet := scope.outside.sheet(path)) is None:
             return None
+        if sheet.warning:
+            scope.warn(f"{path} {sheet.warning}")
         for heading in [*(_heading_in(sheet, key, scope) for key in key_columns(scope)), *needs]:
             if sheet.header and heading not in sheet.header:
                 raise DataError(f"it has no column {heading!r}, only {listing(sheet.header)}. Add it.")
