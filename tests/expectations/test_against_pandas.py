@@ -257,6 +257,23 @@ def test_verdicts_and_counts_are_those_of_pandas(short, data, table, shared_engi
 
 ATOMS = st.sampled_from(
     [*"ab1 .^$é", r"\d", r"\w", r"\s", r"\D", r"\W", r"\S", r"\Z", r"\.", "[a-c]", r"[^\d]", r"[\s\S]", r"\n"]
+    + [
+        r"\A",
+        "[]a]",
+        "[^]a]",
+        r"[\w.-]",
+        "[a[]",
+        r"[$\]]",
+        r"\$",
+        r"\\",
+        r"\x61",
+        r"\b",
+        "a{02}",
+        "{",
+        "a{}",
+        "a{,}",
+        "(?=a)",
+    ]
 )
 REGEXES = st.recursive(
     ATOMS,
@@ -269,13 +286,13 @@ REGEXES = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(
     pattern=REGEXES,
     flags=st.sampled_from(["", "(?s)"]),
-    texts=st.lists(st.text("ab1é٣_ .\n\x1c\xa0²", max_size=4)),
+    texts=st.lists(st.text("ab1é٣_ []{$-.\n\x1c\xa0²", max_size=4)),
 )
-def test_a_respelled_regex_finds_what_python_finds(pattern, flags, texts, shared_engine):
+def test_a_translated_regex_finds_what_python_finds(pattern, flags, texts, shared_engine):
     if (spelled := for_engine(flags + pattern)) is not None and texts:
         found = relation({"s": texts}, shared_engine).fetch(
             "SELECT regexp_matches(s, {pattern}) FROM {rows} ORDER BY _order", pattern=spelled

@@ -46,6 +46,20 @@ def test_an_item_is_dumped_as_the_file_gave_it():
         (BETWEEN, {"min_value": 0, "mostly": 95}, "mostly", "less than or equal to 1"),
         (BETWEEN, {"min_value": 0, "on_fail": "quarantin"}, "on_fail", "Did you mean 'quarantine'"),
         (BETWEEN, {"min_value": {"$PARAMETER": "low"}}, "min_value", "'low' has no value"),
+        (
+            BETWEEN,
+            {"min_value": {"$PARAMETER": "low * 2"}},
+            "min_value",
+            "cannot be evaluated: Unknown string format: low",
+        ),
+        (BETWEEN, {"min_value": {"$PARAMETER": "1 / 0"}}, "min_value", "division by zero"),
+        (BETWEEN, {"min_value": {"$PARAMETER": "round(2"}}, "min_value", "cannot be evaluated"),
+        (
+            "expect_column_values_to_be_in_type_list",
+            {"type_list": ["intger", "flot"]},
+            "type_list",
+            "is not a type",
+        ),
         (BETWEEN, {"min_value": 0, "row_condition": "x >"}, "row_condition", "not a valid"),
         (BETWEEN, {"min_value": 0, "row_condition": 'col("x") ~ 1'}, "row_condition", "parse"),
         (

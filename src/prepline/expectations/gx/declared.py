@@ -1,12 +1,15 @@
 """Builds a Great Expectations object from an expectation's name and arguments, and finds their errors."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import sqlglot
 from great_expectations.compatibility.pydantic import ValidationError
+from great_expectations.core.suite_parameters import build_suite_parameters
 from great_expectations.expectations import registry
 from great_expectations.expectations.core.expect_column_quantile_values_to_be_between import QuantileRange
 from great_expectations.expectations.expectation import Expectation
@@ -20,6 +23,7 @@ from prepline.expectations.gx.regexes import require_valid
 from prepline.expectations.gx.values import as_datetime
 from prepline.report import OnFail
 from prepline.spec.gate import ON_FAIL
+from prepline.variables import as_written
 
 BATCH = "prepline_batch"
 _INTERPOLATIONS = ("nearest", "linear", "lower", "higher", "midpoint")
@@ -30,6 +34,8 @@ _NEED_OTHER_TABLES = (
 )
 # A gate has one batch, and its results always have the same form.
 _IGNORED = ("batch_id", "id", "result_format", "catch_exceptions", "rendered_content")
+# Great Expectations evaluates all parameter expressions on one shared stack.
+_parsing_parameter = Lock()
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,11 @@ class Declared:
     on_fail: OnFail
     arguments: Mapping[str, Any]
     """As the user wrote them, with their variables."""
+
+    def clock_expressions(self) -> dict[str, str]:
+        """The parameter expressions that call `now()`, by argument."""
+        texts = {key: value["$PARAMETER"] for key, value in self.arguments.items() if _is_parameter(value)}
+        return {key: as_written(text) for key, text in texts.items() if re.search(r"\bnow\s*\(", str(text))}
 
     def checked_columns(self) -> list[str]:
         """The columns whose values it checks."""
@@ -123,16 +134,37 @@ def _argument(model: type[Expectation], key: str, value: Any, parameters: Mappin
         valid = [*(field for field in model.__fields__ if field not in _IGNORED), "on_fail"]
         hint = "In a suite it belongs under `meta`." if key == "on_fail" else suggest(str(key), valid)
         raise UsageError(f"{model.expectation_type} has no argument {key!r}. {hint}")
-    if isinstance(value, Mapping) and "$PARAMETER" in value:
-        if (parameter := str(value["$PARAMETER"])) not in parameters:
-            raise UsageError(f"the parameter {parameter!r} has no value. Give it in `suite_parameters`.")
-        value = parameters[parameter]
+    if _is_parameter(value):
+        value = _parameter_value(value, parameters)
     if key == "unexpected_rows_query":
         # Checked first, because Great Expectations prints a warning of its own for a bad query.
         _parse_query(str(value))
     if key == "quantile_ranges":
         return _quantile_range(value)
     return parse_condition(value) if key == "row_condition" else value
+
+
+def _is_parameter(value: Any) -> bool:
+    return isinstance(value, Mapping) and "$PARAMETER" in value
+
+
+def _parameter_value(reference: Mapping[str, Any], parameters: Mapping[str, Any]) -> Any:
+    """The value of `{"$PARAMETER": text}`, where the text is a parameter's name or an expression."""
+    text = str(reference["$PARAMETER"])
+    if text in parameters and len(reference) == 1:
+        return parameters[text]
+    try:
+        with _parsing_parameter:
+            values, _ = build_suite_parameters({"value": {**reference, "$PARAMETER": text}}, dict(parameters))
+    except Exception as error:  # noqa: BLE001 - besides its own errors, it lets those of its parser through
+        if text.isidentifier():
+            raise UsageError(f"the parameter {text!r} has no value. Give it in `suite_parameters`.") from None
+        cause = str(error.__cause__ or error).splitlines()[0].rstrip(".")
+        raise UsageError(
+            f"the parameter {text!r} cannot be evaluated: {cause}. Give each name in it a value in "
+            "`suite_parameters`, and write it like `rows * 0.9` or `now() - timedelta(days=7)`."
+        ) from None
+    return values["value"]
 
 
 def _validation_errors(error: ValidationError) -> Iterator[LocatedError]:
@@ -210,11 +242,6 @@ def _regexes(value: Any, _: Any) -> None:
         require_valid(pattern)
 
 
-def _types(value: Any, _: Any) -> None:
-    for spelling in [value] if isinstance(value, str) else value:
-        schema.type_test(spelling)
-
-
 def _names(value: Any, _: Any) -> None:
     if not all(isinstance(column, str) for column in value):
         raise UsageError("column names must be text. Put a number in quotes.")
@@ -244,6 +271,6 @@ _CHECKS = {
     "value_pairs_set": _pairs,
     "allow_relative_error": _interpolation,
     **dict.fromkeys(("regex", "regex_list"), _regexes),
-    **dict.fromkeys(("type_", "type_list"), _types),
+    **dict.fromkeys(("type_", "type_list"), lambda value, _: schema.require_known_type(value)),
     **dict.fromkeys(("column_list", "column_set"), _names),
 }

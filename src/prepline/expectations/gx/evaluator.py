@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from prepline.engines import Relation
@@ -62,6 +63,13 @@ class ExpectationEvaluator(Evaluator):
             self.checked_columns = [resolve(spelling, rows.types) for spelling in declared.checked_columns()]
             conditioned = [resolve(c, rows.types) for c in condition_columns(declared.expectation)]
         self.expectation = schema.bound_names(declared.expectation, rows)
+        from_clock = declared.clock_expressions()
+        if any(rows.types[column] == "TIMESTAMP WITH TIME ZONE" for column in self.checked_columns):
+            # `now()` gives local time without a zone, which would otherwise be taken for UTC.
+            times = {
+                k: v.astimezone() for k, v in self.expectation if k in from_clock and isinstance(v, datetime)
+            }
+            self.expectation = self.expectation.copy(update=times)
         self.known_unique = bool(unique) and {find(c, rows.types) for c in unique} <= set(
             self.checked_columns
         )
@@ -73,7 +81,8 @@ class ExpectationEvaluator(Evaluator):
             in_columns=self.sensitive,
             in_condition=is_sensitive(*conditioned),
         )
-        self.description = describe(self.shown, self.checked_columns)
+        # The description must be the same in every run, so it shows `now()` and not its value.
+        self.description = describe(self.shown.copy(update=from_clock), self.checked_columns)
 
     def _other_columns(self, rows: Relation) -> list[str]:
         """Other columns that it may read: all for a query, and those in the arguments of a custom expectation."""

@@ -1,12 +1,10 @@
-"""Python's regular expressions, which suites are written in, respelled for the engine's RE2.
+"""Translates the Python regular expressions of suites to the engine's RE2 syntax.
 
 The two read the same text differently: in Python `\\d` and `\\w` know all scripts, and `$` also matches
-before a last line break. What RE2 cannot say at all, such as a look-ahead, is left to Python.
+before a last line break. What RE2 lacks, such as a look-ahead, is left to Python.
 """
 
 import re
-from re import _parser  # type: ignore[attr-defined]
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +12,20 @@ import pyarrow.compute as pc
 from prepline.errors import UsageError
 
 _SPACE = r"\t-\r\x1c-\x20\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}"
-_CATEGORIES = {"DIGIT": r"\p{Nd}", "WORD": r"\p{L}\p{N}_", "SPACE": _SPACE}
+_CLASSES = {r"\d": r"\p{Nd}", r"\w": r"\p{L}\p{N}_", r"\s": _SPACE}
+_ANCHORS = {r"\A": "^", r"\Z": r"\z"}
+_TOKEN = re.compile(
+    r"""\\.                           # an escape
+    | \[\^?+\]?+(?:\\.|[^\]\\])*\]    # a character class
+    | \(\?(?!:|P<|s\))                # a look-around, a flag other than `s`, or another extension
+    | \{(?:\d+|\d*,\d*)\}             # a counted repeat
+    | \$""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 class _OnlyPython(Exception):
-    pass
+    """The pattern has no translation to RE2."""
 
 
 def require_valid(pattern: str) -> None:
@@ -30,17 +37,14 @@ def require_valid(pattern: str) -> None:
 
 
 def for_engine(pattern: str) -> str | None:
-    """A pattern that the engine finds in the same texts, if there is one."""
+    """An RE2 pattern that matches the same texts, or None if only Python can run it."""
     if _is_only_re2(pattern):
         return pattern
-    tree = _parser.parse(pattern)
-    if tree.state.flags & (re.IGNORECASE | re.MULTILINE | re.ASCII):
-        return None
     try:
-        spelled = ("(?s)" if tree.state.flags & re.DOTALL else "") + _sequence(tree, last=True)
+        translated = _TOKEN.sub(_token, pattern)
     except _OnlyPython:
         return None
-    return spelled if _suits_re2(spelled) else None
+    return translated if _suits_re2(translated) else None
 
 
 def _is_only_re2(pattern: str) -> bool:
@@ -56,58 +60,33 @@ def _suits_re2(pattern: str) -> bool:
     return True
 
 
-def _sequence(nodes: Any, *, last: bool) -> str:
-    """`last` says that nothing of the pattern follows."""
-    return "".join(
-        _node(kind.name, value, last=last and place == len(nodes))
-        for place, (kind, value) in enumerate(nodes, 1)
-    )
-
-
-def _node(kind: str, value: Any, *, last: bool) -> str:
-    match kind, value:
-        case "LITERAL", code:
-            return _character(code)
-        case "NOT_LITERAL", code:
-            return f"[^{_character(code)}]"
-        case "ANY", _:
-            return "."
-        case "IN", members:
-            return _one_of(members)
-        case "BRANCH", (_, branches):
-            return f"(?:{'|'.join(_sequence(branch, last=last) for branch in branches)})"
-        case "SUBPATTERN", (_, 0, 0, inner):
-            return f"(?:{_sequence(inner, last=last)})"
-        case "MAX_REPEAT" | "MIN_REPEAT", (least, most, inner):
-            return (
-                f"(?:{_sequence(inner, last=False)}){{{least},{'' if most == _parser.MAXREPEAT else most}}}"
-            )
-        case "AT", anchor if anchor.name in ("AT_BEGINNING", "AT_BEGINNING_STRING"):
-            return "^"
-        case "AT", anchor if anchor.name == "AT_END_STRING":
-            return r"\z"
-        case "AT", anchor if anchor.name == "AT_END" and last:
-            return r"\n?\z"
-    raise _OnlyPython
-
-
-def _one_of(members: Any) -> str:
-    negated, inside, complements = False, "", []
-    for kind, value in members:
-        if kind.name == "NEGATE":
-            negated = True
-        elif kind.name == "CATEGORY" and "_NOT_" in value.name:
-            complements.append(f"[^{_CATEGORIES[value.name.rpartition('_')[2]]}]")
-        elif kind.name == "CATEGORY":
-            inside += _CATEGORIES[value.name.rpartition("_")[2]]
-        else:
-            inside += "-".join(map(_character, value if kind.name == "RANGE" else [value]))
-    if not complements:
-        return f"[{'^' if negated else ''}{inside}]"
-    if negated:
+def _token(token: re.Match[str]) -> str:
+    text = token[0]
+    if text == "$":
+        # The translation consumes the line break, which is harmless only at the end of the pattern.
+        if token.string[token.end() :].strip(")"):
+            raise _OnlyPython
+        return r"\n?\z"
+    if text == "(?":
         raise _OnlyPython
-    return f"(?:{'|'.join([*complements, f'[{inside}]'] if inside else complements)})"
+    if text.startswith("{"):
+        least, comma, most = text[1:-1].partition(",")
+        return f"{{{int(least or 0)}{comma}{most and int(most)}}}"
+    if text.startswith("["):
+        return "[" + re.sub(r"\\.|\[", _in_class, text[1:], flags=re.DOTALL)
+    if not text.startswith("\\"):
+        return text
+    if members := _CLASSES.get(text.lower()):
+        return f"[{members}]" if text.islower() else f"[^{members}]"
+    return _ANCHORS.get(text) or _escape(text)
 
 
-def _character(code: int) -> str:
-    return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"
+def _in_class(token: re.Match[str]) -> str:
+    return r"\[" if token[0] == "[" else _CLASSES.get(token[0]) or _escape(token[0])
+
+
+def _escape(text: str) -> str:
+    """Escaped punctuation and control characters mean the same in both syntaxes."""
+    if text[1].isalnum() and text[1] not in "tnrfvx":
+        raise _OnlyPython
+    return text

@@ -13,8 +13,6 @@ from prepline.expectations.evaluator import CannotCheck
 from prepline.sql import FALSE, Sql, all_of, cast, expr, literal, sql
 
 _GREATEST_FLOAT = 3.4e38
-# The engine tries the members of a list one by one, and those of a subquery all at once.
-_SHORT_LIST = 32
 
 
 def is_present(column: Column) -> Sql:
@@ -123,7 +121,8 @@ def is_in(column: Column, values: Iterable[Any]) -> Sql:
     members = list(dict.fromkeys(member for value in values if (member := member_of(column, value))))
     if not members:
         return FALSE
-    listed = members if len(members) <= _SHORT_LIST else sql("SELECT unnest([{members}])", members=members)
+    # DuckDB hashes the members of a subquery, but tries those of a list one by one.
+    listed = sql("SELECT unnest([{members}])", members=members)
     return expr("({x} IN ({listed})) IS TRUE", x=comparable(column), listed=listed)
 
 
