@@ -160,15 +160,15 @@ def test_arithmetic_on_parameters(text, engine, on_pandas):
     ("reference", "success"),
     [
         ({"$PARAMETER": "now() - timedelta(weeks=1)"}, True),
-        ({"$PARAMETER": "now() - timedelta(days=days, hours=2)"}, False),
+        ({"$PARAMETER": "now() - timedelta(days=n, hours=2)"}, False),
         ({"$PARAMETER": "now()"}, False),
         ({"$PARAMETER": "datetime(2020, 1, 31)"}, True),
-        ({"$PARAMETER": "start + timedelta(days=days)"}, True),
+        ({"$PARAMETER": "start + timedelta(days=n)"}, True),
         ({"$PARAMETER": "start", "$PARAMETER.start": "2999-01-01T00:00:00"}, False),
     ],
 )
 def test_times_in_parameters(reference, success, engine, on_pandas):
-    rows, parameters = {"at": [datetime.now() - timedelta(days=3)]}, {"days": 1, "start": "2020-01-01"}
+    rows, parameters = {"at": [datetime.now() - timedelta(days=3)]}, {"n": 1, "start": "2020-01-01"}
     arguments = {"column": "at", "min_value": reference}
     ours = report(relation(rows, engine), MAX, arguments, parameters)
     assert (
@@ -229,15 +229,30 @@ def example_arguments(call):
     }
 
 
-@pytest.mark.parametrize(("kind", "data", "call", "passes"), list(examples()))
-def test_an_example_in_the_docstrings(kind, data, call, passes, engine, on_pandas):
-    arguments, table = example_arguments(call), example_table(data)
-    check = Check.model_validate({kind: arguments})
-    if errors := errors_in(check, Path()):
-        print("REFUSED", kind, errors)
-        return
-    (found,) = run_gate(relation(table, engine), [check], root=Path()).reports
-    assert found.verdict == ("pass" if passes else "fail"), (
-        found.observed,
-        on_pandas(table.to_pandas(), kind, arguments).success,
+EXAMPLES = list(examples())
+REFUSED = {"like_pattern": "a character class in SQL Server", "other_table": "needs a second table"}
+
+
+def test_the_docstrings_still_have_their_examples():
+    assert len(EXAMPLES) >= 90
+
+
+@pytest.mark.parametrize(("kind", "data", "call", "passes"), EXAMPLES)
+def test_an_example_in_the_docstrings_agrees_or_is_refused(kind, data, call, passes, engine):
+    check = Check.model_validate({kind: example_arguments(call)})
+    if reason := next((reason for word, reason in REFUSED.items() if word in kind), None):
+        ((_, message),) = errors_in(check, Path())
+        assert reason in message
+    else:
+        (found,) = run_gate(relation(example_table(data), engine), [check], root=Path()).reports
+        assert found.verdict == ("pass" if passes else "fail"), found.observed
+
+
+def test_an_escaped_bracket_in_a_like_pattern_is_text(engine):
+    arguments = {"column": "line", "like_pattern": "![ERROR]%", "escape": "!"}
+    found = report(
+        relation({"line": ["[ERROR] a", "E"]}, engine),
+        "expect_column_values_to_match_like_pattern",
+        arguments,
     )
+    assert [row["line"] for row in found.sample] == ["E"]

@@ -242,6 +242,17 @@ def _regexes(value: Any, _: Any) -> None:
         require_valid(pattern)
 
 
+def _like_patterns(value: Any, expectation: Any) -> None:
+    escape = getattr(expectation, "escape", None)
+    for pattern in [value] if isinstance(value, str) else value:
+        unescaped = re.sub(f"{re.escape(escape)}.", "_", pattern) if escape else pattern
+        if re.search(r"\[.+\]", unescaped):
+            raise UsageError(
+                f"the brackets in {pattern!r} are a character class in SQL Server, and plain text in other "
+                "databases. For a class, use a regex expectation. For plain text, set `escape: '!'` and write `![`."
+            )
+
+
 def _names(value: Any, _: Any) -> None:
     if not all(isinstance(column, str) for column in value):
         raise UsageError("column names must be text. Put a number in quotes.")
@@ -271,6 +282,7 @@ _CHECKS = {
     "value_pairs_set": _pairs,
     "allow_relative_error": _interpolation,
     **dict.fromkeys(("regex", "regex_list"), _regexes),
+    **dict.fromkeys(("like_pattern", "like_pattern_list"), _like_patterns),
     **dict.fromkeys(("type_", "type_list"), lambda value, _: schema.require_known_type(value)),
     **dict.fromkeys(("column_list", "column_set"), _names),
 }
