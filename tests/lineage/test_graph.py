@@ -1,5 +1,7 @@
 """What a table reads decides when it is built, and when it is built again."""
 
+import json
+
 import pytest
 from projects import OneTable
 
@@ -91,3 +93,16 @@ def test_a_source_may_not_read_the_pipelines_own_tables(tmp_path, what):
         project.pipeline()
     project.spec["sources"]["model"] = {"url": "duckdb:///w.duckdb", "table": "of_another_pipeline"}
     assert "model" in project.pipeline().sources
+
+
+@pytest.mark.parametrize(
+    ("bound", "status"), [("now() - timedelta(weeks=1)", "published"), ("datetime(2020, 1, 1)", "unchanged")]
+)
+def test_a_suite_file_that_reads_the_clock_runs_every_time(tmp_path, bound, status):
+    arguments = {"column": "at", "min_value": {"$PARAMETER": bound}}
+    suite = {"expectations": [{"type": "expect_column_max_to_be_between", "kwargs": arguments}]}
+    project = OneTable(tmp_path, expect={"extract": [{"suite": "fresh.json"}]})
+    project.write("fresh.json", json.dumps(suite))
+    project.write("in/a.csv", "id,at", "1,2999-01-01")
+    project.run()
+    assert project.run(None).status == status

@@ -3,6 +3,7 @@
 It is built from whatever parts of a file are valid, so that one error does not hide the others.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +76,9 @@ class Node:
     ) -> str:
         """Changes whenever what it reads may have. `versions` are those of its inputs."""
         files = digest([folder / file for file in self.files()])
-        return fingerprint([versions, files, token_hex() if self.is_volatile else None])
+        suites = [folder / check.suite for _, check in self.checks if isinstance(check.suite, str)]
+        volatile = self.is_volatile or any(map(_is_volatile_suite, suites))
+        return fingerprint([versions, files, token_hex() if volatile else None])
 
     def _looked_up(self) -> list[tuple[Place, str]]:
         named = [(place, name) for place, _, step in self.steps for name in step.inputs()]
@@ -235,6 +238,15 @@ def _undeclared_sql(step: Step) -> Iterator[str]:
     """Any setting of a project's own step may be SQL."""
     if not step.is_built_in():
         yield from _texts(value for option, value in step.settings().items() if option != "columns")
+
+
+def _is_volatile_suite(path: Path) -> bool:
+    try:
+        suite = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        # The gate reports a suite that cannot be read.
+        return False
+    return any(map(user_sql.is_volatile, _sql_of_expectation([suite])))
 
 
 def _sql_of_expectation(settings: Any) -> Iterator[str]:
