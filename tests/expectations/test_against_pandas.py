@@ -255,26 +255,9 @@ def test_verdicts_and_counts_are_those_of_pandas(short, data, table, shared_engi
         assert gate.kept.count() == len(table) - len(left)
 
 
-ATOMS = st.sampled_from(
-    [*"ab1 .^$é", r"\d", r"\w", r"\s", r"\D", r"\W", r"\S", r"\Z", r"\.", "[a-c]", r"[^\d]", r"[\s\S]", r"\n"]
-    + [
-        r"\A",
-        "[]a]",
-        "[^]a]",
-        r"[\w.-]",
-        "[a[]",
-        r"[$\]]",
-        r"\$",
-        r"\\",
-        r"\x61",
-        r"\b",
-        "a{02}",
-        "{",
-        "a{}",
-        "a{,}",
-        "(?=a)",
-    ]
-)
+ESCAPES = [rf"\{character}" for character in "dwsDWSAZbn.$\\"]
+CLASSES = ["[a-c]", r"[^\d]", r"[\s\S]", "[]a]", "[^]a]", r"[\w.-]", "[a[]", r"[$\]]"]
+ATOMS = st.sampled_from([*"ab1 .^$é{", *ESCAPES, *CLASSES, r"\x61", "a{02}", "a{}", "a{,}", "(?=a)"])
 REGEXES = st.recursive(
     ATOMS,
     lambda inner: (
