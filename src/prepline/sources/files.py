@@ -14,8 +14,6 @@ from prepline.plain import fingerprint
 
 # A writer that is between two writes looks like one that has finished, unless it is given time to go on.
 QUIET_SECONDS = 0.5
-# Up to here, reading files to compare them is cheap beside loading them.
-_BYTES_COMPARED_BY_CONTENT = 50_000_000
 _CHUNK = 1 << 20
 
 
@@ -66,14 +64,9 @@ def content_digest(path: Path, size: int | None = None) -> str:
 
 
 def files_version(paths: Sequence[Path]) -> str:
+    """By content, so that a file which was only touched or copied counts as unchanged."""
     present = [path for path in paths if path.is_file()]
-    small = sum(path.stat().st_size for path in present) <= _BYTES_COMPARED_BY_CONTENT
-    return fingerprint(
-        [
-            (path.name, content_digest(path) if small else stamp(path), *partition_folders(path))
-            for path in present
-        ]
-    )
+    return fingerprint([(path.name, content_digest(path), *partition_folders(path)) for path in present])
 
 
 @contextmanager
