@@ -83,4 +83,4 @@ def test_dotted_codes_in_a_key_stay_apart_across_loads(tmp_path):
     for file, row in (("in/1.csv", "1.1,4"), ("in/2.csv", "1.10,9")):
         project.write(file, "Version,users", row)
         project.run()
-    assert project.rows("SELECT version, users FROM t ORDER BY ALL") == [("1.1", 4), ("1.10", 9)]
+    assert project.rows("version, users") == [("1.1", 4), ("1.10", 9)]

@@ -6,7 +6,7 @@ import pytest
 
 from prepline.errors import DataError
 from prepline.privacy import hiding
-from prepline.steps.sheets import read_sheet
+from prepline.steps.review_files import read_sheet
 
 WORDS = [
     ("cp1252", "Müller Köln Straße Jürgen Düsseldorf Bäcker"),
@@ -49,14 +49,14 @@ def test_a_file_with_little_to_go_by_is_read_rightly_or_refused(read, encoding, 
     try:
         result = read(saved(cells, encoding))
     except DataError as error:
-        assert "`encoding`" in str(error)  # noqa: PT017
+        assert "`encoding`" in str(error)
         result = read(saved(cells, encoding), encoding=encoding)
         assert "guess" not in result.warnings
     assert result.rows["x"] == cells
 
 
 def test_a_refusal_shows_the_line_in_windows_1252(read):
-    with pytest.raises(DataError, match="data.csv.*'0;£14.50' in cp1252.*`encoding`"):
+    with pytest.raises(DataError, match=r"data\.csv.*'0;£14.50' in cp1252.*`encoding`"):
         read(saved(["£14.50"] * 20, "cp1252"))
 
 

@@ -200,7 +200,8 @@ def stored_schema(release: Release | None, spec: PipelineSpec, name: str) -> Any
 def _recorded_headers(spec: PipelineSpec, name: str, columns: Collection[str]) -> dict[str, list[str]]:
     """0.1.0 stored no headers in a schema, but its run records say which of two similar ones got the suffix."""
     if any(f"{column}_2" in columns for column in columns):
-        for record in RunLog(Warehouse(spec.warehouse_path)).newest_first():
+        log = RunLog(Warehouse(spec.warehouse_path))
+        for record in log.read(reversed(log.ids())):
             details = record.sources.get(name, {})
             clashes = details.get("name_clashes", {})
             if record.status == "published" and clashes and all(column in columns for column in clashes):
