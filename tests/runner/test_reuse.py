@@ -224,7 +224,10 @@ def test_strays_in_many_columns_make_one_warning(tmp_path):
 
 
 def test_a_workbook_has_nanoseconds_as_text_and_never_a_cut_value(tmp_path):
-    text = "sources: {s: s.csv}\ntables: {t: {from: s}, long: {from: s, transform: [derive: {x: \"repeat('😀', 16384)\"}]}}"
+    text = """
+        sources: {s: s.csv}
+        tables: {t: {from: s}, long: {from: s, transform: [derive: {x: "repeat('😀', 16384)"}]}}
+    """
     project = Project(tmp_path, text, s_csv="seen\n2024-01-01 10:00:00.000000001\n")
     project.publish()
     sheet = openpyxl.load_workbook(project.pipeline.export("t", tmp_path / "t.xlsx").path).active

@@ -19,7 +19,7 @@ LOADS = ("append", "merge", "history", "replace")
 
 
 def deliver(folder, night):
-    """One file for each source. The first night's were loaded by 0.1.0; row `night` is new, and row 0 changes."""
+    """One file for each source. 0.1.0 loaded such files on the first night."""
     margins = f"Margin $,Margin %\n0,1.5,3:45,{night}00,{night}\n{night},1.10,4:07,900,9\n"
     if night > 1:
         margins = f"Margin %,Margin $\n0,1.5,3:45,{night},{night}00\n{night},1.1,4:07,9,900\n"
@@ -42,7 +42,7 @@ def deliver(folder, night):
     for cells in ("A1:A3", "B1:E1", "B2:C2", "D2:E2"):
         deep.merge_cells(cells)
     codes.append(["id", "zip"])
-    for row, key in enumerate((7, 0, 8, night), 2):
+    for row, key in enumerate((night + 10, 7, 8, night), 2):
         deep.append([key, night, 3.5, 2, 1.5])
         codes.append([key, 2134])
         codes.cell(row, 2).number_format = "00000"
