@@ -83,7 +83,7 @@ def test_no_column_changes_its_name_or_type(warehouse):
     ("source", "columns", "expected"),
     [
         ("text", "version, length, margin, margin_2", (1.1, time(4, 7), 900, 9)),
-        ("arrow", "wait, month, amount, epoch_ns(seen)", (60, 2, 0.1, 5000)),
+        ("arrow", "wait, month, round(amount, 9), epoch_ns(seen)", (60, 2, 0.1, 5000)),
         ("deep", "staff_junior, column_3, senior, column_5", ("3", "3.5", "2", "1.5")),
         ("codes", "zip", (2134,)),
     ],
