@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -18,10 +19,11 @@ INITDB = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
 @dataclass
 class Server:
     port: int
+    database: str = "postgres"
 
     @property
     def url(self):
-        return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/{self.database}"
 
     def execute(self, *statements):
         from adbc_driver_postgresql import dbapi
@@ -29,6 +31,22 @@ class Server:
         with dbapi.connect(self.url, autocommit=True) as connection, connection.cursor() as cursor:
             for statement in statements:
                 cursor.execute(statement)
+
+    def psql(self, query, url=None):
+        """The rows as `psql` prints them, with None for a null."""
+        options = ["-XqAt", "-F", "\x1f", "-R", "\x1e", "-P", "null=\x1d", "-v", "ON_ERROR_STOP=1"]
+        printed = subprocess.run(
+            [INITDB.parent / "psql", *options, url or self.url, "-c", query],
+            env={**os.environ, "PGCLIENTENCODING": "UTF8"},
+            check=True,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        ).stdout
+        lines = printed[:-1].split("\x1e") if printed else []
+        return [[None if cell == "\x1d" else cell for cell in line.split("\x1f")] for line in lines]
+
+    def url_of(self, user):
+        return self.url.replace("//postgres:", f"//{user}:")
 
 
 def free_port():
@@ -43,6 +61,27 @@ def postgres():
         pytest.skip("no PostgreSQL server is installed under /usr/lib/postgresql")
     with running_server() as server:
         yield server
+
+
+@pytest.fixture
+def server(postgres):
+    """The server, with nothing in its schema `public`."""
+    postgres.execute(
+        "DROP SCHEMA public CASCADE", "CREATE SCHEMA public", "GRANT USAGE ON SCHEMA public TO PUBLIC"
+    )
+    return postgres
+
+
+@pytest.fixture
+def new_database(postgres):
+    """Makes an empty database on the server."""
+
+    def make(options=""):
+        made = Server(postgres.port, f"db_{uuid4().hex}")
+        postgres.execute(f"CREATE DATABASE {made.database} {options}")
+        return made
+
+    return make
 
 
 @contextmanager

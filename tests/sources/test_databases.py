@@ -1,7 +1,6 @@
 import sqlite3
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import datetime, timedelta
 
 import duckdb
 import pytest
@@ -88,25 +87,12 @@ def test_postgres_infinite_times_stay_apart_from_the_last_day(tmp_path, postgres
     assert list(days) == [*(" ".join([day] * 3) for day in ("-infinity", "9999-12-31", "infinity")), ""]
 
 
-@pytest.mark.slow
-def test_postgres_types(read, postgres):  # noqa: F811
-    query = """SELECT 0.12345678901234567891::numeric AS n, '{"a": 1}'::jsonb AS j,
-        ARRAY[1, 2] AS l, 'x'::char(1) AS c,
-        '2024-01-01 02:00+02'::timestamptz AS t, '00000000-0000-0000-0000-000000000001'::uuid AS u,
-        '2024-01-02'::date AS d, '1 day'::interval AS v, true AS b, 1 AS b"""
-    result = read(url=postgres.url.replace("postgresql", "postgresql+psycopg"), query=query)
-    assert [cells[0] for cells in result.rows.values()] == [
-        Decimal("0.12345678901234567891"),
-        '{"a": 1}',
-        [1, 2],
-        "x",
-        datetime(2024, 1, 1, tzinfo=UTC),
-        "00000000-0000-0000-0000-000000000001",
-        date(2024, 1, 2),
-        (0, 1, 0),
-        True,
-        1,
-    ]
+def test_a_table_of_another_schema_needs_its_schema(read, tmp_path):
+    with duckdb.connect(tmp_path / "a.db") as connection:
+        connection.execute("CREATE SCHEMA archive; CREATE TABLE archive.orders AS SELECT 1 AS id")
+    with pytest.raises(DataError, match=r"To read archive\.orders"):
+        read(url="duckdb:///a.db", table="orders")
+    assert read(url="duckdb:///a.db", table="archive.orders").rows == {"id": [1]}
 
 
 @pytest.mark.slow
@@ -119,7 +105,14 @@ def test_only_an_unreachable_server_is_worth_a_retry(read, postgres):  # noqa: F
 
 
 @pytest.mark.parametrize(
-    "address", ["postgresql://u:hun@ter/2@127.0.0.1/d", "postgresql://127.0.0.1/d?password=hun@ter/2"]
+    "address",
+    [
+        "postgresql://u:hun@ter/2@127.0.0.1/d",
+        "postgresql://u:hun?a=ter/2@127.0.0.1/d?application_name=a@b",
+        "postgresql://127.0.0.1/d?password=hun@ter/2",
+        "postgresql://127.0.0.1:1/d?unknown=1&password=hun@ter/2",
+        "postgresql://127.0.0.1:1/d?user=a@b&password=hun&ter/2",
+    ],
 )
 def test_a_source_never_shows_its_password(address):
     source = parse_source({"url": address, "table": "t"})

@@ -101,6 +101,7 @@ class Run:
             ownership.claim_declared(self._context)
             notifier.run_started(self.report)
             self._inputs = Inputs(self._context)
+            stack.callback(self._inputs.release_snapshots)
             self._waiting = self.units()
             yield self
             if self.report.status == "running":
@@ -119,6 +120,7 @@ class Run:
             else:
                 with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
                     self._build(task)
+        self._inputs.release_snapshots(self._read_later())
         del self._waiting[0]
 
     def _build(self, task: Task) -> None:

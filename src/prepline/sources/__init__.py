@@ -4,7 +4,7 @@ A connector fetches a source's rows, using `formats` for files. `inference` then
 """
 
 from prepline.sources.connectors import AllOptions, AnySource, connect, parse_source
-from prepline.sources.connectors.base import Connector
+from prepline.sources.connectors.base import Connector, Snapshots
 from prepline.sources.options import Source
 from prepline.sources.parts import Reading, rows_version
 
@@ -13,6 +13,7 @@ __all__ = [
     "AnySource",
     "Connector",
     "Reading",
+    "Snapshots",
     "Source",
     "connect",
     "parse_source",

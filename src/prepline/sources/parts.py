@@ -4,7 +4,7 @@ import csv
 import glob
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -119,6 +119,8 @@ class Job(Generic[S_co]):
     spark: "SparkEngine | None" = None
     may_trust: bool = True
     """A large file whose lines are all regular may go to the engine without being copied."""
+    schema: Mapping[str, Any] = field(default_factory=dict)
+    """The inferred schema of an earlier reading."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
     """Each such file, as it was before the proof."""
     warnings: list[str] = field(default_factory=list)

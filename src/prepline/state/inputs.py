@@ -1,7 +1,7 @@
 """The sources and tables that a run reads: their rows, versions, inferred schemas and freshness."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -13,7 +13,7 @@ from prepline.engines import Relation
 from prepline.errors import PassingFault, at
 from prepline.execution.checks import freshness_check
 from prepline.report import CheckReport
-from prepline.sources import Connector, Reading, connect
+from prepline.sources import Connector, Reading, Snapshots, connect
 from prepline.sources.files import Stamp, unchanged
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
@@ -35,6 +35,8 @@ class Inputs:
         self._versions: dict[str, str] = {}
         self._schemas: dict[str, Any] = {}
         self._connectors: dict[str, Connector[Any]] = {}
+        nodes = [*self.spec.graph.tables.values(), *self.spec.graph.outputs.values()]
+        self._snapshots = Snapshots(self._snapshot_keys(name for node in nodes for name in node.inputs()))
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
@@ -43,7 +45,7 @@ class Inputs:
     def _connector(self, name: str) -> Connector[Any]:
         """One for the whole run, so that a source's files are listed once."""
         if name not in self._connectors:
-            connector = connect(self.spec.sources[name], self.spec.folder)
+            connector = connect(self.spec.sources[name], self.spec.folder, self._snapshots)
             with at(f"source {name}"):
                 for path, stamp in connector.files.items():
                     self._sizes[name, path].append(stamp.size)
@@ -138,6 +140,16 @@ class Inputs:
     def release(self, needed: set[str]) -> None:
         """Let the engine free the sources that nothing will read again."""
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
+
+    def release_snapshots(self, read_later: Iterable[str] = ()) -> None:
+        """Let go of the databases that no later task will query."""
+        self._snapshots.release(keep=self._snapshot_keys(read_later))
+
+    def _snapshot_keys(self, inputs: Iterable[str]) -> Iterator[object]:
+        """Those of the inputs that are still to be read. A source with a cursor is read for each table."""
+        for name in inputs:
+            if (source := self.spec.sources.get(name)) and (source.cursor or name not in self._whole):
+                yield connect(source, self.spec.folder).snapshot_key
 
 
 def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:

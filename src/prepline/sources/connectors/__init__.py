@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, SerializeAsAny, ValidationError, cre
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from prepline.model import Model
-from prepline.sources.connectors.base import Connector
+from prepline.sources.connectors.base import Connector, Snapshots
 from prepline.sources.connectors.duck import DuckDbConnector
 from prepline.sources.connectors.files import FileConnector
 from prepline.sources.connectors.frames import FrameConnector, is_frame
@@ -33,11 +33,11 @@ def connector_for(options: Options) -> type[Connector[Any]] | None:
     return next(accepting, None) if len(_location_keys(options)) == 1 else None
 
 
-def connect(source: Source, root: Path) -> Connector[Any]:
-    """Opens nothing yet. Relative paths start from `root`."""
+def connect(source: Source, root: Path, snapshots: Snapshots | None = None) -> Connector[Any]:
+    """Opens nothing yet. Relative paths start from `root`. Without `snapshots`, each read has its own."""
     connector = connector_for(dict(source))
     assert connector
-    return connector(source, root)
+    return connector(source, root, snapshots)
 
 
 def long_form(declared: Any) -> Any:

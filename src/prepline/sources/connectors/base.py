@@ -2,7 +2,9 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +21,37 @@ if TYPE_CHECKING:
     from prepline.engines.spark.engine import SparkEngine
 
 S = TypeVar("S", bound=Source)
+T = TypeVar("T")
 
 _MOST_WARNINGS = 20
 _MOST_FILES_LISTED = 100
+
+
+class Snapshots:
+    """The databases that a run holds open, so that all its sources on one database see the same state."""
+
+    def __init__(self, expected: Iterable[object] = ()) -> None:
+        """`expected` has a database's key once for each time that the run may read it."""
+        self._expected = Counter(expected)
+        self._held: dict[object, tuple[Any, ExitStack]] = {}
+
+    def hold(self, key: object, start: Callable[[], AbstractContextManager[T]]) -> T:
+        """The snapshot with this key. It is started on first use, and stays open until `release`."""
+        if key not in self._held:
+            stack = ExitStack()
+            self._held[key] = stack.enter_context(start()), stack
+        snapshot: T = self._held[key][0]
+        return snapshot
+
+    def is_shared(self, key: object) -> bool:
+        return self._expected[key] > 1
+
+    def release(self, keep: Iterable[object] = ()) -> None:
+        if not self._held:
+            return
+        with ExitStack() as ending:
+            for key in self._held.keys() - keep:
+                ending.push(self._held.pop(key)[1])
 
 
 class Connector(ABC, Generic[S]):
@@ -36,8 +66,10 @@ class Connector(ABC, Generic[S]):
     signature: ClassVar[bytes] = b""
     """For a database in one file, a pattern that matches its first 16 bytes."""
 
-    def __init__(self, source: S, root: Path) -> None:
+    def __init__(self, source: S, root: Path, snapshots: Snapshots | None = None) -> None:
         self.source, self.root = source, root
+        self.snapshots = snapshots or Snapshots()
+        self.owns_snapshots = snapshots is None
 
     @classmethod
     def accepts(cls, options: Options) -> bool:
@@ -59,6 +91,15 @@ class Connector(ABC, Generic[S]):
     def local_files(self) -> list[Path]:
         """All that it reads on this machine, which no command may overwrite."""
         return list(self.files)
+
+    @property
+    def snapshot_key(self) -> object:
+        """Equal for the sources on one database, and None for other sources."""
+        return None
+
+    def schema_notes(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Entries of its own for the inferred schema, which the next reading finds in `job.schema`."""
+        return {}
 
     def version(self) -> str | None:
         """Changes whenever the rows may have. None if only the rows can tell; see `Reading.version`."""
@@ -86,15 +127,26 @@ class Connector(ABC, Generic[S]):
         `schema` is that of an earlier reading, whose types and formats then hold. With `spark`, the rows end up
         there. It is a transient error if a file has changed since it was listed, unless it is known to be `growing`.
         """
-        paths = files or list(self.files)
+        paths, earlier = files or list(self.files), schema or {}
 
         def attempt(*, may_trust: bool) -> tuple[Reading, Job[S]]:
             with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
-                job = Job(self.source, engine, self.root, Path(folder), paths, head, since, spark, may_trust)
+                job = Job(
+                    self.source,
+                    engine,
+                    self.root,
+                    Path(folder),
+                    paths,
+                    head,
+                    since,
+                    spark,
+                    may_trust,
+                    schema=earlier,
+                )
                 try:
                     parts = self.parts(job)
                     with at(job.labels[0] if len(paths) == 1 else self.source.place):
-                        reading = assemble(job, parts, name, schema or {})
+                        reading = assemble(job, parts, name, earlier)
                 except QueryError as error:
                     if job.trusted:
                         raise Misjudged from error
@@ -112,7 +164,7 @@ class Connector(ABC, Generic[S]):
         _pass_on_warnings(job, warn)
         if paths:
             job.report(files=job.labels[:_MOST_FILES_LISTED], file_count=len(paths))
-        return replace(reading, details=job.details)
+        return replace(reading, schema=reading.schema | self.schema_notes(earlier), details=job.details)
 
 
 def _pass_on_warnings(job: Job[Source], warn: Callable[[str], None]) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
+from urllib.parse import unquote
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from prepline.errors import DataError, at, suggest
+from prepline.errors import DataError, at, listing, suggest
 from prepline.sources.connectors.base import Connector
 from prepline.sources.naming import Naming
 from prepline.sources.options import Options, Source, scheme_of
@@ -19,6 +20,51 @@ from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
+
+
+# A password may hold `?` and a parameter `@`, so the query is known by the names of its parameters.
+_QUERY_START = re.compile(
+    r"\?(?=([^&@]*&)*(host|hostaddr|port|dbname|user|password|passfile|options|service|replication|"
+    r"(channel|connect|client|tcp|target|load|application|fallback|oauth|scram|min|max)_\w+|"
+    r"(ssl|gss|krb|keepalives|require)\w*)=|[^@]*$)",
+    re.IGNORECASE,
+)
+
+
+class ServerUrl(NamedTuple):
+    """The parts of `scheme://login@location?query`, as they are written."""
+
+    scheme: str
+    login: str
+    location: str
+    query: str
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        scheme, _, rest = url.partition("://")
+        start = _QUERY_START.search(rest)
+        before, query = (rest[: start.start()], rest[start.end() :]) if start else (rest, "")
+        # People leave `@` and `/` in passwords unescaped, so the login ends at the last `@`.
+        login, _, location = before.rpartition("@")
+        return cls(scheme, login, location, query)
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        pairs = (pair.partition("=") for pair in self.query.split("&"))
+        return {unquote(key): unquote(value) for key, _, value in pairs if key}
+
+    @property
+    def passwords(self) -> list[str]:
+        """Each as written and as decoded, longest first."""
+        written = [self.login.partition(":")[2], *re.findall(r"(?i)password=([^&]*)", self.query)]
+        return sorted({*written, *map(unquote, written)} - {""}, key=len, reverse=True)
+
+    def redacted(self) -> str:
+        user, colon, _ = self.login.partition(":")
+        login = f"{user}:***@" if colon else f"{user}@" if user else ""
+        url = f"{self.scheme}://{login}{self.location}{'?' if self.query else ''}{self.query}"
+        # All that follows goes too, because the password may hold an unescaped `&`.
+        return re.sub(r"(?is)(?<=password=).*", "***", url)
 
 
 class DatabaseSource(Source):
@@ -33,13 +79,11 @@ class DatabaseSource(Source):
 
     @property
     def place(self) -> str:
-        # People leave `@` and `/` in passwords unescaped, so all up to the last `@` goes.
-        url = re.sub(r"(?i)(?<=password=).*", "***", self.url, flags=re.DOTALL)
-        return re.sub(r"(://[^:/]*:).*@", r"\1***@", url, flags=re.DOTALL)
+        return ServerUrl.parse(self.url).redacted()
 
     @property
     def address(self) -> str:
-        address, _, options = re.sub(r"://[^/]*@", "://", self.place).partition("?")
+        address, _, options = re.sub(r"://[^/?]*@", "://", self.place).partition("?")
         kept = [
             option for option in options.split("&") if option.partition("=")[0] not in ("user", "password")
         ]
@@ -93,8 +137,12 @@ class DatabaseConnector(Connector[DatabaseSource]):
     options = DatabaseSource
 
     def parts(self, job: DatabaseJob) -> list[Part]:
-        with at(self.source.place):
-            return [self.fetch(job)]
+        try:
+            with at(self.source.place):
+                return [self.fetch(job)]
+        finally:
+            if self.owns_snapshots:
+                self.snapshots.release()
 
     @abstractmethod
     def fetch(self, job: DatabaseJob) -> Part: ...
@@ -121,6 +169,10 @@ class DatabaseFileConnector(DatabaseConnector):
     def local_files(self) -> list[Path]:
         return [self.root / Path(_path_in(self.source.url)).expanduser()]
 
+    @property
+    def snapshot_key(self) -> object:
+        return self.schemes[0], self.local_files()[0].resolve()
+
     def existing_file(self) -> Path:
         [path] = self.local_files()
         if not path.is_file():
@@ -133,17 +185,42 @@ def _path_in(url: str) -> str:
     return url.partition("://")[2].removeprefix("/")
 
 
-def selection(job: DatabaseJob, tables: Iterable[tuple[str, ...]]) -> Sql:
-    """What stands after FROM. `tables` are the paths of those that exist, the default schema's first."""
+def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
+    """What stands after FROM.
+
+    `tables` gives each table's schema and name, and whether the schema is on the search path, in that path's order.
+    """
     if job.source.query:
         # The line break ends a trailing comment.
         return Sql(f"({job.source.query.strip().rstrip(';')}\n)")
     wanted, paths = (job.source.table or "").replace('"', ""), list(tables)
     for same in (str, str.lower):
-        for path in paths:
-            if same(wanted) in (same(path[-1]), same(".".join(path[-2:]))):
-                return name(*path)
-    raise DataError(f"there is no table {wanted!r}. {suggest(wanted, (path[-1] for path in paths))}")
+        for schema, table, on_path in paths:
+            if same(wanted) == same(f"{schema}.{table}") or (on_path and same(wanted) == same(table)):
+                return name(schema, table)
+    labels = [table if on_path else f"{schema}.{table}" for schema, table, on_path in paths]
+    if elsewhere := [f"{schema}.{table}" for schema, table, _ in paths if table.lower() == wanted.lower()]:
+        raise DataError(
+            f"there is no table {wanted!r} on the search path. To read {listing(elsewhere)}, give its schema too."
+        )
+    raise DataError(f"there is no table {wanted!r}. {suggest(wanted, labels)}")
+
+
+class WantedType(NamedTuple):
+    """The type that `types` declares for a column, or else the one that an earlier release has."""
+
+    type: str | None
+    declared: bool
+
+
+def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[WantedType]:
+    naming, earlier = Naming(job.source.rename), job.schema.get("columns", {})
+    columns = naming.names(headers)
+    declared = {naming.find(label, columns): type_name for label, type_name in job.source.types.items()}
+    return [
+        WantedType(declared.get(column) or earlier.get(column, {}).get("type"), column in declared)
+        for column in columns
+    ]
 
 
 def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:

@@ -1,22 +1,25 @@
-"""Another DuckDB file, attached to the engine for the time of one query."""
+"""Another DuckDB file, attached to the engine for reading. No program can write to it meanwhile."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError, PassingFault, QueryError
+from prepline.plain import fingerprint
 from prepline.sources.connectors import database
 from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Part, Span, typed_part
-from prepline.sql import TRUE, Sql, names, sql
+from prepline.sql import TRUE, Sql, name, names, sql
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
 
-_TABLES = (
-    "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = 'prepline_source' "
-    "ORDER BY table_schema <> 'main', table_name"
-)
+_TABLES = """
+SELECT table_schema, table_name, table_schema = 'main' FROM information_schema.tables
+WHERE table_catalog = current_database() ORDER BY table_schema <> 'main', table_name
+"""
 
 
 class DuckDbConnector(DatabaseFileConnector):
@@ -37,15 +40,10 @@ class DuckDbConnector(DatabaseFileConnector):
         return [table if schema == "main" else f"{schema}.{table}" for schema, table in found]
 
     def fetch(self, job: DatabaseJob) -> Part:
-        engine, path = job.engine, str(self.existing_file())
+        engine = job.engine
+        attached = self.snapshots.hold(self.snapshot_key, lambda: _attached(engine, self.existing_file()))
         try:
-            engine.execute(sql("ATTACH {path} AS prepline_source (READ_ONLY, TYPE duckdb)", path=path))
-        except QueryError as error:
-            if "lock" in error.message:
-                raise PassingFault("another program holds the database for writing.") from None
-            raise DataError(f"DuckDB says: {error.message}") from None
-        try:
-            engine.execute(sql("USE prepline_source"))
+            engine.execute(sql("USE {attached}", attached=attached))
             rows = engine.query(
                 "SELECT * FROM {rows}", rows=database.selection(job, engine.fetch(sql(_TABLES)))
             )
@@ -57,8 +55,23 @@ class DuckDbConnector(DatabaseFileConnector):
             )
             stored = engine.table(engine.store(database.limited(job, query)))
         finally:
-            engine.execute(sql("USE memory; DETACH prepline_source"))
+            engine.execute(sql("USE memory"))
         return typed_part(stored, wanted, [Span(0, 1, stored.count())])
+
+
+@contextmanager
+def _attached(engine: "DuckEngine", path: Path) -> Iterator[Sql]:
+    alias = name(f"prepline_source_{fingerprint(str(path))}")
+    try:
+        engine.execute(sql("ATTACH {path} AS {alias} (READ_ONLY, TYPE duckdb)", path=str(path), alias=alias))
+    except QueryError as error:
+        if "lock" in error.message:
+            raise PassingFault("another program holds the database for writing.") from None
+        raise DataError(f"DuckDB says: {error.message}") from None
+    try:
+        yield alias
+    finally:
+        engine.execute(sql("DETACH {alias}", alias=alias))
 
 
 def _new(job: DatabaseJob, cursor: Column) -> Sql:

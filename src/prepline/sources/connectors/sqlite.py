@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain
 from numbers import Number
 from pathlib import Path
@@ -41,9 +41,10 @@ class SqliteConnector(DatabaseFileConnector):
 
     def fetch(self, job: DatabaseJob) -> Part:
         try:
-            with _opened(self.existing_file()) as connection, interruptible(connection.interrupt):
+            connection = self.snapshots.hold(self.snapshot_key, lambda: _opened(self.existing_file()))
+            with interruptible(connection.interrupt):
                 tables = connection.execute(
-                    "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
+                    "SELECT 'main', name, 1 FROM sqlite_master WHERE type IN ('table', 'view')"
                 )
                 rows = database.selection(job, tables.fetchall())
                 empty = connection.execute(sql("SELECT * FROM {rows} LIMIT 0", rows=rows).text)
@@ -63,8 +64,13 @@ class SqliteConnector(DatabaseFileConnector):
             raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
 
 
-def _opened(path: Path) -> "closing[sqlite3.Connection]":
-    return closing(sqlite3.connect(path.absolute().as_uri() + "?mode=ro", uri=True))
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """Within one transaction, so that all queries see the same state. A run's tasks may change threads."""
+    url = path.absolute().as_uri() + "?mode=ro"
+    with closing(sqlite3.connect(url, uri=True, check_same_thread=False)) as connection:
+        connection.execute("BEGIN")
+        yield connection
 
 
 def _new(job: DatabaseJob, headers: Sequence[str]) -> Sql:
