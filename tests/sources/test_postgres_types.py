@@ -144,7 +144,8 @@ def parsed(printed, type_name):
         return f"unhex({literal(printed[2:])})"
     if type_name == "INTERVAL":
         printed = printed.replace("+", "")
-    printed = re.sub(r"^([-0-9]+)(.*) BC$", r"\1 (BC)\2", printed)
+    if type_name != "VARCHAR":
+        printed = re.sub(r"^([-0-9]+)(.*) BC$", r"\1 (BC)\2", printed)
     return f"CAST({literal(printed)} AS {type_name})"
 
 

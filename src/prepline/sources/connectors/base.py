@@ -97,10 +97,6 @@ class Connector(ABC, Generic[S]):
         """Equal for the sources on one database, and None for other sources."""
         return None
 
-    def schema_notes(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        """Entries of its own for the inferred schema, which the next reading finds in `job.schema`."""
-        return {}
-
     def version(self) -> str | None:
         """Changes whenever the rows may have. None if only the rows can tell; see `Reading.version`."""
         return None
@@ -127,7 +123,7 @@ class Connector(ABC, Generic[S]):
         `schema` is that of an earlier reading, whose types and formats then hold. With `spark`, the rows end up
         there. It is a transient error if a file has changed since it was listed, unless it is known to be `growing`.
         """
-        paths, earlier = files or list(self.files), schema or {}
+        paths = files or list(self.files)
 
         def attempt(*, may_trust: bool) -> tuple[Reading, Job[S]]:
             with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
@@ -141,12 +137,12 @@ class Connector(ABC, Generic[S]):
                     since,
                     spark,
                     may_trust,
-                    schema=earlier,
+                    schema or {},
                 )
                 try:
                     parts = self.parts(job)
                     with at(job.labels[0] if len(paths) == 1 else self.source.place):
-                        reading = assemble(job, parts, name, earlier)
+                        reading = assemble(job, parts, name)
                 except QueryError as error:
                     if job.trusted:
                         raise Misjudged from error
@@ -164,7 +160,7 @@ class Connector(ABC, Generic[S]):
         _pass_on_warnings(job, warn)
         if paths:
             job.report(files=job.labels[:_MOST_FILES_LISTED], file_count=len(paths))
-        return replace(reading, schema=reading.schema | self.schema_notes(earlier), details=job.details)
+        return replace(reading, details=job.details)
 
 
 def _pass_on_warnings(job: Job[Source], warn: Callable[[str], None]) -> None:

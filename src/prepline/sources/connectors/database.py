@@ -206,26 +206,17 @@ def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
     raise DataError(f"there is no table {wanted!r}. {suggest(wanted, labels)}")
 
 
-class WantedType(NamedTuple):
-    """The type that `types` declares for a column, or else the one that an earlier release has."""
-
-    type: str | None
-    declared: bool
-
-
-def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[WantedType]:
-    naming, earlier = Naming(job.source.rename), job.schema.get("columns", {})
+def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[str | None]:
+    """For each header, the type that `types` declares, or else the one that an earlier release has."""
+    naming = Naming(job.source.rename, job.schema)
     columns = naming.names(headers)
     declared = {naming.find(label, columns): type_name for label, type_name in job.source.types.items()}
-    return [
-        WantedType(declared.get(column) or earlier.get(column, {}).get("type"), column in declared)
-        for column in columns
-    ]
+    return [declared.get(column) or naming.known_before.get(column, {}).get("type") for column in columns]
 
 
 def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
     """The columns to fetch. All of them if `columns` is wrong, which is reported later."""
-    naming = Naming(job.source.rename)
+    naming = Naming(job.source.rename, job.schema)
     columns = naming.names(headers)
     chosen = {naming.find(label, columns) for label in job.source.columns or ()}
     options = (job.source.types, job.source.rename, job.source.missing, job.source.date_format)
@@ -240,7 +231,7 @@ def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     source = job.source
     if job.since is None or source.cursor is None or source.date_format or source.missing:
         return None
-    naming = Naming(source.rename)
+    naming = Naming(source.rename, job.schema)
     columns = naming.names(headers)
     cursor = naming.find(source.cursor, columns)
     declared = {naming.find(label, columns) for label in source.types}

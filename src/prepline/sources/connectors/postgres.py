@@ -1,7 +1,7 @@
 """PostgreSQL, streamed as Arrow through ADBC, from one snapshot for each run."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -12,6 +12,7 @@ from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault, PreplineError, QueryError, listing
 from prepline.sources.connectors import database
 from prepline.sources.connectors.database import DatabaseConnector, DatabaseJob, ServerUrl
+from prepline.sources.naming import first_release_types
 from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
 
@@ -46,9 +47,6 @@ _FITS_ARROW = {
     "interval": "abs(date_part('hour', {x})) < 2562047",
 }
 _FITS_LIST = "array_ndims({x}) = 1 AND array_lower({x}, 1) = 1"
-# A key of the inferred schema. Version 0.1.0 cast values to text, which adds `/32` to an `inet`, and flattened
-# arrays. A source that it has read keeps those spellings, so that new rows match the stored ones.
-_AS_PRINTED = "as_printed"
 
 # Connection exceptions, a standby's conflict, deadlock, too many connections, lock timeout, and shutdown.
 _TRANSIENT_STATE = re.compile(r"08...|40001|40P01|53300|55P03|57P0[1235]")
@@ -78,9 +76,6 @@ class PostgresConnector(DatabaseConnector):
     def fetch(self, job: DatabaseJob) -> Part:
         key = self.snapshot_key
         return self.snapshots.hold(key, lambda: closing(_Snapshot(self.snapshots.is_shared(key)))).read(job)
-
-    def schema_notes(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        return {_AS_PRINTED: _reads_as_printed(earlier)}
 
 
 class _Read(NamedTuple):
@@ -269,10 +264,6 @@ def _without_passwords(message: str, url: str) -> str:
     return " ".join(re.sub(r'"[^"]*"', masked, message).split()).rstrip(".")
 
 
-def _reads_as_printed(schema: Mapping[str, Any]) -> bool:
-    return bool(schema.get(_AS_PRINTED, not schema))
-
-
 class _Column(NamedTuple):
     key: str
     """Its name in our queries, since a query's own names may repeat."""
@@ -282,11 +273,14 @@ class _Column(NamedTuple):
     is_array: bool
     delimiter: str
     """Between the elements of an array."""
-    wanted: database.WantedType
+    wanted: str | None
+    """Our type for it, if that is declared or was inferred before."""
+    from_first_release: bool
+    """0.1.0 made the column. It cast values to text, which adds `/32` to an `inet`, and flattened arrays."""
 
     @property
     def is_list(self) -> bool:
-        return self.is_array and self.wanted.type != "VARCHAR"
+        return self.is_array and (self.from_first_release or self.wanted != "VARCHAR")
 
     @property
     def overflow(self) -> str:
@@ -304,7 +298,6 @@ class _Table:
 
     def __init__(self, job: DatabaseJob, cursor: Any) -> None:
         self.job, self.cursor = job, cursor
-        self.as_printed = _reads_as_printed(job.schema)
         rows = database.selection(job, cursor.execute(_TABLES).fetchall())
         # Describing a query needs no privilege on the columns that are not read.
         headers = cursor.adbc_execute_schema(sql("SELECT * FROM {rows} AS t", rows=rows).text).names
@@ -315,8 +308,9 @@ class _Table:
         positions, watermark = database.wanted_positions(job, headers), database.cursor_position(job, headers)
         used = [n for n in range(len(headers)) if n == watermark or n in positions]
         wanted, types = database.wanted_types(job, headers), self._types([keys[n] for n in used])
+        stored = first_release_types(job, headers)
         columns = {
-            n: _Column(keys[n], headers[n], *found, wanted[n]) for n, found in zip(used, types, strict=True)
+            n: _Column(keys[n], headers[n], *found, wanted[n], bool(stored[n])) for n, found in zip(used, types, strict=True)
         }
         self.columns = [columns[n] for n in positions]
         self.new = TRUE if watermark is None else _new(job, columns[watermark])
@@ -331,9 +325,8 @@ class _Table:
         """The rows, with the query that gave them and its raw result."""
         query = self._query()
         stored = _fetch(self.job, self.cursor, query)
-        if nested := [c for c in self.columns if c.is_list and not c.wanted.type and _overflows(stored, c)]:
-            text = database.WantedType("VARCHAR", declared=False)
-            self.columns = [c._replace(wanted=text) if c in nested else c for c in self.columns]
+        if nested := [c for c in self.columns if c.is_list and not c.wanted and _overflows(stored, c)]:
+            self.columns = [c._replace(wanted="VARCHAR") if c in nested else c for c in self.columns]
             query = self._query()
             stored = _fetch(self.job, self.cursor, query)
         rows = stored.project({column.key: self._exact(stored, column) for column in self.columns})
@@ -359,7 +352,7 @@ class _Table:
             return x
         # The cast drops the padding of `char(n)`, which PostgreSQL ignores too. For the others it is only quicker.
         same = element in ("bpchar", "numeric", "uuid", "json", "jsonb")
-        if same or column.delimiter != "," or not (self.as_printed or column.wanted.declared):
+        if same or column.delimiter != "," or column.from_first_release:
             return cast(x, "text[]" if column.is_list else "text")
         return cast(_printed(x), "text[]") if column.is_list else _printed(x)
 
@@ -370,7 +363,7 @@ class _Table:
             return _decimal(stored, x)
         if not (column.fits() and _overflows(stored, column)):
             return x
-        if column.is_list and not self.as_printed:
+        if column.is_list and column.from_first_release:
             self.job.warn(
                 f"column {column.header!r} has arrays with several dimensions or other bounds, which its lists "
                 "cannot show. Declare it as VARCHAR in `types` to read them as PostgreSQL prints them."
