@@ -207,3 +207,16 @@ def test_padding_and_a_decimal_that_is_not_a_number_are_the_two_exceptions(read,
     query = "SELECT 'a'::char(3) AS c, 'NaN'::numeric AS n, 1 AS n, ROW(1, NULL) AS r"
     rows = read(url=postgres.url.replace("postgresql", "postgresql+psycopg"), query=query).rows
     assert list(rows.values()) == [["a"], [None], [1], ["(1,)"]]
+
+
+def test_columns_of_the_first_release_keep_their_spelling(read, postgres):
+    query = "SELECT '10.0.0.1'::inet AS ip, '{{1,2},{3,4}}'::int[] AS matrix"
+    # As 0.1.0 stored it, with no version.
+    options = read(url=postgres.url, query=query).schema["columns"]["ip"]["options"]
+    stored = {"ip": "VARCHAR", "matrix": "INTEGER[]"}
+    schema = {"columns": {column: {"type": kind, "options": options} for column, kind in stored.items()}}
+    for _ in range(2):
+        result = read(url=postgres.url, query=f"{query}, '10.0.0.2'::inet AS added", schema=schema)
+        assert result.rows == {"ip": ["10.0.0.1/32"], "matrix": [[1, 2, 3, 4]], "added": ["10.0.0.2"]}
+        assert "'ip'" in result.warnings and "'matrix'" in result.warnings
+        schema = result.schema

@@ -310,7 +310,8 @@ class _Table:
         wanted, types = database.wanted_types(job, headers), self._types([keys[n] for n in used])
         stored = first_release_types(job, headers)
         columns = {
-            n: _Column(keys[n], headers[n], *found, wanted[n], bool(stored[n])) for n, found in zip(used, types, strict=True)
+            n: _Column(keys[n], headers[n], *found, wanted[n], bool(stored[n]))
+            for n, found in zip(used, types, strict=True)
         }
         self.columns = [columns[n] for n in positions]
         self.new = TRUE if watermark is None else _new(job, columns[watermark])
@@ -361,13 +362,12 @@ class _Table:
         x, overflow, type_name = name(column.key), name(column.overflow), stored.types[column.key]
         if column.type == "numeric":
             return _decimal(stored, x)
+        if column.from_first_release and column.type in ("inet", "_inet"):
+            self.job.keep_first_reading(column.header, "the address of a host has a netmask, such as /32")
         if not (column.fits() and _overflows(stored, column)):
             return x
         if column.is_list and column.from_first_release:
-            self.job.warn(
-                f"column {column.header!r} has arrays with several dimensions or other bounds, which its lists "
-                "cannot show. Declare it as VARCHAR in `types` to read them as PostgreSQL prints them."
-            )
+            self.job.keep_first_reading(column.header, "an array of several dimensions becomes one list")
             return x
         if column.type in _TIMES:
             [infinite] = stored.aggregate([sql("bool_and({x} LIKE '%infinity')", x=overflow)])
