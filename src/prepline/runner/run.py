@@ -119,6 +119,7 @@ class Run:
             notifier.run_started(self.report)
             self._inputs = Inputs(self._context)
             self._left_out = LeftOut(self._inputs, self._selected)
+            stack.callback(self._inputs.release_snapshots)
             self._waiting = self.units()
             yield self
             if self.report.status == "running":
@@ -179,6 +180,7 @@ class Run:
             else:
                 with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
                     self._build(task)
+        self._inputs.release_snapshots(self._read_later())
         del self._waiting[0]
 
     def _build(self, task: Task) -> None:
