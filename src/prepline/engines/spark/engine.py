@@ -151,7 +151,7 @@ class SparkEngine(ComputeEngine):
     def translate(self, query: Sql) -> str:
         """Spark's SQL for the query, with every table that it reads made known to Spark."""
         text = self._translator.translate(query.text)
-        for table in self._unregistered.keys() & set(re.findall(r"\w+", text)):
+        for table in [table for table in self._unregistered if table in text]:
             # Hadoop takes every path for a glob.
             path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._unregistered.pop(table)))
             frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)

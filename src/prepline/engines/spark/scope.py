@@ -1,4 +1,4 @@
-"""The names and types inside one SELECT."""
+"""The names and types that a translation knows: of Spark's tables, and inside one SELECT."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ class Known:
 
 @dataclass
 class Catalog:
+    """Keeps an empty twin of each Spark table in a DuckDB, which works out the types of queries."""
+
     twin: DuckEngine
     ship: Callable[[str], str]
     """Runs a query that reads no Spark table here, and names the Spark table that has its rows."""
@@ -37,7 +39,8 @@ class Catalog:
 
     def add(self, types: Mapping[str, str], query: str | None = None) -> str:
         """A table, or with Spark's `query` a stand-in for that."""
-        table = f"{TABLE_PREFIX}{len(self.tables)}"
+        # With the final `_`, no name is the start of another.
+        table = f"{TABLE_PREFIX}{len(self.tables)}_"
         template = "CREATE VIEW {table} AS SELECT {nulls} WHERE FALSE"
         self.twin.execute(sql(template, table=name(table), nulls=_nulls(types)))
         self.tables[table] = Known(types, f"({query})" if query else table)

@@ -1,10 +1,9 @@
 """DuckDB's SQL as SQLGlot trees that print back as they were written."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import sqlglot
-from sqlglot import Token, exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
@@ -12,11 +11,6 @@ from sqlglot.parsers.duckdb import DuckDBParser
 from prepline.errors import QueryError
 
 _SPECIAL_SYNTAX = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTRING", "TRIM")
-_TOKENS = re.compile(
-    r"""(?:'[^']*')+|(?:"[^"]*")+|--[^\n]*|/\*.*?\*/|DISTINCT\s+FROM"""
-    r"""|(?P<source>(?:FROM|JOIN)\s+\((?=\s*(?:SELECT|WITH)\b))|[()]""",
-    re.DOTALL,
-)
 
 
 class Untranslatable(QueryError):
@@ -83,13 +77,26 @@ def clauses(node: exp.Expr) -> set[str]:
 
 def nested_queries(text: str) -> Iterator[tuple[int, int]]:
     """Where the outermost queries after FROM or JOIN start and end, without parsing what they hold."""
-    depth = start = 0
-    for token in _TOKENS.finditer(text):
-        if token["source"] and not depth:
-            depth, start = 1, token.end()
-        elif depth and (token["source"] or token[0] == "("):
-            depth += 1
-        elif depth and token[0] == ")":
-            depth -= 1
-            if not depth:
-                yield start, token.start()
+    found, depth, start = tokens(text), 0, 0
+    kinds = [token.token_type for token in found]
+    # For each open parenthesis. FROM also occurs outside a SELECT, as in `extract(year FROM …)`.
+    in_select = [False]
+    for place, token in enumerate(found):
+        if token.token_type is TokenType.SELECT:
+            in_select[-1] = True
+        elif token.token_type is TokenType.L_PAREN:
+            if not depth and in_select[-1] and _opens_a_nested_query(kinds[max(0, place - 2) : place + 2]):
+                depth, start = len(in_select), token.end + 1
+            in_select.append(False)
+        elif token.token_type is TokenType.R_PAREN and len(in_select) > 1:
+            in_select.pop()
+            if len(in_select) == depth:
+                depth = 0
+                yield start, token.start
+
+
+def _opens_a_nested_query(around: Sequence[TokenType]) -> bool:
+    match around:
+        case [before, TokenType.FROM | TokenType.JOIN, TokenType.L_PAREN, TokenType.SELECT | TokenType.WITH]:
+            return before is not TokenType.DISTINCT
+    return False
