@@ -61,7 +61,7 @@ class Column:
 
     @property
     def value(self) -> Sql:
-        """The column with NaN as a gap, which is what it means in frames and Parquet files."""
+        """The column with NaN as null, which is what it means in frames and Parquet files."""
         if self.type in FLOAT_TYPES:
             # A CASE is quickest where all rows take its ELSE. `x = 'NaN'` is quicker still, but DuckDB
             # answers that from a Parquet file's minimum and maximum, which leave NaN out.
@@ -79,7 +79,7 @@ class Column:
 
     @property
     def finite(self) -> Sql:
-        """As a double with infinities as gaps: what statistics are taken from."""
+        """As a double with infinities as null. Statistics are computed from this."""
         if self.type in FLOAT_TYPES:
             return sql("CASE WHEN isfinite({x}) THEN {double} END", x=self.sql, double=self.double)
         return self.number
@@ -93,7 +93,7 @@ class Column:
         return expr("NOT {missing}", missing=self.is_missing)
 
     def is_outside(self, low: object, high: object) -> Sql:
-        """Never true of a gap. NaN sorts above all numbers, so that side has to look out for it."""
+        """Never true of a missing value. NaN sorts above all numbers, so it has to be excluded."""
         above = "{x} > {high} AND NOT isnan({x})" if self.type in FLOAT_TYPES else "{x} > {high}"
         return expr("{x} < {low} OR " + above, x=self.sql, low=low, high=high)
 

@@ -45,7 +45,7 @@ class Mode:
     """What is done with each step.
 
     - `learn`: it learns from the training rows, and is applied to all rows.
-    - `refresh`: it keeps the statistics that it has learned, but picks its columns anew if it has none.
+    - `refresh`: it keeps the statistics that it has learned, but picks its columns again if it has none.
     - `apply`: it is applied exactly as it was learned.
     - `invert`: it is undone, if it can be. The last step comes first.
     """

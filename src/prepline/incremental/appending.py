@@ -209,7 +209,7 @@ class Reconciler:
             return False
         if increment.edited:
             raise Blocked(
-                f"{increment.origin} was edited or learned anew, and rows that were loaded from it now read "
+                f"{increment.origin} was edited or learned again, and rows that were loaded from it now read "
                 "differently, so they would be added twice. Give the table a `key`, or undo the change."
             )
         finding = f"{increment.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"

@@ -90,13 +90,13 @@ def with_first_order(rows: Relation, superseded: Sequence[Relation], by: Sequenc
     )
 
 
-def in_first_order(kept: Relation, full_read: Relation, state: LoadState) -> Relation:
+def in_first_order(kept: Relation, reread: Relation, state: LoadState) -> Relation:
     """Numbers all rows in the order of their first load. A row that was rejected then goes with its partition."""
     orders = looked_up(
-        {number: partition.turn for number, partition in state.partitions.items()}, name(PARTITION)
+        {number: partition.last_order for number, partition in state.partitions.items()}, name(PARTITION)
     )
-    full_read = full_read.with_columns({FIRST_ORDER: sql("coalesce(_first_order, {orders})", orders=orders)})
-    numbered = stack([kept.with_columns({FIRST_ORDER: name(ORDER)}), full_read]).query(
+    reread = reread.with_columns({FIRST_ORDER: sql("coalesce(_first_order, {orders})", orders=orders)})
+    numbered = stack([kept.with_columns({FIRST_ORDER: name(ORDER)}), reread]).query(
         "SELECT {columns}, row_number() OVER (ORDER BY _first_order, _order) AS _order FROM {rows}",
         columns=names(column for column in kept.types if column != ORDER),
     )
@@ -155,7 +155,8 @@ def retract_partial_rows(staging: Staging, increment: Increment, cursor: Sql | N
     )
     # Rows from a file's earlier contents may have had the same line.
     orders = looked_up(
-        {n: partition.turn for n, partition in increment.cut.items() if partition.rewritten}, name(PARTITION)
+        {n: partition.last_order for n, partition in increment.cut.items() if partition.rewritten},
+        name(PARTITION),
     )
     latest = sql("coalesce(_order = {orders}, TRUE)", orders=orders)
     tables = [table for table in staging.row_tables if table.rows]

@@ -62,7 +62,7 @@ class FileInventory:
         for file in files:
             named = self._named.get(file.file)
             if named is None or named in self.present or self.before[named].gone:
-                new = file.model_copy(update={"turn": self.state.next_order})
+                new = file.model_copy(update={"last_order": self.state.next_order})
                 self.present[self.state.new_partition(new)] = str(file.file)
             else:
                 self.rewritten.add(named)

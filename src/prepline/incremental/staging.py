@@ -104,7 +104,7 @@ def conformed(rows: Relation, like: Relation) -> Relation:
     )
 
 
-_EXTENTS = {"last_row": "_row", "turn": "_order"}
+_EXTENTS = {"last_row": "_row", "last_order": "_order"}
 
 
 class Staging:
@@ -166,7 +166,7 @@ class Staging:
         self.state.set_next_order(next_order)
         return ordered
 
-    def record_extent(self, extent: Literal["last_row", "turn"], rows: Relation) -> None:
+    def record_extent(self, extent: Literal["last_row", "last_order"], rows: Relation) -> None:
         """Stores the greatest `_row` or `_order` of each partition in its state."""
         template = "SELECT _unit, coalesce(max({x}), 0) FROM {rows} GROUP BY _unit"
         for number, greatest in rows.fetch(template, x=rows.column(_EXTENTS[extent]).sql):

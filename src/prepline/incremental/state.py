@@ -11,7 +11,7 @@ from prepline.sources.formats import is_plain_text
 
 
 class _Frozen(Record):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
 
 
 class Content(_Frozen):
@@ -32,7 +32,7 @@ class Partition(_Frozen):
     rewritten: bool = False
     """Rows that were merged from it may no longer be in it."""
     last_row: int = 0
-    turn: int = 0
+    last_order: int = Field(default=0, alias="turn")
     """The `_order` of its latest row."""
     provisional: str | None = None
     """A column that was inferred as text while its value in the file's last line may have been half written."""

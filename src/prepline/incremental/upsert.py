@@ -206,7 +206,7 @@ class MergeLoad:
             staging.rejected.set_rows(None)
             staging.repeated.set_rows(None)
         [earlier] = staging.numbered([earlier])
-        staging.record_extent("turn", earlier)
+        staging.record_extent("last_order", earlier)
         staging.end_earlier_rows()
         for increment in self.increments:
             increment.replace_rows(
@@ -219,7 +219,7 @@ class MergeLoad:
         """The rows to add, and the staged rows to remove."""
         increments, kept = self.increments, self.staging.rows
         batch = stack([increment.rows for increment in increments] or [kept.where(FALSE)])
-        self.staging.record_extent("turn", batch)
+        self.staging.record_extent("last_order", batch)
         upsert = Upsert(kept, self.staging, self.cursor())
         # A snapshot that was not read again has not become empty.
         if self.staging.table.deletes and increments:

@@ -29,6 +29,7 @@ class SplitState:
 
 
 def assignments_address(table: str) -> Address:
+    """Warehouses store the table under this name, so it is fixed."""
     return state_address(table, "sides")
 
 
