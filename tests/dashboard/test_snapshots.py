@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
+from prepline.columns import Column
 from prepline.stats import distributions
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -25,6 +27,15 @@ def test_any_numbers_are_each_counted_once_in_a_few_bins(first, second):
         if "cuts" in bins:
             places = np.searchsorted(bins["cuts"], sample, side="right")
             assert counts == np.bincount(places, minlength=len(counts)).tolist()
+
+
+@given(*[st.lists(st.integers(-5, 5) | st.floats(-1e9, 1e9), min_size=1, max_size=40).map(sorted)] * 2)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_drift_over_the_finest_bins_is_the_kolmogorov_smirnov_statistic(first, second):
+    old, new = (distributions.SampledColumn(Column("x", "DOUBLE"), len(x), x) for x in (first, second))
+    bins = old.finest_bins()
+    expected = stats.ks_2samp(first, second, method="asymp").statistic
+    assert new.drift_from(bins, old.counts(bins)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_an_outlier_does_not_squeeze_the_bins():
@@ -63,7 +74,7 @@ def test_a_small_table_is_described_exactly_before_and_after(shop):
     assert "before" not in new and "after" not in old
 
 
-def test_a_large_table_is_sampled_evenly_and_repeatably(shop):
+def test_a_large_table_is_sampled_fairly_and_repeatably(shop):
     count = 200_000
     pq.write_table(
         pa.table({"n": np.arange(count), "turn": np.arange(count) % 8}), shop.folder / "big.parquet"
@@ -73,9 +84,9 @@ def test_a_large_table_is_sampled_evenly_and_repeatably(shop):
     first = shop.columns()
     for side in ("before", "after"):
         assert 4000 < first["n"][side]["rows"] < 6000
-        assert first["n"][side]["range"][1] == pytest.approx(count / 2, rel=0.01)
+        assert first["n"][side]["range"][1] == pytest.approx(count / 2, rel=0.05)
         assert first["turn"][side]["counts"][:8] == pytest.approx(
-            [first["n"][side]["rows"] / 8] * 8, rel=0.05
+            [first["n"][side]["rows"] / 8] * 8, rel=0.15
         )
     shop.run("--refit")
     assert [column["after"] for column in shop.columns().values()] == [c["after"] for c in first.values()]
@@ -118,9 +129,10 @@ def test_drift_is_measured_on_the_rows_as_read(shop):
     assert load(1, unit=1)["price"]["moved"] is None
     later = load(2, unit=100)
     assert later["steady"]["moved"]["distance"] < 0.1 < 0.8 < later["price"]["moved"]["distance"]
+    assert later["price"]["drifted"] and not later["steady"]["drifted"]
 
 
-def test_an_incremental_load_describes_the_rows_that_it_stepped(shop):
+def test_an_incremental_load_describes_the_rows_that_it_transformed(shop):
     shop.declare({"load": "append", "clean": [{"impute": {"columns": ["price"]}}]})
     shop.rows("orders.csv", {"id": range(50), "price": range(50)})
     shop.run()

@@ -7,7 +7,6 @@ from known_sets import SETS, f1, pairs_within
 from people import COLUMNS, people
 from support import Fitted, public_data
 
-from prepline.linkage import training
 from prepline.steps.integration.match import Match
 
 LEAST_F1 = {
@@ -69,16 +68,6 @@ def test_a_placeholder_and_many_copies_do_not_explode():
 
 
 @pytest.mark.slow
-def test_a_table_that_is_sampled_and_screened(monkeypatch):
-    monkeypatch.setattr("prepline.linkage.training._FROM_CANDIDATES", 0)
-    spared = []
-
-    def screened(records, pairs, hopeless):
-        left = training.screened(records, pairs, hopeless)
-        spared.append(1 - left.count() / pairs.count())
-        return left
-
-    monkeypatch.setattr("prepline.linkage.resolve.screened", screened)
+def test_a_table_that_is_sampled():
     rows = list(people(40_000))
     assert f1(matched(rows, columns=COLUMNS)[0], [row["person"] for row in rows]) > 0.99
-    assert spared[0] > 0.3

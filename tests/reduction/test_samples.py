@@ -15,8 +15,7 @@ from prepline.errors import DataError
 from prepline.outputs import samples
 from prepline.outputs.samples import draw_sample, stratum_shares
 from prepline.spec.summary import Sample
-from prepline.stats.asks import answer
-from prepline.stats.distributions import distance_from, distribution_of
+from prepline.stats.distributions import sample_distance
 from prepline.steps import Scope
 
 METHODS = [
@@ -162,13 +161,13 @@ def test_distances_agree_with_scipy(engine):
 
 
 @pytest.mark.parametrize(
-    ("later", "distance"),
-    [([1, 2, 3, 4], 0), ([9, 10], 1), ([1, 2, None, None], 0.5), (["a"], None), ([], None)],
+    ("later", "distance"), [([1, 2, 3, 4], 0), ([9, 10], 1), ([1, 2, None, None], 0.5), ([], None)]
 )
-def test_a_kept_distribution_measures_later_rows(engine, later, distance):
-    old, new = (engine.from_arrow(pa.table({"x": values})) for values in ([1, 2, 3, 4], later))
-    before = answer(distribution_of(old.column("x")), old)
-    assert answer(distance_from(before, new.column("x")), new) == distance
+def test_a_null_is_one_more_value_of_a_distribution(engine, later, distance):
+    table, drawn = (
+        engine.from_arrow(pa.table({"x": pa.array(x, pa.int64())})) for x in ([1, 2, 3, 4], later)
+    )
+    assert sample_distance(drawn, table, "x") == distance
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from prepline.names import ORDER, normalise
 from prepline.privacy import HIDDEN
 from prepline.report import OutputReport, TableReport
 from prepline.sql import Sql, case, cast, literal, name, sql
+from prepline.stats.distributions import is_drift
 from prepline.warehouse.release import Release, open_release
 
 _BYTES_OF_COLUMNS = 2_000_000
@@ -135,6 +136,12 @@ def shown_columns(
         column = {**column, "before": column["after"]} if column["same"] else column
         if redactor.hides(column["name"]):
             return counts_only(column, "hidden")
+        # The snapshot calls the distance from the previous load `moved`.
+        moved, as_read = column.get("moved"), column.get("before") or column["after"]
+        column = {
+            **column,
+            "drifted": bool(moved and is_drift(moved["distance"], as_read["rows"], moved["rows"])),
+        }
         return column if budget.takes(column) else counts_only(column, "size")
 
     named = set(redactor.names(column["name"] for column in columns))

@@ -1,26 +1,22 @@
 """Whether new rows still look like those that the steps learned from."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.execution import LearnedStep
 from prepline.execution.checks import verdict_of
 from prepline.incremental.replay import Replay, through_last
 from prepline.incremental.staging import conformed
-from prepline.names import ORDER
 from prepline.report import CheckReport, StepReport
 from prepline.state.context import Context, state_address
-from prepline.stats.asks import answer, together
-from prepline.stats.distributions import distance_from, distribution_of
-from prepline.stats.random import RANDOM, bernoulli_sample
+from prepline.stats.distributions import fetch_columns, is_drift
+from prepline.stats.sampling import bernoulli_sample
 from prepline.steps.base import ColumnStep, RowStep, Step
 from prepline.warehouse.release import Address
 
 _COMPARED_ROWS = 5000
-# A distance of 0.2 means that a fifth of the rows would have to move.
-_LEAST_DISTANCE = 0.2
 # For each count that steps report: its wording, and by how much its share must exceed twice the reference's.
 _UNEXPECTED = {"unseen": ("of a category that was not learned", 0.0), "out_of_range": ("out of range", 0.05)}
 
@@ -40,7 +36,7 @@ def reference_address(table: str) -> Address:
 
 
 def measure_drift(context: Context, table: str, new: Relation | None, replay: Replay) -> Drift | None:
-    """Send new and old rows through the steps side by side, and compare them where a step learned."""
+    """Runs the steps on new rows and on the reference sample, and compares the input of each step that learns."""
     reference = context.draft.earlier(reference_address(table))
     if reference is None or new is None or not new.count():
         return None
@@ -62,10 +58,9 @@ def measure_drift(context: Context, table: str, new: Relation | None, replay: Re
         for column, finding in _unexpected_values(of_old.report, of_new.report, *sizes):
             findings.setdefault(column, []).append(finding)
         old, now = of_old.data, of_new.data
-    # The critical value of the Kolmogorov-Smirnov test at a significance level of 0.001.
-    noise = 1.95 * math.sqrt(1 / max(1, now.rows.count()) + 1 / max(1, old.rows.count()))
+    sizes = old.rows.count(), now.rows.count()
     for column, distance in distances.items():
-        if distance > max(_LEAST_DISTANCE, noise):
+        if is_drift(distance, *sizes):
             findings.setdefault(column, []).insert(0, f"its distribution has moved by {distance:.2f} of 1")
     problems = [f"{column}: {', '.join(dict.fromkeys(found))}" for column, found in findings.items()]
     error = f"{'; '.join(problems[:8])}. Run with --refit to learn again." if problems else None
@@ -74,20 +69,22 @@ def measure_drift(context: Context, table: str, new: Relation | None, replay: Re
 
 
 def _suits_a_sample(step: Step) -> bool:
-    """Whether its result on a sample represents its result on the table."""
+    """Whether the step gives a sample of its usual result when it runs on a sample."""
     return not step.reshapes and (step.row_wise or step.only_removes_rows or isinstance(step, RowStep))
 
 
 def _sample(rows: Relation) -> Relation:
-    return bernoulli_sample(rows, ORDER, _COMPARED_ROWS, rows.count(), "drift").drop([RANDOM]).store()
+    return bernoulli_sample(rows, _COMPARED_ROWS, rows.count(), "drift").store()
 
 
 def _distances(old: Relation, new: Relation, columns: Sequence[str]) -> dict[str, float]:
-    before = answer(together(distribution_of(old.column(column)) for column in columns), old)
-    after = answer(
-        together(distance_from(b, new.column(c)) for b, c in zip(before, columns, strict=True)), new
-    )
-    return {column: distance for column, distance in zip(columns, after, strict=True) if distance is not None}
+    compared = [column for column in columns if old.column(column).kind is not Kind.OTHER]
+    baselines, distances = fetch_columns(old, compared), {}
+    for column, sampled in fetch_columns(new, compared).items():
+        if sampled.rows and (baseline := baselines[column]).rows:
+            bins = baseline.finest_bins()
+            distances[column] = sampled.drift_from(bins, baseline.counts(bins))
+    return distances
 
 
 def _unexpected_values(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from prepline.linkage.comparisons import Comparison
 from prepline.linkage.model import LinkModel, Lookalikes, Shares
 from prepline.linkage.records import Records
-from prepline.linkage.training import PairSample, hopeless_sets
+from prepline.linkage.training import PairSample
 
 Floats = NDArray[np.float64]
 Table = Floats
@@ -62,8 +62,8 @@ class _LookalikeClass:
 def fit(records: Records, sample: PairSample) -> LinkModel:
     mixture = _Mixture(records, sample)
     for _ in range(_ROUNDS):
-        true = mixture.improve()
-    return mixture.model(hopeless_sets(records, sample, true))
+        mixture.improve()
+    return mixture.model()
 
 
 class _Mixture:
@@ -101,8 +101,8 @@ class _Mixture:
             for columns in [slice(None), *(lookalike.by_chance for lookalike in self.classes)]
         ]
 
-    def improve(self) -> Floats:
-        """One round. Gives each pair's probability of being true."""
+    def improve(self) -> None:
+        """One round of expectation and maximisation."""
         weights = self.sample.weights
         counts = [self._strangers(), *(lookalike.count for lookalike in self.classes)]
         tables = [self.u, *(lookalike.shares for lookalike in self.classes)]
@@ -124,9 +124,8 @@ class _Mixture:
             lookalike.shares = self._tied(
                 self._tally(false * part) + _PRIOR_PAIRS * lookalike.expected, lookalike.tied
             )
-        return true
 
-    def model(self, hopeless: list[int]) -> LinkModel:
+    def model(self) -> LinkModel:
         names = [comparison.name for comparison in self.comparisons]
         strangers = self._strangers()
         lookalikes = [
@@ -140,7 +139,7 @@ class _Mixture:
         ]
         odds = _rounded(self.matches * self._crowding() / strangers)
         m, u = self._listed(self.m), self._listed(self.u)
-        return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes, hopeless)
+        return LinkModel(self.records.fields, self.records.count, odds, m, u, lookalikes)
 
     def _strangers(self) -> float:
         return max(

@@ -44,8 +44,6 @@ class LinkModel:
     m: Shares
     u: Shares
     lookalikes: Sequence[Lookalikes]
-    hopeless: Sequence[int]
-    """The values of `training.likeness` whose pairs are not scored."""
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -56,11 +54,9 @@ class LinkModel:
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> Self:
-        parts: dict[str, Any] = {
-            "fields": [Field(**field) for field in values["fields"]],
-            "lookalikes": [Lookalikes(**lookalike) for lookalike in values["lookalikes"]],
-        }
-        return cls(**values | parts)
+        fields = [Field(**field) for field in values["fields"]]
+        lookalikes = [Lookalikes(**lookalike) for lookalike in values["lookalikes"]]
+        return cls(fields, values["records"], values["odds"], values["m"], values["u"], lookalikes)
 
 
 def weight_of(probability: float) -> float:

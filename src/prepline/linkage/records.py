@@ -13,7 +13,8 @@ from prepline.linkage.comparisons import Comparison, comparisons_of
 from prepline.linkage.fields import Field, unless_placeholder
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
-from prepline.stats.random import bernoulli_sample, key_text
+from prepline.stats.random import key_text, with_random
+from prepline.stats.sampling import bernoulli_sample
 
 _SAMPLED_RECORDS = 20_000
 # Enough to show the model that a record repeats. Further copies would only multiply the pairs.
@@ -60,7 +61,7 @@ def _key_label(parts: Sequence[Sql]) -> Sql:
 
 def sample_of(rows: Relation, count: int, seed: int, size: int = _SAMPLED_RECORDS) -> Relation:
     """The rows, or about `size` of them, numbered from 0 in `place` in random order."""
-    drawn = bernoulli_sample(rows, "id", size, count, seed)
+    drawn = with_random(bernoulli_sample(rows, size, count, seed, by="id"), ["id"], seed)
     return drawn.query(
         "SELECT *, row_number() OVER (ORDER BY _random_key, id) - 1 AS place FROM {rows}"
     ).store()

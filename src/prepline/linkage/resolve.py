@@ -23,7 +23,7 @@ from prepline.linkage.model import LinkModel, score, weight_of
 from prepline.linkage.records import Records, records_of, sample_of, with_swaps
 from prepline.linkage.review import DOUBT, as_pairs
 from prepline.linkage.text import TextIndex
-from prepline.linkage.training import sample_pairs, screened
+from prepline.linkage.training import sample_pairs
 from prepline.sql import name, sql
 
 # Below this many rows, chance agreement cannot be told from duplicates.
@@ -68,7 +68,7 @@ def resolve(
     if model is None:
         model = fit(records, sample_pairs(records, pairs, texts))
     cut = weight_of(request.threshold)
-    scored = score(records, screened(records, pairs, model.hopeless), model, texts, cut - DOUBT)
+    scored = score(records, pairs, model, texts, cut - DOUBT)
     roots = cluster(records, scored, cut, as_pairs(verdicts), lambda more: score(records, more, model, texts))
     groups = members.query(
         """SELECT m.id, member, _order, coalesce(own.root, copied.root, m.id) AS root

@@ -4,7 +4,6 @@ Distributions come from a seeded sample. Its size grows with the load, so that i
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from prepline.columns import Column, Kind
@@ -12,33 +11,22 @@ from prepline.engines import Relation
 from prepline.privacy import is_sensitive
 from prepline.report import RunReport, TableReport
 from prepline.spec.pipeline import PipelineSpec
-from prepline.sql import Sql, case, cast, sql
-from prepline.stats import distributions
-from prepline.stats.random import systematic_sample
+from prepline.stats.distributions import (
+    Bins,
+    SampledColumn,
+    counts_in,
+    fetch_columns,
+    number_bins,
+    share_an_axis,
+    text_bins,
+)
+from prepline.stats.sampling import bernoulli_sample
 
 # Sampling this many cells costs far less than starting a run. Beyond that, one cell in 250 is sampled.
 _CELLS_PER_RUN = 36_000
 _CELLS_LOADED_PER_CELL = 250
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
-_MOST_COLUMNS_TWICE = 25
-_LONGEST_VALUE = 60
 _DAY = 86_400
-
-
-@dataclass(frozen=True)
-class _Sampled:
-    column: Column
-    rows: int
-    values: list[Any]
-    """Without the nulls. Numbers and times are sorted."""
-
-    @property
-    def form(self) -> str:
-        if is_sensitive(self.column.name):
-            return "hidden"
-        if self.column.kind is Kind.TIME:
-            return "day" if self.column.type == "DATE" else "instant"
-        return "number" if self.column.kind is Kind.NUMBER else "text"
 
 
 def take_snapshot(
@@ -60,13 +48,13 @@ def take_snapshot(
     report = run.tables[table]
     counts = (_entered(report), report.kept) if whole else (before.count(), after.count())
     width = max(len(before.data_columns), len(after.data_columns))
-    # Intact columns differ only by the removed rows. In a wide table, that is not worth a second query.
-    same = set(intact) if counts[0] == counts[1] or width > _MOST_COLUMNS_TWICE else set()
+    # An intact column can differ only by the rows that were added or removed.
+    same = set(intact) if counts[0] == counts[1] else set()
     allowed = _CELLS_PER_RUN // len(spec.tables) // width + counts[0] // _CELLS_LOADED_PER_CELL
     size = min(max(allowed, _LEAST_ROWS), _MOST_ROWS)
     changed = [column for column in before.data_columns if column not in same]
-    old = _read_columns(systematic_sample(before, size, counts[0], spec.seed), changed)
-    new = _read_columns(systematic_sample(after, size, counts[1], spec.seed), after.data_columns)
+    old = fetch_columns(bernoulli_sample(before, size, counts[0], spec.seed), changed)
+    new = fetch_columns(bernoulli_sample(after, size, counts[1], spec.seed), after.data_columns)
     earlier_columns = (earlier or {}).get("columns", ())
     known = {column["name"]: column for column in earlier_columns if column["name"] not in key}
     columns = [
@@ -89,84 +77,57 @@ def take_snapshot(
 
 
 def _entered(report: TableReport) -> int:
-    """The rows that the steps began with, and the few that could not be read."""
+    """The rows that entered the steps, plus the few that could not be read."""
     by_steps = sum(step.merged for stage in report.stages for step in stage.steps)
     return report.read - (report.merged - by_steps)
 
 
-def _read_columns(rows: Relation, wanted: Sequence[str]) -> dict[str, _Sampled]:
-    if not wanted:
-        return {}
-    columns = [Column(column, rows.types[column]) for column in wanted]
-    found = rows.fetch(
-        "SELECT {values} FROM {rows} LIMIT {most}", values=[*map(_value, columns)], most=2 * _MOST_ROWS
-    )
-    sampled = {}
-    for column, cells in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
-        values = [cell for cell in cells if cell is not None]
-        if column.kind in (Kind.NUMBER, Kind.TIME):
-            # Cheaper here than in the query: NaN and the infinities have no place on an axis.
-            values = sorted([value for value in values if value - value == 0])
-        sampled[column.name] = _Sampled(column, len(found), values)
-    return sampled
-
-
-def _value(column: Column) -> Sql:
+def _form(column: Column) -> str:
+    """How the page draws the values."""
     if is_sensitive(column.name):
-        return case([(column.is_missing, None)], 0)
-    if column.kind is Kind.NUMBER:
-        return column.sql if column.type in ("DOUBLE", "BIGINT") else cast(column.sql, "DOUBLE")
+        return "hidden"
     if column.kind is Kind.TIME:
-        return sql("epoch({x})", x=column.sql)
-    return sql("left({x}, {most})", x=cast(column.sql, "VARCHAR"), most=_LONGEST_VALUE)
+        return "day" if column.type == "DATE" else "instant"
+    return "number" if column.kind is Kind.NUMBER else "text"
 
 
-def _describe(old: _Sampled | None, new: _Sampled | None, earlier: Any) -> dict[str, Any]:
+def _describe(old: SampledColumn | None, new: SampledColumn | None, earlier: Any) -> dict[str, Any]:
     sides = {side: sampled for side, sampled in (("before", old), ("after", new)) if sampled}
     shared = None
-    if old and new and old.form == new.form != "hidden":
-        together = old.form == "text" or distributions.share_an_axis(old.values, new.values)
+    if old and new and _form(old.column) == _form(new.column) != "hidden":
+        together = _form(old.column) == "text" or share_an_axis(old.values, new.values)
         shared = _bins(old, new) if together else None
     described = {side: _describe_sample(sampled, shared) for side, sampled in sides.items()}
-    # Steps that learn hide a change in the data, so a column is compared as it was read.
+    # Steps such as `scale` would hide drift, so a column is compared as it was read.
     then = earlier and (earlier.get("before") or earlier["after"])
-    return {**described, "moved": _moved(next(iter(sides.values())), then)}
+    return {**described, "moved": _drift(next(iter(sides.values())), then)}
 
 
-def _bins(*sides: _Sampled) -> distributions.Bins:
+def _bins(*sides: SampledColumn) -> Bins:
     samples = [side.values for side in sides]
-    if sides[0].form == "text":
-        return distributions.text_bins(samples)
+    if _form(sides[0].column) == "text":
+        return text_bins(samples)
     whole = all(side.column.is_whole for side in sides)
-    return distributions.number_bins(samples, _DAY if sides[0].form == "day" else int(whole))
+    return number_bins(samples, _DAY if _form(sides[0].column) == "day" else int(whole))
 
 
-def _describe_sample(sampled: _Sampled, shared: distributions.Bins | None) -> dict[str, Any]:
-    values, form = sampled.values, sampled.form
-    side = {
-        "type": sampled.column.type,
-        "form": form,
-        "rows": sampled.rows,
-        "gaps": sampled.rows - len(values),
-    }
+def _describe_sample(sampled: SampledColumn, shared: Bins | None) -> dict[str, Any]:
+    values, form = sampled.values, _form(sampled.column)
+    side = {"type": sampled.column.type, "form": form, "rows": sampled.rows, "gaps": sampled.nulls}
     if form == "hidden" or not values:
         return side
     bins = shared or _bins(sampled)
-    side |= {"bins": bins, "counts": distributions.counts_in(bins, values), "distinct": len(set(values))}
+    side |= {"bins": bins, "counts": counts_in(bins, values), "distinct": len(set(values))}
     if form != "text":
         median = values[(len(values) - 1) // 2] / 2 + values[len(values) // 2] / 2
         side["range"] = [values[0], median, values[-1]]
     return side
 
 
-def _moved(sampled: _Sampled, earlier: dict[str, Any] | None) -> dict[str, Any] | None:
-    """The distance from the previous load, with null as one more value. Times always move, so they are skipped."""
-    if not (earlier and "bins" in earlier and sampled.rows and earlier["form"] == sampled.form):
+def _drift(sampled: SampledColumn, earlier: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The distance from the previous load. Times move on with every load, so they are not compared."""
+    comparable = earlier and "bins" in earlier and earlier["form"] == _form(sampled.column)
+    if not (earlier and comparable and sampled.rows) or sampled.column.kind is Kind.TIME:
         return None
-    if sampled.column.kind is Kind.TIME:
-        return None
-    now = [*distributions.counts_in(earlier["bins"], sampled.values), sampled.rows - len(sampled.values)]
-    moved = distributions.distance(
-        now, [*earlier["counts"], earlier["gaps"]], ordered=sampled.form == "number"
-    )
-    return {"distance": round(moved, 4), "rows": earlier["rows"], "gaps": earlier["gaps"]}
+    distance = sampled.drift_from(earlier["bins"], [*earlier["counts"], earlier["gaps"]])
+    return {"distance": distance, "rows": earlier["rows"], "gaps": earlier["gaps"]}

@@ -5,14 +5,13 @@ from dataclasses import replace
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import counted
-from prepline.names import ORDER
 from prepline.profiling.findings import ColumnProfile, Profile
 from prepline.profiling.keys import count_duplicates, find_hierarchies, find_keys, with_dependencies
 from prepline.profiling.measures import describe_measures
 from prepline.profiling.redundancy import with_redundancy
 from prepline.profiling.tallies import batches
 from prepline.profiling.texts import Speller, describe_texts
-from prepline.stats.random import RANDOM, bernoulli_sample
+from prepline.stats.sampling import bernoulli_sample
 
 __all__ = ["ColumnProfile", "Profile", "profile_rows"]
 
@@ -44,9 +43,7 @@ def profile_rows(rows: Relation, name: str, rejected: Relation | None = None) ->
 def bounded_sample(rows: Relation, count: int, size: int) -> Relation:
     """Rows in which to find candidates, which are then checked on the whole table. Wide rows lower the size."""
     size = min(size, _MOST_SAMPLED_CELLS // len(rows.types))
-    return (
-        bernoulli_sample(rows, ORDER, size, count, "profile").drop([RANDOM]).store() if count > size else rows
-    )
+    return bernoulli_sample(rows, size, count, "profile").store() if count > size else rows
 
 
 def _with_columns(rows: Relation, profile: Profile) -> Profile:

@@ -200,8 +200,9 @@ class Recipe(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
+        return replace(
+            tags, input_tags=replace(tags.input_tags, allow_nan=True, string=True, categorical=True)
+        )
 
     @property
     def _fitted(self) -> Fit:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from prepline.columns import Kind
 from prepline.engines.duck import DuckEngine
@@ -16,6 +17,7 @@ from prepline.scaffold.suites import starter_suite
 from prepline.scaffold.tables import NewTable, Warn, find_tables
 from prepline.scaffold.training import TrainingSet, training_set
 from prepline.scaffold.yaml_text import Item, comment, entry, heading
+from prepline.sources.connectors import long_form
 from prepline.spec.table import STEP_STAGES, Table
 from prepline.sql import Sql, aliased, joined, name, sql
 
@@ -91,9 +93,7 @@ def _reporting() -> dict[str, bytes]:
 
 def _pipeline(tables: Sequence[NewTable], training: TrainingSet | None) -> str:
     sources = [
-        entry({name: options if len(options) > 1 else options["path"]})
-        for table in tables
-        for name, options in table.sources.items()
+        entry({name: _shortest_form(options)}) for table in tables for name, options in table.sources.items()
     ]
     joins = suggestions.joins(tables)
     bodies = [heading(table.name, _table(table, joins[table.name], training)) for table in tables]
@@ -114,6 +114,11 @@ def _pipeline(tables: Sequence[NewTable], training: TrainingSet | None) -> str:
         else [],
     ]
     return SCHEMA_COMMENT + _OPENING + "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
+
+
+def _shortest_form(options: dict[str, Any]) -> Any:
+    """The location alone, if that declares the same source."""
+    return next((value for value in options.values() if long_form(value) == options), options)
 
 
 def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None) -> Iterator[str]:

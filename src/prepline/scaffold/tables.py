@@ -134,7 +134,8 @@ def find_tables(
 
 
 def _stem(table: FoundTable) -> str:
-    if not table.source.has_files or "sheet" in table.options:
+    """A table, query or sheet gives its own name, and a file gives its stem."""
+    if not table.source.has_files or table.title != Path(table.source.place).name:
         return table.title
     path = Path(table.source.place.removesuffix(".gz").replace(NUMBERED, "*"))
     return path.stem if normalise(path.stem) else path.parent.name

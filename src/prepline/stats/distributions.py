@@ -11,13 +11,14 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.sql import Sql, case, cast, sql
-from prepline.stats.asks import Learning, answer, query
+from prepline.stats.asks import answer
 from prepline.stats.binning import by_bin
 from prepline.stats.descriptive import most_frequent
 
@@ -28,9 +29,13 @@ _BINS = 20
 _LISTED_VALUES = 12
 _TAIL = 0.005
 
-# Numbers are compared at this many quantiles. Beyond this many categories, the rarest count as one.
-POINTS = 32
-CATEGORIES = 100
+# A sample is compared with its table at this many quantiles. Beyond this many categories, the rarest count as one.
+_QUANTILES, _CATEGORIES = 32, 100
+_LONGEST_VALUE = 60
+# A distance of 0.2 means that a fifth of the rows would have to move.
+_LEAST_DRIFT = 0.2
+# For the two-sample Kolmogorov-Smirnov test at a significance level of 0.001.
+_KS_CRITICAL_VALUE = 1.95
 
 
 def number_bins(samples: Sequence[Sequence[float]], least_step: float = 0) -> Bins:
@@ -45,12 +50,12 @@ def number_bins(samples: Sequence[Sequence[float]], least_step: float = 0) -> Bi
     return {"cuts": sorted({float(f"{place * step:.15g}") for place in places}) or [high]}
 
 
-def text_bins(samples: Sequence[Sequence[str]]) -> Bins:
-    """The most frequent values. Among many, one that was seen once says nothing."""
+def text_bins(samples: Sequence[Sequence[str]], most: int = _LISTED_VALUES) -> Bins:
+    """The most frequent values. If there are many, those that occur once are left out."""
     tallies = [Counter(sample) for sample in samples]
     many = any(len(tally) > _LISTED_VALUES for tally in tallies)
     ranked = [(-count, value) for tally in tallies for value, count in tally.items() if count > many]
-    return {"values": list(dict.fromkeys(value for _, value in sorted(ranked)))[:_LISTED_VALUES]}
+    return {"values": list(dict.fromkeys(value for _, value in sorted(ranked)))[:most]}
 
 
 def counts_in(bins: Bins, sample: Sequence[Any]) -> list[int]:
@@ -81,11 +86,50 @@ def _round_above(width: float) -> float:
     return next((unit * factor for factor in (1, 2, 5) if unit * factor >= width), unit * 10)
 
 
-class Distribution(TypedDict):
-    ordered: bool
-    points: list[Any]
-    """Values of the column: keep them out of reports if it is sensitive."""
-    shares: list[float]
+@dataclass(frozen=True)
+class SampledColumn:
+    column: Column
+    rows: int
+    values: list[Any]
+    """Without the nulls. Numbers and times are sorted, and times are seconds since 1970."""
+
+    @property
+    def nulls(self) -> int:
+        return self.rows - len(self.values)
+
+    def counts(self, bins: Bins) -> list[int]:
+        """The rows in each bin, and then the nulls."""
+        return [*counts_in(bins, self.values), self.nulls]
+
+    def drift_from(self, bins: Bins, counts: Sequence[int]) -> float:
+        """The distance from a baseline that had these `counts`."""
+        return round(distance(self.counts(bins), counts, ordered=_is_ordered(self.column)), 4)
+
+    def finest_bins(self) -> Bins:
+        """A bin for each value and for each interval between two, or for each category that repeats."""
+        if not _is_ordered(self.column):
+            return text_bins([self.values], _CATEGORIES)
+        return {"cuts": sorted({cut for v in self.values for cut in (v, math.nextafter(v, math.inf))})}
+
+
+def fetch_columns(sample: Relation, wanted: Sequence[str]) -> dict[str, SampledColumn]:
+    """Brings a sample into Python. NaN and infinities count as nulls, and long text is cut short."""
+    if not (columns := [Column(column, sample.types[column]) for column in wanted]):
+        return {}
+    found = sample.fetch("SELECT {values} FROM {rows}", values=[*map(_compared, columns)])
+    sampled = {}
+    for column, cells in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
+        values = [cell for cell in cells if cell is not None]
+        sampled[column.name] = SampledColumn(
+            column, len(found), sorted(values) if _is_ordered(column) else values
+        )
+    return sampled
+
+
+def is_drift(found: float, rows: int, baseline_rows: int) -> bool:
+    """Whether a distance is both large and more than sampling noise."""
+    noise = _KS_CRITICAL_VALUE * math.sqrt(1 / max(1, rows) + 1 / max(1, baseline_rows))
+    return found > max(_LEAST_DRIFT, noise)
 
 
 def distance(ours: Sequence[float], theirs: Sequence[float], *, ordered: bool) -> float:
@@ -95,30 +139,17 @@ def distance(ours: Sequence[float], theirs: Sequence[float], *, ordered: bool) -
     return max(map(abs, accumulate(differences))) if ordered else sum(map(abs, differences)) / 2
 
 
-def distribution_of(column: Column) -> Learning[Distribution | None]:
-    """None without rows, and for lists, structs and the like."""
-    if column.kind is Kind.OTHER:
-        return None
-    ordered = _is_ordered(column)
-    points = yield from (_quantile_points(column) if ordered else _frequent_values(column))
-    shares = yield from _shares(column, points)
-    return Distribution(ordered=ordered, points=points, shares=shares) if shares else None
-
-
-def distance_from(reference: Distribution | None, column: Column) -> Learning[float | None]:
-    """None where either side has no rows, or the column is no longer of a kind that compares."""
-    if reference is None or column.kind is Kind.OTHER or reference["ordered"] != _is_ordered(column):
-        return None
-    if not (shares := (yield from _shares(column, reference["points"]))):
-        return None
-    return round(distance(shares, reference["shares"], ordered=reference["ordered"]), 12)
-
-
 def sample_distance(sample: Relation, table: Relation, spelling: str) -> float | None:
-    column = table.column(spelling)
-    # Quantiles are cheaper in the sample. Which categories recur, only the table can tell.
-    first, second = (sample, table) if _is_ordered(column) else (table, sample)
-    return answer(distance_from(answer(distribution_of(column), first), column), second)
+    """How well a sample represents its table, counted in the engine. None without rows, and for nested types."""
+    if (column := table.column(spelling)).kind is Kind.OTHER:
+        return None
+    if _is_ordered(column):
+        points = _quantile_points(sample, column)
+    else:
+        # A value that occurs once says nothing about a distribution: no two sets of names or ids are alike.
+        points = answer(most_frequent(cast(column.sql, "VARCHAR"), _CATEGORIES, least_count=2), table)
+    ours, theirs = (_counts_at(rows, column, points) for rows in (sample, table))
+    return round(distance(ours, theirs, ordered=_is_ordered(column)), 12) if any(ours) else None
 
 
 def _is_ordered(column: Column) -> bool:
@@ -129,45 +160,40 @@ def _position(column: Column) -> Sql:
     return column.finite if column.kind is Kind.NUMBER else sql("epoch({x})", x=column.sql)
 
 
-def _quantile_points(column: Column) -> Learning[list[Any]]:
-    found = yield from query(
+def _compared(column: Column) -> Sql:
+    if _is_ordered(column):
+        return _position(column)
+    return sql("left({x}, {most})", x=cast(column.sql, "VARCHAR"), most=_LONGEST_VALUE)
+
+
+def _quantile_points(rows: Relation, column: Column) -> list[Any]:
+    found = rows.fetch(
         """SELECT DISTINCT max(v) FROM (
             SELECT v, ntile({parts}) OVER (ORDER BY v) AS part FROM (SELECT {x} AS v FROM {rows})
             WHERE v IS NOT NULL
         ) GROUP BY part ORDER BY 1""",
         x=_position(column),
-        parts=POINTS,
+        parts=_QUANTILES,
     )
     return [value for (value,) in found]
 
 
-def _frequent_values(column: Column) -> Learning[list[Any]]:
-    """A value that occurs once says nothing about a distribution: no two sets of names or ids are alike."""
-    return most_frequent(cast(column.sql, "VARCHAR"), CATEGORIES, least_count=2)
-
-
-def _shares(column: Column, points: Sequence[Any]) -> Learning[list[float]]:
-    """The share of the rows in each cell, with nulls in the last. Empty if there are no rows."""
+def _counts_at(rows: Relation, column: Column, points: Sequence[Any]) -> list[int]:
+    """The rows at and between the points, or in each category, and then the nulls."""
     if _is_ordered(column):
-        # 2i + 1 at point i, and 2i in the stretch below it.
-        x, place, cells = (
-            _position(column),
-            by_bin(Sql("v"), points, range(len(points) + 1)),
-            2 * len(points) + 1,
-        )
-        cell = sql(
-            "2 * place - CASE WHEN v = list_extract([{at}], place + 1) THEN 1 ELSE 0 END",
-            at=[cast(None, "DOUBLE"), *points],
-        )
+        x, place = _position(column), by_bin(Sql("v"), points, range(len(points) + 1))
+        # Cell 2i + 1 is point i, and cell 2i is the interval below it.
+        template = "2 * place - CASE WHEN v = list_extract([{at}], place + 1) THEN 1 ELSE 0 END"
+        cell, cells = sql(template, at=[cast(None, "DOUBLE"), *points]), 2 * len(points) + 1
     else:
         tests = [(sql("v = {point}", point=point), index) for index, point in enumerate(points)]
-        x, place, cells = cast(column.sql, "VARCHAR"), case(tests, len(points)), len(points) + 1
-        cell = Sql("place")
-    found = yield from query(
+        x, place = cast(column.sql, "VARCHAR"), case(tests, len(points))
+        cell, cells = Sql("place"), len(points) + 1
+    found = rows.fetch(
         "SELECT {cell}, count(*) FROM (SELECT v, {place} AS place FROM (SELECT {x} AS v FROM {rows})) GROUP BY 1",
         cell=case([(Sql("v IS NULL"), cells)], cell),
         place=place,
         x=x,
     )
-    counts, rows = dict(found), sum(count for _, count in found)
-    return [counts.get(index, 0) / rows for index in range(cells + 1)] if rows else []
+    counts = dict(found)
+    return [counts.get(index, 0) for index in range(cells + 1)]

@@ -3,20 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prepline.sql import Sql, expr, sql, total
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from prepline.stats import Array
 
 # Further starts matter on small tables, where they cost little.
 _STARTS, _POINTS_WORTH_ALL_STARTS = 10, 5_000
 
 
-def standardised(
-    points: "NDArray[Any]", weights: "NDArray[Any]"
-) -> tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]"]:
+def standardised(points: Array, weights: Array) -> tuple[Array, Array, Array]:
     """The points as z-scores, then each column's mean and deviation. A constant's is 1; NaN is a null."""
     import numpy as np
 
@@ -32,9 +28,7 @@ def standardised(
     return scores, means * unit, np.where(low == high, 1.0, deviations * unit)
 
 
-def fit(
-    points: "NDArray[Any]", weights: "NDArray[Any]", k: int, seed: int, starts: int | None = None
-) -> tuple["NDArray[Any]", "NDArray[Any]"]:
+def fit(points: Array, weights: Array, k: int, seed: int, starts: int | None = None) -> tuple[Array, Array]:
     """At most k centroids in ascending order, and the number of each point's. There is at least one point."""
     import numpy as np
     from sklearn.cluster import KMeans

@@ -1,12 +1,10 @@
-"""Seeded random numbers and row samples. They depend on no engine, version, thread count or scan order."""
+"""Seeded random numbers, and random assignment of rows. They depend on no engine, version or scan order."""
 
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from random import Random
 
 from prepline.columns import Column
 from prepline.engines import Relation
-from prepline.names import ORDER
 from prepline.sql import Sql, aliased, case, cast, expr, joined, name, names, same, sql, total
 
 RANDOM = "_random_key"
@@ -15,8 +13,6 @@ RANDOM_BITS = 63
 
 _LOW_32 = 2**32 - 1
 _BUCKET_BITS = 10
-# Multiples of the golden ratio spread evenly over any stretch of rows, and follow no period that data has.
-_GOLDEN_STEP = 1_640_531_527
 
 
 def key_text(values: Sequence[Sql]) -> Sql:
@@ -53,29 +49,6 @@ def with_random(rows: Relation, identity: Sequence[str], seed: object) -> Relati
     ):
         rows = rows.with_columns({RANDOM: expr(template, **parts)})
     return rows
-
-
-def bernoulli_sample(rows: Relation, column: str, size: int, count: int, seed: object) -> Relation:
-    """Keeps each value of `column` with probability `size / count`, independently of the others. Adds `_random_key`."""
-    drawn = with_random(rows, [column], seed)
-    if count <= size:
-        return drawn
-    return drawn.where(sql("_random_key < {limit}", limit=2**RANDOM_BITS * size // count))
-
-
-def systematic_sample(rows: Relation, size: int, count: int, seed: int) -> Relation:
-    """About `size` of the `count` rows, evenly spaced by `_order`. It is cheap enough to draw in every load."""
-    if count <= size:
-        return rows
-    chosen = expr(
-        "((({order} & {mask}) * {step} + {start}) & {mask}) < {below}",
-        order=name(ORDER),
-        mask=_LOW_32,
-        step=_GOLDEN_STEP,
-        start=Random(seed).randrange(2**32),
-        below=int(size / count * 2**32),
-    )
-    return rows.where(chosen)
 
 
 def apportion(amount: int, weights: Sequence[float]) -> list[int]:

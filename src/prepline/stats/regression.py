@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from prepline.sql import TRUE, Sql, aliased, all_of, expr, name, sql, total
+from prepline.stats import Array
 from prepline.stats.asks import Learning, query
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # The sums grow with the square of this.
 MOST_PREDICTORS = 200
@@ -33,9 +31,7 @@ def least_squares(y: Sql, xs: Sequence[Sql], where: Sql = TRUE) -> Learning[Line
     return solve(*found) if found else None
 
 
-def covariances(
-    xs: Sequence[Sql], where: Sql = TRUE
-) -> Learning[tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]", int] | None]:
+def covariances(xs: Sequence[Sql], where: Sql = TRUE) -> Learning[tuple[Array, Array, Array, int] | None]:
     """Of complete rows: the covariance of the variables over their units, the means, the units, the count."""
     import numpy as np
 
@@ -76,7 +72,7 @@ def covariances(
     return covariance, means, units, count
 
 
-def solve(covariance: "NDArray[Any]", means: "NDArray[Any]", units: "NDArray[Any]", count: int) -> Line:
+def solve(covariance: Array, means: Array, units: Array, count: int) -> Line:
     """The line that predicts the last variable, from the covariance of the variables over their units."""
     import numpy as np
 

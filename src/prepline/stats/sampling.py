@@ -12,14 +12,13 @@ are slow, so a large table is first thinned in the same way by a hash of its num
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import TYPE_CHECKING, Any
 
+from prepline.engines import Relation
+from prepline.names import ORDER
 from prepline.sql import TRUE, Sql, aliased, cast, expr, names, sql, total
+from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, query_arrow
-from prepline.stats.random import seeded_hash
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from prepline.stats.random import RANDOM_BITS, seeded_hash, with_random
 
 SIZE = 50_000
 _MOST_CELLS = 5_000_000
@@ -41,15 +40,23 @@ _THIN = f"""(SELECT {{columns}}, drawn.share FROM (SELECT {{columns}}, {{blend}}
 ) AS drawn ON r.h = drawn.h)"""
 
 
+def bernoulli_sample(rows: Relation, size: int, count: int, seed: object, by: str = ORDER) -> Relation:
+    """About `size` of the `count` rows. Each value of the column `by` is kept with probability `size / count`."""
+    if count <= size:
+        return rows
+    chosen = sql("_random_key < {limit}", limit=2**RANDOM_BITS * size // count)
+    return with_random(rows, [by], seed).where(chosen).select(rows.columns)
+
+
 @dataclass(frozen=True)
 class Sample:
     """Distinct rows, sorted by value."""
 
-    numbers: "NDArray[Any]"
+    numbers: Array
     """A row for each row and a column for each number, with NaN for a null."""
     categories: list[list[str | None]]
     """For each category its values, as text."""
-    weights: "NDArray[Any]"
+    weights: Array
     """How many rows of the table each stands for."""
     exact: bool
 

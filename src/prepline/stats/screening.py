@@ -1,12 +1,11 @@
 """Which of very many pairs of columns are worth measuring exactly, estimated from one bounded sample."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prepline.columns import Column, Kind
+from prepline.stats import Array
 from prepline.stats.asks import Learning
 from prepline.stats.sampling import sample
 
@@ -14,10 +13,8 @@ _MOST_ROWS = 20_000
 _MOST_CELLS = 2_000_000
 _SCORINGS = 2
 
-Matrix = NDArray[Any]
 
-
-def strongest_pairs(columns: Sequence[Column], strength: Matrix, most: int) -> list[tuple[int, int]]:
+def strongest_pairs(columns: Sequence[Column], strength: Array, most: int) -> list[tuple[int, int]]:
     """For each measure, the places of its `most` strongest pairs."""
     first, second = np.triu_indices(len(columns), 1)
     numeric = np.array([column.kind is Kind.NUMBER for column in columns], dtype=int)
@@ -26,7 +23,7 @@ def strongest_pairs(columns: Sequence[Column], strength: Matrix, most: int) -> l
     return [(int(first[i]), int(second[i])) for kind in range(3) for i in order[kinds == kind][:most]]
 
 
-def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
+def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Array]:
     """A symmetric matrix of rough strengths. The columns are numbers and categories that vary."""
     strength = np.zeros((len(columns), len(columns)))
     if len(columns) < 2:
@@ -57,13 +54,13 @@ def estimates(columns: Sequence[Column], *, seed: int) -> Learning[Matrix]:
     return np.maximum(strength, strength.T).round(6)
 
 
-def _coded(values: Sequence[str | None]) -> Matrix:
+def _coded(values: Sequence[str | None]) -> Array:
     """Numbers from 0, and -1 for a null."""
     codes: dict[str | None, int] = {None: -1}
     return np.array([codes.setdefault(value, len(codes) - 1) for value in values])
 
 
-def _centred(matrix: Matrix) -> tuple[Matrix, Matrix]:
+def _centred(matrix: Array) -> tuple[Array, Array]:
     """With 0 for nulls, and a matrix that has 1 where there is a value."""
     present = ~np.isnan(matrix)
     x = np.where(present, matrix, 0)
@@ -71,7 +68,7 @@ def _centred(matrix: Matrix) -> tuple[Matrix, Matrix]:
     return np.where(present, x - x.sum(axis=0) / present.sum(axis=0), 0), present.astype(float)
 
 
-def _correlations(x: Matrix, present: Matrix, weights: Matrix) -> Matrix:
+def _correlations(x: Array, present: Array, weights: Array) -> Array:
     """Each pair on the rows that have both."""
     weighted = present * weights[:, None]
     rows, sums = present.T @ weighted, x.T @ weighted
@@ -79,7 +76,7 @@ def _correlations(x: Matrix, present: Matrix, weights: Matrix) -> Matrix:
     return np.abs(x.T @ (x * weights[:, None]) - sums * sums.T / rows) / np.sqrt(spread * spread.T)
 
 
-def _ratios(code: Matrix, present: Matrix, x: Matrix, squares: Matrix) -> Matrix:
+def _ratios(code: Array, present: Array, x: Array, squares: Array) -> Array:
     """The correlation ratio of one category with every column, adjusted for the number of groups."""
     from scipy.sparse import csr_array
 

@@ -3,27 +3,25 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prepline.sql import Sql, sql
+from prepline.stats import Array
 from prepline.stats.asks import Learning, query_arrow
 from prepline.stats.binning import between
 from prepline.stats.quantiles import extent, share_of_range
 
 MOST_SLICES = 8192
 
-Array = NDArray[Any]
-
 
 @dataclass(frozen=True)
 class Slices:
-    lows: NDArray[Any]
-    highs: NDArray[Any]
-    means: NDArray[Any]
-    counts: NDArray[Any]
+    lows: Array
+    highs: Array
+    means: Array
+    counts: Array
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -7,8 +7,8 @@ the rest, so a load, `apply`, `Recipe` and `show --sql` all run the same logic.
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from prepline.columns import Column, Kind
@@ -134,7 +134,30 @@ class Change:
     costly: bool = False
     """The expressions are slow, so the rows are worth storing before later steps scan them."""
     inspect: Learning[object] | None = None
-    """Asked of all rows before the change, test rows too, to warn or fill `details`. It shapes no value."""
+    """Asked of all rows before the change, test rows too, to warn or fill `details`. It changes no value."""
+
+    @classmethod
+    def combined(cls, parts: Iterable["Change"]) -> "Change":
+        """One change that makes all of these at once. They must write different columns."""
+        whole, removals, inspections = cls(), [], []
+        for part in parts:
+            if twice := whole.columns.keys() & part.columns.keys():
+                raise clash(min(twice))
+            whole.columns |= part.columns
+            whole.drop += part.drop
+            whole.beside |= part.beside
+            whole.renames |= part.renames
+            whole.quarantine += part.quarantine
+            whole.counts |= part.counts
+            whole.details |= part.details
+            whole.per_value += part.per_value
+            whole.slow += part.slow
+            whole.costly |= part.costly
+            removals += [part.remove] if part.remove else []
+            inspections += [part.inspect] if part.inspect else []
+        whole.remove = any_of(removals) if removals else None
+        whole.inspect = together(inspections) if inspections else None
+        return whole
 
 
 class RowStep(Step):
@@ -192,45 +215,32 @@ class ColumnStep(RowStep):
         return {column.name: value for column, value in zip(columns, values, strict=True)}
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        whole, parts = Change(), []
-        for name, values in learned.items():
-            if not scope.lacks_target(name):
-                column = scope.column(name, *self.accepts)
-                part = self.rewrite(column, values, scope)
-                parts.append(Change({column.name: part}) if isinstance(part, Sql) else part)
-                self._add(whole, column, parts[-1])
-        if removals := [part.remove for part in parts if part.remove]:
-            whole.remove = any_of(removals)
-        if inspections := [part.inspect for part in parts if part.inspect]:
-            whole.inspect = together(inspections)
-        return whole
+        present = {name: values for name, values in learned.items() if not scope.lacks_target(name)}
+        return Change.combined(
+            self._change_of(scope.column(name, *self.accepts), values, scope)
+            for name, values in present.items()
+        )
 
     def undo(self, scope: Scope, learned: Learned) -> Change | None:
-        whole = Change()
-        for name, values in learned.items():
-            if part := self.restore(name, values, scope):
-                whole.columns |= part.columns
-                whole.drop += part.drop
-                whole.beside |= part.beside
-        return whole
+        return Change.combined(filter(None, (self.restore(name, it, scope) for name, it in learned.items())))
 
-    def _add(self, whole: Change, column: Column, part: Change) -> None:
-        for written, value in part.columns.items():
-            target = written + self.suffix if written == column.name else written
-            if target in whole.columns:
-                raise clash(target)
-            whole.columns[target] = value
-            if target != column.name:
-                whole.beside[target] = column.name
-            if written in part.slow:
-                whole.slow.append(target)
-        whole.drop += [] if self.suffix else part.drop
-        whole.per_value += [] if self.suffix else part.per_value
-        whole.costly |= part.costly or bool(self.suffix and part.per_value)
-        whole.quarantine += part.quarantine
-        whole.renames |= part.renames
-        whole.counts |= part.counts
-        whole.details |= {column.name: part.details} if part.details else {}
+    def _change_of(self, column: Column, learned: Learned, scope: Scope) -> Change:
+        """The result of `rewrite`, with `suffix` applied."""
+        part = self.rewrite(column, learned, scope)
+        part = Change({column.name: part}) if isinstance(part, Sql) else part
+        targets = {name: name + self.suffix if name == column.name else name for name in part.columns}
+        if column.name in targets and self.suffix and targets[column.name] in targets:
+            raise clash(targets[column.name])
+        return replace(
+            part,
+            columns={targets[name]: value for name, value in part.columns.items()},
+            beside={target: column.name for target in targets.values() if target != column.name},
+            slow=[target for name, target in targets.items() if name in part.slow],
+            drop=[] if self.suffix else part.drop,
+            per_value=[] if self.suffix else part.per_value,
+            costly=part.costly or bool(self.suffix and part.per_value),
+            details={column.name: part.details} if part.details else {},
+        )
 
 
 @dataclass

@@ -95,14 +95,14 @@ function sideFigures(sides) {
   return dataTable("Figures", columns, sides);
 }
 
-function driftFacts({ moved, unlearned, before, after }) {
-  if (!moved && unlearned === undefined) return null;
+function driftFacts({ moved, driftFromLearned, before, after }) {
+  if (!moved && driftFromLearned === undefined) return null;
   const distance = (value) => meter(value, `${value.toFixed(2)} of 1`);
-  const gaps = moved && unique([moved, before ?? after].map((side) => percent(missingShare(side))));
+  const nulls = moved && unique([moved, before ?? after].map((side) => percent(missingShare(side))));
   return facts([
-    moved && ["Drift from the load before", distance(moved.distance)],
-    gaps?.length > 1 && ["Missing, then and now", fromTo(...gaps)],
-    unlearned !== undefined && ["Drift from what was learned", distance(unlearned)],
+    moved && ["Drift from the previous load", distance(moved.distance)],
+    nulls?.length > 1 && ["Missing, then and now", fromTo(...nulls)],
+    driftFromLearned !== undefined && ["Drift from what was learned", distance(driftFromLearned)],
   ]);
 }
 

@@ -1,8 +1,5 @@
 // Columns: what did the steps do?
 
-// As for a load's own drift check: a fifth of the rows would have to move, and more than chance would move.
-const LEAST_DRIFT = 0.2;
-
 const columnsView = {
   id: "columns",
   title: "Columns",
@@ -63,10 +60,6 @@ function columnsOf(table) {
         learned: step.learned?.columns[column.name],
         examples: step.details[column.name]?.such_as,
       }));
-    const { moved } = column;
-    const rows = (column.before ?? column.after)?.rows;
-    const drifted =
-      Boolean(moved) && moved.distance > Math.max(LEAST_DRIFT, 1.95 * Math.sqrt(1 / rows + 1 / moved.rows));
     const joinedFrom = steps.find(
       ({ step, details }) => step === "join" && details.columns?.includes(column.name),
     )?.details.with;
@@ -75,8 +68,7 @@ function columnsOf(table) {
       work,
       joinedFrom,
       sampled: table.sampled,
-      drifted,
-      unlearned: table.drift[column.name],
+      driftFromLearned: table.drift[column.name],
       changed: sum(work, ({ counts }) => counts.changed ?? 0),
     };
   });
@@ -93,7 +85,7 @@ function columnTiles(table, columns) {
   ];
   if (!table.columns) return tiles(changed);
   const sides = ["before", "after"].map((side) => columns.map((column) => column[side]).filter(Boolean));
-  const gaps = sides.map((side) =>
+  const nulls = sides.map((side) =>
     percent(sum(side, (one) => one.gaps) / (sum(side, (one) => one.rows) || 1)),
   );
   const drifted = columns.filter((column) => column.drifted);
@@ -104,12 +96,12 @@ function columnTiles(table, columns) {
       fromTo(...sides.map((side) => whole(side.length))),
       `${whole(columns.filter((column) => !column.before).length)} new, ${whole(columns.filter((column) => !column.after).length)} gone`,
     ],
-    ["Missing", fromTo(...gaps), "of all cells"],
+    ["Missing", fromTo(...nulls), "of all cells"],
     changed,
     [
       "Drift",
       compared ? (drifted.length ? counted(drifted.length, "column") : "None") : "–",
-      compared ? "since the load before" : "No earlier load to compare",
+      compared ? "since the previous load" : "No earlier load to compare",
     ],
   );
 }
@@ -139,7 +131,7 @@ function columnList(data, table, columns, chosen, panel) {
     table.columns && !column.before && badge("info", "new"),
     table.columns && !column.after && badge("quiet", "gone"),
   ];
-  const gaps = (_, column) => {
+  const nulls = (_, column) => {
     const shares = unique(
       [column.before, column.after]
         .map(missingShare)
@@ -164,7 +156,7 @@ function columnList(data, table, columns, chosen, panel) {
       title: "Missing",
       numeric: true,
       value: (column) => missingShare(column.after ?? column.before),
-      show: gaps,
+      show: nulls,
     },
     {
       title: "Changed",

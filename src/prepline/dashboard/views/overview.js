@@ -161,7 +161,7 @@ function driftItems(release) {
     const link = h(
       "a",
       { href: href("columns", { table: table.name }) },
-      `${counted(drifted.length, "column")} drifted since the load before`,
+      `${counted(drifted.length, "column")} drifted since the previous load`,
     );
     const names = clipped(drifted.map(({ name }) => name).join(", "), 120);
     return h("li.warn", h("span.toned", icon("bars")), h("div", link, note(`${table.name} · ${names}`)));

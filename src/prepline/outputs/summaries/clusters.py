@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from scipy.spatial.distance import pdist
 
 from prepline.engines import Relation
@@ -17,7 +15,7 @@ from prepline.names import distinct_names
 from prepline.outputs.summaries import Result, as_numbers
 from prepline.spec.summary import Clusters
 from prepline.sql import Sql, aliased, all_of, case, cast, expr, name, names, sql, total
-from prepline.stats import kmeans
+from prepline.stats import Array, kmeans
 from prepline.stats.asks import answer
 from prepline.stats.moments import unit_for
 from prepline.stats.sampling import Sample, sample
@@ -27,7 +25,7 @@ from prepline.steps.scope import Scope
 MOST_COORDINATES = 20_000
 
 # For each cluster of the level above, the centroids within it.
-Level = list[NDArray[Any]]
+Level = list[Array]
 
 # The rows of each cluster that are compared to find its diameter.
 _FEWEST_ROWS, _MOST_ROWS = 16, 2_000
@@ -39,8 +37,8 @@ _WORK = 500_000_000
 class _Space:
     """Coordinates near 0, whose squares neither overflow nor cancel."""
 
-    origin: NDArray[Any]
-    scales: NDArray[Any]
+    origin: Array
+    scales: Array
     unit: float
     """The length of 1 here, in the units that distances are reported in."""
 
@@ -84,7 +82,7 @@ def clusters(spec: Clusters, rows: Relation, scope: Scope) -> Result:
     return Result(table, columns, "rms distance to the centroid", error, details)
 
 
-def _tree(spec: Clusters, points: NDArray[Any], weights: NDArray[Any], seed: int) -> list[Level]:
+def _tree(spec: Clusters, points: Array, weights: Array, seed: int) -> list[Level]:
     if not len(points):
         return [[np.zeros((1, points.shape[1]))]] * spec.levels
     groups, tree = [np.arange(len(points))], []

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from prepline.engines import Relation
 from prepline.errors import DataError, listing
@@ -19,6 +18,7 @@ from prepline.names import distinct_names
 from prepline.outputs.summaries import Result
 from prepline.spec.summary import Loglinear
 from prepline.sql import Sql, aliased, all_of, balanced, cast, joined, name, names, same, sql
+from prepline.stats import Array
 from prepline.steps.scope import Scope
 
 Margin = tuple[str, ...]
@@ -203,14 +203,14 @@ def _error(cells: Relation, factors: Mapping[Margin, Relation]) -> tuple[float |
 
 
 class Fit(NamedTuple):
-    factors: list[NDArray[Any]]
+    factors: list[Array]
     """One for each margin, in its shape. Their product is the estimate."""
     rounds: int
     misfit: float
     """The greatest share of all rows that a margin had in the wrong cells, in the last round."""
 
 
-def fit_margins(margins: Sequence[NDArray[Any]]) -> Fit:
+def fit_margins(margins: Sequence[Array]) -> Fit:
     """Each margin has all the table's axes, with length 1 along those that it sums over."""
     estimate = np.ones(np.broadcast_shapes(*(margin.shape for margin in margins)))
     factors = [np.ones(margin.shape) for margin in margins]

@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
 
 from prepline.columns import Column
 from prepline.sql import Sql, all_of, sql
-from prepline.stats import kmeans
+from prepline.stats import Array, kmeans
 from prepline.stats.asks import Learning
 from prepline.stats.descriptive import position
 from prepline.stats.sampling import SIZE, Sample
 from prepline.steps.base import Learned
 from prepline.steps.cleaning.predictors import columns_named, names_and_kinds, sample_of
 from prepline.steps.scope import Scope
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MOST_CLUSTERS = 100
 _MOST_BY_DEFAULT = 8
@@ -72,7 +68,7 @@ def _complete_rows(columns: Sequence[Column], scope: Scope, size: int) -> Learni
     return sample_of(columns, scope, size, all_of(sql("{x} IS NOT NULL", x=position(c)) for c in columns))
 
 
-def _clearest(scores: "NDArray[Any]", weights: "NDArray[Any]", seed: int) -> "NDArray[Any]":
+def _clearest(scores: Array, weights: Array, seed: int) -> Array:
     """The labels of the k with the best silhouette, measured to centroids; one cluster if none is clear."""
     import numpy as np
 
@@ -90,15 +86,13 @@ def _clearest(scores: "NDArray[Any]", weights: "NDArray[Any]", seed: int) -> "ND
     return best_labels
 
 
-def _along_a_line(
-    x: "NDArray[Any]", weights: "NDArray[Any]", most: int
-) -> Iterator[tuple["NDArray[Any]", "NDArray[Any]"]]:
+def _along_a_line(x: Array, weights: Array, most: int) -> Iterator[tuple[Array, Array]]:
     """Centroids and labels for each k from 2. On a line, one search finds the best clusters for all k."""
     import numpy as np
 
     from prepline.stats.v_optimal import least_variance_partitions
 
-    def means(groups: "NDArray[Any]") -> "NDArray[Any]":
+    def means(groups: Array) -> Array:
         return np.bincount(groups, x * weights) / np.bincount(groups, weights)
 
     _, cells = np.unique(np.floor(x * _CELLS_PER_DEVIATION), return_inverse=True)
@@ -109,10 +103,10 @@ def _along_a_line(
 
 def _described(
     columns: Sequence[Column],
-    points: "NDArray[Any]",
-    weights: "NDArray[Any]",
-    labels: "NDArray[Any]",
-    scales: "NDArray[Any]",
+    points: Array,
+    weights: Array,
+    labels: Array,
+    scales: Array,
 ) -> Learned:
     import numpy as np
 

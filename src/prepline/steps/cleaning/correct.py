@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from prepline.columns import Column, Kind
@@ -239,19 +239,19 @@ class Correct(RowStep):
             scope.warn(f"there is no file {self.path}, so nothing is corrected.")
             return Change()
         columns = [scope.column(column) for column in corrections.columns]
-        change = Change(remove=corrections.dropped(columns))
+        corrected, counts = {}, {}
         for column in columns:
             if written := corrections.on(column.name, BLANK, CORRECT):
-                change.columns[column.name] = corrections.corrected(column)
+                corrected[column.name] = corrections.corrected(column)
                 listed = is_among(corrections.keys, (correction.key for correction in written))
                 unreviewed = sql("NOT {reviewed}", reviewed=corrections.is_reviewed(column))
                 present = column.is_present
-                change.counts[column.name, "outdated"] = all_of([listed, unreviewed, present])
+                counts[column.name, "outdated"] = all_of([listed, unreviewed, present])
         # `outliers` may already have removed a reviewed row whose verdict is `drop`.
         expected = [m for m in corrections.all if m.writes or (m.verdict == DROP and m.column is None)]
-        if expected and not (scope.new_data or scope.some_rows):
-            return replace(change, inspect=self._warn_of_absent(expected, corrections, scope))
-        return change
+        all_rows = not (scope.new_data or scope.some_rows)
+        inspect = self._warn_of_absent(expected, corrections, scope) if expected and all_rows else None
+        return Change(corrected, remove=corrections.dropped(columns), counts=counts, inspect=inspect)
 
     def _warn_of_absent(
         self, expected: Sequence[Correction], corrections: Corrections, scope: Scope

@@ -1,5 +1,7 @@
 """Removing rows with missing values."""
 
+from typing import ClassVar
+
 from prepline.model import SomeNames
 from prepline.names import OWN
 from prepline.sql import Sql, any_of, count_where, sql
@@ -24,9 +26,7 @@ class DropMissing(RowStep):
     columns: SomeNames | None = None
     """Names or globs, or `numeric` or `text`. By default all the data's columns."""
 
-    @property
-    def only_removes_rows(self) -> bool:
-        return True
+    only_removes_rows: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []

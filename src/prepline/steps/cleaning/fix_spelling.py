@@ -8,7 +8,7 @@ correct. Any other word may differ from a frequent one only by a typing error.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import combinations, islice, product, takewhile
@@ -88,18 +88,22 @@ class FixSpelling(ColumnStep):
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
         fixes = [lookup([x], corrections, "VARCHAR")]
-        change = Change(per_value=[column.name], slow=[column.name], costly=True)
+        counts = {}
         if right := learned["right"]:
             seen = [*self.keep, *(value for value, _ in [*right, *corrections])]
             unseen = sql("NOT {seen}", seen=is_among([x], zip(seen)))
             frequent = [value for value, count in right if count >= LEAST_FREQUENT]
             fixes.append(case([(unseen, _meant(x, frequent))]))
-            change.counts[column.name, "unseen"] = all_of([unseen, _is_plain(x)])
-        change.columns[column.name] = sql("coalesce({fixes}, {x})", fixes=fixes, x=x)
-        if not corrections:
-            return change
+            counts[column.name, "unseen"] = all_of([unseen, _is_plain(x)])
         such_as = examples(column.name, map(tuple, corrections), 10)
-        return replace(change, details={"spellings": len(corrections), "such_as": such_as})
+        return Change(
+            {column.name: sql("coalesce({fixes}, {x})", fixes=fixes, x=x)},
+            counts=counts,
+            details={"spellings": len(corrections), "such_as": such_as} if corrections else {},
+            per_value=[column.name],
+            slow=[column.name],
+            costly=True,
+        )
 
 
 def _is_plain(x: Sql) -> Sql:

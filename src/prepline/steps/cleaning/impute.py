@@ -138,9 +138,8 @@ class Impute(ColumnStep):
         change = Change({column.name: column.value})
         if learned["value"] is not None:
             change = self._filled(scope.column(column.name, Kind(learned["kind"])), learned, scope)
-        if self.indicator:
-            change.columns[f"{column.name}_missing"] = column.is_missing
-        return change
+        indicator = {f"{column.name}_missing": column.is_missing} if self.indicator else {}
+        return replace(change, columns=change.columns | indicator)
 
     def _learn_column(
         self, column: Column, others: Sequence[Column], scope: Scope, among: int

@@ -6,10 +6,10 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prepline.columns import Column
 from prepline.sql import Sql, any_of, case, cast, count_where, expr, fits_a_subquery, sql, total
+from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate
 from prepline.stats.binning import between
 from prepline.stats.descriptive import is_categorical, position
@@ -141,7 +141,7 @@ def _binned(examples: Examples) -> list[Any]:
     return quantiles[::2][np.searchsorted(quantiles[1::2], values)].tolist()
 
 
-def _normal(scores: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float]:
+def _normal(scores: Array, weights: Array) -> tuple[float, float]:
     present = ~np.isnan(scores)
     if not present.any():
         return 0.0, 1.0
@@ -235,7 +235,7 @@ def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) 
     ranks = _ranks(inputs)
     tree = model.fit(ranks, goal, sample_weight=weights).tree_
 
-    def node(index: int, members: NDArray[Any]) -> dict[str, Any]:
+    def node(index: int, members: Array) -> dict[str, Any]:
         if tree.children_left[index] < 0:
             if classes:
                 return {"value": labels[np.bincount(goal[members], weights[members]).argmax()]}
@@ -282,7 +282,7 @@ def leaves(node: Learned) -> Iterator[Any]:
         yield from leaves(node["else"])
 
 
-def _inputs(examples: Examples) -> tuple[list[dict[str, Any]], NDArray[Any]]:
+def _inputs(examples: Examples) -> tuple[list[dict[str, Any]], Array]:
     """What each input is, and their values: the numbers, then one input for each level of a category."""
     tests: list[dict[str, Any]] = [{"predictor": index} for index in range(examples.numbers.shape[1])]
     inputs = list(examples.numbers.T)
@@ -295,12 +295,12 @@ def _inputs(examples: Examples) -> tuple[list[dict[str, Any]], NDArray[Any]]:
     return tests, np.array(inputs).T
 
 
-def _ranks(inputs: NDArray[Any]) -> NDArray[Any]:
+def _ranks(inputs: Array) -> Array:
     """scikit-learn's trees work in single precision, which holds ranks but not timestamps."""
     ranks = np.array([np.unique(column, return_inverse=True)[1] for column in inputs.T], dtype=np.float32).T
     ranks[np.isnan(inputs)] = np.nan
     return ranks
 
 
-def _mean(values: NDArray[Any], weights: NDArray[Any]) -> float:
+def _mean(values: Array, weights: Array) -> float:
     return float(np.clip(values @ (weights / weights.sum()), values.min(), values.max()))

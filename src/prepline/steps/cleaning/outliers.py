@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -111,9 +111,7 @@ class Outliers(ColumnStep):
             raise ValueError("`path` belongs to `action: review`, and ends in .csv")
         return self
 
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     @property
     def keeps_all_rows(self) -> bool:
@@ -163,19 +161,18 @@ class Outliers(ColumnStep):
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
         fences = self._fences(column, learned, scope)
-        change = Change(counts={(column.name, "outliers"): fences.outside}, costly=self.method == "cluster")
+        counts, costly = {(column.name, "outliers"): fences.outside}, self.method == "cluster"
         if self.action == "flag":
-            change.columns[f"{column.name}_outlier"] = fences.outside
-        elif self.action == "quarantine":
-            change.quarantine.append((fences.outside, f"{column.name} is an outlier by {self.method}"))
+            return Change({f"{column.name}_outlier": fences.outside}, counts=counts, costly=costly)
+        if self.action == "quarantine":
+            reason = f"{column.name} is an outlier by {self.method}"
+            return Change(quarantine=[(fences.outside, reason)], counts=counts, costly=costly)
+        if self.action == "clip":
+            value = clipped(column, fences.low, fences.high, self._clipped_type(column, learned))
         else:
-            change.columns[column.name] = (
-                clipped(column, fences.low, fences.high, self._clipped_type(column, learned))
-                if self.action == "clip"
-                else case([(fences.outside, None)], column.value)
-            )
-            change.counts[column.name + self.suffix, "changed"] = fences.outside
-        return change
+            value = case([(fences.outside, None)], column.value)
+        counts[column.name + self.suffix, "changed"] = fences.outside
+        return Change({column.name: value}, counts=counts, costly=costly)
 
     @property
     def _reach(self) -> float:
@@ -226,17 +223,17 @@ def review(path: str, fences: Mapping[Column, Fences], scope: Scope) -> Change:
     if lacks_key(scope):
         return Change(counts=counts)
     corrections = load_corrections(path, scope, needs=[COLUMN, VERDICT]) or Corrections(None, scope)
-    change = Change(counts=counts, remove=corrections.dropped(fences))
-    held = {}
+    dropped, held = corrections.dropped(fences), {}
     for column, own in fences.items():
-        dealt_with = any_of([corrections.is_reviewed(column), *([change.remove] if change.remove else [])])
-        held[column] = all_of([own.outside, sql("NOT {dealt_with}", dealt_with=dealt_with)])
-        change.quarantine.append((held[column], f"{column.name} is an outlier, held for review in {path}"))
-        if corrections.on(column.name, BLANK, CORRECT):
-            change.columns[column.name] = corrections.corrected(column)
-    if scope.new_data:
-        return change
-    return replace(change, inspect=_list_suspects(path, held, fences, corrections, scope))
+        reviewed = any_of([corrections.is_reviewed(column), *([dropped] if dropped else [])])
+        held[column] = all_of([own.outside, sql("NOT {reviewed}", reviewed=reviewed)])
+    return Change(
+        {c.name: corrections.corrected(c) for c in fences if corrections.on(c.name, BLANK, CORRECT)},
+        remove=dropped,
+        quarantine=[(held[c], f"{c.name} is an outlier, held for review in {path}") for c in fences],
+        counts=counts,
+        inspect=None if scope.new_data else _list_suspects(path, held, fences, corrections, scope),
+    )
 
 
 def _list_suspects(

@@ -3,22 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.sql import TRUE, Sql, all_of, cast, count_where, sql
+from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.descriptive import most_frequent, position, typical_of
 from prepline.stats.regression import MOST_PREDICTORS, least_squares, prediction
 from prepline.stats.sampling import SIZE, Sample, sample
 from prepline.steps.base import Learned
 from prepline.steps.scope import Scope
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MEASURED = (Kind.NUMBER, Kind.TIME)
 USABLE = (*MEASURED, Kind.TEXT, Kind.BOOLEAN)
@@ -53,9 +49,7 @@ def sample_of(columns: Sequence[Column], scope: Scope, size: int, where: Sql = T
     return sample(*values, seed=scope.seed, size=size, where=where)
 
 
-def frequent_levels(
-    values: Sequence[str | None], weights: "NDArray[Any]", most: int = MOST_LEVELS
-) -> list[str]:
+def frequent_levels(values: Sequence[str | None], weights: Array, most: int = MOST_LEVELS) -> list[str]:
     counts: Counter[str] = Counter()
     for value, weight in zip(values, weights.tolist(), strict=True):
         if value is not None:
@@ -117,7 +111,7 @@ def _most_related(
     return chosen
 
 
-def _strongest_correlations(blocks: Sequence["NDArray[Any]"], weights: "NDArray[Any]") -> "NDArray[Any]":
+def _strongest_correlations(blocks: Sequence[Array], weights: Array) -> Array:
     """For each two blocks of columns, the greatest correlation between a column of each."""
     import numpy as np
 
@@ -134,9 +128,9 @@ def _strongest_correlations(blocks: Sequence["NDArray[Any]"], weights: "NDArray[
 class Examples:
     outcomes: list[Any]
     """Numbers, or else text that casts to the column's type."""
-    numbers: NDArray[Any]
+    numbers: Array
     categories: list[list[str | None]]
-    weights: NDArray[Any]
+    weights: Array
     using: list[list[str]]
     """The predictors: those of `numbers`, then those of `categories`."""
 

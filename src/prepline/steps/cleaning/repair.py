@@ -1,6 +1,7 @@
 """Fixing violations of a functional dependency."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from prepline.columns import Column
 from prepline.errors import DataError, counted, listing
@@ -32,9 +33,7 @@ class Repair(RowStep):
     dependent: SomeNames
     """The columns to fix. Violations without a clear majority stay, and are reported."""
 
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return [effects.Rewrites(self.dependent, using=self.determinant)]
@@ -50,31 +49,28 @@ class Repair(RowStep):
         return {"determinant": names_and_kinds(keys), "dependent": by_column}
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        change = Change(costly=True)
+        columns, counts, details = {}, {}, {}
         determinant = [name for name, _ in learned["determinant"]]
         for name, values in learned["dependent"].items():
             # A test row's target must not affect its features, and is never rewritten.
             allowed = scope.may_use_target if any(map(scope.tells_target, (name, *determinant))) else TRUE
             if allowed == FALSE:
                 continue
-            keys, [column] = (
-                columns_named(learned["determinant"], scope),
-                columns_named([(name, values["kind"])], scope),
-            )
+            *keys, column = columns_named([*learned["determinant"], (name, values["kind"])], scope)
             written = type_holding(column, (group[-1] for group in values["majorities"]))
             own, right = widened(column, written), lookup(keys, values["majorities"], written)
             judged = all_of([allowed, *(c.is_present for c in [*keys, column])])
-            change.columns[name] = sql("coalesce({right}, {own})", right=case([(judged, right)]), own=own)
-            change.counts[name, "violations"] = all_of([judged, is_among(keys, values["contested"])])
+            columns[name] = sql("coalesce({right}, {own})", right=case([(judged, right)]), own=own)
+            counts[name, "violations"] = all_of([judged, is_among(keys, values["contested"])])
             if (alone := values["alone"]) is not None:
                 seen = [*(group[:-1] for group in values["majorities"]), *values["contested"], *alone]
-                change.counts[name, "unseen"] = all_of([judged, sql("NOT {seen}", seen=is_among(keys, seen))])
+                counts[name, "unseen"] = all_of([judged, sql("NOT {seen}", seen=is_among(keys, seen))])
             if contested := values["contested"]:
-                change.details[name] = {
+                details[name] = {
                     "contested": len(contested),
                     "such_as": examples(determinant, map(tuple, contested)),
                 }
-        return change
+        return Change(columns, counts=counts, details=details, costly=True)
 
 
 def _majorities(keys: Sequence[Column], column: Column, scope: Scope) -> Learning[Learned]:

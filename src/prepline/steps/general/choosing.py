@@ -1,5 +1,7 @@
 """Choosing columns and rows."""
 
+from typing import ClassVar
+
 from prepline import user_sql
 from prepline.errors import DataError
 from prepline.model import SomeNames
@@ -87,9 +89,7 @@ class Filter(RowStep):
     def row_wise(self) -> bool:
         return not user_sql.looks_across_rows(self.where)
 
-    @property
-    def only_removes_rows(self) -> bool:
-        return True
+    only_removes_rows: ClassVar[bool] = True
 
     def change(self, scope: Scope, learned: Learned) -> Change:
         return Change(remove=expr("{keep} IS NOT TRUE", keep=scope.expression(self.where)))

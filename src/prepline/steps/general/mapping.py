@@ -85,17 +85,18 @@ class Cast(MappingStep):
         return [effects.Rewrites(list(self.entries), keeps_values=True)]
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        change = Change()
+        columns, quarantine = {}, []
         for spelling, type_name in self.entries.items():
             if not scope.lacks_target(spelling):
                 column = scope.column(spelling)
-                # Where altered rows are quarantined, the others need no second test.
-                change.columns[column.name] = (
+                # In a load, rows that the cast would alter are quarantined, so the value needs no guard.
+                columns[column.name] = (
                     converted(column, type_name) if scope.new_data else recast(column, type_name)[0]
                 )
-                reason = f"{column.name} cannot be held exactly as {type_name}"
-                change.quarantine.append((altered_by(column, type_name), reason))
-        return change
+                quarantine.append(
+                    (altered_by(column, type_name), f"{column.name} cannot be held exactly as {type_name}")
+                )
+        return Change(columns, quarantine=quarantine)
 
 
 class Derive(MappingStep):

@@ -1,6 +1,7 @@
 """Steps that make one row of several, or several rows of one."""
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -37,9 +38,7 @@ class Aggregate(TableStep):
     measures: dict[str, user_sql.Expression] = Field(min_length=1)
     """`{name: SQL aggregate}`."""
 
-    @property
-    def reshapes(self) -> bool:
-        return True
+    reshapes: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         by: list[str | effects.Writes] = []
@@ -99,9 +98,7 @@ class Unpivot(TableStep):
     values_to: str = "value"
     """The new column for their values."""
 
-    @property
-    def reshapes(self) -> bool:
-        return True
+    reshapes: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return [effects.Writes(self.values_to, self.columns)]
@@ -146,9 +143,7 @@ class Unnest(TableStep):
     index_to: str | None = None
     """A new column for each element's position, from 1. The key gains it."""
 
-    @property
-    def reshapes(self) -> bool:
-        return True
+    reshapes: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return [effects.Rewrites([self.column], ["", "_*"])]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from prepline.columns import Kind
 from prepline.engines import Relation
@@ -40,14 +40,8 @@ class Align(TableStep):
     """Columns that stay as they are."""
 
     learns_before_split = True
-
-    @property
-    def learns(self) -> bool:
-        return True
-
-    @property
-    def row_wise(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
+    row_wise: ClassVar[bool] = True
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
         if learned is None:

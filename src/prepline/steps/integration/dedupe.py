@@ -1,7 +1,7 @@
 """Removing duplicate rows. They are usually few, so they are found first and only they are ranked."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag, without_flagged
@@ -35,18 +35,13 @@ class Dedupe(TableStep):
     order_by: SomeNames | None = None
     """Columns that say which row is first; a missing value never wins. Default, and for ties: source order."""
 
-    @property
-    def only_removes_rows(self) -> bool:
-        return True
+    only_removes_rows: ClassVar[bool] = True
+    removes_duplicates: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         deciding = names([*(self.by or ()), *(self.order_by or ())])
         first = sql("row_number() OVER (ORDER BY {deciding}) = 1", deciding=deciding)
         return [effects.Filters(first.text)] if deciding else []
-
-    @property
-    def removes_duplicates(self) -> bool:
-        return True
 
     def stays_within(self, key: Sequence[str]) -> bool:
         return bool(key) and (self.by is None or set(map(normalise, key)) <= set(map(normalise, self.by)))

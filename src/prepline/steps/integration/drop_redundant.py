@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -10,15 +10,13 @@ from prepline.columns import Column
 from prepline.errors import listing
 from prepline.model import SomeNames
 from prepline.sql import count_where, sql
+from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.association import MEASURED_KINDS, Association, Variety, association, variety
 from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
-
-if TYPE_CHECKING:
-    from prepline.stats.screening import Matrix
 
 _PAIRS_IN_REPORT = 15
 _PAIRS_TRIED_PER_COLUMN = 5
@@ -48,9 +46,7 @@ class DropRedundant(RowStep):
     threshold: float = Field(default=0.95, gt=0, le=1)
     """The strength from which a column is redundant."""
 
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []
@@ -89,7 +85,7 @@ class _Search:
 
     columns: Sequence[Column]
     varieties: Mapping[Column, Variety]
-    strength: "Matrix"
+    strength: Array
     threshold: float
     spared: set[str | None]
     measured: dict[Pair, Association | None] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """One golden row for each entity."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -60,9 +60,7 @@ class Fuse(TableStep):
             raise ValueError("the rule `priority` needs `priority: [sources]`")
         return self
 
-    @property
-    def reshapes(self) -> bool:
-        return True
+    reshapes: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []

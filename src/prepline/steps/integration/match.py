@@ -1,7 +1,7 @@
 """Entity resolution."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -62,10 +62,7 @@ class Match(TableStep):
     learns_before_split = True
     needs_python = True
     once_per_table = True
-
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return [effects.Writes(ENTITY)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,7 @@ from prepline.columns import Column, Kind
 from prepline.errors import UsageError, counted, listing
 from prepline.model import SomeNames
 from prepline.sql import Sql, aliased, any_of, cast, expr, names, sql, total
+from prepline.stats import Array
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.kmeans import standardised
 from prepline.stats.moments import unit_for
@@ -20,9 +21,6 @@ from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.reduction import size_and_error
 from prepline.steps.scope import Scope
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MOST_PCA_COLUMNS = 2_000
 # Each weight is a term of the query.
@@ -59,7 +57,20 @@ def any_null(values: Sequence[Sql]) -> Sql:
     return any_of(sql("{x} IS NULL", x=x) for x in values)
 
 
-class Pca(RowStep):
+class _Projection(RowStep):
+    """Replaces its `columns` by new ones, which are numbered after its `prefix`."""
+
+    learns: ClassVar[bool] = True
+
+    if TYPE_CHECKING:
+        columns: SomeNames
+        prefix: str
+
+    def column_lineage(self) -> list[effects.Effect]:
+        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
+
+
+class Pca(_Projection):
     """Replace numbers by their principal components. It can be inverted, up to the reported error.
 
     A row with a missing value in any of the columns has no components.
@@ -87,13 +98,6 @@ class Pca(RowStep):
         if self.components is not None and self.variance is not None:
             raise ValueError("give `components` or `variance`, not both")
         return self
-
-    @property
-    def learns(self) -> bool:
-        return True
-
-    def column_lineage(self) -> list[effects.Effect]:
-        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         import numpy as np
@@ -162,7 +166,7 @@ class Pca(RowStep):
     def _written(self, learned: Learned) -> list[str]:
         return [f"{self.prefix}{number + 1}" for number in range(len(learned["components"]))]
 
-    def _how_many(self, shares: "NDArray[Any]") -> int:
+    def _how_many(self, shares: Array) -> int:
         wanted = (self.variance or _DEFAULT_VARIANCE) * shares.sum() - 1e-12
         kept = self.components or int((shares.cumsum() < wanted).sum()) + 1
         if kept * len(shares) > MOST_WEIGHTS:
@@ -173,9 +177,7 @@ class Pca(RowStep):
         return kept
 
 
-def _moments(
-    xs: Sequence[Sql], scope: Scope
-) -> Learning[tuple["NDArray[Any]", "NDArray[Any]", "NDArray[Any]"]]:
+def _moments(xs: Sequence[Sql], scope: Scope) -> Learning[tuple[Array, Array, Array]]:
     """The correlations, means and deviations of the complete rows."""
     import numpy as np
 
@@ -193,7 +195,7 @@ def _moments(
     return np.zeros((len(xs), len(xs))), np.zeros(len(xs)), np.zeros(len(xs))
 
 
-def _axes(covariance: "NDArray[Any]") -> tuple["NDArray[Any]", "NDArray[Any]"]:
+def _axes(covariance: Array) -> tuple[Array, Array]:
     """Falling variances, and a row for each axis. As in scikit-learn, its largest weight is positive."""
     import numpy as np
 
@@ -208,7 +210,7 @@ def _blend(values: Sequence[Sql], weights: Sequence[float]) -> Sql:
     return total(terms)
 
 
-class Wavelet(RowStep):
+class Wavelet(_Projection):
     """Replace a signal by its strongest Haar coefficients. It can be inverted, up to the reported error.
 
     Coefficients are numbered from coarse to fine: `w1` is the level of the whole signal, `w2` the difference
@@ -229,13 +231,6 @@ class Wavelet(RowStep):
     """`orthonormal` keeps distances between rows; `averages` writes a mean and half-differences."""
     prefix: str = Field(default="w", min_length=1)
     """What the new columns' names start with."""
-
-    @property
-    def learns(self) -> bool:
-        return True
-
-    def column_lineage(self) -> list[effects.Effect]:
-        return [effects.Writes(f"{self.prefix}[0-9]*", self.columns)]
 
     def learn(self, scope: Scope) -> Learning[Learned]:
         columns = picked_numbers(scope, self.columns, MOST_WAVELET_COLUMNS)

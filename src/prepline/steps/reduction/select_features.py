@@ -1,7 +1,7 @@
 """Attribute subset selection."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -46,9 +46,7 @@ class SelectFeatures(RowStep):
     min_gain: float | None = Field(default=None, ge=0, le=1)
     """The share of the target's variation that a column must add. By default nearly all information stays."""
 
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []

@@ -10,11 +10,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prepline.columns import Column, Kind
 from prepline.errors import DataError
 from prepline.sql import Sql, count_where, sql
+from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, query_arrow
 from prepline.stats.binning import as_written, between
 from prepline.stats.descriptive import MOST_NUMBERED_CLASSES
@@ -29,7 +29,6 @@ _LARGEST = Fraction(sys.float_info.max)
 _MOST_ROUNDS = 300
 _TOLERANCE = 1e-4
 
-Array = NDArray[Any]
 
 MOST_CLASSES = 1000
 # The table of counts, slices by classes, has at most this many cells.

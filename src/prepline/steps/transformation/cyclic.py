@@ -1,7 +1,7 @@
 """Encodings under which the end of a cycle lies next to its start."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
@@ -73,10 +73,8 @@ class Cyclic(ColumnStep):
             raise ValueError("`peaks` are two or more, each at its own position in the cycle")
         return self
 
-    @property
-    def learns(self) -> bool:
-        # Only the inverse uses the stored values. No feature depends on them.
-        return False
+    # Only the inverse uses the stored values. No feature depends on them.
+    learns: ClassVar[bool] = False
 
     def column_lineage(self) -> list[effects.Effect]:
         parts = ["sin", "cos"] if self.method == "sincos" else ["*"]

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import comb, log
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import chdtri
 
 from prepline.names import normalise
-
-Array = NDArray[Any]
+from prepline.stats import Array
 
 _MOST_CLASSES = 32
 _FOLDS = 5

@@ -12,14 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import fdtrc
 
-from prepline.steps.reduction.selection.features import (
-    Array,
-    Feature,
-    Interaction,
-    Target,
-    indicators,
-    interactions,
-)
+from prepline.stats import Array
+from prepline.steps.reduction.selection.features import Feature, Interaction, Target, indicators, interactions
 
 Columns = frozenset[int]
 

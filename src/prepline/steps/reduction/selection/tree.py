@@ -9,7 +9,8 @@ from itertools import count
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from prepline.steps.reduction.selection.features import Array, Feature, Numbers, Target, interactions
+from prepline.stats import Array
+from prepline.steps.reduction.selection.features import Feature, Numbers, Target, interactions
 from prepline.steps.reduction.selection.stepwise import SIGNIFICANCE, Choice, Request, information_kept
 
 _THRESHOLDS, _BRANCHES = 64, 256
