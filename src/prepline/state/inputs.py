@@ -1,7 +1,7 @@
 """The sources and tables that a run reads: their rows, versions, inferred schemas and freshness."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -12,8 +12,9 @@ from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.errors import PassingFault, at
 from prepline.execution.checks import freshness_check
+from prepline.names import normalise
 from prepline.report import CheckReport
-from prepline.sources import Connector, Reading, connect
+from prepline.sources import Connector, Reading, Snapshots, connect
 from prepline.sources.files import Stamp, unchanged
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
@@ -21,7 +22,9 @@ from prepline.state.context import Context, state_address
 from prepline.state.fingerprints import format_1_place_of
 from prepline.state.tables import TableState
 from prepline.warehouse.draft import Draft
+from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.objects import schema_title
+from prepline.warehouse.records import RunLog
 from prepline.warehouse.release import Release
 
 _TRIES_OF_A_GROWING_FILE = 4
@@ -35,6 +38,8 @@ class Inputs:
         self._versions: dict[str, str] = {}
         self._schemas: dict[str, Any] = {}
         self._connectors: dict[str, Connector[Any]] = {}
+        nodes = [*self.spec.graph.tables.values(), *self.spec.graph.outputs.values()]
+        self._snapshots = Snapshots(self._snapshot_keys(name for node in nodes for name in node.inputs()))
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
@@ -43,7 +48,7 @@ class Inputs:
     def _connector(self, name: str) -> Connector[Any]:
         """One for the whole run, so that a source's files are listed once."""
         if name not in self._connectors:
-            connector = connect(self.spec.sources[name], self.spec.folder)
+            connector = connect(self.spec.sources[name], self.spec.folder, self._snapshots)
             with at(f"source {name}"):
                 for path, stamp in connector.files.items():
                     self._sizes[name, path].append(stamp.size)
@@ -88,6 +93,7 @@ class Inputs:
                 name=name,
                 warn=self.context.warner(f"source {name}"),
                 schema=self._schema(name),
+                keys=key_columns(self.spec, name),
                 files=files,
                 growing=growing,
                 since=since,
@@ -142,6 +148,16 @@ class Inputs:
         """Let the engine free the sources that nothing will read again."""
         self._whole = {name: reading for name, reading in self._whole.items() if name in needed}
 
+    def release_snapshots(self, read_later: Iterable[str] = ()) -> None:
+        """Let go of the databases that no later task will query."""
+        self._snapshots.release(keep=self._snapshot_keys(read_later))
+
+    def _snapshot_keys(self, inputs: Iterable[str]) -> Iterator[object]:
+        """Those of the inputs that are still to be read. A source with a cursor is read for each table."""
+        for name in inputs:
+            if (source := self.spec.sources.get(name)) and (source.cursor or name not in self._whole):
+                yield connect(source, self.spec.folder).snapshot_key
+
 
 def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[CheckReport]:
     """A source's age is that of its cursor if the cursor holds times, and else that of its newest file."""
@@ -172,12 +188,40 @@ def newest_time(rows: Relation, cursor: str, now: datetime) -> float | None:
     return seconds + _DAY if seconds is not None and column.type == "DATE" else seconds
 
 
+def key_columns(spec: PipelineSpec, source: str) -> list[str]:
+    """The keys of the tables that are made from the source."""
+    readers = (
+        table
+        for name, table in spec.tables.items()
+        if source in table.from_ and not spec.is_table(source, name)
+    )
+    return [column for table in readers for column in table.key or ()]
+
+
 def stored_schema(release: Release | None, spec: PipelineSpec, name: str) -> Any:
     """A source's inferred schema. It is stored by pipeline, since two may use the same source name."""
     if release is None:
         return None
     titles = (schema_title(spec.identity), *_inherited_titles(release, spec, name))
-    return next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
+    schema = next(filter(None, (release.document(f"source:{name}", title) for title in titles)), None)
+    if schema and "headers" not in schema:
+        return schema | {"headers": _recorded_headers(spec, name, schema["columns"])}
+    return schema
+
+
+def _recorded_headers(spec: PipelineSpec, name: str, columns: Collection[str]) -> dict[str, list[str]]:
+    """0.1.0 stored no headers in a schema, but its run records say which of two similar ones got the suffix."""
+    if any(f"{column}_2" in columns for column in columns):
+        log = RunLog(Warehouse(spec.warehouse_path))
+        for record in log.read(reversed(log.ids())):
+            details = record.sources.get(name, {})
+            clashes = details.get("name_clashes", {})
+            if record.status == "published" and clashes and all(column in columns for column in clashes):
+                firsts = {normalise(h): h for h, new in details["renamed"].items() if new not in clashes}
+                plain = filter(None, map(normalise, clashes.values()))
+                headers = {column: firsts.get(column, column) for column in plain} | clashes
+                return {column: [header] for column, header in headers.items()}
+    return {}
 
 
 def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
