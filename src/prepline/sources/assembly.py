@@ -13,15 +13,15 @@ from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.privacy import is_known_sensitive
 from prepline.sources import remarks
 from prepline.sources.cells import Form
-from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, convert
-from prepline.sources.inference.rules import TEXT, ColumnSpec
+from prepline.sources.inference import TEXT, ColumnSpec
+from prepline.sources.inference.conversion import CAST_FAILURES, INDEX, Converted, convert
 from prepline.sources.inference.survey import with_one_separator
 from prepline.sources.naming import SCHEMA_VERSION, Naming, first_release_type
 from prepline.sources.options import Source
 from prepline.sources.parts import (
     Holds,
+    InPlaceReadFailed,
     Job,
-    Misjudged,
     Part,
     Reading,
     Span,
@@ -41,7 +41,7 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
         raise DataError("there is nothing to read: neither rows nor a header.")
     naming = Naming(job.source.rename, job.schema)
     if job.files and any(span.size for part in parts for span in part.spans):
-        # A header without rows may be only half written, and its last name no column's.
+        # A file with only a header may be half written, so its last name could be cut off.
         parts = [part for part in parts if any(span.size for span in part.spans)]
     ordered = sorted(parts, key=lambda part: part.spans[:1]) or [_no_rows(job, list(earlier))]
     rows, holds, forms, named = _stacked(job, ordered, naming)
@@ -51,16 +51,16 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
     converted = convert(rows, columns, partial=partial)
     spans = [span for part in ordered for span in part.spans]
     if job.trusted:
-        _check_trust(job, converted.stored, sum(span.size for span in spans))
+        _check_in_place_read(job, converted.stored, sum(span.size for span in spans))
     placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
-    sound = placed.where(sql("{misfit} IS NULL", misfit=name(MISFIT))) if converted.failed else placed
-    filled = remarks.filled_columns(job, sound, columns)
+    valid = placed.where(sql("{failed} IS NULL", failed=name(CAST_FAILURES))) if converted.failed else placed
+    filled = remarks.filled_columns(job, valid, columns)
     kept = [
         each for each in columns if each.column in filled or not _is_padding(job, each, naming)
     ] or columns
     job.warn(*map(too_fine, converted.too_fine))
-    remarks.remark(job, naming, converted.verdicts)
-    result = sound.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
+    remarks.remark(job, naming, converted.inferred_types)
+    result = valid.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
     rows, headers = _from_cursor(job, result, naming), _headers(job, ordered, named, now)
@@ -178,10 +178,10 @@ def _column_specs(
     ]
 
 
-def _check_trust(job: Job[Source], stored: Relation, size: int) -> None:
+def _check_in_place_read(job: Job[Source], stored: Relation, size: int) -> None:
     state = attrgetter("st_ino", "st_size", "st_mtime_ns")
     if stored.count() != size or any(state(path.stat()) != state(was) for path, was in job.trusted.items()):
-        raise Misjudged
+        raise InPlaceReadFailed
 
 
 def _is_padding(job: Job[Source], spec: ColumnSpec, naming: Naming) -> bool:
@@ -190,12 +190,12 @@ def _is_padding(job: Job[Source], spec: ColumnSpec, naming: Naming) -> bool:
 
 def _schema_entry(spec: ColumnSpec, converted: Converted, filled: bool) -> dict[str, Any]:
     if not filled:
-        return dict(spec.inferred)
-    verdict = converted.verdicts.get(spec.column)
+        return dict(spec.stored)
+    inferred = converted.inferred_types.get(spec.column)
     found: dict[str, Any] = {"type": converted.stored.types[spec.column], "options": spec.options}
     if first_release_type(spec.earlier, spec.declared) is None:
         found["version"] = SCHEMA_VERSION
-    return {**spec.inferred, **found, **(verdict.inferred if verdict else {})}
+    return {**spec.stored, **found, **(inferred.notation if inferred else {})}
 
 
 def _rejected(
@@ -203,8 +203,8 @@ def _rejected(
 ) -> Relation | None:
     parts = []
     if converted.failed:
-        misfit = name(MISFIT)
-        failing = sql("string_split({misfit}[1], ' ')", misfit=misfit)
+        failed = name(CAST_FAILURES)
+        failing = sql("string_split({failed}[1], ' ')", failed=failed)
         reasons = [
             case(
                 [
@@ -216,10 +216,10 @@ def _rejected(
             )
             for n in converted.failed
         ]
-        values = {each.column: sql("{misfit}[{n}]", misfit=misfit, n=n) for n, each in enumerate(columns, 2)}
+        values = {each.column: sql("{failed}[{n}]", failed=failed, n=n) for n, each in enumerate(columns, 2)}
         values[REASON] = sql("concat_ws('; ', {reasons})", reasons=reasons)
         values |= {column: name(column) for column in (SOURCE, FILE, ROW)}
-        parts.append(placed.where(sql("{misfit} IS NOT NULL", misfit=misfit)).project(values))
+        parts.append(placed.where(sql("{failed} IS NOT NULL", failed=failed)).project(values))
     if lines := job.malformed.rows() if job.malformed.spans else job.malformed_on_spark:
         file, row, reason, text = map(name, ("c0", "c1", "c2", "c3"))
         line = {
@@ -235,7 +235,7 @@ def _rejected(
 
 def _reason(spec: ColumnSpec, placed: Relation) -> str:
     reason = f"{spec.column} cannot be read as {placed.types[spec.column]}"
-    if spec.declared or not spec.inferred:
+    if spec.declared or not spec.stored:
         return reason
     other = {Kind.TIME: ", or set `date_format`", Kind.NUMBER: ", or set `decimal`"}
     remedy = f"declare a type that fits, such as VARCHAR, in `types`{other.get(placed.column(spec.column).kind, '')}"
@@ -254,7 +254,7 @@ def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
     return rows.where(sql("{x} IS NULL OR {x} >= {since}", x=cursor.value, since=since))
 
 
-# Up to this many spans are told apart by an expression, which costs nothing until it is used.
+# Up to this many spans, a CASE gives each row's file. It costs nothing until it is used.
 _FEW_SPANS = 32
 
 

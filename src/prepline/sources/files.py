@@ -14,7 +14,7 @@ from prepline.errors import DataError, PassingFault, PreplineError, suggest
 from prepline.plain import fingerprint
 from prepline.sources.parts import partition_folders
 
-# A writer that is between two writes looks like one that has finished, unless it is given time to go on.
+# A file must be unchanged for this long, or its writer may only be between two writes.
 QUIET_SECONDS = 0.5
 _CHUNK = 1 << 20
 

@@ -39,12 +39,12 @@ MOST_CELLS = 100_000_000
 _BUFFERED = 2**20
 
 
-class Misjudged(Exception):
-    """The engine read other rows than the proof had seen, as when the file is still being written."""
+class InPlaceReadFailed(Exception):
+    """The engine read other rows than were checked, as when the file is still being written. It is copied instead."""
 
 
 class Holds(IntEnum):
-    """How much of a column's type is still to be found. Where files disagree, the greatest counts."""
+    """How much type inference a column needs. If files disagree, the greatest value applies."""
 
     TYPED = 0
     MAYBE_DATES = 1
@@ -128,7 +128,7 @@ class Job(Generic[S_co]):
     header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
     """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
-    """Each such file, as it was before the proof."""
+    """The files that are read in place, each with its status before it was checked."""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     malformed_on_spark: Relation | None = None

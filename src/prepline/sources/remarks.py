@@ -7,8 +7,8 @@ from prepline.engines import Relation
 from prepline.errors import counted, listing
 from prepline.privacy import examples
 from prepline.sources.cells import NULL_MARKERS
+from prepline.sources.inference import TEXT, ZONED, ColumnSpec, InferredType, is_among
 from prepline.sources.inference.datetimes import in_repeated_hour
-from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Verdict, is_among
 from prepline.sources.naming import Naming
 from prepline.sources.options import Source
 from prepline.sources.parts import Holds, Job, Part
@@ -69,8 +69,10 @@ def name_absent_columns(
         )
 
 
-def remark(job: Job[Source], naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
-    job.warn(*(f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings))
+def remark(job: Job[Source], naming: Naming, inferred_types: Mapping[str, InferredType]) -> None:
+    job.warn(
+        *(f"column {c!r} {text}" for c, inferred in inferred_types.items() for text in inferred.warnings)
+    )
     if naming.changed:
         job.report(renamed=naming.changed)
     if naming.clashes:

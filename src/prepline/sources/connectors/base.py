@@ -14,7 +14,7 @@ from prepline.errors import QueryError, at
 from prepline.sources.assembly import assemble
 from prepline.sources.files import Stamp, unchanged
 from prepline.sources.options import Options, Source, scheme_of
-from prepline.sources.parts import Job, Misjudged, Part, Reading
+from prepline.sources.parts import InPlaceReadFailed, Job, Part, Reading
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
@@ -147,7 +147,7 @@ class Connector(ABC, Generic[S]):
                         reading = assemble(job, parts, name)
                 except QueryError as error:
                     if job.trusted:
-                        raise Misjudged from error
+                        raise InPlaceReadFailed from error
                     raise
             if spark:
                 rows, rejected = spark.adopt(reading.rows), reading.rejected and spark.adopt(reading.rejected)
@@ -157,7 +157,7 @@ class Connector(ABC, Generic[S]):
         with unchanged({path: self.files[path] for path in paths if head is None and path not in growing}):
             try:
                 reading, job = attempt(may_trust=head is None)
-            except Misjudged:
+            except InPlaceReadFailed:
                 reading, job = attempt(may_trust=False)
         _pass_on_warnings(job, warn)
         if paths:

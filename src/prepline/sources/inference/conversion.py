@@ -10,26 +10,41 @@ from dataclasses import dataclass, replace
 from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Relation
 from prepline.errors import DataError
+from prepline.sources.cells import FALSE_WORDS, TRUE_WORDS, Form
+from prepline.sources.inference import (
+    TEXT,
+    ZONED,
+    ColumnSpec,
+    InferredType,
+    Parser,
+    datetimes,
+    is_among,
+    numbers,
+)
 from prepline.sources.inference.numbers import breaks_style, miscast, scale_of_type
-from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Parser, Verdict
-from prepline.sources.inference.survey import Survey, is_null_word, survey
-from prepline.sources.inference.verdicts import carefully, plainly, quickly, verdicts
+from prepline.sources.inference.survey import Survey, infer_types, is_null_word, survey
 from prepline.sources.parts import Holds, places
 from prepline.sql import Sql, aliased, any_of, case, cast, count_where, name, names, sql
 
-MISFIT = "_misfit"
-"""NULL in a sound row. Else a list: the numbers of the columns that do not fit, then all values as text."""
+CAST_FAILURES = "_cast_failures"
+"""NULL in a valid row. Else a list: the numbers of the columns that do not fit, then all values as text."""
 INDEX = "_index"
 """A row's position in the input, from 0."""
 _ZONED_NS = "TIMESTAMPTZ_NS"
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 30_000, 50
 
+# These are also countries, grades and counts, so they are booleans only in a column that is declared so.
+_ALSO_TRUE, _ALSO_FALSE = (
+    ("yes", "y", "t", "1", "1.0", "on", "ja", "oui"),
+    ("no", "n", "f", "0", "0.0", "off", "nein", "non"),
+)
+
 
 @dataclass
 class Converted:
     stored: Relation
-    """Every row, in the order of the input, with `INDEX`, and with `MISFIT` if any value had to be checked."""
-    verdicts: dict[str, Verdict]
+    """Every row, in the order of the input, with `INDEX`, and with `CAST_FAILURES` if any value had to be checked."""
+    inferred_types: dict[str, InferredType]
     """For the columns that came as text."""
     failed: list[int]
     """The positions of the columns in which some value does not fit."""
@@ -42,32 +57,32 @@ def convert(rows: Relation, columns: Sequence[ColumnSpec], *, partial: bool = Fa
     rows, too_fine = _without_zoned_nanoseconds(rows, columns)
     rows, columns = _prepared(rows, columns)
     open_columns = [spec for spec in columns if spec.holds is not Holds.TYPED]
-    surveys = _first_look(rows, open_columns)
+    surveys = _survey_first_rows(rows, open_columns)
     varied = _varied_text(surveys)
     stored, used = rows, None
     failed: list[int] = []
     while True:
-        found = verdicts(open_columns, surveys)
-        doubted = {column for column, verdict in found.items() if verdict.refusal or not verdict.sure}
-        doubted |= {columns[position].column for position in failed}
+        found = infer_types(open_columns, surveys)
+        unsure = {column for column, inferred in found.items() if inferred.error or not inferred.sure}
+        unsure |= {columns[position].column for position in failed}
         if unseen := [
-            each for each in open_columns if each.column in doubted and not surveys[each.column].whole
+            each for each in open_columns if each.column in unsure and not surveys[each.column].whole
         ]:
             surveys |= survey(rows.select(spec.column for spec in unseen).store(), unseen, whole=True)
             continue
-        if refusals := [f"column {c!r} {v.refusal}" for c, v in found.items() if v.refusal and not partial]:
-            raise DataError(" Also, ".join(refusals[:3]))
-        parsers = {column: verdict.parser for column, verdict in found.items()}
+        if errors := [f"column {c!r} {v.error}" for c, v in found.items() if v.error and not partial]:
+            raise DataError(" Also, ".join(errors[:3]))
+        parsers = {column: inferred.parser for column, inferred in found.items()}
         if parsers == used:
             return Converted(stored, found, failed, too_fine)
-        stored = rows  # lets go of the last attempt before the next takes its memory
-        stored, used = _pass(rows, columns, parsers, varied), parsers
-        failed = _failed(stored) if MISFIT in stored.types else []
+        stored = rows  # Frees the last attempt before the next one is stored.
+        stored, used = _cast_and_store(rows, columns, parsers, varied), parsers
+        failed = _failed(stored) if CAST_FAILURES in stored.types else []
         if not failed:
             return Converted(stored, found, failed, too_fine)
 
 
-def _first_look(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[str, Survey]:
+def _survey_first_rows(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[str, Survey]:
     if not columns:
         return {}
     size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns))
@@ -77,15 +92,13 @@ def _first_look(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[str, Surv
     return survey(sample, columns, whole=sample.count() < size)
 
 
-def _varied_text(first_look: Mapping[str, Survey]) -> set[str] | None:
-    """The columns whose values seldom repeat. None where the rows are too few to be worth packing."""
-    look = next(iter(first_look.values()), None)
+def _varied_text(surveys: Mapping[str, Survey]) -> set[str] | None:
+    """The columns whose values seldom repeat. None if the rows are too few to be worth compressing."""
+    look = next(iter(surveys.values()), None)
     if look is None or look.whole:
         return None if look else set()
-    shares = look.rows.aggregate(
-        [sql("approx_count_distinct({x}) / count(*)", x=name(c)) for c in first_look]
-    )
-    return {column for column, share in zip(first_look, shares, strict=True) if share > 0.5}
+    shares = look.rows.aggregate([sql("approx_count_distinct({x}) / count(*)", x=name(c)) for c in surveys])
+    return {column for column, share in zip(surveys, shares, strict=True) if share > 0.5}
 
 
 def _without_zoned_nanoseconds(rows: Relation, columns: Sequence[ColumnSpec]) -> tuple[Relation, list[str]]:
@@ -119,7 +132,7 @@ def _prepared(rows: Relation, columns: Sequence[ColumnSpec]) -> tuple[Relation, 
 
 
 def _kept(rows: Relation, column: Column, spec: ColumnSpec) -> Sql | None:
-    """The typed column, if it needs no reading."""
+    """The typed column, unless it has to be printed and parsed to get the wanted type."""
     wanted = spec.wanted or column.type
     if column.kind is Kind.TIME and column.type not in ("DATE", ZONED) and spec.timezone:
         return None
@@ -157,37 +170,37 @@ def _printed(column: Column, spec: ColumnSpec) -> Sql:
     return sql("replace({x}, '.', ',')", x=text) if with_comma else text
 
 
-def _pass(
+def _cast_and_store(
     rows: Relation, columns: Sequence[ColumnSpec], parsers: Mapping[str, Parser], varied: set[str] | None
 ) -> Relation:
     texts, values, results = {}, {}, {}
-    misfits: dict[str, Sql] = {}
+    failures: dict[str, Sql] = {}
     for number, spec in enumerate(columns):
         x, value, parser = name(f"x{number}"), name(f"v{number}"), parsers.get(spec.column)
         if parser is None or parser.type == TEXT:
-            texts[f"x{number}"], results[spec.column] = _unread(rows, spec), x
+            texts[f"x{number}"], results[spec.column] = _uncast(rows, spec), x
             continue
         off_style = [] if parser.places is None else [breaks_style(x, parser.places)]
-        if plain := plainly(x, parser, spec.form):
-            misfits |= {f"m{number}": test for test in off_style}
+        if plain := _proven_cast(x, parser, spec.form):
+            failures |= {f"m{number}": test for test in off_style}
             texts[f"x{number}"] = spec.tidied(name(spec.column))
             results[spec.column] = _without_numbers(plain, parser.type, spec)
             continue
-        quick = quickly(x, parser, spec)
+        quick = _fast_cast(x, parser, spec)
         texts[f"x{number}"] = name(spec.column) if quick else spec.tidied(name(spec.column))
-        values[f"v{number}"] = quick or carefully(x, parser, spec)
+        values[f"v{number}"] = quick or _checked_cast(x, parser, spec)
         unchecked = quick is not None and kind_of(parser.type) is Kind.NUMBER
         wrong = miscast(x, value, parser.type) if unchecked else sql("{v} IS NULL", v=value)
         null = is_null_word(x, errors="errors" in parser.features)
-        misfits[f"m{number}"] = case([(wrong, sql("NOT {null}", null=null))], *off_style)
+        failures[f"m{number}"] = case([(wrong, sql("NOT {null}", null=null))], *off_style)
         results[spec.column] = _without_numbers(value, parser.type, spec)
-    if misfits:
-        failing = [case([(name(flag), flag[1:])]) for flag in misfits]
+    if failures:
+        failing = [case([(name(flag), flag[1:])]) for flag in failures]
         as_text = [cast(name(text), TEXT) for text in texts]
         evidence = sql("[concat_ws(' ', {failing}), {texts}]", failing=failing, texts=as_text)
-        results[MISFIT] = case([(any_of(names(misfits)), evidence)])
+        results[CAST_FAILURES] = case([(any_of(names(failures)), evidence)])
     query = sql("SELECT {texts} FROM {rows}", texts=aliased(texts | places(rows)), rows=rows.sql)
-    for layer in filter(None, (values, misfits)):
+    for layer in filter(None, (values, failures)):
         query = sql("SELECT *, {layer} FROM ({query})", layer=aliased(layer), query=query)
     results |= places(rows)
     # Stored under other names, as a column called `rowid` would hide the engine's own.
@@ -200,7 +213,7 @@ def _pass(
     return rows.engine.table(table).project(dict(zip(results, names(keys), strict=True)) | index)
 
 
-def _unread(rows: Relation, spec: ColumnSpec) -> Sql:
+def _uncast(rows: Relation, spec: ColumnSpec) -> Sql:
     column = Column(spec.column, rows.types[spec.column])
     if spec.holds >= Holds.WRITTEN:
         return spec.tidied(column.sql)
@@ -227,5 +240,51 @@ def _without_numbers(value: Sql, type_name: str, spec: ColumnSpec) -> Sql:
 
 
 def _failed(stored: Relation) -> list[int]:
-    template = "SELECT DISTINCT unnest(string_split({misfit}[1], ' ')) FROM {rows} WHERE {misfit} IS NOT NULL"
-    return sorted(int(number) for (number,) in stored.fetch(template, misfit=name(MISFIT)))
+    template = "SELECT DISTINCT unnest(string_split({failed}[1], ' ')) FROM {rows} WHERE {failed} IS NOT NULL"
+    return sorted(int(number) for (number,) in stored.fetch(template, failed=name(CAST_FAILURES)))
+
+
+def _proven_cast(x: Sql, parser: Parser, form: Form) -> Sql | None:
+    """A bare cast, if all text is proven to have a form that the parser accepts."""
+    exact = {
+        "BIGINT": [Form.WHOLE],
+        "DOUBLE": [Form.WHOLE, Form.POINT if parser.decimal == "." else Form.COMMA],
+        "DATE": [Form.DAY] if "iso date" in parser.features else [],
+        "TIMESTAMP": [Form.SECONDS] if "iso seconds" in parser.features else [],
+        "BOOLEAN": [Form.TRUTH],
+    }
+    if parser.formats or form not in exact.get(parser.type, ()):
+        return None
+    digits = sql("replace({x}, ',', '.')", x=x) if form is Form.COMMA else x
+    return sql("TRY_CAST({x} AS {type})", x=digits, type=Sql(parser.type))
+
+
+def _fast_cast(x: Sql, parser: Parser, spec: ColumnSpec) -> Sql | None:
+    """A cheap cast of untrimmed text, if the parser expects only the plainest notation."""
+    if parser == Parser("BOOLEAN"):
+        usual = [(sql("{x} = {word}", x=x, word=str(truth).lower()), truth) for truth in (False, True)]
+        return case(usual, _checked_cast(x, parser, spec))
+    return numbers.fast_number(x, parser) or datetimes.fast_datetime(x, parser)
+
+
+def _checked_cast(x: Sql, parser: Parser, spec: ColumnSpec) -> Sql:
+    """Casts trimmed text in any notation. Gives NULL for a value that does not fit."""
+    declared = spec.declared is not None
+    match kind_of(parser.type):
+        case Kind.NUMBER:
+            return numbers.number(x, parser, declared=declared)
+        case Kind.TIME:
+            return datetimes.datetime_value(x, parser, spec.timezone, declared=declared)
+        case Kind.BOOLEAN:
+            true, false = (_ALSO_TRUE, _ALSO_FALSE) if spec.wanted else ((), ())
+            word = sql("lower({x})", x=x)
+            return case(
+                [(is_among(word, TRUE_WORDS + true), True), (is_among(word, FALSE_WORDS + false), False)]
+            )
+    if parser.type == "TIME":
+        return datetimes.time_of_day(x, parser)
+    value = sql("TRY_CAST({x} AS {type})", x=x, type=Sql(parser.type))
+    if parser.type == "INTERVAL":
+        # The cast would cut off what is finer than a microsecond.
+        return case([(sql(r"NOT regexp_matches({x}, '\.\d{{6}}0*[1-9]')", x=x), value)])
+    return value

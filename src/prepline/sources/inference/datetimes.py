@@ -7,8 +7,8 @@ from dataclasses import replace
 from prepline.engines import Relation
 from prepline.privacy import examples
 from prepline.sources.cells import MONTH
+from prepline.sources.inference import TEXT, ZONED, ColumnSpec, InferredType, Parser, ShapeGroup
 from prepline.sources.inference.numbers import matches
-from prepline.sources.inference.rules import TEXT, ZONED, ColumnSpec, Parser, Seen, Verdict
 from prepline.sources.options import SERIAL
 from prepline.sources.parts import Holds
 from prepline.sql import Sql, case, cast, count_where, expr, name, sql
@@ -55,7 +55,7 @@ def is_datetime(shape: str) -> bool:
     return shape.startswith(("iso ", "datetime "))
 
 
-def look_like_serials(column: str, seen: Sequence[Seen]) -> bool:
+def look_like_serials(column: str, seen: Sequence[ShapeGroup]) -> bool:
     named_so = re.search(r"(^|_)(date|datum|day|dob|datetime|timestamp)($|_)|_(at|on)$", column)
     return bool(named_so) and all(each.whole_digits == 5 and "25" < each.example < "55" for each in seen)
 
@@ -96,7 +96,7 @@ def _order_of(date_format: str | None) -> str | None:
     return {"dm": "day first", "md": "month first", "ym": "year first"}.get(fields[:2])
 
 
-def datetime_verdict(spec: ColumnSpec, seen: Sequence[Seen], rows: Relation) -> Verdict | None:
+def infer_datetime(spec: ColumnSpec, seen: Sequence[ShapeGroup], rows: Relation) -> InferredType | None:
     """None unless the column holds dates. `seen` leaves out missing values; `rows` has the text, with those as NULL."""
     total, x = sum(each.count for each in seen), name(spec.column)
     readings = {order: _parser(spec, seen, order) for order in _orders(spec, seen)}
@@ -105,28 +105,28 @@ def datetime_verdict(spec: ColumnSpec, seen: Sequence[Seen], rows: Relation) -> 
     best = max(counts, key=lambda order: counts[order])
     if counts[best] < total and not (spec.wanted or spec.own_format):
         return _mostly_dates(spec, rows, values[best]) if counts[best] * 2 >= total else None
-    verdict = Verdict(readings[best])
+    inferred = InferredType(readings[best])
     rivals = [order for order in readings if readings[order].formats != readings[best].formats]
     for rival in rivals:
-        verdict = _weighed(
-            verdict, spec, rows, values[best], values[rival], tied=counts[rival] == counts[best]
+        inferred = _check_order(
+            inferred, spec, rows, values[best], values[rival], tied=counts[rival] == counts[best]
         )
-    if order := best if rivals and verdict.sure else spec.inferred.get("order"):
-        verdict = replace(verdict, inferred={"order": order})
-    return _checked(verdict, spec)
+    if order := best if rivals and inferred.sure else spec.stored.get("order"):
+        inferred = replace(inferred, notation={"order": order})
+    return _check_years_and_zones(inferred, spec)
 
 
-def _orders(spec: ColumnSpec, seen: Sequence[Seen]) -> list[str]:
-    if order := _order_of(spec.date_format) or spec.inferred.get("order"):
+def _orders(spec: ColumnSpec, seen: Sequence[ShapeGroup]) -> list[str]:
+    if order := _order_of(spec.date_format) or spec.stored.get("order"):
         return [order]
     return ["day first", "month first", "year first"] if any(map(_is_other, seen)) else ["day first"]
 
 
-def _is_other(seen: Seen) -> bool:
+def _is_other(seen: ShapeGroup) -> bool:
     return seen.shape.startswith("datetime ")
 
 
-def _parser(spec: ColumnSpec, seen: Sequence[Seen], order: str) -> Parser:
+def _parser(spec: ColumnSpec, seen: Sequence[ShapeGroup], order: str) -> Parser:
     others = [] if spec.holds is Holds.MAYBE_DATES else [each.example for each in seen if _is_other(each)]
     # Nobody writes the month first with points.
     dotted = {example for example in others if re.match(r"\d+\.", example) and not spec.date_format}
@@ -157,7 +157,7 @@ def _widened(earlier: str | None, found: str) -> str:
     return earlier or found
 
 
-def _mostly_dates(spec: ColumnSpec, rows: Relation, value: Sql) -> Verdict | None:
+def _mostly_dates(spec: ColumnSpec, rows: Relation, value: Sql) -> InferredType | None:
     if spec.holds is Holds.MAYBE_DATES:
         return None
     template = "min(CASE WHEN {value} IS NULL THEN {x} END)"
@@ -166,12 +166,12 @@ def _mostly_dates(spec: ColumnSpec, rows: Relation, value: Sql) -> Verdict | Non
         f"holds mostly dates, but stays text because of values such as {odd}. Declare it under `types` to "
         "quarantine those rows, or see `missing` and `date_format`."
     )
-    return Verdict(Parser(TEXT), warnings=[warning])
+    return InferredType(Parser(TEXT), warnings=[warning])
 
 
-def _weighed(
-    verdict: Verdict, spec: ColumnSpec, rows: Relation, best: Sql, rival: Sql, *, tied: bool
-) -> Verdict:
+def _check_order(
+    inferred: InferredType, spec: ColumnSpec, rows: Relation, best: Sql, rival: Sql, *, tied: bool
+) -> InferredType:
     x = name(spec.column)
     differing, contrary = rows.aggregate(
         [
@@ -180,32 +180,32 @@ def _weighed(
         ]
     )
     if not tied and not contrary:
-        return verdict
-    verdict = replace(verdict, sure=False)
+        return inferred
+    inferred = replace(inferred, sure=False)
     if differing:
         choices = " or ".join(f'"{format_of(differing, order)}"' for order in _ORDERS)
-        return verdict.refused(
+        return inferred.with_error(
             f"has dates such as {examples(spec.column, [differing])} that can be read in more than one "
             f"order. Set `date_format`, for instance to {choices}."
         )
-    return verdict
+    return inferred
 
 
-def _checked(verdict: Verdict, spec: ColumnSpec) -> Verdict:
-    parser = verdict.parser
+def _check_years_and_zones(inferred: InferredType, spec: ColumnSpec) -> InferredType:
+    parser = inferred.parser
     if any("%y" in text and text != spec.date_format for text in parser.formats):
-        verdict = verdict.warned(
+        inferred = inferred.with_warning(
             "has years of two digits, read as 1969 to 2068. Set `date_format` to accept that."
         )
     local = parser.features - {"iso zoned"} or any("%z" not in text for text in parser.formats)
-    if parser.type == ZONED and local and not spec.timezone and not spec.inferred and not verdict.refusal:
-        return verdict.refused(
+    if parser.type == ZONED and local and not spec.timezone and not spec.stored and not inferred.error:
+        return inferred.with_error(
             "has times without an offset where others have one, or its type asks for one. Set `timezone`."
         )
-    return verdict
+    return inferred
 
 
-def quick_datetime(x: Sql, parser: Parser) -> Sql | None:
+def fast_datetime(x: Sql, parser: Parser) -> Sql | None:
     outlines = {("DATE", "iso date"): "____-__-__", ("TIMESTAMP", "iso seconds"): "____-__-_____:__:__"}
     like = outlines.get((parser.type, " ".join(parser.features)))
     if parser.formats or like is None:
@@ -271,26 +271,26 @@ def _first(x: Sql, formats: list[str], otherwise: Sql) -> Sql:
         return case([(matches(x, r"\d{3,6}(?:[.,]\d+)?"), instant)], _first(x, formats[1:], otherwise))
     parsed = sql("try_strptime({x}, [{formats}])", x=x, formats=formats)
     # strptime also takes words such as `epoch`, and `24` for the year 24.
-    sound = expr(
+    valid = expr(
         r"CASE WHEN {parsed} >= DATE '1000-01-01' AND regexp_matches({x}, '\d') THEN {parsed} END",
         parsed=parsed,
         x=x,
     )
-    return sql("coalesce({sound}, {otherwise})", sound=sound, otherwise=otherwise)
+    return sql("coalesce({valid}, {otherwise})", valid=valid, otherwise=otherwise)
 
 
-def time_verdict(spec: ColumnSpec, seen: Sequence[Seen]) -> Verdict:
+def infer_time(spec: ColumnSpec, seen: Sequence[ShapeGroup]) -> InferredType:
     """`3:45` may be minutes and seconds, also beside `1:02:10`. Only `am` or `pm` shows that it is not."""
     example = {each.shape: each.example for each in seen}
     if "time 12" in example:
-        return Verdict(Parser("TIME"))
+        return InferredType(Parser("TIME"))
     if "time or length" not in example:
-        return Verdict(Parser("TIME", features=frozenset({"seconds"})))
+        return InferredType(Parser("TIME", features=frozenset({"seconds"})))
     warning = (
         f"stays text, as {examples(spec.column, [example['time or length']])} may be a time of day, or minutes "
         f"and seconds. For a time of day, declare `types: {{{spec.column}: TIME}}`."
     )
-    return Verdict(Parser(TEXT), sure=False, warnings=[warning])
+    return InferredType(Parser(TEXT), sure=False, warnings=[warning])
 
 
 def time_of_day(x: Sql, parser: Parser) -> Sql:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES
 from prepline.privacy import examples
-from prepline.sources.inference.rules import TEXT, ColumnSpec, DecimalHint, Parser, Seen, Verdict
+from prepline.sources.inference import TEXT, ColumnSpec, DecimalHint, InferredType, Parser, ShapeGroup
 from prepline.sources.parts import Holds
 from prepline.sql import Sql, all_of, case, expr, sql
 
@@ -57,7 +57,7 @@ _SHOWING = {
 }
 _EITHER = {"point or group", "comma or group"}
 # A point that is read as the decimal separator needs no warning.
-_AGAINST_CUSTOM = {".": {"comma or group"}, ",": _EITHER}
+_NEEDS_WARNING = {".": {"comma or group"}, ",": _EITHER}
 _UNGROUPED = {"whole", "power", "power or code", "point fraction", "comma fraction", "infinite", "code"}
 
 
@@ -100,12 +100,12 @@ def scale_of(x: Sql) -> Sql:
     return sql("length(rtrim(split_part({x}, '.', 2), '0'))", x=x)
 
 
-def separators_shown(seen: Sequence[Seen]) -> set[str]:
+def separators_shown(seen: Sequence[ShapeGroup]) -> set[str]:
     shapes = {each.shape for each in seen}
     return {separator for separator, showing in _SHOWING.items() if shapes & showing}
 
 
-def proves(separator: str, seen: Sequence[Seen], delimiter: str | None) -> bool:
+def proves(separator: str, seen: Sequence[ShapeGroup], delimiter: str | None) -> bool:
     """Whether a column decides the separator for the others.
 
     If that is not the usual one for the delimiter, the column must have both, as in `1.234,50`.
@@ -114,7 +114,7 @@ def proves(separator: str, seen: Sequence[Seen], delimiter: str | None) -> bool:
     return separator == customary or any(each.shape == f"{_SEPARATORS[separator]} grouped" for each in seen)
 
 
-def looks_like_codes(seen: Sequence[Seen]) -> bool:
+def looks_like_codes(seen: Sequence[ShapeGroup]) -> bool:
     """Part numbers such as `12E3`, telephone numbers and addresses have the shape of numbers too."""
     shapes = {each.shape for each in seen}
     one_length = len({length for each in seen for length in (each.shortest, each.longest)}) == 1
@@ -123,7 +123,7 @@ def looks_like_codes(seen: Sequence[Seen]) -> bool:
     return shapes in ({"power or code"}, {"power or code", "whole"}, {"address or group"}, {"infinite"})
 
 
-def may_be_dotted_codes(spec: ColumnSpec, seen: Sequence[Seen], parser: Parser) -> bool:
+def may_be_dotted_codes(spec: ColumnSpec, seen: Sequence[ShapeGroup], parser: Parser) -> bool:
     """Versions, sections and diagnoses are written as `1.10` too."""
     shapes = {each.shape for each in seen} - {"whole"}
     return (
@@ -134,7 +134,7 @@ def may_be_dotted_codes(spec: ColumnSpec, seen: Sequence[Seen], parser: Parser) 
     )
 
 
-def common_places(seen: Sequence[Seen]) -> int | None:
+def common_places(seen: Sequence[ShapeGroup]) -> int | None:
     """0 if no fraction ends in a needless zero, or else the number of places if all fractions have the same."""
     places = {count for each in seen for count in (each.fewest_places, each.most_places)} - {0}
     if not any(each.zero_padded for each in seen):
@@ -154,10 +154,10 @@ def breaks_style(x: Sql, places: int) -> Sql:
     return expr("strpos({x}, '.') NOT IN (0, strlen({x}) - {places})", x=x, places=places)
 
 
-def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | None) -> Verdict:
+def infer_number(spec: ColumnSpec, seen: Sequence[ShapeGroup], hint: DecimalHint | None) -> InferredType:
     """`seen` has only the shapes of numbers."""
     shown, shapes = separators_shown(seen), {each.shape for each in seen}
-    given = spec.decimal or ("." if spec.holds is Holds.PRINTED else spec.inferred.get("decimal"))
+    given = spec.decimal or ("." if spec.holds is Holds.PRINTED else spec.stored.get("decimal"))
     own = given or (min(shown) if len(shown) == 1 else None)
     separator = own or (hint.separator if hint else ".")
     other = _SHOWING["," if separator == "." else "."]
@@ -165,56 +165,62 @@ def number_verdict(spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | N
     if len(fitting) < len(seen) and not spec.wanted:
         odd = examples(spec.column, (each.example for each in seen if each.shape in other), 1)
         warning = f"stays text, as it mixes decimal separators, such as in {odd}. Set `decimal` and `types` to read it."
-        return Verdict(Parser(TEXT), warnings=[warning])
-    type_name = spec.declared or _type(spec.inferred.get("type"), fitting, separator)
+        return InferredType(Parser(TEXT), warnings=[warning])
+    type_name = spec.declared or _type(spec.stored.get("type"), fitting, separator)
     if type_name == TEXT:
-        return Verdict(Parser(TEXT))
+        return InferredType(Parser(TEXT))
     parser = Parser(type_name, separator, features=_features(spec, fitting, separator))
-    verdict = Verdict(parser, inferred={"decimal": separator} if own or shapes & _EITHER else {})
+    inferred = InferredType(parser, notation={"decimal": separator} if own or shapes & _EITHER else {})
     # The point in a sheet's number cells is the reader's own, and says nothing about cells that were typed.
-    only_printed = spec.holds is Holds.PRINTED and not (spec.decimal or "decimal" in spec.inferred)
+    only_printed = spec.holds is Holds.PRINTED and not (spec.decimal or "decimal" in spec.stored)
     if not own:
-        verdict = _doubted(verdict, spec, seen, hint)
+        inferred = _check_separator(inferred, spec, seen, hint)
     elif only_printed and "comma or group" in shapes and not shapes & {"point whole", "point grouped"}:
-        verdict = _doubted(verdict, spec, seen, None)
+        inferred = _check_separator(inferred, spec, seen, None)
     signs = sorted({each.sign for each in seen if each.sign})
     if spec.declared and len(signs) > 1:
-        verdict = verdict.warned(f"mixes the signs {', '.join(signs)}, which are dropped without converting.")
-    return verdict
+        inferred = inferred.with_warning(
+            f"mixes the signs {', '.join(signs)}, which are dropped without converting."
+        )
+    return inferred
 
 
-def _doubted(verdict: Verdict, spec: ColumnSpec, seen: Sequence[Seen], hint: DecimalHint | None) -> Verdict:
-    """With a refusal or a warning, where the column itself does not show its decimal separator."""
+def _check_separator(
+    inferred: InferredType, spec: ColumnSpec, seen: Sequence[ShapeGroup], hint: DecimalHint | None
+) -> InferredType:
+    """With a error or a warning, where the column itself does not show its decimal separator."""
     example = {each.shape: examples(spec.column, [each.example]) for each in seen}
     remedy = 'Set `decimal` to "," or ".".'
     if len(separators_shown(seen)) > 1 and not hint:
-        return verdict.refused(f"has numbers with a decimal point and others with a decimal comma. {remedy}")
+        return inferred.with_error(
+            f"has numbers with a decimal point and others with a decimal comma. {remedy}"
+        )
     if "comma or group" in example and not (hint and hint.sure):
-        return verdict.refused(
+        return inferred.with_error(
             f"has numbers such as {example['comma or group']}, whose comma may be a decimal separator or may "
             f"separate thousands. {remedy}"
         )
     if "point or group" in example and hint and hint.separator == "," and not hint.sure:
-        return verdict.refused(
+        return inferred.with_error(
             f"has numbers such as {example['point or group']}, and other columns may have decimal commas. "
             f"{remedy}"
         )
-    if hint and (doubtful := [s for s in example if s in _AGAINST_CUSTOM[hint.separator]]):
+    if hint and (doubtful := [s for s in example if s in _NEEDS_WARNING[hint.separator]]):
         word = _SEPARATORS[hint.separator]
         reading = "fractions" if doubtful[0].startswith(word) else "thousands"
-        return verdict.warned(
+        return inferred.with_warning(
             f"has numbers such as {example[doubtful[0]]}, read as {reading} because other columns have "
             f"decimal {word}s. Set `decimal` to confirm it."
         )
     if "point or group" in example and not hint and spec.delimiter == ";":
-        return verdict.warned(
+        return inferred.with_warning(
             f"has numbers such as {example['point or group']}, read as fractions. In a file with semicolons "
             f"the point may separate thousands. {remedy}"
         )
-    return verdict
+    return inferred
 
 
-def _type(earlier: str | None, seen: Sequence[Seen], separator: str) -> str:
+def _type(earlier: str | None, seen: Sequence[ShapeGroup], separator: str) -> str:
     word = _SEPARATORS[separator]
     fractional = {
         f"{word} fraction",
@@ -242,7 +248,7 @@ def scale_of_type(type_name: str) -> int:
     return int(type_name.rstrip(")").rpartition(",")[2]) if type_name.startswith("DECIMAL") else 0
 
 
-def _features(spec: ColumnSpec, seen: Sequence[Seen], separator: str) -> frozenset[str]:
+def _features(spec: ColumnSpec, seen: Sequence[ShapeGroup], separator: str) -> frozenset[str]:
     ungrouped = _UNGROUPED | {f"{_SEPARATORS[separator]} or group"}
     present = {
         "grouped": any(each.shape not in ungrouped for each in seen),
@@ -254,7 +260,7 @@ def _features(spec: ColumnSpec, seen: Sequence[Seen], separator: str) -> frozens
     return frozenset(feature for feature, is_present in present.items() if is_present)
 
 
-def quick_number(x: Sql, parser: Parser) -> Sql | None:
+def fast_number(x: Sql, parser: Parser) -> Sql | None:
     """The engine's own cast, for the plainest notations. It takes `1.6` for 2, so `miscast` must follow."""
     if parser.type == "BIGINT" and parser.features <= {"long"}:
         return sql("TRY_CAST({x} AS BIGINT)", x=x)
@@ -264,7 +270,7 @@ def quick_number(x: Sql, parser: Parser) -> Sql | None:
 
 
 def miscast(x: Sql, value: Sql, type_name: str) -> Sql:
-    """Whether `quick_number` went wrong. A cheap test clears most values, and the exact one sees the rest."""
+    """Whether `fast_number` went wrong. A cheap test clears most values, and the exact one sees the rest."""
     if type_name == "BIGINT":
         # Any other notation is longer than its value's digits, or has an exponent and so ends in zeros.
         powers = [10**power for power in range(19)]

@@ -1,14 +1,29 @@
-"""Groups the values of text columns by shape. One query serves any number of columns."""
+"""Infers the types of text columns: a survey groups their values by shape, and the shapes decide."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from prepline.columns import Kind, kind_of
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.privacy import examples
 from prepline.sources.cells import ERROR_CELLS, FALSE_WORDS, MARKERS, TRUE_WORDS
-from prepline.sources.inference import datetimes, numbers
+from prepline.sources.inference import (
+    NULL_SHAPES,
+    TEXT,
+    ColumnSpec,
+    DecimalHint,
+    InferredType,
+    Parser,
+    ShapeGroup,
+    datetimes,
+    is_among,
+    numbers,
+    trimmed,
+)
 from prepline.sources.inference.numbers import matches
-from prepline.sources.inference.rules import NULL_SHAPES, ColumnSpec, Seen, is_among, trimmed
+from prepline.sources.options import SERIAL
+from prepline.sources.parts import Holds
 from prepline.sql import Sql, case, name, names, sql
 
 _QUERY = r"""
@@ -34,14 +49,14 @@ FROM numbers GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 6 DESC, 7
 
 @dataclass
 class Survey:
-    seen: list[Seen]
+    seen: list[ShapeGroup]
     """The commonest first."""
     rows: Relation
     """The rows that were looked at."""
     whole: bool
 
     @property
-    def values(self) -> list[Seen]:
+    def values(self) -> list[ShapeGroup]:
         return [each for each in self.seen if each.shape not in NULL_SHAPES]
 
     def text(self, spec: ColumnSpec) -> Relation:
@@ -73,7 +88,7 @@ def survey(rows: Relation, columns: Sequence[ColumnSpec], *, whole: bool) -> dic
     )
     surveys = {key: Survey([], rows, whole) for key in keys}
     for key, *facts in found:
-        surveys[key].seen.append(Seen(*facts))
+        surveys[key].seen.append(ShapeGroup(*facts))
     return {spec.column: surveys[key] for spec, key in zip(columns, keys, strict=True)}
 
 
@@ -113,6 +128,149 @@ def _bare(core: Sql) -> Sql:
     )
 
 
+def infer_types(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]) -> dict[str, InferredType]:
+    hint = _decimal_hint(columns, surveys)
+    return {spec.column: _infer_type(spec, surveys[spec.column], hint) for spec in columns}
+
+
+def _decimal_hint(columns: Sequence[ColumnSpec], surveys: Mapping[str, Survey]) -> DecimalHint | None:
+    separators: set[str] = set()
+    sure = False
+    for spec in columns:
+        seen = surveys[spec.column].values
+        if spec.holds is Holds.WRITTEN and spec.wanted != TEXT and _are_numbers(seen):
+            shown = {spec.stored["decimal"]} if "decimal" in spec.stored else numbers.separators_shown(seen)
+            separators |= shown
+            sure |= any(numbers.proves(separator, seen, spec.delimiter) for separator in shown)
+    return DecimalHint(separators.pop(), sure) if len(separators) == 1 else None
+
+
+def _infer_type(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> InferredType:
+    inferred = _with_given_type(spec, survey, hint) if spec.wanted else _from_values(spec, survey, hint)
+    if inferred.parser.type == TEXT:
+        return inferred
+    features = set(inferred.parser.features)
+    # A declared type also takes what would otherwise be text, such as `007`.
+    lenient = spec.declared and any(each.shape in ("code", "word") for each in survey.seen)
+    if spec.missing or lenient or any(each.unusual for each in survey.seen):
+        features.add("careful")
+    if errors := [each.example for each in survey.seen if each.shape == "error"]:
+        features.add("errors")
+        inferred = inferred.with_warning(
+            f"has spreadsheet errors such as {errors[0]}, which are read as missing."
+        )
+    return replace(inferred, parser=replace(inferred.parser, features=frozenset(features)))
+
+
+def _with_given_type(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> InferredType:
+    wanted, seen = spec.wanted or TEXT, survey.values
+    if kind_of(wanted) is Kind.NUMBER:
+        shapes = numbers.NUMBER_SHAPES | ({"code"} if spec.declared else set())
+        fitting = [each for each in seen if each.shape in shapes and (spec.declared or each.sign is None)]
+        inferred = numbers.infer_number(spec, fitting, hint)
+        if not spec.declared and numbers.may_be_dotted_codes(spec, fitting, inferred.parser):
+            inferred = _check_for_codes(spec, survey, inferred)
+        return inferred
+    if kind_of(wanted) is Kind.TIME:
+        dates = datetimes.infer_datetime(spec, seen, survey.text(spec))
+        assert dates
+        return dates
+    return InferredType(Parser(wanted))
+
+
+def _from_values(spec: ColumnSpec, survey: Survey, hint: DecimalHint | None) -> InferredType:
+    seen = survey.values
+    shapes = {each.shape for each in seen}
+    if not seen:
+        return InferredType(Parser(TEXT), sure=False)
+    dated = (
+        spec.date_format or _share(seen, {shape for shape in shapes if datetimes.is_datetime(shape)}) >= 0.5
+    )
+    if dated and (inferred := datetimes.infer_datetime(spec, seen, survey.text(spec))):
+        return inferred
+    if spec.holds is Holds.MAYBE_DATES:
+        return InferredType(Parser(TEXT))
+    if shapes == {"boolean"}:
+        return InferredType(Parser("BOOLEAN"))
+    if shapes <= datetimes.TIME_SHAPES:
+        return datetimes.infer_time(spec, seen)
+    if not _are_numbers(seen):
+        return InferredType(Parser(TEXT), warnings=_stray_value_warnings(spec, seen))
+    if signed := [each.example for each in seen if each.sign is not None]:
+        warning = (
+            f"stays text, as it holds amounts or shares, such as {examples(spec.column, signed, 1)}. "
+            f"To read them (5% as 0.05), declare `types: {{{spec.column}: DOUBLE}}`."
+        )
+        return InferredType(Parser(TEXT), warnings=[warning])
+    if numbers.looks_like_codes(seen):
+        return InferredType(Parser(TEXT), sure=False)
+    inferred = numbers.infer_number(spec, seen, hint)
+    if numbers.may_be_dotted_codes(spec, seen, inferred.parser):
+        inferred = _codes_or_fractions(spec, survey, inferred)
+    if datetimes.look_like_serials(spec.column, seen):
+        inferred = inferred.with_warning(
+            "may hold a spreadsheet's day numbers, which are read as numbers. To read them as dates, set "
+            f"`date_format: {{{spec.column}: {SERIAL}}}`."
+        )
+    return inferred
+
+
+def _codes_or_fractions(spec: ColumnSpec, survey: Survey, fractions: InferredType) -> InferredType:
+    """As codes, 1.1 and 1.10 differ. A column in one style cannot have both, so it may be read as numbers."""
+    places = numbers.common_places(survey.values)
+    if spec.is_key:
+        reason = "it is a key, in which 1.1 and 1.10 would differ"
+    elif places is not None:
+        return replace(fractions, parser=replace(fractions.parser, places=None if survey.whole else places))
+    elif spec.quoted:
+        reason = "its values are strings such as 1.9 and 1.10, which may be codes"
+    elif pair := _two_spellings(spec, survey):
+        reason = f"it has values that would become the same number: {pair}"
+    else:
+        return replace(fractions, sure=False)
+    warning = f"stays text, as {reason}. If they are numbers, declare `types: {{{spec.column}: DOUBLE}}`."
+    return InferredType(Parser(TEXT), warnings=[warning])
+
+
+def _check_for_codes(spec: ColumnSpec, survey: Survey, inferred: InferredType) -> InferredType:
+    if numbers.common_places(survey.values) is None and (pair := _two_spellings(spec, survey)):
+        return inferred.with_warning(
+            f"holds numbers, as an earlier release inferred, so these become one: {pair}. If they are codes, "
+            f"declare `types: {{{spec.column}: VARCHAR}}`."
+        )
+    return inferred
+
+
+def _two_spellings(spec: ColumnSpec, survey: Survey) -> str | None:
+    template = (
+        r"SELECT min({x}), max({x}) FROM {rows} WHERE regexp_matches({x}, '\.0*[1-9]') "
+        "GROUP BY rtrim({x}, '0') HAVING min({x}) <> max({x}) ORDER BY 1 LIMIT 1"
+    )
+    found = survey.text(spec).fetch(template, x=name(spec.column))
+    return examples(spec.column, found[0]) if found else None
+
+
+def _are_numbers(seen: Sequence[ShapeGroup]) -> bool:
+    return all(each.shape in numbers.NUMBER_SHAPES for each in seen)
+
+
+def _share(seen: Sequence[ShapeGroup], shapes: frozenset[str] | set[str]) -> float:
+    return sum(each.count for each in seen if each.shape in shapes) / sum(each.count for each in seen)
+
+
+def _stray_value_warnings(spec: ColumnSpec, seen: Sequence[ShapeGroup]) -> list[str]:
+    if any(each.shape == "code" for each in seen):
+        return []
+    for kind, shapes in (("numbers", numbers.NUMBER_SHAPES), ("booleans", frozenset({"boolean"}))):
+        if _share(seen, shapes) >= 0.5:
+            odd = examples(spec.column, (each.example for each in seen if each.shape not in shapes))
+            return [
+                f"holds mostly {kind}, but stays text because of values such as {odd}. Declare it under "
+                "`types` to quarantine those rows, or list such values under `missing`."
+            ]
+    return []
+
+
 def with_one_separator(
     parts: list[Relation], delimiters: Sequence[str | None]
 ) -> tuple[list[Relation], set[str]]:
@@ -143,11 +301,11 @@ def with_one_separator(
     ], numeric
 
 
-def _shapes(rows: Relation) -> dict[str, list[Seen]]:
+def _shapes(rows: Relation) -> dict[str, list[ShapeGroup]]:
     surveys = survey(rows, [ColumnSpec(column) for column in rows.data_columns], whole=True)
     return {column: found.values for column, found in surveys.items()}
 
 
-def _are_bare_numbers(seen: Sequence[Seen]) -> bool:
+def _are_bare_numbers(seen: Sequence[ShapeGroup]) -> bool:
     bare = all(each.shape in numbers.NUMBER_SHAPES and each.sign is None for each in seen)
     return bare and not numbers.looks_like_codes(seen)
