@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepline.engines import Relation
-from prepline.outputs.cubes.copies import ask_file
-from prepline.outputs.cubes.routing import Routed, definition_in, route
+from prepline.outputs.cubes.routing import Routed, ask_file, definition_in, route
 from prepline.warehouse.release import Release
 
 if TYPE_CHECKING:

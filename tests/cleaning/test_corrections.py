@@ -7,7 +7,7 @@ from support import Fitted, values
 from prepline import privacy
 from prepline.errors import DataError, UsageError
 from prepline.steps import Correct, Outliers
-from prepline.steps.review_files import append_to_sheet
+from prepline.steps.review_files import append_to_review_file
 from prepline.steps.scope import Catalog
 
 ROWS = {"id": list(range(1, 17)), "x": [10, 11, 12, 13] * 3 + [900, 800, 700, -600]}
@@ -25,7 +25,7 @@ class DryRun(Catalog):
 
 class Run(DryRun):
     def ask_review(self, path, rows):
-        append_to_sheet(self.path(path), rows)
+        append_to_review_file(self.path(path), rows)
 
 
 @pytest.fixture

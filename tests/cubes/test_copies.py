@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 
 from prepline import Pipeline
 from prepline.errors import PreplineError
-from prepline.outputs.cubes import copies
+from prepline.outputs.cubes import routing
 
 
 def published(folder, amount=1):
@@ -43,7 +43,7 @@ def test_copies_answer_as_the_file_does_without_opening_it(tmp_path, monkeypatch
         assert set(pool.map(total, [pipeline] * 6)) == {5}
     for question in questions:
         pipeline.cube("c", *question)
-    monkeypatch.delattr(copies, "open_release")
+    monkeypatch.delattr(routing, "open_release")
     for question, frame in zip(questions, expected, strict=True):
         assert_frame_equal(found := pipeline.cube("c", *question), frame)
         assert found.attrs == frame.attrs

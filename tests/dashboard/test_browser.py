@@ -29,7 +29,7 @@ def page(browser):
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        own = ("/page.html", "/", "/news")
+        own = ("/page.html", "/", "/updates")
         page.on(
             "request",
             lambda asked: asked.url.split("?")[0].split("#")[0].endswith(own) or faults.append(asked.url),

@@ -26,9 +26,9 @@ def get(server, path="/", **headers):
 def test_it_follows_runs_and_never_holds_the_warehouse(shop, server):
     assert server.server_address[0] == "127.0.0.1"
     version = data_of(get(server)[1])["version"]
-    assert get(server, f"/news?{version}") == (200, "null")
+    assert get(server, f"/updates?{version}") == (200, "null")
     shop.run()
-    news = json.loads(get(server, f"/news?{version}")[1])
+    news = json.loads(get(server, f"/updates?{version}")[1])
     assert news["release"]["tables"][0]["kept"] == 2 and news["version"] != version
     duckdb.connect(shop.folder / "shop.duckdb").close()
 
@@ -36,7 +36,7 @@ def test_it_follows_runs_and_never_holds_the_warehouse(shop, server):
 def test_it_answers_only_to_its_own_name_and_paths(server):
     assert get(server, Host="localhost:9000")[0] == 200
     for host in ("shop.example", "127.0.0.1.shop.example", "localhost@shop.example", ""):
-        assert get(server, Host=host)[0] == get(server, "/news", Host=host)[0] == 403
+        assert get(server, Host=host)[0] == get(server, "/updates", Host=host)[0] == 403
     assert get(server, "/shop.yaml")[0] == get(server, "/../orders.csv")[0] == 404
 
 

@@ -180,7 +180,7 @@ def test_the_page_draws_every_view_offline_and_keeps_markup_as_text(profile, tmp
     markup = "</script><img src=x onerror=alert(1)>"
     numbers = list(range(0, 120, 2))
     found = profile(
-        **{markup: [markup, "b", "c"] * 20, "x": numbers, "y": numbers, "z": [n % 3 for n in numbers]}
+        **{markup: [markup, "b", "c"] * 20, "x": numbers, "y": numbers, "z": [n % 3 or None for n in numbers]}
     )
     page_file = tmp_path / "report.html"
     page_file.write_bytes(profile_page([found, profile(empty=pd.array([], "Int64"))]))

@@ -1,14 +1,13 @@
-"""All that the dashboard shows, and the page that shows it."""
+"""Collects the dashboard's data, and renders its page."""
 
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from prepline.dashboard.history import History, timetable
+from prepline.dashboard.history import CheckKeys, History, timetable
 from prepline.dashboard.page import render_page
 from prepline.dashboard.project import Project
 from prepline.dashboard.published import read_release
-from prepline.dashboard.reports import CheckKeys
 from prepline.errors import QueryError
 from prepline.privacy import hiding
 from prepline.warehouse.folder import WarehouseError
@@ -18,7 +17,7 @@ _VIEWS = Path(__file__).parent / "views"
 
 def gather(project: Project) -> dict[str, Any]:
     now, keys = datetime.now(UTC), CheckKeys()
-    # The release first: a run that publishes meanwhile is then in the history, rather than missing from it.
+    # The release is read first, so that the history always includes the run that published it.
     try:
         with hiding(project.sensitive):
             release, problem = read_release(project, keys), None
@@ -46,7 +45,7 @@ def dashboard_page(content: dict[str, Any], *, served: bool = False) -> bytes:
 
 
 def write_data_docs(project: Project, folder: Path) -> Path:
-    """Of the runs that the page has in detail, less those from before a column became sensitive."""
+    """Data Docs for the page's detailed runs, except those recorded before a column became sensitive."""
     from prepline.expectations import build_data_docs
 
     history = History(project)

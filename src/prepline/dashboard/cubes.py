@@ -1,4 +1,4 @@
-"""A cube's answers for rolling up and drilling down offline. They come from the cube, so the page adds nothing up."""
+"""Precomputed cube queries, so that the page can roll up and drill down without a server."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ def explorer(release: Release, cube: str, redactor: PageRedactor, budget: Budget
         return not redactor.hides(key) and not any(column in source for column in secret)
 
     levels = [key for key, level in definition.levels.items() if is_shown(key, level.source)]
-    # Even a sum is one person's value, in a cell of one row.
+    # Sums of sensitive columns are hidden too: in a cell of one row, the sum is that row's value.
     measures = [
         key
         for key, m in definition.measures.items()
@@ -92,7 +92,7 @@ def _answers(
 
 
 def _member(value: object) -> str | None:
-    """In full and as text: the page tells members apart by it."""
+    """Never truncated, because the page identifies a member by this text."""
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(plain(value))
 
 

@@ -1,4 +1,4 @@
-"""One self-contained page: data, styles, scripts and the chart library, under a policy that allows no more.
+"""One self-contained page: data, styles, scripts and the chart library, under a strict content security policy.
 
 Every page gets the files of `kit/`. Its own scripts follow them in the same scope, and the last calls
 `startApp` (kit/app.js). Values reach the document as text nodes alone, so markup in them stays text.
@@ -49,7 +49,7 @@ def render_page(title: str, data: Any, files: Sequence[Path], *, served: bool = 
         library=library,
         script=script,
     )
-    # Half a surrogate pair, from a file name that is not UTF-8, becomes an escape that JSON knows.
+    # A file name that is not UTF-8 has lone surrogates, which become JSON escapes.
     return page.encode(errors="backslashreplace")
 
 

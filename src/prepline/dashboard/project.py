@@ -1,4 +1,4 @@
-"""The little that the dashboard takes from a pipeline file. It needs neither secrets nor plugins."""
+"""The settings that the dashboard reads from a pipeline file, without needing its secrets or plugins."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Project:
     claim: Claim
     schedule: Schedule | None
     sensitive: frozenset[str]
-    """As the file lists them now, which may be more than any run knew."""
+    """The columns that the file lists now. Earlier runs may not have known all of them."""
 
     @property
     def name(self) -> str:

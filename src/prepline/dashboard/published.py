@@ -10,9 +10,9 @@ from itertools import chain, takewhile, zip_longest
 from typing import Any
 
 from prepline.dashboard.cubes import explorer
+from prepline.dashboard.history import CheckKeys, Presenter, reasons
 from prepline.dashboard.project import Project
 from prepline.dashboard.redactor import Budget, PageRedactor, shortened
-from prepline.dashboard.reports import CheckKeys, Presenter, reasons
 from prepline.engines import Relation
 from prepline.names import ORDER, normalise
 from prepline.privacy import HIDDEN
@@ -31,9 +31,9 @@ LONGEST_VALUE = 500
 _MOST_CELLS = 100_000
 _MOST_REASONS = 300
 _REASONS_WITH_OWN_ROWS = 10
-_SIDES = ("before", "after")
+_BEFORE_AND_AFTER = ("before", "after")
 _WITHOUT_VALUES = ("type", "form", "rows", "gaps")
-# The page has views of their own for what these learn.
+# What these steps learn is shown in other views.
 _SHOWN_ELSEWHERE = ("align", "match", "drop_redundant", "select_features")
 
 
@@ -51,7 +51,7 @@ class _Published:
         self.objects = {at: owned.owner for at, owned in project.claim.objects_among(release.objects).items()}
         documents = {name: release.document(f"table:{name}", "snapshot") for name in self._owners("table")}
         self.snapshots = {name: snapshot for name, snapshot in documents.items() if snapshot}
-        # Editing `sensitive` rebuilds every table, so together they know what the last run did.
+        # Editing `sensitive` rebuilds every table, so the snapshots list all columns that the last run hid.
         recorded = {column for snapshot in self.snapshots.values() for column in snapshot["sensitive"]}
         self.redactor = PageRedactor.of(project.sensitive, recorded)
         self._columns, self._learned = Budget(_BYTES_OF_COLUMNS), Budget(_BYTES_OF_LEARNED)
@@ -74,7 +74,7 @@ class _Published:
         return [name for name in self.release.owners(kind) if f"{kind}:{name}" in self.objects.values()]
 
     def _redactor_of(self, owner: str) -> PageRedactor:
-        """A table that is no longer declared was not rebuilt."""
+        """A table that is no longer declared is not rebuilt, so its snapshot may predate a sensitive column."""
         snapshot = self.snapshots.get(owner.removeprefix("table:")) if owner.startswith("table:") else None
         if snapshot and PageRedactor.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
             return replace(self.redactor, withholds_all=True)
@@ -128,7 +128,9 @@ def shown_columns(
 ) -> list[dict[str, Any]]:
     def counts_only(column: dict[str, Any], why: str) -> dict[str, Any]:
         sides = {
-            side: {key: column[side][key] for key in _WITHOUT_VALUES} for side in _SIDES if side in column
+            side: {key: column[side][key] for key in _WITHOUT_VALUES}
+            for side in _BEFORE_AND_AFTER
+            if side in column
         }
         return {"name": column["name"], "same": column["same"], **sides, "left_out": why}
 
@@ -202,7 +204,7 @@ def quarantined(rows: Relation, redactor: PageRedactor, budget: Budget) -> dict[
         part.fetch("SELECT {cells} FROM {rows} LIMIT {most}", cells=cells, most=most // len(parts))
         for part in parts
     ]
-    # In turns, so that a full page still has rows for each reason.
+    # Interleaved, so that every reason has rows even if the budget cuts the list short.
     in_turns = filter(None, chain.from_iterable(zip_longest(*found)))
     return {
         "reasons": reasons(counts, redactor),

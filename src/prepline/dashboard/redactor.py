@@ -34,7 +34,7 @@ class PageRedactor:
         return bool(self.hidden) and matches(column, self.hidden)
 
     def names(self, columns: Iterable[str]) -> list[str]:
-        """Less those that one-hot encoding may have made from a value, before it was known to be sensitive."""
+        """The names that are safe to show. One-hot names from before a column was sensitive may hold its values."""
         prefixes = tuple(f"{column}_" for column in self.hidden) if self.withholds_all else ()
         return [
             column for column in columns if not (prefixes and comparable_name(column).startswith(prefixes))
@@ -53,7 +53,7 @@ class PageRedactor:
 
 
 class Budget:
-    """So many bytes of the page, for one kind of content."""
+    """The bytes of the page that are left for one kind of content."""
 
     def __init__(self, size: int) -> None:
         self.left = size
@@ -69,7 +69,7 @@ class Budget:
 
 
 def shortened(value: Any, most: int = 30, longest: int = _LONGEST_TEXT) -> Any:
-    """JSON with long text and lists cut short, each with a mark, and with no number that a browser would round."""
+    """JSON with long text and lists truncated. Integers that JavaScript would round become text."""
     if isinstance(value, str):
         return value if len(value) <= longest else value[:longest] + "…"
     if isinstance(value, int) and abs(value) > _EXACT_IN_JAVASCRIPT:

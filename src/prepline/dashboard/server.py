@@ -1,4 +1,4 @@
-"""Serves the dashboard to this machine alone. The page asks now and then whether anything is new."""
+"""Serves the dashboard on the loopback address. The page polls for updates."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from prepline.plain import fingerprint
 from prepline.warehouse.records import RunLog
 
 ADDRESS = "127.0.0.1"
-# Any port, as a tunnel may change it. Another name means that some web site points its own at this machine.
+# Other host names are refused, against DNS rebinding. Any port is allowed, as a tunnel may change it.
 _OWN_HOST = re.compile(r"(?i)(127\.0\.0\.1|localhost)(:[0-9]+)?")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -46,7 +46,7 @@ class DashboardServer(ThreadingHTTPServer):
         return f"http://{ADDRESS}:{self.server_port}/"
 
     def content(self) -> dict[str, Any]:
-        """Gathered anew when a file has changed, and each minute, in which a run may have fallen due."""
+        """Cached until a file changes, and for at most a minute, as a scheduled run may become overdue."""
         with self._lock:
             warehouse = self._project.warehouse
             state = [*map(_stamp, (self.file, warehouse.path, RunLog(warehouse).folder)), time.time() // 60]
@@ -73,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self._send(HTTPStatus.FORBIDDEN, f"Open {self.server.url}".encode())
-        elif address.path not in ("/", "/news"):
+        elif address.path not in ("/", "/updates"):
             self._send(HTTPStatus.NOT_FOUND, b"There is only the page at /.")
         else:
             try:
@@ -85,8 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/":
             self._send(HTTPStatus.OK, dashboard_page(content, served=True), "text/html")
         else:
-            news = None if known == content["version"] else {**content, "served": True}
-            self._send(HTTPStatus.OK, as_json(news).encode(errors="backslashreplace"), "application/json")
+            update = None if known == content["version"] else {**content, "served": True}
+            self._send(HTTPStatus.OK, as_json(update).encode(errors="backslashreplace"), "application/json")
 
     def _send(self, status: HTTPStatus, body: bytes, kind: str = "text/plain") -> None:
         headers = {**_HEADERS, "Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
@@ -99,4 +99,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """An open page asks every few seconds, which is not worth a line each."""
+        """Logs nothing, because an open page polls every few seconds."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.linkage.fields import Field
+from prepline.linkage.comparisons import Field
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
 from prepline.sql import Sql, aliased, all_of, joined, name, names, sql
@@ -58,12 +58,12 @@ def pairs_to_spend(records: Records) -> int:
 
 
 def choose_rules(records: Records) -> list[Rule]:
-    """A greedy cover of simulated duplicates, within the pairs that may be spent."""
+    """A greedy set cover of simulated duplicates, within a budget of candidate pairs."""
     budget = pairs_to_spend(records)
     priced = _priced_options(records, budget)
     missed, spent = np.ones(_TRIALS, bool), 0.0
     rules: list[Rule] = []
-    # Few records can afford rules that seldom find anything new.
+    # On a small table, even a rule that adds few matches is worth its cost.
     least_gain = _TRIALS * (0.001 if records.count <= 20_000 else 0.01)
     while len(rules) < _MOST_RULES:
         offers = [
@@ -77,7 +77,7 @@ def choose_rules(records: Records) -> list[Rule]:
         missed &= ~finds
         spent += cost
         rules.append(rule)
-    # Where every block is crowded, neighbours in sort order are still worth a look.
+    # If all blocks are too large, the fallback is to compare neighbours in sort order.
     last_resort: list[Rule] = [
         [Key(field.column, field.sql)] for field in records.fields if field.form != "text"
     ]

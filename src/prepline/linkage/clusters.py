@@ -1,6 +1,6 @@
 """From pairs to entities, and entity ids that last from run to run.
 
-A chain of good links must not join strangers. Most groups are cliques, in which every two records match, and
+A chain of good links must not merge unrelated records. Most groups are cliques, in which every two records match, and
 the engine resolves those. Only the links of the other groups come into Python, as numbers.
 
 The register has a row for each member ever seen: `member`, `entity` and `present`. Members that left stay in
@@ -22,7 +22,7 @@ from prepline.sql import sql
 Pair = tuple[int, int]
 # In a larger component, groups vote through a few delegates, whose pairs are scored in rounds.
 _FULLY_COMPARED, _DELEGATES, _ROUNDS = 40, 4, 8
-# No one pair, however sure, outvotes many.
+# Votes are capped, so that one certain pair cannot outvote many.
 _STRONGEST_FOR, _STRONGEST_AGAINST = 12.0, -16.0
 
 
@@ -131,7 +131,7 @@ def _voters(group: list[int], linked: int) -> list[int]:
 def _join_linked(
     groups: Groups, links: Sequence[Pair], votes: dict[Pair, float], may_wait: bool
 ) -> tuple[list[Pair], set[Pair]]:
-    """Follows the links, best first. Gives those that must wait, and the pairs whose votes they wait for."""
+    """Merges along the links, best first. Returns the postponed links, and the pairs to score for them."""
     waiting, unscored = [], set()
     for link in links:
         if may_wait and (needed := [pair for pair in groups.delegates(*link) if pair not in votes]):

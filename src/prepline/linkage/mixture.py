@@ -20,9 +20,9 @@ Table = Floats
 """Shares, with a row for each comparison and a column for each level."""
 
 _ROUNDS = 60
-# What the expected shares count for, in pairs.
+# The weight of the prior shares, as a number of pairs.
 _PRIOR_PAIRS = 10
-# A share that the sample of strangers may show no pair for.
+# A level this rare among unrelated pairs may be absent from the sample.
 _EASILY_MISSED = 3e-5
 # However well two sources overlap, some records are taken to have no partner.
 _MOST_TAKEN = 0.8
@@ -90,9 +90,9 @@ class _Mixture:
         self.matches = max(0.5, records.count / 10)
         alike, present = (table.ravel()[self.places].sum(1) for table in (self.alike, self.real))
         # At first, pairs that are alike in most of what they have are taken to be no strangers.
-        estranged = np.where(alike > 0.6 * present, _STRANGERS_AMONG_ALIKE, 1)
-        self.u = self.all_false = self._stranger_shares(sample.weights * estranged[self.pattern])
-        # A lone field has nothing to be checked against, so that first guess stands.
+        unrelated = np.where(alike > 0.6 * present, _STRANGERS_AMONG_ALIKE, 1)
+        self.u = self.all_false = self._stranger_shares(sample.weights * unrelated[self.pattern])
+        # With a single field the model cannot be identified, so the initial estimate of u is kept.
         compared = zip(self.comparisons, (sample.levels >= 0).sum(0), strict=True)
         self.unchecked = sum(bool(seen) for comparison, seen in compared if comparison.aspect != "source") < 2
         self.classes = [self._new_class(kind) for kind in kinds]
@@ -112,7 +112,7 @@ class _Mixture:
         true = _one_to_one(odds, self.ends) if self.records.link_only else odds / (1 + odds)
         false = weights * (1 - true) / rest
 
-        # One accidental likeness among the other pairs would count for thousands.
+        # Only candidates count as matches: any other sampled pair has a weight of thousands.
         found = weights * true * self.sample.candidate
         self.matches = float(np.sum(found)) + 0.5
         self.m = self._capped(_normalised(self._tally(found) + _PRIOR_PAIRS * self.expected))
@@ -177,7 +177,7 @@ class _Mixture:
         )
 
     def _capped(self, m: Table) -> Table:
-        """Without a cap, a table with no duplicates would have its lookalikes taken for them."""
+        """Caps disagreement among matches. Otherwise lookalikes would be fitted as matches where there are none."""
         apart = np.where(self.alike, 0, m).sum(1, keepdims=True)
         allowed = np.minimum(apart, self.limits)
         return m * np.where(self.alike, (1 - allowed) / (1 - apart), allowed / apart)
@@ -248,14 +248,14 @@ def kinds_and_limits(
     def those(wanted: Callable[[Comparison], bool]) -> frozenset[str]:
         return frozenset(comparison.name for comparison in comparisons if wanted(comparison))
 
-    telling = those(lambda c: c.aspect == "details") or _telling(records)
+    identifying = those(lambda c: c.aspect == "details") or _identifying(records)
     kinds = [
-        Kind("housemates or variants", telling, 0.5),
-        Kind("neighbours", telling, 5, closeness=0.5),
-        Kind("distant neighbours", telling, 50, closeness=0.1),
+        Kind("housemates or variants", identifying, 0.5),
+        Kind("neighbours", identifying, 5, closeness=0.5),
+        Kind("distant neighbours", identifying, 50, closeness=0.1),
     ]
-    limited = telling - those(lambda c: c.aspect == "cosine")
-    limits = dict.fromkeys(limited, _STRICT if len(telling) == 1 else _LENIENT)
+    limited = identifying - those(lambda c: c.aspect == "cosine")
+    limits = dict.fromkeys(limited, _STRICT if len(identifying) == 1 else _LENIENT)
     limits |= dict.fromkeys(those(lambda c: c.aspect == "source"), _ACROSS_SOURCES)
 
     named = those(lambda c: c.field.role in ("name", "family") and c.aspect == "value")
@@ -268,7 +268,7 @@ def kinds_and_limits(
     return kinds, limits
 
 
-def _telling(records: Records) -> frozenset[str]:
+def _identifying(records: Records) -> frozenset[str]:
     """The fields that tell one thing from its lookalikes: by their names, or else the most selective."""
     slots = [
         field.slot for field in records.fields if field.role in ("name", "personal") or field.form == "email"

@@ -11,8 +11,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from prepline.engines import Relation
-from prepline.linkage.comparisons import Comparison, comparisons_of
-from prepline.linkage.fields import Field
+from prepline.linkage.comparisons import Comparison, Field, comparisons_of
 from prepline.linkage.records import Records
 from prepline.linkage.text import TextIndex
 from prepline.sql import Sql, case, cast, expr, name, sql, total
@@ -23,24 +22,24 @@ Shares = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Lookalikes:
-    """Pairs that agree in much and are still two things: housemates, namesakes, variants of a product."""
+    """Similar pairs that are not matches, such as housemates, namesakes or variants of a product."""
 
     kind: str
     odds: float
-    """Such pairs for each pair of strangers."""
+    """The number of such pairs per pair of unrelated records."""
     shares: Shares
     by_chance: list[str]
-    """The comparisons in which they agree no more often than strangers do."""
+    """The comparisons in which they agree no more often than unrelated records do."""
 
 
 @dataclass(frozen=True)
 class LinkModel:
-    """Fellegi and Sunter's model: `m` holds the shares among true pairs, and `u` those among strangers."""
+    """Fellegi and Sunter's model: `m` holds the shares among matches, and `u` those among unrelated pairs."""
 
     fields: Sequence[Field]
     records: int
     odds: float
-    """True pairs for each pair of strangers."""
+    """The number of matches per pair of unrelated records."""
     m: Shares
     u: Shares
     lookalikes: Sequence[Lookalikes]
@@ -70,10 +69,10 @@ def score(
     texts: Sequence[TextIndex],
     least: float | None = None,
 ) -> Relation:
-    """`l`, `r`, `weight`, and `against`: the sum of what speaks against the pair. Only weights from `least`."""
+    """`l`, `r`, `weight`, and `against`: the sum of the negative weights. Pairs below `least` are left out."""
     values = [comparison for comparison in model.comparisons if comparison.aspect == "value"]
     others = [comparison for comparison in model.comparisons if comparison.aspect != "value"]
-    # A table that has grown has more true pairs in proportion, but more strangers in the square.
+    # As a table grows, matches grow linearly and pairs quadratically, so the prior odds fall.
     prior = math.log2(model.odds * min(1, max(model.records, 1) / max(records.count, 1)))
     pairs = _compare_values(records, pairs, model, values)
     if least is not None and values:
@@ -131,7 +130,7 @@ def _over_lookalikes(model: LinkModel, lookalike: Lookalikes) -> Sql:
 
 
 def _rarity(comparison: Comparison) -> Sql:
-    """What agreement counts for more, or less, because of how common the value is."""
+    """The term frequency adjustment: agreement on a rare value weighs more than on a common one."""
     strength = _by_level(comparison, [float(level.by_frequency) for level in comparison.levels])
     return expr("-{strength} * log2({x})", strength=strength, x=comparison.commonness)
 

@@ -1,4 +1,4 @@
-"""Rows as linkage sees them: each with a lasting name and a number, and its values made comparable."""
+"""Rows prepared for linkage: each with a stable name, a number and normalised values."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,7 @@ from typing import Self
 
 from prepline.columns import Column
 from prepline.engines import Relation
-from prepline.linkage.comparisons import Comparison, comparisons_of
-from prepline.linkage.fields import Field, unless_placeholder
+from prepline.linkage.comparisons import Comparison, Field, comparisons_of, unless_placeholder
 from prepline.names import ORDER, SOURCE
 from prepline.sql import Sql, aliased, all_of, any_of, case, cast, expr, joined, literal, name, names, sql
 from prepline.stats.random import key_text, with_random
@@ -33,7 +32,7 @@ def members_of(rows: Relation, columns: Sequence[Column], key: Sequence[str]) ->
     order = [*names([SOURCE] if SOURCE in rows.types else []), *(names(key) or [name("_member")])]
     member = name("_member")
     if named.aggregate([sql("count(*) > count(DISTINCT _member)")])[0]:
-        # Rows with one name are numbered by all their values; rows that are equal even so can trade places.
+        # Rows with the same name are ordered by their values. Identical rows are interchangeable.
         order += [sql("md5({text})", text=key_text(names(rows.data_columns))), name(ORDER)]
         nth = sql("row_number() OVER (PARTITION BY _member ORDER BY {order})", order=order)
         member = sql("_member || coalesce('#' || CAST(nullif({nth}, 1) AS VARCHAR), '')", nth=nth)
@@ -93,7 +92,7 @@ class Records:
 
     @property
     def by_source(self) -> bool:
-        """Whether it may say something about a pair that both its records are from one source."""
+        """Whether coming from the same source is evidence about a pair."""
         return len(self.sizes) > 1 and not self.link_only
 
     @cached_property
@@ -162,8 +161,8 @@ class _Counts:
         return cls(field, repeated, present, repeated.aggregate([sql("coalesce(sum(n * (n - 1)), 0)")])[0])
 
     @property
-    def typical(self) -> float:
-        """How many rows hold the typical row's value."""
+    def mean_frequency(self) -> float:
+        """The number of rows that share a row's value, averaged over the rows."""
         return 1 + self.agreeing / max(self.present, 1)
 
     @property
@@ -172,7 +171,7 @@ class _Counts:
 
     @property
     def is_frequent(self) -> Sql:
-        least = _MOST_COPIES / self.typical
+        least = _MOST_COPIES / self.mean_frequency
         return expr(
             "{x} IS NULL OR {c} >= {least}", x=self.field.sql, c=name(self.field.commonness), least=least
         )
@@ -183,8 +182,8 @@ def _counted(rows: Relation, fields: Sequence[Field]) -> tuple[Relation, list[_C
     counts = [_Counts.of(rows, field) for field in fields]
     for count in counts:
         rows = rows.query(
-            "SELECT r.*, coalesce(n, 1) / {typical} AS {c} FROM {rows} AS r LEFT JOIN {repeated} ON x = r.{x}",
-            typical=count.typical,
+            "SELECT r.*, coalesce(n, 1) / {mean_frequency} AS {c} FROM {rows} AS r LEFT JOIN {repeated} ON x = r.{x}",
+            mean_frequency=count.mean_frequency,
             c=name(count.field.commonness),
             repeated=count.repeated.sql,
             x=count.field.sql,
@@ -206,7 +205,7 @@ def _further_copies(rows: Relation, fields: Sequence[Field], judged: Relation | 
 
 
 def with_swaps(records: Records) -> Records:
-    """Notes the fields whose values change places: a first and a last name, or any two seen to do so."""
+    """Marks fields whose values get swapped: first and last name, or any two that the sample shows swapped."""
     wordy = [field for field in records.fields if field.form in ("word", "words")][:12]
     ranked = []
     for a, b in combinations(wordy, 2):

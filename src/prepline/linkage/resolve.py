@@ -17,19 +17,19 @@ from prepline.linkage.blocking import (
     found_pairs,
 )
 from prepline.linkage.clusters import cluster
-from prepline.linkage.fields import Field, choose_fields, unless_placeholder
+from prepline.linkage.comparisons import Field, choose_fields, unless_placeholder
 from prepline.linkage.mixture import fit
 from prepline.linkage.model import LinkModel, score, weight_of
 from prepline.linkage.records import Records, records_of, sample_of, with_swaps
-from prepline.linkage.review import DOUBT, as_pairs
+from prepline.linkage.review import BORDERLINE_WEIGHT, as_pairs
 from prepline.linkage.text import TextIndex
 from prepline.linkage.training import sample_pairs
 from prepline.sql import name, sql
 
-# Below this many rows, chance agreement cannot be told from duplicates.
+# With fewer rows, agreement by chance cannot be distinguished from duplicates.
 _ROWS_TO_JUDGE_COLUMNS = 20
 _MOST_STRANGERS_ALIKE = 10
-_ROWS_TO_TELL_FORMS = 5_000
+_ROWS_TO_INFER_FORMS = 5_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def resolve(
     if model is None:
         model = fit(records, sample_pairs(records, pairs, texts))
     cut = weight_of(request.threshold)
-    scored = score(records, pairs, model, texts, cut - DOUBT)
+    scored = score(records, pairs, model, texts, cut - BORDERLINE_WEIGHT)
     roots = cluster(records, scored, cut, as_pairs(verdicts), lambda more: score(records, more, model, texts))
     groups = members.query(
         """SELECT m.id, member, _order, coalesce(own.root, copied.root, m.id) AS root
@@ -97,7 +97,7 @@ def _records(
 
 def _fields(members: Relation, request: Request, count: int) -> list[Field]:
     values = {column.name: name(f"v{index}") for index, column in enumerate(request.columns)}
-    sample = sample_of(members, count, request.seed, _ROWS_TO_TELL_FORMS).project(values)
+    sample = sample_of(members, count, request.seed, _ROWS_TO_INFER_FORMS).project(values)
     return choose_fields(sample, request.columns, request.link_only)
 
 

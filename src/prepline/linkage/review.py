@@ -1,4 +1,4 @@
-"""Borderline pairs out to a person, and the person's verdicts back in."""
+"""Clerical review: the table of borderline pairs, and the verdicts that a person enters in it."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ from prepline.sql import aliased, cast, name, sql
 
 MOST_BORDERLINE = 1_000
 MOST_VERDICTS = 1_000_000
-DOUBT = 6.6
+BORDERLINE_WEIGHT = 6.6
 """A pair is borderline within this weight of the threshold: from 1% to 99% around 50%."""
 LEFT, RIGHT, VERDICT = "left_row", "right_row", "verdict"
 OWN_COLUMNS = (LEFT, RIGHT, VERDICT, "matched", "probability")
@@ -69,8 +69,8 @@ def _refuse_contradictions(found: Relation, key: Sequence[str]) -> None:
             )
 
 
-def doubtful_pairs(scored: Relation, entities: Relation, cut: float) -> Relation:
-    """Pairs near the threshold, and those above it that a rival or the rest of a group kept apart."""
+def borderline_pairs(scored: Relation, entities: Relation, cut: float) -> Relation:
+    """Pairs near the threshold, and those above it that clustering did not merge."""
     return scored.query(
         """SELECT l, r, weight, CASE WHEN weight < {cut} THEN {cut} - weight
             WHEN a.entity = b.entity THEN weight - {cut} ELSE least(weight - {cut}, {doubt}) END AS distance
@@ -78,7 +78,7 @@ def doubtful_pairs(scored: Relation, entities: Relation, cut: float) -> Relation
         WHERE a.entity - b.entity <> 0 OR weight < {cut} + {doubt}""",
         entities=entities.sql,
         cut=cut,
-        doubt=DOUBT,
+        doubt=BORDERLINE_WEIGHT,
     ).store()
 
 

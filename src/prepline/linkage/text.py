@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from prepline.engines import Relation
-from prepline.linkage.fields import Field
+from prepline.linkage.comparisons import Field
 from prepline.linkage.records import Records
 from prepline.sql import NULL, Sql, aliased, case, expr, joined, name, sql
 

@@ -33,7 +33,7 @@ class PairSample:
     """The number of pairs that each stands for."""
     candidate: NDArray[np.bool_]
     ends: NDArray[np.int64]
-    """Two numbers for each pair. Under `link_only`, of the pairs that share one only one can be true."""
+    """Two endpoint ids for each pair. Under `link_only`, at most one pair with a given endpoint is a match."""
 
 
 def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextIndex]) -> PairSample:
@@ -75,7 +75,7 @@ def sample_pairs(records: Records, candidates: Relation, texts: Sequence[TextInd
 
 
 def _some_candidates(records: Records, candidates: Relation, count: int) -> Relation:
-    """A record's pairs are taken together, so that rivals for it are seen side by side."""
+    """All pairs of a record are drawn together, because `link_only` weighs them against each other."""
     share = min(1.0, _MOST_CANDIDATES / max(count, 1))
     candidates = bernoulli_sample(candidates, _MOST_CANDIDATES, count, f"{records.seed}/pairs", by="l")
     return candidates.project(
@@ -101,7 +101,7 @@ def _other_pairs(records: Records) -> Relation:
             wanted=all_of([records.may_pair(), *unequal]),
         )
 
-    # Among n records with one value, the n - 1 pairs of neighbours stand for all n (n - 1) / 2.
+    # Among n records with one value, the n - 1 adjacent pairs represent all n (n - 1) / 2 pairs.
     chain = """SELECT place AS here, lead(place) OVER (PARTITION BY {x} ORDER BY place) AS there,
         {scale} * count(*) OVER (PARTITION BY {x}) / 2 AS weight FROM {rows} WHERE {x} IS NOT NULL"""
     parts = [
@@ -118,5 +118,5 @@ def _other_pairs(records: Records) -> Relation:
         weight=math.comb(records.count, 2) / (size * steps),
     )
     pairs = rows.engine.query("{parts}", parts=joined(" UNION ALL ", [*parts, part(ring, differs)]))
-    # Filtered only once stored: the engine would join all records with all on "they differ".
+    # Stored before the filter, or the engine would plan a cross join on the inequality.
     return pairs.store().where(name("wanted")).drop(["wanted"])

@@ -199,7 +199,7 @@ def _clusters(
 def _with_hashes(rows: Relation, key: Sequence[str], count: int, seed: str) -> tuple[Relation, int | None]:
     """Adds `_random_key` from columns that tell most rows apart. Also returns their distinct count, if known.
 
-    Any values give a fair draw. The fewer rows share a hash, the fewer are sorted.
+    The draw is unbiased with any columns, but rows that share a hash have to be sorted.
     """
     for hashed, identity in _identities(rows, key, seed):
         distinct = hashed.query("SELECT DISTINCT {columns} FROM {rows}", columns=names(identity)).count()

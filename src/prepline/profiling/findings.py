@@ -75,7 +75,7 @@ class ColumnProfile:
     lengths: Span | None = None
     spellings: list[Spelling] = field(default_factory=list)
     stray_words: list[Frequency] = field(default_factory=list)
-    """What keeps a column of text from being one of numbers."""
+    """The few non-numeric values in a text column that otherwise holds numbers."""
 
     @property
     def column(self) -> Column:
@@ -159,7 +159,7 @@ def why_redundant(redundancy: Redundancy) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """A share that is not quite none or all never reads as if it were."""
+    """A percentage that is never rounded to 0% or 100%."""
     ratio = part / whole if whole else 0
     return "<0.1%" if 0 < ratio < 0.001 else ">99.9%" if 0.999 < ratio < 1 else f"{round(100 * ratio, 1):g}%"
 

@@ -44,7 +44,7 @@ def is_named_as_id(column: str) -> bool:
 
 
 def is_numbering(column: ColumnProfile) -> bool:
-    """Whether it holds whole numbers that name things and measure nothing."""
+    """Whether it holds integer ids and not quantities."""
     if not (column.column.is_whole and column.present):
         return False
     is_serial = column.distinct == column.present == column.max - column.min + 1 >= _LEAST_SERIAL
@@ -52,7 +52,7 @@ def is_numbering(column: ColumnProfile) -> bool:
 
 
 def is_label(column: ColumnProfile) -> bool:
-    """Whether its values could name something. Fractions and long text differ from row to row by chance."""
+    """Whether it could be a key or a level. Fractions and long text are often unique by chance."""
     if column.kind is Kind.NUMBER:
         return column.column.is_whole
     return column.lengths is None or column.lengths.greatest <= _LONGEST_PART
@@ -78,7 +78,7 @@ def count_duplicates(rows: Relation, columns: Sequence[ColumnProfile], count: in
 def find_keys(
     rows: Relation, sample: Relation, columns: Sequence[ColumnProfile], count: int, duplicates: int
 ) -> list[list[str]]:
-    """The least sets of columns without nulls that tell apart all rows but the duplicates."""
+    """Minimal sets of columns that have no nulls and are unique, apart from duplicate rows."""
     different = count - duplicates
     whole = [one for one in columns if not one.missing and is_label(one) and one.distinct > 1]
     keys = [[one.name] for one in whole if one.distinct == different]

@@ -31,7 +31,7 @@ def describe_measures(rows: Relation, columns: Sequence[ColumnProfile]) -> list[
 
 
 def _position(v: Column) -> Sql:
-    """`x` is the place on an axis, and `exact` the text of a value that `x` does not give back."""
+    """`x` is the value as a double, and `exact` is its text if a double cannot hold it."""
     x = v.finite if v.kind is Kind.NUMBER else case([(sql("isfinite(v)"), sql("epoch(v)"))])
     if v.kind is Kind.TIME:
         # Python's calendar has only the years 1 to 9999.
@@ -185,5 +185,5 @@ def _value(one: ColumnProfile, x: float, exact: str | None = None) -> Any:
     if one.kind is Kind.NUMBER:
         return int(x) if one.column.is_whole and x.is_integer() else x
     earliest, latest = ((end - _EPOCH) // timedelta(seconds=1) for end in (datetime.min, datetime.max))
-    moment = _EPOCH + timedelta(seconds=min(max(x, earliest), latest))
-    return str(moment.date() if one.type == "DATE" else moment)
+    timestamp = _EPOCH + timedelta(seconds=min(max(x, earliest), latest))
+    return str(timestamp.date() if one.type == "DATE" else timestamp)

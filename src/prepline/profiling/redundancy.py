@@ -1,4 +1,4 @@
-"""Columns that go together, and those that add nothing to the others."""
+"""Correlated columns, and redundant ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ def with_redundancy(rows: Relation, sample: Relation, profile: Profile) -> Profi
         for one in measured
         if min(abs(one.value), one.explains[0] ** 0.5) >= REDUNDANT_FROM
         and one.rows >= REDUNDANT_FROM * present[one.columns[1]]
-        # A measurement that tells classes apart does not make the class needless.
+        # A number that separates the categories does not make the category column redundant.
         and (one.method != "correlation_ratio" or one.columns[1] in numbers)
     ]
     staying: set[str] = set()
@@ -56,7 +56,7 @@ def with_redundancy(rows: Relation, sample: Relation, profile: Profile) -> Profi
 
 
 def _copies(rows: Relation, profile: Profile) -> list[tuple[str, str]]:
-    """Only columns with the same figures need comparing, and those first by a sum that rests on each row."""
+    """Pairs of identical columns. Only those with equal statistics and checksums are compared row by row."""
     alike: dict[str, list[Column]] = {}
     for one in profile.columns:
         figures = repr((one.type, one.present, one.distinct, one.min, one.max, one.top))
@@ -96,7 +96,7 @@ def _varying(profile: Profile, note: Note) -> list[Column]:
         if one.kind in MEASURED_KINDS
         and one.distinct - one.infinite > 1
         and not is_numbering(one)
-        and not Variety(one.present, one.distinct, one.kind is not Kind.NUMBER).names_rows
+        and not Variety(one.present, one.distinct, one.kind is not Kind.NUMBER).is_identifier
     ]
     if left_out := {*[column for column in varying if column.kind is not Kind.NUMBER][_MOST_CATEGORIES:]}:
         note(f"Only the first {_MOST_CATEGORIES} columns of categories were correlated.")

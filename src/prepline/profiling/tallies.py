@@ -67,7 +67,7 @@ def is_placeholder_time(end: Frequency) -> bool:
 
 
 def suspicious_end(column: ColumnProfile, inward: Sequence[Frequency]) -> bool:
-    """Whether the first of the outermost values, which run from one end to the other, stands apart as a code."""
+    """Whether `inward[0]` looks like a sentinel such as -999. `inward` has the two values at each end, in order."""
     if column.distinct < _LEAST_VALUES or len(inward) < _LEAST_VALUES:
         return False
     end, beside, across = inward[0], inward[1], inward[-2]

@@ -126,10 +126,10 @@ def _readable(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 def _as_series(columns: dict[int, pa.ChunkedArray]) -> dict[int, pd.Series]:
     """Whole numbers and booleans with nulls take pandas's nullable types: as floats, long ids would change."""
-    gapped = {
+    nullable = {
         place: pd.Series(pd.arrays.ArrowExtensionArray(values)).convert_dtypes(dtype_backend="numpy_nullable")
         for place, values in columns.items()
         if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type))
     }
-    others = pa.table({str(place): values for place, values in columns.items() if place not in gapped})
-    return gapped | {int(place): series for place, series in others.to_pandas().items()}
+    others = pa.table({str(place): values for place, values in columns.items() if place not in nullable})
+    return nullable | {int(place): series for place, series in others.to_pandas().items()}

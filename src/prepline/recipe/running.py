@@ -86,7 +86,7 @@ def result(data: Dataset, columns: list[str], frame: Frame, names: Mapping[str, 
 def _in_order(rows: Relation, columns: list[str]) -> pa.Table:
     table = rows.select([*columns, ORDER]).arrow()
     order = table[ORDER].to_numpy()
-    # Most steps leave the order as it was, and to see that is far cheaper than to sort.
+    # Most steps keep the row order, and checking that is far cheaper than sorting.
     if (order[1:] > order[:-1]).all():
         return table
     places = np.empty_like(order)
@@ -138,7 +138,7 @@ def engine_names(labels: Sequence[Hashable], known: Mapping[str, str]) -> dict[s
 
 
 def labels_of(columns: Sequence[str], names: Mapping[str, str]) -> dict[str, str]:
-    """The way back, for the columns of a result. New columns are named after the labels."""
+    """A result's columns by their labels. The inverse of `engine_names`."""
     texts = {name: text for text, name in names.items()}
     labels: dict[str, str] = {}
     for column in columns:

@@ -234,7 +234,7 @@ class Recipe(TransformerMixin, BaseEstimator):
             data = executor.execute(Dataset.of(rows, key, target), self.steps).data
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
-            # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
+            # `y` is not returned, so a column derived from it is a feature and cannot be skipped on new data.
             learned = (
                 [replace(item, from_target=()) for item in data.learned] if beside else list(data.learned)
             )
@@ -266,4 +266,4 @@ def _warn(message: str) -> None:
 
 
 def _ignore(message: str) -> None:
-    """For a second pass over rows that have had their warnings."""
+    """For a second pass over the same rows, whose warnings were already given."""

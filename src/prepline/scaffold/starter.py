@@ -12,7 +12,7 @@ from prepline.names import distinct_names
 from prepline.profiling.findings import share
 from prepline.profiling.keys import is_named_as_id
 from prepline.scaffold import SCHEMA_COMMENT, example_files, refuse_to_overwrite, suggestions
-from prepline.scaffold.suggestions import is_category, lasting
+from prepline.scaffold.suggestions import is_category, kept_columns
 from prepline.scaffold.suites import starter_suite
 from prepline.scaffold.tables import NewTable, Warn, find_tables
 from prepline.scaffold.training import TrainingSet, training_set
@@ -75,8 +75,8 @@ def starter_project(
         warn(
             f"table {table.name}: {_unreadable(table)} The run will stop there; `prepline preview` shows them."
         )
-    if training and training.giveaways:
-        warn(f"{training.name} leaves out what gives {training.target} away: {listing(training.giveaways)}.")
+    if training and training.leaks:
+        warn(f"{training.name} leaves out what gives {training.target} away: {listing(training.leaks)}.")
     lines = [f"{table.name}: {_size(table)}" for table in tables]
     lines += [f"{training.name}: a training set for {training.target}"] if training else []
     return {name: text.encode() for name, text in texts.items()} | _reporting(), lines
@@ -188,7 +188,7 @@ def _unreadable(table: NewTable) -> str:
 def table_queries(table: NewTable) -> Iterator[tuple[str, Sql]]:
     yield f"{table.name}.missing", sql(_MISSING, table=name(table.name))
     yield f"{table.name}.quarantine", sql(_QUARANTINE, table=name(table.name))
-    columns = [table.columns[column] for column in lasting(table)]
+    columns = [table.columns[column] for column in kept_columns(table)]
     months = (sql("strftime({x}, '%Y-%m')", x=one.column.sql) for one in columns if one.kind is Kind.TIME)
     groups = [*(("month", x) for x in months), *((c.name, c.column.sql) for c in columns if is_category(c))]
     if groups:

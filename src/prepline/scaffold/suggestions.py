@@ -59,11 +59,11 @@ def learning(table: NewTable, columns: Sequence[ColumnProfile]) -> Iterator[Item
             "clean", why, {"repair": {"determinant": [each.determinant], "dependent": [each.dependent]}}
         )
     measures = [one for one in columns if one.histogram and not is_named_as_id(one.name)]
-    if wild := [one for one in measures if one.outliers and one.outliers.count]:
+    if with_outliers := [one for one in measures if one.outliers and one.outliers.count]:
         why = (
             "These have values far from their quartiles. The `action` may also be flag, blank or quarantine."
         )
-        yield Item("clean", why, {"outliers": {"columns": _names(wild), "action": "clip"}})
+        yield Item("clean", why, {"outliers": {"columns": _names(with_outliers), "action": "clip"}})
 
 
 def filling_and_dropping(table: NewTable) -> Iterator[Item]:
@@ -92,7 +92,9 @@ def joins(tables: Sequence[NewTable]) -> dict[str, list[Item]]:
         taken = set(table.columns)
         for other in tables:
             column = None if table.name in reaches[other.name] else _reference(table, other)
-            brought = [c for c in lasting(other) if c not in other.key and f"{other.name}_{c}" not in taken]
+            brought = [
+                c for c in kept_columns(other) if c not in other.key and f"{other.name}_{c}" not in taken
+            ]
             if not (column and brought):
                 continue
             taken |= {f"{other.name}_{c}" for c in brought}
@@ -107,7 +109,7 @@ def joins(tables: Sequence[NewTable]) -> dict[str, list[Item]]:
 
 
 def cube(table: NewTable) -> dict[str, Any] | None:
-    columns = [table.columns[name] for name in lasting(table) if not table.columns[name].stray_words]
+    columns = [table.columns[name] for name in kept_columns(table) if not table.columns[name].stray_words]
     dimensions: dict[str, Any] = {}
     if dates := [one.name for one in columns if one.kind is Kind.TIME]:
         dimensions["time"] = {"date": dates[0], "levels": ["month", "quarter", "year"]}
@@ -126,7 +128,7 @@ def cube(table: NewTable) -> dict[str, Any] | None:
 
 
 def droppable(table: NewTable) -> list[Redundancy]:
-    """A name matches its id one to one, and is no less needed for that."""
+    """The redundant columns to drop. A name that matches its id one to one is kept."""
     redundant = (each for each in table.profile.redundant if each.column not in table.key)
     return [each for each in redundant if each.reason == "copy" or not is_named_as_id(each.of or "")]
 
@@ -161,7 +163,7 @@ def _free(table: NewTable) -> list[ColumnProfile]:
     return [one for one in table.profile.columns if one.name not in table.key]
 
 
-def lasting(table: NewTable) -> list[str]:
+def kept_columns(table: NewTable) -> list[str]:
     """The columns that no suggestion drops."""
     redundant = {each.column for each in droppable(table)}
     return [column for column in table.columns if column not in redundant]

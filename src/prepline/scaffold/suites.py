@@ -1,7 +1,7 @@
 """A starter suite: what the next batch should have in common with this one.
 
-The rows are cut into stretches, in the order in which they were read. A column that is alike in all of them
-gets narrow bounds. One that moves from stretch to stretch, as in a sorted or growing table, gets wide ones.
+The rows are cut into segments, in the order in which they were read. A column that is alike in all of them
+gets narrow bounds. One that changes between segments, as in a sorted or growing table, gets wide ones.
 """
 
 import math
@@ -24,7 +24,7 @@ from prepline.sql import Sql, cast, sql
 from prepline.stats.distributions import distance
 
 _SAMPLE = 5_000
-_STRETCHES = 4
+_SEGMENTS = 4
 _LEAST_VALUES = 20
 _MORE_MISSING = 0.1
 # The smallest changes of unit that people meet are miles to kilometres, and Celsius to Fahrenheit.
@@ -42,7 +42,7 @@ Expectation = dict[str, Any]
 
 
 @dataclass
-class _Seen:
+class _ColumnSample:
     """A column, with a sample of its cells in order."""
 
     about: ColumnProfile
@@ -60,7 +60,7 @@ def starter_suite(table: NewTable) -> dict[str, Any]:
     found = [
         _expectation(
             "table_columns_to_match_set",
-            "New columns are welcome.",
+            "New columns are allowed.",
             column_set=list(table.columns),
             exact_match=False,
         )
@@ -70,7 +70,7 @@ def starter_suite(table: NewTable) -> dict[str, Any]:
         cells = sample.fetch(
             "SELECT {x} FROM {rows} ORDER BY _order", x=[_cell(one) for one in profile.columns]
         )
-        seen = [_Seen(*pair) for pair in zip(profile.columns, zip(*cells, strict=True), strict=True)]
+        seen = [_ColumnSample(*pair) for pair in zip(profile.columns, zip(*cells, strict=True), strict=True)]
         for place, column in enumerate(seen):
             found += _nulls(column)
             found += _magnitude(column) if column.about.kind is Kind.NUMBER else []
@@ -92,24 +92,24 @@ def _expectation(kind: str, note: str, **arguments: Any) -> Expectation:
     return {"type": f"expect_{kind}", "kwargs": arguments, "notes": note, "meta": {}, "severity": "critical"}
 
 
-def _stretches(cells: Sequence[Any]) -> list[Sequence[Any]]:
-    parts = min(_STRETCHES, len(cells))
+def _segments(cells: Sequence[Any]) -> list[Sequence[Any]]:
+    parts = min(_SEGMENTS, len(cells))
     return [cells[len(cells) * part // parts : len(cells) * (part + 1) // parts] for part in range(parts)]
 
 
-def _nulls(seen: _Seen) -> Iterator[Expectation]:
+def _nulls(seen: _ColumnSample) -> Iterator[Expectation]:
     about, size = seen.about, len(seen.cells)
     usual = about.missing / (about.present + about.missing)
     standard_error = math.sqrt((usual * (1 - usual) + 1 / size) / size)
-    shares = [stretch.count(None) / len(stretch) for stretch in _stretches(seen.cells)]
+    shares = [segment.count(None) / len(segment) for segment in _segments(seen.cells)]
     drift = max(0.0, max(shares) - min(shares) - 5 * standard_error)
     mostly = math.floor(100 * (1 - usual - _MORE_MISSING - min(3 * standard_error, 0.25) - 1.5 * drift)) / 100
     if mostly > 0:
-        note = f"Against a jump in nulls. {share(about.missing, about.present + about.missing)} were missing."
+        note = f"Detects a jump in nulls. {share(about.missing, about.present + about.missing)} were missing."
         yield seen.expect("column_values_to_not_be_null", note, mostly=mostly)
 
 
-def _magnitude(seen: _Seen) -> Iterator[Expectation]:
+def _magnitude(seen: _ColumnSample) -> Iterator[Expectation]:
     """A new unit moves the median. That is taken on one side of zero, since zero is the same in any unit."""
     about = seen.about
     sign = 1 if sum(v > 0 for v in seen.values) >= sum(v < 0 for v in seen.values) else -1
@@ -126,25 +126,25 @@ def _magnitude(seen: _Seen) -> Iterator[Expectation]:
     if len(sizes) < len(seen.values) or about.zeros or about.infinite:
         side = {"operator": ">" if sign > 0 else "<", "parameter": 0}
         arguments["row_condition"] = {"type": "comparison", "column": {"name": about.name}, **side}
-    note = f"Against a changed unit or a shifted column. The median was {median(sizes) * sign:.4g}."
+    note = f"Detects a changed unit or a shifted column. The median was {median(sizes) * sign:.4g}."
     yield seen.expect("column_median_to_be_between", note, **arguments)
 
 
 def _median_bounds(sizes: Sequence[float], about: ColumnProfile) -> tuple[float | None, float | None]:
     """For positive values in the order of their rows."""
-    ranked, stretches = sorted(sizes), [sorted(stretch) for stretch in _stretches(sizes)]
+    ranked, segments = sorted(sizes), [sorted(segment) for segment in _segments(sizes)]
     reach, leeway = min(0.5, 0.1 + 1.5 / math.sqrt(len(sizes))), _LEEWAY + 4 / len(sizes)
     low, high = (ranked[round((len(sizes) - 1) * (0.5 + side * reach))] for side in (-1, 1))
-    rises, falls = (len(sizes) >= 2 * _STRETCHES and _climbs(stretches[::way]) for way in (1, -1))
+    rises, falls = (len(sizes) >= 2 * _SEGMENTS and _climbs(segments[::way]) for way in (1, -1))
     if about.column.is_whole and (rises or falls):
         # A counter, which may go on or start again.
         return None, None
     if about.column.is_whole and about.distinct == 1:
         leeway = _LEEWAY_FOR_CONSTANTS
     elif _comes_in_runs(sizes) or _has_a_trend(sizes, ranked):
-        medians = [median(stretch) for stretch in stretches]
+        medians = [median(segment) for segment in segments]
         low, high, drift = min(low, *medians), max(high, *medians), max(medians) / min(medians)
-        # The batch shows only a part of the way that the column goes.
+        # Later batches will continue the trend, so the bounds are widened.
         leeway *= max(drift, min(drift, 1.5) ** 4)
     # The median of small whole numbers moves by whole steps.
     step = int(about.column.is_whole)
@@ -169,13 +169,13 @@ def _comes_in_runs(values: Sequence[float]) -> bool:
     return changes < expected * (len(sides) - _SIGNIFICANT * math.sqrt(len(sides)))
 
 
-def _climbs(stretches: Sequence[Sequence[float]]) -> bool:
-    """Whether each sorted stretch lies mostly above the one before, as a counter's do."""
-    steps = all(a[len(a) * 3 // 4] <= b[len(b) // 4] for a, b in pairwise(stretches))
-    return steps and median(stretches[0]) < median(stretches[-1])
+def _climbs(segments: Sequence[Sequence[float]]) -> bool:
+    """Whether each sorted segment lies mostly above the one before, as a counter's do."""
+    steps = all(a[len(a) * 3 // 4] <= b[len(b) // 4] for a, b in pairwise(segments))
+    return steps and median(segments[0]) < median(segments[-1])
 
 
-def _text(seen: _Seen, neighbours: Sequence[_Seen]) -> Iterator[Expectation]:
+def _text(seen: _ColumnSample, neighbours: Sequence[_ColumnSample]) -> Iterator[Expectation]:
     """Each of these fails when the values of another column slide into this one."""
     about, tally = seen.about, Counter(seen.values)
     if not tally or about.lengths is None:
@@ -184,7 +184,7 @@ def _text(seen: _Seen, neighbours: Sequence[_Seen]) -> Iterator[Expectation]:
     is_whole = about.lengths.greatest < LONGEST_SHOWN
     is_closed = is_whole and about.distinct <= min(_MOST_CATEGORIES, len(seen.values) / 5)
     if is_closed and is_steady:
-        note = "Against a shifted column. Some new values are welcome."
+        note = "Detects a shifted column. Some new values are allowed."
         yield seen.expect("column_values_to_be_in_set", note, value_set=sorted(tally), mostly=0.6)
         return
     for other in neighbours:
@@ -206,35 +206,35 @@ def _is_steady(values: Sequence[str]) -> bool:
     )
 
 
-def _foreign_values(seen: _Seen, other: _Seen) -> Iterator[Expectation]:
+def _foreign_values(seen: _ColumnSample, other: _ColumnSample) -> Iterator[Expectation]:
     own, theirs = set(seen.values), Counter(other.values)
     frequent = [value for value, count in theirs.most_common(_MOST_FOREIGN) if count > 1]
     foreign = [value for value in frequent if len(value) < LONGEST_SHOWN]
     covered = sum(theirs[value] for value in foreign) / max(1, len(other.values))
     # Columns that share values, as origin and destination do, cannot be told apart by them.
     if covered >= _STEADY and own.isdisjoint(frequent):
-        note = f"Against a shifted column. These are values of {other.about.name}."
+        note = f"Detects a shifted column. These are values of {other.about.name}."
         mostly = round(1 - covered / 2, 2)
         yield seen.expect("column_values_to_not_be_in_set", note, value_set=sorted(foreign), mostly=mostly)
 
 
-def _traits(seen: _Seen) -> Iterator[Expectation]:
+def _traits(seen: _ColumnSample) -> Iterator[Expectation]:
     assert seen.about.lengths
     shortest, longest = seen.about.lengths
-    note = f"Against a shifted column. Values had {shortest} to {longest} characters."
+    note = f"Detects a shifted column. Values had {shortest} to {longest} characters."
     lengths = {"min_value": shortest * 2 // 3, "max_value": longest * 3 // 2 + 2}
     yield seen.expect("column_value_lengths_to_be_between", note, **lengths, mostly=0.6)
     for trait, pattern in _TRAITS.items():
         having = sum(map(bool, map(re.compile(pattern).search, seen.values))) / len(seen.values)
         if having >= _NEARLY_ALL:
-            note = f"Against a shifted column. Nearly all values had {trait}."
+            note = f"Detects a shifted column. Nearly all values had {trait}."
             yield seen.expect("column_values_to_match_regex", note, regex=pattern, mostly=0.5)
         elif having <= 1 - _NEARLY_ALL and trait != "an @" and longest < LONGEST_SHOWN:
-            note = f"Against a shifted column. Hardly any value had {trait}."
+            note = f"Detects a shifted column. Hardly any value had {trait}."
             yield seen.expect("column_values_to_not_match_regex", note, regex=pattern, mostly=0.5)
 
 
-def _sequence(times: Sequence[_Seen]) -> Iterator[Expectation]:
+def _sequence(times: Sequence[_ColumnSample]) -> Iterator[Expectation]:
     """Dates move on from batch to batch, but one that came before another still does."""
     for one, other in pairwise(times):
         for early, late in ((one, other), (other, one)):
@@ -245,7 +245,7 @@ def _sequence(times: Sequence[_Seen]) -> Iterator[Expectation]:
                 options = {"or_equal": True, "ignore_row_if": "either_value_is_missing", "mostly": 0.6}
                 yield _expectation(
                     "column_pair_values_a_to_be_greater_than_b",
-                    "Against a shifted column.",
+                    "Detects a shifted column.",
                     **columns,
                     **options,
                 )

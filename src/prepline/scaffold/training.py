@@ -18,7 +18,7 @@ from prepline.stats.association import MEASURED_KINDS, Variety, association
 
 _TEST_SHARE = 0.2
 _MOST_CATEGORIES = 50
-_GIVES_AWAY = 0.99
+_LEAKS_FROM = 0.99
 _ROWS_TO_TELL = 30
 _MOST_GROUPED = 100
 _DATE_PARTS = {"year": "year", "month": "month", "weekday": "isodow"}
@@ -31,21 +31,21 @@ class TrainingSet:
     target: str
     split: dict[str, Any]
     items: list[Item]
-    giveaways: list[str]
+    leaks: list[str]
 
 
 def training_set(tables: Sequence[NewTable], spelling: str, taken: Sequence[str]) -> TrainingSet:
     table, target = _table_with(tables, spelling)
     others = [one for one in table.profile.columns if one is not target and one.name not in table.key]
     unfit = {one.name: why for one in others if (why := _why_unfit(one))}
-    giveaways = _giveaways(table, target, [one for one in others if one.name not in unfit])
-    features = [one for one in others if one.name not in (*unfit, *giveaways)]
+    leaks = _leaks(table, target, [one for one in others if one.name not in unfit])
+    features = [one for one in others if one.name not in (*unfit, *leaks)]
     if not features:
         raise DataError(
             f"no column of {table.name} can predict {target.name}: all are ids, free text or copies."
         )
     items = [
-        *_choosing(target, unfit, giveaways),
+        *_choosing(target, unfit, leaks),
         *learning(table, [one for one in features if one.kind is not Kind.TIME]),
         *_preparing(table, features),
     ]
@@ -55,7 +55,7 @@ def training_set(tables: Sequence[NewTable], spelling: str, taken: Sequence[str]
         varied = sorted(table.profile.columns, key=lambda one: -one.distinct)[:_MOST_GROUPED]
         split["group"] = [one.name for one in table.profile.columns if one in varied]
     [name] = distinct_names([f"{table.name}_training"], taken)
-    return TrainingSet(name, table, target.name, split, items, giveaways)
+    return TrainingSet(name, table, target.name, split, items, leaks)
 
 
 def _table_with(tables: Sequence[NewTable], spelling: str) -> tuple[NewTable, ColumnProfile]:
@@ -76,15 +76,15 @@ def _table_with(tables: Sequence[NewTable], spelling: str) -> tuple[NewTable, Co
         raise DataError(
             f"--target: {target.name} has {counted(target.distinct, 'value')}, so there is nothing to learn."
         )
-    if target.name in table.key or target.kind is Kind.OTHER or _names_rows(target):
+    if target.name in table.key or target.kind is Kind.OTHER or _is_identifier(target):
         raise DataError(
             f"--target: {target.name} is neither a class nor a number to predict. Choose another."
         )
     return table, target
 
 
-def _names_rows(one: ColumnProfile) -> bool:
-    return Variety(one.present, one.distinct, one.kind is Kind.TEXT).names_rows and not one.stray_words
+def _is_identifier(one: ColumnProfile) -> bool:
+    return Variety(one.present, one.distinct, one.kind is Kind.TEXT).is_identifier and not one.stray_words
 
 
 def _why_unfit(one: ColumnProfile) -> str | None:
@@ -93,7 +93,7 @@ def _why_unfit(one: ColumnProfile) -> str | None:
     if one.kind is Kind.OTHER:
         return "are neither numbers, categories nor dates"
     if (
-        _names_rows(one)
+        _is_identifier(one)
         or is_numbering(one)
         or (is_named_as_id(one.name) and one.distinct > _MOST_CATEGORIES)
     ):
@@ -101,7 +101,7 @@ def _why_unfit(one: ColumnProfile) -> str | None:
     return None
 
 
-def _giveaways(table: NewTable, target: ColumnProfile, columns: Sequence[ColumnProfile]) -> list[str]:
+def _leaks(table: NewTable, target: ColumnProfile, columns: Sequence[ColumnProfile]) -> list[str]:
     """Columns that nearly determine the target were most likely written down after it was known."""
     if target.kind not in MEASURED_KINDS or target.present < _ROWS_TO_TELL:
         return []
@@ -110,20 +110,22 @@ def _giveaways(table: NewTable, target: ColumnProfile, columns: Sequence[ColumnP
     return [
         one.columns[0]
         for one in found
-        if one and one.explains[0] >= _GIVES_AWAY and one.rows > target.present / 2
+        if one and one.explains[0] >= _LEAKS_FROM and one.rows > target.present / 2
     ]
 
 
-def _choosing(target: ColumnProfile, unfit: dict[str, str], giveaways: list[str]) -> Iterator[Item]:
+def _choosing(target: ColumnProfile, unfit: dict[str, str], leaks: list[str]) -> Iterator[Item]:
     yield _on(
-        "integrate", "A row without a target teaches nothing.", {"drop_missing": {"columns": [target.name]}}
+        "integrate",
+        "A model cannot learn from a row without a target.",
+        {"drop_missing": {"columns": [target.name]}},
     )
     for why in dict.fromkeys(unfit.values()):
         columns = [column for column in unfit if unfit[column] == why]
         yield _on("clean", f"These {why}.", {"drop": {"columns": columns}})
-    if giveaways:
-        why = f"These give {target.name} away. Keep one only if it is known before {target.name} is."
-        yield _on("clean", why, {"drop": {"columns": giveaways}})
+    if leaks:
+        why = f"These leak {target.name}. Keep one only if it is known before {target.name} is."
+        yield _on("clean", why, {"drop": {"columns": leaks}})
 
 
 def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[Item]:
@@ -136,7 +138,7 @@ def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[I
     if derived:
         yield _on("clean", "Models take numbers.", {"derive": derived})
     if dates := [one.name for one in of(Kind.TIME)]:
-        yield _on("clean", "Their parts stand for the dates.", {"drop": {"columns": dates}})
+        yield _on("clean", "Year, month and weekday replace these dates.", {"drop": {"columns": dates}})
     numbers = list(dict.fromkeys([*(one.name for one in of(Kind.NUMBER)), *derived]))
     texts = [one.name for one in of(Kind.TEXT)]
     incomplete = [
@@ -145,7 +147,7 @@ def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[I
     if incomplete:
         why = "The training rows' median fills missing values, and a new column flags them."
         yield _on("clean", why, {"impute": {"columns": incomplete, "indicator": True}})
-    # A column that is called like a selector would be meant in its place.
+    # A column named `numeric` or `text` would shadow that selector, so the columns are then listed.
     if numbers:
         numeric = numbers if "numeric" in table.columns else "numeric"
         yield _on("clean", "New data may have missing values anywhere.", {"impute": {"columns": numeric}})
@@ -160,7 +162,7 @@ def _preparing(table: NewTable, features: Sequence[ColumnProfile]) -> Iterator[I
             "max_categories": _MOST_CATEGORIES,
             "rare": "group",
         }
-        yield _on("transform", "A column for each category of training.", {"encode": step})
+        yield _on("transform", "A column for each category in the training rows.", {"encode": step})
 
 
 def _derived(

@@ -14,7 +14,7 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs
 from prepline.state.ownership import quarantine_of_source
-from prepline.steps.review_files import append_to_sheet
+from prepline.steps.review_files import append_to_review_file
 from prepline.steps.scope import Catalog
 from prepline.warehouse.release import Address
 
@@ -58,7 +58,7 @@ class PipelineCatalog(Catalog):
 
     def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
         if self.reviewing:
-            append_to_sheet(local_path(self.path(path)), rows)
+            append_to_review_file(local_path(self.path(path)), rows)
 
     def path(self, path: str) -> Path:
         return self.spec.folder / path

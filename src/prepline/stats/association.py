@@ -1,4 +1,4 @@
-"""How strongly two columns go together, from 0 to 1 (Pearson's r keeps its sign).
+"""The strength of association between two columns, from 0 to 1 (Pearson's r keeps its sign).
 
 Numbers are measurements; text and booleans are categories. A pair is measured on the rows that have both.
 `association` is exact, and takes a scan. `stats.screening` finds the pairs worth asking for.
@@ -69,8 +69,8 @@ class Variety:
         return self.values < 2
 
     @property
-    def names_rows(self) -> bool:
-        """Like an id or free text. Each value is a category of its own, so it seems to explain anything."""
+    def is_identifier(self) -> bool:
+        """True for ids and free text. With a category for each row, they seem to explain any column."""
         return self.is_category and self.values > max(self.rows / 2, min(_FEW_VALUES, self.rows - 1))
 
 
@@ -153,7 +153,7 @@ def correlation_ratio(a: Column, b: Column) -> Learning[Association | None]:
         return None
     squared = between / (between + within)
     share = _adjusted(squared, rows, groups)
-    # Categories that have the same number cannot be told from it.
+    # The number cannot predict the category where several categories share one number.
     explains = (share, share * told_apart / groups)
     return Association(
         (a.name, b.name),

@@ -17,7 +17,7 @@ from prepline.stats.asks import Learning, query
 from prepline.stats.quantiles import SORTED_AT_ONCE, Run, counted_runs, extent, repeats_much, share_of_range
 
 MOST_BINS = 10_000
-# So few run as fast in one CASE as in nested ones, and are planned faster.
+# Up to this many cuts, a flat CASE runs as fast as a nested one and is planned faster.
 _CUTS_TRIED_IN_TURN = 4
 
 _BUCKETS = 16_384
@@ -30,7 +30,7 @@ def width_cuts(x: Sql, bins: int) -> Learning[list[float]]:
 
 
 def even_cuts(low: float, high: float, bins: int) -> list[float]:
-    """Worked out on the numbers as they are written, so a tenth of 0 to 1 starts at 0.3 and not above it."""
+    """Computed in decimal, so that ten bins from 0 to 1 are cut at 0.3 and not at 0.30000000000000004."""
     start, span = as_written(low), as_written(high) - as_written(low)
     return sorted(cut for cut in {float(start + span * i / bins) for i in range(1, bins)} if cut > low)
 
@@ -91,7 +91,7 @@ def smallest_whole_type(largest: float) -> str:
 
 
 def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object], present: Sql | None = None) -> Sql:
-    """The result (a value or an expression) of the bin that `x` falls in, found by halving.
+    """The result (a value or an expression) of the bin that `x` falls in, found by binary search.
 
     `x` is named once for each cut, so give a plain column where you can, and say when it is `present`.
     """
@@ -109,7 +109,7 @@ def by_bin(x: Sql, cuts: Sequence[float], results: Sequence[object], present: Sq
 
 
 def between(low: float, high: float, share: Fraction = Fraction(1, 2)) -> float:
-    """A cut that parts two values, even where no double lies between them."""
+    """A cut that separates two values, even where no double lies between them."""
     cut = float(as_written(low) * (1 - share) + as_written(high) * share)
     return float(cut if cut > low else high)
 

@@ -52,8 +52,8 @@ def is_categorical(column: Column) -> Learning[bool]:
     return values <= min(MOST_NUMBERED_CLASSES, max(2, count / 2))
 
 
-def typical(column: Column, statistic: str) -> Learning[Any]:
-    """The mean, median, mode, min or max; None without values. `middle` is a median that does occur."""
+def statistic_of(column: Column, statistic: str) -> Learning[Any]:
+    """The mean, median, mode, min or max; None without values. `middle` is the discrete median."""
     refuse_nested([column])
     x = _operand(column, statistic)
     if statistic == "mode":
@@ -62,11 +62,11 @@ def typical(column: Column, statistic: str) -> Learning[Any]:
         middle = yield from quantiles(x, [0.5])
         value = middle[0] if middle else None
     else:
-        [value] = yield from aggregate(typical_of(x, statistic))
+        [value] = yield from aggregate(statistic_sql(x, statistic))
     return _restored(column, statistic, value)
 
 
-def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning[list[list[Any]]]:
+def statistic_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning[list[list[Any]]]:
     """For each group its keys and then its value, which is None if it has only nulls."""
     refuse_nested(by)
     keys = {f"k{index}": key.value for index, key in enumerate(by)}
@@ -84,7 +84,7 @@ def typical_by(column: Column, statistic: str, by: Sequence[Column]) -> Learning
         items=aliased({**keys, "v": x}),
         keyed=all_of(key.is_present for key in by),
         keys=names(keys),
-        value=None if statistic == "mode" else typical_of(Sql("v"), statistic),
+        value=None if statistic == "mode" else statistic_sql(Sql("v"), statistic),
         most=MOST_GROUPS + 1,
     )
     if len(groups) > MOST_GROUPS:
@@ -104,7 +104,7 @@ def refuse_nested(columns: Sequence[Column]) -> None:
             )
 
 
-def typical_of(x: Sql, statistic: str) -> Sql:
+def statistic_sql(x: Sql, statistic: str) -> Sql:
     """Any statistic but the mode, as an aggregate."""
     return sql(_AGGREGATES[statistic], x=x)
 
@@ -129,7 +129,7 @@ def _operand(column: Column, statistic: str) -> Sql:
 def _restored(column: Column, statistic: str, value: Any) -> Any:
     if value is None or column.kind is not Kind.TIME or statistic not in ("mean", "median"):
         return value
-    moment = _EPOCH + timedelta(microseconds=round(value))
+    timestamp = _EPOCH + timedelta(microseconds=round(value))
     if column.type == "DATE":
-        return moment.date()
-    return moment if column.type.endswith("ZONE") else moment.replace(tzinfo=None)
+        return timestamp.date()
+    return timestamp if column.type.endswith("ZONE") else timestamp.replace(tzinfo=None)

@@ -16,7 +16,7 @@ _BUCKET_BITS = 10
 
 
 def key_text(values: Sequence[Sql]) -> Sql:
-    """Text that tells any two tuples apart: each part carries its length, and a null is not ''."""
+    """Text that is unique for each tuple: each part carries its length, and a null is not ''."""
     template = "coalesce(CAST(length({text}) AS VARCHAR) || ':' || {text}, '-')"
     return sql("concat({parts})", parts=[sql(template, text=cast(value, "VARCHAR")) for value in values])
 

@@ -23,7 +23,7 @@ def any_repeats(key: Sequence[Column], among: Sql) -> Learning[bool]:
 
 
 def suspects(rows: Relation, by: Sequence[Column]) -> Relation:
-    """Every row that has a duplicate, and few others."""
+    """A superset of the rows that have a duplicate, with few false positives."""
     if _is_a_number(by):
         x = by[0].sql
         count, low, high = rows.aggregate([sql(f"{f}({{x}})", x=x) for f in ("count", "min", "max")])

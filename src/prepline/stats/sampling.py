@@ -113,7 +113,7 @@ def sample(
 
 
 def _priority(random: Random) -> Sql:
-    """The `weight` over a uniform number up to 1, which follows from the digest `h`."""
+    """The `weight` divided by a uniform number in (0, 1] that is derived from the hash `h`."""
     mixed = expr("(h % {p} * {by} + (h >> 31)) % {p}", p=_PRIME, by=random.randrange(1, _PRIME))
     for _ in range(2):
         mixed = expr("({h} * {h} + {more}) % {p}", h=mixed, p=_PRIME, more=random.randrange(1, _PRIME))
@@ -121,7 +121,7 @@ def _priority(random: Random) -> Sql:
 
 
 def blended(magnitudes: dict[Sql, float | None], random: Random) -> Sql:
-    """A whole number that all but tells rows of numbers apart. It costs far less than md5."""
+    """A hash of a row of numbers, as a random linear combination. It costs far less than md5."""
     terms = total(
         expr(
             "coalesce({x} / {unit} + 2, 0.5e0) * {share}",

@@ -37,7 +37,7 @@ class Slices:
 def slices(x: Sql, most: int = MOST_SLICES) -> Learning[Slices]:
     """Up to `most` distinct values, each is a slice. Beyond that, neighbours share one.
 
-    A slice is then narrow both in rank and in value, so neither a crowd nor a long tail is blurred.
+    A slice is then narrow both in rank and in value, so dense regions and long tails both keep their detail.
     """
     count, low, high = yield from extent(x)
     if not count or low == high:
@@ -120,7 +120,7 @@ def _traced(choices: list[Array], size: int) -> list[int]:
 
 
 def _squared_error(values: Array, weights: Array) -> Callable[[Array, Array], Array]:
-    """Of the values from a start to an end. Sums run outward from the middle, so outliers drown nothing."""
+    """Of the values from a start to an end. Sums run outward from the middle, so outliers cost no precision."""
     middle = len(values) // 2
     offsets = values / 2 - values[middle] / 2
     offsets = np.ldexp(offsets, -np.frexp(np.abs(offsets).max())[1])

@@ -28,7 +28,7 @@ class Step(Model):
     """Subclass `ColumnStep`, `RowStep` or `TableStep`. The name in a file is the class's in snake_case."""
 
     learns_before_split: ClassVar[bool] = False
-    """What it learns is about identity, which the split itself needs."""
+    """It may learn before the split, because it identifies columns or entities that the split depends on."""
     needs_python: ClassVar[bool] = False
     """Applying it takes more than one query, so `show --sql` refuses it."""
 
@@ -118,7 +118,7 @@ class Change:
     """A column that exists is replaced in place."""
     drop: list[str] = field(default_factory=list)
     beside: dict[str, str] = field(default_factory=dict)
-    """For a new column, the one that it is made from. It stands there, and may not take a name in use."""
+    """For a new column, the one that it is made from. It is placed next to that, and its name must be free."""
     renames: dict[str, str] = field(default_factory=dict)
     remove: Sql | None = None
     """True for rows that are filtered out."""
@@ -172,7 +172,7 @@ class RowStep(Step):
 
 
 class ColumnStep(RowStep):
-    """A step that treats each of its columns alone. Its author thinks about one column."""
+    """A step that treats each of its columns alone. Its methods handle one column at a time."""
 
     columns: SomeNames
     """Names or globs, or `numeric` or `text`."""

@@ -14,13 +14,13 @@ from prepline.names import ROW, normalise
 from prepline.sql import cast, name
 
 _MOST_BYTES, _MOST_ROWS = 100_000_000, 1_000_000
-# Text that a spreadsheet would run as a formula. Quotes in front count too, so guarding can be undone.
+# Text that a spreadsheet would run as a formula. Leading quotes match too, so that escaping can be undone.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ReviewFile:
     header: list[str]
     """Normalised, as column names are."""
     rows: dict[int, dict[str, str]]
@@ -30,7 +30,7 @@ class Sheet:
     """That the encoding is a guess."""
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_review_file(path: Path) -> ReviewFile:
     text, encoding = _decoded(path)
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
@@ -41,14 +41,14 @@ def read_sheet(path: Path) -> Sheet:
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise csv.Error(f"it has more cells than the header. Quote a value that holds {delimiter!r}")
             filled = zip(header, map(str.strip, cells), strict=False)
-            if row := {name: _unguarded(cell) for name, cell in filled if cell}:
+            if row := {name: _unescaped(cell) for name, cell in filled if cell}:
                 rows[reader.line_num] = row
     except csv.Error as error:
         raise DataError(f"line {reader.line_num} cannot be read: {error}.") from None
-    return Sheet(header, rows, decimal_comma=delimiter == ";", warning=encoding.warning)
+    return ReviewFile(header, rows, decimal_comma=delimiter == ";", warning=encoding.warning)
 
 
-def sheet_of(rows: Relation) -> Sheet:
+def review_file_of(rows: Relation) -> ReviewFile:
     """A workbook or another file that was read as a source."""
     if rows.count() > _MOST_ROWS:
         raise DataError(f"it has over {_MOST_ROWS:,} rows. Bring so many values in by `join`.")
@@ -56,23 +56,23 @@ def sheet_of(rows: Relation) -> Sheet:
     texts = [cast(name(column), "VARCHAR") for column in rows.data_columns]
     found = rows.fetch("SELECT {row}, {texts} FROM {rows} ORDER BY 1", row=name(ROW), texts=texts)
     cells = {line: {h: cell for h, cell in zip(header, row, strict=True) if cell} for line, *row in found}
-    return Sheet(header, cells)
+    return ReviewFile(header, cells)
 
 
-def append_to_sheet(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
+def append_to_review_file(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
     """Add rows under the file's own header, in its own dialect. What it holds stays, byte for byte."""
     text, (encoding, _) = _decoded(path) if path.exists() else ("", Encoding("utf-8"))
     added = io.StringIO(newline="")
     writer = csv.writer(added, delimiter=_delimiter(text))
     if text:
-        header = read_sheet(path).header
+        header = read_review_file(path).header
         added.write("" if text.endswith(("\n", "\r")) else "\r\n")
     else:
         header = list(rows[0])
         # Without this mark, Excel does not take the file for UTF-8.
         added.write("" if path.exists() and path.stat().st_size else "\ufeff")
         writer.writerow(header)
-    writer.writerows([_guarded(row.get(name, "")) for name in header] for row in rows)
+    writer.writerows([_escaped(row.get(name, "")) for name in header] for row in rows)
     try:
         # Only the file's start has a byte-order mark.
         data = added.getvalue().encode(encoding).removeprefix("".encode(encoding))
@@ -104,9 +104,9 @@ def _delimiter(text: str) -> str:
     return max(",;\t", key=text.partition("\n")[0].count)
 
 
-def _guarded(cell: str) -> str:
+def _escaped(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell) else cell
 
 
-def _unguarded(cell: str) -> str:
+def _unescaped(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell

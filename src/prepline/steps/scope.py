@@ -11,7 +11,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError, PreplineError, UsageError
 from prepline.names import find, resolve
 from prepline.sql import TRUE, Sql, cast, literal, name, names, sql
-from prepline.steps.review_files import Sheet, read_sheet, sheet_of
+from prepline.steps.review_files import ReviewFile, read_review_file, review_file_of
 
 _BY_KIND = {"numeric": Kind.NUMBER, "text": Kind.TEXT}
 _SMALL_TYPES = ("TINYINT", "SMALLINT")
@@ -44,25 +44,25 @@ class Catalog:
         raise UsageError(f"{path} cannot be read here. Use this step in a pipeline.")
 
     def bind(self, read: user_sql.Input) -> Sql:
-        """What stands in a subquery for a table or a file that it names."""
+        """The SQL that replaces a table's or file's name in a user's subquery."""
         if read.kind == "file":
             return literal(str(self.path(read.name)))
         return sql("(SELECT * FROM {rows})", rows=self.rows_of(read.name).published().sql)
 
-    def sheet(self, path: str) -> Sheet | None:
+    def review_file(self, path: str) -> ReviewFile | None:
         """The cells of a file that a person marks; None if there is none yet. CSV is read as it was typed."""
         place = self.path(path)
         if place.suffix.lower() == ".csv" and place.exists():
-            return read_sheet(place)
+            return read_review_file(place)
         try:
-            return sheet_of(self.file(path))
+            return review_file_of(self.file(path))
         except PreplineError:
             if place.exists():
                 raise
             return None
 
     def ask_review(self, path: str, rows: Sequence[Mapping[str, str]]) -> None:
-        """Put rows before a person. Only a real run does so, by `append_to_sheet`."""
+        """Add rows to a review file. Only a real run writes it."""
 
     def path(self, path: str) -> Path:
         """Where a path of the pipeline file points."""
@@ -75,7 +75,7 @@ class Catalog:
 
 @dataclass(frozen=True)
 class _Spread(Column):
-    """A target that stands in several columns, as after one-hot encoding. Each combination is a class."""
+    """A target that is spread over several columns, as after one-hot encoding. Each combination is a class."""
 
     parts: tuple[str, ...]
 
@@ -97,11 +97,11 @@ class Scope:
     any_rows: bool = False
     """The SQL will be run on other rows than these, so it may take no shortcut from them."""
     some_rows: bool = False
-    """They are only those of a table that a load has changed."""
+    """The rows are only those that a load has changed, and not the whole table."""
     warn: Callable[[str], None] = lambda message: None
     outside: Catalog = field(default_factory=Catalog)
     from_target: Sequence[str] = ()
-    """Columns that earlier steps made from the target. They give it away, so they are no features."""
+    """Columns that earlier steps made from the target. They would leak it, so they are not features."""
 
     def column(self, spelling: str, *kinds: Kind) -> Column:
         """One column by name, which must be of one of the `kinds` if any are given."""

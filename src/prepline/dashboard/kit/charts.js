@@ -129,9 +129,9 @@ function numbersOf(label, { labels, series, format, of = "Value" }) {
 const barChart = (label, options) => seriesChart("bar", label, options);
 const lineChart = (label, options) => seriesChart("line", label, options);
 
-/** The shape of some counts in the space of a word, for a cell of a table. */
+/** A sparkline of counts, for a table cell. */
 function sparkBars(label, counts, { colour: tone = "series-1", width = 96 } = {}) {
-  // A few bars start at the left, as many do.
+  // The bars are left-aligned, however few there are.
   const values = [...counts, ...Array(Math.max(0, 7 - counts.length)).fill(0)];
   const drawn = chart(label, 24, () => ({
     type: "bar",

@@ -13,7 +13,7 @@ function number(value) {
   return size >= 10 ? twoPlaces(value) : fourDigits(value);
 }
 
-/** A share that is not quite none or all never reads as if it were. */
+/** A percentage that is never rounded to 0% or 100%. */
 function percent(share) {
   if (share > 0 && share < 0.001) return "<0.1%";
   if (share < 1 && share > 0.999) return ">99.9%";

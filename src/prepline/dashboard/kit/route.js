@@ -1,4 +1,4 @@
-// What is shown stands in the address, as #view?name=value, so that links and the back button work.
+// The current view is kept in the URL, as #view?name=value, so that links and the back button work.
 
 function currentRoute() {
   const [view, query] = location.hash.slice(1).split("?");

@@ -1,4 +1,4 @@
-// The table at a glance: its size, what may need mending, and a line for each column.
+// The table at a glance: its size, what may need fixing, and a line for each column.
 
 const TOPICS = {
   unreadable: ["bad", "cross"],
@@ -18,7 +18,7 @@ const overviewView = {
   id: "overview",
   title: "Overview",
   icon: "gauge",
-  question: "What is in this table, and what may need mending?",
+  question: "What is in this table, and what may need fixing?",
   render: (table) => [sizeTiles(table), findings(table), columnList(table)],
 };
 
@@ -40,7 +40,7 @@ function findings({ remarks }) {
     { title: "Column", value: (one) => one.column, show: (name) => name && columnLink(name) },
     { title: "What was seen", value: (one) => one.text, show: (text) => h("span.finding", text) },
   ];
-  return card({ title: "Worth a look", about: "The gravest first." }, dataTable("Findings", columns, remarks, { search: true, pageSize: 8 }));
+  return card({ title: "Worth a look", about: "The most serious first." }, dataTable("Findings", columns, remarks, { search: true, pageSize: 8 }));
 }
 
 function columnList({ columns, rows }) {

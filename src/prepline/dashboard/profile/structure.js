@@ -1,4 +1,4 @@
-// How the columns bear on each other: keys, hierarchies, dependencies and correlations.
+// How the columns are related: keys, hierarchies, dependencies and correlations.
 
 const MEASURES = { pearson: "Pearson's r", cramers_v: "Cramér's V", correlation_ratio: "Correlation ratio" };
 const MOST_IN_HEAT_MAP = 14;
@@ -9,7 +9,7 @@ const structureView = {
   id: "structure",
   title: "Structure",
   icon: "flow",
-  question: "Which columns tell rows apart, settle others, or say the same?",
+  question: "Which columns identify rows, determine others, or are correlated?",
   render: (table) => [
     h("div.grid", keysCard(table), hierarchiesCard(table)),
     h("div.grid", dependenciesCard(table), nearDependenciesCard(table)),
@@ -42,7 +42,7 @@ function nearDependenciesCard({ near_dependencies: near }) {
   const columns = [
     { title: "Column", value: (one) => one.determinant, show: columnLink },
     { title: "Settles", value: (one) => one.dependent, show: columnLink },
-    { title: "But for rows", numeric: true, value: (one) => one.violations },
+    { title: "Violations", numeric: true, value: (one) => one.violations },
   ];
   const body = near.length ? dataTable("Near dependencies", columns, near.toSorted((a, b) => a.violations - b.violations), { pageSize: 8 }) : note("None was found.");
   return card({ title: "Near dependencies", about: "The few rows that break them may be mistakes." }, body);
@@ -50,7 +50,7 @@ function nearDependenciesCard({ near_dependencies: near }) {
 
 function correlationsCard({ correlations, columns: all }) {
   const heading = { title: "Correlations", about: "The strongest pairs, from 0.3 up, each measured on all rows that have both." };
-  if (!correlations.length) return card(heading, note("No two columns go together that strongly."));
+  if (!correlations.length) return card(heading, note("No two columns are correlated that strongly."));
   const strongest = unique(correlations.flatMap((one) => one.columns)).slice(0, MOST_IN_HEAT_MAP);
   const names = all.map(({ name }) => name).filter((name) => strongest.includes(name));
   const strength = (a, b) => correlations.find(({ columns }) => columns.includes(a) && columns.includes(b))?.value;

@@ -108,7 +108,7 @@ function columnTiles(table, columns) {
 
 function columnList(data, table, columns, chosen, panel) {
   function pick(event, column) {
-    // Only the panel is drawn anew, so that the list keeps its search, order and page.
+    // Only the panel is redrawn, so that the list keeps its search, order and page.
     event.preventDefault();
     chosen = column;
     history.replaceState(null, "", event.currentTarget.href);

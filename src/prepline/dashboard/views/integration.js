@@ -89,14 +89,14 @@ function entitySizes({ entities, entity_sizes: sizes, pairs_compared: compared, 
       height: 150,
       of: "Size",
     }),
-    comparisons.length > 0 && fold("Show what each agreement counts for", weights),
+    comparisons.length > 0 && fold("Show the match weights", weights),
   );
 }
 
 function borderlinePairs({ borderline, borderline_pairs: count, threshold }) {
   const title = "Borderline pairs";
   if (!borderline.length)
-    return notice("good", `No pair of rows is borderline: all lie well off the threshold of ${threshold}.`);
+    return notice("good", `No pair of rows is borderline: all are far from the threshold of ${threshold}.`);
   const compared = Object.keys(borderline[0])
     .filter((key) => key.startsWith("left_"))
     .map((key) => key.slice("left_".length));
@@ -119,7 +119,7 @@ function borderlinePairs({ borderline, borderline_pairs: count, threshold }) {
     { title: "Probability", numeric: true, value: (pair) => pair.probability, show: percent },
     ...compared.map(both),
   ];
-  const about = `The ${whole(borderline.length)} of ${whole(count)} nearest to the threshold of ${threshold}. Other rows may join a pair below it. Where the two differ, both values stand.`;
+  const about = `The ${whole(borderline.length)} of ${whole(count)} nearest to the threshold of ${threshold}. A pair below it may still be linked through other rows. Where the two rows differ, both values are shown.`;
   return card({ title, about }, dataTable(title, columns, borderline, { pageSize: 6 }));
 }
 
@@ -197,7 +197,7 @@ function redundancy({ dropped, correlations, chi_square: categories, correlation
   return card(
     {
       title: "Redundancy",
-      about: `${counted(gone.length, "column")} dropped. A frame marks a pair that lost a column; a dot, one that is not among the strongest.`,
+      about: `${counted(gone.length, "column")} dropped. A frame marks a pair of which one column was dropped. A dot marks a pair that is not among the strongest.`,
     },
     h("div.beside", map, gone.length > 0 && dataTable("Dropped columns", columns, gone)),
   );

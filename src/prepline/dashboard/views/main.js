@@ -1,6 +1,6 @@
-// Starts the dashboard, keeps its ages true, and follows new runs where it is served.
+// Starts the dashboard, refreshes its relative times, and polls for new runs if it is served.
 
-const SECONDS_BETWEEN_QUESTIONS = 2;
+const SECONDS_BETWEEN_POLLS = 2;
 let trouble = null;
 
 const app = startApp({
@@ -22,12 +22,12 @@ setInterval(
   20_000,
 );
 
-/** Gives {news} or {error}. The news is null where nothing has changed. */
-async function askForNews() {
+/** Returns {update} or {error}. The update is null if nothing has changed. */
+async function poll() {
   try {
-    const response = await fetch(`news?${app.data.version}`);
+    const response = await fetch(`updates?${app.data.version}`);
     const text = await response.text();
-    return response.ok ? { news: parseData(text) } : { error: `This page is no longer up to date. ${text}` };
+    return response.ok ? { update: parseData(text) } : { error: `This page is no longer up to date. ${text}` };
   } catch {
     return { error: "The dashboard's server does not answer, so this page no longer follows new runs." };
   }
@@ -35,12 +35,12 @@ async function askForNews() {
 
 function follow() {
   setTimeout(async () => {
-    const { news, error = null } = document.hidden ? { error: trouble } : await askForNews();
+    const { update, error = null } = document.hidden ? { error: trouble } : await poll();
     follow();
-    if (!news && error === trouble) return;
+    if (!update && error === trouble) return;
     trouble = error;
-    app.update(news ?? app.data);
-  }, SECONDS_BETWEEN_QUESTIONS * 1000);
+    app.update(update ?? app.data);
+  }, SECONDS_BETWEEN_POLLS * 1000);
 }
 
 if (app.data.served) follow();

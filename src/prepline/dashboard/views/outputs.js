@@ -34,45 +34,45 @@ const outputsView = {
   },
 };
 
-const sidesOf = (split) => Object.keys(split.rows).sort((a, b) => (b === "train") - (a === "train"));
-const sideName = (side) => (/^\d+$/.test(side) ? `Fold ${side}` : sentence(side));
+const partsOf = (split) => Object.keys(split.rows).sort((a, b) => (b === "train") - (a === "train"));
+const partName = (part) => (/^\d+$/.test(part) ? `Fold ${part}` : sentence(part));
 
 function splitCard({ name, split }) {
-  const sides = sidesOf(split);
-  const total = sum(sides, (side) => split.rows[side]);
+  const parts = partsOf(split);
+  const total = sum(parts, (part) => split.rows[part]);
   const about =
-    sides.length > 2
-      ? `${counted(total, "row")} in ${sides.length} folds`
-      : sides
-          .map((side) => `${whole(split.rows[side])} ${side} (${percent(split.rows[side] / total)})`)
+    parts.length > 2
+      ? `${counted(total, "row")} in ${parts.length} folds`
+      : parts
+          .map((part) => `${whole(split.rows[part])} ${part} (${percent(split.rows[part] / total)})`)
           .join(", ");
   const heading = { title: `${name}: ${split.classes.length ? "class balance" : "split"}`, about };
   if (!split.classes.length) {
     return card(
       heading,
-      barChart("Rows on each side", {
-        labels: sides.map(sideName),
-        series: [{ name: "Rows", values: sides.map((side) => split.rows[side]) }],
+      barChart("Rows in each set", {
+        labels: parts.map(partName),
+        series: [{ name: "Rows", values: parts.map((part) => split.rows[part]) }],
         of: "Side",
       }),
     );
   }
-  const share = (one, side) => (one.rows[side] ?? 0) / split.rows[side];
-  const column = (side) => ({
-    title: sideName(side),
+  const share = (one, part) => (one.rows[part] ?? 0) / split.rows[part];
+  const column = (part) => ({
+    title: partName(part),
     numeric: true,
-    value: (one) => one.rows[side] ?? 0,
-    show: (rows, one) => [whole(rows), note(percent(share(one, side)))],
+    value: (one) => one.rows[part] ?? 0,
+    show: (rows, one) => [whole(rows), note(percent(share(one, part)))],
   });
   const drawn = split.classes.slice(0, BARS_IN_CHART);
-  const series = sides.map((side) => ({
-    name: sideName(side),
-    values: drawn.map((one) => share(one, side)),
+  const series = parts.map((part) => ({
+    name: partName(part),
+    values: drawn.map((one) => share(one, part)),
   }));
   return card(
     heading,
-    sides.length <= 2 &&
-      barChart("The share of each class on each side", {
+    parts.length <= 2 &&
+      barChart("The share of each class in each set", {
         labels: drawn.map((one) => String(one.class ?? "missing")),
         series,
         format: percent,
@@ -80,7 +80,7 @@ function splitCard({ name, split }) {
       }),
     dataTable(
       "Classes",
-      [{ title: "Class", value: (one) => one.class, show: dataValue }, ...sides.map(column)],
+      [{ title: "Class", value: (one) => one.class, show: dataValue }, ...parts.map(column)],
       split.classes,
     ),
   );

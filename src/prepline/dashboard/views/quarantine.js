@@ -132,7 +132,7 @@ function heldRowsCard(data, held, reason) {
   const about =
     held.rows.length < held.count
       ? [`The page and its download hold ${whole(held.rows.length)} of ${whole(held.count)}. `, rest]
-      : "Each as it was when it left";
+      : "Each row as it was when it was quarantined";
   return card(
     {
       title: "Rows",

@@ -2,7 +2,7 @@
 
 const LOSSES = ["quarantined", "merged", "filtered"];
 const FATES = ["kept", ...LOSSES];
-const WAYS = { difference: "only the rows that differ were stepped", rebuild: "the table was built anew" };
+const WAYS = { difference: "only the changed rows were transformed", rebuild: "the table was rebuilt" };
 
 const runView = {
   id: "run",
@@ -37,7 +37,7 @@ function runSummary(run) {
   );
 }
 
-/** Where only a difference was stepped, the ledger covers earlier loads too, and the stages do not. */
+/** If only changed rows were transformed, the ledger includes earlier loads but the stages do not. */
 const isPartial = (table) => table.way === "difference";
 
 /** Each way in which rows came or went between reading and writing: {stage, step, entry, rows}. */
@@ -53,7 +53,7 @@ function movements(table) {
       })),
     );
     rows += sum(bySteps, (move) => move.rows);
-    // What no step accounts for left on being read, or at the gate.
+    // Rows that no step accounts for were removed while reading, or by the gate.
     const replaced =
       stage.name === "extract" && !isPartial(table)
         ? table.merged - sum(stepsOf(table), (step) => step.merged)
@@ -104,7 +104,7 @@ function stageNode(run, table, stage, moves, isLast) {
   const sides =
     stage.name === "split" &&
     table.split &&
-    sidesOf(table.split).map((side) => chip(sideName(side), h("span.muted", whole(table.split.rows[side]))));
+    partsOf(table.split).map((side) => chip(partName(side), h("span.muted", whole(table.split.rows[side]))));
   const content = [
     stage.steps.map(stepChip),
     sides,

@@ -1,4 +1,4 @@
-// Finding one's way among the runs, and the words and marks for how each ended.
+// Choosing and linking runs, and the label and icon of each status.
 
 const STATUSES = {
   published: { tone: "good", shape: "tick", text: "Published" },
@@ -24,7 +24,7 @@ function shellWord(word) {
   return /["$`\\!]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
-/** main.js keeps the words true while the page stays open. */
+/** main.js refreshes this relative time while the page is open. */
 const age = (time) => h("time", { datetime: time, title: fullTime(time) }, ago(time));
 
 const detailed = new WeakMap();
@@ -51,7 +51,7 @@ function runLink(data, id, view = "run") {
   return id in data.reports ? h("a", { href: href(view, { run: id }) }, text) : text;
 }
 
-/** The places of a chart that has one for each run. */
+/** The x-axis of a chart with one point for each run. */
 function alongRuns(runs) {
   const times = runs.map((run) => run.started_at);
   const oneDay = unique(times.map(shortDate)).length === 1;
@@ -103,7 +103,7 @@ function outputsOf(data, run) {
   });
 }
 
-/** What the release holds, or the latest run's work where that was not published and is asked for or all there is. */
+/** The release. The latest unpublished run takes its place on request, or if there is no release. */
 function subjectOf(data, params) {
   const [release, run] = [data.release, latestRun(data)];
   const attempt =

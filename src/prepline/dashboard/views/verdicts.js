@@ -1,4 +1,4 @@
-// A run's checks with their histories, gravest first.
+// A run's checks with their histories, most severe first.
 
 const VERDICTS = {
   fail: {
@@ -7,7 +7,7 @@ const VERDICTS = {
     text: "Failed",
     effect: "The run was stopped, and nothing was published.",
   },
-  error: { tone: "odd", shape: "bolt", text: "Error", effect: "The check could not be made on this data." },
+  error: { tone: "odd", shape: "bolt", text: "Error", effect: "The check could not be evaluated on this data." },
   warn: { tone: "warn", shape: "alert", text: "Warned", effect: "The run went on." },
   sifted: {
     tone: "warn",
@@ -48,7 +48,7 @@ function madeBy(run) {
   return made.get(run);
 }
 
-/** Those of the release at gates that a stopped run never came to. */
+/** The release's checks at the gates that a stopped run did not reach. */
 function unreached(data, run, reached) {
   const whole = runBefore(data, run, (other) => !wasStopped(other) && other.tables.length);
   const usual = whole

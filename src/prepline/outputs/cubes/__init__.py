@@ -1,1 +1,1 @@
-"""Data cubes. `build` and `update` make the cuboids; `routing` answers from them, and is quick to import."""
+"""Data cubes. `build` makes and updates the cuboids. `routing` answers queries from them, and is quick to import."""

@@ -51,7 +51,7 @@ class BuiltCube:
 
 @dataclass(frozen=True)
 class BoundCube:
-    """A cube's declaration, bound to its table."""
+    """A cube's declaration, with its levels and measures resolved against its table."""
 
     cube: Cube
     facts: Facts
@@ -66,7 +66,7 @@ class BoundCube:
 def build_cube(
     name: str, cube: Cube, rows: Relation, scope: Scope, steps: Sequence[StepReport] = ()
 ) -> BuiltCube:
-    """`steps` are those that made the table: its own joins may have repeated a column that is summed."""
+    """`steps` built the table. They show whether a join has fanned out a column that a measure sums."""
     return build(bind_cube(name, cube, rows, scope, steps), scope)
 
 
@@ -243,7 +243,7 @@ def _disagreeing(
     share = 0 if total.magnitude is None else _TOLERANCE
     odd = [item for item in values.items() if not _agree(item[1], wanted, share, 0)]
     if odd and total.magnitude is not None:
-        # Values of both signs may cancel, which leaves an error that is small only beside the values.
+        # Values of both signs may cancel, so the tolerance is relative to the values and not to their sum.
         margin = _TOLERANCE * (rows.aggregate([total.magnitude])[0] or 0)
         odd = [item for item in odd if not _agree(item[1], wanted, share, margin)]
     return odd[0] if odd else None
@@ -269,7 +269,7 @@ def update_cube(
 ) -> BuiltCube:
     """`stored` gives a table of the cube's last release; `rows` is the whole table as it is now.
 
-    The cube is rebuilt from `rows` unless the difference gives it exactly.
+    The cube is rebuilt from `rows` unless it can be updated exactly from `added` and `removed`.
     """
     bound = bind_cube(name, cube, rows, scope, steps)
     removed = removed if removed is not None and removed.count() else None
@@ -322,7 +322,7 @@ def _updated(
 
 
 def _without_emptied(cells: Relation, parts: Mapping[str, Part], *, is_apex: bool) -> Relation:
-    """A cell whose rows have all left is gone, and a sum whose values have all left is missing, not 0."""
+    """Drops cells with no rows left, and makes a sum with no values left null instead of 0."""
     sums = {
         key: case([(sql("{count} > 0", count=name(part.empty_with)), name(key))])
         for key, part in parts.items()

@@ -1,4 +1,4 @@
-"""Choosing the cuboids to store, and computing each from the smallest finer one that is at hand.
+"""Choosing the cuboids to store, and computing each from the smallest finer one that is already built.
 
 A small lattice is stored whole. Of a large one, the cuboids that save the most reading are chosen greedily, as
 in Harinarayan, Rajaraman and Ullman, "Implementing data cubes efficiently".
@@ -16,7 +16,7 @@ from prepline.outputs.cubes.measures import Measures
 from prepline.outputs.cubes.star_schema import grain
 from prepline.sql import Sql, name, names, sql
 
-# How rows are grouped by time, and how a group becomes a moment again. Whole numbers group fastest.
+# How rows are grouped by time, and how a group's number becomes a date again. Whole numbers group fastest.
 _GRAINS = {
     "hour": ("date_trunc('hour', CAST({x} AS TIMESTAMP))", "{x}"),
     "day": ("CAST({x} AS DATE)", "{x}"),
@@ -24,7 +24,7 @@ _GRAINS = {
         "year({x}) * 12 + month({x}) - 1",
         "make_date(CAST(floor({x} / 12) AS INTEGER), CAST(({x} % 12 + 12) % 12 + 1 AS INTEGER), 1)",
     ),
-    # The engine looks years and months up, but works `quarter` out.
+    # DuckDB's `year` and `month` are faster than its `quarter`.
     "quarter": (
         "year({x}) * 4 + (month({x}) - 1) // 3",
         "make_date(CAST(floor({x} / 4) AS INTEGER), CAST(({x} % 4 + 4) % 4 * 3 + 1 AS INTEGER), 1)",
@@ -100,15 +100,15 @@ class Cuboids:
         return self.merged(cells, levels) if any(self.levels[level].unit for level in levels) else cells
 
     def _grains(self, levels: Sequence[str]) -> tuple[dict[str, Sql], dict[str, Sql]]:
-        """What to group rows by, and each level over that. Dates are spelled out per cell, not per row."""
+        """What to group rows by, and each level over that. Date labels are formatted per cell, not per row."""
         grains: dict[Sql, str] = {}
         labels = {}
         for key in levels:
             level = self.levels[key]
             own = [self.levels[k].unit for k in levels if self.levels[k].dimension == level.dimension]
-            number, moment = _GRAINS[grain(own)] if level.unit else ("{x}", "{x}")
+            number, timestamp = _GRAINS[grain(own)] if level.unit else ("{x}", "{x}")
             column = name(grains.setdefault(sql(number, x=Sql(level.source)), f"_{len(grains)}"))
-            labels[key] = date_label(level.unit, sql(moment, x=column)) if level.unit else column
+            labels[key] = date_label(level.unit, sql(timestamp, x=column)) if level.unit else column
         return {column: value for value, column in grains.items()}, labels
 
     @cached_property
@@ -149,8 +149,8 @@ def most_useful(
 ) -> list[Levels]:
     """The apex, then repeatedly the cuboid that saves the most for its share of the budget.
 
-    `depths` tells how many dimensions each cuboid has. Queries of each depth count alike in all, so the few
-    that people ask most, by one or two dimensions, are not drowned by the many deep ones.
+    `depths` tells how many dimensions each cuboid has. Every depth has the same total weight, so that the
+    common queries, by one or two dimensions, are not outweighed by the many deeper ones.
     """
     import numpy as np
 

@@ -26,8 +26,8 @@ _DATE_LABELS = {
 }
 
 
-def date_label(unit: str, moment: Sql) -> Sql:
-    return sql(f"({_DATE_LABELS[unit]})", x=moment)
+def date_label(unit: str, timestamp: Sql) -> Sql:
+    return sql(f"({_DATE_LABELS[unit]})", x=timestamp)
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,36 @@
-"""Answering a query from the stored cuboid with the fewest rows that can answer it, else from the table."""
+"""Answering a query from the smallest stored cuboid that can answer it, or else from the table.
 
+Opening a release takes twenty times as long as a query, so `ask_file` caches the queried cuboids in memory.
+The cache keeps no file open, so it blocks no writer. It is used only while the file is unchanged.
+"""
+
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from prepline.engines import Engine, Relation
-from prepline.errors import UsageError, at, listing, suggest
+from prepline.engines.duck import DuckEngine
+from prepline.errors import PreplineError, QueryError, UsageError, at, listing, suggest
 from prepline.names import find
 from prepline.outputs.cubes.definition import Cuboid, Definition, as_they_are, grouped, rolled_up
 from prepline.redaction import redacting, redactor
 from prepline.sql import Sql, name, sql
 from prepline.variables import Filled, fill, filled_in, references_in, require_unchanged
-from prepline.warehouse.release import Release
+from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.release import Release, attach, open_release
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # An open release never changes, and reading a definition takes as long as answering from it.
 _definitions: WeakKeyDictionary[Release, dict[str, Definition]] = WeakKeyDictionary()
+
+MOST_FILES = 4
+MOST_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -108,7 +120,7 @@ class _Query:
                 cuboid, "the smallest cuboid that has one cell for each row of the answer"
             )
         return self._from_table(
-            f"{listing(self.holistic)} cannot be rolled up, and no cuboid has these very cells"
+            f"{listing(self.holistic)} cannot be rolled up, and no cuboid has exactly these cells"
         )
 
     def _with_one_cell_per_group(self, cuboids: Sequence[Cuboid]) -> Iterator[Cuboid]:
@@ -217,3 +229,75 @@ def _named(kind: str, spelling: str, known: Collection[str]) -> str:
     if (found := find(spelling, known)) is None:
         raise UsageError(f"there is no {kind} {spelling!r}. {suggest(spelling, known)}")
     return found
+
+
+class _Cache:
+    """The cached cuboids of one file, valid while the file has this stamp."""
+
+    def __init__(self, stamp: str | None, memory_limit: str | None) -> None:
+        self.stamp, self.room = stamp, MOST_ROWS
+        self.definitions: dict[str, Definition] = {}
+        # Without threads of its own, it also works in a forked process.
+        self.engine = DuckEngine(memory_limit=memory_limit, threads=1)
+        weakref.finalize(self, self.engine.close)
+        # On a cuboid, finding a better plan takes longer than running the plain one.
+        self.engine.execute(sql("PRAGMA disable_optimizer"))
+
+    def add(self, path: Path, cube: str, definition: Definition, routed: Routed) -> None:
+        schema, _, table = routed.cuboid.partition(".")
+        if schema != cube or routed.rows > self.room:
+            return
+        template = (
+            "CREATE SCHEMA IF NOT EXISTS {cube}; CREATE TABLE {cube}.{table} AS FROM _release.{cube}.{table}"
+        )
+        attach(self.engine, path, "_release", sql("READ_ONLY"))
+        try:
+            self.engine.execute(sql(template, cube=name(cube), table=name(table)))
+        finally:
+            self.engine.execute(sql("DETACH _release"))
+        self.definitions[cube] = definition
+        self.room -= routed.rows
+
+
+# The least recently used first. A cache is taken out while in use, so no two threads share an engine.
+_idle: dict[Path, _Cache] = {}
+
+
+def ask_file(
+    path: Path,
+    memory_limit: str | None,
+    cube: str,
+    by: Sequence[str],
+    where: str | None,
+    measures: Sequence[str],
+) -> tuple[Routed, "pa.Table"]:
+    """The route and the cells of the answer, from the release as it is now."""
+    copies, stamp = _idle.pop(path, None), _stamp(path)
+    if copies is None or copies.stamp != stamp:
+        copies = _Cache(stamp, memory_limit)
+    try:
+        if cube in copies.definitions:
+            # If the cache lacks a cuboid, the table or a user's macro, the file answers instead.
+            with suppress(QueryError):
+                routed = route(cube, copies.definitions[cube], copies.engine, by, where, measures)
+                return routed, routed.cells()
+        with open_release(path, memory_limit) as release:
+            definition = definition_in(release, cube)
+            routed = route(cube, definition, release.engine, by, where, measures)
+            cells = routed.cells()
+        with suppress(PreplineError):
+            copies.add(path, cube, definition, routed)
+        return routed, cells
+    finally:
+        if stamp and stamp == _stamp(path):
+            _idle[path] = copies
+            for oldest in list(_idle)[:-MOST_FILES]:
+                _idle.pop(oldest, None)
+
+
+def _stamp(path: Path) -> str | None:
+    """None without a file, and while it has changes that are only in its log."""
+    warehouse = Warehouse(path)
+    with suppress(OSError):
+        return None if warehouse.log.exists() else warehouse.stamp()
+    return None

@@ -26,7 +26,7 @@ _DETERMINES = {
     "week": {"week"},
     "weekday": {"weekday"},
 }
-# A few members under two parents, as Springfield is, do not undo a hierarchy.
+# Levels still form a hierarchy if a few members have several parents, as the city name Springfield has.
 _PARENTS_PER_MEMBER = 1.25
 
 
@@ -88,7 +88,7 @@ def _repeating_join(facts: Facts, columns: set[str]) -> StepReport | None:
 
 def _keys_repeat(rows: Relation, join: StepReport, columns: set[str]) -> bool:
     keys = join.details["keys"]
-    # Where a key has several partners, its repeating proves nothing.
+    # If the join matched several rows for a key, a repeated key does not show that a value was repeated.
     if join.added or not set(keys) <= rows.types.keys():
         return False
     filled = rows.where(all_of(sql("{x} IS NOT NULL", x=x) for x in names([*keys, *sorted(columns)])))
@@ -103,10 +103,12 @@ def levels_of(cube: Cube, rows: Relation, warn: Warn) -> dict[str, Level]:
         declared = cube.dimensions[dimension]
         with at(f"dimension {dimension}"):
             if isinstance(declared, DateDimension):
-                moment = _local_time(rows, declared, warn)
-                types = rows.project({level: date_label(unit, moment) for unit, level in named.items()}).types
+                timestamp = _local_time(rows, declared, warn)
+                types = rows.project(
+                    {level: date_label(unit, timestamp) for unit, level in named.items()}
+                ).types
                 units = [unit for unit in ("hour", "day", "weekday", "week", *_CALENDAR[2:]) if unit in named]
-                found += [(named[u], Level(dimension, types[named[u]], moment.text, u)) for u in units]
+                found += [(named[u], Level(dimension, types[named[u]], timestamp.text, u)) for u in units]
             else:
                 columns = [rows.column(level) for level in named]
                 found += [(c.name, Level(dimension, c.type, c.sql.text)) for c in columns]

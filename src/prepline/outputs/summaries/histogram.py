@@ -48,8 +48,8 @@ class _Axis:
             return expr("DATE '1970-01-01' + CAST(round({x}) AS INTEGER)", x=position)
         if self.is_time:
             zoned = "TIME ZONE" in self.column.type
-            moment = sql("make_timestamp(CAST(round({x}) AS BIGINT))", x=position)
-            return cast(moment, self.column.type) if zoned else moment
+            timestamp = sql("make_timestamp(CAST(round({x}) AS BIGINT))", x=position)
+            return cast(timestamp, self.column.type) if zoned else timestamp
         return position
 
     @property
@@ -93,7 +93,7 @@ def _buckets(spec: Histogram, axis: _Axis, rows: Relation, scope: Scope) -> Resu
     elif len(levels[0]) + 1 < spec.buckets:
         scope.warn(f"the values of {column.name!r} fill only {counted(len(levels[0]) + 1, 'bucket')}.")
     unit = unit_for(low, high) if count else 1.0
-    # Named once: in the branches of a CASE, the engine would work the position out at every comparison.
+    # Projected first, or the engine would compute the position again in every branch of the CASE.
     placed = rows.project({"v": column.sql, "x": x}).where(sql("x IS NOT NULL"))
     leaves = placed.query(
         """SELECT {leaf} AS leaf, count(*) AS n, min(v) AS least, max(v) AS greatest,

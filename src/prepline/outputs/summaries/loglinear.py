@@ -30,7 +30,7 @@ _product = partial(balanced, "*", empty=Sql("1"))
 MOST_CELLS = 10_000_000
 _TOLERANCE = 1e-11
 _MOST_ROUNDS = 5_000
-# Cells times margins times rounds. Where zeros force the estimate to a limit, the fit only creeps.
+# Cells times margins times rounds. With empty cells the fit may converge very slowly.
 _MOST_WORK = 4_000_000_000
 
 

@@ -58,7 +58,7 @@ def regression(spec: Regression, rows: Relation, scope: Scope) -> Result:
 
 
 def _without(outliers: Relation, residual: str, deviation: float, count: int) -> float:
-    """The error once the outliers are read from their table, and so have none."""
+    """The RMSE if the outliers are stored exactly, and so have no error."""
     [theirs] = outliers.aggregate(
         [sql("fsum(power({e} / {unit}, 2))", e=name(residual), unit=deviation or 1.0)]
     )

@@ -15,7 +15,7 @@ from prepline.steps import effects
 from prepline.steps.base import Change, Learned, RowStep
 from prepline.steps.cleaning.values import read_as, type_holding, widened
 from prepline.steps.lookup import is_among, lookup
-from prepline.steps.review_files import Sheet
+from prepline.steps.review_files import ReviewFile
 from prepline.steps.scope import Scope
 
 COLUMN, FOUND, VERDICT, VALUE = "column", "found", "verdict", "value"
@@ -48,9 +48,9 @@ class Correction:
 class Corrections:
     """The lines of one file, those without a verdict too."""
 
-    def __init__(self, sheet: Sheet | None, scope: Scope) -> None:
+    def __init__(self, file: ReviewFile | None, scope: Scope) -> None:
         self.keys = key_columns(scope)
-        self.all = list(_read(sheet, self.keys, scope)) if sheet and sheet.rows else []
+        self.all = list(_read(file, self.keys, scope)) if file and file.rows else []
         self._judged: dict[str | None, dict[tuple[Any, ...], Correction]] = {}
         for correction in self.all:
             if correction.verdict:
@@ -128,14 +128,14 @@ class Corrections:
 def load_corrections(path: str, scope: Scope, *, needs: Sequence[str] = ()) -> Corrections | None:
     """None if there is no such file."""
     with at(path):
-        if (sheet := scope.outside.sheet(path)) is None:
+        if (file := scope.outside.review_file(path)) is None:
             return None
-        if sheet.warning:
-            scope.warn(f"{path} {sheet.warning}")
-        for heading in [*(_heading_in(sheet, key, scope) for key in key_columns(scope)), *needs]:
-            if sheet.header and heading not in sheet.header:
-                raise DataError(f"it has no column {heading!r}, only {listing(sheet.header)}. Add it.")
-        return Corrections(sheet, scope)
+        if file.warning:
+            scope.warn(f"{path} {file.warning}")
+        for heading in [*(_heading_in(file, key, scope) for key in key_columns(scope)), *needs]:
+            if file.header and heading not in file.header:
+                raise DataError(f"it has no column {heading!r}, only {listing(file.header)}. Add it.")
+        return Corrections(file, scope)
 
 
 def key_columns(scope: Scope) -> list[Column]:
@@ -154,29 +154,29 @@ def heading_of(key: Column) -> str:
     return f"key_{plain}" if plain in _HEADINGS else plain
 
 
-def _heading_in(sheet: Sheet, key: Column, scope: Scope) -> str:
-    by_role = len(scope.key) == 1 and heading_of(key) not in sheet.header and "key" in sheet.header
+def _heading_in(file: ReviewFile, key: Column, scope: Scope) -> str:
+    by_role = len(scope.key) == 1 and heading_of(key) not in file.header and "key" in file.header
     return "key" if by_role else heading_of(key)
 
 
-def _read(sheet: Sheet, keys: Sequence[Column], scope: Scope) -> Iterable[Correction]:
-    if VERDICT not in sheet.header and VALUE not in sheet.header:
-        raise DataError(f"it needs a column `{VALUE}` or `{VERDICT}`, and has only {listing(sheet.header)}.")
-    headings = [_heading_in(sheet, key, scope) for key in keys]
-    for line, cells in sheet.rows.items():
+def _read(file: ReviewFile, keys: Sequence[Column], scope: Scope) -> Iterable[Correction]:
+    if VERDICT not in file.header and VALUE not in file.header:
+        raise DataError(f"it needs a column `{VALUE}` or `{VERDICT}`, and has only {listing(file.header)}.")
+    headings = [_heading_in(file, key, scope) for key in keys]
+    for line, cells in file.rows.items():
         with at(f"line {line}"):
             if COLUMN in cells and scope.lacks_target(cells[COLUMN]):
                 continue
             if empty := [heading for heading in headings if heading not in cells]:
                 raise DataError(f"its {empty[0]!r} is empty. Say which row is meant.")
-            key = tuple(_cell(cells[h], column, sheet) for h, column in zip(headings, keys, strict=True))
-            yield _correction(line, key, cells, sheet, scope)
+            key = tuple(_cell(cells[h], column, file) for h, column in zip(headings, keys, strict=True))
+            yield _correction(line, key, cells, file, scope)
 
 
 def _correction(
-    line: int, key: tuple[Any, ...], cells: dict[str, str], sheet: Sheet, scope: Scope
+    line: int, key: tuple[Any, ...], cells: dict[str, str], file: ReviewFile, scope: Scope
 ) -> Correction:
-    verdict = _verdict(cells, sheet)
+    verdict = _verdict(cells, file)
     if COLUMN not in cells:
         if verdict in (BLANK, CORRECT):
             raise DataError(f"its `{COLUMN}` is empty. Say which cell is meant.")
@@ -184,13 +184,13 @@ def _correction(
     column = scope.column(cells[COLUMN])
     if column.name in OWN:
         raise DataError(f"{column.name!r} is a column that prepline writes, so it cannot be corrected.")
-    found, value = (_cell(cells[h], column, sheet) if h in cells else None for h in (FOUND, VALUE))
+    found, value = (_cell(cells[h], column, file) if h in cells else None for h in (FOUND, VALUE))
     return Correction(line, key, column.name, found, verdict, value)
 
 
-def _verdict(cells: dict[str, str], sheet: Sheet) -> str | None:
+def _verdict(cells: dict[str, str], file: ReviewFile) -> str | None:
     if VERDICT not in cells:
-        return CORRECT if VALUE in cells else None if VERDICT in sheet.header else BLANK
+        return CORRECT if VALUE in cells else None if VERDICT in file.header else BLANK
     if (verdict := _VERDICTS.get(cells[VERDICT].lower())) is None:
         raise DataError(
             f"{examples(VERDICT, [cells[VERDICT]])} is no verdict. Write `keep`, `drop` or `blank`, or "
@@ -201,10 +201,10 @@ def _verdict(cells: dict[str, str], sheet: Sheet) -> str | None:
     return verdict
 
 
-def _cell(text: str, column: Column, sheet: Sheet) -> Any:
+def _cell(text: str, column: Column, file: ReviewFile) -> Any:
     try:
         return read_as(
-            text.replace(",", ".") if sheet.decimal_comma and column.kind is Kind.NUMBER else text, column
+            text.replace(",", ".") if file.decimal_comma and column.kind is Kind.NUMBER else text, column
         )
     except ValueError:
         spelling = ", such as 2024-03-31" if column.kind is Kind.TIME else ""

@@ -142,7 +142,7 @@ def _meant(x: Sql, frequent: Sequence[str]) -> Sql:
         for value, word in words
         for i in range(word.start() + 1, word.end() - 1)
     }
-    # The lambda gives the long expression a name, so that it stands once.
+    # The lambda names the long expression, so that it appears only once.
     only = sql(
         """list_extract(list_transform([{found}],
             lambda _found: CASE WHEN len(_found) = 1 THEN list_extract(_found, 1) END), 1)""",
@@ -199,7 +199,7 @@ def _fix(ranked: Iterable[tuple[str, int]], *, closed: bool) -> dict[str, str]:
     """From the most frequent down, each form is either a misspelling of an earlier one, or right."""
     vocabulary, fixed = _Vocabulary(closed), {}
     for form, count in ranked:
-        # One against three, two against eight, and from eight on, ten times as many.
+        # The right spelling needs 3 rows against 1, 8 against 2, and ten times as many from 8 on.
         if right := vocabulary.meant_by(form, count * min(10, count + 2)):
             fixed[form] = right
         elif count >= LEAST_FREQUENT and len(vocabulary.forms) < _MOST_FREQUENT:
@@ -214,14 +214,14 @@ class _Vocabulary:
     """By their text without case and space."""
     words: set[str] = field(default_factory=set)
     shortened: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Words by what is left of them when letters are taken out. Near words share such a rest."""
+    """Words by their variants with letters deleted, as in SymSpell. Similar words share a variant."""
 
     def add(self, form: str, count: int) -> None:
         self.forms.setdefault(_folded(form), (form, count))
         for word in set(_WORD.findall(form.lower())) - self.words:
             self.words.add(word)
-            for rest in self._rests(word):
-                self.shortened[rest].append(word)
+            for deletion in self._deletions(word):
+                self.shortened[deletion].append(word)
 
     def meant_by(self, form: str, least: int) -> str | None:
         """The one frequent form that this may be a misspelling of."""
@@ -241,19 +241,19 @@ class _Vocabulary:
         return [self.forms[reading] for reading in readings if reading in self.forms]
 
     def _words_meant_by(self, word: str) -> list[str]:
-        near = {other for rest in self._rests(word) for other in self.shortened.get(rest, ())}
+        near = {other for deletion in self._deletions(word) for other in self.shortened.get(deletion, ())}
         meant = sorted(other for other in near if self._is_typo(word, other))
         return [] if meant and is_known(word) else meant
 
-    def _rests(self, word: str) -> set[str]:
+    def _deletions(self, word: str) -> set[str]:
         if not SHORTEST_WORD - 2 <= len(word) <= _LONGEST_WORD:
             return set()
-        rests = {word, *(word[:i] + word[i + 1 :] for i in range(1, len(word)))}
+        deletions = {word, *(word[:i] + word[i + 1 :] for i in range(1, len(word)))}
         if self.closed and len(word) >= _SHORTEST_FOR_TWO_TYPOS:
-            rests |= {
+            deletions |= {
                 word[:i] + word[i + 1 : j] + word[j + 1 :] for i, j in combinations(range(1, len(word)), 2)
             }
-        return rests
+        return deletions
 
     def _is_typo(self, word: str, right: str) -> bool:
         """The first letter is never doubted: typical and atypical, Gambia and Zambia."""

@@ -16,7 +16,7 @@ from prepline.model import Names
 from prepline.names import ORDER, SPLIT
 from prepline.sql import FALSE, TRUE, Sql, all_of, case, cast, expr, joined, name, sql
 from prepline.stats.asks import Learning, known, together
-from prepline.stats.descriptive import position, typical, typical_by
+from prepline.stats.descriptive import position, statistic_by, statistic_of
 from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
 from prepline.steps.cleaning.predictors import (
@@ -144,7 +144,9 @@ class Impute(ColumnStep):
     def _learn_column(
         self, column: Column, others: Sequence[Column], scope: Scope, among: int
     ) -> Learning[Learned]:
-        overall = typical(column, self._statistic(column)) if self.learns else known(self._constant(column))
+        overall = (
+            statistic_of(column, self._statistic(column)) if self.learns else known(self._constant(column))
+        )
         value, huge = yield from together([overall, holds_huge(column)])
         if value is None:
             scope.warn(f"{column.name!r} has no value to learn from, so its missing values stay.")
@@ -156,7 +158,7 @@ class Impute(ColumnStep):
         )
         if self.method in _MODELS and not any(rules):
             scope.warn(
-                f"{column.name!r} has no other column to be predicted from, so it takes its usual value."
+                f"{column.name!r} has no other column to be predicted from, so it takes its median or mode."
             )
         found = {"huge": huge, **dict(zip(variants, rules, strict=True))}
         return {"value": value, "kind": column.kind.value} | {key: it for key, it in found.items() if it}
@@ -170,7 +172,7 @@ class Impute(ColumnStep):
             return (yield from learn_model(self.method, column, others, scope, huge=huge, among=among))
         if not others:
             return None
-        groups = yield from typical_by(column, self._statistic(column), others)
+        groups = yield from statistic_by(column, self._statistic(column), others)
         return {"by": names_and_kinds(others), "groups": groups}
 
     def _statistic(self, column: Column) -> str:
@@ -200,7 +202,7 @@ class Impute(ColumnStep):
             by = columns_named(rule["by"], scope)
             seen = is_among(by, (group[:-1] for group in rule["groups"]))
             unseen = all_of([sql("NOT {seen}", seen=seen), *(key.is_present for key in by)])
-            # Unlike AND, a CASE spares the rows that have a value the search among the groups.
+            # Unlike AND, CASE skips the group lookup for rows that have a value.
             counts[column.name, "unseen"] = case([(column.is_missing, unseen)], False)
         filled = sql("coalesce({each})", each=[widened(column, written), *fills])
         return Change({column.name: filled}, counts=counts, costly=self.method in _MODELS)

@@ -121,7 +121,7 @@ def likeliest_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
             *map(_log_share, map(category, categories), learned["levels"], known["counts"]),
         ]
         scores.append(total([sql("{prior}", prior=known["log_prior"]), *evidence]))
-    # Each score stands once: finding what repeats takes the engine long in a query of many such models.
+    # Each score appears once, because DuckDB is slow to find common subexpressions in large queries.
     ranked = [sql("struct_pack(s := -{s}, i := {i})", s=score, i=i) for i, score in enumerate(scores, 1)]
     return sql(
         "list_extract([{values}], struct_extract(least({ranked}), 'i'))",

@@ -10,7 +10,7 @@ from prepline.errors import DataError
 from prepline.sql import TRUE, Sql, all_of, cast, count_where, sql
 from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, together
-from prepline.stats.descriptive import most_frequent, position, typical_of
+from prepline.stats.descriptive import most_frequent, position, statistic_sql
 from prepline.stats.regression import MOST_PREDICTORS, least_squares, prediction
 from prepline.stats.sampling import SIZE, Sample, sample
 from prepline.steps.base import Learned
@@ -161,7 +161,7 @@ def examples_of(
 
 
 def learn_lines(columns: Sequence[Column], using: Sequence[str], scope: Scope) -> Learning[list[Learned]]:
-    """A line for each column, none of which rests on the target."""
+    """A linear model for each column. None uses the target as a predictor."""
     predictors = yield from predictors_for(columns, using, scope, [Kind.NUMBER])
     for column, others in zip(columns, predictors, strict=True):
         refuse_target(others, column, scope)
@@ -184,7 +184,7 @@ def learn_line(column: Column, using: Sequence[Column]) -> Learning[Learned]:
         )
     whole = all_of(sql("{x} IS NOT NULL", x=x) for x in [y, *terms])
     known, complete, *means = yield from aggregate(
-        sql("count({y})", y=y), count_where(whole), *(typical_of(term, "mean") for term in terms)
+        sql("count({y})", y=y), count_where(whole), *(statistic_sql(term, "mean") for term in terms)
     )
     means = [mean or 0.0 for mean in means]
     line = yield from least_squares(y, terms if 2 * complete >= known else _filled(terms, means))

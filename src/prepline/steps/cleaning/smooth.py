@@ -1,4 +1,4 @@
-"""Replacing noisy values by what their neighbourhood or a line says."""
+"""Smoothing noisy values by binning, clustering or regression."""
 
 import math
 from bisect import bisect_right
@@ -13,7 +13,7 @@ from prepline.model import Names
 from prepline.sql import Sql, case, cast, sql
 from prepline.stats.asks import Learning, query, together
 from prepline.stats.binning import between, bin_number, by_bin, depth_cuts, width_cuts
-from prepline.stats.descriptive import typical_of
+from prepline.stats.descriptive import statistic_sql
 from prepline.stats.quantiles import extent
 from prepline.steps import effects
 from prepline.steps.base import Change, ColumnStep, Learned
@@ -87,9 +87,9 @@ class Smooth(ColumnStep):
         if low == high:
             scope.warn(f"{column.name!r} has no spread, so all its values are smoothed to one.")
         bins = yield from query(
-            """SELECT min(v), max(v), {typical} FROM (SELECT {x} AS v FROM {rows})
+            """SELECT min(v), max(v), {center} FROM (SELECT {x} AS v FROM {rows})
             WHERE v IS NOT NULL GROUP BY {number} ORDER BY 1""",
-            typical=typical_of(Sql("v"), "median" if self.method == "bin_medians" else "mean"),
+            center=statistic_sql(Sql("v"), "median" if self.method == "bin_medians" else "mean"),
             x=x,
             number=bin_number(Sql("v"), cuts),
         )
@@ -123,12 +123,12 @@ class Smooth(ColumnStep):
     def _steps(self, cuts: Sequence[float], bins: Sequence[Sequence[float]]) -> dict[str, list[float]]:
         """The smoothed value as a step function. A bin without training rows is split between its neighbours."""
         edges, values = [], []
-        for index, (least, greatest, typical) in enumerate(bins):
+        for index, (least, greatest, center) in enumerate(bins):
             if index:
                 parting = cuts[bisect_right(cuts, bins[index - 1][1]) : bisect_right(cuts, least)]
                 edges.append(between(parting[0], parting[-1]))
             if self.method != "bin_boundaries":
-                values.append(min(max(typical, least), greatest))
+                values.append(min(max(center, least), greatest))
             elif least == greatest:
                 values.append(least)
             else:

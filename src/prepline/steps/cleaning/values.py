@@ -46,7 +46,7 @@ def read_as(value: object, column: Column) -> Any:
             raise ValueError(text)
         return _TRUTHS[text.lower()]
     if column.kind is Kind.TIME:
-        return _moment(datetime.fromisoformat(text), column)
+        return _timestamp(datetime.fromisoformat(text), column)
     if column.type == '"NULL"':
         raise ValueError(text)
     return text
@@ -65,14 +65,14 @@ def _number(text: str, column: Column) -> float | int | str:
     return int(number) if number == int(number) else format(number, "f").rstrip("0")
 
 
-def _moment(moment: datetime, column: Column) -> str:
-    if offset := moment.utcoffset():
-        moment -= offset
+def _timestamp(timestamp: datetime, column: Column) -> str:
+    if offset := timestamp.utcoffset():
+        timestamp -= offset
     if column.type != "DATE":
-        return moment.replace(tzinfo=None).isoformat()
-    if moment.time() != time():
-        raise ValueError(moment)
-    return moment.date().isoformat()
+        return timestamp.replace(tzinfo=None).isoformat()
+    if timestamp.time() != time():
+        raise ValueError(timestamp)
+    return timestamp.date().isoformat()
 
 
 def is_huge(*values: float | None) -> bool:

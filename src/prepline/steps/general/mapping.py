@@ -154,10 +154,10 @@ def recast(column: Column, type_name: str) -> tuple[Sql, Sql]:
     x = sql("trim({x})", x=column.sql) if trimmed else column.value
     if column.kind is Kind.TEXT and kind_of(type_name) is Kind.TIME and type_name != "TIMESTAMP_NS":
         # A direct cast would drop an offset.
-        moment = try_cast(x, "TIMESTAMPTZ")
-        new = try_cast(moment, type_name)
-        same = "regexp_matches({x}, {iso}) AND {new} = {moment}"
-        return new, expr(same, x=x, iso=_ISO_DATE, new=new, moment=moment)
+        timestamp = try_cast(x, "TIMESTAMPTZ")
+        new = try_cast(timestamp, type_name)
+        same = "regexp_matches({x}, {iso}) AND {new} = {timestamp}"
+        return new, expr(same, x=x, iso=_ISO_DATE, new=new, timestamp=timestamp)
     new = try_cast(x, type_name)
     return new, _is_same(column, x, new, type_name)
 

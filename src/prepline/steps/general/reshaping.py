@@ -219,7 +219,7 @@ def _numbered(rows: Relation) -> Relation:
 
 
 def _key_after(scope: Scope, others: Sequence[str], made: Sequence[str], telling: str | None) -> list[str]:
-    """A key that names columns which are not there yet was written for the result, and stands."""
+    """The result's key. A declared key that names the new columns is kept as it is."""
     if any(find(column, made) or column not in scope.types for column in scope.key):
         return list(scope.key)
     return [*scope.key, telling] if telling and scope.key and set(scope.key) <= set(others) else []

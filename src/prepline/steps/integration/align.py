@@ -103,7 +103,7 @@ def _sources_by_column(rows: Relation) -> tuple[list[str], dict[str, frozenset[s
 def _contents(
     rows: Relation, columns: Sequence[str], sources: Mapping[str, frozenset[str]], order: Sequence[str]
 ) -> dict[str, Contents]:
-    """From the first rows of each source: lists of the same things tend to begin alike."""
+    """From the first rows of each source, which overlap more than random samples would."""
     columns = [column for column in columns if rows.column(column).kind is not Kind.OTHER]
     counts: dict[str, Counter[str]] = {column: Counter() for column in columns}
     most = min(_MOST_ROWS, max(200, _MOST_CELLS // max(1, sum(len(sources[c]) for c in columns))))

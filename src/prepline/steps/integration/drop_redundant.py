@@ -1,4 +1,4 @@
-"""Dropping columns that say what an earlier column already says."""
+"""Dropping columns that are redundant with an earlier column."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ Pair = tuple[int, int]
 
 
 class DropRedundant(RowStep):
-    """Drop each column that goes closely with an earlier one.
+    """Drop each column that is strongly correlated with an earlier one.
 
     Numbers are compared by Pearson's r, categories by Cramér's V, and the two by the correlation ratio. A
     column stays if it holds more than the earlier one: values where that has none, or finer categories.
@@ -60,14 +60,14 @@ class DropRedundant(RowStep):
         if constant := [column.name for column in picked if varieties[column].is_constant]:
             scope.warn(f"{listing(constant)} cannot be compared, having fewer than two values. They stay.")
         varying = [column for column in picked if not varieties[column].is_constant]
-        columns = [column for column in varying if not varieties[column].names_rows]
+        columns = [column for column in varying if not varieties[column].is_identifier]
         strength = yield from estimates(columns, seed=scope.seed)
         spared = {*scope.key, scope.target, *scope.from_target}
         search = _Search(columns, varieties, strength, self.threshold, spared)
         yield from search.measure(strongest_pairs(columns, strength, _PAIRS_IN_REPORT))
         while wanted := search.choose():
             yield from search.measure(wanted)
-        copies = yield from _copies([c for c in varying if varieties[c].names_rows], varieties)
+        copies = yield from _copies([c for c in varying if varieties[c].is_identifier], varieties)
         dropped = search.dropped | {column: copies[column] for column in copies if column not in spared}
         return {"dropped": dropped, **_tables(list(filter(None, search.measured.values())))}
 
@@ -144,7 +144,7 @@ class _Search:
 def _copies(
     ids: Sequence[Column], varieties: Mapping[Column, Variety]
 ) -> Learning[dict[str, dict[str, Any]]]:
-    """A column that names rows is redundant only as a copy of another."""
+    """An id or free text is redundant only if it is a copy of another column."""
     ends = yield from together(aggregate(sql("min({x})", x=c.sql), sql("max({x})", x=c.sql)) for c in ids)
     alike: dict[object, list[Column]] = {}
     for column, (low, high) in zip(ids, ends, strict=True):

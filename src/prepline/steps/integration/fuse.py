@@ -1,4 +1,4 @@
-"""One golden row for each entity."""
+"""Data fusion: one golden record for each entity."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -239,7 +239,7 @@ def _identifies(rows: Relation, key: Sequence[str]) -> bool:
 
 
 def _members(rows: Relation, by: Sequence[str], key: Sequence[str]) -> Relation:
-    """Where no key names every row, any column may be the old id, so all are kept."""
+    """The rows that each entity came from. Without a complete key, all columns are kept to identify them."""
     ids = [column for column in key if column in rows.data_columns and column not in by]
     if not ids or rows.aggregate([count_where(_has_null(ids))])[0]:
         ids += [column for column in rows.data_columns if not is_sensitive(column)]

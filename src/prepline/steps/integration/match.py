@@ -49,7 +49,7 @@ class Match(TableStep):
     """
 
     columns: SomeNames
-    """What rows are compared on. How each column is compared, and what it counts for, is learned."""
+    """What rows are compared on. How each column is compared, and its weight, are learned."""
     block_by: Rules | None = None
     """Compare only rows that agree in all these columns, or in all those of any one of several lists."""
     threshold: float = Field(default=0.5, gt=0, lt=1)
@@ -95,7 +95,7 @@ class Match(TableStep):
         found = resolve(members, request, model, verdicts)
         register = scope.outside.state(REGISTER)
         entities = clusters.assign_ids(found.groups, register)
-        doubtful = review.doubtful_pairs(found.scored, entities, weight_of(self.threshold))
+        doubtful = review.borderline_pairs(found.scored, entities, weight_of(self.threshold))
         pairs = review.review_table(doubtful, verdicts, entities, members, request.columns)
         return Outcome(
             rows.query(
@@ -189,7 +189,7 @@ def _sizes(entities: Relation) -> dict[str, Any]:
 
 
 def _comparisons(model: "LinkModel") -> list[dict[str, Any]]:
-    """What each level of agreement counts for, in bits."""
+    """The match weight of each comparison level, in bits."""
     return [
         {
             "column": comparison.field.column,

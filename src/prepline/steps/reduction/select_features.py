@@ -18,7 +18,7 @@ MOST_COLUMNS = 2_000
 
 
 class SelectFeatures(RowStep):
-    """Keep the least set of columns that preserves what they say about the target.
+    """Keep the smallest set of columns that preserves what they say about the target.
 
     Numbers and categories are judged alike, and null counts as a value. An id column is never kept.
     The key, the target and the columns outside `columns` stay.

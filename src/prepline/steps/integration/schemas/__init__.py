@@ -39,14 +39,14 @@ class Candidate:
 
     @property
     def is_certain(self) -> bool:
-        """Whatever else the sources hold."""
+        """True if the pair matches, whatever other columns the sources have."""
         if self.names is Naming.SAME:
             return self.possible or self.shared >= 0.5
         return self.names is Naming.NEAR and self.possible and max(self.alike - 0.3, self.shared) >= 0.5
 
     @property
     def is_likely(self) -> bool:
-        """Given that the sources are about the same things."""
+        """True if the pair matches, provided that the sources describe the same kind of entity."""
         if self.names is Naming.OPPOSED or not self.possible:
             return self.is_certain
         if self.names is Naming.UNRELATED:
@@ -100,8 +100,8 @@ def pair_columns(
     merged = []
     for candidate in candidates:
         a, b = candidate.columns
-        among_kin = any(frozenset(pair) in related for pair in product(sources[a], sources[b]))
-        convincing = candidate.is_certain or (candidate.is_likely and among_kin)
+        sources_related = any(frozenset(pair) in related for pair in product(sources[a], sources[b]))
+        convincing = candidate.is_certain or (candidate.is_likely and sources_related)
         if convincing and is_open(candidate) and not has_rival(candidate):
             merged.append(candidate)
             kept, given_up = filled[a], filled[b]
@@ -150,7 +150,7 @@ def _clues(words: Words, contents: Contents) -> Iterator[object]:
     yield "format", contents.format
     # Choosing by checksum picks the same values from both sides.
     yield from (
-        ("value", v) for v in sorted(contents.telling, key=lambda v: crc32(v.encode()))[:_VALUES_AS_CLUES]
+        ("value", v) for v in sorted(contents.distinctive, key=lambda v: crc32(v.encode()))[:_VALUES_AS_CLUES]
     )
 
 

@@ -66,11 +66,11 @@ class Contents:
 
     @cached_property
     def is_serial(self) -> bool:
-        """Like ids, whose size means nothing."""
+        """True for unique integers such as ids, whose magnitude is no evidence."""
         return self.is_unique and bool(self.numbers) and all(x.is_integer() for x in self.numbers)
 
     @cached_property
-    def typical(self) -> dict[str, float]:
+    def representative(self) -> dict[str, float]:
         """Values from all over the sample, with their shares."""
         picked = sorted(self.values)[:: len(self.values) // _SHAPES_FROM + 1]
         picked += [value for value, count in self.values.most_common(20) if count > 1]
@@ -79,20 +79,20 @@ class Contents:
     @cached_property
     def shapes(self) -> dict[str, float]:
         shapes: dict[str, float] = {}
-        for value, share in self.typical.items():
+        for value, share in self.representative.items():
             shape = _shape(value)
             shapes[shape] = shapes.get(shape, 0) + share
         return shapes
 
     @cached_property
     def length(self) -> float:
-        return fmean([len(value) for value in self.typical], list(self.typical.values()))
+        return fmean([len(value) for value in self.representative], list(self.representative.values()))
 
     @cached_property
     def digits(self) -> float:
         """Their share among letters and digits."""
-        shares = [sum(map(str.isdigit, v)) / max(1, sum(map(str.isalnum, v))) for v in self.typical]
-        return fmean(shares, list(self.typical.values()))
+        shares = [sum(map(str.isdigit, v)) / max(1, sum(map(str.isalnum, v))) for v in self.representative]
+        return fmean(shares, list(self.representative.values()))
 
     @cached_property
     def format(self) -> str | None:
@@ -100,32 +100,32 @@ class Contents:
         return next((form for form in ("email", "url") if self.shapes.get(form, 0) >= 0.7), None)
 
     @cached_property
-    def telling(self) -> set[str]:
+    def distinctive(self) -> set[str]:
         """Values that two columns would hardly share by chance."""
         if self.kind is Kind.TIME:
             return {value for value in self.values if len(value) > len("2024-01-01")}
         if not self.numbers:
             return {v for v in self.values if len(v) > 1 and v not in _COMMONPLACE and not _is_round(v)}
-        if self.is_crowded:
+        if self.is_dense:
             return set()
         return {value for value in self.values if not _is_round(value)}
 
     @cached_property
-    def is_crowded(self) -> bool:
+    def is_dense(self) -> bool:
         """Whether the numbers fill so much of their range that any others in it would coincide."""
         distinct = sorted(set(self.numbers))
         steps = [high - low for low, high in pairwise(distinct)]
-        decimals = max(len(value.partition(".")[2]) for value in self.typical)
+        decimals = max(len(value.partition(".")[2]) for value in self.representative)
         return bool(steps) and median(steps) < 5 * 10.0**-decimals
 
 
 def shared_values(one: Contents, other: Contents) -> float:
     """From 0 to 1: how far the values that both hold show them to be the same column."""
-    shared = one.telling & other.telling
+    shared = one.distinctive & other.distinctive
     if not shared:
         return 0.0
     share = max(sum(side.values[value] for value in shared) / side.rows for side in (one, other))
-    # Many values in common are telling even if the lists overlap only in part. One or two are not.
+    # Many values in common are distinctive even if the lists overlap only in part. One or two are not.
     enough = 0.6 if len(shared) < 10 else 0.25
     return min(1.0, share / enough) * min(1.0, len(shared) / 3)
 
@@ -145,7 +145,7 @@ def likeness(one: Contents, other: Contents) -> float:
 
 
 def could_be_same(one: Contents, other: Contents) -> bool:
-    """Whether values leave room for what equal names suggest."""
+    """False if the values rule out a match, even under equal names."""
     if one.kind is not other.kind and Kind.TEXT not in (one.kind, other.kind):
         return False
     if one.numbers and other.numbers:

@@ -34,7 +34,7 @@ _DIRECTIONS = 3
 @dataclass(frozen=True)
 class Target:
     values: Array
-    """A row for each row, centred, with squares that sum to 1: the number, or an indicator of each class."""
+    """The number, or an indicator column for each class. Centred, and scaled to a sum of squares of 1."""
     classes: Array | None
 
     @classmethod
@@ -118,11 +118,11 @@ Feature = Categories | Numbers
 
 
 def feature(name: str, column: pa.ChunkedArray, is_time: bool) -> Feature | None:
-    """None for a column that names rows: it fits any target in training, and no new row."""
+    """None for an id column, which fits any target in training and predicts nothing."""
     if pa.types.is_floating(column.type):
         values = column.to_numpy().astype(float)
         present = values[~np.isnan(values)]
-        # One row a day is no list of ids: its trend may go on.
+        # Consecutive dates are not ids: they may carry a trend.
         whole = (
             not is_time
             and len(present)
@@ -167,7 +167,7 @@ def _codes_by_frequency(column: pa.ChunkedArray) -> Array:
 
 
 def _winsorized(values: Array) -> Array:
-    """With the outermost few drawn in. A lone far value would let a column fit that row and seem useful."""
+    """With the few most extreme values clipped. A lone far value would let a column fit that row and seem useful."""
     ordered, few = np.sort(values), min(10, len(values) // 200)
     if not few:
         return values
