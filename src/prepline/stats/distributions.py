@@ -32,6 +32,8 @@ _TAIL = 0.005
 # A sample is compared with its table at this many quantiles. Beyond this many categories, the rarest count as one.
 _QUANTILES, _CATEGORIES = 32, 100
 _LONGEST_VALUE = 60
+# Twice the largest sample, whose size is only approximate.
+_MOST_FETCHED = 10_000
 # A distance of 0.2 means that a fifth of the rows would have to move.
 _LEAST_DRIFT = 0.2
 # For the two-sample Kolmogorov-Smirnov test at a significance level of 0.001.
@@ -116,7 +118,9 @@ def fetch_columns(sample: Relation, wanted: Sequence[str]) -> dict[str, SampledC
     """Brings a sample into Python. NaN and infinities count as nulls, and long text is cut short."""
     if not (columns := [Column(column, sample.types[column]) for column in wanted]):
         return {}
-    found = sample.fetch("SELECT {values} FROM {rows}", values=[*map(_compared, columns)])
+    found = sample.fetch(
+        "SELECT {values} FROM {rows} LIMIT {most}", values=[*map(_compared, columns)], most=_MOST_FETCHED
+    )
     sampled = {}
     for column, cells in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
         values = [cell for cell in cells if cell is not None]
