@@ -20,7 +20,7 @@ THIRD_PARTY = {
     "_local.shared",
     "record.args",
 }
-NOT_YET_FIXED = {"change.columns", "change.counts", "change.details", "change.quarantine", "job.details"}
+NOT_YET_FIXED = {"job.details"}
 
 
 def is_self(node):
