@@ -22,7 +22,13 @@ from prepline.warehouse.records import RunLog
 
 MOST_QUEUED = 20
 _LONGEST_ERROR = 2500
-_HEADLINES = {"blocked": "was blocked", "failed": "failed", "late": "is late", "recovered": "has recovered"}
+_HEADLINES = {
+    "blocked": "was blocked",
+    "failed": "failed",
+    "partial": "failed in part",
+    "late": "is late",
+    "recovered": "has recovered",
+}
 # With these a webhook refuses the notice itself, which would hold up all later ones.
 _REFUSED = (400, 413, 422)
 ANSWER_SECONDS = 5

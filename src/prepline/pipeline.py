@@ -159,4 +159,4 @@ class Pipeline(PipelineSpec):
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [names] if isinstance(names, str) else list(names or ())

@@ -36,7 +36,7 @@ def errors(query, **tables):
         "WITH c AS (FROM s) SELECT id, day, y, (SELECT max(y) FROM c WHERE x > 0) AS f FROM s",
         "SELECT id, day, y, p.* FROM s JOIN (PIVOT s ON kind USING avg(y) GROUP BY zip) p USING (zip)",
         "SELECT *, x - avg(x) OVER () AS f FROM s",
-        "SELECT s.* FROM s ORDER BY 1 LIMIT 5) UNION ALL BY NAME (SELECT *, x * y AS f FROM s".join("()"),
+        "(SELECT s.* FROM s ORDER BY 1 LIMIT 5) UNION ALL BY NAME (SELECT *, x * y AS f FROM s)",
     ],
 )
 def test_a_query_that_leaks_is_refused(query):
@@ -52,7 +52,8 @@ def test_a_query_that_leaks_is_refused(query):
         f"WITH r AS ({RATES.format(EARLIER, 'zip')}) SELECT * FROM s JOIN r USING (zip)",
         "SELECT s.*, m.mean_x FROM s JOIN (SELECT zip, avg(x) AS mean_x FROM s GROUP BY zip) m USING (zip)",
         f"SELECT *, lag(y) OVER ({PAST}) AS f FROM s",
-        "SELECT s.id, s.day, s.zip, s.y, lag(s.y) OVER (PARTITION BY s.zip ORDER BY s.day) AS f FROM s JOIN zips USING (zip)",
+        "SELECT s.id, s.day, s.zip, s.y, lag(s.y) OVER (PARTITION BY s.zip ORDER BY s.day) AS f "
+        "FROM s JOIN zips USING (zip)",
         "SELECT id, day, x / 2 AS half, amount > 0 AS y FROM s WHERE amount IS NOT NULL",
         "SELECT id, min(day) AS day, sum(x) AS x, max(churned) AS y FROM s GROUP BY id",
         "SELECT id, day, x, y FROM s UNION ALL SELECT id, day, x, y FROM labels",
@@ -64,13 +65,8 @@ def test_a_query_without_a_leak_is_accepted(query):
 
 
 def test_a_leak_is_followed_through_several_tables():
-    rates = {"sql": RATES.format("", "zip")}
-    assert (
-        "leak into 'r'"
-        in errors(
-            "SELECT s.*, r FROM s JOIN b USING (zip)", a=rates, b={"sql": "SELECT zip, rate AS r FROM a"}
-        )[0]
-    )
+    tables = {"a": {"sql": RATES.format("", "zip")}, "b": {"sql": "SELECT zip, rate AS r FROM a"}}
+    assert "leak into 'r'" in errors("SELECT s.*, r FROM s JOIN b USING (zip)", **tables)[0]
 
 
 def test_values_that_were_learned_under_another_split_cannot_be_split_again():

@@ -19,7 +19,7 @@ QUERIES = [
     "SELECT customer_id FROM crm EXCEPT SELECT customer_id FROM orders WHERE status = 'open'",
     "SELECT DISTINCT * EXCLUDE (customer_id) FROM crm",
     "PIVOT orders ON status USING sum(total) GROUP BY day",
-    "SELECT * FROM orders QUALIFY row_number() OVER w = 1 WINDOW w AS (PARTITION BY customer_id ORDER BY day)",
+    "SELECT * FROM orders WINDOW w AS (PARTITION BY customer_id ORDER BY day) QUALIFY row_number() OVER w = 1",
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4) FROM n JOIN orders ON i = order_id",
     "SELECT orders.order_id, e FROM orders, unnest([1, 2]) AS t(e) WHERE '{a};' <> status",
     "SELECT d FROM range(3) AS r(d)",
@@ -47,7 +47,7 @@ def test_rows_keep_the_order_of_the_query_or_of_its_one_table(shop):
           sorted: {sql: SELECT order_id FROM orders ORDER BY total DESC}
           last:
             sql: SELECT customer_id, -total AS loss FROM orders
-            integrate: [dedupe: {columns: [customer_id], keep: last}]
+            integrate: [dedupe: {by: [customer_id], keep: last}]
     """)
     project.publish()
     assert project.rows("FROM sorted") == [(4,), (3,), (2,), (1,)]

@@ -140,7 +140,8 @@ class DuckEngine(ComputeEngine):
     def _filled(self, table: Sql, statement: Sql) -> Sql:
         drop, connection = sql("DROP TABLE IF EXISTS {table}", table=table).text, self.connection
         leased = self._leased(table, lambda: connection.execute(drop))
-        if self.fetch(statement)[0][0] >= ROWS_WORTH_FLAGGING:
+        # A statement with a PIVOT gives no count.
+        if any(count >= ROWS_WORTH_FLAGGING for (count,) in self.fetch(statement)):
             self._large.add(table.text)
         return leased
 

@@ -109,7 +109,8 @@ def _first(check: CheckReport) -> str:
     if not check.sample:
         return ""
     row = check.sample[0]
-    place = f"{row.get(FILE) or row.get(SOURCE)} row {row[ROW]}: " if row.get(ROW) else ""
+    origin = row.get(FILE) or row.get(SOURCE)
+    place = f"{origin} row {row[ROW]}: " if origin and row.get(ROW) else ""
     values = (f"{c} is {examples(c, [value])}" for c, value in row.items() if c not in (SOURCE, FILE, ROW))
     return f"\n  first:    {place}{listing(values)}"
 

@@ -200,8 +200,9 @@ class Recipe(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
+        return replace(
+            tags, input_tags=replace(tags.input_tags, allow_nan=True, string=True, categorical=True)
+        )
 
     @property
     def _fitted(self) -> Fit:
@@ -233,7 +234,7 @@ class Recipe(TransformerMixin, BaseEstimator):
             data = executor.execute(Dataset.of(rows, key, target), self.steps).data
             named = frame.named and all(isinstance(label, str) for label in frame.labels)
             types = {column: rows.types[column] for column in names.values()}
-            # `y` never comes back, so what is made from it could only be a feature, and must not be skipped.
+            # `y` is not returned, so a column derived from it is a feature and cannot be skipped on new data.
             learned = (
                 [replace(item, from_target=()) for item in data.learned] if beside else list(data.learned)
             )
@@ -265,4 +266,4 @@ def _warn(message: str) -> None:
 
 
 def _ignore(message: str) -> None:
-    """For a second pass over rows that have had their warnings."""
+    """For a second pass over the same rows, whose warnings were already given."""

@@ -38,8 +38,8 @@ class LeftOut:
     def skip(self, node: Node) -> None:
         """Holds it back for an error that is already known."""
         self.skipped += [other for other in (node, *self._graph.below([node])) if other not in self]
-        names = ([held.name for held in nodes] for nodes in (self.failed, self.skipped))
-        self._context.report.record_left_out(*names, error_text(self.error()))
+        failed, skipped = ([held.name for held in nodes] for nodes in (self.failed, self.skipped))
+        self._context.report.record_left_out(failed, skipped, error_text(self.error()))
 
     def restore(self) -> None:
         """Takes out of the draft all that this run did to what is held back."""

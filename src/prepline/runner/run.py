@@ -222,7 +222,7 @@ class Run:
         if stale := [node.name for node in left_out.stale()]:
             self.report.record_stale(stale)
             self.report.warn(
-                f"now out of step with the tables that they are built from, until a run builds them: {listing(stale, 25)}."
+                f"stale until a run builds them, as what they read has changed: {listing(stale, 25)}."
             )
         if left_out.errors:
             self._publish_in_part()

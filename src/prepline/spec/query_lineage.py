@@ -311,7 +311,20 @@ class _SelectTracer:
                 if item.name == name
                 else self.tracer.column(name, copy, self.place, assumed=item.assumed)
             )
-        return self.tracer.written(self.scope, Writes(name, sql=self._in_scope(item)), self.site)
+        return self._with_whole_rows(
+            self.tracer.written(self.scope, Writes(name, sql=self._in_scope(item)), self.site), item
+        )
+
+    def _with_whole_rows(self, column: Column, item: Any) -> Column:
+        """A table's name alone is its whole row, unless a column has that name too, as a source's may."""
+        named = (c.name.lower() for c in item.find_all(exp.Column) if not c.table)
+        sides = [
+            self.sides[n]
+            for n in named
+            if n in self.sides and all(c.assumed for c in self.tracer.find(self.scope, n))
+        ]
+        reads = [Read(other, "context") for side in sides for other in side.columns.values()]
+        return self.tracer.column(column.name, [*column.reads, *reads], self.place) if reads else column
 
     def _grouped(self, items: Sequence[tuple[str, Any]]) -> dict[str, Column]:
         group = self.select.args.get("group")
@@ -337,7 +350,7 @@ class _SelectTracer:
                 columns.append((name, self._written(name, item)))
             else:
                 rows = self.tracer.apply(self.scope, Groups(by, [Writes(name, sql=text)]), self.site)
-                columns.append((name, rows.columns[name]))
+                columns.append((name, self._with_whole_rows(rows.columns[name], item)))
         return _by_name(columns)
 
     def _result(self, columns: dict[str, Column], applied: Any, grouped: bool) -> Rows:
@@ -383,15 +396,8 @@ class _SelectTracer:
             if not isinstance(part, exp.Column) or part.is_star:
                 return part
             first, *rest = (identifier.name for identifier in part.parts)
-            if first.lower() not in self.sides:
+            if not rest or first.lower() not in self.sides:
                 return part
-            if not rest:
-                # Unless a column has the table's name, this is its whole row.
-                return (
-                    part
-                    if part.parent is None
-                    else exp.Tuple(expressions=[part.copy(), exp.Columns(this=exp.Star())])
-                )
             key = f"{first.lower()}.{self.tracer.name(rest[0])}"
             return exp.column(
                 key if len(self.sides) > 1 and key in self.scope.columns else rest[0], quoted=True

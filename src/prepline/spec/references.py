@@ -14,7 +14,10 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
 
 _RESERVED_SCHEMAS = ("main", "quarantine", "information_schema", "pg_catalog", "memory", "system", "temp")
-_QUARANTINE_NEEDS_AN_ORDER = "To quarantine rows by `references`, the other table must be finished first. Use `block` or `warn` for one."
+_QUARANTINE_NEEDS_AN_ORDER = (
+    "To quarantine rows by `references`, the other table must be finished first. "
+    "Use `block` or `warn` for one."
+)
 
 
 def reference_errors(graph: Graph) -> Iterator[PlacedError]:
@@ -113,7 +116,8 @@ def _unpublished_in_cubes(graph: Graph) -> Iterator[PlacedError]:
             if (maker := graph.maker(name)) and not graph.tables[maker].published:
                 yield (
                     place,
-                    f"a cube answers some questions from its tables, so {maker!r} must be published. Remove `publish: false`.",
+                    f"a cube answers some questions from its tables, so {maker!r} must be published. "
+                    f"Remove `publish: false`.",
                 )
 
 

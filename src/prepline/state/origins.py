@@ -8,7 +8,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import DataError, QueryError, suggest
-from prepline.names import ORDER, PARTITION, REASON, SOURCE, TRACKING
+from prepline.names import ORDER, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import fingerprint
 from prepline.sources import Reading
 from prepline.sources.files import files_version
@@ -53,7 +53,11 @@ class Origins:
             return inputs.whole(origin)
         draft, tracked = inputs.context.draft, state_address(origin, "tracked")
         found = draft.table(tracked) if tracked in draft.objects else None
-        return Reading(derived_rows(catalog_of_run(self.sources, self.table), origin, found))
+        rows = derived_rows(catalog_of_run(self.sources, self.table), origin, found)
+        if inputs.spec.tables[self.table].load != "replace" and ROW not in rows.types:
+            # Staged rows are told apart by their place, and those of a query or an aggregate have none.
+            rows = rows.with_columns({ROW: sql("_order + 1")})
+        return Reading(rows)
 
 
 def version_of(spec: PipelineSpec, table: str, origin: str, version: Callable[[str], Any]) -> Any:

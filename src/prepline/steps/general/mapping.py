@@ -85,17 +85,18 @@ class Cast(MappingStep):
         return [effects.Rewrites(list(self.entries), keeps_values=True)]
 
     def change(self, scope: Scope, learned: Learned) -> Change:
-        change = Change()
+        columns, quarantine = {}, []
         for spelling, type_name in self.entries.items():
             if not scope.lacks_target(spelling):
                 column = scope.column(spelling)
-                # Where altered rows are quarantined, the others need no second test.
-                change.columns[column.name] = (
+                # In a load, rows that the cast would alter are quarantined, so the value needs no guard.
+                columns[column.name] = (
                     converted(column, type_name) if scope.new_data else recast(column, type_name)[0]
                 )
-                reason = f"{column.name} cannot be held exactly as {type_name}"
-                change.quarantine.append((altered_by(column, type_name), reason))
-        return change
+                quarantine.append(
+                    (altered_by(column, type_name), f"{column.name} cannot be held exactly as {type_name}")
+                )
+        return Change(columns, quarantine=quarantine)
 
 
 class Derive(MappingStep):
@@ -153,10 +154,10 @@ def recast(column: Column, type_name: str) -> tuple[Sql, Sql]:
     x = sql("trim({x})", x=column.sql) if trimmed else column.value
     if column.kind is Kind.TEXT and kind_of(type_name) is Kind.TIME and type_name != "TIMESTAMP_NS":
         # A direct cast would drop an offset.
-        moment = try_cast(x, "TIMESTAMPTZ")
-        new = try_cast(moment, type_name)
-        same = "regexp_matches({x}, {iso}) AND {new} = {moment}"
-        return new, expr(same, x=x, iso=_ISO_DATE, new=new, moment=moment)
+        timestamp = try_cast(x, "TIMESTAMPTZ")
+        new = try_cast(timestamp, type_name)
+        same = "regexp_matches({x}, {iso}) AND {new} = {timestamp}"
+        return new, expr(same, x=x, iso=_ISO_DATE, new=new, timestamp=timestamp)
     new = try_cast(x, type_name)
     return new, _is_same(column, x, new, type_name)
 

@@ -1,7 +1,7 @@
-"""One golden row for each entity."""
+"""Data fusion: one golden record for each entity."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -60,9 +60,7 @@ class Fuse(TableStep):
             raise ValueError("the rule `priority` needs `priority: [sources]`")
         return self
 
-    @property
-    def reshapes(self) -> bool:
-        return True
+    reshapes: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []
@@ -241,7 +239,7 @@ def _identifies(rows: Relation, key: Sequence[str]) -> bool:
 
 
 def _members(rows: Relation, by: Sequence[str], key: Sequence[str]) -> Relation:
-    """Where no key names every row, any column may be the old id, so all are kept."""
+    """The rows that each entity came from. Without a complete key, all columns are kept to identify them."""
     ids = [column for column in key if column in rows.data_columns and column not in by]
     if not ids or rows.aggregate([count_where(_has_null(ids))])[0]:
         ids += [column for column in rows.data_columns if not is_sensitive(column)]

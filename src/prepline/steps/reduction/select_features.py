@@ -1,7 +1,7 @@
 """Attribute subset selection."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -18,7 +18,7 @@ MOST_COLUMNS = 2_000
 
 
 class SelectFeatures(RowStep):
-    """Keep the least set of columns that preserves what they say about the target.
+    """Keep the smallest set of columns that preserves what they say about the target.
 
     Numbers and categories are judged alike, and null counts as a value. An id column is never kept.
     The key, the target and the columns outside `columns` stay.
@@ -46,9 +46,7 @@ class SelectFeatures(RowStep):
     min_gain: float | None = Field(default=None, ge=0, le=1)
     """The share of the target's variation that a column must add. By default nearly all information stays."""
 
-    @property
-    def learns(self) -> bool:
-        return True
+    learns: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:
         return []
