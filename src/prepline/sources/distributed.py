@@ -21,7 +21,7 @@ from prepline.names import ORDER, ROW
 from prepline.privacy import hiding, sensitive_columns
 from prepline.sources.assembly import located
 from prepline.sources.formats.delimited import Reader
-from prepline.sources.formats.encoding import CHUNK, text_file
+from prepline.sources.formats.encoding import CHUNK
 from prepline.sources.formats.lines import Sorter, TextLayout
 from prepline.sources.formats.parquet import read_parquet, read_stretch
 from prepline.sources.inference.conversion import INDEX
@@ -54,6 +54,8 @@ class PieceResult:
     end: int = 0
     """Where the next piece must start."""
     lines: int = 0
+    ends_table: bool = False
+    """Whether another table begins in it, so that the file's later pieces are left out."""
     error: str | None = None
     size: int = 0
     rows: Path | None = None
@@ -116,7 +118,7 @@ def _text(job: FileJob, found: PieceResult) -> Part:
             sorter.sort(stream, whole=True)
         else:
             found.end = piece.start + sorter.sort_stretch(stream, max(0, piece.stop - piece.start))
-    found.lines = sorter.line - piece.line
+    found.lines, found.ends_table = sorter.line - piece.line, sorter.ended
     spool = sorter.spool
     return Part(
         spool.rows(), piece.form.layout.headers, [Holds.WRITTEN] * spool.width, spool.spans, spool.delimiter
@@ -137,10 +139,9 @@ def _text_pieces(job: FileJob, files: Sequence[int], shared: Path) -> Iterator[P
     for file in files:
         path = job.files[file].absolute()
         with at(job.labels[file]):
-            text = text_file(job, path)
-            found = reader.examine(file, text)
+            found = reader.examine(file, path)
         if found:
-            form = found[0]
+            text, form, _ = found
             # What was unpacked or recoded lies where only the driver sees it.
             plain = path if text.path == path else Path(shutil.move(text.path, shared / f"text_{file}"))
             first, size = text.start + len(form.opening), plain.stat().st_size
@@ -227,16 +228,20 @@ def _read_pieces(
     while True:
         done |= {found.piece.number: found for found in read(waiting)}
         waiting, shifts, start, line = [], [], 0, 0
+        results: list[PieceResult] = []
         for piece in pieces:
+            if _follows(piece, pieces) and results and results[-1].ends_table and not waiting:
+                continue
             wanted = replace(piece, start=start, line=line) if _follows(piece, pieces) else piece
             found = done.get(piece.number)
             exact = piece.stop is None or (found and found.error)
             if not found or found.piece.start != wanted.start or (exact and found.piece.line != wanted.line):
                 waiting.append(wanted)
+            results += [found] if found else []
             shifts.append(wanted.line - found.piece.line if found else 0)
             start, line = (found.end, wanted.line + found.lines) if found else (0, 0)
         if not waiting:
-            return [done[piece.number] for piece in pieces], shifts
+            return results, shifts
 
 
 def _follows(piece: Piece, pieces: Sequence[Piece]) -> bool:

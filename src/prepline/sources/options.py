@@ -48,6 +48,7 @@ Duration = Annotated[
     timedelta, Field(ge=timedelta(0)), BeforeValidator(_duration, json_schema_input_type=str)
 ]
 Markers = Listed[int | float | str]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "xlsm", "xlsb", "xls", "ods"]
 Options = Mapping[str, Any]
 """A source's options before they are validated."""
 
@@ -151,14 +152,16 @@ class Source(Model):
 class FileSource(Source):
     key = "path"
     has_files = True
-    layout_options = ("sheet", "range", "records", "header", "names", "delimiter", "encoding")
+    layout_options = ("format", "sheet", "range", "records", "header", "names", "delimiter", "encoding")
 
     path: str = Field(min_length=1)
     """A file or glob: JSON, JSON Lines, Parquet, xlsx, or else delimited text. Text may be gzipped."""
+    format: FileFormat | None = None
+    """What the files are read as, where their names mislead."""
     sheet: int | str | None = None
     """The sheet of a workbook, by name or by number from 1."""
     range: str | None = None
-    """The cells of the sheet that hold the table, such as `A5:F15`, `A5:F` or `B:D`."""
+    """The rows that hold the table, such as `5:15` or `5:`, or a sheet's cells: `A5:F15`, `A5:F` or `B:D`."""
     records: str | None = None
     """Where the array is in a JSON document, such as `data.items`."""
     header: bool | Annotated[int, Field(ge=1)] | None = None
@@ -173,6 +176,15 @@ class FileSource(Source):
     @property
     def place(self) -> str:
         return self.path
+
+    @property
+    def first_row(self) -> int:
+        return int(re.sub(r"\D", "", (self.range or "").partition(":")[0]) or 1)
+
+    @property
+    def last_row(self) -> int | None:
+        """Where `range` says that the table ends, no row above is taken for a footer or another table."""
+        return int(re.sub(r"\D", "", (self.range or "").partition(":")[2]) or 0) or None
 
     @property
     def selection(self) -> list[object]:
@@ -197,8 +209,8 @@ class FileSource(Source):
     def _range_names_cells(cls, cells: str | None) -> str | None:
         corner = r"[A-Z]{1,3}(?:[1-9]\d*)?"
         plain = cells and cells.replace("$", "").upper()
-        if plain is not None and not re.fullmatch(f"{corner}(?::{corner})?", plain):
-            raise ValueError("`range` names cells, like `A5:F15`, `A5:F` or `B:D`")
+        if plain is not None and not re.fullmatch(rf"{corner}(?::{corner})?|[1-9]\d*:([1-9]\d*)?", plain):
+            raise ValueError("`range` names rows or cells, like `5:15`, `A5:F15`, `A5:F` or `B:D`")
         return plain
 
     @field_validator("delimiter")

@@ -24,7 +24,11 @@ class FileConnector(Connector[FileSource]):
     @classmethod
     def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
         path = root / Path(options["path"]).expanduser()
-        list_sheets = format_of(path).sheets if path.is_file() and "sheet" not in options else None
+        list_sheets = (
+            format_of(path, options.get("format")).sheets
+            if path.is_file() and "sheet" not in options
+            else None
+        )
         sheets = list_sheets(path) if list_sheets else []
         return [{**options, "sheet": sheet} for sheet in sheets] if len(sheets) > 1 else [options]
 
@@ -53,7 +57,7 @@ class FileConnector(Connector[FileSource]):
 def _read_by_format(job: FileJob) -> list[Part]:
     by_format: dict[Format, list[int]] = {}
     for file, path in enumerate(job.files):
-        by_format.setdefault(format_of(path), []).append(file)
+        by_format.setdefault(format_of(path, job.source.format), []).append(file)
     if len(by_format) == 1:
         _check_options(job, next(iter(by_format)))
     if job.spark and by_format.keys() <= {DELIMITED, PARQUET}:
@@ -66,7 +70,7 @@ def _read_by_format(job: FileJob) -> list[Part]:
 
 def _check_options(job: FileJob, file_format: Format) -> None:
     for option in job.source.layout_options:
-        if option not in file_format.options and getattr(job.source, option) is not None:
+        if option not in ("format", *file_format.options) and getattr(job.source, option) is not None:
             raise UsageError(
                 f"`{option}` does not apply to {file_format.title}, which {job.labels[0]} is read as."
             )

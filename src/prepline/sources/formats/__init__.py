@@ -39,20 +39,28 @@ WORKBOOK = Format(
 )
 JSON = Format("JSON", read_json, (".json", ".jsonl", ".ndjson", ".geojson"), ("records", "encoding"))
 DELIMITED = Format(
-    "delimited text", read_delimited, (".csv", ".tsv"), ("header", "names", "delimiter", "encoding")
+    "delimited text", read_delimited, (".csv", ".tsv"), ("range", "header", "names", "delimiter", "encoding")
 )
 FORMATS = (PARQUET, WORKBOOK, JSON, DELIMITED)
 
 
-def format_of(path: Path) -> Format:
-    """The first whose suffix or signature the file has. Any other file is taken for delimited text."""
-    suffix = PurePath(path.name.lower().removesuffix(".gz")).suffix
+def format_of(path: Path, stated: str | None = None) -> Format:
+    """The `stated` one, or the first whose suffix or signature the file has. Any other is delimited text."""
+    suffix = f".{stated}" if stated else PurePath(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".xls" and not stated and not _is_binary(path):
+        # Many sites give their text and HTML downloads this name, so that Excel opens them.
+        return DELIMITED
     for each in FORMATS:
-        if suffix in each.suffixes or (
-            each.signature and first_bytes(path, len(each.signature)) == each.signature
-        ):
+        signed = each.signature and not stated and first_bytes(path, len(each.signature)) == each.signature
+        if suffix in each.suffixes or signed:
             return each
     return DELIMITED
+
+
+def _is_binary(path: Path) -> bool:
+    """An xls file is an OLE container, and its successors are zip archives. One without a byte yet counts too."""
+    start = first_bytes(path, 4)
+    return any(signature.startswith(start) for signature in (b"\xd0\xcf\x11\xe0", b"PK\x03\x04"))
 
 
 def is_plain_text(file: str) -> bool:

@@ -1,27 +1,35 @@
 """Delimited text. Python finds the table and takes out malformed lines; the engine reads the rest."""
 
+import mmap
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 
-from prepline.errors import DataError, at
-from prepline.sources.formats.dialect import NONE, WHITESPACE, find_dialect
+from prepline.errors import DataError, UsageError, at
+from prepline.sources.cells import is_value, is_word
+from prepline.sources.formats.dialect import LINE_END, NONE, WHITESPACE, Dialect, find_dialect, is_aligned
 from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
-from prepline.sources.formats.footer import TAIL_ROWS, find_footer, name_totals, says_total
-from prepline.sources.formats.layout import HEAD_ROWS, find_layout
+from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_totals, says_total
+from prepline.sources.formats.layout import HEAD_ROWS, Row, find_layout
 from prepline.sources.formats.lines import Sorter, TextLayout, last_lines, numbered, whole_lines
 from prepline.sources.formats.proofs import Proof, prove, spooled_part, trust
 from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
+
+_OTHER_FORMATS = {
+    "HTML": rb"(?is)\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(!doctype html|(html|head|body|meta|table|div|style)[\s>])",
+    "XML": rb"(?s)\s*(<\?xml|<!--|<!DOCTYPE|<([\w:.-]+)(\s[^<>]*)?>\s*<[\w!])",
+    "ARFF": rb"(?i)(\s|%[^\n]*\n)*+@relation\s",
+}
 
 
 def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
     reader = Reader(job)
     for file in files:
         with at(job.labels[file]):
-            reader.add(file, text_file(job, job.files[file]))
+            reader.add(file, job.files[file])
     return reader.parts()
 
 
@@ -32,14 +40,22 @@ class Reader:
         self._spools: dict[tuple[str, ...], Spool] = {}
         self._trusted: list[Part] = []
 
-    def add(self, file: int, text: TextFile) -> None:
-        if not (found := self.examine(file, text)):
+    def add(self, file: int, path: Path) -> None:
+        if not (found := self.examine(file, path)):
             return
-        form, head = found
+        text, form, line_end = found
         start, proof = text.start + len(form.opening), Proof([], [])
         if trust(self.job, text.path):
-            width, line_end = len(form.layout.headers), "\r\n" if head.endswith(b"\r\n") else "\n"
-            proof = prove(text.path, form.dialect, width, start=start, line_end=line_end, header=form.header)
+            width, header = len(form.layout.headers), b"".join(form.top_lines[-1:])
+            proof = prove(
+                text.path,
+                form.dialect,
+                width,
+                start=start,
+                line_end=line_end,
+                header=header,
+                barred=form.barred,
+            )
             if proof.forms and _ends_with_data(text.path, form):
                 self._trusted.append(self._as_it_is(file, text.path, form, line_end, proof))
                 return
@@ -49,17 +65,28 @@ class Reader:
                 stream, proof.stretches, whole=text.whole
             )
 
-    def examine(self, file: int, text: TextFile) -> tuple[TextLayout, bytes] | None:
-        """The file's format and its first lines, unless it is empty."""
-        with text.path.open("rb") as stream:
-            stream.seek(text.start)
-            head = whole_lines(stream)
+    def examine(self, file: int, path: Path) -> tuple[TextFile, TextLayout, str] | None:
+        """The text that is wanted, its layout and its line end, unless the file is empty."""
+        source = self.job.source
+        if re.search("[A-Z]", source.range or ""):
+            raise UsageError("in delimited text, `range` names lines only, like `5:15` or `5:`.")
+        stated = 0 if isinstance(source.header, bool) else source.header or 0
+        first = max(stated, source.first_row)
+        text = text_file(self.job, path, whole=first > HEAD_ROWS or bool(source.last_row))
+        head = _head(text)
         if not head.strip(b" \t\r\n\x1a"):
             self.job.warn(f"{self.job.labels[file]} is empty.")
             return None
-        form = self._format(file, head)
+        _refuse_other_formats(self.job, head)
+        # Excel's own way to name the delimiter.
+        hint = re.match(rb'"?sep=([^\r\n"])"?[\r\n]', head)
+        first = max(first, 2 if hint else 1)
+        if first > 1 or source.last_row:
+            text = _lines_between(self.job, text, first, source.last_row)
+            head = _head(text)
+        form = self._known(head) or self._find(file, head, first, hint[1].decode("latin-1") if hint else None)
         self._report(file, text, form)
-        return form, head
+        return text, form, "\r\n" if head.endswith(b"\r\n") else "\n"
 
     def parts(self) -> list[Part]:
         spooled = [
@@ -68,23 +95,27 @@ class Reader:
         ]
         return [*spooled, *self._trusted]
 
-    def _format(self, file: int, head: bytes) -> TextLayout:
-        known = (form for form in self._formats[-20:] if form.header and head.startswith(form.opening))
-        if form := next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None):
-            return form
+    def _known(self, head: bytes) -> TextLayout | None:
+        known = (form for form in self._formats[-20:] if form.layout.header and head.startswith(form.opening))
+        return next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None)
+
+    def _find(self, file: int, head: bytes, line: int, hint: str | None) -> TextLayout:
         source = self.job.source
-        # Excel's own way to name the delimiter.
-        hint = re.match(rb'"?sep=([^\r\n"])"?(?:\r?\n|\r)', head)
-        start = hint.end() if hint else 0
-        above = source.header - 1 if source.header and not hint else 0
-        judged = b"".join(head.splitlines(keepends=True)[above:]) if above else head[start:]
-        dialect = find_dialect(judged, source.delimiter or (hint[1].decode("latin-1") if hint else None))
-        found = numbered(dialect.records(head, start), 2 if hint else 1)
-        records = list(islice(found, HEAD_ROWS + above))
-        rows = [row for row, record in records if not record.error or row is records[0][0]]
+        dialect = find_dialect(head, source.delimiter or hint)
+        if dialect.delimiter == NONE and not source.format and is_aligned(head):
+            raise DataError(
+                "this is fixed-width text, which is not read. Save it with a delimiter, or set `delimiter: tab` "
+                "to read each line as one value."
+            )
+        comments = sum(1 for _ in takewhile(lambda text: text.startswith(b"#"), head.splitlines()))
+        records = list(islice(numbered(dialect.records(head), line), comments + HEAD_ROWS))
+        rows = [row for row, record in records if not record.error or row is records[0][0] or row.is_comment]
         if not rows:
-            raise DataError("the file holds separators but no values.")
-        layout = find_layout(rows, source)
+            wanted = f"`{'range' if source.range else 'header'}` names line {line}, but from there on " * (
+                line > 1
+            )
+            raise DataError(f"{wanted}the file holds no values.")
+        layout = find_layout(_with_commented_names(rows, dialect), source)
         if (error := records[0][1].error) and layout.header is rows[0]:
             raise DataError(f"the header in line {rows[0].number} cannot be read: {error}.")
         if dialect.delimiter == NONE and (other := re.search("[,;\t|]", layout.headers[0])):
@@ -93,15 +124,15 @@ class Reader:
                 "save the file again; else set `delimiter`."
             )
             layout = replace(layout, doubt=doubt)
-        before = [(row, record) for row, record in records if row.number < layout.first_row]
-        first_row = 2 if hint else 1
-        if before:
-            first_row, start = before[-1][0].number + before[-1][1].lines, before[-1][1].end
-        header = next(
-            (head[r.start : r.end].rstrip(b"\r\n") for row, r in before if row is layout.header), b""
-        )
+        before = {row.number: record for row, record in records if row.number < layout.first_row}
+        last = max(before, default=0)
+        first_row, start = (last + before[last].lines, before[last].end) if before else (line, 0)
+        top_lines = [head[before[row.number].start : before[row.number].end] for row in layout.top_rows]
         name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
-        self._formats.append(TextLayout(dialect, replace(layout, first_row=first_row), head[:start], header))
+        layout = replace(layout, first_row=first_row)
+        self._formats.append(
+            TextLayout(dialect, layout, head[:start], [t.rstrip(b"\r\n") for t in top_lines])
+        )
         return self._formats[-1]
 
     def _report(self, file: int, text: TextFile, form: TextLayout) -> None:
@@ -129,9 +160,54 @@ class Reader:
         return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=proof.forms)
 
 
+def _head(text: TextFile) -> bytes:
+    with text.path.open("rb") as stream:
+        stream.seek(text.start)
+        return whole_lines(stream)
+
+
+def _refuse_other_formats(job: FileJob, head: bytes) -> None:
+    for name, start in _OTHER_FORMATS.items():
+        if re.match(start, head) and not (job.source.format or job.source.delimiter or job.source.header):
+            raise DataError(
+                f"this is {name}, which is not read. Convert it to CSV or JSON. If it is delimited text after "
+                "all, set `format: csv`."
+            )
+
+
+def _lines_between(job: FileJob, text: TextFile, first: int, last: int | None) -> TextFile:
+    with text.path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+
+        def start_of(line: int) -> int:
+            ends = (end.end() for end in LINE_END.finditer(data, text.start))
+            return next(islice(ends, line - 2, None), len(data)) if line > 1 else text.start
+
+        text, end = replace(text, start=start_of(first)), last and start_of(last + 1)
+        if not end:
+            return text
+        with (path := job.scratch_file()).open("wb") as copy:
+            copy.writelines(data[start : min(start + CHUNK, end)] for start in range(0, end, CHUNK))
+    return replace(text, path=path)
+
+
+def _with_commented_names(rows: list[Row], dialect: Dialect) -> list[Row]:
+    """Between spaces, the last comment is the header if it has a word for each column, as NumPy writes it."""
+    body = list(dropwhile(lambda row: row.cell(0).startswith("#"), rows))
+    if dialect.delimiter != WHITESPACE or len(body) in (0, len(rows)):
+        return rows
+    *comments, last = rows[: -len(body)]
+    names = last.cell(0).lstrip("#").split()
+    if len(names) == len(body[0].cells) and any(map(is_value, body[0].cells)) and all(map(is_word, names)):
+        return [*comments, last._replace(cells=names), *body]
+    return rows
+
+
 def _ends_with_data(path: Path, form: TextLayout) -> bool:
     with path.open("rb") as stream:
         stream.seek(-min(CHUNK, path.stat().st_size // 2), os.SEEK_END)
         tail = stream.read().partition(b"\n")[2].rstrip(b"\r\n") + b"\n"
     last = [row for row, _ in numbered(form.dialect.records(tail, last_lines(tail, TAIL_ROWS)), 0)]
-    return not find_footer(form.layout, last, whole=False) and not any(map(says_total, last))
+    layout = form.layout
+    return not (
+        find_footer(layout, last, whole=False) or doubt_about_last(layout, last) or any(map(says_total, last))
+    )

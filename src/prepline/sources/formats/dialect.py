@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from statistics import mode
 from typing import NamedTuple
 
 from prepline.sources.cells import is_value
@@ -17,6 +18,7 @@ LINE_END = re.compile(rb"\r*\n|\r|\Z")
 # On a tie the earlier wins: commas also stand in numbers and prose.
 DELIMITERS = ("\t", ";", "|", ",")
 _JUDGED = 100
+_COMMENTS = re.compile(rb"^#(?:[ #][^\r\n]*)?\r?\n", re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -38,6 +40,8 @@ class Dialect:
         """The record at `start`. One with broken quotes is its first line only, so the next lines survive."""
         line_end = _line_end(data, start)
         line = data[start : line_end.start()]
+        if self.delimiter == WHITESPACE and re.match(rb"\s*#", line):
+            return Record(start, line_end.end(), 1, [line.decode(errors="replace")])
         try:
             if self.quote.encode() not in line:
                 text = line.decode()
@@ -56,15 +60,15 @@ class Dialect:
             yield record
             start = record.end
 
-    def regular_lines(self, width: int, header: bytes) -> re.Pattern[bytes]:
-        """Matches the lines that the engine can take as they are: one record each, not blank, no header."""
-        return re.compile(b"(?:" + self._sound(width, header, r"\r\n") + rb"(?:\r?\n|\r(?=[^\r\n])))*+")
+    def regular_lines(self, width: int, barred: bytes) -> re.Pattern[bytes]:
+        """Matches the lines that the engine can take as they are: one record each, not blank or `barred`."""
+        return re.compile(b"(?:" + self._sound(width, barred, r"\r\n") + rb"(?:\r?\n|\r(?=[^\r\n])))*+")
 
-    def sound_record(self, width: int, header: bytes) -> re.Pattern[bytes]:
+    def sound_record(self, width: int, barred: bytes) -> re.Pattern[bytes]:
         """Matches one such record, which may have line breaks in its quotes."""
-        return re.compile(b"(" + self._sound(width, header, "") + rb")\r?\n")
+        return re.compile(b"(" + self._sound(width, barred, "") + rb")\r?\n")
 
-    def _sound(self, width: int, header: bytes, unquotable: str) -> bytes:
+    def _sound(self, width: int, barred: bytes, unquotable: str) -> bytes:
         if self.delimiter == WHITESPACE or self.quote != '"':
             return b"(?!)"
         delimiter = re.escape(self.delimiter)
@@ -76,11 +80,10 @@ class Dialect:
         quoted = rf'"[^"\\{unquotable}]*+"' if self.backslash else rf'(?:"[^"{unquotable}]*+")++'
         values = rf"(?:{quoted}|{bare})(?:{delimiter}(?:{quoted}|{bare})){{{width - 1}}}(?:{delimiter})*+"
         blank = rf'(?![ \t"\xc2\xa0{delimiter}]*+[\r\n])(?!\xef\xbb\xbf)'.encode()
-        repeated = b"(?!" + re.escape(header) + rb"[\r\n])" if header else b""
-        return blank + repeated + values.encode()
+        return blank + b"(?!" + barred + b")" + values.encode()
 
-    def are_bare_lines(self, lines: bytes, width: int) -> bool:
-        """A quicker proof that lines are regular, where they have no quotes and none begins with a delimiter."""
+    def are_bare_lines(self, lines: bytes, width: int, barred: bytes) -> bool:
+        """A quicker check that lines are regular, where they have no quotes and none begins with a delimiter."""
         delimiter = self.delimiter.encode()
         if len(delimiter) > 1 or self.quote != '"' or not lines:
             return False
@@ -89,7 +92,9 @@ class Dialect:
         count = len(punctuation) // len(line)
         if punctuation != line * count or (b"\r" in line and lines.count(b"\r\n") != count):
             return False
-        return not re.search(rb"\n[\s\xc2\xef" + re.escape(delimiter) + b"]", b"\n" + lines)
+        return not re.search(
+            rb"\n(?:[\s\xc2\xef" + re.escape(delimiter) + b"]|" + barred + b")", b"\n" + lines
+        )
 
     def _quoted(self, data: bytes, start: int) -> Record | None:
         cells, position = [], start
@@ -111,7 +116,8 @@ class Dialect:
     def _value(self) -> re.Pattern[bytes]:
         q, spaced = self.quote, self.delimiter == WHITESPACE
         delimiter = r"[ \t]++(?![\r\n]|\Z)" if spaced else re.escape(self.delimiter)
-        pad = "(?:(?![ \t]*[^ \t\r\n])[ \t])*" if spaced else "" if self.delimiter == " " else " *+"
+        padding = "".join(space for space in " \t" if not self.delimiter.startswith(space))
+        pad = "(?:(?![ \t]*[^ \t\r\n])[ \t])*" if spaced else f"[{padding}]*+"
         inner = rf"(?:[^{q}\\]++|\\.)*+" if self.backslash else rf"(?:[^{q}]++|{q}{q})*+"
         bare = (
             rf"(?:(?!{delimiter})[^\r\n])*+" if len(self.delimiter.encode()) > 1 else rf"[^{delimiter}\r\n]*+"
@@ -128,6 +134,7 @@ def _line_end(data: bytes, start: int) -> re.Match[bytes]:
 
 
 def find_dialect(head: bytes, delimiter: str | None) -> Dialect:
+    head = _COMMENTS.sub(b"", head).lstrip(b"\r\n") or head
     delimiters = [delimiter] if delimiter else [each for each in DELIMITERS if each.encode() in head]
     candidates = [Dialect(each) for each in delimiters]
     if b'\\"' in head:
@@ -136,10 +143,12 @@ def find_dialect(head: bytes, delimiter: str | None) -> Dialect:
         candidates += [Dialect(each, quote="'") for each in delimiters]
     scores = {candidate: _score(candidate, head) for candidate in candidates}
     best = max(scores, key=lambda candidate: scores[candidate], default=None)
+    if not delimiter and (not best or scores[best][0] < 0.5) and _is_spaced_table(head):
+        return Dialect(WHITESPACE)
     if best and (delimiter or scores[best][0]):
         single = Dialect(best.delimiter, quote="'")
         return single if single in scores and _has_single_quoted_names(best, head) else best
-    return Dialect(WHITESPACE if _is_aligned_numbers(head) else NONE)
+    return Dialect(NONE)
 
 
 def _filled(dialect: Dialect, head: bytes) -> list[Record]:
@@ -183,11 +192,30 @@ def _has_single_quoted_names(dialect: Dialect, head: bytes) -> bool:
     return bool(cells) and all(re.fullmatch(r"\s*'.*'\s*", cell) for cell in cells)
 
 
-def _is_aligned_numbers(head: bytes) -> bool:
-    rows = [record.cells for record in _filled(Dialect(WHITESPACE), head)]
-    if len(rows) < 2 or len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
+def _is_spaced_table(head: bytes) -> bool:
+    """Whether spaces cut most lines alike, into numbers, quoted text or aligned columns."""
+    records = _filled(Dialect(WHITESPACE), head)
+    width = mode(len(record.cells) for record in reversed(records)) if records else 0
+    alike = [record for record in records if len(record.cells) == width]
+    if width < 2 or len(alike) < 2 or len(alike) * 2 <= len(records):
         return False
+    first, *rows = (record.cells for record in alike)
     # `12 Mill Lane` and `555 0101` are one value each.
-    numbers = [[cell for cell in row if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", cell)] for row in rows[1:]]
-    named = not any(map(is_value, rows[0]))
-    return all(len(row) >= 2 for row in numbers) and (named or any("." in cell for cell in numbers[0]))
+    numbers = [[cell for cell in row if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", cell)] for row in rows]
+    counted = sum(len(row) >= 2 for row in numbers) >= len(rows) * 0.9
+    evident = not any(map(is_value, first)) or any("." in cell for cell in numbers[0]) or is_aligned(head)
+    quoted = re.match(rb'"[^"]*" "', head)
+    return bool(quoted) or (counted and evident) or (len(alike) == len(records) and is_aligned(head))
+
+
+def is_aligned(head: bytes) -> bool:
+    """Whether lines are padded with spaces, so that a column starts or ends at one place in all of them."""
+    lines = [line for line in head.decode(errors="replace").splitlines()[:_JUDGED] if line.strip()]
+    # Titles and notes keep to no columns.
+    lines = lines[len(lines) // 4 : len(lines) - len(lines) // 4]
+    edges = (
+        {(side, gap.span()[side]) for gap in re.finditer(r"(?<=\S)  +(?=\S)", line) for side in (0, 1)}
+        for line in lines
+    )
+    counts = Counter(edge for line in edges for edge in line)
+    return len(lines) > 1 and max(counts.values(), default=0) >= len(lines) * 0.8

@@ -1,28 +1,26 @@
-"""What stands below a table: totals and notes."""
+"""Where a table ends: its totals, the notes below it, and the next table."""
 
 import math
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from prepline.sources.cells import is_value, is_word, kind_of_cell
-from prepline.sources.formats.layout import Layout, Row
+from prepline.sources.formats.layout import Layout, Row, Shape, two_tables
 from prepline.sources.parts import FileJob
 
 TAIL_ROWS = 50
+NEXT_TABLE_ROWS = 12
+"""As many rows hold the titles of a table, its header and its first rows."""
+# The sums decide whether a row is a total. Its label counts only where they might agree by chance, or are not known.
 _TOTAL = re.compile(
-    r"(grand |sub-? ?|overall )?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaal|totale|total général)\s*:?",
+    r"(grand |sub-? ?|overall )?(totals?|sum|summe|summa|suma|(ins)?gesamt(summe|ergebnis)?|totaal|total[et]|"
+    r"total général|razem|celkem|yhteensä|toplam|итого|всего|[合总總]计|[合總]計|합계)\s*:?",
     re.IGNORECASE,
 )
-_SUMMARY = re.compile(
-    rf"^({_TOTAL.pattern}|average|avg|mean|median|mittelwert|durchschnitt)(?!\w)| totals?:?$", re.IGNORECASE
-)
-_SURE_NOTE = re.compile(
-    r"[*†] |©|\(?\d+ (rows?|records?)\b|(data )?(sources?|notes?|quelle) ?:|"
-    r"(generated|exported|printed|created|copyright)(:| on| by| at| from| \d)|end of (report|file|data)|page \d",
-    re.IGNORECASE,
-)
-# Titles of films and books look like this too.
-_NOTE = re.compile(rf"{_SURE_NOTE.pattern}|[#*†]|--|[^:]{{1,40}}: \S", re.IGNORECASE)
+_SUMMARY = re.compile(rf"^({_TOTAL.pattern}|average|mean|median)(?!\w)| totals?:?$", re.IGNORECASE)
+_NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|\(.*\)$|\(?\w\) |[^:：]{1,40}(: |:$|：)")
+_LONGEST_LABEL, _LONGEST_WORD = 40, 12
 
 
 def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
@@ -30,47 +28,51 @@ def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, wh
     footer = find_footer(layout, tail, whole=whole)
     for row, kind in footer:
         job.set_aside(file, row.number, kind, row.cells)
-    end = len(tail) - len(footer)
-    name_totals(job, file, tail[:end], last=bool(end) and _may_sum_up(layout, tail[:end]))
-    return end
+    rows = tail[: len(tail) - len(footer)]
+    if not name_totals(job, file, rows) and (kind := doubt_about_last(layout, rows)):
+        _warn(job, file, rows[-1], kind)
+    return len(rows)
 
 
 def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tuple[Row, str]]:
-    if len(layout.headers) < 2:
-        return []
     end = _notes_start(layout, tail)
     footer = [(row, "note") for row in tail[end:]]
-    if end > 1 and _is_total(layout, tail[end - 1], tail[: end - 1], whole):
+    if end > 1 and len(layout.headers) > 1 and _is_total(layout.shape, tail[end - 1], tail[: end - 1], whole):
         footer.insert(0, (tail[end - 1], "total"))
     return footer
 
 
-def name_totals(job: FileJob, file: int, rows: Sequence[Row], *, last: bool = False) -> None:
-    """Rows that say they are totals, but might be data, stay and are named. So is the `last`, if asked."""
-    if row := next((row for row in rows if says_total(row)), rows[-1] if last else None):
-        job.warn(
-            f"{job.labels[file]}, row {row.number:,} may be a total, and is read as data. "
-            "If it is one, remove it with a `filter` step."
-        )
-
-
-def _may_sum_up(layout: Layout, tail: Sequence[Row]) -> bool:
-    """Whether the last row, unlike the others, has a label such as `Average`, or has none and large numbers."""
-    *above, row = tail
-    numbers = [index for index in layout.typed if kind_of_cell(row.cell(index)) == "number"]
-    if len(above) < 2:
-        return False
-    if (_SUMMARY.search if numbers else _TOTAL.fullmatch)(_label(row)):
-        return not all(_SUMMARY.search(_label(other)) for other in above)
-    unlabelled = (
-        not any(map(is_word, row.cells)) and not row.cell(0) and all(other.cell(0) for other in above)
-    )
-    columns = ((row.cell(index), [other.cell(index) for other in above]) for index in numbers)
-    return unlabelled and any(_adds_up(*column, True) or _adds_up(*column, False) for column in columns)
+def name_totals(job: FileJob, file: int, rows: Sequence[Row]) -> bool:
+    """Warns of the first row that says that it is a total, but might be data."""
+    if row := next(filter(says_total, rows), None):
+        _warn(job, file, row, "total")
+    return bool(row)
 
 
 def says_total(row: Row) -> bool:
     return row.filled > 1 and bool(_TOTAL.fullmatch(_label(row)))
+
+
+def doubt_about_last(layout: Layout, rows: Sequence[Row]) -> str | None:
+    """What else the last row may be, if it is unlike all others."""
+    if len(rows) < 3 or len(layout.headers) < 2:
+        return None
+    shape, (*above, row) = layout.shape, rows
+    numbers = _number_columns(shape, row)
+    if (_SUMMARY.search if numbers else _TOTAL.fullmatch)(_label(row)):
+        return None if all(_SUMMARY.search(_label(other)) for other in above) else "total"
+    large = [index for index in numbers if _adds_up(row, above, index, whole=False)]
+    if large and (_lacks_label(shape, row, above) or (large == numbers and len(above) >= TAIL_ROWS // 2)):
+        return "total"
+    lone = row.filled == 1 and is_word(_label(row)) and len(row.cells) >= layout.named_width
+    return "note" if lone and shape.typed and all(map(shape.values, above)) else None
+
+
+def _warn(job: FileJob, file: int, row: Row, kind: str) -> None:
+    job.warn(
+        f"{job.labels[file]}, row {row.number:,} may be a {kind}, and is read as data. "
+        "If it is one, remove it with a `filter` step."
+    )
 
 
 def _label(row: Row) -> str:
@@ -78,64 +80,168 @@ def _label(row: Row) -> str:
 
 
 def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
+    """Notes are the last rows that lack the table's shape, from the first that cannot be a sparse row."""
     start = len(tail)
-    while start and _could_be_note(layout, tail[start - 1]):
+    while start and _lacks_shape(layout, tail[start - 1]):
         start -= 1
-    first = next((n for n in range(start, len(tail)) if _is_note(layout, tail, n)), None)
-    if first is None or not start:
-        return len(tail) if first is None or not first else first
-    # Lines that lead into a note belong to it, unless the table has such rows too or a blank line parts them.
-    adjoining = tail[first].number - tail[start].number == first - start
-    like_data = any(_could_be_note(layout, row) for row in tail[:start]) or _NOTE.match(_label(tail[first]))
-    return start if adjoining and not like_data and len(tail) - first > 1 else first
+    data = tail[:start] or layout.shape.sample
+    first = next((n for n in range(start, len(tail)) if _is_note(layout, tail[n], data)), len(tail))
+    # Rows that lead into unmarked notes belong to them, unless the table has such rows too.
+    leading = start and len(tail) - first > 1 and not _NOTE_MARK.match(_label(tail[first]))
+    adjoining = not any(row.apart for row in tail[start + 1 : first + 1])
+    sparse_table = any(_lacks_shape(layout, row) for row in data)
+    lead_in = tail[start:first]
+    if leading and adjoining and not sparse_table and not any(map(layout.shape.values, lead_in)):
+        return start
+    return first
 
 
-def _could_be_note(layout: Layout, row: Row) -> bool:
-    if len(row.cells) < layout.named_width and _NOTE.match(_label(row)):
-        return True
-    sparse = row.filled * 2 <= layout.named_width
-    return sparse and any(map(is_word, row.cells)) and not any(is_value(row.cell(n)) for n in layout.typed)
+def _lacks_shape(layout: Layout, row: Row) -> bool:
+    shape, label, width = layout.shape, _label(row), layout.named_width
+    if not is_word(label) or says_total(row):
+        return False
+    if width == 1:
+        return bool(shape.typed)
+    marked = bool(_NOTE_MARK.match(label))
+    if shape.values(row):
+        # Such as a closing balance, whose label stands where the table has dates.
+        thin = row.filled < shape.filled or len(row.cells) != shape.width
+        return thin and (row.cells.index(label) in shape.typed or marked)
+    prose = bool(shape.words(row)) and (marked or len(row.cells) > len(layout.headers))
+    return row.filled * 2 <= width or prose or (len(row.cells) < width and (marked or row.apart))
 
 
-def _is_note(layout: Layout, tail: Sequence[Row], index: int) -> bool:
-    row, label = tail[index], _label(tail[index])
-    apart = index > 0 and row.number > tail[index - 1].number + 1
-    out_of_place = not row.cell(0) or 0 in layout.typed
-    if _SURE_NOTE.match(label) or (
-        _NOTE.match(label) and (out_of_place or len(row.cells) < layout.named_width)
-    ):
-        return apart or not any(_NOTE.match(_label(above)) and above.filled > 1 for above in tail[:index])
-    if out_of_place and any(is_word(row.cell(n)) for n in layout.typed):
-        return apart or " " in label
-    return (len(label.split()) > 2 or bool(_NOTE.match(label))) and (
-        apart or (len(row.cells) == 1 and out_of_place)
-    )
+def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
+    """It takes two signs: the row lacks the table's shape, and its text is like none in that column."""
+    shape, label = layout.shape, _label(row)
+    index = row.cells.index(label)
+    column = [other.cell(index) for other in data]
+    marked = bool(_NOTE_MARK.match(label)) and not any(map(_NOTE_MARK.match, column))
+    phrase = " " in label or len(label.encode()) > _LONGEST_WORD
+    if layout.named_width == 1:
+        return row.apart and (marked or phrase)
+    if index in shape.typed and not any(map(is_word, column)):
+        return marked or row.apart or (phrase and len(row.cells) <= len(layout.headers))
+    if shape.values(row):
+        return marked and row.apart
+    if row.apart and not any(other.filled <= row.filled for other in data):
+        return marked or phrase or len(row.cells) < layout.named_width
+    # A few rows do not show that no name has a colon, as `Alien: Covenant` has.
+    name = label.istitle() and label[0].isalpha() and len(data) < 5 and len(row.cells) >= layout.named_width
+    long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
+    return (marked and not name) or (long and row.filled == 1)
 
 
-def _is_total(layout: Layout, row: Row, above: Sequence[Row], whole: bool) -> bool:
+def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool:
     words = [index for index, cell in enumerate(row.cells) if is_word(cell)]
-    if len(words) > 1 or not any(map(is_value, row.cells)):
+    numbers = _number_columns(shape, row)
+    if len(words) > 1 or not numbers:
         return False
-    if words and not _TOTAL.fullmatch(row.cells[words[0]]):
+    sums = [index for index in numbers if _adds_up(row, above, index, whole=whole)]
+    if words and _TOTAL.fullmatch(row.cells[words[0]]):
+        # A firm may be called Total.
+        return words[0] in shape.typed or bool(sums)
+    if not whole or len(sums) * 2 < len(numbers) or len(above) < 2:
         return False
-    numbers = [index for index in layout.typed if kind_of_cell(row.cell(index)) == "number"]
-    sums = (_adds_up(row.cell(index), [other.cell(index) for other in above], whole) for index in numbers)
-    if not words:
-        return whole and len(above) > 2 and not row.cell(0) and bool(numbers) and all(sums)
-    # A firm may be called Total.
-    return words[0] in layout.typed or any(sums)
+    if _lacks_label(shape, row, above):
+        return bool(sums) and (bool(words) or (len(above) > 2 and sums == numbers))
+    # Small sums agree by chance, and in a series that doubles each number is the sum of those before.
+    digits = sum(len(re.sub(r"\D", "", row.cell(index)).strip("0")) for index in sums)
+    terms = sum(bool(re.search("[1-9]", other.cell(index))) for other in above for index in sums) - len(sums)
+    doubling = all(_adds_up(above[-1], above[:-1], index, whole=True) for index in sums)
+    return bool(words) and digits > 2 and terms > 1 and not doubling
 
 
-def _adds_up(total: str, cells: Sequence[str], whole: bool) -> bool:
-    for non_digits in (r"[^-\d.]", r"[^-\d,]"):
+def _lacks_label(shape: Shape, row: Row, above: Sequence[Row]) -> bool:
+    """Whether the row's first cell is empty or a word, where every other row has a label or a value."""
+    if not row.cell(0):
+        return not any(map(is_word, row.cells)) and all(other.cell(0) for other in above)
+    return is_word(row.cell(0)) and 0 in shape.typed and all(is_value(other.cell(0)) for other in above)
+
+
+def _number_columns(shape: Shape, row: Row) -> list[int]:
+    return [index for index in shape.typed if kind_of_cell(row.cell(index)) == "number"]
+
+
+def _adds_up(row: Row, above: Sequence[Row], index: int, *, whole: bool) -> bool:
+    """With either decimal separator. Of only the last rows, the sum must be less."""
+    cells = [each.cell(index) for each in (row, *above) if kind_of_cell(each.cell(index)) == "number"]
+    for non_digits in (r"[^-\d.]", r"[^-\d,]") if is_value(row.cell(index)) and cells else ():
         try:
-            value, *parts = (
-                float(re.sub(non_digits, "", cell).replace(",", "."))
-                for cell in (total, *cells)
-                if kind_of_cell(cell) == "number"
-            )
+            total, *terms = (float(re.sub(non_digits, "", cell).replace(",", ".")) for cell in cells)
         except ValueError:
             continue
-        if value and (math.isclose(value, sum(parts), rel_tol=1e-4) if whole else value > sum(parts) > 0):
+        # Published totals are often summed before rounding.
+        agrees = math.isclose(total, sum(terms), rel_tol=1e-4 if says_total(row) else 1e-12)
+        if total and (agrees if whole else total > sum(terms) > 0):
             return True
     return False
+
+
+class NextTable(NamedTuple):
+    start: Row
+    """Its first title, or its header."""
+    header: Row
+
+
+def may_start_table(layout: Layout, row: Row) -> bool:
+    """A quick test that rules out most rows."""
+    return row.cell(0) in layout.names or not layout.shape.holds_data(row) or not layout.shape.fits(row)
+
+
+def next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
+    """Another table that starts among these rows of the body."""
+    start = None
+    for index, row in enumerate(rows):
+        if row.apart or len(row.cells) != layout.shape.width:
+            start = start or row
+        if layout.repeats_top(row):
+            # A new page repeats the header, but only a new table has a title of its own.
+            if start and start is not row and row.cells == (layout.header or row).cells and layout.titles:
+                return NextTable(start, row)
+            start = None
+        elif row.filled > 1 and not row.is_comment:
+            below = rows[index + 1 : index + NEXT_TABLE_ROWS]
+            if _shares_names(layout, row, opens=bool(start)) or (start and _heads_rows(layout, row, below)):
+                return NextTable(start or row, row)
+            # Only titles and the upper rows of a header stand between a blank row and the names.
+            start = start if layout.shape.is_named_by(row) else None
+        elif layout.shape.values(row):
+            start = None
+    return None
+
+
+def _shares_names(layout: Layout, row: Row, *, opens: bool) -> bool:
+    shape, cells = layout.shape, set(row.cells) - {""}
+    shared = layout.names & cells
+    if not shared:
+        return False
+    if opens and row.cell(0) in shared and (not shape.values(row) or shape.may_be_headed_by(row)):
+        return True
+    return len(shared) > 1 and len(shared) * 2 >= len(cells) and not shape.holds_data(row)
+
+
+def _heads_rows(layout: Layout, row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row is no row of this table, and a header for those right under it."""
+    rows = below[: next((n for n, other in enumerate(below) if other.apart), len(below))]
+    names = [cell for cell in row.cells if cell]
+    if not rows or len(set(names)) < min(len(names), 3) or _NOTE_MARK.match(names[0]):
+        return False
+    same_cells = all(len(other.cells) == len(row.cells) for other in rows[:2])
+    shape = Shape(rows[:2])
+    if not same_cells or (layout.shape.holds_data(row) and len(row.cells) == layout.shape.width):
+        return False
+    if shape.typed:
+        # In a table of text, a number under a word may be chance.
+        sure = bool(layout.shape.typed) or len(rows) > 1 or row.apart
+        return sure and shape.is_named_by(row) and row.filled >= shape.filled - 1 and shape.filled > 1
+    even = len(rows) > 1 and all(other.filled == row.filled for other in rows)
+    foreign = bool(layout.shape.typed) or (row.apart and row.extent != layout.named_width)
+    return even and foreign and row.filled >= min(3, layout.named_width) and not any(map(is_value, row.cells))
+
+
+def leave_out(job: FileJob, file: int, layout: Layout, other: NextTable) -> None:
+    """Refuses a second table, unless `header` has chosen the first."""
+    if isinstance(job.source.header, bool) or not job.source.header:
+        raise two_tables(layout.header or Row(layout.first_row, []), other.header)
+    job.set_aside(file, other.start.number, "another table, with all rows below", other.start.cells)

@@ -214,7 +214,8 @@ def read_json(job: FileJob, files: Sequence[int]) -> list[Part]:
 def _read(job: FileJob, file: int, table: RecordTable) -> None:
     text, records = text_file(job, job.files[file], whole=True), job.source.records
     path = None if records is None else [key for key in re.split(r"[./]|\[\*?\]", records.lstrip("$")) if key]
-    named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", job.files[file].name.lower()))
+    file_name = f".{job.source.format}" if job.source.format else job.files[file].name.lower()
+    named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", file_name))
     one_a_line = is_one_record_a_line(text, named_so=named_so)
     is_bare = one_a_line or first_bytes(text.path, 100).lstrip().startswith(b"[")
     if is_bare and not path and table.add_in_place(file, text, lines=one_a_line):

@@ -1,10 +1,16 @@
-"""Where the table is among the rows of a file or sheet: its header, and what stands above it."""
+"""Finds the table among the rows of a file or sheet.
+
+The longest block of rows of one shape says what a row of the table looks like: how many cells it has, and which
+of them hold values (numbers, dates or booleans) rather than words. The header is the fullest row above that has
+words in place of those values. `footer` holds the rows below against the same shape.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, zip_longest
+from functools import cached_property
+from itertools import pairwise, takewhile
+from statistics import median_high
 from typing import NamedTuple
 
 from prepline.errors import DataError
@@ -14,19 +20,19 @@ from prepline.sources.options import FileSource
 from prepline.sources.parts import FileJob, check_columns
 
 HEAD_ROWS = 200
-_NEARBY = 30
-_RULE = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|in \S+|[%$€£¥°‰].{0,3}|\S{1,5}/\S{1,5}|[kmcµn]?[gmlsw][²³23]?|k?wh|[kmh]?pa|k?hz|"
-    r"eur|usd|gbp|chf|pcs|units?|years?|days?|hours?|h|min|sec|lbs?|ft|deg\w*|ppm|percent|count|[ymd/.-]{8,10}",
-    re.IGNORECASE,
-)
+_SAMPLE_ROWS, _HEADER_ROWS = 40, 6
+_DASHES = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
+_YEAR = re.compile(r"(1[89]|20|21)\d\d")
+_BRACKETED = re.compile(r"[(\[（].*[)\]）]")
+_SYMBOL = re.compile(r"[^\W\d]{1,4}[23]?|.{0,3}[%$€£¥°‰].{0,3}|\w{1,5}/\w{1,5}")
 
 
 class Row(NamedTuple):
     number: int
-    cells: Sequence[str]
+    cells: list[str]
     """Without space around them."""
+    apart: bool = False
+    """Whether a blank row stands right above."""
 
     @property
     def filled(self) -> int:
@@ -37,26 +43,144 @@ class Row(NamedTuple):
         """The position of the last value."""
         return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
 
+    @property
+    def is_comment(self) -> bool:
+        """`#` alone may name a column, and `#1` may be a value."""
+        return self.cell(0).startswith(("# ", "#\t", "##")) or (self.cell(0) == "#" and self.filled == 1)
+
     def cell(self, index: int) -> str:
         return self.cells[index] if index < len(self.cells) else ""
 
 
+class Shape:
+    """What the rows of a block have in common."""
+
+    def __init__(self, block: Sequence[Row]) -> None:
+        self.width = len(block[-1].cells)
+        # Titles come first and fill few cells, so the fuller and later rows say best what the columns hold.
+        self.filled = median_high(row.filled for row in block)
+        full = [row for row in block if row.filled >= self.filled]
+        self.sample = full[min(len(full) // 2, _HEADER_ROWS) :][:_SAMPLE_ROWS]
+        columns = ([row.cell(index) for row in self.sample] for index in range(self.width))
+        self.typed = [
+            index
+            for index, cells in enumerate(columns)
+            if sum(map(is_value, cells)) > sum(map(is_word, cells))
+        ]
+        """The columns that mostly hold values."""
+
+    def values(self, row: Row) -> list[str]:
+        return [row.cell(index) for index in self.typed if is_value(row.cell(index))]
+
+    def words(self, row: Row) -> list[str]:
+        """Those that stand where the block has values."""
+        return [row.cell(index) for index in self.typed if is_word(row.cell(index))]
+
+    def fits(self, row: Row) -> bool:
+        """A header may lack a name for the row labels, and either side may end in a delimiter."""
+        return len(row.cells) >= self.width - 1 and row.extent <= self.width
+
+    def is_named_by(self, row: Row) -> bool:
+        """Whether the row has words in place of the values, or else years or dates, as wide tables do."""
+        values = {index: row.cell(index) for index in self.typed if is_value(row.cell(index))}
+        if not values:
+            return bool(self.words(row))
+        others = [other for other in self.sample if other is not row]
+        periods = len(values) > 1 and all(_flavour(cell) in ("year", "datetime") for cell in values.values())
+        return periods and not any(
+            all(_flavour(other.cell(index)) == _flavour(cell) for index, cell in values.items())
+            for other in others
+        )
+
+    def holds_data(self, row: Row) -> bool:
+        return bool(self.values(row)) and not self.is_named_by(row)
+
+    def may_be_headed_by(self, row: Row) -> bool:
+        """For the top row, it is enough that it is unlike the others."""
+        values = {index: row.cell(index) for index in self.typed if is_value(row.cell(index))}
+        if not values or self.words(row) or self.is_named_by(row):
+            return True
+        counting, labels = [str(number) for number in range(len(values) + 1)], list(values.values())
+        if len(labels) > 2 and (labels == counting[:-1] or (labels == counting[1:] and 0 not in values)):
+            return True
+        return all(
+            _flavour(cell) not in {_flavour(other.cell(index)) for other in self.sample}
+            for index, cell in values.items()
+        )
+
+
+def _flavour(cell: str) -> str:
+    return "year" if _YEAR.fullmatch(cell) else kind_of_cell(cell)
+
+
+def _blocks(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """A block ends where the number of cells changes, or where a row trades all its values for words."""
+    block = [rows[0]]
+    for above, row in pairwise(rows):
+        if len(above.cells) != len(row.cells) or _has_words_over(above, row) or _has_words_over(row, above):
+            yield block
+            block = []
+        block.append(row)
+    yield block
+
+
+def _has_words_over(row: Row, other: Row) -> bool:
+    """Whether the row has words, and no values, in the columns where the other has values."""
+    cells = [row.cell(index) for index, cell in enumerate(other.cells) if is_value(cell)]
+    return any(map(is_word, cells)) and not any(map(is_value, cells))
+
+
+def _longest_block(rows: Sequence[Row]) -> list[Row]:
+    """Counted in cells, and values count most: a few rows of data outweigh a deep header or many notes."""
+
+    def size(block: list[Row]) -> tuple[int, int]:
+        wide = [row for row in block if row.filled > 1 and not row.is_comment]
+        return sum(row.filled + 3 * sum(map(is_value, row.cells)) for row in wide), len(block)
+
+    return max(reversed(list(_blocks(rows))), key=size)
+
+
 @dataclass
 class Layout:
+    shape: Shape
     headers: list[str]
     header: Row | None
+    """The row that names most columns."""
     first_row: int
     """The number of the row from which on there is data."""
-    typed: list[int]
-    """The columns that mostly hold numbers, dates or booleans."""
+    header_rows: list[Row] = field(default_factory=list)
+    """With the rows of units and dashes."""
     set_aside: list[tuple[Row, str]] = field(default_factory=list)
+    """Those of the header's rows that are worth a warning."""
+    titles: list[Row] = field(default_factory=list)
     doubt: str | None = None
 
     @property
     def named_width(self) -> int:
         return Row(0, self.headers).extent or len(self.headers)
 
+    @cached_property
+    def names(self) -> set[str]:
+        """The words of the header that are not also values, as they would be if the file had no header."""
+        cells = set(filter(is_word, self.header.cells)) if self.header else set()
+        reordered = (row for row in self.shape.sample if not cells <= set(row.cells) and not row.apart)
+        return cells - {cell for row in reordered for cell in row.cells}
+
+    @cached_property
+    def top_rows(self) -> list[Row]:
+        """What each page of a report repeats. In a single column of text, the name may also be a value."""
+        return (
+            [*self.titles[-_HEADER_ROWS:], *self.header_rows]
+            if self.shape.typed or len(self.headers) > 1
+            else []
+        )
+
+    def repeats_top(self, row: Row) -> bool:
+        return any(row.cells[: row.extent] == other.cells[: other.extent] for other in self.top_rows)
+
     def report(self, job: FileJob, file: int) -> None:
+        for row in self.titles:
+            job.set_aside(file, row.number, "comment" if row.is_comment else "title", row.cells)
         for row, kind in self.set_aside:
             job.set_aside(file, row.number, kind, row.cells)
         if self.doubt:
@@ -67,202 +191,233 @@ def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:
     """`rows` are the first ones that are not blank."""
     check_columns(max(len(row.cells) for row in rows[:2]))
     if not isinstance(source.header, bool) and source.header:
-        start = _numbered(rows, source.header)
-        layout = _under(_Head(rows[start:]), rows[start:], merging=False)
-        # The user has said where the table starts, so what stands above needs no warning.
-        rows, start = rows[start:], 0
-    elif source.header is False:
-        start = _titles(rows) if rows[0].filled == 1 and len(rows[0].cells) == 1 else 0
-        layout = _without_header(_Head(rows), rows[start:])
+        layout = _at_stated_row(rows, source.header)
     else:
-        start = _titles(rows)
-        layout = _judged(rows[start:], source)
-        if layout.doubt and start and _could_head(rows[start - 1], rows[start]):
-            start -= 1
-            layout = _under(_Head(rows[start:]), rows[start:])
-    layout.set_aside[:0] = [(row, "title") for row in rows[:start]]
+        layout = _around_longest_block(rows, source)
     if source.names:
-        _rename(layout, source.names, rows[start:])
+        _rename(layout, source.names, [row for row in rows if row.number >= layout.first_row])
     return layout
 
 
-class _Head:
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self.length = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-        body = [row for row in rows[1:] if len(row.cells) == self.length and row.filled > (self.length > 2)]
-        # Titles and header rows come first, so the later rows say best what the columns hold.
-        self.body = body[min(len(body) // 2, _NEARBY) :][:20]
-        self.typed = [index for index in range(self.length) if self._is_typed(index)]
-
-    def names_columns(self, row: Row) -> bool:
-        """Whether it has words, and no values, where the rows below have values."""
-        cells = [row.cell(index) for index in self.typed]
-        return any(map(is_word, cells)) and not any(map(is_value, cells))
-
-    def holds_data(self, row: Row) -> bool:
-        full = len(row.cells) == self.length and row.filled * 2 > self.length
-        return full and any(is_value(row.cell(index)) for index in self.typed)
-
-    def _is_typed(self, index: int) -> bool:
-        cells = [row.cells[index] for row in self.body]
-        return sum(map(is_value, cells)) > sum(map(is_word, cells))
-
-
-def _could_head(row: Row, below: Row) -> bool:
-    """A header with few names looks like a title, until no better one follows."""
-    return below.number == row.number + 1 and len(row.cells) == len(below.cells)
-
-
-def _numbered(rows: Sequence[Row], number: int) -> int:
-    for index, row in enumerate(rows):
-        if row.number == number:
-            return index
-    raise DataError(f"`header` names row {number}, which is empty or past the end. Rows count from 1.")
-
-
-def _titles(rows: Sequence[Row]) -> int:
-    head = _Head(rows)
-    return next(index for index in range(len(rows)) if not _is_title(head, rows[index : index + _NEARBY]))
-
-
-def _is_title(head: _Head, rows: Sequence[Row]) -> bool:
-    row, below = rows[0], rows[1:]
-    if not below:
-        return False
-    widest = max((other.filled for other in below if len(other.cells) >= head.length), default=0)
-    over_index = not row.cell(0) and row.filled == widest - 1 and head.holds_data(below[0])
-    if row.filled == 1 and widest > 1 and not over_index:
-        # Unless it is a table's one name, with ragged lines or a remark beside it further down.
-        return sum(other.filled > 1 for other in below) * 2 >= len(below) or any(
-            map(head.names_columns, below)
-        )
-    if head.names_columns(row) and head.holds_data(below[0]) and below[0].number == row.number + 1:
-        return len(row.cells) < head.length and _has_rival(head, row, below)
-    short = row.filled * 2 <= widest or len(row.cells) != head.length
-    apart = below[0].number > row.number + 1 or row.cell(0).startswith("#") or row.cell(0).endswith(":")
-    return _has_rival(head, row, below) or (short and apart and not head.holds_data(below[0]))
-
-
-def _has_rival(head: _Head, row: Row, below: Sequence[Row]) -> bool:
-    """Whether a better header comes before the data does."""
-    data_seen = False
-    spaced = len(below) > 2 and all(b.number > a.number + 1 for a, b in pairwise(below))
-    for before, other in pairwise([row, *below]):
-        apart = other.number > before.number + 1 and not spaced
-        if head.names_columns(other) and len(other.cells) >= head.length - 1 and (apart or not data_seen):
-            fuller = other.filled - bool(other.cell(0)) > row.filled - bool(row.cell(0))
-            if fuller and _completes(row, other) and not apart and before is row and row.filled > 1:
-                return False
-            remark = len(row.cells) != len(other.cells) or row.cell(0).startswith("#") or apart
-            if fuller or (remark and other.filled * 2 > head.length and not _are_units(head, other)):
-                return True
-        data_seen |= head.holds_data(other)
-    return False
-
-
-def _completes(upper: Row, lower: Row) -> bool:
-    """Whether two rows are one header, with names that span several columns above names for each."""
-    names = [cell for cell in lower.cells if cell]
-    wanting = len(set(names)) < len(names) or any(upper.cell(i) and not c for i, c in enumerate(lower.cells))
-    spanning = any(cell and not upper.cell(i) for i, cell in enumerate(lower.cells) if i)
-    return len(upper.cells) == len(lower.cells) and wanting and spanning
-
-
-def _judged(rows: Sequence[Row], source: FileSource) -> Layout:
-    head, first = _Head(rows), rows[0]
-    if source.header is True:
-        return _under(head, rows)
-    repeats_names = {normalise(cell) for cell in first.cells} & {normalise(n) for n in source.names or ()}
-    if source.names and not repeats_names and not head.names_columns(first):
-        return _without_header(head, rows)
-    if repeats_names or not _is_data(head, first):
-        return _under(head, rows)
-    layout = _without_header(head, rows)
-    layout.doubt = (
-        f"seems to have no header, so its columns are numbered. Give `names` or `header: false`, or "
-        f"`header: {first.number}` if that row does hold the names."
+def two_tables(first: Row, second: Row) -> DataError:
+    return DataError(
+        f"there are two tables, from row {first.number:,} and from row {second.number:,}. Choose one with "
+        f"`header: {first.number}` or `header: {second.number}`, or name its rows with `range`."
     )
+
+
+def _at_stated_row(rows: Sequence[Row], number: int) -> Layout:
+    """The user has said where the table starts, so what stands above needs no warning."""
+    header, *below = [row for row in rows if row.number >= number] or rows
+    if header.number != number:
+        raise DataError(f"`header` names row {number}, which is empty or past the end. Rows count from 1.")
+    # A longer table may follow.
+    near = below[:1] + list(takewhile(lambda row: not row.apart, below[1:]))
+    return _under(Shape(_longest_block([header, *near])), [header, *below], 0, joining=False)
+
+
+def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
+    block = _longest_block(rows)
+    shape = Shape(block)
+    top = 0 if source.header is False else _top_row(shape, rows[: rows.index(shape.sample[-1]) + 1])
+    while top + 1 < len(rows) and _is_title(shape, rows[top], rows[top + 1], source):
+        top += 1
+    first = rows[top]
+    if _is_header(shape, first, source):
+        layout = _under(shape, rows, top, joining=True)
+        first = layout.header_rows[0]
+        if shape.typed and not any(layout.headers[n] for n in shape.typed if n < len(layout.headers)):
+            layout.doubt = (
+                f"names few columns in row {first.number}. If that row is data, set `header: false`."
+            )
+    else:
+        layout = Layout(shape, [""] * shape.width, None, first.number)
+        if source.header is None and not source.names:
+            layout.doubt = (
+                f"seems to have no header, so its columns are numbered. Give `names` or `header: false`, or "
+                f"`header: {first.number}` if that row does hold the names."
+            )
+    layout.titles = list(rows[: rows.index(first)])
+    if other := _table_among(layout.titles, shape):
+        raise two_tables(other, rows[top])
     return layout
 
 
-def _is_data(head: _Head, row: Row) -> bool:
-    cells = {index: row.cell(index) for index in head.typed if kind_of_cell(row.cell(index)) != "null"}
-    if not cells or any(map(is_word, cells.values())):
-        return False
-    # Wide tables are headed by years, dates or positions.
-    counting, labels = [str(number) for number in range(len(cells) + 1)], list(cells.values())
-    if len(labels) > 2 and (labels == counting[:-1] or (labels == counting[1:] and 0 not in cells)):
-        return False
-    return not all(
-        _flavour(cell) not in {_flavour(other.cells[index]) for other in head.body}
-        for index, cell in cells.items()
-    ) and not (len(cells) > 1 and _are_rising_years(labels))
+def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
+    """The position of the header, if there is one. A row gives way only to a later one that is a better header."""
 
+    def rank(row: Row) -> tuple[bool, bool, int]:
+        # The column of row labels often has no name.
+        names = row.filled - bool(row.cell(0))
+        return not row.is_comment and names > 0, shape.fits(row) and names * 2 >= shape.filled - 1, names
 
-def _flavour(cell: str) -> str:
-    return "year" if re.fullmatch(r"(19|20)\d\d", cell) else kind_of_cell(cell)
-
-
-def _are_rising_years(cells: list[str]) -> bool:
-    return all(_flavour(cell) == "year" for cell in cells) and cells == sorted(set(cells))
-
-
-def _without_header(head: _Head, rows: Sequence[Row]) -> Layout:
-    return Layout([""] * head.length, None, rows[0].number, head.typed)
-
-
-def _under(head: _Head, rows: Sequence[Row], *, merging: bool = True) -> Layout:
-    header = rows[0]
-    layout = Layout(list(header.cells), header, header.number + 1, head.typed)
-    for row in rows[1:3]:
-        if _is_rule(row, header):
-            layout.set_aside.append((row, "dashes under the header"))
-            layout.first_row = row.number + 1
-            continue
-        if not head.names_columns(row) or row in head.body or len(row.cells) > len(header.cells):
+    top, apart, data_seen = 0, False, False
+    for index, (above, row) in enumerate(pairwise(rows), 1):
+        apart |= row.apart
+        data_seen |= shape.holds_data(above) and above.filled >= shape.filled
+        current, leads = rows[top], index + 1 < len(rows) and not rows[index + 1].apart
+        if row.cells == current.cells:
             break
-        if merging and row is rows[1] and _completes(header, row):
-            layout.headers = _merged(header, row)
-            layout.set_aside.append((row, "second header row, joined to the names"))
-        elif _are_units(head, row):
-            layout.set_aside.append((row, "units or second header row"))
+        if not shape.typed:
+            # Any row of text could be data, so only a thin row gives way, and only to a usual one.
+            thin = current.filled == 1 or current.filled * 2 < row.filled or not rank(current)[0]
+            unlike = apart or len(current.cells) < shape.width or current.cell(0).endswith(":")
+            wanting = (thin or unlike) and (current.filled < shape.filled or not rank(current)[0])
+            better = rank(row) > rank(current) and (wanting or not shape.fits(current))
+        elif shape.is_named_by(row):
+            heads_block = row.apart and leads and row.filled > 1 and rank(row)[:2] >= rank(current)[:2]
+            better = rank(row) > rank(current) or (heads_block and _are_distinct(shape.words(row)))
+        else:
+            better = (
+                rank(row) > rank(current) and not data_seen and row.filled > 1 and _is_unusual(shape, row)
+            )
+        if better:
+            top, apart = index, False
+    return top
+
+
+def _is_unusual(shape: Shape, row: Row) -> bool:
+    return bool(shape.values(row)) and shape.may_be_headed_by(row)
+
+
+def _are_distinct(cells: Sequence[str]) -> bool:
+    return len(set(cells)) > min(1, len(cells) - 1)
+
+
+def _is_title(shape: Shape, row: Row, below: Row, source: FileSource) -> bool:
+    """For a row right above the data, with no better header between."""
+    if row.is_comment:
+        names = len(row.cells) == shape.width > 1 and shape.holds_data(below) and source.header is not False
+        return not names and not shape.holds_data(row) and (shape.width > 1 or bool(shape.typed))
+    lone = row.filled == 1 < shape.filled and not shape.values(row)
+    if source.header is False or shape.holds_data(below) or (shape.typed and below.filled == 1):
+        return lone and (len(row.cells) == 1 or (below.apart and source.header is not False))
+    # In one column, only the values below can tell a title from the name.
+    return shape.filled == 1 and below.apart and shape.is_named_by(below)
+
+
+def _is_header(shape: Shape, row: Row, source: FileSource) -> bool:
+    if source.header is not None:
+        return bool(source.header)
+    if source.names:
+        repeated = {normalise(cell) for cell in row.cells} & {normalise(name) for name in source.names}
+        return bool(repeated) or shape.is_named_by(row)
+    return shape.may_be_headed_by(row)
+
+
+def _table_among(rows: Sequence[Row], main: Shape) -> Row | None:
+    """The top row of a table that stands above the main one. Lines of a name and a value are none."""
+    paragraphs: list[list[Row]] = [[]]
+    for row in rows:
+        if row.apart:
+            paragraphs.append([])
+        if row.filled > 1 and not row.is_comment and not row.cell(0).endswith(":"):
+            paragraphs[-1].append(row)
+    for top, *below in (paragraph for paragraph in paragraphs if len(paragraph) > 1):
+        shape = Shape(_longest_block([top, *below]))
+        alike = all(
+            len({kind_of_cell(row.cell(n)) for row in shape.sample} - {"null"}) == 1 for n in shape.typed
+        )
+        headed = shape.is_named_by(top) and alike and (shape.filled > 2 or all(map(shape.values, below)))
+        even = shape.filled >= min(3, main.filled) and all(row.filled == top.filled for row in below)
+        # The narrower it is, the more rows it takes to tell it from a preamble.
+        fewest = (
+            1 + (shape.filled < main.filled) + (shape.filled == 2) + (not headed) * (1 + (shape.filled == 2))
+        )
+        if (headed or even) and len(below) >= fewest:
+            return top
+    return None
+
+
+def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Layout:
+    """The header around the row at `top`: names that span columns, names under them, units and dashes."""
+    header, body = rows[top], rows[top + 1 :]
+    named, set_aside = [header], []
+    for row in reversed(rows[max(0, top - _HEADER_ROWS) : top] if joining else []):
+        spans = row.extent > 1 and len(row.cells) == len(header.cells) and not row.is_comment
+        deep = len(named) > 1 and not row.cell(0)
+        if named[0].apart or not spans or not (deep or _completes(named, [row, *named])):
+            break
+        named.insert(0, row)
+    for index, row in enumerate(body[:_HEADER_ROWS]):
+        if (
+            not row.apart
+            and (row.filled > 1 or len(row.cell(0)) > 2)
+            and all(map(_DASHES.fullmatch, row.cells))
+        ):
+            set_aside.append((row, "dashes under the header"))
+        elif len(row.cells) > len(header.cells) or not _is_no_data(shape, row, body[index + 1 :]):
+            break
+        elif joining and not set_aside and _completes(named, [*named, row]):
+            named.append(row)
+        elif shape.words(row):
+            set_aside.append((row, "units or second header row"))
         else:
             break
-        layout.first_row = row.number + 1
-    if _lacks_name_for_row_labels(header, rows[1:]):
+    header_rows = [*named, *(row for row, _ in set_aside)]
+    set_aside[:0] = [(row, "header row, joined to the names") for row in named[1:]]
+    layout = Layout(shape, _joined(named), header, header_rows[-1].number + 1, header_rows, set_aside)
+    if _lacks_name_for_row_labels(header, [row for row in body if row.number >= layout.first_row]):
         layout.headers.insert(0, "")
     return layout
 
 
-def _is_rule(row: Row, header: Row) -> bool:
-    """A line that underlines the names, or units for columns that have none. It holds no value."""
-    long = row.filled > 1 or len(row.cell(0)) > 2
-    return long and row.number == header.number + 1 and all(map(_RULE.fullmatch, row.cells))
+def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
+    """For a row under the header. Words in place of values may also be remarks, as in `Wick,unknown,unknown`."""
+    labels = [cell for index, cell in enumerate(row.cells) if index not in shape.typed and is_word(cell)]
+    if not below or not shape.typed:
+        return bool(below) and not row.cell(0) and all(other.cell(0) for other in below)
+    words = shape.words(row)
+    if not shape.is_named_by(row):
+        return False
+    data = [other for other in below if shape.holds_data(other)]
+    if any(set(words) & set(shape.words(other)) for other in data):
+        return False
+    if all(map(_BRACKETED.fullmatch, words)) and words:
+        return True
+    if not labels or not row.cell(0):
+        return shape.width > 1
+    names_each = len(words) == len(shape.typed) and len(set(words)) > 1
+    return names_each and (len(set(words)) > 2 or all(map(_SYMBOL.fullmatch, words)))
 
 
-def _are_units(head: _Head, row: Row) -> bool:
-    words = [row.cell(index) for index in head.typed if is_word(row.cell(index))]
-    if all(_UNIT.fullmatch(word) for word in words):
-        return len(words) > 1 or not any(is_word(cell) and not _UNIT.fullmatch(cell) for cell in row.cells)
-    # Words in one or two columns may be a row of data with remarks in place of numbers.
-    return len(set(words)) == len(head.typed) >= max(2, min(3, head.length))
+def _completes(rows: Sequence[Row], more: Sequence[Row]) -> bool:
+    """Whether more rows name a column that these leave without a name of its own."""
+    before, after = _joined(rows), _joined(more)
+    gaps = any(not row.cell(n) and more[-1].cell(n) for row in more[:-1] for n in range(1, len(after)))
+    repeats = any(a == b != "" for a, b in pairwise(more[0].cells)) or len(set(before)) < len(before) - 1
+    return (gaps or repeats) and len(set(after) - {""}) > len(set(before) - {""})
 
 
-def _merged(upper: Row, lower: Row) -> list[str]:
-    names, group = [], ""
-    for above, below in zip_longest(upper.cells, lower.cells, fillvalue=""):
-        group = above or (group if below else "")
-        names.append(f"{group} {below}".strip())
+def _joined(rows: Sequence[Row]) -> list[str]:
+    """A name also stands over the empty cells to its right, as far as there are names below them."""
+    names, above = [], [""] * len(rows)
+    for column in zip(*([row.cell(n) for n in range(len(rows[0].cells))] for row in rows), strict=True):
+        first = next((depth for depth, cell in enumerate(column) if cell), 0)
+        above = [*above[:first], *column[first:]]
+        names.append(" ".join(filter(None, above)))
     return names
 
 
 def _lacks_name_for_row_labels(header: Row, body: Sequence[Row]) -> bool:
-    """As R writes tables: each row starts with its number, and the header has no name for that."""
-    numbered = all(row.cell(0) == str(number) for number, row in enumerate(body, 1))
-    return len(body) > 1 and numbered and all(row.extent == len(header.cells) + 1 for row in body)
+    """As R writes tables: each row starts with a label of its own, and the header has no name for that."""
+    longer = len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 for row in body)
+    labels = [row.cell(0) for row in body]
+    if (
+        not longer
+        or len(set(labels)) < len(body)
+        or sum(bool(row.cells[-1]) for row in body) * 2 <= len(body)
+    ):
+        return False
+    # Whole numbers may be ids, in rows that a decimal comma or a comma in an address has made longer.
+    return labels == [str(n) for n in range(1, len(body) + 1)] or all(map(is_word, labels))
 
 
-def _rename(layout: Layout, names: Sequence[str], rows: Sequence[Row]) -> None:
+def _rename(layout: Layout, names: Sequence[str], body: Sequence[Row]) -> None:
+    if body and all(len(row.cells) == len(names) for row in body):
+        layout.headers = list(names)
+        return
+    rows = [*layout.header_rows, *body]
     extent = max((row.extent for row in rows if len(row.cells) == len(layout.headers)), default=0)
     if not extent <= len(names) <= len(layout.headers):
         raise DataError(f"`names` has {len(names)} names, but there are {extent} columns.")

@@ -1,19 +1,31 @@
 """Sorts the lines of delimited text into rows, malformed lines and what is not data."""
 
+import codecs
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import BinaryIO
+from itertools import chain, islice
+from typing import BinaryIO, NamedTuple
 
 from prepline.errors import counted
 from prepline.sources.formats.dialect import Dialect, Record
 from prepline.sources.formats.encoding import CHUNK
-from prepline.sources.formats.footer import TAIL_ROWS, data_end
+from prepline.sources.formats.footer import (
+    NEXT_TABLE_ROWS,
+    TAIL_ROWS,
+    NextTable,
+    data_end,
+    leave_out,
+    may_start_table,
+    next_table,
+)
 from prepline.sources.formats.layout import Layout, Row
 from prepline.sources.formats.proofs import Stretch
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Spool, too_long
 
+_MOST_NAMES = 40
 _REMEDY = "Check that this is delimited text."
 
 
@@ -25,15 +37,37 @@ class TextLayout:
     layout: Layout
     opening: bytes
     """All that comes before the data."""
-    header: bytes
+    top_lines: list[bytes]
+    """The layout's `top_rows` as they are written."""
+
+    @cached_property
+    def barred(self) -> str:
+        """Matches the start of a line that may be a comment or a header, and so needs a closer look."""
+        starts = [re.escape(line.decode(errors="replace")) + "[\r\n]" for line in self.top_lines]
+        if names := "|".join(map(re.escape, sorted(self.layout.names)[:_MOST_NAMES])):
+            starts.append(f'"?(?:{names})"?{re.escape(self.dialect.delimiter)} *"?(?:{names})')
+        return "|".join([*starts, "# "])
 
     @cached_property
     def regular(self) -> re.Pattern[bytes]:
-        return self.dialect.regular_lines(len(self.layout.headers), self.header)
+        return self.dialect.regular_lines(len(self.layout.headers), self.barred.encode())
 
     @cached_property
     def spanning(self) -> re.Pattern[bytes]:
-        return self.dialect.sound_record(len(self.layout.headers), self.header)
+        return self.dialect.sound_record(len(self.layout.headers), self.barred.encode())
+
+
+class _Lines(NamedTuple):
+    """Lines that are ready for the spool, or else one record that is not."""
+
+    start: int
+    end: int
+    number: int
+    size: int
+    """In lines."""
+    text: bytes = b""
+    rows: int = 0
+    record: Record | None = None
 
 
 class Sorter:
@@ -42,7 +76,9 @@ class Sorter:
     def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool, line: int) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
         self.line = line
-        self._doubted_until = 0
+        self.ended = False
+        """Whether another table has begun."""
+        self._doubted_until = self._searched_until = 0
 
     def sort(self, stream: BinaryIO, proven: Sequence[Stretch] = (), *, whole: bool) -> None:
         """What is `proven` to be regular is only copied."""
@@ -52,79 +88,122 @@ class Sorter:
             return
         for start, stop, lines in proven[:-1]:
             if lines and stream.tell() == start:
-                self._pass(stream.read(stop - start), lines)
+                self.spool.add_lines(self.file, self.line, _with_line_feeds(stream.read(stop - start)), lines)
+                self.line += lines
             elif (position := stream.tell()) < stop:
                 stream.seek(position + self.sort_stretch(stream, stop - position))
+            if self.ended:
+                return
         data = b""
         # A record's length is always kept in hand, so that none is judged before its end is seen.
         while len(data := data + stream.read(2 * LONGEST_RECORD - len(data))) == 2 * LONGEST_RECORD:
             data = data[self._sort(data, LONGEST_RECORD) :]
-        data = data.rstrip(b"\r\n\x1a") + b"\n"
-        self._sort_tail(data, self._sort(data, last_lines(data, TAIL_ROWS)))
+            if self.ended:
+                return
+        self._sort_to_end(data)
 
     def sort_stretch(self, stream: BinaryIO, size: int) -> int:
         """Sort the records that begin in the next `size` bytes, and give the bytes that they take."""
         return self._sort(stream.read(size + LONGEST_RECORD + 1), size)
 
     def _sort(self, data: bytes, stop: int) -> int:
-        position = self._doubted_until = 0
+        position = self._doubted_until = self._searched_until = 0
+        # The latest lines wait, as they are the table's footer if another table follows.
+        held: deque[_Lines] = deque()
         while position < stop:
-            if end := self._pass_regular(data, position, stop) or self._pass_spanning(data, position):
-                position = end
-            else:
-                record = self.form.dialect.record(data, position)
-                self._take(data, record, self.line)
-                position, self.line = record.end, self.line + record.lines
+            lines = self._next_lines(data, position, stop)
+            if lines.record and (found := self._next_table(data, lines)):
+                first, (other, end) = held[0] if held else lines, found
+                self.line = first.number
+                self._end_before(other, data[first.start : end])
+                return len(data)
+            held.append(lines)
+            position, self.line = lines.end, self.line + lines.size
+            while len(held) > 1 and self.line - held[1].number > TAIL_ROWS:
+                self._send(data, held.popleft())
+        for lines in held:
+            self._send(data, lines)
         return position
 
-    def _pass_regular(self, data: bytes, start: int, stop: int) -> int | None:
+    def _next_lines(self, data: bytes, start: int, stop: int) -> _Lines:
         lines = self._regular(data, start, min(stop, start + CHUNK))
         try:
             lines.decode()
         except UnicodeDecodeError as error:
             lines = lines[: lines.rfind(b"\n", 0, error.start) + 1]
-        if not lines:
-            return None
-        self._pass(lines)
-        return start + len(lines)
-
-    def _pass_spanning(self, data: bytes, start: int) -> int | None:
-        """A sound record with line breaks in its values needs no cutting either."""
+        if lines:
+            text = _with_line_feeds(lines)
+            count = text.count(b"\n")
+            return _Lines(start, start + len(lines), self.line, count, text, count)
+        # A sound record with line breaks in its values needs no cutting either.
         found = self.form.spanning.match(data, start, start + LONGEST_RECORD)
-        if not found or (record := found[1]).decode(errors="ignore").encode() != record:
-            return None
-        self.spool.add_lines(self.file, self.line, record + b"\n", 1)
-        self.line += len(record.splitlines())
-        return found.end()
+        if found and (text := found[1]).decode(errors="ignore").encode() == text:
+            return _Lines(start, found.end(), self.line, len(text.splitlines()), text + b"\n", 1)
+        record = self.form.dialect.record(data, start)
+        return _Lines(start, record.end, self.line, record.lines, record=record)
 
-    def _pass(self, lines: bytes, count: int = 0) -> None:
-        plain = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
-        count = count or plain.count(b"\n")
-        self.spool.add_lines(self.file, self.line, plain, count)
-        self.line += count
+    def _send(self, data: bytes, lines: _Lines) -> None:
+        if lines.record:
+            self._take(data, lines.record, lines.number)
+        else:
+            self.spool.add_lines(self.file, lines.number, lines.text, lines.rows)
+
+    def _next_table(self, data: bytes, lines: _Lines) -> tuple[NextTable, int] | None:
+        """Another table that starts at these lines or just below, and its position."""
+        if lines.start < self._searched_until or self.job.source.last_row:
+            return None
+        assert lines.record
+        records = chain([lines.record], self.form.dialect.records(data, lines.end))
+        rows = numbered(records, lines.number)
+        if not (first := next(rows, None)):
+            self._searched_until = len(data)
+            return None
+        self._searched_until = first[1].end
+        if not may_start_table(self.form.layout, first[0]):
+            return None
+        ahead = [first, *islice(rows, NEXT_TABLE_ROWS)]
+        return _next_table(self.form.layout, ahead)
+
+    def _end_before(self, other: NextTable, data: bytes) -> None:
+        leave_out(self.job, self.file, self.form.layout, other)
+        self._sort_to_end(data)
+        self.ended = True
 
     def _regular(self, data: bytes, start: int, stop: int) -> bytes:
         form = self.form
         if start >= self._doubted_until:
             lines = data[start : data.rfind(b"\n", start, stop) + 1]
-            if form.dialect.are_bare_lines(lines, self.spool.width) and not (
-                form.header and form.header in lines
-            ):
+            if form.dialect.are_bare_lines(lines, self.spool.width, form.barred.encode()):
                 return lines
             self._doubted_until = stop
         found = form.regular.match(data, start, stop)
         return found[0] if found else b""
 
-    def _sort_tail(self, data: bytes, start: int) -> None:
-        whole = self.line == self.form.layout.first_row
+    def _sort_to_end(self, data: bytes) -> None:
+        data, layout = data.rstrip(b"\r\n\x1a") + b"\n", self.form.layout
+        start = self._sort(data, len(data) if self.job.source.last_row else last_lines(data, TAIL_ROWS))
         tail = list(numbered(self.form.dialect.records(data, start), self.line))
+        if found := _next_table(layout, tail):
+            self._end_before(found[0], data[start : found[1]])
+            return
+        for row, record in tail:
+            if self._kind_if_no_data(row):
+                self._take(data, record, row.number)
+        tail = [(row, record) for row, record in tail if not self._kind_if_no_data(row)]
         # A line with broken quotes is a record gone wrong, never a note.
         judged = [
             row if not record.error else Row(row.number, ["0"] * self.spool.width) for row, record in tail
         ]
-        end = data_end(self.job, self.file, self.form.layout, judged, whole=whole)
+        end = data_end(self.job, self.file, layout, judged, whole=self.line == layout.first_row)
         for row, record in tail[:end]:
             self._take(data, record, row.number)
+
+    def _kind_if_no_data(self, row: Row) -> str | None:
+        layout = self.form.layout
+        if layout.repeats_top(row):
+            return "repeated header"
+        unlike_rows = layout.shape.typed or len(row.cells) != self.spool.width
+        return "comment" if row.is_comment and unlike_rows and not layout.shape.values(row) else None
 
     def _take(self, data: bytes, record: Record, line: int) -> None:
         layout, cells, width = self.form.layout, record.cells, self.spool.width
@@ -133,8 +212,11 @@ class Sorter:
         if not "".join(cells).strip():
             return
         text = data[record.start : record.end].rstrip(b"\r\n")
-        if text.removeprefix(b"\xef\xbb\xbf") == self.form.header and (layout.typed or width > 1):
-            self.job.set_aside(self.file, line, "repeated header", cells)
+        if text.startswith(codecs.BOM_UTF8):
+            # Where files were joined, the next one's mark stands before its first quote.
+            cells = self.form.dialect.record(text, len(codecs.BOM_UTF8)).cells
+        if kind := self._kind_if_no_data(Row(line, [cell.strip() for cell in cells])):
+            self.job.set_aside(self.file, line, kind, cells)
         elif record.error or len(cells) < layout.named_width or "".join(cells[width:]).strip():
             reason = record.error or f"{counted(len(cells), 'value')} where {width} are expected"
             self.job.reject(
@@ -144,6 +226,15 @@ class Sorter:
             quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
             written = '"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n'
             self.spool.add_lines(self.file, line, written.encode(), 1)
+
+
+def _next_table(layout: Layout, rows: Sequence[tuple[Row, Record]]) -> tuple[NextTable, int] | None:
+    other = next_table(layout, [row for row, record in rows if not record.error])
+    return other and (other, next(record.start for row, record in rows if row is other.start))
+
+
+def _with_line_feeds(lines: bytes) -> bytes:
+    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
 
 
 def whole_lines(stream: BinaryIO, size: int = CHUNK // 4) -> bytes:
@@ -168,8 +259,9 @@ def last_lines(data: bytes, count: int) -> int:
 
 def numbered(records: Iterator[Record], line: int) -> Iterator[tuple[Row, Record]]:
     """The records that are not blank, each with its line."""
+    apart = False
     for record in records:
         cells = [cell.strip() for cell in record.cells]
         if any(cells):
-            yield Row(line, cells), record
-        line += record.lines
+            yield Row(line, cells, apart), record
+        line, apart = line + record.lines, not any(cells)

@@ -57,13 +57,20 @@ class Proof(NamedTuple):
 
 
 def prove(
-    path: Path, dialect: Dialect, width: int, *, start: int = 0, line_end: str = "\n", header: bytes = b""
+    path: Path,
+    dialect: Dialect,
+    width: int,
+    *,
+    start: int = 0,
+    line_end: str = "\n",
+    header: bytes = b"",
+    barred: str = "",
 ) -> Proof:
     if not is_large(path) or width < 2 or dialect.quote != '"' or dialect.delimiter == WHITESPACE:
         return Proof([], [])
     from prepline.sources.formats.stretches import judged
 
-    columns = _Columns(dialect, width, line_end, header)
+    columns = _Columns(dialect, width, line_end, header, barred)
     stretches = list(judged(path, start, line_end, columns.learn))
     return Proof(stretches, columns.forms if all(stretch.lines for stretch in stretches) else [])
 
@@ -78,7 +85,8 @@ def spooled_part(
 class _Columns:
     """Claims the most of every column, and then less whenever a line contradicts that."""
 
-    def __init__(self, dialect: Dialect, width: int, line_end: str, header: bytes) -> None:
+    def __init__(self, dialect: Dialect, width: int, line_end: str, header: bytes, barred: str) -> None:
+        self._barred_start = barred
         self._dialect, self._width, self._line_end, self._header = dialect, width, line_end, header
         self._delimiter = re.escape(dialect.delimiter)
         # No form may hold the delimiter.
@@ -142,8 +150,8 @@ class _Columns:
         )
 
     def _barred(self) -> str:
-        """Blank lines, and the start of another file."""
-        header = f"|{re.escape(self._header.decode())}[\r\n]" if self._header else ""
+        """Blank lines, and the start of another file or table."""
+        header = f"|{self._barred_start}" if self._barred_start else ""
         return f'(?:^|\n)(?:[ \t"\xa0{self._delimiter}]*[\r\n]|\ufeff{header})'
 
 

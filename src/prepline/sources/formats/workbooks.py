@@ -1,23 +1,32 @@
 """Workbooks. Each cell is printed in a plain form, and then typed as any text is."""
 
-import posixpath
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from prepline.errors import DataError, at, counted, listing, suggest
-from prepline.sources.formats.encoding import CHUNK
-from prepline.sources.formats.footer import TAIL_ROWS, data_end, name_totals
+from prepline.sources.cells import kind_of_cell
+from prepline.sources.formats.footer import (
+    NEXT_TABLE_ROWS,
+    TAIL_ROWS,
+    NextTable,
+    data_end,
+    leave_out,
+    may_start_table,
+    name_totals,
+    next_table,
+)
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.formats.proofs import spooled_part
-from prepline.sources.parts import LARGEST_WORKBOOK, MOST_CELLS, FileJob, Holds, Part, Spool
+from prepline.sources.formats.xlsx import SheetNotes, as_shown, column_number, inspect_sheet
+from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
 
 _BATCH = 5_000
 
@@ -26,7 +35,7 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
     tables: dict[tuple[str, ...], tuple[Spool, set[int]]] = {}
     for file in files:
         with at(job.labels[file]):
-            cells = _Cells(job, _sheet(job, file))
+            cells = _Cells(job, *_sheet(job, file))
             rows = cells.rows()
             if not (head := list(islice(rows, HEAD_ROWS + (job.source.header or 0)))):
                 job.warn(f"{job.labels[file]} has no value in that sheet or range.")
@@ -36,7 +45,16 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
                 tuple(layout.headers), (Spool(job, len(layout.headers)), set())
             )
             body = (row for row in chain(head, rows) if row.number >= layout.first_row)
-            _spool(job, file, layout, islice(body, job.head), spool)
+            for batch in _data(job, file, layout, islice(body, job.head)):
+                cells.complete(batch, layout)
+                for row in batch:
+                    spool.note(file, row.number, 1)
+                spool.write_rows(row.cells[: spool.width] for row in batch)
+            if cells.repeated_numbers:
+                job.warn(
+                    f"{job.labels[file]} has merged cells whose number now stands in each of their rows, so a "
+                    f"sum counts it more than once: {listing(cells.repeated_numbers.values())}."
+                )
             fractions |= cells.fractions
     return [
         spooled_part(
@@ -46,11 +64,23 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
     ]
 
 
+def _opened(path: Path) -> Any:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        return CalamineWorkbook.from_path(path)
+    except CalamineError:
+        # Given a path, the library goes by its suffix, which may be that of another kind of workbook.
+        with suppress(CalamineError), path.open("rb") as file:
+            return CalamineWorkbook.from_filelike(file)
+        raise
+
+
 def visible_sheets(path: Path) -> list[str]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum
 
     # The reader says what is wrong with a broken file.
-    with suppress(CalamineError), CalamineWorkbook.from_path(path) as book:
+    with suppress(CalamineError), _opened(path) as book:
         shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
         return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown]
     return []
@@ -66,59 +96,75 @@ def _layout(job: FileJob, file: int, head: list[Row]) -> Layout:
     return layout
 
 
-def _spool(job: FileJob, file: int, layout: Layout, body: Iterator[Row], spool: Spool) -> None:
-    def write(rows: Sequence[Row]) -> None:
-        for row in rows:
-            spool.note(file, row.number, 1)
-        spool.write_rows(row.cells[: spool.width] for row in rows)
+def _data(job: FileJob, file: int, layout: Layout, body: Iterator[Row]) -> Iterator[list[Row]]:
+    """In batches, without the footer and repeated headers."""
+    rows, whole, bounded = list(islice(body, _BATCH)), True, job.source.last_row
+    while True:
+        if not bounded and (other := _next_table(layout, rows)):
+            leave_out(job, file, layout, other)
+            rows, body = rows[: rows.index(other.start)], iter(())
+        rows = _without_repeated_headers(job, file, layout, rows)
+        above, tail = rows[:-TAIL_ROWS], rows[-TAIL_ROWS:]
+        if whole:
+            name_totals(job, file, above)
+        yield above
+        whole &= not above
+        if not (more := list(islice(body, _BATCH))):
+            break
+        rows = tail + more
+    yield tail if bounded or job.head else tail[: data_end(job, file, layout, tail, whole=whole)]
 
-    pending, whole = list(islice(body, _BATCH)), True
-    name_totals(job, file, pending[:-TAIL_ROWS])
-    while more := list(islice(body, _BATCH)):
-        write(pending[:-TAIL_ROWS])
-        pending, whole = pending[-TAIL_ROWS:] + more, False
-    above, tail = pending[:-TAIL_ROWS], pending[-TAIL_ROWS:]
-    # A range that names its last row says where the table ends.
-    bounded = re.search(r":[A-Z]+\d", job.source.range or "") or job.head
-    write(
-        above + tail[: len(tail) if bounded else data_end(job, file, layout, tail, whole=whole and not above)]
+
+def _next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
+    starts = (n for n, row in enumerate(rows) if row.apart or row.cells[0] in layout.names)
+    found = (
+        next_table(layout, rows[n : n + NEXT_TABLE_ROWS]) for n in starts if may_start_table(layout, rows[n])
     )
+    return next(filter(None, found), None)
 
 
-def _sheet(job: FileJob, file: int) -> Any:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+def _without_repeated_headers(job: FileJob, file: int, layout: Layout, rows: list[Row]) -> list[Row]:
+    starts = {row.cells[0] for row in layout.top_rows}
+    repeated = {row.number: row for row in rows if row.cells[0] in starts and layout.repeats_top(row)}
+    for row in repeated.values():
+        job.set_aside(file, row.number, "repeated header", row.cells)
+    return [row for row in rows if row.number not in repeated] if repeated else rows
+
+
+def _sheet(job: FileJob, file: int) -> tuple[Any, SheetNotes]:
+    from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum
 
     path = job.files[file]
     try:
         _check_size(path)
-        with CalamineWorkbook.from_path(path) as book:
+        with _opened(path) as book:
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
             shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
             wanted = job.source.sheet
             names = (shown or book.sheet_names) if wanted is None else [_named(wanted, book.sheet_names)]
-            sheet, warnings = _first_table(path, book, names)
-    except (CalamineError, zipfile.BadZipFile) as error:
+            sheet, notes = _first_table(path, book, names)
+    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise DataError(
             f"this is not a workbook that can be read ({error}). It may be cut off, locked with a password, "
-            "or text under another name."
+            "or of another `format`."
         ) from None
-    job.warn(*(f"{job.labels[file]} {text}" for text in warnings))
+    job.warn(*(f"{job.labels[file]} {text}" for text in notes.warnings))
     if wanted is None and len(shown) > 1:
         others = listing(repr(other) for other in shown if other != sheet.name)
         job.warn(f"{job.labels[file]}: sheet {sheet.name!r} is read, not {others}. Choose with `sheet`.")
     job.report(sheet=sheet.name)
-    return sheet
+    return sheet, notes
 
 
-def _first_table(path: Path, book: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
+def _first_table(path: Path, book: Any, names: Sequence[str]) -> tuple[Any, SheetNotes]:
     """A cover sheet of a few lines gives way to a later one that holds a table."""
     passed = []
     for name in names:
-        warnings = _inspect_sheet(path, name)
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        notes = inspect_sheet(path, name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=notes.has_merged_cells)
         if sheet.height > 1 and (sheet.width > 1 or sheet.height > 10):
-            return sheet, warnings
-        passed.append((sheet, warnings))
+            return sheet, notes
+        passed.append((sheet, notes))
     return next((each for each in passed if each[0].start is not None), passed[0])
 
 
@@ -143,16 +189,28 @@ def _named(wanted: int | str, names: list[str]) -> str:
 class _Cells:
     """The rows of a sheet's range that are not blank, as text."""
 
-    def __init__(self, job: FileJob, sheet: Any) -> None:
-        self._sheet, self._range = sheet, job.source.range or ""
+    def __init__(self, job: FileJob, sheet: Any, notes: SheetNotes) -> None:
+        self._job, self._sheet = job, sheet
         self._decimal = job.source.decimal or "."
         self.fractions: set[int] = set()
         """The columns in which some number cell has a fraction."""
+        self.repeated_numbers: dict[tuple[int, int], str] = {}
+        """Where each merged number is, in words."""
+        left = self._columns()[0] if sheet.start else 0
+        self._code_formats = {column - left: rows for column, rows in notes.code_formats.items()}
+        merged = sheet.merged_cell_ranges if notes.has_merged_cells else []
+        self._merged_down: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """By its first row, the column and the last row of each cell that is merged over several rows."""
+        for (top, column), (bottom, _) in merged:
+            if bottom > top and column >= left:
+                self._merged_down[top + 1].append((column - left, bottom + 1))
+        self._carried: dict[int, tuple[Row, int]] = {}
 
     def rows(self) -> Iterator[Row]:
         if self._sheet.start is None:
             return
-        (top, left), (bottom, right) = self._bounds()
+        top, bottom, apart = self._job.source.first_row - 1, self._job.source.last_row, False
+        left, right = self._columns()
         # The rows come from the first one of the sheet, but from its first column that is used.
         first_used = self._sheet.start[1]
         before = [""] * max(0, min(first_used, right) - left)
@@ -168,13 +226,34 @@ class _Cells:
                     self.fractions.add(len(cells))
                     cells.append(repr(value).replace(".", self._decimal))
             if any(cells):
-                yield Row(number, cells)
+                yield Row(number, cells, apart)
+                apart = False
+            else:
+                apart = True
 
-    def _bounds(self) -> tuple[tuple[int, int], tuple[int | None, int]]:
-        first, last, *_ = [*re.findall(r"([A-Z]+)(\d*)", self._range), ("", ""), ("", "")]
-        left = _column_number(first[0]) - 1 if first[0] else self._sheet.start[1]
-        right = _column_number(last[0]) if last[0] else self._sheet.end[1] + 1
-        return (int(first[1] or 1) - 1, left), (int(last[1]) if last[1] else None, right)
+    def complete(self, rows: Sequence[Row], layout: Layout) -> None:
+        """Writes codes with their leading zeros, and a merged cell's value into each of its rows."""
+        for column, formats in self._code_formats.items():
+            for row in rows if 0 <= column < len(layout.headers) else ():
+                if row.number in formats and row.cells[column].isdecimal():
+                    row.cells[column] = as_shown(row.cells[column], formats[row.number])
+        for row in rows if self._merged_down else ():
+            self._carried = {column: each for column, each in self._carried.items() if each[1] >= row.number}
+            for column, (first, _) in self._carried.items():
+                row.cells[column] = value = first.cells[column]
+                if kind_of_cell(value) == "number":
+                    self.repeated_numbers[first.number, column] = (
+                        f"{layout.headers[column]!r} in row {first.number:,}"
+                    )
+            starting = self._merged_down.get(row.number, ())
+            self._carried |= {
+                column: (row, last) for column, last in starting if column < len(layout.headers)
+            }
+
+    def _columns(self) -> tuple[int, int]:
+        first, last, *_ = [*re.findall("[A-Z]+", self._job.source.range or ""), "", ""]
+        left = column_number(first) - 1 if first else self._sheet.start[1]
+        return left, column_number(last) if last else self._sheet.end[1] + 1
 
 
 def _duration(value: timedelta) -> str:
@@ -189,68 +268,3 @@ _PRINTERS: dict[type, Callable[[Any], str]] = {
     datetime: lambda value: value.isoformat(sep=" "),
     timedelta: _duration,
 }
-
-
-# The workbook library passes over some problems in silence, so a sheet's XML is searched before it is loaded.
-_WORKBOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
-_ERROR = re.compile(rb'<c r="(\w+)"[^>]* t="e"')
-_UNCALCULATED = re.compile(
-    rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
-)
-# A cell that has only a style takes no room.
-_ROW, _FAR_COLUMN = re.compile(rb'<c r="[A-Z]+(\d+)"[^>/]*>'), re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>')
-
-
-def _column_number(letters: str) -> int:
-    return reduce(lambda number, letter: number * 26 + ord(letter) - ord("A") + 1, letters, 0)
-
-
-def _inspect_sheet(path: Path, sheet: str) -> list[str]:
-    """Warnings about cells that will be read as nulls. Refuses a sheet whose cells lie too far apart to hold."""
-    errors, formulas, height, width = [], [], 1, 26
-    for xml in _sheet_xml(path, sheet):
-        errors += _ERROR.findall(xml) if b't="e"' in xml else []
-        formulas += _UNCALCULATED.findall(xml) if b"<f" in xml else []
-        width = max([width, *(_column_number(letters.decode()) for letters in set(_FAR_COLUMN.findall(xml)))])
-        height = max([height, *map(int, _ROW.findall(xml[-20_000:]) or _ROW.findall(xml))])
-    if height * width > MOST_CELLS:
-        raise DataError(
-            f"sheet {sheet!r} spans {height:,} rows and {width:,} columns, over the limit of "
-            f"{MOST_CELLS:,} cells. Delete the stray cells, or save it as CSV."
-        )
-    found = [
-        (errors, "error cell", "Fix the formulas to keep their values."),
-        (formulas, "uncalculated formula", "Open and save the workbook in a spreadsheet program."),
-    ]
-    return [
-        f"has {counted(len(cells), kind)}, read as missing: {listing(map(bytes.decode, cells))}. {remedy}"
-        for cells, kind, remedy in found
-        if cells
-    ]
-
-
-def _sheet_xml(path: Path, sheet: str) -> Iterator[bytes]:
-    """In pieces that end between cells. Other formats than xlsx give none."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        if (member := _member(archive, sheet)) not in archive.namelist():
-            return
-        with archive.open(member) as stream:
-            rest = b""
-            while chunk := stream.read(CHUNK):
-                xml, end, tail = (rest + chunk).rpartition(b"</c>")
-                rest = tail[-CHUNK:]
-                yield xml + end
-
-
-def _member(archive: zipfile.ZipFile, sheet: str) -> str:
-    if not {_WORKBOOK, _LINKS} <= set(archive.namelist()):
-        return ""
-    entries = ElementTree.fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet")
-    ids = [
-        value for e in entries if e.get("name") == sheet for key, value in e.items() if key.endswith("}id")
-    ]
-    links = ElementTree.fromstring(archive.read(_LINKS))
-    targets = (link.get("Target", "") for link in links if link.get("Id") in ids)
-    return posixpath.normpath(posixpath.join("/xl", next(targets, ""))).lstrip("/")
