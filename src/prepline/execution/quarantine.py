@@ -9,6 +9,7 @@ from prepline.errors import counted
 from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE
 from prepline.plain import plain
 from prepline.privacy import HIDDEN, is_hidden_in_quarantine
+from prepline.sources.formats.lines import MALFORMED, WRONG_LAYOUT
 from prepline.sql import FALSE, cast, name
 
 _FIRST = {REASON: "VARCHAR", SOURCE: "VARCHAR", FILE: "VARCHAR", ROW: "BIGINT"}
@@ -32,6 +33,14 @@ def too_many(quarantined: Relation, read: int, share: float) -> str:
         FROM {rows} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3"""
     )
     lines = [f"\n  {counted(rows, 'row')}: {reason} (first: {place})" for reason, rows, place in reasons]
+    # One file's layout may be wrong among many that are right, so a file's lines also count on their own.
+    if quarantined.fetch(
+        """SELECT _file FROM {rows} WHERE starts_with(_reason, {malformed}) GROUP BY _source, _file
+        HAVING count(*) * 2 > {read} OR count(*) * 2 > greatest(max(CAST(_row AS BIGINT)), 10)""",
+        malformed=MALFORMED,
+        read=read,
+    ):
+        return f"{count:,} of {counted(read, 'row')} cannot be read. {WRONG_LAYOUT}{''.join(lines)}"
     return (
         f"{count:,} of {counted(read, 'row')} ({count / read:.1%}) would be quarantined, and `max_quarantined` "
         f"allows {share * 100:g}%. Fix the rows or the rule, or raise it.{''.join(lines)}"

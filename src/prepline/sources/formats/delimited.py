@@ -5,32 +5,44 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile, islice, takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from prepline.errors import DataError, UsageError, at
 from prepline.sources.cells import is_value, is_word
-from prepline.sources.formats.dialect import LINE_END, NONE, WHITESPACE, Dialect, find_dialect, is_aligned
+from prepline.sources.formats.dialect import (
+    LINE_END,
+    NONE,
+    WHITESPACE,
+    Dialect,
+    Record,
+    find_dialect,
+    is_aligned,
+)
 from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
 from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_totals, says_total
-from prepline.sources.formats.layout import HEAD_ROWS, Row, find_layout
-from prepline.sources.formats.lines import Sorter, TextLayout, last_lines, numbered, whole_lines
+from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
+from prepline.sources.formats.lines import WRONG_LAYOUT, Sorter, TextLayout, last_lines, numbered, whole_lines
 from prepline.sources.formats.proofs import Proof, prove, spooled_part, trust
 from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
 
 _OTHER_FORMATS = {
     "HTML": rb"(?is)\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(!doctype html|(html|head|body|meta|table|div|style)[\s>])",
-    "XML": rb"(?s)\s*(<\?xml|<!--|<!DOCTYPE|<([\w:.-]+)(\s[^<>]*)?>\s*<[\w!])",
+    "XML": rb"(?s)\s*(<\?xml|<!--|<!DOCTYPE|<[\w:.-]+(\s[^<>]*)?>.*?(</|/>))",
     "ARFF": rb"(?i)(\s|%[^\n]*\n)*+@relation\s",
 }
 
 
 def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
-    reader = Reader(job)
+    reader, before = Reader(job), sum(span.size for span in job.malformed.spans)
     for file in files:
         with at(job.labels[file]):
             reader.add(file, job.files[file])
-    return reader.parts()
+    parts = reader.parts()
+    malformed = sum(span.size for span in job.malformed.spans) - before
+    if malformed > sum(span.size for part in parts for span in part.spans):
+        job.warn(f"most lines are malformed. {WRONG_LAYOUT}")
+    return parts
 
 
 class Reader:
@@ -115,7 +127,7 @@ class Reader:
                 line > 1
             )
             raise DataError(f"{wanted}the file holds no values.")
-        layout = find_layout(_with_commented_names(rows, dialect), source)
+        layout = find_layout(_with_plain_header(rows, dialect, head, [each for _, each in records]), source)
         if (error := records[0][1].error) and layout.header is rows[0]:
             raise DataError(f"the header in line {rows[0].number} cannot be read: {error}.")
         if dialect.delimiter == NONE and (other := re.search("[,;\t|]", layout.headers[0])):
@@ -190,16 +202,48 @@ def _lines_between(job: FileJob, text: TextFile, first: int, last: int | None) -
     return replace(text, path=path)
 
 
-def _with_commented_names(rows: list[Row], dialect: Dialect) -> list[Row]:
-    """Between spaces, the last comment is the header if it has a word for each column, as NumPy writes it."""
-    body = list(dropwhile(lambda row: row.cell(0).startswith("#"), rows))
-    if dialect.delimiter != WHITESPACE or len(body) in (0, len(rows)):
+def _with_plain_header(
+    rows: list[Row], dialect: Dialect, head: bytes, records: Sequence[Record]
+) -> list[Row]:
+    """Undoes what two programs do to a header: NumPy writes it as a comment, and R has no name for row labels."""
+    comments = sum(1 for _ in takewhile(lambda row: row.cell(0).startswith("#"), rows))
+    if len(body := rows[comments:]) < 2:
         return rows
-    *comments, last = rows[: -len(body)]
-    names = last.cell(0).lstrip("#").split()
-    if len(names) == len(body[0].cells) and any(map(is_value, body[0].cells)) and all(map(is_word, names)):
-        return [*comments, last._replace(cells=names), *body]
+    if comments:
+        last, record = rows[comments - 1], records[comments - 1]
+        spaced = dialect.delimiter == WHITESPACE
+        text = head[record.start : record.end].lstrip(b"# ")
+        names = dialect.record(text, 0).cells if text.strip() else []
+        # Prose has a space after each comma. A header over values needs no help, unless spaces part its names.
+        bare = all(is_word(name) and not name.startswith(" ") for name in names)
+        shape = Shape(body)
+        if (
+            bare
+            and len(names) == shape.width > 1
+            and (shape.holds_data(body[0]) if spaced else not shape.typed)
+        ):
+            return [*rows[: comments - 1], last._replace(cells=names), *body]
+    quoted = head.startswith(b'"', records[comments].start)
+    if _lacks_name_for_row_labels(body, quoted=quoted, spaced=dialect.delimiter in ("\t", WHITESPACE)):
+        return [*rows[:comments], body[0]._replace(cells=["", *body[0].cells]), *body[1:]]
     return rows
+
+
+def _lacks_name_for_row_labels(rows: Sequence[Row], *, quoted: bool, spaced: bool) -> bool:
+    """Rows may also be longer through a comma in a value, and a short first line may be a title."""
+    header, *body = rows
+    labels = [row.cell(0) for row in body]
+    longer = all(len(row.cells) == len(header.cells) + 1 for row in body) and any(
+        row.cells[-1] for row in body
+    )
+    if not longer or body[0].apart or len(set(labels)) < len(body):
+        return False
+    if len(body) > 1 and labels == [str(number) for number in range(1, len(body) + 1)]:
+        return True
+    shape = Shape(body)
+    return len(header.cells) > 1 and (
+        (quoted or spaced) and shape.holds_data(body[0]) if shape.typed else quoted
+    )
 
 
 def _ends_with_data(path: Path, form: TextLayout) -> bool:

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from statistics import mode
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from prepline.sources.cells import is_value
@@ -18,7 +17,7 @@ LINE_END = re.compile(rb"\r*\n|\r|\Z")
 # On a tie the earlier wins: commas also stand in numbers and prose.
 DELIMITERS = ("\t", ";", "|", ",")
 _JUDGED = 100
-_COMMENTS = re.compile(rb"^#(?:[ #][^\r\n]*)?\r?\n", re.MULTILINE)
+_COMMENTS = re.compile(rb"^#[^\r\n]*\r?\n", re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -195,9 +194,11 @@ def _has_single_quoted_names(dialect: Dialect, head: bytes) -> bool:
 def _is_spaced_table(head: bytes) -> bool:
     """Whether spaces cut most lines alike, into numbers, quoted text or aligned columns."""
     records = _filled(Dialect(WHITESPACE), head)
-    width = mode(len(record.cells) for record in reversed(records)) if records else 0
-    alike = [record for record in records if len(record.cells) == width]
-    if width < 2 or len(alike) < 2 or len(alike) * 2 <= len(records):
+    runs = (list(run) for _, run in groupby(records, key=lambda record: len(record.cells)))
+    width = len((longest := max(runs, key=len, default=[]))[0].cells) if records else 0
+    # Ten rows alike are no chance, however long the text above them.
+    alike = longest if len(longest) >= 10 else [record for record in records if len(record.cells) == width]
+    if width < 2 or len(alike) < 2 or len(alike) < min(10, len(records) / 2):
         return False
     first, *rows = (record.cells for record in alike)
     # `12 Mill Lane` and `555 0101` are one value each.

@@ -20,6 +20,11 @@ _TOTAL = re.compile(
 )
 _SUMMARY = re.compile(rf"^({_TOTAL.pattern}|average|mean|median)(?!\w)| totals?:?$", re.IGNORECASE)
 _NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|\(.*\)$|\(?\w\) |[^:：]{1,40}(: |:$|：)")
+# Nothing else tells `Source: Eurostat` from the film `Alien: Covenant`.
+_CREDIT = re.compile(
+    r"(sources?|not[ae]s?|quellen?|stand|fuente|font[ei]|bron|källa|kilde|lähde|źródło|zdroj|kaynak|источник) ?:",
+    re.IGNORECASE,
+)
 _LONGEST_LABEL, _LONGEST_WORD = 40, 12
 
 
@@ -107,7 +112,7 @@ def _lacks_shape(layout: Layout, row: Row) -> bool:
         # Such as a closing balance, whose label stands where the table has dates.
         thin = row.filled < shape.filled or len(row.cells) != shape.width
         return thin and (row.cells.index(label) in shape.typed or marked)
-    prose = bool(shape.words(row)) and (marked or len(row.cells) > len(layout.headers))
+    prose = bool(shape.words(row)) and (marked or not width <= len(row.cells) <= len(layout.headers))
     return row.filled * 2 <= width or prose or (len(row.cells) < width and (marked or row.apart))
 
 
@@ -126,8 +131,8 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
         return marked and row.apart
     if row.apart and not any(other.filled <= row.filled for other in data):
         return marked or phrase or len(row.cells) < layout.named_width
-    # A few rows do not show that no name has a colon, as `Alien: Covenant` has.
-    name = label.istitle() and label[0].isalpha() and len(data) < 5 and len(row.cells) >= layout.named_width
+    name = label.istitle() and label[0].isalpha() and len(row.cells) >= layout.named_width
+    name &= not _CREDIT.match(label)
     long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
     return (marked and not name) or (long and row.filled == 1)
 

@@ -48,6 +48,11 @@ class Row(NamedTuple):
         """`#` alone may name a column, and `#1` may be a value."""
         return self.cell(0).startswith(("# ", "#\t", "##")) or (self.cell(0) == "#" and self.filled == 1)
 
+    @property
+    def is_remark(self) -> bool:
+        """A comment, or a line such as `Account:,123`."""
+        return self.is_comment or self.cell(0).endswith(":")
+
     def cell(self, index: int) -> str:
         return self.cells[index] if index < len(self.cells) else ""
 
@@ -103,6 +108,9 @@ class Shape:
         counting, labels = [str(number) for number in range(len(values) + 1)], list(values.values())
         if len(labels) > 2 and (labels == counting[:-1] or (labels == counting[1:] and 0 not in values)):
             return True
+        others = (self.values(other) for other in self.sample if other is not row)
+        if _are_rising_years(labels) and not any(map(_are_rising_years, others)):
+            return True
         return all(
             _flavour(cell) not in {_flavour(other.cell(index)) for other in self.sample}
             for index, cell in values.items()
@@ -111,6 +119,10 @@ class Shape:
 
 def _flavour(cell: str) -> str:
     return "year" if _YEAR.fullmatch(cell) else kind_of_cell(cell)
+
+
+def _are_rising_years(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
 
 
 def _blocks(rows: Sequence[Row]) -> Iterator[list[Row]]:
@@ -134,8 +146,8 @@ def _longest_block(rows: Sequence[Row]) -> list[Row]:
     """Counted in cells, and values count most: a few rows of data outweigh a deep header or many notes."""
 
     def size(block: list[Row]) -> tuple[int, int]:
-        wide = [row for row in block if row.filled > 1 and not row.is_comment]
-        return sum(row.filled + 3 * sum(map(is_value, row.cells)) for row in wide), len(block)
+        wide = [row for row in block if row.filled > 1 and not row.is_remark]
+        return sum(row.filled - 1 + 3 * sum(map(is_value, row.cells)) for row in wide), len(block)
 
     return max(reversed(list(_blocks(rows))), key=size)
 
@@ -179,6 +191,8 @@ class Layout:
         return any(row.cells[: row.extent] == other.cells[: other.extent] for other in self.top_rows)
 
     def report(self, job: FileJob, file: int) -> None:
+        top = [row.cells for row in self.top_rows if len(row.cells) == len(self.headers)]
+        job.note_header_rows(self.headers, top)
         for row in self.titles:
             job.set_aside(file, row.number, "comment" if row.is_comment else "title", row.cells)
         for row, kind in self.set_aside:
@@ -226,7 +240,7 @@ def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
     if _is_header(shape, first, source):
         layout = _under(shape, rows, top, joining=True)
         first = layout.header_rows[0]
-        if shape.typed and not any(layout.headers[n] for n in shape.typed if n < len(layout.headers)):
+        if shape.typed and len(first.cells) == shape.width and not any(layout.headers[n] for n in shape.typed):
             layout.doubt = (
                 f"names few columns in row {first.number}. If that row is data, set `header: false`."
             )
@@ -249,7 +263,7 @@ def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
     def rank(row: Row) -> tuple[bool, bool, int]:
         # The column of row labels often has no name.
         names = row.filled - bool(row.cell(0))
-        return not row.is_comment and names > 0, shape.fits(row) and names * 2 >= shape.filled - 1, names
+        return not row.is_remark and names > 0, shape.fits(row) and names * 2 >= shape.filled - 1, names
 
     top, apart, data_seen = 0, False, False
     for index, (above, row) in enumerate(pairwise(rows), 1):
@@ -261,9 +275,12 @@ def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
         if not shape.typed:
             # Any row of text could be data, so only a thin row gives way, and only to a usual one.
             thin = current.filled == 1 or current.filled * 2 < row.filled or not rank(current)[0]
-            unlike = apart or len(current.cells) < shape.width or current.cell(0).endswith(":")
+            unlike = apart or len(current.cells) < shape.width
             wanting = (thin or unlike) and (current.filled < shape.filled or not rank(current)[0])
             better = rank(row) > rank(current) and (wanting or not shape.fits(current))
+            better |= (
+                row.apart and leads and _has_words_over(row, current) and not any(map(is_value, row.cells))
+            )
         elif shape.is_named_by(row):
             heads_block = row.apart and leads and row.filled > 1 and rank(row)[:2] >= rank(current)[:2]
             better = rank(row) > rank(current) or (heads_block and _are_distinct(shape.words(row)))
@@ -290,10 +307,12 @@ def _is_title(shape: Shape, row: Row, below: Row, source: FileSource) -> bool:
         names = len(row.cells) == shape.width > 1 and shape.holds_data(below) and source.header is not False
         return not names and not shape.holds_data(row) and (shape.width > 1 or bool(shape.typed))
     lone = row.filled == 1 < shape.filled and not shape.values(row)
-    if source.header is False or shape.holds_data(below) or (shape.typed and below.filled == 1):
-        return lone and (len(row.cells) == 1 or (below.apart and source.header is not False))
-    # In one column, only the values below can tell a title from the name.
-    return shape.filled == 1 and below.apart and shape.is_named_by(below)
+    if source.header is False:
+        return lone and len(row.cells) == 1
+    if shape.filled == 1:
+        # In one column, only the values below can tell a title from the name.
+        return below.apart and shape.is_named_by(below)
+    return lone and bool(shape.typed) and (len(row.cells) == 1 or below.apart)
 
 
 def _is_header(shape: Shape, row: Row, source: FileSource) -> bool:
@@ -311,7 +330,7 @@ def _table_among(rows: Sequence[Row], main: Shape) -> Row | None:
     for row in rows:
         if row.apart:
             paragraphs.append([])
-        if row.filled > 1 and not row.is_comment and not row.cell(0).endswith(":"):
+        if row.filled > 1 and not row.is_remark:
             paragraphs[-1].append(row)
     for top, *below in (paragraph for paragraph in paragraphs if len(paragraph) > 1):
         shape = Shape(_longest_block([top, *below]))
@@ -321,9 +340,8 @@ def _table_among(rows: Sequence[Row], main: Shape) -> Row | None:
         headed = shape.is_named_by(top) and alike and (shape.filled > 2 or all(map(shape.values, below)))
         even = shape.filled >= min(3, main.filled) and all(row.filled == top.filled for row in below)
         # The narrower it is, the more rows it takes to tell it from a preamble.
-        fewest = (
-            1 + (shape.filled < main.filled) + (shape.filled == 2) + (not headed) * (1 + (shape.filled == 2))
-        )
+        pairs = shape.filled == 2 and 0 not in shape.typed
+        fewest = 1 + (shape.filled < main.filled) + pairs + (0 if headed else 1 + pairs)
         if (headed or even) and len(below) >= fewest:
             return top
     return None
@@ -356,10 +374,7 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
             break
     header_rows = [*named, *(row for row, _ in set_aside)]
     set_aside[:0] = [(row, "header row, joined to the names") for row in named[1:]]
-    layout = Layout(shape, _joined(named), header, header_rows[-1].number + 1, header_rows, set_aside)
-    if _lacks_name_for_row_labels(header, [row for row in body if row.number >= layout.first_row]):
-        layout.headers.insert(0, "")
-    return layout
+    return Layout(shape, _joined(named), header, header_rows[-1].number + 1, header_rows, set_aside)
 
 
 def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
@@ -397,20 +412,6 @@ def _joined(rows: Sequence[Row]) -> list[str]:
         above = [*above[:first], *column[first:]]
         names.append(" ".join(filter(None, above)))
     return names
-
-
-def _lacks_name_for_row_labels(header: Row, body: Sequence[Row]) -> bool:
-    """As R writes tables: each row starts with a label of its own, and the header has no name for that."""
-    longer = len(body) > 1 and all(len(row.cells) == len(header.cells) + 1 for row in body)
-    labels = [row.cell(0) for row in body]
-    if (
-        not longer
-        or len(set(labels)) < len(body)
-        or sum(bool(row.cells[-1]) for row in body) * 2 <= len(body)
-    ):
-        return False
-    # Whole numbers may be ids, in rows that a decimal comma or a comma in an address has made longer.
-    return labels == [str(n) for n in range(1, len(body) + 1)] or all(map(is_word, labels))
 
 
 def _rename(layout: Layout, names: Sequence[str], body: Sequence[Row]) -> None:

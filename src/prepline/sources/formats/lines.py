@@ -25,6 +25,8 @@ from prepline.sources.formats.layout import Layout, Row
 from prepline.sources.formats.proofs import Stretch
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Spool, too_long
 
+MALFORMED = "malformed line"
+WRONG_LAYOUT = "The header or the delimiter is probably wrong: set `header`, `delimiter` or `names` on the source."
 _MOST_NAMES = 40
 _REMEDY = "Check that this is delimited text."
 
@@ -220,7 +222,7 @@ class Sorter:
         elif record.error or len(cells) < layout.named_width or "".join(cells[width:]).strip():
             reason = record.error or f"{counted(len(cells), 'value')} where {width} are expected"
             self.job.reject(
-                self.file, line, f"malformed line: {reason}", text.decode(errors="backslashreplace")
+                self.file, line, f"{MALFORMED}: {reason}", text.decode(errors="backslashreplace")
             )
         else:
             quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))

@@ -26,6 +26,7 @@ from prepline.sources.formats.footer import (
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.formats.proofs import spooled_part
 from prepline.sources.formats.xlsx import SheetNotes, as_shown, column_number, inspect_sheet
+from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
 
 _BATCH = 5_000
@@ -44,6 +45,7 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
             spool, fractions = tables.setdefault(
                 tuple(layout.headers), (Spool(job, len(layout.headers)), set())
             )
+            cells.keep_stored_numbers(layout.headers)
             body = (row for row in chain(head, rows) if row.number >= layout.first_row)
             for batch in _data(job, file, layout, islice(body, job.head)):
                 cells.complete(batch, layout)
@@ -230,6 +232,12 @@ class _Cells:
                 apart = False
             else:
                 apart = True
+
+    def keep_stored_numbers(self, headers: Sequence[str]) -> None:
+        """Codes with their zeros would not match those that 0.1.0 stored without."""
+        for column, stored in enumerate(first_release_types(self._job, headers) if self._code_formats else ()):
+            if stored and self._code_formats.pop(column, None):
+                self._job.keep_first_reading(headers[column], "without the leading zeros that its cells show")
 
     def complete(self, rows: Sequence[Row], layout: Layout) -> None:
         """Writes codes with their leading zeros, and a merged cell's value into each of its rows."""
