@@ -6,11 +6,13 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from prepline.errors import DataError, PassingFault, PreplineError, suggest
 from prepline.plain import fingerprint
+from prepline.sources.parts import partition_folders
 
 # A writer that is between two writes looks like one that has finished, unless it is given time to go on.
 QUIET_SECONDS = 0.5
@@ -39,9 +41,19 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
         return _matches(Path(pattern).expanduser(), root)
 
 
-def partition_folders(path: PurePath) -> list[str]:
-    """Folders named like `year=2024` stand for a column that the files leave out."""
-    return [folder for folder in path.parent.parts if "=" in folder]
+def writers_own_part(path: Path, pattern: str, root: Path) -> str | None:
+    """A folder or file such as `_temporary`, which a writer keeps for itself, unless the pattern asks for it."""
+    parts = Path(pattern).expanduser().parts
+    asked = [part for part in parts if part.startswith("_")]
+    for part in (path if Path(*parts).is_absolute() else path.relative_to(root)).parts:
+        # `_day=1` is a partition.
+        if (
+            part.startswith("_")
+            and "=" not in part
+            and not any(fnmatchcase(part, each) or part == each for each in asked)
+        ):
+            return part
+    return None
 
 
 def stamp(path: Path) -> Stamp:
