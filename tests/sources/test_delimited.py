@@ -2,6 +2,7 @@ import csv
 import errno
 import gzip
 import io
+import itertools
 import json
 from datetime import date, datetime
 
@@ -184,7 +185,7 @@ def test_a_large_file_is_as_exact_as_a_small_one(
 ):
     from prepline.sources import connect, parse_source
 
-    monkeypatch.setattr("prepline.sources.formats.proofs.STRETCH", 2**18)
+    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 2**18)
     half = "Newcastle upon Tyne,2,1.5\n" * 50_000
     (tmp_path / "big.csv").write_bytes((HEADER + half + middle + half).replace("\n", line_end).encode())
     reading = connect(parse_source("big.csv"), tmp_path).read(shared_engine, name="s", warn=print)
@@ -277,6 +278,48 @@ def test_generated_tables_come_back(read, data, delimiter, line_end, quoting):
     csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=quoting).writerows([header, *rows])
     result = read(text.getvalue().encode(data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))))
     assert result.rows == dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+
+
+NOTES = ["Source: the harbour office", "注：数据为初步统计", "* vorläufige Zahlen", "(12 lignes)"]
+
+
+@settings(max_examples=25)
+@given(st.data(), st.sampled_from(",;\t|"), st.booleans(), st.integers(1, 3), st.integers(1, 70))
+def test_generated_tables_come_back_from_among_other_rows(read, data, delimiter, padded, depth, height):
+    def some(rows):
+        return data.draw(st.lists(st.sampled_from(rows), max_size=3, unique_by=str))
+
+    chance = data.draw(st.randoms())
+    cells = [lambda: chance.randrange(-99, 9999), lambda: date(2024, 3, chance.randint(1, 28))]
+    kinds = chance.choices(cells, k=2**depth)
+    rows = [[f"w{n}", *(kind() for kind in kinds)] for n in range(height)]
+    for row in rows[1:]:
+        row[chance.randrange(1, len(row))] = None
+    # Each row of the header halves the columns that a name spans.
+    paths = list(itertools.product("xy", repeat=depth))
+    header = [
+        ["id" * (level == 0), *(path[level] * ("y" not in path[level + 1 :]) for path in paths)]
+        for level in range(depth)
+    ]
+    comments = some([["# made by hand"], ["# one", " two"], ["#"]])
+    preamble = some([["Bericht"], ["Stand:", "2024-01-25"], ["口座:", 12345], ["Port statistics"]])
+    footer = some([[note] for note in NOTES])
+    other = [["key", "cost", "tax"], ["a", 1, 2], ["b", 3, 4]] * data.draw(st.booleans())
+    above = [*comments, *preamble, *[[]] * bool(preamble)]
+    lines = [*above, *header, *rows, *[[]] * data.draw(st.booleans()), *footer, [], *other]
+    text, width = io.StringIO(), len(rows[0]) * padded
+    csv.writer(text, delimiter=delimiter).writerows(line + [None] * (width - len(line)) for line in lines)
+    names = ["id", *map("_".join, paths)]
+    options = {}
+    if other:
+        second = len(lines) - 2
+        with pytest.raises(DataError, match=f"two tables.*`header: {second}`"):
+            read(text.getvalue())
+        assert read(text.getvalue(), header=second).rows == {"key": ["a", "b"], "cost": [1, 3], "tax": [2, 4]}
+        options = {"range": f"1:{len(above) + depth + height}"}
+    result = read(text.getvalue(), **options)
+    assert result.rows == dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    assert not result.rejected
 
 
 def test_a_full_scratch_disk_is_not_blamed_on_the_source(read, monkeypatch):

@@ -15,11 +15,6 @@ HEADER, BODY = "town,qty,price\n", "Ayr,200,1.5\nEly,530,2.25\nRye,71,4.0\n"
 PLAIN = HEADER + BODY
 
 
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr("prepline.sources.files.QUIET_SECONDS", 0)
-
-
 def saved(tmp_path, rows, merged=(), formats=None):
     book = openpyxl.Workbook()
     for row in rows:
@@ -201,7 +196,11 @@ def test_decimal_commas_make_no_row_names(read):
 
 def test_tabs_around_quotes(read):
     assert read('id,ref,n\n1,"A1" ,5\n2,\t"A,2"\t,6\n').rows["ref"] == ["A1", "A,2"]
-    assert read('id\tref\tn\n1\t"A1"\t\n2\t\t"6"\n').rows == {"id": [1, 2], "ref": ["A1", None], "n": [None, 6]}
+    assert read('id\tref\tn\n1\t"A1"\t\n2\t\t"6"\n').rows == {
+        "id": [1, 2],
+        "ref": ["A1", None],
+        "n": [None, 6],
+    }
 
 
 @pytest.mark.parametrize(
@@ -225,7 +224,7 @@ def test_format_overrides_the_name(read, tmp_path):
     assert read('{"a": 1}\n{"a": 2}\n', path="a.txt", format="jsonl").rows == {"a": [1, 2]}
     book = (tmp_path / saved(tmp_path, [["a"], [1]])).read_bytes()
     assert read(book, path="b.csv", format="xlsx").rows == read(book, path="b.xls").rows == {"a": [1]}
-    with pytest.raises(ValueError, match=r"format\n.*'csv'"):
+    with pytest.raises(ValueError, match=r"format\n.*'xml' is not a choice"):
         parse_source({"path": "a.xml", "format": "xml"})
     with pytest.raises(UsageError, match="`range` names lines"):
         read(PLAIN, range="A1:B2")
@@ -239,7 +238,13 @@ def test_codes_are_read_as_their_cells_show_them(read, tmp_path):
 
 
 def test_a_merged_cell_stands_in_each_of_its_rows(read, tmp_path):
-    rows = [[], [None, "region", "shop", "rent"], [None, "North", "a", 10], [None, None, "b"], [None, None, "c", 5]]
+    rows = [
+        [],
+        [None, "region", "shop", "rent"],
+        [None, "North", "a", 10],
+        [None, None, "b"],
+        [None, None, "c", 5],
+    ]
     result = read(path=saved(tmp_path, rows, merged=["B3:B4", "D3:D4"]))
     assert result.rows == {"region": ["North", "North", None], "shop": list("abc"), "rent": [10, 10, 5]}
     assert "more than once: 'rent' in row 3" in result.warnings

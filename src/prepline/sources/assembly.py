@@ -11,7 +11,7 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.privacy import is_known_sensitive
-from prepline.sources import remarks
+from prepline.sources import reporting
 from prepline.sources.cells import Form
 from prepline.sources.inference.conversion import INDEX, MISFIT, Converted, convert
 from prepline.sources.inference.rules import TEXT, ColumnSpec
@@ -54,12 +54,12 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
         _check_trust(job, converted.stored, sum(span.size for span in spans))
     placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
     sound = placed.where(sql("{misfit} IS NULL", misfit=name(MISFIT))) if converted.failed else placed
-    filled = remarks.filled_columns(job, sound, columns)
+    filled = reporting.filled_columns(job, sound, columns)
     kept = [
         each for each in columns if each.column in filled or not _is_padding(job, each, naming)
     ] or columns
     job.warn(*map(too_fine, converted.too_fine))
-    remarks.remark(job, naming, converted.verdicts)
+    reporting.report_reading(job, naming, converted.verdicts)
     result = sound.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
@@ -102,7 +102,7 @@ def _stacked(
     check_columns(len(holds))
     _refuse_rows_as_headers(job, ordered, named, naming.known_before)
     naming.check_renames(holds)
-    remarks.name_absent_columns(job, ordered, named, naming)
+    reporting.name_absent_columns(job, ordered, named, naming)
 
     if job.source.decimal is None:
         named, rewritten = with_one_separator(named, [part.delimiter for part in ordered])

@@ -118,7 +118,7 @@ def _text(job: FileJob, found: PieceResult) -> Part:
         if piece.stop is None:
             sorter.sort(stream, whole=True)
         else:
-            found.end = piece.start + sorter.sort_stretch(stream, max(0, piece.stop - piece.start))
+            found.end = piece.start + sorter.sort_chunk(stream, max(0, piece.stop - piece.start))
     found.lines, found.ends_table = sorter.line - piece.line, sorter.ended
     spool = sorter.spool
     return Part(

@@ -40,7 +40,7 @@ _BUFFERED = 2**20
 
 
 class Misjudged(Exception):
-    """The engine read other rows than the proof had seen, as when the file is still being written."""
+    """The engine read other rows than the pre-scan had seen, as when the file is still being written."""
 
 
 class Holds(IntEnum):
@@ -79,7 +79,7 @@ class Part:
     all_named: bool = True
     """False for records, which name only the columns that they have."""
     forms: Sequence[Form] = ()
-    """For each column, if a proof has found them."""
+    """For each column, if a pre-scan has found them."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Job(Generic[S_co]):
     header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
     """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
-    """Each such file, as it was before the proof."""
+    """Each such file, as it was before the pre-scan."""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     malformed_on_spark: Relation | None = None

@@ -69,7 +69,7 @@ def name_absent_columns(
         )
 
 
-def remark(job: Job[Source], naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
+def report_reading(job: Job[Source], naming: Naming, verdicts: Mapping[str, Verdict]) -> None:
     job.warn(*(f"column {c!r} {text}" for c, verdict in verdicts.items() for text in verdict.warnings))
     if naming.changed:
         job.report(renamed=naming.changed)

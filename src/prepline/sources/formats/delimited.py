@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from prepline.errors import DataError, UsageError, at
-from prepline.sources.cells import is_value, is_word
+from prepline.sources.cells import is_word
 from prepline.sources.formats.dialect import (
     LINE_END,
     NONE,
@@ -23,7 +23,7 @@ from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
 from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_totals, says_total
 from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
 from prepline.sources.formats.lines import WRONG_LAYOUT, Sorter, TextLayout, last_lines, numbered, whole_lines
-from prepline.sources.formats.proofs import Proof, prove, spooled_part, trust
+from prepline.sources.formats.prescan import Scan, scan_delimited, spooled_part, trust
 from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
 
 _OTHER_FORMATS = {
@@ -56,10 +56,10 @@ class Reader:
         if not (found := self.examine(file, path)):
             return
         text, form, line_end = found
-        start, proof = text.start + len(form.opening), Proof([], [])
+        start, scan = text.start + len(form.opening), Scan([], [])
         if trust(self.job, text.path):
             width, header = len(form.layout.headers), b"".join(form.top_lines[-1:])
-            proof = prove(
+            scan = scan_delimited(
                 text.path,
                 form.dialect,
                 width,
@@ -68,13 +68,13 @@ class Reader:
                 header=header,
                 barred=form.barred,
             )
-            if proof.forms and _ends_with_data(text.path, form):
-                self._trusted.append(self._as_it_is(file, text.path, form, line_end, proof))
+            if scan.forms and _ends_with_data(text.path, form):
+                self._trusted.append(self._as_it_is(file, text.path, form, line_end, scan))
                 return
         with text.path.open("rb") as stream:
             stream.seek(start)
             Sorter(self.job, file, form, self.spool(form), form.layout.first_row).sort(
-                stream, proof.stretches, whole=text.whole
+                stream, scan.chunks, whole=text.whole
             )
 
     def examine(self, file: int, path: Path) -> tuple[TextFile, TextLayout, str] | None:
@@ -165,11 +165,11 @@ class Reader:
             self._spools[key] = Spool(self.job, len(form.layout.headers), delimiter)
         return self._spools[key]
 
-    def _as_it_is(self, file: int, path: Path, form: TextLayout, line_end: str, proof: Proof) -> Part:
+    def _as_it_is(self, file: int, path: Path, form: TextLayout, line_end: str, scan: Scan) -> Part:
         headers, first, delimiter = form.layout.headers, form.layout.first_row, form.dialect.delimiter
         rows = delimited_rows(self.job.engine, path, len(headers), delimiter, line_end, skip=first - 1)
-        span = Span(file, first, sum(stretch.lines or 0 for stretch in proof.stretches))
-        return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=proof.forms)
+        span = Span(file, first, sum(chunk.lines or 0 for chunk in scan.chunks))
+        return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=scan.forms)
 
 
 def _head(text: TextFile) -> bytes:

@@ -195,7 +195,8 @@ def _is_spaced_table(head: bytes) -> bool:
     """Whether spaces cut most lines alike, into numbers, quoted text or aligned columns."""
     records = _filled(Dialect(WHITESPACE), head)
     runs = (list(run) for _, run in groupby(records, key=lambda record: len(record.cells)))
-    width = len((longest := max(runs, key=len, default=[]))[0].cells) if records else 0
+    longest = max(runs, key=len, default=[])
+    width = len(longest[0].cells) if longest else 0
     # Ten rows alike are no chance, however long the text above them.
     alike = longest if len(longest) >= 10 else [record for record in records if len(record.cells) == width]
     if width < 2 or len(alike) < 2 or len(alike) < min(10, len(records) / 2):

@@ -34,8 +34,8 @@ def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, wh
     for row, kind in footer:
         job.set_aside(file, row.number, kind, row.cells)
     rows = tail[: len(tail) - len(footer)]
-    if not name_totals(job, file, rows) and (kind := doubt_about_last(layout, rows)):
-        _warn(job, file, rows[-1], kind)
+    if not name_totals(job, file, rows) and (doubt := doubt_about_last(layout, rows)):
+        _warn(job, file, rows[-1], doubt)
     return len(rows)
 
 

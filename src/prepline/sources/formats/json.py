@@ -25,7 +25,7 @@ from prepline.sources.formats.json_records import (
     pick,
     too_deep,
 )
-from prepline.sources.formats.proofs import Records, readable, trust
+from prepline.sources.formats.prescan import Records, readable, trust
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Part, Span, Spool, exact_path, extend
 from prepline.sql import Sql, aliased, cast, name, names, sql
 
@@ -68,7 +68,7 @@ class RecordTable:
             self._flush()
 
     def add_in_place(self, file: int, text: TextFile, *, lines: bool) -> bool:
-        """Leave a large file to the engine, if that is proven to give the same."""
+        """Leave a large file to the engine, if that is scanned to give the same."""
         if text.start or self.job.source.decimal == "," or not trust(self.job, text.path):
             return False
         records = Records(self._keys)
@@ -163,7 +163,7 @@ def _type(key: Key) -> str:
 
 
 def _fields(key: Key) -> Iterator[tuple[str, Sql]]:
-    """The engine's value for each column. A key that may hold an object is proven to hold no other value."""
+    """The engine's value for each column. A key that may hold an object is scanned to hold no other value."""
     for inner in readable(key).values():
         if inner.index is not None:
             yield f"c{inner.index}", cast(None, "VARCHAR") if readable(inner) else name("json", *inner.path)

@@ -240,7 +240,11 @@ def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
     if _is_header(shape, first, source):
         layout = _under(shape, rows, top, joining=True)
         first = layout.header_rows[0]
-        if shape.typed and len(first.cells) == shape.width and not any(layout.headers[n] for n in shape.typed):
+        if (
+            shape.typed
+            and len(first.cells) == shape.width
+            and not any(layout.headers[n] for n in shape.typed)
+        ):
             layout.doubt = (
                 f"names few columns in row {first.number}. If that row is data, set `header: false`."
             )

@@ -22,11 +22,13 @@ from prepline.sources.formats.footer import (
     next_table,
 )
 from prepline.sources.formats.layout import Layout, Row
-from prepline.sources.formats.proofs import Stretch
+from prepline.sources.formats.prescan import Chunk
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Spool, too_long
 
 MALFORMED = "malformed line"
-WRONG_LAYOUT = "The header or the delimiter is probably wrong: set `header`, `delimiter` or `names` on the source."
+WRONG_LAYOUT = (
+    "The header or the delimiter is probably wrong: set `header`, `delimiter` or `names` on the source."
+)
 _MOST_NAMES = 40
 _REMEDY = "Check that this is delimited text."
 
@@ -82,18 +84,18 @@ class Sorter:
         """Whether another table has begun."""
         self._doubted_until = self._searched_until = 0
 
-    def sort(self, stream: BinaryIO, proven: Sequence[Stretch] = (), *, whole: bool) -> None:
-        """What is `proven` to be regular is only copied."""
+    def sort(self, stream: BinaryIO, scanned: Sequence[Chunk] = (), *, whole: bool) -> None:
+        """What is `scanned` to be regular is only copied."""
         if not whole:
             data = whole_lines(stream, 3 * CHUNK)
             self._sort(data, len(data) * 2 // 3)
             return
-        for start, stop, lines in proven[:-1]:
+        for start, stop, lines in scanned[:-1]:
             if lines and stream.tell() == start:
                 self.spool.add_lines(self.file, self.line, _with_line_feeds(stream.read(stop - start)), lines)
                 self.line += lines
             elif (position := stream.tell()) < stop:
-                stream.seek(position + self.sort_stretch(stream, stop - position))
+                stream.seek(position + self.sort_chunk(stream, stop - position))
             if self.ended:
                 return
         data = b""
@@ -104,7 +106,7 @@ class Sorter:
                 return
         self._sort_to_end(data)
 
-    def sort_stretch(self, stream: BinaryIO, size: int) -> int:
+    def sort_chunk(self, stream: BinaryIO, size: int) -> int:
         """Sort the records that begin in the next `size` bytes, and give the bytes that they take."""
         return self._sort(stream.read(size + LONGEST_RECORD + 1), size)
 
@@ -221,9 +223,7 @@ class Sorter:
             self.job.set_aside(self.file, line, kind, cells)
         elif record.error or len(cells) < layout.named_width or "".join(cells[width:]).strip():
             reason = record.error or f"{counted(len(cells), 'value')} where {width} are expected"
-            self.job.reject(
-                self.file, line, f"{MALFORMED}: {reason}", text.decode(errors="backslashreplace")
-            )
+            self.job.reject(self.file, line, f"{MALFORMED}: {reason}", text.decode(errors="backslashreplace"))
         else:
             quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
             written = '"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n'

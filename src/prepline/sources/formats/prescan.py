@@ -1,32 +1,40 @@
-"""Proofs that a large file is plain enough for the engine to read in place, and to cast without checks.
+"""The pre-scan of a large file, which shows whether the engine can read it in place and cast without checks.
 
-`stretches` imports Arrow, so it is imported only for a file that `is_large`.
+Whole chunks are matched against one pattern, which Arrow's RE2 does at its full speed. Arrow and NumPy are imported
+late, as a small file is read sooner than they are loaded.
 """
+
+from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prepline.sources.cells import NULL_WORDS, SPACES, Form, widened
 from prepline.sources.formats.dialect import DELIMITERS, WHITESPACE, Dialect
 from prepline.sources.formats.encoding import TextFile
 from prepline.sources.formats.json_records import Document, Key, Keys, decoded_lines
-from prepline.sources.parts import FileJob, Holds, Part, Spool
+from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Part, Spool
 
-STRETCH = 4 * 2**20
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
+CHUNK_SIZE = 4 * 2**20
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     start: int
     stop: int
     lines: int | None
     """None unless all of them are regular."""
 
 
-class Claim(NamedTuple):
+class LinePattern(NamedTuple):
     line: str
     """The pattern that every line matches, with its end."""
     barred: str | None = None
@@ -35,14 +43,107 @@ class Claim(NamedTuple):
 
 def is_large(path: Path) -> bool:
     """A smaller file is read the careful way sooner than Arrow is imported."""
-    return path.stat().st_size >= 2 * STRETCH
+    return path.stat().st_size >= 2 * CHUNK_SIZE
 
 
 def trust(job: FileJob, path: Path) -> bool:
-    """Whether a proof about the file is worth trying, and may be relied on."""
+    """Whether a scan about the file is worth trying, and may be relied on."""
     if trusting := job.may_trust and is_large(path):
         job.rely_on(path)
     return trusting
+
+
+_LINES_TO_LEARN_FROM = 20
+_THREADS = 4
+
+
+Learner = Callable[[list[bytes]], LinePattern]
+"""Gives a pattern that takes all that its earlier ones took, and these lines too if it can."""
+
+
+def scanned_chunks(path: Path, start: int, line_end: str, learn: Learner) -> Iterator[Chunk]:
+    """The file from `start` on. `learn` sees lines in their order, so threads change nothing."""
+    import numpy as np
+
+    size, cuts = path.stat().st_size, [start]
+    with path.open("rb") as file:
+        # The last chunk is no short one, as it must hold all that stands below the table.
+        while (
+            cut := file.seek(cuts[-1] + CHUNK_SIZE) + len(file.readline(LONGEST_RECORD))
+        ) < size - CHUNK_SIZE:
+            cuts.append(cut)
+        file.seek(start)
+        pattern = learn(file.read(CHUNK_SIZE // 256).splitlines(keepends=True)[:-1])
+
+    def count(bounds: tuple[int, int], *, learning: bool = False) -> int | None:
+        nonlocal pattern
+        with path.open("rb") as file:
+            file.seek(bounds[0])
+            data = file.read(bounds[1] - bounds[0])
+        if bounds[1] == size:
+            data = data.rstrip(b"\r\n") + line_end.encode()
+        if len(data) > LONGEST_RECORD or not data.endswith(b"\n") or not (text := _as_text(data)):
+            return None
+        if not (holds := _holds(text, pattern)) and learning:
+            pattern = _taught(data, pattern, learn)
+            holds = _holds(text, pattern)
+        return int(np.count_nonzero(_line_feeds(data))) if holds else None
+
+    first, *others = pairwise([*cuts, size])
+    yield Chunk(*first, count(first, learning=True))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        counts = list(pool.map(count, others))
+    for bounds, lines in zip(others, counts, strict=True):
+        yield Chunk(*bounds, lines or count(bounds, learning=True))
+
+
+def _as_text(data: bytes | pa.Buffer) -> pa.Array | None:
+    """One string over the same memory, unless it is not UTF-8."""
+    import numpy as np
+    import pyarrow as pa
+
+    text = _strings(data, np.array([len(data)]))
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return text
+
+
+def _has(text: pa.Array, pattern: str) -> bool:
+    import pyarrow.compute as pc
+
+    return bool(pc.match_substring_regex(text, pattern).true_count)
+
+
+def _holds(text: pa.Array, pattern: LinePattern) -> bool:
+    return _has(text, f"^(?:{pattern.line})*$") and not (pattern.barred and _has(text, pattern.barred))
+
+
+def _taught(data: bytes, pattern: LinePattern, learn: Learner) -> LinePattern:
+    import numpy as np
+    import pyarrow.compute as pc
+
+    lines, before = _strings(data, np.flatnonzero(_line_feeds(data)) + 1), None
+    while pattern != before:
+        lines = lines.filter(pc.invert(pc.match_substring_regex(lines, f"^(?:{pattern.line})$")))
+        before, pattern = pattern, learn([line.encode() for line in lines[:_LINES_TO_LEARN_FROM].to_pylist()])
+    return pattern
+
+
+def _line_feeds(data: bytes) -> np.ndarray:
+    import numpy as np
+
+    return np.equal(np.frombuffer(data, np.uint8), ord("\n"))
+
+
+def _strings(data: bytes | pa.Buffer, ends: np.ndarray) -> pa.Array:
+    """Unlike `pa.array`, this neither copies nor imports pandas."""
+    import numpy as np
+    import pyarrow as pa
+
+    offsets = np.insert(ends.astype(np.int64), 0, 0)
+    return pa.Array.from_buffers(pa.large_string(), len(ends), [None, *map(pa.py_buffer, (offsets, data))])
 
 
 # RE2 has no room for the automaton of more columns. In a wider file only the first few have forms of their
@@ -50,13 +151,13 @@ def trust(job: FileJob, path: Path) -> bool:
 _MOST_FORMS, _FEW_FORMS = 48, 8
 
 
-class Proof(NamedTuple):
-    stretches: list[Stretch]
+class Scan(NamedTuple):
+    chunks: list[Chunk]
     forms: list[Form]
     """Empty unless all lines are regular."""
 
 
-def prove(
+def scan_delimited(
     path: Path,
     dialect: Dialect,
     width: int,
@@ -65,25 +166,24 @@ def prove(
     line_end: str = "\n",
     header: bytes = b"",
     barred: str = "",
-) -> Proof:
+) -> Scan:
     if not is_large(path) or width < 2 or dialect.quote != '"' or dialect.delimiter == WHITESPACE:
-        return Proof([], [])
-    from prepline.sources.formats.stretches import judged
+        return Scan([], [])
 
     columns = _Columns(dialect, width, line_end, header, barred)
-    stretches = list(judged(path, start, line_end, columns.learn))
-    return Proof(stretches, columns.forms if all(stretch.lines for stretch in stretches) else [])
+    chunks = list(scanned_chunks(path, start, line_end, columns.learn))
+    return Scan(chunks, columns.forms if all(chunk.lines for chunk in chunks) else [])
 
 
 def spooled_part(
     spool: Spool, headers: Sequence[str], holds: list[Holds], delimiter: str | None = None
 ) -> Part:
-    rows, proof = spool.rows(), prove(spool.path, Dialect(spool.delimiter), spool.width)
-    return Part(rows, list(headers), holds, spool.spans, delimiter, forms=proof.forms)
+    rows, scan = spool.rows(), scan_delimited(spool.path, Dialect(spool.delimiter), spool.width)
+    return Part(rows, list(headers), holds, spool.spans, delimiter, forms=scan.forms)
 
 
 class _Columns:
-    """Claims the most of every column, and then less whenever a line contradicts that."""
+    """Gives each column the narrowest form, and widens it whenever a line contradicts that."""
 
     def __init__(self, dialect: Dialect, width: int, line_end: str, header: bytes, barred: str) -> None:
         self._barred_start = barred
@@ -102,7 +202,7 @@ class _Columns:
     def forms(self) -> list[Form]:
         return [self._forms[min(index, len(self._forms) - 1)] or Form.TIDY for index in range(self._width)]
 
-    def learn(self, lines: list[bytes]) -> Claim:
+    def learn(self, lines: list[bytes]) -> LinePattern:
         rows = [cells for cells in map(self._cells, lines) if len(cells) >= self._width]
         last = len(self._forms) - 1
         for index, old in enumerate(self._forms):
@@ -112,7 +212,9 @@ class _Columns:
             self._forms[index] = widened(old, cells - {"", *NULL_WORDS}, self._possible)
             if "" in cells or self._forms[index] is Form.ANY:
                 self._filled.discard(index)
-        return Claim(self._line(), None if self._filled and self._is_unlike_header() else self._barred())
+        return LinePattern(
+            self._line(), None if self._filled and self._is_unlike_header() else self._barred()
+        )
 
     def _cells(self, line: bytes) -> list[str]:
         """With any space around them, which `Dialect.record` may drop."""
@@ -175,7 +277,7 @@ _RECORDS_TO_LEARN_FROM = 1_000
 
 
 class Records:
-    """Claims only the keys and the kinds of value that it has met. It enters them in `keys` as it goes."""
+    """Its pattern takes only the keys and the kinds of value that it has met. It enters them in `keys` as it goes."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
@@ -183,30 +285,29 @@ class Records:
 
     def count_lines(self, text: TextFile) -> int | None:
         """None unless each line is such a record."""
-        from prepline.sources.formats.stretches import judged
 
-        def learn(lines: list[bytes]) -> Claim:
+        def learn(lines: list[bytes]) -> LinePattern:
             texts = (line.decode(errors="surrogateescape").rstrip("\r\n") for line in lines)
-            return Claim(self._learn((record for _, record in decoded_lines(1, texts)), " *") + " *\r?\n")
+            return LinePattern(
+                self._learn((record for _, record in decoded_lines(1, texts)), " *") + " *\r?\n"
+            )
 
         total = 0
-        for stretch in judged(text.path, 0, "\n", learn):
-            if stretch.lines is None:
+        for chunk in scanned_chunks(text.path, 0, "\n", learn):
+            if chunk.lines is None:
                 return None
-            total += stretch.lines
+            total += chunk.lines
         return total
 
     def fill_array(self, text: TextFile) -> bool:
         """Whether the document is one array of such records."""
         import pyarrow as pa
 
-        from prepline.sources.formats.stretches import as_text, has
-
         space = r"[ \t\r\n]*"
         record = self._learn(islice(Document(text).records([]), _RECORDS_TO_LEARN_FROM), space)
         with pa.memory_map(str(text.path)) as file:
-            whole = as_text(file.read_buffer())
-            return bool(whole) and has(whole, rf"^{space}\[{space}{_listed(record, space)}\]{space}$")
+            whole = _as_text(file.read_buffer())
+            return bool(whole) and _has(whole, rf"^{space}\[{space}{_listed(record, space)}\]{space}$")
 
     def _learn(self, records: Iterable[Any], space: str) -> str:
         rows = [self._keys.flattened(record) for record in records if type(record) is dict]

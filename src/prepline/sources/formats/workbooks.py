@@ -24,7 +24,7 @@ from prepline.sources.formats.footer import (
     next_table,
 )
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
-from prepline.sources.formats.proofs import spooled_part
+from prepline.sources.formats.prescan import spooled_part
 from prepline.sources.formats.xlsx import SheetNotes, as_shown, column_number, inspect_sheet
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
@@ -235,7 +235,9 @@ class _Cells:
 
     def keep_stored_numbers(self, headers: Sequence[str]) -> None:
         """Codes with their zeros would not match those that 0.1.0 stored without."""
-        for column, stored in enumerate(first_release_types(self._job, headers) if self._code_formats else ()):
+        for column, stored in enumerate(
+            first_release_types(self._job, headers) if self._code_formats else ()
+        ):
             if stored and self._code_formats.pop(column, None):
                 self._job.keep_first_reading(headers[column], "without the leading zeros that its cells show")
 
