@@ -6,7 +6,7 @@ import pytest
 
 from prepline.errors import DataError
 from prepline.privacy import hiding
-from prepline.steps.review_files import read_sheet
+from prepline.steps.review_files import read_review_file
 
 WORDS = [
     ("cp1252", "Müller Köln Straße Jürgen Düsseldorf Bäcker"),
@@ -85,7 +85,7 @@ def test_the_line_is_hidden_where_it_may_be_sensitive(read):
 def test_a_file_of_corrections_has_the_same_rules(tmp_path):
     file = tmp_path / "fixes.csv"
     file.write_bytes(saved(["São João"], "cp1252"))
-    assert "0;São João" in read_sheet(file).warning
+    assert "0;São João" in read_review_file(file).warning
     file.write_bytes(saved(["£14.50"] * 20, "cp1252"))
     with pytest.raises(DataError, match="Save it as UTF-8"):
-        read_sheet(file)
+        read_review_file(file)
