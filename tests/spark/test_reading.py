@@ -61,6 +61,16 @@ def test_dirty_text_in_pieces(read, tmp_path, engine):
     assert not differences(ours, theirs)
 
 
+def test_the_first_of_two_tables_ends_within_a_piece(read, tmp_path, engine):
+    rows = "".join(f"shop {n},{n},2\n" for n in range(1_500))
+    (tmp_path / "a.csv").write_text(f"shop,cost,tax\n{rows}\nshop,tax,cost\n{rows}")
+    with pytest.raises(DataError, match="`header: 1` or `header: 1503`"):
+        read(engine, True, path="a.csv")
+    ours, theirs = (read(engine, on_spark, path="a.csv", header=1) for on_spark in (True, False))
+    assert len(theirs["rows"]) == 1_500
+    assert not differences(ours, theirs)
+
+
 def test_parquet_in_pieces(read, tmp_path, engine):
     count = 900
     table = pa.table(

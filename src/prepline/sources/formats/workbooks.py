@@ -25,7 +25,7 @@ from prepline.sources.formats.footer import (
 )
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.formats.prescan import spooled_part
-from prepline.sources.formats.xlsx import SheetNotes, as_shown, column_number, inspect_sheet
+from prepline.sources.formats.xlsx import SheetNotes, column_number, inspect_sheet, padded
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
 
@@ -48,10 +48,9 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
             cells.keep_stored_numbers(layout.headers)
             body = (row for row in chain(head, rows) if row.number >= layout.first_row)
             for batch in _data(job, file, layout, islice(body, job.head)):
-                cells.complete(batch, layout)
                 for row in batch:
                     spool.note(file, row.number, 1)
-                spool.write_rows(row.cells[: spool.width] for row in batch)
+                spool.write_rows(cells.as_shown(row, layout.headers) for row in batch)
             if cells.repeated_numbers:
                 job.warn(
                     f"{job.labels[file]} has merged cells whose number now stands in each of their rows, so a "
@@ -206,7 +205,7 @@ class _Cells:
         for (top, column), (bottom, _) in merged:
             if bottom > top and column >= left:
                 self._merged_down[top + 1].append((column - left, bottom + 1))
-        self._carried: dict[int, tuple[Row, int]] = {}
+        self._carried: dict[int, tuple[str, int, int]] = {}
 
     def rows(self) -> Iterator[Row]:
         if self._sheet.start is None:
@@ -241,24 +240,25 @@ class _Cells:
             if stored and self._code_formats.pop(column, None):
                 self._job.keep_first_reading(headers[column], "without the leading zeros that its cells show")
 
-    def complete(self, rows: Sequence[Row], layout: Layout) -> None:
-        """Writes codes with their leading zeros, and a merged cell's value into each of its rows."""
+    def as_shown(self, row: Row, headers: Sequence[str]) -> list[str]:
+        """With the leading zeros of codes, and the values of cells that are merged down from a row above."""
+        cells = row.cells[: len(headers)]
         for column, formats in self._code_formats.items():
-            for row in rows if 0 <= column < len(layout.headers) else ():
-                if row.number in formats and row.cells[column].isdecimal():
-                    row.cells[column] = as_shown(row.cells[column], formats[row.number])
-        for row in rows if self._merged_down else ():
-            self._carried = {column: each for column, each in self._carried.items() if each[1] >= row.number}
-            for column, (first, _) in self._carried.items():
-                row.cells[column] = value = first.cells[column]
+            if row.number in formats and 0 <= column < len(cells) and cells[column].isdecimal():
+                cells[column] = padded(cells[column], formats[row.number])
+        if self._merged_down:
+            self._fill_merged(row.number, cells, headers)
+        return cells
+
+    def _fill_merged(self, number: int, cells: list[str], headers: Sequence[str]) -> None:
+        for column, (value, first, last) in self._carried.items():
+            if number <= last:
+                cells[column] = value
                 if kind_of_cell(value) == "number":
-                    self.repeated_numbers[first.number, column] = (
-                        f"{layout.headers[column]!r} in row {first.number:,}"
-                    )
-            starting = self._merged_down.get(row.number, ())
-            self._carried |= {
-                column: (row, last) for column, last in starting if column < len(layout.headers)
-            }
+                    self.repeated_numbers[first, column] = f"{headers[column]!r} in row {first:,}"
+        for column, last in self._merged_down.get(number, ()):
+            if column < len(cells):
+                self._carried[column] = cells[column], number, last
 
     def _columns(self) -> tuple[int, int]:
         first, last, *_ = [*re.findall("[A-Z]+", self._job.source.range or ""), "", ""]

@@ -35,7 +35,7 @@ class SheetNotes:
     has_merged_cells: bool = False
 
 
-def as_shown(digits: str, code_format: str) -> str:
+def padded(digits: str, code_format: str) -> str:
     parts = _FORMAT_PART.findall(code_format)
     places = sum(bool(digit) for digit, *_ in parts)
     digits = digits.zfill(places)
