@@ -11,7 +11,7 @@ from prepline.engines.stacking import stack
 from prepline.errors import DataError
 from prepline.names import FILE, ORDER, REASON, ROW, SOURCE
 from prepline.privacy import is_known_sensitive
-from prepline.sources import remarks
+from prepline.sources import reporting
 from prepline.sources.cells import Form
 from prepline.sources.inference import TEXT, ColumnSpec
 from prepline.sources.inference.conversion import CAST_FAILURES, INDEX, Converted, convert
@@ -54,12 +54,12 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
         _check_in_place_read(job, converted.stored, sum(span.size for span in spans))
     placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
     valid = placed.where(sql("{failed} IS NULL", failed=name(CAST_FAILURES))) if converted.failed else placed
-    filled = remarks.filled_columns(job, valid, columns)
+    filled = reporting.filled_columns(job, valid, columns)
     kept = [
         each for each in columns if each.column in filled or not _is_padding(job, each, naming)
     ] or columns
     job.warn(*map(too_fine, converted.too_fine))
-    remarks.remark(job, naming, converted.inferred_types)
+    reporting.report_reading(job, naming, converted.inferred_types)
     result = valid.select([*(spec.column for spec in kept), SOURCE, FILE, ROW, ORDER])
     now = {spec.column: _schema_entry(spec, converted, spec.column in filled) for spec in kept}
     rejected = _rejected(job, placed, columns, converted, source_name)
@@ -102,7 +102,7 @@ def _stacked(
     check_columns(len(holds))
     _refuse_rows_as_headers(job, ordered, named, naming.known_before)
     naming.check_renames(holds)
-    remarks.name_absent_columns(job, ordered, named, naming)
+    reporting.name_absent_columns(job, ordered, named, naming)
 
     if job.source.decimal is None:
         named, rewritten = with_one_separator(named, [part.delimiter for part in ordered])

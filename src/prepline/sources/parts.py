@@ -79,7 +79,7 @@ class Part:
     all_named: bool = True
     """False for records, which name only the columns that they have."""
     forms: Sequence[Form] = ()
-    """For each column, if a proof has found them."""
+    """For each column, if a pre-scan has found them."""
 
 
 @dataclass(frozen=True)

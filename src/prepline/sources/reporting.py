@@ -69,7 +69,7 @@ def name_absent_columns(
         )
 
 
-def remark(job: Job[Source], naming: Naming, inferred_types: Mapping[str, InferredType]) -> None:
+def report_reading(job: Job[Source], naming: Naming, inferred_types: Mapping[str, InferredType]) -> None:
     job.warn(
         *(f"column {c!r} {text}" for c, inferred in inferred_types.items() for text in inferred.warnings)
     )
