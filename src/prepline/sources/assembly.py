@@ -1,6 +1,7 @@
 """Puts the parts of a source together: names, types, row positions and rejected rows."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from itertools import accumulate, repeat
 from operator import attrgetter
 from typing import Any
@@ -245,13 +246,18 @@ def _reason(spec: ColumnSpec, placed: Relation) -> str:
 def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
     """A database is asked for a little more than is wanted, as it may not compare as prepline does."""
     column = job.source.cursor and naming.find(job.source.cursor, rows.data_columns)
-    if job.since is None or not column or column not in rows.types:
+    if not column or column not in rows.types:
         return rows
     cursor = Column(column, rows.types[column])
-    since: Sql = literal(job.since)
-    if isinstance(job.since, str) or cursor.kind is Kind.TEXT or cursor.type == "DATE":
-        since = cursor.typed(since)
-    return rows.where(sql("{x} IS NULL OR {x} >= {since}", x=cursor.value, since=since))
+    for operator, end in job.cursor_bounds:
+        if cursor.kind is Kind.TEXT and isinstance(end, datetime):
+            # Text that holds times does not sort as they print.
+            continue
+        value: Sql = literal(end)
+        if isinstance(end, str) or cursor.kind is Kind.TEXT or cursor.type == "DATE":
+            value = cursor.typed(value)
+        rows = rows.where(sql("{x} IS NULL OR {x} {op} {value}", x=cursor.value, op=operator, value=value))
+    return rows
 
 
 # Up to this many spans, a CASE gives each row's file. It costs nothing until it is used.

@@ -116,6 +116,7 @@ class Job(Generic[S_co]):
     files: Sequence[Path] = ()
     head: int | None = None
     since: object | None = None
+    until: object | None = None
     spark: "SparkEngine | None" = None
     may_trust: bool = True
     """A large file whose lines are all regular may go to the engine without being copied."""
@@ -133,6 +134,13 @@ class Job(Generic[S_co]):
     details: dict[str, Any] = field(default_factory=dict)
     malformed_on_spark: Relation | None = None
     """In place of `malformed`, where the executors read the files."""
+
+    @property
+    def cursor_bounds(self) -> list[tuple[Sql, object]]:
+        """`since` and `until`, where given, each with its comparison."""
+        ends = ((">=", self.since), ("<=", self.until))
+        return [(Sql(operator), end) for operator, end in ends if end is not None]
+
     _numbers: "count[int]" = field(default_factory=count)
 
     @cached_property

@@ -103,7 +103,7 @@ class Connector(ABC, Generic[S]):
 
     @abstractmethod
     def parts(self, job: Job[S]) -> list[Part]:
-        """The rows as they are found. Keeping to `job.since` and `job.head` only saves work."""
+        """The rows as they are found. Keeping to `job.since`, `job.until` and `job.head` only saves work."""
 
     def read(
         self,
@@ -114,12 +114,13 @@ class Connector(ABC, Generic[S]):
         schema: Mapping[str, Any] | None = None,
         keys: Collection[str] = (),
         since: object | None = None,
+        until: object | None = None,
         files: Sequence[Path] = (),
         growing: Collection[Path] = (),
         head: int | None = None,
         spark: "SparkEngine | None" = None,
     ) -> Reading:
-        """Read all rows, or those from the cursor value `since`, those of some `files`, or the first `head`.
+        """Read all rows, those with a cursor from `since` to `until`, those of some `files`, or the first `head`.
 
         `schema` is that of an earlier reading, whose types and formats then hold. With `spark`, the rows end up
         there. It is a transient error if a file has changed since it was listed, unless it is known to be `growing`.
@@ -136,6 +137,7 @@ class Connector(ABC, Generic[S]):
                     paths,
                     head,
                     since,
+                    until,
                     spark,
                     may_trust,
                     schema or {},

@@ -230,7 +230,7 @@ def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
 def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     """The column to filter by, unless the database would not see its values as prepline does."""
     source = job.source
-    if job.since is None or source.cursor is None or source.date_format or source.missing:
+    if not job.cursor_bounds or source.cursor is None or source.date_format or source.missing:
         return None
     naming = Naming(source.rename, job.schema)
     columns = naming.names(headers)
@@ -239,17 +239,23 @@ def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     return columns.index(cursor) if cursor in columns and cursor not in declared else None
 
 
-def earliest_time(job: DatabaseJob) -> datetime | None:
-    """`since` as a time without a zone, early enough for a database that keeps local times."""
-    since = job.since
-    if isinstance(since, str) and "-" in since:
-        with suppress(ValueError):
-            since = datetime.fromisoformat(since)
-    if not isinstance(since, date):
-        return None
-    instant = since if isinstance(since, datetime) else datetime.combine(since, time())
-    naive = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
-    return naive - timedelta(days=1) if job.source.timezone else naive
+def cursor_bounds(job: DatabaseJob) -> list[tuple[Sql, object]]:
+    """With times that have no zone, and are wide enough for a database that keeps local times."""
+    margin = timedelta(days=1 if job.source.timezone else 0)
+    bounds = []
+    for operator, end in job.cursor_bounds:
+        if isinstance(end, str) and "-" in end:
+            with suppress(ValueError):
+                end = datetime.fromisoformat(end)
+        if not isinstance(end, date):
+            bounds.append((operator, end))
+            continue
+        instant = end if isinstance(end, datetime) else datetime.combine(end, time())
+        # A bound at the end of the calendar excludes nothing.
+        with suppress(OverflowError):
+            naive = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
+            bounds.append((operator, naive - margin if operator.text == ">=" else naive + margin))
+    return bounds
 
 
 def limited(job: DatabaseJob, query: Sql) -> Sql:

@@ -11,7 +11,7 @@ from prepline.plain import fingerprint
 from prepline.sources.connectors import database
 from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Part, Span, typed_part
-from prepline.sql import TRUE, Sql, name, names, sql
+from prepline.sql import TRUE, Sql, all_of, expr, name, names, sql
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
@@ -77,9 +77,12 @@ def _attached(engine: "DuckEngine", path: Path) -> Iterator[Sql]:
 def _new(job: DatabaseJob, cursor: Column) -> Sql:
     if cursor.kind not in (Kind.TIME, Kind.NUMBER):
         return TRUE
-    since = database.earliest_time(job) or job.since
-    return sql(
-        "{x} IS NULL OR {x} >= {since}",
-        x=cursor.sql,
-        since=cursor.typed(since) if cursor.kind is Kind.TIME else since,
+    return all_of(
+        expr(
+            "{x} IS NULL OR {x} {op} {end}",
+            x=cursor.sql,
+            op=operator,
+            end=cursor.typed(end) if cursor.kind is Kind.TIME else end,
+        )
+        for operator, end in database.cursor_bounds(job)
     )

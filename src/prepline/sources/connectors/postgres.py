@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -14,7 +15,7 @@ from prepline.sources.connectors import database
 from prepline.sources.connectors.database import DatabaseConnector, DatabaseJob, ServerUrl
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import Part, Span, typed_part
-from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
+from prepline.sql import TRUE, Sql, aliased, all_of, case, cast, expr, name, names, sql
 
 _TABLES = """
 SELECT nspname::text, relname::text, array_position(current_schemas(false), nspname) IS NOT NULL
@@ -386,15 +387,16 @@ def _overflows(stored: Relation, column: _Column) -> bool:
 
 
 def _new(job: DatabaseJob, cursor: _Column) -> Sql:
-    since: object
-    if cursor.type in _TIMES and (instant := database.earliest_time(job)):
+    return all_of(_within(cursor, *bound) for bound in database.cursor_bounds(job))
+
+
+def _within(cursor: _Column, operator: Sql, end: object) -> Sql:
+    if cursor.type in _TIMES and isinstance(end, datetime):
         # The session is in the database's time zone. Types without a zone ignore the offset.
-        since = f"{instant.isoformat()}+00"
-    elif cursor.type in ("int2", "int4", "int8", "numeric", "float8"):
-        since = job.since
-    else:
+        end = f"{end.isoformat()}+00"
+    elif cursor.type not in ("int2", "int4", "int8", "numeric", "float8"):
         return TRUE
-    return sql("{x} IS NULL OR {x} >= {since}", x=name(cursor.key), since=since)
+    return expr("{x} IS NULL OR {x} {op} {end}", x=name(cursor.key), op=operator, end=end)
 
 
 def _decimal(rows: Relation, x: Sql) -> Sql:

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from datetime import datetime
 from itertools import chain
 from numbers import Number
 from pathlib import Path
@@ -13,7 +14,7 @@ from prepline.errors import DataError, PassingFault
 from prepline.sources.connectors import database
 from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Holds, Part, Span, exact_path
-from prepline.sql import TRUE, Sql, cast, name, names, sql
+from prepline.sql import TRUE, Sql, all_of, cast, expr, name, names, sql
 
 if TYPE_CHECKING:
     from prepline.engines.duck import DuckEngine
@@ -77,13 +78,17 @@ def _new(job: DatabaseJob, headers: Sequence[str]) -> Sql:
     """Values that SQLite cannot compare are fetched too, and judged once they have a type."""
     if (position := database.cursor_position(job, headers)) is None:
         return TRUE
-    x = name(headers[position])
-    if instant := database.earliest_time(job):
+    return all_of(_within(name(headers[position]), *bound) for bound in database.cursor_bounds(job))
+
+
+def _within(x: Sql, operator: Sql, end: object) -> Sql:
+    if isinstance(end, datetime):
         # Its times are rounded to milliseconds.
-        template = "coalesce(typeof({x}) <> 'text' OR julianday({x}) >= julianday({since}, '-1 second'), 1)"
-        return sql(template, x=x, since=instant.isoformat())
-    if isinstance(job.since, Number):
-        return sql("typeof({x}) NOT IN ('integer', 'real') OR {x} >= {since}", x=x, since=job.since)
+        margin = "-1 second" if operator.text == ">=" else "+1 second"
+        template = "coalesce(typeof({x}) <> 'text' OR julianday({x}) {op} julianday({end}, {margin}), 1)"
+        return sql(template, x=x, op=operator, end=end.isoformat(), margin=margin)
+    if isinstance(end, Number):
+        return expr("typeof({x}) NOT IN ('integer', 'real') OR {x} {op} {end}", x=x, op=operator, end=end)
     return TRUE
 
 
