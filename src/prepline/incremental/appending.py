@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import Blocked, counted
-from prepline.execution.matching import among, paired, without
+from prepline.execution.matching import among, paired, surplus, without
 from prepline.incremental.edits import FIRST_ORDER, with_first_order
 from prepline.incremental.increment import EVERY_ROW, Increment, in_partitions
 from prepline.incremental.overlaps import Overlap, Overlaps, identical_rows
@@ -63,7 +63,7 @@ class Appender:
         """The `_order` of the rows that another file has brought before."""
         staging, partitions = self.staging, self.staging.files_of(increment.origin)
         # Such a step removes equal rows anyway, and must see them all to know which came last.
-        deduped = any(step.removes_duplicates for step in staging.table.integrate)
+        deduped = _is_deduped(staging)
         loads_all = increment.overlap == "keep" or (deduped and increment.overlap is None)
         if loads_all or not increment.from_files or len(partitions) < 2:
             return []
@@ -111,6 +111,10 @@ class Appender:
             f"{'(as loaded earlier) ' * other.gone}{other_end} with. If they were exported twice, set "
             f"`overlap: skip` on the source {origin}; if they happened twice, set `overlap: keep`."
         )
+
+
+def _is_deduped(staging: Staging) -> bool:
+    return any(step.removes_duplicates for step in staging.table.integrate)
 
 
 def _with_original_order(rows: Relation, superseded: Sequence[Relation]) -> Relation:
@@ -173,7 +177,16 @@ class Reconciler:
         fresh, missing = without(fresh, completed), without(missing, _partners(completed))
         # A quarantined row that is no longer in its source has been fixed there, or taken out.
         fixed = among(missing, self._quarantined_rows(), missing.data_columns).store()
-        lost, shared = without(missing, fixed).store(), without(now, fresh)
+        lost, corrections = without(missing, fixed).store(), pairs.where(FALSE)
+        if self.increment.reloaded and lost.count():
+            corrections = self._corrections(fresh, lost)
+            others = without(lost, _partners(corrections)).store()
+            if is_file and others.count() and self._were_taken_out(lost, fresh, without(now, fresh)):
+                fixed, others = stack([fixed, others]), none
+            if not (is_file and others.count()):
+                self._report_corrections(lost.count() - others.count())
+                fresh, lost = without(fresh, corrections), others
+        shared = without(now, fresh)
         if not is_file:
             fixed = stack([fixed, self._replaced(fresh, fixed)])
             if not self.key and lost.count() and self._is_a_new_batch(lost, fresh, shared):
@@ -182,8 +195,41 @@ class Reconciler:
             return self._as_new_file(partition, now, self._skips(partition, lost, fresh, shared))
         self.staging.state.update_partition(partition, rewritten=not is_file)
         moved = _moved(before, now, pairs) if is_file else none
-        filled = _updated(before, now, completed, [*new_columns, ROW, FILE])
+        filled = stack(
+            [
+                _updated(before, now, completed, [*new_columns, ROW, FILE]),
+                _updated(before, now, corrections, [*now.data_columns, ROW, FILE]),
+            ]
+        )
         return Comparison(stack([fresh, filled]), stack([fixed, among(before, filled, [ORDER])]), none, moved)
+
+    def _corrections(self, fresh: Relation, lost: Relation) -> Relation:
+        """Pairs new rows with the loaded ones that they correct: those with their key, or else their cursor."""
+        source, window = self.staging.source(self.increment.origin), self.increment.correctable
+        by = list(self.key)
+        # Before `dedupe`, a key may have several versions.
+        if source and source.cursor and (not by or _is_deduped(self.staging)):
+            by = list(dict.fromkeys([*by, fresh.column(source.cursor).name]))
+        if not by:
+            return paired(fresh.where(FALSE), lost, [PARTITION])
+        lost = lost.where(window.contains(lost)) if window else lost
+        # Where more rows left than came, it is unknown which of them were corrected.
+        return paired(fresh, among(lost, surplus(lost, fresh, by), by, absent=True), by)
+
+    def _were_taken_out(self, lost: Relation, fresh: Relation, shared: Relation) -> bool:
+        """For a file that is reloaded: whether it is a corrected one, where it would otherwise block."""
+        window = self.increment.correctable
+        if window and lost.where(window.contains(lost)).count() < lost.count():
+            return False
+        return bool(shared.count()) and not (self.increment.overlap or self._has_moved_on(lost, fresh))
+
+    def _has_moved_on(self, lost: Relation, fresh: Relation) -> bool:
+        """Whether a file brings new keys and changes no row, as an export of the last days does."""
+        return bool(self.key and fresh.count() and not among(fresh, lost, self.key).count())
+
+    def _report_corrections(self, count: int) -> None:
+        if count:
+            self.warn(f"`--reload` replaces {counted(count, 'row')} that {self.increment.origin} had before.")
 
     def _columns_added_since(self, rows: Relation) -> list[str]:
         """The columns that the source did not have yet when it gave these rows."""
@@ -228,16 +274,16 @@ class Reconciler:
         """A file that lacks some loaded rows counts as new. Returns its rows to skip, or blocks if unsure."""
         if self.increment.overlap == "keep" or not shared.count():
             return shared.where(FALSE)
-        moved_on = self.key and fresh.count() and not among(fresh, lost, self.key).count()
-        if moved_on or self.increment.overlap == "skip":
+        if self._has_moved_on(lost, fresh) or self.increment.overlap == "skip":
             return shared
         count, row = lost.aggregate([sql("count(*)"), sql("min(_row)")])
         file = self.staging.state.partitions[partition].file
         raise Blocked(
             f"{file} was rewritten in part: {counted(count, 'row')} loaded from it "
-            f"changed or left (first: row {row}). `load: append` only adds rows. Restore the file, or use "
-            "`load: merge` with a `key`. If it is a new export, set `overlap` on the source: `skip` leaves out "
-            "the rows that it had before, and `keep` loads them again."
+            f"changed or left (first: row {row}). `load: append` only adds rows. If it was corrected, run "
+            f"with `--reload {self.increment.origin}`, or use `load: merge` with a `key`. If it is a new export, "
+            "set `overlap` on the source: `skip` leaves out the rows that it had before, and `keep` loads them "
+            "again."
         )
 
     def _as_new_file(self, partition: int, now: Relation, skipped: Relation) -> Comparison:

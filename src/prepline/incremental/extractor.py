@@ -12,7 +12,7 @@ from prepline.engines import Engine, Relation
 from prepline.errors import DataError, at
 from prepline.execution.batch import rows_read
 from prepline.incremental.files import FileInventory
-from prepline.incremental.increment import EVERY_ROW, SNAPSHOT, Increment, looked_up
+from prepline.incremental.increment import EVERY_ROW, SNAPSHOT, Increment, Window, looked_up
 from prepline.incremental.staging import Staging
 from prepline.incremental.state import Cursor, Origin, Partition
 from prepline.names import FILE, PARTITION
@@ -83,23 +83,13 @@ class Extractor:
 
     def _from_rows(self, origin: str, edited: bool) -> Increment | None:
         """From a database, a frame or another table."""
-        source, cursor, window = self.staging.source(origin), self.state.origins[origin].cursor, None
-        full_read, version = edited or self.full_read, self.state.origins[origin].version
-        # A refit also finds the rows that came or were fixed behind the cursor.
-        if (
-            source
-            and source.cursor
-            and cursor
-            and _is_ordered(cursor)
-            and not (full_read or self.context.refit)
-        ):
-            since = _watermark(cursor, source.lookback, self.context.engine)
-            reading = self.inputs.read(origin, since=since)
-            with at(f"source {origin}, cursor"):
-                column = reading.rows.column(source.cursor)
-            window = (column.name, column.typed(since))
-        elif (source and source.cursor) or self._has_changed(origin) or full_read:
-            reading = self.reader.read(origin)
+        source, before = self.staging.source(origin), self.state.origins[origin]
+        full_read, reloaded = edited or self.full_read, self._is_reloaded(origin)
+        if source and source.cursor:
+            # A refit also finds the rows that came or were fixed behind the cursor.
+            reading, window = self._read_by_cursor(origin, whole=full_read or self.context.refit)
+        elif self._has_changed(origin) or full_read or reloaded:
+            reading, window = self.reader.read(origin), None
         else:
             return None
         known = [
@@ -108,13 +98,44 @@ class Extractor:
             if partition.origin == origin and not partition.file
         ]
         number = known[0] if known else self.state.new_partition(Partition(origin=origin, rewritten=True))
-        differs = version not in (None, self.state.origins[origin].version)
-        increment = replace(self._new_increment(origin, reading, literal(number), edited), differs=differs)
+        differs = before.version not in (None, self.state.origins[origin].version)
+        increment = self._new_increment(origin, reading, literal(number), edited)
+        increment = replace(increment, differs=differs, window=window, reloaded=reloaded)
+        if reloaded and window:
+            # Rows between the cursor and a range beyond it are still to be read.
+            self.state.update_origin(origin, cursor=before.cursor)
         if not known:
             return increment
         if full_read and self.spec.tables[self.table].merges:
             return replace(increment, loaded={number: EVERY_ROW}, full_read=True)
-        return replace(increment, reread={number: self.state.partitions[number]}, window=window)
+        return replace(increment, reread={number: self.state.partitions[number]})
+
+    def _read_by_cursor(self, origin: str, *, whole: bool) -> tuple[Reading, Window | None]:
+        """The range that is to be reloaded, or else the rows from the watermark on."""
+        asked, cursor = self.context.reload.get(origin), self.state.origins[origin].cursor
+        if asked and not asked.is_everything:
+            if not whole:
+                reading = self.inputs.read(origin, since=asked.first, until=asked.last)
+                return reading, Window.of(asked, self._cursor_of(origin, reading))
+            self.context.warner(f"table {self.table}")(
+                f"source {origin} is read whole, not only in the range, because of an edit or `--refit`."
+            )
+        if whole or asked or not (cursor and _is_ordered(cursor)):
+            return self.reader.read(origin), None
+        since = _watermark(cursor, self.spec.sources[origin].lookback, self.context.engine)
+        reading = self.inputs.read(origin, since=since)
+        column = self._cursor_of(origin, reading)
+        return reading, Window(column.name, column.type, column.typed(since), has_nulls=True)
+
+    def _cursor_of(self, origin: str, reading: Reading) -> Column:
+        with at(f"source {origin}, cursor"):
+            return reading.rows.column(self.spec.sources[origin].cursor or "")
+
+    def _is_reloaded(self, origin: str) -> bool:
+        """A query or a table is, if it is built from a source that is."""
+        if self.staging.source(origin):
+            return origin in self.context.reload
+        return self.context.reloads_input_of(self.spec.maker(origin, self.table) or self.table)
 
     def _from_files(self, origin: str, edited: bool) -> Increment | None:
         stamps = self.inputs.files(origin)
@@ -158,6 +179,9 @@ class Extractor:
             else:
                 loaded[number] = EVERY_ROW
         increment = self._new_increment(origin, reading, partition, edited)
+        if asked := self.context.reload.get(origin):
+            window = None if asked.is_everything else Window.of(asked, self._cursor_of(origin, reading))
+            increment = replace(increment, reloaded=True, correctable=window)
         return replace(
             increment, full_read=full_read, from_files=True, cut=partial, reread=reread, loaded=loaded
         )

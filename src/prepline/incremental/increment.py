@@ -2,17 +2,48 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
+from prepline.columns import Column
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of
 from prepline.incremental.state import Partition
 from prepline.names import PARTITION
-from prepline.sql import TRUE, Sql, case, cast, expr, name, sql
+from prepline.sql import TRUE, Sql, all_of, case, cast, expr, literal, name, sql, try_cast
+from prepline.state.context import Range
 
 SNAPSHOT = 0
 """The one partition of a table with `deletes`."""
 EVERY_ROW = 2**62
+
+
+@dataclass(frozen=True)
+class Window:
+    """A range of a cursor's values, with both ends."""
+
+    column: str
+    type: str
+    """In which the values are compared."""
+    first: Sql | None
+    last: Sql | None = None
+    has_nulls: bool = False
+    """Whether rows without a readable value are inside."""
+
+    @classmethod
+    def of(cls, asked: Range, cursor: Column) -> "Window":
+        first, last = (None if end is None else literal(end) for end in asked)
+        # Text may hold times, and a type of whole seconds would round the end of a day up.
+        local = any(isinstance(end, datetime) and not end.tzinfo for end in asked)
+        return cls(cursor.name, "TIMESTAMP" if local else cursor.type, first, last)
+
+    def contains(self, rows: Relation) -> Sql:
+        if self.column not in rows.types:
+            return literal(self.has_nulls)
+        value = try_cast(name(self.column), self.type)
+        ends = ((">=", self.first), ("<=", self.last))
+        inside = all_of(sql("{x} {op} {end}", x=value, op=Sql(op), end=end) for op, end in ends if end)
+        return expr("coalesce({inside}, {nulls})", inside=inside, nulls=self.has_nulls)
 
 
 @dataclass
@@ -29,8 +60,12 @@ class Increment:
     """For each other known partition, the last row that is unchanged since it was loaded."""
     full_read: bool = False
     """True if the unchanged rows were read too, and replace their staged copies."""
-    window: tuple[str, Sql] | None = None
-    """The cursor column and its watermark, if only the rows from there on were read."""
+    window: Window | None = None
+    """Set if only the rows in that range of the cursor were read."""
+    reloaded: bool = False
+    """It is read again on request, so a row that has changed corrects the one that was loaded."""
+    correctable: Window | None = None
+    """Of files, which are read whole, the loaded rows that may be corrected. By default, all."""
     cut: dict[int, Partition] = field(default_factory=dict)
     """The earlier state of each grown file whose last row is read again, as it may have been half written."""
     columns: Sequence[str] = ()
@@ -74,7 +109,7 @@ class Increment:
         return renumbered
 
     def narrow(self) -> None:
-        """Drops the rows before the watermark and those already loaded, which a source may return too."""
+        """Drops the rows outside the window and those already loaded, which a source may return too."""
         if self.window or self.loaded:
             self.rows = self.rows.where(self._inside(self.rows))
             self.rejected = self.rejected and self.rejected.where(self._inside(self.rejected))
@@ -82,11 +117,7 @@ class Increment:
     def _inside(self, rows: Relation) -> Sql:
         if self.loaded and not self.full_read:
             return expr("NOT {loaded}", loaded=self.was_loaded)
-        if self.window is None or self.window[0] not in rows.types:
-            return TRUE
-        column, since = self.window
-        value = sql("TRY_CAST({x} AS {type})", x=name(column), type=Sql(self.rows.types[column]))
-        return expr("coalesce({value} >= {since}, TRUE)", value=value, since=since)
+        return self.window.contains(rows) if self.window else TRUE
 
 
 def in_partitions(numbers: Iterable[int]) -> Sql:

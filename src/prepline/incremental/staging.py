@@ -76,7 +76,7 @@ class Rejected(StagingTable):
             covered = any_of(increment.covers(earlier) for increment in increments)
             staying = earlier.where(sql("NOT {covered}", covered=covered))
             for increment in increments:
-                if key and increment.window and set(key) <= staying.types.keys():
+                if key and increment.window and not increment.reloaded and set(key) <= staying.types.keys():
                     # Fixing a row in a database moves its cursor, so the bad version is not met again.
                     keyed = staying.where(all_of(sql("{x} IS NOT NULL", x=x) for x in names(key)))
                     staying = among(

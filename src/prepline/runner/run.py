@@ -25,7 +25,7 @@ from prepline.spec.engine import Spark, chosen_spark
 from prepline.spec.graph import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
-from prepline.state import ownership
+from prepline.state import ownership, reloading
 from prepline.state.context import Context, Range
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
@@ -71,6 +71,7 @@ class Run:
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
         self._selected = selected(spec.graph, self.options.select)
+        reloading.check_sources(spec, self.options.reload, self._selected)
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
@@ -113,7 +114,7 @@ class Run:
                 self._lineage,
                 self.options.refit,
                 self.options.dry_run,
-                self.options.reload,
+                reloading.typed_ranges(self.spec, self.options.reload, draft),
             )
             ownership.claim_declared(self._context)
             notifier.run_started(self.report)

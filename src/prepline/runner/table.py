@@ -146,8 +146,8 @@ class TableBuild:
         if self.table.load != "replace":
             what, count = "new rows", batch.new.count() if batch.new else 0
             self.result = self.result.with_details(new_rows=count)
-            # A first load, or a rebuild without new rows, says nothing about the usual increment.
-            if not (count and earlier.load):
+            # A first load, a backfill or a rebuild without new rows says nothing about the usual increment.
+            if not (count and earlier.load) or self.context.reloads_input_of(self.name):
                 return state
         self._check(volume_check(what, earlier.volumes, count))
         return state.having(volumes=[*earlier.volumes, count][-VOLUMES_KEPT:])

@@ -204,6 +204,11 @@ class Graph:
         reader = node.name if node.kind == "table" else None
         return list(dict.fromkeys(maker for name in node.inputs() if (maker := self.maker(name, reader))))
 
+    def own_sources(self, node: Node) -> list[str]:
+        """The sources that a table or an output reads itself."""
+        reader = node.name if node.kind == "table" else None
+        return [name for name in node.inputs() if not self.maker(name, reader)]
+
     def nodes(self) -> list[Node]:
         """All that a run builds, in order."""
         return [*(self.tables[name] for name in self.order()), *self.outputs.values()]
@@ -213,11 +218,9 @@ class Graph:
         tables, sources = ({n.name for n in nodes if n.kind == kind} for kind in ("table", "source"))
         found = []
         for node in self.nodes():
-            reader = node.name if node.kind == "table" else None
-            own_sources = (name for name in node.inputs() if not self.maker(name, reader))
-            if tables.intersection(self.parents(node)) or sources.intersection(own_sources):
+            if tables.intersection(self.parents(node)) or sources.intersection(self.own_sources(node)):
                 found.append(node)
-                tables |= {node.name} if reader else set()
+                tables |= {node.name} if node.kind == "table" else set()
         return found
 
     def ancestors(self, tables: Iterable[str]) -> set[str]:
@@ -247,7 +250,7 @@ class Graph:
 
     def sources_of(self, table: str) -> set[str]:
         """The sources that a table reads, directly or through other tables."""
-        return {n for t in self.ancestors([table]) for n in self.tables[t].inputs() if not self.maker(n, t)}
+        return {n for t in self.ancestors([table]) for n in self.own_sources(self.tables[t])}
 
     def sources_in(self, read: Input) -> list[str]:
         """The sources whose rows a subquery may get from a file. One that is not known may hold any."""

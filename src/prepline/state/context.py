@@ -23,6 +23,10 @@ class Range(NamedTuple):
     first: object = None
     last: object = None
 
+    @property
+    def is_everything(self) -> bool:
+        return self.first is None and self.last is None
+
 
 @dataclass(frozen=True)
 class BuiltTable:
@@ -64,6 +68,10 @@ class Context:
 
     def add_table(self, name: str, table: BuiltTable) -> None:
         self.tables[name] = table
+
+    def reloads_input_of(self, table: str) -> bool:
+        """Whether the table is built from a source that is read again, directly or not."""
+        return bool(self.reload and self.reload.keys() & self.spec.graph.sources_of(table))
 
     def versions_read_by(self, node: Node) -> dict[str, str]:
         return {parent: self.tables[parent].version for parent in self.spec.graph.parents(node)}

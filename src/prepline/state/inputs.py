@@ -18,7 +18,7 @@ from prepline.sources import Connector, Reading, Snapshots, connect
 from prepline.sources.files import Stamp, unchanged
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
-from prepline.state.context import Context
+from prepline.state.context import Context, Range
 from prepline.state.fingerprints import format_1_place_of
 from prepline.state.tables import TableState
 from prepline.warehouse.draft import Draft
@@ -86,7 +86,13 @@ class Inputs:
         return self._whole[name]
 
     def read(
-        self, name: str, *, files: Sequence[Path] = (), growing: Collection[Path] = (), since: object = None
+        self,
+        name: str,
+        *,
+        files: Sequence[Path] = (),
+        growing: Collection[Path] = (),
+        since: object = None,
+        until: object = None,
     ) -> Reading:
         """Reads the given `files`, or else all. Those that are `growing` may change while they are read."""
         connector = self._connector(name)
@@ -100,6 +106,7 @@ class Inputs:
                 files=files,
                 growing=growing,
                 since=since,
+                until=until,
                 spark=self.context.spark,
             )
         self._keep_schema(name, reading.schema)
@@ -163,6 +170,9 @@ def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[Chec
     for name in spec.graph.tables[table].inputs():
         if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
             kept = declared.load != "replace" and name in declared.from_
+            if kept and not inputs.context.reload.get(name, Range()).is_everything:
+                # A range of the cursor does not show how new the source's latest rows are.
+                continue
             seconds = state.load["origins"][name]["newest"] if kept else _newest_cursor(name, inputs)
             newest = inputs.newest_file(name) if seconds is None else datetime.fromtimestamp(seconds, UTC)
             checks.append(freshness_check(name, newest, now, allowed))
