@@ -119,6 +119,10 @@ class RunReport(Record):
     """Those that were held back because of others."""
     stale: list[str] = []
     """Those that the release has as they were built from an earlier version of a table."""
+    unselected: list[str] = []
+    """Those that `--select` left out."""
+    nothing_new: bool = False
+    """Whether a `partial` run made no release, because all that passed was unchanged."""
     prefect_url: str | None = None
     sensitive: list[str] = []
     """The columns listed as `sensitive`, and those derived from them."""
@@ -133,6 +137,10 @@ class RunReport(Record):
     @property
     def ok(self) -> bool:
         return self.status in ("published", "unchanged", "passed")
+
+    def left_out(self) -> dict[str, list[str]]:
+        """The names that are `failed`, `skipped` and `stale`, under those words."""
+        return {"failed": self.failed, "skipped": self.skipped, "stale": self.stale}
 
     def warn(self, message: str) -> None:
         if (message := redactor().message(message)) not in self.warnings:
@@ -157,6 +165,12 @@ class RunReport(Record):
 
     def record_left_out(self, failed: Iterable[str], skipped: Iterable[str], error: str | None) -> None:
         self.failed, self.skipped, self.error = list(failed), list(skipped), error
+
+    def record_unselected(self, unselected: Iterable[str]) -> None:
+        self.unselected = list(unselected)
+
+    def record_nothing_new(self) -> None:
+        self.nothing_new = True
 
     def record_stale(self, stale: Iterable[str]) -> None:
         self.stale = list(stale)

@@ -74,6 +74,7 @@ class Run:
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
+        self.report.record_unselected(node.name for node in spec.graph.nodes() if node not in self._selected)
         self._lineage = RunLineage(spec)
         self.report.add_sensitive(self._lineage.sensitive)
         self.cancellation = Cancellation()
@@ -88,7 +89,7 @@ class Run:
             return [Task(stage, node.name) for stage, kind in OUTPUT_STAGES.items() if kind == node.kind]
         return [Task(stage, node.name) for stage in TABLE_STAGES if stage != "split" or node.splits]
 
-    def _node_of(self, task: Task) -> Node:
+    def node_of(self, task: Task) -> Node:
         kind = OUTPUT_STAGES.get(task.stage)
         return self.spec.graph.outputs[kind, task.name] if kind else self.spec.graph.tables[task.name]
 
@@ -142,7 +143,7 @@ class Run:
             raise self._left_out.error()
 
     def _give_up(self, task: Task, error: Exception) -> None:
-        self._left_out.hold_back(self._node_of(task), error)
+        self._left_out.hold_back(self.node_of(task), error)
         self._tables.pop(task.name, None)
         if isinstance(error, PassingFault):
             # Each other table of that source would wait through the same retries.
@@ -151,7 +152,7 @@ class Run:
                     if node not in self._left_out and self._reads_later(node, source):
                         self._left_out.skip(node)
         self._waiting = [
-            t for t in self._waiting if t.stage == "publish" or self._node_of(t) not in self._left_out
+            t for t in self._waiting if t.stage == "publish" or self.node_of(t) not in self._left_out
         ]
 
     def _reads_later(self, node: Node, source: str) -> bool:
@@ -242,6 +243,7 @@ class Run:
         elif self.options.dry_run:
             raise self._left_out.error()
         else:
+            self.report.record_nothing_new()
             self.report.end("partial", self.report.error)
 
 

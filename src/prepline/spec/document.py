@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from glob import glob
+from glob import escape, glob
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,19 @@ class Document:
             data["vars"] = filler.variables
             filler.check_variables()
         return data, filler.errors
+
+    def globs(self) -> list[str]:
+        """Match the included files and the query files, also those that do not exist yet."""
+        includes, parts = self._setting(self.tree.get("include")) or [], [self]
+        with suppress(UsageError):
+            parts += {part.path: part for part in self._included[0].values()}.values()
+        sections = [tables for part in parts if isinstance(tables := part.tree.get("tables"), Mapping)]
+        queries = [
+            table.get("sql") for tables in sections for table in tables.values() if isinstance(table, Mapping)
+        ]
+        files = [escape(str(file)) for file in self._setting(queries) if is_query_file(file)]
+        patterns = [*(includes if isinstance(includes, list) else [includes]), *files]
+        return [str(Path(escape(str(self._root)), str(pattern))) for pattern in patterns]
 
     def error(self, errors: Iterable[PlacedError]) -> SpecError:
         located = sorted(
