@@ -196,7 +196,7 @@ def test_each_column_gets_the_narrowest_form(tmp_path, monkeypatch):
     rows[150] = 'NA,"2.5",,"a, ""b""", x,\r\n'
     (path := tmp_path / "a.csv").write_bytes("".join(rows).encode())
     stretches, forms = prove(path, Dialect(","), 6, line_end="\r\n")
-    assert forms == [Form.WHOLE, Form.POINT, Form.DAY, Form.TIDY, Form.ANY, Form.TRUTH]
+    assert forms == [Form.WHOLE, Form.UNPADDED, Form.DAY, Form.TIDY, Form.ANY, Form.TRUTH]
     assert sum(stretch.lines for stretch in stretches) == 200
 
 

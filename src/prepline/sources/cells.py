@@ -53,6 +53,7 @@ _LEAP_YEAR = r"[1-9]\d(?:0[48]|[2468][048]|[13579][26])|2000"
 _MONTH_DAY = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
 _DAY = f"(?:{_YEAR}-(?:{_MONTH_DAY})|(?:{_LEAP_YEAR})-02-29)"
 _WHOLE = rf"0|-?[1-9]\d{{0,{_DIGITS - 1}}}"
+_SHORT_WHOLE = r"-?(?:\d|[1-9]\d{1,6})"
 # The markers that no cast takes for a value.
 NULL_WORDS = [word for word in NULL_MARKERS if word.lower() in ("na", "n/a", "null")]
 
@@ -70,6 +71,9 @@ class Form(Enum):
     """
 
     WHOLE = _WHOLE
+    TWO_PLACES = rf"{_WHOLE}|{_SHORT_WHOLE}\.\d\d"
+    UNPADDED = rf"{_WHOLE}|{_SHORT_WHOLE}\.(?:\d|\d\d?[1-9])"
+    """With at most three places. In this form and the one before, `1.1` and `1.10` cannot both occur."""
     POINT = _fraction(".")
     COMMA = _fraction(",")
     DAY = _DAY
@@ -89,7 +93,9 @@ class Form(Enum):
         return self is Form.ANY or cell == cell.strip(SPACES)
 
     def covers(self, other: "Form") -> bool:
-        if self in (Form.POINT, Form.COMMA):
+        if self is Form.POINT and other in (Form.TWO_PLACES, Form.UNPADDED):
+            return True
+        if self in (Form.TWO_PLACES, Form.UNPADDED, Form.POINT, Form.COMMA):
             return other in (self, Form.WHOLE)
         return self in (other, Form.ANY) or (self is Form.TIDY and other is not Form.ANY)
 

@@ -160,7 +160,7 @@ _SCALARS: dict[type, str] = {
 }
 _BARE: dict[Form, list[type]] = {Form.WHOLE: [int], Form.POINT: [int, float]}
 # An empty string must become a null, and tidy text is not checked for one.
-_FORMS = [form for form in Form if form is not Form.TIDY]
+_FORMS = [form for form in Form if form not in (Form.TIDY, Form.TWO_PLACES, Form.UNPADDED)]
 # RE2 has no room for the automaton of a longer pattern. Each level of nesting doubles the length.
 _LONGEST_PATTERN, _DEEPEST = 20_000, 4
 _RECORDS_TO_LEARN_FROM = 1_000

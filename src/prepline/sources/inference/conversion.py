@@ -30,6 +30,7 @@ CAST_FAILURES = "_cast_failures"
 """NULL in a valid row. Else a list: the numbers of the columns that do not fit, then all values as text."""
 INDEX = "_index"
 """A row's position in the input, from 0."""
+_POINT_FORMS = (Form.TWO_PLACES, Form.UNPADDED, Form.POINT)
 _ZONED_NS = "TIMESTAMPTZ_NS"
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 30_000, 50
 
@@ -248,7 +249,7 @@ def _proven_cast(x: Sql, parser: Parser, form: Form) -> Sql | None:
     """A bare cast, if all text is proven to have a form that the parser accepts."""
     exact = {
         "BIGINT": [Form.WHOLE],
-        "DOUBLE": [Form.WHOLE, Form.POINT if parser.decimal == "." else Form.COMMA],
+        "DOUBLE": [Form.WHOLE, *(_POINT_FORMS if parser.decimal == "." else [Form.COMMA])],
         "DATE": [Form.DAY] if "iso date" in parser.features else [],
         "TIMESTAMP": [Form.SECONDS] if "iso seconds" in parser.features else [],
         "BOOLEAN": [Form.TRUTH],

@@ -7,7 +7,7 @@ from prepline.columns import Kind, kind_of
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.privacy import examples
-from prepline.sources.cells import ERROR_CELLS, FALSE_WORDS, MARKERS, TRUE_WORDS
+from prepline.sources.cells import ERROR_CELLS, FALSE_WORDS, MARKERS, TRUE_WORDS, Form
 from prepline.sources.inference import (
     NULL_SHAPES,
     TEXT,
@@ -221,7 +221,8 @@ def _codes_or_fractions(spec: ColumnSpec, survey: Survey, fractions: InferredTyp
     if spec.is_key:
         reason = "it is a key, in which 1.1 and 1.10 would differ"
     elif places is not None:
-        return replace(fractions, parser=replace(fractions.parser, places=None if survey.whole else places))
+        proven = survey.whole or spec.form in (Form.TWO_PLACES, Form.UNPADDED)
+        return fractions if proven else replace(fractions, parser=replace(fractions.parser, places=places))
     elif spec.quoted:
         reason = "its values are strings such as 1.9 and 1.10, which may be codes"
     elif pair := _two_spellings(spec, survey):
