@@ -10,7 +10,8 @@ from support import Fitted, relation
 
 from prepline.sql import name
 from prepline.stats.asks import answer
-from prepline.stats.sampling import sample
+from prepline.stats.distributions import fetch_columns
+from prepline.stats.sampling import bernoulli_sample, sample
 from prepline.steps.lookup import lookup
 
 pytestmark = pytest.mark.spark
@@ -68,3 +69,13 @@ def test_a_thinned_sample_and_a_long_lookup_agree(spark, engine):
         return [drawn.numbers.tolist(), drawn.categories, drawn.weights.tolist(), looked_up]
 
     assert not differences(results(spark), results(engine))
+
+
+def test_a_bernoulli_sample_agrees(spark, engine):
+    table = pa.table({"_order": range(3000), "x": [n / 7 for n in range(3000)], "t": ["a", "b", None] * 1000})
+    on_spark, on_duckdb = (
+        fetch_columns(bernoulli_sample(each.from_arrow(table), 300, 3000, seed=1), ["x", "t"])
+        for each in (spark, engine)
+    )
+    assert on_spark["x"].values == on_duckdb["x"].values and 200 < on_spark["x"].rows < 400
+    assert on_spark["t"].nulls == on_duckdb["t"].nulls
