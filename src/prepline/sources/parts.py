@@ -79,7 +79,7 @@ class Part:
     all_named: bool = True
     """False for records, which name only the columns that they have."""
     forms: Sequence[Form] = ()
-    """For each column, if a proof has found them."""
+    """For each column, if a pre-scan has found them."""
 
 
 @dataclass(frozen=True)
@@ -164,12 +164,10 @@ class Job(Generic[S_co]):
 
     def keep_first_reading(self, header: str, difference: str) -> None:
         """Warn that a column keeps the values that 0.1.0 gave it; see `naming.first_release_types`."""
-        warning = (
+        self.warn(
             f"column {header!r} is read as prepline 0.1.0 stored it: {difference}. To change that, give it "
             "a new name with `rename`, and load all its rows again."
         )
-        if warning not in self.warnings:
-            self.warn(warning)
 
     def rely_on(self, path: Path) -> None:
         self.trusted[path] = path.stat()
