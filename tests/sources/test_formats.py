@@ -204,3 +204,9 @@ def test_an_inferred_decimal_gains_places(read):
 
     later = read(frame=amounts("1.005", 3), schema=read(frame=amounts("1.5", 1)).schema)
     assert later.rows == {"a": [Decimal("1.005")]}
+
+
+@pytest.mark.parametrize("start", ["// orders\n", "```json\n"])
+def test_a_comment_in_json_is_named(read, start):
+    with pytest.raises(DataError, match="line 1 is not valid JSON: it has a comment"):
+        read(start + '[{"id": 1}]', path="a.json")

@@ -278,3 +278,8 @@ def test_strings_in_json_are_codes_unless_they_have_one_style(read):
 def test_codes_in_a_column_of_numbers_are_named(read):
     later = read("id,x\na,1.1\nb,1.10\n", schema=read("id,x\na,1.5\n").schema)
     assert "{x: VARCHAR}" in later.warnings
+
+
+def test_quotes_mark_codes_unless_every_value_has_them(read):
+    assert read('app,v,p\nmail,"1.9",1.10\nchat,"1.10",2.5\n').rows["v"] == ["1.9", "1.10"]
+    assert read('"app","p"\n"mail","1.9"\n"chat","1.10"\n').rows["p"] == [1.9, 1.1]

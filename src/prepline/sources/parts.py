@@ -124,7 +124,7 @@ class Job(Generic[S_co]):
     keys: Collection[str] = ()
     """The columns that some table has as its key."""
     quoted: set[str] = field(default_factory=set)
-    """The headers whose values are in quotes, in a file that writes numbers without."""
+    """The headers whose values are in quotes, in a file that has other values without."""
     header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
     """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)

@@ -141,6 +141,7 @@ class Reader:
         first_row, start = (last + before[last].lines, before[last].end) if before else (line, 0)
         top_lines = [head[before[row.number].start : before[row.number].end] for row in layout.top_rows]
         name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
+        self.job.note_quoted(_quoted_headers(layout.headers, head, [r for _, r in records[len(before) :]]))
         layout = replace(layout, first_row=first_row)
         self._formats.append(
             TextLayout(dialect, layout, head[:start], [t.rstrip(b"\r\n") for t in top_lines])
@@ -244,6 +245,19 @@ def _lacks_name_for_row_labels(rows: Sequence[Row], *, quoted: bool, spaced: boo
     return len(header.cells) > 1 and (
         (quoted or spaced) and shape.holds_data(body[0]) if shape.typed else quoted
     )
+
+
+def _quoted_headers(headers: Sequence[str], head: bytes, records: Sequence[Record]) -> set[str]:
+    """Quotes mark a column's values as strings, unless the file has them around every value."""
+    quoted: set[str] = set()
+    bare: set[str] = set()
+    for record in records:
+        if b'"' not in (line := head[record.start : record.end]):
+            continue
+        for header, cell in zip(headers, record.cells, strict=False):
+            if cell and '"' not in cell:
+                (quoted if f'"{cell}"'.encode() in line else bare).add(header)
+    return quoted - bare if bare else set()
 
 
 def _ends_with_data(path: Path, form: TextLayout) -> bool:

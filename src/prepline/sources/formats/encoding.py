@@ -14,7 +14,7 @@ from prepline.sources.parts import FileJob
 
 CHUNK = 2**20
 _MOST_FILES_LISTED = 100
-_REMEDY = "Name its `encoding`."
+_REMEDY = "Name its `encoding`, or save it as UTF-8."
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",

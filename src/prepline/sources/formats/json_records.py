@@ -227,6 +227,8 @@ class Document:
             return DataError(
                 f"the JSON ends too early, in line {line:,}. The file may be cut off; fetch it again."
             )
+        if self._text.startswith(("//", "/*", "#", "```"), position):
+            problem = "it has a comment or a Markdown fence. Remove that"
         return DataError(
             f"line {line:,} is not valid JSON ({problem}), or has a record over the limit of "
             f"{LONGEST_RECORD // 2**20} MB."
