@@ -52,7 +52,9 @@ def write_pipeline(folder, names, queries):
     tables |= {name: {"sql": query.format(a=a, b=b)} for name, (query, (a, b)) in queries.items()}
     pipeline = {
         "sources": {name: f"{name}.csv" for name in names if name not in queries},
-        "tables": {name: {**table, "key": "id", "expect": {"extract": checks}} for name, table in tables.items()},
+        "tables": {
+            name: {**table, "key": "id", "expect": {"extract": checks}} for name, table in tables.items()
+        },
     }
     (folder / "many.yaml").write_text(json.dumps(pipeline, indent=1))
 

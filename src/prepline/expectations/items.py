@@ -59,7 +59,7 @@ def evaluators_of(
             other = rows.engine.query(
                 "SELECT * FROM {rows}", rows=bind(user_sql.Input("table", reference.table))
             )
-            return [ReferenceEvaluator(reference, check.action, rows, other)]
+            return [ReferenceEvaluator(reference, check.action, rows, other, unique)]
 
     from prepline.expectations.gx.evaluator import ExpectationEvaluator
 

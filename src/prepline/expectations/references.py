@@ -1,10 +1,12 @@
 """`references`: a foreign key, reported in Great Expectations' form."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from prepline.engines import Relation
 from prepline.errors import at, listing
 from prepline.expectations.evaluator import (
+    ORIGIN,
     CannotCheck,
     Evaluation,
     Evaluator,
@@ -15,8 +17,8 @@ from prepline.expectations.evaluator import (
 from prepline.names import ORDER
 from prepline.report import OnFail
 from prepline.spec.gate import Reference
-from prepline.sql import Sql, all_of, cast, count_where, name, sql
-from prepline.stats.asks import Learning, aggregate
+from prepline.sql import TRUE, Sql, all_of, cast, count_where, name, names, sql
+from prepline.stats.asks import Learning, aggregate, answer
 from prepline.steps.integration.join import comparable
 
 
@@ -52,8 +54,11 @@ def _complete(rows: Relation, reference: Reference) -> Sql:
 class ReferenceEvaluator(Evaluator):
     name = "references"
 
-    def __init__(self, reference: Reference, on_fail: OnFail, rows: Relation, other: Relation) -> None:
+    def __init__(
+        self, reference: Reference, on_fail: OnFail, rows: Relation, other: Relation, key: Sequence[str]
+    ) -> None:
         self.reference, self.on_fail, self.other = reference, on_fail, other
+        self.key = [column for column in key if column in rows.types]
         self.columns = [rows.column(column).name for column in reference.column]
         self.description = f"each {listing(self.columns)} is found in {listing(reference.to)}"
 
@@ -77,9 +82,16 @@ class ReferenceEvaluator(Evaluator):
         }
 
     def evaluate(self, rows: Relation) -> Learning[Evaluation]:
-        found = orphans(rows.select([*self.columns, ORDER]), self.reference, self.other).store()
-        count, failing = found.count(), among(found)
+        shown = list(dict.fromkeys([*self.key, *self.columns]))
+        found = orphans(rows, self.reference, self.other)
+        found = found.select(
+            dict.fromkeys([*shown, *(c for c in (*ORIGIN, ORDER) if c in rows.types)])
+        ).store()
+        if ORDER not in rows.types:
+            # A published table has no order of its own.
+            found = found.with_columns({ORDER: sql("row_number() OVER (ORDER BY {by})", by=names(shown))})
+        count, failing = found.count(), among(found) if ORDER in rows.types else None
         (checked,) = yield from aggregate(count_where(_complete(rows, self.reference)))
-        sample = (yield from first_rows(rows, failing, self.columns)) if count else []
+        sample = answer(first_rows(found, TRUE, shown), found) if count else []
         result = self.result(not count, {"observed_value": count})
         return Evaluation(not count, failure_summary(count, checked), result, True, count, failing, sample)

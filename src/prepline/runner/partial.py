@@ -16,6 +16,7 @@ class LeftOut:
         """Of those that failed, or that would have broken another table's references."""
         self.failed: list[Node] = []
         self.skipped: list[Node] = []
+        self._restored: list[Node] = []
         self._require_parents(selected)
         self._keep(self.unselected)
 
@@ -43,7 +44,9 @@ class LeftOut:
 
     def restore(self) -> None:
         """Takes out of the draft all that this run did to what is held back."""
-        draft, held = self._context.draft, [*self.failed, *self.skipped]
+        draft = self._context.draft
+        held = [node for node in (*self.failed, *self.skipped) if node not in self._restored]
+        self._restored += held
         for node in held:
             draft.restore(node.owner)
         self._keep(held)
@@ -93,12 +96,7 @@ class LeftOut:
     def _require_parents(self, selected: Collection[Node]) -> None:
         spec, objects = self._context.spec, self._context.draft.objects
         for node in selected:
-            referred = (
-                [r.table for _, _, r in self._graph.tables[node.name].references()]
-                if node.kind == "table"
-                else []
-            )
-            for name in (*node.inputs(), *referred):
+            for name in (*node.inputs(), *(reference.table for _, _, reference in node.references())):
                 maker = self._graph.maker(name, node.name if node.kind == "table" else None)
                 if (
                     maker

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from prepline.engines import Relation
 from prepline.errors import Blocked, DataError, PreplineError, at, counted, listing
 from prepline.execution.checks import enforce
 from prepline.expectations import run_gate
@@ -11,7 +10,6 @@ from prepline.report import CheckReport
 from prepline.runner.partial import LeftOut
 from prepline.spec.gate import Reference
 from prepline.spec.graph import TableNode
-from prepline.sql import names
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.inputs import Inputs
 
@@ -60,8 +58,14 @@ class References:
             return
         try:
             with at(f"table {node.name}"), self._context.lineage.hiding(node.name):
-                rows, checks = self._numbered(node.name), [check for _, check in due]
-                found = run_gate(rows, checks, root=self._catalog.path("."), bind=self._catalog.bind).reports
+                rows, checks = self._catalog.rows_of(node.name), [check for _, check in due]
+                found = run_gate(
+                    rows,
+                    checks,
+                    root=self._catalog.path("."),
+                    bind=self._catalog.bind,
+                    unique=self._context.tables[node.name].key,
+                ).reports
                 self._reports[node.name] = list(zip((gate for gate, _ in due), found, strict=True))
                 enforce(found, "references", self._context.warner(f"table {node.name}"))
         except DataError as error:
@@ -69,7 +73,7 @@ class References:
 
     def _is_due(self, node: TableNode, reference: Reference, among_built: bool) -> bool:
         if (maker := self._graph.maker(reference.table)) is None:
-            return True
+            return self._is_new(node.name)
         target = self._graph.tables[maker]
         if among_built and target in self._left_out and target not in self._left_out.unselected:
             return False
@@ -81,18 +85,6 @@ class References:
 
     def _is_new(self, table: str) -> bool:
         return self._context.tables[table].version == self._context.report.run_id
-
-    def _numbered(self, table: str) -> Relation:
-        """The columns that the checks read and that tell a row, with the `_order` that a gate needs."""
-        rows, node = self._catalog.rows_of(table), self._graph.tables[table]
-        named = [
-            rows.column(c).name
-            for _, check, r in node.references()
-            if check.awaits_the_release
-            for c in r.column
-        ]
-        template = "SELECT {columns}, row_number() OVER (ORDER BY {columns}) AS _order FROM {rows}"
-        return rows.query(template, columns=names(dict.fromkeys(named))).store()
 
     def _protect_left_out(self) -> None:
         for node in (node for node in self._graph.tables.values() if node in self._left_out):

@@ -8,16 +8,24 @@ from functools import partial
 from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
-from prepline.errors import PassingFault, PreplineError, RunCancelled, UsageError, at, listing
+from prepline.errors import (
+    DataError,
+    PassingFault,
+    PreplineError,
+    RunCancelled,
+    UsageError,
+    at,
+    error_text,
+)
 from prepline.execution.stages import STAGES
 from prepline.notices import Notifier
 from prepline.privacy import sensitive_columns
 from prepline.redaction import redacting_errors
 from prepline.report import RunReport
-from prepline.runner import lint
-from prepline.runner.declaration import record_valid_checks, refuse_what_spark_cannot_run
+from prepline.runner.declaration import refuse_what_spark_cannot_run
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.partial import LeftOut
+from prepline.runner.publishing import publish
 from prepline.runner.references import References
 from prepline.runner.selection import selected
 from prepline.runner.table import TableBuild
@@ -79,6 +87,7 @@ class Run:
         self.report.add_sensitive(self._lineage.sensitive)
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
+        self._error: Exception | None = None
 
     def units(self) -> list[Task]:
         """The run's tasks, in the order in which they must be performed."""
@@ -129,18 +138,26 @@ class Run:
     def perform_all(self, perform: Callable[[Task], None]) -> None:
         """Calls `perform` for each task. After a failure, it goes on with all that does not depend on it."""
         while (task := self._waiting[0]).stage != "publish":
+            self._error = None
             try:
                 perform(task)
-            except (RunCancelled, OSError):
-                raise
-            except Exception as error:  # noqa: BLE001 - a plugin may raise anything, and it is reported at the end
-                self._give_up(task, self._error or error)
+            except Exception:
+                # What is not the task's own error, or would strike every task, ends the run.
+                if self._error is None or isinstance(self._error, RunCancelled | OSError):
+                    raise
+                self._give_up(task, self._error)
         if self._left_out.errors and not self.options.keep_going:
             References(self._inputs, self._left_out).check_once()
             raise self._left_out.error()
         perform(task)
         if self._left_out.errors:
-            raise self._left_out.error()
+            error = self._left_out.error()
+            # The exit status of a partial run is 1, whatever kind of error it had.
+            raise (
+                error
+                if isinstance(error, DataError)
+                else PreplineError(error_text(error), getattr(error, "without_rows", None))
+            )
 
     def _give_up(self, task: Task, error: Exception) -> None:
         self._left_out.hold_back(self.node_of(task), error)
@@ -160,7 +177,6 @@ class Run:
         return reads and self._tasks_of(node)[0] in self._waiting
 
     def perform(self, task: Task) -> None:
-        self._error: Exception | None = None
         try:
             self._perform(task)
         except Exception as error:
@@ -177,7 +193,7 @@ class Run:
             self.cancellation.check()
             if task.stage == "publish":
                 # Once it has begun, publishing is not cancelled.
-                self._publish()
+                publish(self._inputs, self.session, self._left_out, keep_going=self.options.keep_going)
             else:
                 with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
                     self._build(task)
@@ -207,44 +223,8 @@ class Run:
                 yield from self.spec.graph.tables[name].inputs()
             elif kind := OUTPUT_STAGES.get(stage):
                 yield from self.spec.graph.outputs[kind, name].inputs()
-
-    def _publish(self) -> None:
-        draft, left_out = self._context.draft, self._left_out
-        References(self._inputs, left_out).enforce(keep_going=self.options.keep_going)
-        if left_out.errors and (left_out.is_everything or not self.options.keep_going):
-            raise left_out.error()
-        if not left_out:
-            # A table that was renamed must not vanish while its successor is held back.
-            ownership.drop_undeclared(self._context)
-            record_valid_checks(self.spec)
-        draft.move_tables_into_file()
-        for warning in lint.of_pipeline(self._context):
-            self.report.warn(warning)
-        if stale := [node.name for node in left_out.stale()]:
-            self.report.record_stale(stale)
-            self.report.warn(
-                f"stale until a run builds them, as what they read has changed: {listing(stale, 25)}."
-            )
-        if left_out.errors:
-            self._publish_in_part()
-        elif self.options.dry_run:
-            self.report.end("passed")
-        elif not draft.file.started:
-            draft.documents.save_as_notes()
-            self.report.end("unchanged")
-        else:
-            self.session.publish(draft, draft.previous_id)
-
-    def _publish_in_part(self) -> None:
-        draft = self._context.draft
-        built = (node for node in self._selected if node not in self._left_out)
-        if any(draft.objects.touched(node.owner) for node in built) and not self.options.dry_run:
-            self.session.publish(draft, draft.previous_id, "partial")
-        elif self.options.dry_run:
-            raise self._left_out.error()
-        else:
-            self.report.record_nothing_new()
-            self.report.end("partial", self.report.error)
+        for node in self._selected:
+            yield from (reference.table for _, _, reference in node.references())
 
 
 def drive(run: Run) -> RunReport:

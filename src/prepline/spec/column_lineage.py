@@ -103,6 +103,9 @@ class Rows:
     history: tuple[Applied, ...] = ()
 
 
+NO_ROWS = Rows({}, frozenset())
+
+
 class Site(NamedTuple):
     """Where an effect stands."""
 
@@ -146,6 +149,9 @@ class Tracer:
             windows=tuple(window for each in traced for window in each.windows),
             subqueries=tuple((query, sources_of(self.queried(query, site))) for query in subqueries),
         )
+
+    def equate(self, pairs: Iterable[tuple[Column, Column]]) -> None:
+        self.equal += [(first.name, second.name) for first, second in pairs]
 
     def stacked(self, parts: Sequence[Rows]) -> Rows:
         if len(parts) == 1:

@@ -81,18 +81,18 @@ class Document:
         )
         if isinstance(data.get("root") or "", str | Path):
             data["root"] = self._root
+        errors: list[PlacedError] = []
         if keys is None or not set(keys).isdisjoint(SECTIONS):
             included, errors = self._included
             for (section, name), part in included.items():
                 if (keys is None or section in keys) and isinstance(data.get(section), dict | None):
                     entry = filler.filled(part.tree[section][name], (section, name))
                     data[section] = {**(data.get(section) or {}), name: entry}
-            filler.errors.extend(errors)
         if keys is None:
             data |= {"tables": with_queries(data["tables"], self._root, filler)} if "tables" in data else {}
             data["vars"] = filler.variables
             filler.check_variables()
-        return data, filler.errors
+        return data, [*filler.errors, *errors]
 
     def globs(self) -> list[str]:
         """Match the included files and the query files, also those that do not exist yet."""

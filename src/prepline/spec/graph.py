@@ -5,7 +5,7 @@ It is built from whatever parts of a file are valid, so that one error does not 
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from os.path import normpath
@@ -49,8 +49,8 @@ class Node:
     key: Sequence[str] = ()
     query: Any = None
     """The parsed `sql` of a table."""
-    declared: Collection[str] = ()
-    """The names of the pipeline's sources and tables."""
+    declared: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each of the pipeline's sources and tables, by name."""
 
     @property
     def owner(self) -> str:
@@ -67,6 +67,9 @@ class Node:
     def joined(self) -> list[str]:
         """The inputs that its steps and subqueries read."""
         return list(dict.fromkeys(name for _, name in self._looked_up))
+
+    def references(self) -> list[tuple[Place, Check, Reference]]:
+        return [(place, check, check.references) for place, check in self.checks if check.references]
 
     def queried(self) -> list[str]:
         """The inputs that its `sql` reads."""
@@ -105,9 +108,10 @@ class Node:
     @cached_property
     def _looked_up(self) -> list[tuple[Place, str]]:
         named = [(place, name) for place, _, step in self.steps for name in step.inputs()]
-        named += [
-            (p, c.references.table) for p, c in self.checks if c.references and not c.awaits_the_release
-        ]
+        # A reference to a table can wait for the release. A source has no version there, so it is an input.
+        for place, check, reference in self.references():
+            if not check.awaits_the_release or self.declared.get(reference.table) == "source":
+                named.append((place, reference.table))
         return [*named, *self._tables_in(self._queried)]
 
     def _tables_in(self, reads: Iterable[tuple[Place, Input]]) -> list[tuple[Place, str]]:
@@ -149,9 +153,6 @@ class TableNode(Node):
     group: Sequence[str]
     """The columns whose rows the split keeps together."""
 
-    def references(self) -> list[tuple[Place, Check, Reference]]:
-        return [(place, check, check.references) for place, check in self.checks if check.references]
-
     def beside(self) -> list[str]:
         return published_beside((step for _, _, step in self.steps), self.load)
 
@@ -169,7 +170,7 @@ class Graph:
     @classmethod
     def of(cls, pipeline: Any) -> "Graph":
         """From models, or from the file's plain values."""
-        declared = dict.fromkeys([*_section(pipeline, "tables"), *_section(pipeline, "sources")])
+        declared = {name: kind for kind in ("source", "table") for name in _section(pipeline, f"{kind}s")}
         tables = {name: _table(name, table, declared) for name, table in _section(pipeline, "tables").items()}
         outputs = {
             (kind, name): _output(kind, name, output, declared)
@@ -286,7 +287,7 @@ def spelled(name: str, declared: Collection[str]) -> str:
     return name if found is None else found + name[len(found) :].lower()
 
 
-def _table(name: str, table: Any, declared: Collection[str]) -> TableNode:
+def _table(name: str, table: Any, declared: Mapping[str, str]) -> TableNode:
     query = invalid_query = None
     try:
         text = _field(table, "sql")
@@ -328,7 +329,7 @@ def _table(name: str, table: Any, declared: Collection[str]) -> TableNode:
     )
 
 
-def _output(kind: str, name: str, output: Any, declared: Collection[str]) -> Node:
+def _output(kind: str, name: str, output: Any, declared: Mapping[str, str]) -> Node:
     place = (OUTPUT_SECTIONS[kind], name)
     cubes = [cube for _, cube in _valid([output], Cube.model_validate)] if kind == "cube" else []
     return Node(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from prepline import user_sql
 from prepline.names import ENTITY, FOLD, SPLIT, TRAINS, comparable_name
-from prepline.spec.column_lineage import Column, Rows, Site, SplitRule, Tracer, with_label
+from prepline.spec.column_lineage import NO_ROWS, Column, Rows, Site, SplitRule, Tracer, with_label
 from prepline.spec.filling import Place
 from prepline.spec.graph import Graph, Node, TableNode, spelled
 from prepline.spec.query_lineage import trace_query
@@ -54,7 +54,7 @@ class Lineage:
 
     def rows_of(self, name: str, reader: Node) -> Rows:
         maker = self.graph.maker(name, reader.name if reader.kind == "table" else None)
-        return (self.tables[maker] if maker else self._tracer.sources.get(name)) or Rows({}, frozenset())
+        return (self.tables[maker] if maker else self._tracer.sources.get(name)) or NO_ROWS
 
     def _build(self) -> None:
         for name in self.graph.order():

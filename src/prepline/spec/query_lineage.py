@@ -1,7 +1,4 @@
-"""Column lineage through a whole query: its CTEs, joins, groups and unions.
-
-The first table of a SELECT gives the current row. Joined tables are other rows, as for the step `join`.
-"""
+"""Column lineage through a whole query: its CTEs, selected columns, groups and unions."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +9,21 @@ from sqlglot import ErrorLevel, exp
 from prepline import user_sql
 from prepline.names import FOLD, SPLIT, TRAINS, comparable_name
 from prepline.privacy import EVERY_COLUMN
-from prepline.spec.column_lineage import Column, OtherRows, Read, Rows, Site, Tracer, selection, sources_of
-from prepline.spec.conditions import Condition
+from prepline.spec.column_lineage import (
+    NO_ROWS,
+    Applied,
+    Column,
+    OtherRows,
+    Read,
+    Rows,
+    Site,
+    Tracer,
+    selection,
+    sources_of,
+)
+from prepline.spec.from_lineage import FromClause
 from prepline.spec.sql_lineage import Subquery, conjuncts
 from prepline.steps.effects import Filters, Groups, Writes
-
-_NO_ROWS = Rows({}, frozenset())
 
 
 def trace_query(query: Any, tracer: Tracer, site: Site) -> Rows:
@@ -37,9 +43,8 @@ class _QueryTracer:
             if not self._is_recursive(cte):
                 self.ctes[id(cte)] = self.rows(cte.this, cte.alias_column_names)
             else:
-                self.ctes[id(cte)] = self._untraced(
-                    cte.this, names=cte.alias_column_names or cte.this.named_selects
-                )
+                own = cte.alias_column_names or [name or EVERY_COLUMN for name in cte.this.named_selects]
+                self.ctes[id(cte)] = self._untraced(cte.this, own, complete=len(own) == len(cte.this.selects))
         if query.args.get("pivots") or (query.args.get("joins") and not isinstance(query, exp.Select)):
             return self._untraced(query)
         if isinstance(query, exp.Subquery):
@@ -49,7 +54,7 @@ class _QueryTracer:
         if isinstance(query, exp.Select) and not (names and query.is_star):
             return _SelectTracer(self, query).rows(names)
         if isinstance(query, exp.Table) and not (names or query.alias_column_names):
-            return self.tracer.stacked(list(self._inputs(query)) or [_NO_ROWS])
+            return self.tracer.stacked(list(self._inputs(query)) or [NO_ROWS])
         return self._untraced(query, names=names or query.alias_column_names)
 
     def site_in(self, select: Any) -> Site:
@@ -71,20 +76,23 @@ class _QueryTracer:
     def _combined(self, operation: Any, names: Sequence[str]) -> Rows:
         left = self.rows(operation.left, names)
         by_position = not operation.args.get("by_name")
-        right = self.rows(operation.right, list(left.columns) if by_position and _is_known(left) else ())
         if by_position and not _is_known(left):
             return self._untraced(operation)
+        if by_position and operation.right.is_star:
+            right = self._untraced(operation.right, list(left.columns), complete=True)
+        else:
+            right = self.rows(operation.right, list(left.columns) if by_position else ())
         if isinstance(operation, exp.Union):
             return self.tracer.stacked([left, right])
         compared = (column for side in (left, right) for column in side.columns.values())
         decision = Column("", tuple(map(Read, compared)), self.site.place)
         return replace(left, filters=(*left.filters, *right.filters, decision))
 
-    def _untraced(self, node: Any, names: Sequence[str] = ()) -> Rows:
-        """Each of its columns counts as reading every column in reach, in every row."""
+    def _untraced(self, node: Any, names: Sequence[str] = (), *, complete: bool = False) -> Rows:
+        """Each column counts as reading all in reach. Unless `complete`, there may be more than `names`."""
         inputs, place = list(self._inputs(node)), self.site.place
         if not inputs and not names:
-            return _NO_ROWS
+            return NO_ROWS
         across = OtherRows(_text(node)[:80], place)
         reads = [
             read
@@ -95,10 +103,10 @@ class _QueryTracer:
             )
         ]
         columns = {name: self.tracer.column(name, reads, place) for name in map(comparable_name, names)}
-        if inputs and (not names or EVERY_COLUMN in names or not isinstance(node, exp.SetOperation)):
+        if inputs and not complete:
             columns[EVERY_COLUMN] = self.tracer.column(EVERY_COLUMN, reads, place)
         history = tuple(applied for rows in inputs for applied in rows.history)
-        marked = next((rows for rows in inputs if rows.split), _NO_ROWS)
+        marked = next((rows for rows in inputs if rows.split), NO_ROWS)
         label = marked.label and columns.get(EVERY_COLUMN)
         return Rows(columns, sources_of(inputs), (), (), marked.target, label, marked.split, history)
 
@@ -107,18 +115,16 @@ class _SelectTracer:
     def __init__(self, outer: _QueryTracer, select: Any) -> None:
         self.outer, self.tracer, self.select = outer, outer.tracer, select
         self.site, self.place = outer.site_in(select), outer.site.place
-        self.sides: dict[str, Rows] = {}
-        """The tables of FROM by their aliases, with their columns as the current row has them."""
-        self.scope = _NO_ROWS
-        """Its columns stand under their names, and under `alias.name`."""
         self.conditions = conjuncts(where.this) if (where := select.args.get("where")) else []
+        clause = FromClause(self.tracer, self.place, self.conditions)
+        if start := select.args.get("from_"):
+            clause.start(start.this, outer.rows(start.this))
+        for join in select.args.get("joins") or ():
+            clause.join(join, outer.rows(join.this))
+        self.sides, self.scope = clause.sides, clause.rows
 
     def rows(self, names: Sequence[str]) -> Rows:
         select = self.select
-        if start := select.args.get("from_"):
-            self._start(start.this)
-        for join in select.args.get("joins") or ():
-            self._join(join)
         items = self._items(names)
         self._add_aliases(items)
         clauses = [select.args.get(clause) for clause in ("having", "qualify")]
@@ -132,111 +138,6 @@ class _SelectTracer:
         ]
         applied = self.tracer.applied(self.scope, texts, self.site, "its query")
         return self._result(columns, applied, grouped)
-
-    def _start(self, node: Any) -> None:
-        rows = self.outer.rows(node)
-        self.scope = replace(
-            rows, columns={}, where=(*rows.where, *self._known_of(node, rows, self.conditions))
-        )
-        self._add_side(node, rows)
-
-    def _join(self, join: Any) -> None:
-        node, on = join.this, conjuncts(join.args["on"]) if join.args.get("on") else []
-        other = self.outer.rows(node)
-        # A lateral join, such as UNNEST, is made of the current row's values.
-        outside = [
-            c
-            for c in node.find_all(exp.Column)
-            if not isinstance(node, exp.Subquery) or c.table.lower() in self.sides
-        ]
-        own = [Read(c) for column in outside for c in self._read_by(column)]
-        if own and not other.columns:
-            other = replace(other, columns={EVERY_COLUMN: self.tracer.column(EVERY_COLUMN, own, self.place)})
-        keys = list(self._keys(join, other, [*on, *self.conditions]))
-        self.tracer.equal.extend((here.name, there.name) for here, there in keys)
-        same = frozenset[object]().union(*(here.origins & there.origins for here, there in keys))
-        across = OtherRows(f"JOIN {node.alias_or_name}".strip(), self.place, same)
-        where = (*other.where, *self._known_of(node, other, [*on, *self.conditions]))
-        named = [*(c for part in on for c in part.find_all(exp.Column))]
-        theirs = [
-            c
-            for column in named
-            if self._may_mean(column, node)
-            for c in self.tracer.find(other, column.name)
-        ]
-        matching = [
-            *selection(other, across, where),
-            *(Read(c, "selection", across, where) for c in (*theirs, *(there for _, there in keys))),
-            *(
-                Read(c, "selection")
-                for c in (*(c for n in named for c in self._read_by(n)), *(h for h, _ in keys))
-            ),
-        ]
-        if not join.side or join.kind in ("SEMI", "ANTI"):
-            self.scope = replace(
-                self.scope, filters=(*self.scope.filters, Column("", tuple(matching), self.place))
-            )
-        columns = {
-            key: self.tracer.column(
-                c.name, [Read(c, "copy", across, where), *own, *matching], self.place, assumed=c.assumed
-            )
-            for key, c in other.columns.items()
-        }
-        # The values of USING columns come from the first table, unless that may lack the row.
-        merged = (
-            ()
-            if join.side in ("RIGHT", "FULL")
-            else [self.tracer.name(c.name) for c in join.args.get("using") or ()]
-        )
-        self._add_side(node, replace(other, columns=columns), merged)
-
-    def _keys(self, join: Any, other: Rows, conditions: Sequence[Any]) -> Iterator[tuple[Column, Column]]:
-        """The columns that are equal in the current row and in its partner."""
-        using = [exp.column(identifier.name) for identifier in join.args.get("using") or ()]
-        if join.method == "NATURAL":
-            using = [exp.column(name) for name in other.columns if name in self.scope.columns]
-        pairs = [(column, column) for column in using[: -1 if join.method == "ASOF" else None]]
-        for test in conditions:
-            if isinstance(test, exp.EQ) and type(test.left) is type(test.right) is exp.Column:
-                pairs += [(test.left, test.right), (test.right, test.left)]
-        for here, there in pairs:
-            if self._may_mean(there, join.this):
-                yield from ((a, b) for a in self._read_by(here) for b in self.tracer.find(other, there.name))
-
-    def _add_side(self, node: Any, rows: Rows, merged: Iterable[str] = ()) -> None:
-        alias = node.alias_or_name.lower() or f"#{len(self.sides)}"
-        columns = dict(self.scope.columns)
-        for name, column in rows.columns.items():
-            columns[f"{alias}.{name}"] = column
-            if name not in merged or name not in columns:
-                columns[name] = self._either(columns.get(name), column)
-        self.sides[alias] = rows
-        self.scope = replace(self.scope, columns=columns)
-
-    def _either(self, first: Column | None, second: Column) -> Column:
-        """What a name without a table means. If both tables had it, the query would be refused."""
-        if first is None or first.assumed != second.assumed:
-            return second if first is None or first.assumed else first
-        reads = [Read(first, "copy"), Read(second, "copy")]
-        return self.tracer.column(first.name, reads, self.place, assumed=first.assumed)
-
-    def _may_mean(self, column: Any, table: Any) -> bool:
-        return column.table.lower() in ("", table.alias_or_name.lower())
-
-    def _known_of(self, table: Any, rows: Rows, conditions: Sequence[Any]) -> tuple[Condition, ...]:
-        own = (
-            c for c in conditions if all(self._may_mean(column, table) for column in c.find_all(exp.Column))
-        )
-        return self.tracer.conditions(rows, own)
-
-    def _read_by(self, column: Any) -> list[Column]:
-        if side := self.sides.get(column.table.lower()):
-            return self.tracer.find(side, column.name)
-        return (
-            []
-            if column.table and len(column.parts) < 2
-            else self.tracer.find(self.scope, column.parts[0].name)
-        )
 
     def _items(self, names: Sequence[str]) -> list[tuple[str, Any]]:
         """Each column of the result by its name: an expression, or a `Column` that a star stands for."""
@@ -326,23 +227,22 @@ class _SelectTracer:
         reads = [Read(other, "context") for side in sides for other in side.columns.values()]
         return self.tracer.column(column.name, [*column.reads, *reads], self.place) if reads else column
 
-    def _grouped(self, items: Sequence[tuple[str, Any]]) -> dict[str, Column]:
+    def _group_keys(self, items: Sequence[tuple[str, Any]]) -> Iterator[Any]:
         group = self.select.args.get("group")
-        keys = list(group.expressions if group else ())
         if group and group.args.get("all"):
-            keys = [item for _, item in items if not item.find(exp.AggFunc, exp.Anonymous, exp.Window)]
+            yield from (item for _, item in items if not item.find(exp.AggFunc, exp.Anonymous, exp.Window))
         by_alias = {name: item for name, item in items if not self._aggregates(item)}
-        keys = [
-            items[key.to_py() - 1][1]
-            if key.is_int and key.to_py() <= len(items)
-            else by_alias.get(comparable_name(key.name), key)
-            if type(key) is exp.Column and not key.table
-            else key
-            for key in keys
+        for key in group.expressions if group else ():
+            if key.is_int and key.to_py() <= len(items):
+                yield items[key.to_py() - 1][1]
+            elif type(key) is exp.Column and not key.table:
+                yield by_alias.get(comparable_name(key.name), key)
             # With subtotals, the rows of a group need not agree in these.
-            if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)
-        ]
-        texts = list(map(self._in_scope, keys))
+            elif not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets):
+                yield key
+
+    def _grouped(self, items: Sequence[tuple[str, Any]]) -> dict[str, Column]:
+        texts = [self._in_scope(key) for key in self._group_keys(items)]
         by = [Writes(f"_key_{index}", sql=text) for index, text in enumerate(texts)]
         columns = []
         for name, item in items:
@@ -353,11 +253,11 @@ class _SelectTracer:
                 columns.append((name, self._with_whole_rows(rows.columns[name], item)))
         return _by_name(columns)
 
-    def _result(self, columns: dict[str, Column], applied: Any, grouped: bool) -> Rows:
+    def _result(self, columns: dict[str, Column], applied: Applied, grouped: bool) -> Rows:
         sides = list(self.sides.values())
         marked = next((side for side in sides if side.split), None)
         keeps_split = marked and columns.keys() & {SPLIT, FOLD}
-        labelled = marked or next((side for side in sides if side.target), _NO_ROWS)
+        labelled = marked or next((side for side in sides if side.target), NO_ROWS)
         history = (*(marked or self.scope).history, applied)
         if marked and not keeps_split and grouped:
             history = (*history[:-1], replace(applied, drops_split=True))

@@ -94,7 +94,7 @@ def _unknown_names(graph: Graph) -> Iterator[PlacedError]:
                 yield place, f"{cause}. {advice}"
     for table in graph.tables.values():
         for place, check, reference in table.references():
-            if check.awaits_the_release and reference.table not in declared:
+            if check.awaits_the_release and reference.table not in declared and graph.sources:
                 yield (
                     place,
                     f"there is no source or table {reference.table!r}. {suggest(reference.table, declared)}",
