@@ -263,7 +263,7 @@ def test_two_spellings_of_one_fraction_are_codes(read, cells, expected):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_last_row_can_show_that_a_column_is_text(read, monkeypatch, usual, last, expected, in_place):
     monkeypatch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", 1)
-    monkeypatch.setattr("prepline.sources.formats.proofs.is_large", lambda path: in_place)
+    monkeypatch.setattr("prepline.sources.formats.prescan.is_large", lambda path: in_place)
     result = read("id,x\n" + f"a,{usual}\n" * 300 + f"a,{last}\n")
     assert (result.types["x"], len(result.rows["x"])) == (expected, 301)
 
@@ -278,3 +278,8 @@ def test_strings_in_json_are_codes_unless_they_have_one_style(read):
 def test_codes_in_a_column_of_numbers_are_named(read):
     later = read("id,x\na,1.1\nb,1.10\n", schema=read("id,x\na,1.5\n").schema)
     assert "{x: VARCHAR}" in later.warnings
+
+
+def test_quotes_mark_codes_unless_every_value_has_them(read):
+    assert read('app,v,p\nmail,"1.9",1.10\nchat,"1.10",2.5\n').rows["v"] == ["1.9", "1.10"]
+    assert read('"app","p"\n"mail","1.9"\n"chat","1.10"\n').rows["p"] == [1.9, 1.1]
