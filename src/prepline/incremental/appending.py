@@ -113,6 +113,13 @@ class Appender:
         )
 
 
+def read_differently(origin: str) -> Blocked:
+    return Blocked(
+        f"{origin} was edited or learned again, and rows that were loaded before now read differently, so they "
+        "would be added twice. Give the table a `key`, or undo the change."
+    )
+
+
 def _is_deduped(staging: Staging) -> bool:
     return any(step.removes_duplicates for step in staging.table.integrate)
 
@@ -254,10 +261,7 @@ class Reconciler:
         if not fresh.count():
             return False
         if increment.edited:
-            raise Blocked(
-                f"{increment.origin} was edited or learned again, and rows that were loaded from it now read "
-                "differently, so they would be added twice. Give the table a `key`, or undo the change."
-            )
+            raise read_differently(increment.origin)
         finding = f"{increment.origin} has lost {counted(lost.count(), 'row')} and gained {fresh.count():,}"
         remedy = "If rows were changed there, use `load: merge` with a `key`."
         if increment.overlap is None and shared.count() and not (source and source.cursor):

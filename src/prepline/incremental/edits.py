@@ -40,7 +40,7 @@ class Edits:
         """Removes the staged and the shadowed rows that were read again, and returns both."""
         kept, shadowed, _ = [self._take_superseded(increment, table) for table in self.staging.row_tables]
         for table in (*self.staging.row_tables, self.log) if increment.edited else ():
-            table.set_rows(table.rows and _retyped(table.rows, increment))
+            table.set_rows(table.rows and _retyped(table.rows, increment, self.staging))
         return (kept, shadowed) if increment.loaded else (None, None)
 
     def follow_column_names(self, increment: Increment) -> None:
@@ -51,7 +51,10 @@ class Edits:
         self.staging.state.update_origin(increment.origin, renames=now)
         moves = {before.get(column, column): now.get(column, column) for column in before | now}
         for table in (*self.staging.row_tables, self.log) if increment.edited and before != now else ():
-            table.set_rows(table.rows and _renamed(table.rows, increment.origin, moves))
+            table.set_rows(
+                table.rows
+                and _renamed(table.rows, self.staging.came_from(increment.origin, table.rows), moves)
+            )
 
     def _take_superseded(self, increment: Increment, table: StagingTable) -> Relation | None:
         """Removes the rows that were just read again, so that their old types do not affect the new ones."""
@@ -103,8 +106,8 @@ def retyped_columns(rows: Relation, types: Mapping[str, str]) -> list[tuple[Colu
     return [(Column(c, old), types[c]) for c, old in staging.items() if types.get(c, old) != old]
 
 
-def _renamed(rows: Relation, source: str, moves: Mapping[str, str]) -> Relation:
-    own, others = _of_source(rows, source)
+def _renamed(rows: Relation, is_own: Sql, moves: Mapping[str, str]) -> Relation:
+    own, others = _divided(rows, is_own)
     moves = {old: new for old, new in moves.items() if old in own.types}
     values = {moves.get(column, column): name(column) for column in own.types if column not in moves.values()}
     values |= {new: name(old) for old, new in moves.items()}
@@ -116,13 +119,13 @@ def _renamed(rows: Relation, source: str, moves: Mapping[str, str]) -> Relation:
             joined = stack(
                 [halves[0], halves[1].project({new if c == old else c: name(c) for c in halves[1].types})]
             )
-            return _renamed(stack([joined, *others]), source, {a: b for a, b in moves.items() if a != old})
+            return _renamed(stack([joined, *others]), is_own, {a: b for a, b in moves.items() if a != old})
     return stack([own.project(values), *others])
 
 
-def _retyped(rows: Relation, increment: Increment) -> Relation:
+def _retyped(rows: Relation, increment: Increment, staging: Staging) -> Relation:
     """Casts to the new types where that alters no value. Drops all-null columns that are no longer read."""
-    own, others = _of_source(rows, increment.origin)
+    own, others = _divided(rows, staging.came_from(increment.origin, rows))
     retyped = retyped_columns(own, increment.rows.types)
     altered = own.aggregate([count_where(altered_by(column, new)) for column, new in retyped])
     fitting = [pair for pair, count in zip(retyped, altered, strict=True) if not count]
@@ -133,12 +136,10 @@ def _retyped(rows: Relation, increment: Increment) -> Relation:
     return rows.drop({*unread} - {*rows.filled(unread)})
 
 
-def _of_source(rows: Relation, source: str) -> tuple[Relation, list[Relation]]:
-    """The source's rows, and those of the others if there are any."""
-    if SOURCE not in rows.types:
-        return rows, []
-    others = rows.where(sql("_source IS DISTINCT FROM {source}", source=source))
-    return rows.where(sql("_source = {source}", source=source)), [others] if others.count() else []
+def _divided(rows: Relation, is_own: Sql) -> tuple[Relation, list[Relation]]:
+    """An origin's rows, and those of the others if there are any."""
+    others = rows.where(sql("NOT {own}", own=is_own))
+    return rows.where(is_own), [others] if others.count() else []
 
 
 def retract_partial_rows(staging: Staging, increment: Increment, cursor: Sql | None) -> Relation | None:

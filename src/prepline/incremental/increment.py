@@ -99,6 +99,11 @@ class Increment:
     def replace_rows(self, rows: Relation) -> None:
         self.rows = rows
 
+    def count_as_loaded(self) -> None:
+        """For rows that the table has from another origin."""
+        numbers = self.rows.fetch("SELECT DISTINCT _unit FROM {rows}")
+        self.loaded, self.full_read = {number: EVERY_ROW for (number,) in numbers}, True
+
     def move_to_new_partition(self, old: int, new: int) -> dict[str, Sql]:
         """For a rewritten file that counts as a new one. Returns the new partition column for its rows."""
         del self.reread[old]

@@ -17,6 +17,7 @@ from prepline.incremental.history import VersionLog
 from prepline.incremental.increment import Increment
 from prepline.incremental.staging import Staging, conformed
 from prepline.incremental.state import Mode
+from prepline.incremental.switching import Switch
 from prepline.incremental.upsert import MergeLoad
 from prepline.names import ORDER, PARTITION, normalise
 from prepline.sql import Sql, sql
@@ -33,34 +34,39 @@ class IncrementalLoad:
         self.log = VersionLog(self.context, table, "versions")
 
     def extract(self) -> Batch:
-        staging, switched, edits = self.staging, self._switch_mode(), Edits(self.staging, self.log)
+        staging, new_mode, edits = self.staging, self._switch_mode(), Edits(self.staging, self.log)
         renamed = edits.follow_source_names()
         for old, new in renamed.items():
             self.inputs.inherit_schema(new, old)
-        reader = Extractor(staging, self.origins, full_read=switched)
+        switch = Switch(staging, self.log)
+        switch.hand_over()
+        reader = Extractor(staging, self.origins, full_read=new_mode)
         increments = reader.snapshot() if self.table.deletes else reader.increments()
-        if not (increments or switched or renamed):
+        if not (increments or new_mode or renamed or switch.arrived):
             return self._batch(increments)
         self.inputs.read_joined(self.name)
         has_expectations = any(check.needs_great_expectations for check in self.table.checks())
         with warming_up() if has_expectations and not self.context.spark else nullcontext():
-            return self._batch(increments, self._apply(increments, edits, switched))
+            return self._batch(increments, self._apply(increments, edits, switch, new_mode))
 
-    def _apply(self, increments: list[Increment], edits: Edits, switched: bool) -> Difference | None:
+    def _apply(
+        self, increments: list[Increment], edits: Edits, switch: Switch, new_mode: bool
+    ) -> Difference | None:
         staging, merging = self.staging, self._merging(increments)
         for increment in increments:
             edits.follow_column_names(increment)
         # Rows that were read again are all merged again below, so no cursor is needed yet.
         self._retract_partial_rows([increment for increment in increments if increment.full_read], None)
+        repeated = switch.take_out_repeated(increments)
         taken_out = [edits.take_out_superseded(increment) for increment in increments]
-        superseded = [rows for parts in taken_out for rows in parts if rows]
+        superseded = [*repeated, *(rows for parts in taken_out for rows in parts if rows)]
         for increment in increments:
             schema_drift.follow_columns(staging, increment, self.warn)
         self._align(increments)
         cursor = merging.cursor() if self.table.merges else None
         self._retract_partial_rows([increment for increment in increments if not increment.full_read], cursor)
         if self.table.merges:
-            if switched or superseded:
+            if new_mode or superseded:
                 merging.merge_all_again(superseded)
             changes = merging.changes()
             for increment in increments:

@@ -31,12 +31,13 @@ def follow_columns(staging: Staging, increment: Increment, warn: Callable[[str],
         columns = dict.fromkeys(header, staging.first_new) | columns
         absent, earlier = [column for column in columns if column not in header], str(file)
     columns = dict.fromkeys(increment.columns, staging.first_new) | columns
+    if not source:
+        absent = [column for column in columns if column not in increment.columns]
     staging.state.update_origin(increment.origin, columns=columns, absent=absent)
     left = [column for column in absent if column not in were_absent and column not in increment.columns]
-    if left := [column for column in left if source and _is_read(source, column)]:
-        warn(
-            f"source {increment.origin} no longer has {listing(map(repr, left))}, so its new rows are null there."
-        )
+    if left := [column for column in left if not source or _is_read(source, column)]:
+        title = f"source {increment.origin}" if source else increment.origin
+        warn(f"{title} no longer has {listing(map(repr, left))}, so its new rows are null there.")
 
 
 def refuse_blanking(staging: Staging, increment: Increment, merged: UpsertResult) -> None:
@@ -49,8 +50,8 @@ def refuse_blanking(staging: Staging, increment: Increment, merged: UpsertResult
     for column, files in sorted(lacking.items()):
         if source and column in merged.added.types and _is_read(source, column):
             theirs = expr(
-                "_source = {origin} AND coalesce(_file, '') IN ({files})",
-                origin=increment.origin,
+                "{own} AND coalesce(_file, '') IN ({files})",
+                own=staging.came_from(increment.origin, merged.added),
                 files=[file or "" for file in files],
             )
             had_a_value = merged.removed.where(merged.removed.column(column).is_present)
@@ -67,7 +68,7 @@ def refuse_blanking(staging: Staging, increment: Increment, merged: UpsertResult
 def _from_kept_rows(staging: Staging, increment: Increment) -> tuple[dict[str, int], list[str]]:
     """An origin's `columns` and `absent`. After an edit, only the columns that still hold values can be split."""
     origin = staging.state.origins[increment.origin]
-    rows = staging.rows.where(sql("_source = {origin}", origin=increment.origin))
+    rows = staging.rows.where(staging.came_from(increment.origin, staging.rows))
     [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
     filled = rows.filled(rows.data_columns)
     columns = {column: origin.columns.get(column, 0) for column in filled}

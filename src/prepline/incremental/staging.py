@@ -8,11 +8,11 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.batch import numbered_in_sequence
 from prepline.execution.matching import among, without
-from prepline.incremental.increment import Increment
+from prepline.incremental.increment import SNAPSHOT, Increment, in_partitions
 from prepline.incremental.state import LoadState
-from prepline.names import ORDER, PARTITION, find
+from prepline.names import ORDER, PARTITION, SOURCE, find
 from prepline.sources import Source
-from prepline.sql import FALSE, all_of, any_of, cast, name, names, sql
+from prepline.sql import FALSE, Sql, all_of, any_of, cast, expr, name, names, sql
 from prepline.state.context import Context, state_address
 
 
@@ -137,6 +137,27 @@ class Staging:
 
     def source(self, origin: str) -> Source | None:
         return self.spec.sources[origin] if self.spec.is_source(origin, self.name) else None
+
+    def came_from(self, origin: str, rows: Relation) -> Sql:
+        """True for its rows. Those of a table or a query have no `_source`, or that of an earlier source."""
+        sources = [other for other in self.table.origins if self.source(other)]
+        derived = {
+            number: partition.origin
+            for number, partition in self.state.partitions.items()
+            if number != SNAPSHOT and partition.origin in {*self.table.origins} - {*sources}
+        }
+        source = name(SOURCE) if SOURCE in rows.types else cast(None, "VARCHAR")
+        if origin in sources:
+            template = "{source} IS NOT DISTINCT FROM {origin} AND NOT {derived}"
+            return expr(template, source=source, origin=origin, derived=in_partitions(derived))
+        # A snapshot has the rows of all origins in one partition.
+        return expr(
+            "{own} OR ({snapshot} AND coalesce({source} NOT IN ({sources}), TRUE))",
+            own=in_partitions(number for number in derived if derived[number] == origin),
+            snapshot=in_partitions([SNAPSHOT]),
+            source=source,
+            sources=[*sources, ""],
+        )
 
     def files_of(self, origin: str) -> list[int]:
         """The partitions of a source's files, and those of a removed source that had the same options."""

@@ -1,5 +1,6 @@
 """The state that an incremental load keeps from run to run."""
 
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -116,6 +117,12 @@ class LoadState(Record):
         self.origins[new] = self.origins.pop(old)
         for number in [number for number, partition in self.partitions.items() if partition.origin == old]:
             self.update_partition(number, origin=new)
+
+    def replace_origins(self, left: Collection[str], arrived: Iterable[str]) -> None:
+        """Forgets those that left. The others get options that none has, so that they count as edited."""
+        self.partitions = {n: p for n, p in self.partitions.items() if p.origin not in left}
+        self.origins = {name: origin for name, origin in self.origins.items() if name not in left}
+        self.origins |= dict.fromkeys(arrived, Origin(options=""))
 
     def set_mode(self, mode: Mode) -> None:
         self.mode = mode
