@@ -50,11 +50,11 @@ def test_tables_and_queries(read, url):
     ("cursor", "since"),
     [("seen", datetime(2024, 1, 2, 10)), ("Seen", "2024-01-02T10:00:00"), ("order_id", 2)],
 )
-def test_a_cursor_takes_its_own_value_and_gaps(read, url, cursor, since):
+def test_a_cursor_takes_its_own_value_and_nulls(read, url, cursor, since):
     assert read(url=url, table="Orders", cursor=cursor, since=since).rows["order_id"] == [2, 3]
 
 
-def test_faults_name_the_place_and_are_not_retried(read, url):
+def test_errors_name_the_place_and_are_not_retried(read, url):
     with pytest.raises(DataError, match="Did you mean 'Orders'"):
         read(url=url, table="order")
     for query in ("SELECT nothing_such FROM nowhere", 'DELETE FROM "Orders" RETURNING *'):

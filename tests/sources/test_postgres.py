@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 import pytest
 from adbc_driver_postgresql import dbapi
 from postgres import PASSWORD, new_database, postgres, server  # noqa: F401
+from projects import OneTable
 
 from prepline.errors import DataError, PassingFault
 from prepline.sources import parse_source
@@ -149,3 +150,10 @@ def test_a_full_server_and_a_lock_timeout_are_transient(read, server):
 def test_what_would_fail_again_is_not_retried(read, postgres, suffix, message):
     with pytest.raises(DataError, match=message):
         read(url=postgres.url + suffix, query="SELECT pg_sleep(30)::text AS x")
+
+
+def test_an_error_quotes_no_value_of_a_table_with_sensitive_columns(tmp_path, postgres):
+    query = "SELECT x::int AS ssn FROM unnest(ARRAY['1', '078' || '-05-1120']) AS x"
+    project = OneTable(tmp_path, {"url": postgres.url, "query": query}, sensitive=["ssn"])
+    error = project.run("failed").error
+    assert "invalid input syntax" in error and "078-05" not in error
