@@ -61,12 +61,25 @@ def test_dirty_text_in_pieces(read, tmp_path, engine):
     assert not differences(ours, theirs)
 
 
+def test_the_first_of_two_tables_ends_within_a_piece(read, tmp_path, engine):
+    rows = "".join(f"shop {n},{n},2\n" for n in range(1_500))
+    (tmp_path / "a.csv").write_text(f"shop,cost,tax\n{rows}\nshop,tax,cost\n{rows}")
+    with pytest.raises(DataError, match="`header: 1` or `header: 1503`"):
+        read(engine, True, path="a.csv")
+    ours, theirs = (read(engine, on_spark, path="a.csv", header=1) for on_spark in (True, False))
+    assert len(theirs["rows"]) == 1_500
+    assert not differences(ours, theirs)
+
+
 def test_parquet_in_pieces(read, tmp_path, engine):
     count = 900
     table = pa.table(
         {
             "n": pa.array(range(count), pa.uint32()),
             "at": pa.array(range(count), pa.timestamp("ns")),
+            "wait": pa.array(range(count), pa.duration("s")),
+            "seen": pa.array(range(0, count * 1000, 1000), pa.timestamp("ns", "UTC")),
+            "fine": pa.array(range(count), pa.timestamp("ns", "UTC")),
             "Clock": [time(1, 2, 3)] * count,
             "who": [{"name": f"p{n}", "born": date(1500, 1, 1)} for n in range(count)],
         }
@@ -89,3 +102,9 @@ def test_an_ambiguous_column_is_refused_alike(read, tmp_path, engine):
             read(engine, on_spark, path="a.csv")
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
+
+
+def test_late_dotted_codes_are_found_alike(read, tmp_path, engine, monkeypatch):
+    monkeypatch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", 1)
+    (tmp_path / "a.csv").write_text("version,price\n" + "1.1,2.50\n" * 100 + "1.10,3.10\n")
+    assert not differences(*(read(engine, on_spark, path="a.csv") for on_spark in (True, False)))
