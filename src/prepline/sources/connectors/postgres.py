@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from prepline import privacy
@@ -15,6 +15,9 @@ from prepline.sources.connectors.database import DatabaseConnector, DatabaseJob,
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import Part, Span, typed_part
 from prepline.sql import TRUE, Sql, aliased, case, cast, name, names, sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _TABLES = """
 SELECT nspname::text, relname::text, array_position(current_schemas(false), nspname) IS NOT NULL
@@ -133,9 +136,7 @@ class _Snapshot:
                 yield cursor
                 replaced = [table for (table,) in cursor.execute(_REPLACED_TABLES).fetchall()]
                 cursor.execute("ROLLBACK TO reading")
-        except (dbapi.Error, QueryError, OSError) as error:
-            if not isinstance(error, dbapi.Error) and "[libpq]" not in str(error):
-                raise
+        except (dbapi.Error, _StreamError) as error:
             lost = not self._roll_back()
             if lost or not self._reads:
                 self.close()
@@ -211,16 +212,41 @@ def _export_snapshot(connection: Any) -> str:
     return str(identifier)
 
 
-def _fetch(job: DatabaseJob, cursor: Any, query: Sql) -> Relation:
-    try:
-        return job.engine.from_arrow(cursor.execute(query.text).fetch_record_batch()).store()
-    except QueryError as error:
-        # The driver drops the SQLSTATE of an error in a stream. A query that sends no rows gets it, and an error
-        # that does not come again was transient. A cancelled query is not worth the wait.
-        if not re.search(r"PGRES_FATAL_ERROR(?!.*due to (user request|statement timeout))", error.message):
-            raise
-        from adbc_driver_postgresql import dbapi
+class _StreamError(Exception):
+    """An error among the rows of a result. The driver gives no SQLSTATE for it."""
 
+
+def _store(job: DatabaseJob, stream: "pa.RecordBatchReader") -> Relation:
+    """Raises the stream's own error, since the engine rewords it or hides its text."""
+    import pyarrow as pa
+
+    errors: list[Exception] = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from stream
+        except (OSError, pa.ArrowException) as error:
+            errors.append(error)
+            raise
+
+    try:
+        return job.engine.from_arrow(pa.RecordBatchReader.from_batches(stream.schema, batches())).store()
+    except QueryError:
+        if errors:
+            raise _StreamError(str(errors[0])) from None
+        raise
+
+
+def _fetch(job: DatabaseJob, cursor: Any, query: Sql) -> Relation:
+    from adbc_driver_postgresql import dbapi
+
+    try:
+        return _store(job, cursor.execute(query.text).fetch_record_batch())
+    except _StreamError as error:
+        # Counting the rows on the server meets the error again, with its SQLSTATE. If it does not, the error was
+        # transient. A query that was cancelled or timed out is not worth that wait.
+        if not re.search(r"PGRES_FATAL_ERROR(?!.*due to (user request|statement timeout))", str(error)):
+            raise
         try:
             cursor.execute("ROLLBACK TO reading")
         except dbapi.Error:
@@ -261,7 +287,7 @@ def _without_passwords(message: str, url: str) -> str:
     def masked(quoted: re.Match[str]) -> str:
         return re.sub("|".join(map(re.escape, passwords)), "***", quoted[0]) if passwords else quoted[0]
 
-    return " ".join(re.sub(r'"[^"]*"', masked, message).split()).rstrip(".")
+    return " ".join(re.sub(r'"[^"]*"', masked, message).split()).rstrip(".?")
 
 
 class _Column(NamedTuple):
