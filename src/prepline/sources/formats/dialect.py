@@ -39,7 +39,7 @@ class Dialect:
         """The record at `start`. One with broken quotes is its first line only, so the next lines survive."""
         line_end = _line_end(data, start)
         line = data[start : line_end.start()]
-        if self.delimiter == WHITESPACE and re.match(rb"\s*#", line):
+        if self.delimiter == WHITESPACE and line.lstrip().startswith(b"#"):
             return Record(start, line_end.end(), 1, [line.decode(errors="replace")])
         try:
             if self.quote.encode() not in line:

@@ -19,7 +19,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(rf"^({_TOTAL.pattern}|average|mean|median)(?!\w)| totals?:?$", re.IGNORECASE)
-_NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|\(.*\)$|\(?\w\) |[^:：]{1,40}(: |:$|：)")
+_NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|[^\w\s]{3,}$|\(.*\)$|\(?\w\) \D|[^:：]{1,40}(: |:$|：)")
 # Nothing else tells `Source: Eurostat` from the film `Alien: Covenant`.
 _CREDIT = re.compile(
     r"(sources?|not[ae]s?|quellen?|stand|fuente|font[ei]|bron|källa|kilde|lähde|źródło|zdroj|kaynak|источник) ?:",
@@ -89,10 +89,11 @@ def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
     start = len(tail)
     while start and _lacks_shape(layout, tail[start - 1]):
         start -= 1
-    data = tail[:start] or layout.shape.sample
+    if not (data := tail[:start]):
+        return len(tail)
     first = next((n for n in range(start, len(tail)) if _is_note(layout, tail[n], data)), len(tail))
     # Rows that lead into unmarked notes belong to them, unless the table has such rows too.
-    leading = start and len(tail) - first > 1 and not _NOTE_MARK.match(_label(tail[first]))
+    leading = len(tail) - first > 1 and not _NOTE_MARK.match(_label(tail[first]))
     adjoining = not any(row.apart for row in tail[start + 1 : first + 1])
     sparse_table = any(_lacks_shape(layout, row) for row in data)
     lead_in = tail[start:first]
@@ -122,7 +123,7 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
     index = row.cells.index(label)
     column = [other.cell(index) for other in data]
     marked = bool(_NOTE_MARK.match(label)) and not any(map(_NOTE_MARK.match, column))
-    phrase = " " in label or len(label.encode()) > _LONGEST_WORD
+    phrase = bool(re.search(r"[^\W\d].* | .*[^\W\d]", label)) or len(label.encode()) > _LONGEST_WORD
     if layout.named_width == 1:
         return row.apart and (marked or phrase)
     if index in shape.typed and not any(map(is_word, column)):
@@ -134,7 +135,9 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
     name = label.istitle() and label[0].isalpha() and len(row.cells) >= layout.named_width
     name &= not _CREDIT.match(label)
     long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
-    return (marked and not name) or (long and row.filled == 1)
+    return (marked and not name) or (
+        long and row.filled == 1 and index == 0 and len(column) > 1 and all(column)
+    )
 
 
 def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool:
@@ -237,6 +240,8 @@ def _heads_rows(layout: Layout, row: Row, below: Sequence[Row]) -> bool:
     if not same_cells or (layout.shape.holds_data(row) and len(row.cells) == layout.shape.width):
         return False
     if shape.typed:
+        if any(shape.words(other) for other in rows if other.filled >= shape.filled):
+            return False
         # In a table of text, a number under a word may be chance.
         sure = bool(layout.shape.typed) or len(rows) > 1 or row.apart
         return sure and shape.is_named_by(row) and row.filled >= shape.filled - 1 and shape.filled > 1

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from prepline.sources.options import FileSource
 from prepline.sources.parts import FileJob, check_columns
 
 HEAD_ROWS = 200
-_SAMPLE_ROWS, _HEADER_ROWS = 40, 6
+_SAMPLE_ROWS, _SAMPLE_COLUMNS, _HEADER_ROWS = 20, 40, 6
 _DASHES = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
 _YEAR = re.compile(r"(1[89]|20|21)\d\d")
 _BRACKETED = re.compile(r"[(\[（].*[)\]）]")
@@ -66,11 +66,11 @@ class Shape:
         self.filled = median_high(row.filled for row in block)
         full = [row for row in block if row.filled >= self.filled]
         self.sample = full[min(len(full) // 2, _HEADER_ROWS) :][:_SAMPLE_ROWS]
-        columns = ([row.cell(index) for row in self.sample] for index in range(self.width))
+        columns = ([kind_of_cell(row.cell(index)) for row in self.sample] for index in range(self.width))
         self.typed = [
             index
-            for index, cells in enumerate(columns)
-            if sum(map(is_value, cells)) > sum(map(is_word, cells))
+            for index, kinds in enumerate(columns)
+            if kinds.count("word") * 2 < len(kinds) - kinds.count("null")
         ]
         """The columns that mostly hold values."""
 
@@ -90,7 +90,7 @@ class Shape:
         values = {index: row.cell(index) for index in self.typed if is_value(row.cell(index))}
         if not values:
             return bool(self.words(row))
-        others = [other for other in self.sample if other is not row]
+        others = (other for other in self.sample if other is not row)
         periods = len(values) > 1 and all(_flavour(cell) in ("year", "datetime") for cell in values.values())
         return periods and not any(
             all(_flavour(other.cell(index)) == _flavour(cell) for index, cell in values.items())
@@ -125,31 +125,36 @@ def _are_rising_years(cells: list[str]) -> bool:
     return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
 
 
-def _blocks(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """A block ends where the number of cells changes, or where a row trades all its values for words."""
-    block = [rows[0]]
-    for above, row in pairwise(rows):
-        if len(above.cells) != len(row.cells) or _has_words_over(above, row) or _has_words_over(row, above):
-            yield block
-            block = []
-        block.append(row)
-    yield block
-
-
-def _has_words_over(row: Row, other: Row) -> bool:
-    """Whether the row has words, and no values, in the columns where the other has values."""
-    cells = [row.cell(index) for index, cell in enumerate(other.cells) if is_value(cell)]
-    return any(map(is_word, cells)) and not any(map(is_value, cells))
-
-
 def _longest_block(rows: Sequence[Row]) -> list[Row]:
-    """Counted in cells, and values count most: a few rows of data outweigh a deep header or many notes."""
+    """A block ends where the number of cells changes, or where a row trades all its values for words."""
+    blocks: list[list[Row]] = []
+    above, values = rows[0], {row.number: _value_columns(row) for row in rows}
+    for row in rows:
+        traded = _has_words_at(row, values[above.number]) or _has_words_at(above, values[row.number])
+        if not blocks or len(row.cells) != len(above.cells) or traded:
+            blocks.append([])
+        blocks[-1].append(above := row)
 
     def size(block: list[Row]) -> tuple[int, int]:
-        wide = [row for row in block if row.filled > 1 and not row.is_remark]
-        return sum(row.filled - 1 + 3 * sum(map(is_value, row.cells)) for row in wide), len(block)
+        """In cells. Values count most, so that a few rows of data outweigh a deep header or many notes."""
+        weight = 3 if len(block) > 1 or block[0].filled > 2 else 0
+        counted = (row for row in block if len(row.cells) > 1 and not row.is_remark)
+        cells = (min(row.filled, _SAMPLE_COLUMNS) - 1 + weight * len(values[row.number]) for row in counted)
+        return sum(cells), len(block)
 
-    return max(reversed(list(_blocks(rows))), key=size)
+    return max(reversed(blocks), key=size)
+
+
+def _value_columns(row: Row) -> list[int]:
+    """Of a wide row, only the first cells that are filled."""
+    filled = islice((index for index, cell in enumerate(row.cells) if cell), _SAMPLE_COLUMNS)
+    return [index for index in filled if is_value(row.cells[index])]
+
+
+def _has_words_at(row: Row, columns: Sequence[int]) -> bool:
+    """Whether it has words there, and no values."""
+    cells = [row.cell(index) for index in columns]
+    return not any(map(is_value, cells)) and any(map(is_word, cells))
 
 
 @dataclass
@@ -187,8 +192,15 @@ class Layout:
             else []
         )
 
+    @cached_property
+    def first_cells(self) -> set[str]:
+        """What a row starts with if it repeats the top of the table, or has its names in another order."""
+        return self.names | {row.cell(0) for row in self.top_rows}
+
     def repeats_top(self, row: Row) -> bool:
-        return any(row.cells[: row.extent] == other.cells[: other.extent] for other in self.top_rows)
+        return row.cell(0) in self.first_cells and any(
+            row.cells[: row.extent] == other.cells[: other.extent] for other in self.top_rows
+        )
 
     def report(self, job: FileJob, file: int) -> None:
         top = [row.cells for row in self.top_rows if len(row.cells) == len(self.headers)]
@@ -233,7 +245,7 @@ def _at_stated_row(rows: Sequence[Row], number: int) -> Layout:
 def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
     block = _longest_block(rows)
     shape = Shape(block)
-    top = 0 if source.header is False else _top_row(shape, rows[: rows.index(shape.sample[-1]) + 1])
+    top = 0 if source.header is False else _top_row(shape, rows)
     while top + 1 < len(rows) and _is_title(shape, rows[top], rows[top + 1], source):
         top += 1
     first = rows[top]
@@ -270,7 +282,7 @@ def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
         return not row.is_remark and names > 0, shape.fits(row) and names * 2 >= shape.filled - 1, names
 
     top, apart, data_seen = 0, False, False
-    for index, (above, row) in enumerate(pairwise(rows), 1):
+    for index, (above, row) in enumerate(pairwise(rows[: rows.index(shape.sample[0]) + 1]), 1):
         apart |= row.apart
         data_seen |= shape.holds_data(above) and above.filled >= shape.filled
         current, leads = rows[top], index + 1 < len(rows) and not rows[index + 1].apart
@@ -283,11 +295,14 @@ def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
             wanting = (thin or unlike) and (current.filled < shape.filled or not rank(current)[0])
             better = rank(row) > rank(current) and (wanting or not shape.fits(current))
             better |= (
-                row.apart and leads and _has_words_over(row, current) and not any(map(is_value, row.cells))
+                row.apart
+                and leads
+                and _has_words_at(row, _value_columns(current))
+                and not _value_columns(row)
             )
         elif shape.is_named_by(row):
             heads_block = row.apart and leads and row.filled > 1 and rank(row)[:2] >= rank(current)[:2]
-            better = rank(row) > rank(current) or (heads_block and _are_distinct(shape.words(row)))
+            better = rank(row) > rank(current) or (heads_block and _stands_out(shape, row, rows[index + 1 :]))
         else:
             better = (
                 rank(row) > rank(current) and not data_seen and row.filled > 1 and _is_unusual(shape, row)
@@ -301,8 +316,11 @@ def _is_unusual(shape: Shape, row: Row) -> bool:
     return bool(shape.values(row)) and shape.may_be_headed_by(row)
 
 
-def _are_distinct(cells: Sequence[str]) -> bool:
-    return len(set(cells)) > min(1, len(cells) - 1)
+def _stands_out(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
+    """Unlike a row with remarks in place of values, a header has different words, and the rows under it have none."""
+    words, block = shape.words(row), takewhile(lambda other: not other.apart, below[:_SAMPLE_ROWS])
+    dirty = sum(bool(shape.words(other)) for other in block if other.filled >= shape.filled)
+    return len(set(words)) > min(1, len(words) - 1) and dirty < 2
 
 
 def _is_title(shape: Shape, row: Row, below: Row, source: FileSource) -> bool:
@@ -395,7 +413,7 @@ def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
     if all(map(_BRACKETED.fullmatch, words)) and words:
         return True
     if not labels or not row.cell(0):
-        return shape.width > 1
+        return shape.width > 1 and (len(words) > 1 or not row.cell(0) or all(map(_SYMBOL.fullmatch, words)))
     names_each = len(words) == len(shape.typed) and len(set(words)) > 1
     return names_each and (len(set(words)) > 2 or all(map(_SYMBOL.fullmatch, words)))
 

@@ -53,12 +53,18 @@ class TextLayout:
         return "|".join([*starts, "# "])
 
     @cached_property
+    def barred_bytes(self) -> bytes:
+        """The same for Python's `re`, which is much quicker if the first byte rules most lines out."""
+        starts = [b'"', b"#", *self.top_lines, *(name.encode() for name in self.layout.names)]
+        return b"(?=[%b])(?:%b)" % (re.escape(bytes({text[0] for text in starts})), self.barred.encode())
+
+    @cached_property
     def regular(self) -> re.Pattern[bytes]:
-        return self.dialect.regular_lines(len(self.layout.headers), self.barred.encode())
+        return self.dialect.regular_lines(len(self.layout.headers), self.barred_bytes)
 
     @cached_property
     def spanning(self) -> re.Pattern[bytes]:
-        return self.dialect.sound_record(len(self.layout.headers), self.barred.encode())
+        return self.dialect.sound_record(len(self.layout.headers), self.barred_bytes)
 
 
 class _Lines(NamedTuple):
@@ -80,6 +86,7 @@ class Sorter:
     def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool, line: int) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
         self.line = line
+        self._bounded = bool(job.source.last_row)
         self.ended = False
         """Whether another table has begun."""
         self._doubted_until = self._searched_until = 0
@@ -116,7 +123,7 @@ class Sorter:
         held: deque[_Lines] = deque()
         while position < stop:
             lines = self._next_lines(data, position, stop)
-            if lines.record and (found := self._next_table(data, lines)):
+            if lines.record and (found := self._next_table(data, lines.record)):
                 first, (other, end) = held[0] if held else lines, found
                 self.line = first.number
                 self._end_before(other, data[first.start : end])
@@ -144,7 +151,21 @@ class Sorter:
         if found and (text := found[1]).decode(errors="ignore").encode() == text:
             return _Lines(start, found.end(), self.line, len(text.splitlines()), text + b"\n", 1)
         record = self.form.dialect.record(data, start)
+        if self._is_plain_row(record):
+            return _Lines(start, record.end, self.line, record.lines, self._written(record.cells), 1)
         return _Lines(start, record.end, self.line, record.lines, record=record)
+
+    def _is_plain_row(self, record: Record) -> bool:
+        """A shortcut for dialects whose every line must be cut, as when spaces part the columns."""
+        first = record.cells[0].strip() if record.cells else ""
+        sound = len(record.cells) == self.spool.width and not record.error
+        short = record.end - record.start <= LONGEST_RECORD
+        return sound and short and first[:1] not in "#\ufeff" and first not in self.form.layout.first_cells
+
+    def _written(self, cells: Sequence[str]) -> bytes:
+        width = self.spool.width
+        quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
+        return ('"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n').encode()
 
     def _send(self, data: bytes, lines: _Lines) -> None:
         if lines.record:
@@ -152,13 +173,11 @@ class Sorter:
         else:
             self.spool.add_lines(self.file, lines.number, lines.text, lines.rows)
 
-    def _next_table(self, data: bytes, lines: _Lines) -> tuple[NextTable, int] | None:
-        """Another table that starts at these lines or just below, and its position."""
-        if lines.start < self._searched_until or self.job.source.last_row:
+    def _next_table(self, data: bytes, record: Record) -> tuple[NextTable, int] | None:
+        """Another table that starts at this record or just below, and its position."""
+        if record.start < self._searched_until or self._bounded:
             return None
-        assert lines.record
-        records = chain([lines.record], self.form.dialect.records(data, lines.end))
-        rows = numbered(records, lines.number)
+        rows = numbered(chain([record], self.form.dialect.records(data, record.end)), self.line)
         if not (first := next(rows, None)):
             self._searched_until = len(data)
             return None
@@ -177,7 +196,7 @@ class Sorter:
         form = self.form
         if start >= self._doubted_until:
             lines = data[start : data.rfind(b"\n", start, stop) + 1]
-            if form.dialect.are_bare_lines(lines, self.spool.width, form.barred.encode()):
+            if form.dialect.are_bare_lines(lines, self.spool.width, form.barred_bytes):
                 return lines
             self._doubted_until = stop
         found = form.regular.match(data, start, stop)
@@ -185,7 +204,7 @@ class Sorter:
 
     def _sort_to_end(self, data: bytes) -> None:
         data, layout = data.rstrip(b"\r\n\x1a") + b"\n", self.form.layout
-        start = self._sort(data, len(data) if self.job.source.last_row else last_lines(data, TAIL_ROWS))
+        start = self._sort(data, len(data) if self._bounded else last_lines(data, TAIL_ROWS))
         tail = list(numbered(self.form.dialect.records(data, start), self.line))
         if found := _next_table(layout, tail):
             self._end_before(found[0], data[start : found[1]])
@@ -225,9 +244,7 @@ class Sorter:
             reason = record.error or f"{counted(len(cells), 'value')} where {width} are expected"
             self.job.reject(self.file, line, f"{MALFORMED}: {reason}", text.decode(errors="backslashreplace"))
         else:
-            quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
-            written = '"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n'
-            self.spool.add_lines(self.file, line, written.encode(), 1)
+            self.spool.add_lines(self.file, line, self._written(cells), 1)
 
 
 def _next_table(layout: Layout, rows: Sequence[tuple[Row, Record]]) -> tuple[NextTable, int] | None:

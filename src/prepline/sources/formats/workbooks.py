@@ -125,8 +125,7 @@ def _next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
 
 
 def _without_repeated_headers(job: FileJob, file: int, layout: Layout, rows: list[Row]) -> list[Row]:
-    starts = {row.cells[0] for row in layout.top_rows}
-    repeated = {row.number: row for row in rows if row.cells[0] in starts and layout.repeats_top(row)}
+    repeated = {row.number: row for row in rows if layout.repeats_top(row)}
     for row in repeated.values():
         job.set_aside(file, row.number, "repeated header", row.cells)
     return [row for row in rows if row.number not in repeated] if repeated else rows
