@@ -25,7 +25,7 @@ _CREDIT = re.compile(
     r"(sources?|not[ae]s?|quellen?|stand|fuente|font[ei]|bron|källa|kilde|lähde|źródło|zdroj|kaynak|источник) ?:",
     re.IGNORECASE,
 )
-_LONGEST_LABEL, _LONGEST_WORD = 40, 12
+_LONGEST_LABEL, _LONGEST_WORD, _SUMMED_COLUMNS = 40, 12, 8
 
 
 def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
@@ -168,7 +168,8 @@ def _lacks_label(shape: Shape, row: Row, above: Sequence[Row]) -> bool:
 
 
 def _number_columns(shape: Shape, row: Row) -> list[int]:
-    return [index for index in shape.typed if kind_of_cell(row.cell(index)) == "number"]
+    """Of a wide table, the first few tell enough."""
+    return [index for index in shape.typed if kind_of_cell(row.cell(index)) == "number"][:_SUMMED_COLUMNS]
 
 
 def _adds_up(row: Row, above: Sequence[Row], index: int, *, whole: bool) -> bool:
@@ -194,7 +195,7 @@ class NextTable(NamedTuple):
 
 def may_start_table(layout: Layout, row: Row) -> bool:
     """A quick test that rules out most rows."""
-    return row.cell(0) in layout.names or not layout.shape.holds_data(row) or not layout.shape.fits(row)
+    return row.cell(0) in layout.names or not layout.shape.holds_data(row) or len(row.cells) != layout.shape.width
 
 
 def next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
@@ -213,7 +214,7 @@ def next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
             if _shares_names(layout, row, opens=bool(start)) or (start and _heads_rows(layout, row, below)):
                 return NextTable(start or row, row)
             # Only titles and the upper rows of a header stand between a blank row and the names.
-            start = start if layout.shape.is_named_by(row) else None
+            start = start if start and layout.shape.is_named_by(row) else None
         elif layout.shape.values(row):
             start = None
     return None

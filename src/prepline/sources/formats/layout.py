@@ -98,6 +98,8 @@ class Shape:
         )
 
     def holds_data(self, row: Row) -> bool:
+        if any(_flavour(row.cell(index)) == "number" for index in self.typed):
+            return True
         return bool(self.values(row)) and not self.is_named_by(row)
 
     def may_be_headed_by(self, row: Row) -> bool:
