@@ -7,7 +7,8 @@ from datetime import date
 import openpyxl
 import pytest
 
-from prepline.errors import DataError, UsageError
+from prepline import Pipeline
+from prepline.errors import Blocked, DataError, UsageError
 from prepline.sources import parse_source
 
 TABLE = {"town": ["Ayr", "Ely", "Rye"], "qty": [200, 530, 71], "price": [1.5, 2.25, 4.0]}
@@ -228,6 +229,21 @@ def test_format_overrides_the_name(read, tmp_path):
         parse_source({"path": "a.xml", "format": "xml"})
     with pytest.raises(UsageError, match="`range` names lines"):
         read(PLAIN, range="A1:B2")
+
+
+def test_lines_that_the_first_release_stored_whole_stay_whole(read):
+    stored = {"columns": {"year_level": {"type": "VARCHAR"}}}
+    assert read("# Gauge\n# year level\n2000  1.5\n2001  2.5\n", schema=stored).rows == {
+        "year_level": ["2000  1.5", "2001  2.5"]
+    }
+
+
+def test_a_run_of_mostly_malformed_lines_points_to_the_layout(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n" + "1,2,3,4\n" * 5)
+    (tmp_path / "p.yaml").write_text("sources: {s: a.csv}\ntables: {t: {from: s}}\n")
+    with pytest.raises(Blocked, match="probably wrong: set `header`, `delimiter`") as raised:
+        Pipeline.from_file(tmp_path / "p.yaml").run(direct=True)
+    assert "max_quarantined" not in str(raised.value)
 
 
 def test_codes_are_read_as_their_cells_show_them(read, tmp_path):

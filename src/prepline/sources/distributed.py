@@ -204,9 +204,6 @@ def read_on_executors(
     for found, shift in zip(results, shifts, strict=True):
         _report(job, found, shift)
         layouts.setdefault((found.layout, *found.types.values()), []).append(found)
-    # The driver has set aside what stands above each table, and the executors the rest.
-    order = {label: number for number, label in enumerate(job.labels)}
-    job.details.get("set_aside", []).sort(key=lambda entry: (order[entry["file"]], entry["row"]))
     pieces = spark.from_arrow(_directory(job, results, shifts))
     if malformed := [found.malformed for found in results if found.malformed]:
         lines = _table(spark, malformed, dict.fromkeys(("c0", "c1", "c2", "c3"), "VARCHAR"))

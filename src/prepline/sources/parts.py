@@ -37,6 +37,8 @@ LARGEST_WORKBOOK = 2 * 2**30
 MOST_CELLS = 100_000_000
 
 _BUFFERED = 2**20
+_MOST_SET_ASIDE = 10_000
+"""Further rows are only counted."""
 
 
 class InPlaceReadFailed(Exception):
@@ -181,10 +183,14 @@ class Job(Generic[S_co]):
         self.malformed.add_rows(file, row, [(self.labels[file], row, reason, text[: LONGEST_RECORD // 8])])
 
     def set_aside(self, file: int, row: int, kind: str, cells: Iterable[str]) -> None:
+        entries = self.details.setdefault("set_aside", [])
+        if len(entries) >= _MOST_SET_ASIDE:
+            entries[-1]["more"] = entries[-1].get("more", 0) + 1
+            return
         text = " ".join(filter(None, cells))
         shown = privacy.HIDDEN if privacy.sensitive_columns() else text[:100]
         entry = {"file": self.labels[file], "row": row, "kind": kind, "text": shown}
-        self.details.setdefault("set_aside", []).append(entry)
+        entries.append(entry)
 
 
 FileJob = Job[FileSource]

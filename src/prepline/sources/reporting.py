@@ -1,7 +1,7 @@
 """Warnings about a source, and its details for the report."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from operator import itemgetter
 
 from prepline.engines import Relation
 from prepline.errors import counted, listing
@@ -14,7 +14,7 @@ from prepline.sources.options import Source
 from prepline.sources.parts import Holds, Job, Part
 from prepline.sql import Sql, case, count_where, name, sql
 
-_MOST_DETAILS = 100
+_MOST_DETAILS, _MOST_SHOWN = 100, 8
 
 
 def filled_columns(job: Job[Source], rows: Relation, columns: Sequence[ColumnSpec]) -> set[str]:
@@ -80,13 +80,16 @@ def report_reading(job: Job[Source], naming: Naming, inferred_types: Mapping[str
         pairs = listing(f"{header!r} is {column}" for column, header in naming.clashes.items())
         job.warn(f"some columns have the same name, so {pairs}.")
     if aside := job.details.get("set_aside"):
-        job.report(set_aside=aside[:_MOST_DETAILS], rows_set_aside=len(aside))
-        file, entries = next(groupby(aside, key=lambda entry: entry["file"]))
-        rows = [_described(entry) for entry in entries]
-        more = (
-            f", and {counted(len(aside) - len(rows), 'row')} of other files" if len(aside) > len(rows) else ""
-        )
-        job.warn(f"set aside as not data: in {file}, {listing(rows)}{more}. See `header` and `range`.")
+        total = sum(1 + entry.get("more", 0) for entry in aside)
+        aside.sort(key=itemgetter("file", "row"))
+        job.report(set_aside=aside[:_MOST_DETAILS], rows_set_aside=total)
+        # Lost rows would hide behind a long preamble, so each kind is shown once before any comes again.
+        entries = [entry for entry in aside if entry["file"] == aside[0]["file"]]
+        firsts = list({entry["kind"]: entry for entry in reversed(entries)}.values())
+        shown = [*firsts, *(entry for entry in entries if entry not in firsts)][:_MOST_SHOWN]
+        rows = ", ".join(map(_described, sorted(shown, key=itemgetter("row"))))
+        more = f", and {counted(total - len(shown), 'more row')}" if total > len(shown) else ""
+        job.warn(f"set aside as not data: in {aside[0]['file']}, {rows}{more}. See `header` and `range`.")
 
 
 def _described(entry: Mapping[str, str]) -> str:

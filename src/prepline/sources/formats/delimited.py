@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -24,6 +25,7 @@ from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_fo
 from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
 from prepline.sources.formats.lines import WRONG_LAYOUT, Sorter, TextLayout, last_lines, numbered, whole_lines
 from prepline.sources.formats.prescan import Scan, scan_delimited, spooled_part, trust
+from prepline.sources.naming import first_release_type
 from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
 
 _OTHER_FORMATS = {
@@ -48,7 +50,8 @@ def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
 class Reader:
     def __init__(self, job: FileJob) -> None:
         self.job = job
-        self._formats: list[TextLayout] = []
+        self._formats: dict[int, list[TextLayout]] = defaultdict(list)
+        """By the line from which they were read."""
         self._spools: dict[tuple[str, ...], Spool] = {}
         self._trusted: list[Part] = []
 
@@ -89,14 +92,17 @@ class Reader:
         if not head.strip(b" \t\r\n\x1a"):
             self.job.warn(f"{self.job.labels[file]} is empty.")
             return None
-        _refuse_other_formats(self.job, head)
         # Excel's own way to name the delimiter.
         hint = re.match(rb'"?sep=([^\r\n"])"?[\r\n]', head)
         first = max(first, 2 if hint else 1)
         if first > 1 or source.last_row:
             text = _lines_between(self.job, text, first, source.last_row)
             head = _head(text)
-        form = self._known(head) or self._find(file, head, first, hint[1].decode("latin-1") if hint else None)
+        if not (form := _that_fits(self._formats[first], head)):
+            form = self._find(
+                file, head, first, self._dialect(head, hint[1].decode("latin-1") if hint else None)
+            )
+            self._formats[first].append(form)
         self._report(file, text, form)
         return text, form, "\r\n" if head.endswith(b"\r\n") else "\n"
 
@@ -107,26 +113,33 @@ class Reader:
         ]
         return [*spooled, *self._trusted]
 
-    def _known(self, head: bytes) -> TextLayout | None:
-        known = (form for form in self._formats[-20:] if form.layout.header and head.startswith(form.opening))
-        return next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None)
-
-    def _find(self, file: int, head: bytes, line: int, hint: str | None) -> TextLayout:
-        source = self.job.source
+    def _dialect(self, head: bytes, hint: str | None) -> Dialect:
+        """Text that is no table is refused, unless an option says how to read it."""
+        source, stored = self.job.source, list(self.job.schema.get("columns", {}).values())
         dialect = find_dialect(head, source.delimiter or hint)
-        if dialect.delimiter == NONE and not source.format and is_aligned(head):
+        if source.delimiter or hint:
+            return dialect
+        if len(stored) == 1 and first_release_type(stored[0], None) == "VARCHAR":
+            # Steps may cut up the whole lines that 0.1.0 stored.
+            return Dialect(NONE) if dialect.delimiter == WHITESPACE else dialect
+        other = next((name for name, start in _OTHER_FORMATS.items() if re.match(start, head)), None)
+        if not other and dialect.delimiter == NONE and is_aligned(head):
+            other = "fixed-width text"
+        if other and not source.format:
             raise DataError(
-                "this is fixed-width text, which is not read. Save it with a delimiter, or set `delimiter: tab` "
-                "to read each line as one value."
+                f"this is {other}, which is not read. Convert it to CSV or JSON. To read its lines as they are, "
+                "set `format: csv`."
             )
+        return dialect
+
+    def _find(self, file: int, head: bytes, line: int, dialect: Dialect) -> TextLayout:
+        source = self.job.source
         comments = sum(1 for _ in takewhile(lambda text: text.startswith(b"#"), head.splitlines()))
         records = list(islice(numbered(dialect.records(head), line), comments + HEAD_ROWS))
         rows = [row for row, record in records if not record.error or row is records[0][0] or row.is_comment]
         if not rows:
-            wanted = f"`{'range' if source.range else 'header'}` names line {line}, but from there on " * (
-                line > 1
-            )
-            raise DataError(f"{wanted}the file holds no values.")
+            hint = " Check `header` and `range`." if line > 1 else ""
+            raise DataError(f"there are no values from line {line:,} on.{hint}")
         layout = find_layout(_with_plain_header(rows, dialect, head, [each for _, each in records]), source)
         if (error := records[0][1].error) and layout.header is rows[0]:
             raise DataError(f"the header in line {rows[0].number} cannot be read: {error}.")
@@ -142,10 +155,7 @@ class Reader:
         top_lines = [head[before[row.number].start : before[row.number].end] for row in layout.top_rows]
         name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
         layout = replace(layout, first_row=first_row)
-        self._formats.append(
-            TextLayout(dialect, layout, head[:start], [t.rstrip(b"\r\n") for t in top_lines])
-        )
-        return self._formats[-1]
+        return TextLayout(dialect, layout, head[:start], [text.rstrip(b"\r\n") for text in top_lines])
 
     def _report(self, file: int, text: TextFile, form: TextLayout) -> None:
         job, layout = self.job, form.layout
@@ -178,13 +188,10 @@ def _head(text: TextFile) -> bytes:
         return whole_lines(stream)
 
 
-def _refuse_other_formats(job: FileJob, head: bytes) -> None:
-    for name, start in _OTHER_FORMATS.items():
-        if re.match(start, head) and not (job.source.format or job.source.delimiter or job.source.header):
-            raise DataError(
-                f"this is {name}, which is not read. Convert it to CSV or JSON. If it is delimited text after "
-                "all, set `format: csv`."
-            )
+def _that_fits(forms: Sequence[TextLayout], head: bytes) -> TextLayout | None:
+    """The layout of an earlier file with the same titles and header."""
+    known = (form for form in forms[-20:] if form.layout.header and head.startswith(form.opening))
+    return next((form for form in known if form.opening.endswith((b"\n", b"\r"))), None)
 
 
 def _lines_between(job: FileJob, text: TextFile, first: int, last: int | None) -> TextFile:

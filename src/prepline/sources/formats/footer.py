@@ -195,7 +195,11 @@ class NextTable(NamedTuple):
 
 def may_start_table(layout: Layout, row: Row) -> bool:
     """A quick test that rules out most rows."""
-    return row.cell(0) in layout.names or not layout.shape.holds_data(row) or len(row.cells) != layout.shape.width
+    return (
+        row.cell(0) in layout.names
+        or not layout.shape.holds_data(row)
+        or len(row.cells) != layout.shape.width
+    )
 
 
 def next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:

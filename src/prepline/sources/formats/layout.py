@@ -328,7 +328,7 @@ def _stands_out(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
 def _is_title(shape: Shape, row: Row, below: Row, source: FileSource) -> bool:
     """For a row right above the data, with no better header between."""
     if row.is_comment:
-        names = len(row.cells) == shape.width > 1 and shape.holds_data(below) and source.header is not False
+        names = len(row.cells) == shape.width and shape.holds_data(below) and source.header is not False
         return not names and not shape.holds_data(row) and (shape.width > 1 or bool(shape.typed))
     lone = row.filled == 1 < shape.filled and not shape.values(row)
     if source.header is False:
