@@ -166,7 +166,7 @@ class Connector(ABC, Generic[S]):
 
 
 def _pass_on_warnings(job: Job[Source], warn: Callable[[str], None]) -> None:
-    warnings = job.warnings
+    warnings = list(dict.fromkeys(job.warnings))
     for warning in warnings[:_MOST_WARNINGS]:
         warn(warning)
     if len(warnings) > _MOST_WARNINGS:
