@@ -249,6 +249,7 @@ def test_csv_spectrum(read):
         ("dblp_acm/DBLP2.csv", (2_616, 5, 0)),
         ("northwind/orders.csv", (654, 14, 176)),
         ("xlsx_titled/deaths.xlsx", (10, 6, 0)),
+        ("xlsx_titled/us-crime-2.xlsx", (198, 23, 0)),
     ],
 )
 def test_public_data(read, file, shape):

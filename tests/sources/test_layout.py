@@ -150,8 +150,6 @@ def test_of_two_tables_one_must_be_chosen(either, first, between, second):
         either(text)
     tables = either(first).rows, either(second).rows
     assert (either(text, header=1).rows, either(text, header=row).rows) == tables
-    assert either(text, range=f"1:{first.count(chr(10))}").rows == tables[0]
-    assert either(text, range=f"{row}:").rows == tables[1]
 
 
 @pytest.mark.parametrize("between", ["", "\n"])
@@ -164,8 +162,10 @@ def test_a_second_table_deep_in_a_large_file(read, monkeypatch, between):
     assert (read(text, header=1).lines[-1], read(text, header=row).lines[0]) == (27_001, row + 1)
 
 
-def test_a_range_with_a_last_row_keeps_every_row(either):
+def test_a_range_picks_rows_and_keeps_each(either):
     assert either(PLAIN + "Total,801,7.75\n", range="1:5").lines == [2, 3, 4, 5]
+    text = PLAIN + "\nitem,cost\npen,2\n"
+    assert (either(text, range="1:4").rows, either(text, range="6:").lines) == (TABLE, [7])
 
 
 @pytest.mark.parametrize(
@@ -236,6 +236,11 @@ def test_lines_that_the_first_release_stored_whole_stay_whole(read):
     assert read("# Gauge\n# year level\n2000  1.5\n2001  2.5\n", schema=stored).rows == {
         "year_level": ["2000  1.5", "2001  2.5"]
     }
+
+
+def test_stored_columns_keep_the_names_of_an_upper_header_row(either):
+    stored = {"columns": {"id": {}, "a": {}, "a_2": {}}, "headers": {"a": ["A"], "a_2": ["A"]}}
+    assert either("id,A,A\n,x,y\nr,1,2\n", schema=stored).rows == {"id": ["r"], "a": [1], "a_2": [2]}
 
 
 def test_a_run_of_mostly_malformed_lines_points_to_the_layout(tmp_path):

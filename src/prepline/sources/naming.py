@@ -161,7 +161,9 @@ class Naming:
 
     def _keep_stored_names(self, headers: Sequence[str], header_rows: Sequence[Sequence[str]]) -> None:
         """A stored column whose header was never recorded keeps its name, if fewer header rows give that."""
-        recorded = list(self.map.headers)
+        # 0.1.0 recorded headers that clashed, which may now be only a part of the joined ones.
+        parts = {cell for row in header_rows for cell in row} - set(headers)
+        recorded = [column for column, known in self.map.headers.items() if not parts.issuperset(known)]
         unclaimed = {column for column, entry in self.known_before.items() if "version" not in entry}
         unclaimed -= set(self._after_rename(recorded, recorded))
 

@@ -134,10 +134,9 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
         return marked or phrase or len(row.cells) < layout.named_width
     name = label.istitle() and label[0].isalpha() and len(row.cells) >= layout.named_width
     name &= not _CREDIT.match(label)
+    lone = index == 0 and row.filled == 1 and sum(map(bool, column)) > 1
     long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
-    return (marked and not name) or (
-        long and row.filled == 1 and index == 0 and len(column) > 1 and all(column)
-    )
+    return (marked and not name) or (lone and long and all(other.filled > 1 for other in data))
 
 
 def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool:

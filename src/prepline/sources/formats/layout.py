@@ -6,7 +6,7 @@ words in place of those values. `footer` holds the rows below against the same s
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise, takewhile
