@@ -125,8 +125,7 @@ class _Query:
         line = int(pointer[1]) if pointer else None
         for read in sorted(self.inputs, key=lambda read: read.start) if line else ():
             line = line and max(min(line, read.line), line - self.inputs[read].text.count("\n"))
-        if error.message.startswith("Binder") and (found := _UNKNOWN_COLUMN.search(error.message)):
-            column = found[1] or found[2]
+        if column := unknown_column(error):
             line = line or user_sql.names_in(self.tree).get(column.lower(), 1)
             return QueryFailed(f"there is no column {column!r}{self._advice(column)}", line, column)
         return QueryFailed(error.message, line or 1)
@@ -136,6 +135,12 @@ class _Query:
         if column.lower() in map(str.lower, known):
             return " at this point. Check the table's alias, and what the CTE or subquery selects."
         return f". {suggest(column, known)}"
+
+
+def unknown_column(error: QueryError) -> str | None:
+    """The column that DuckDB did not find, if that is the error."""
+    found = _UNKNOWN_COLUMN.search(error.message) if error.message.startswith("Binder") else None
+    return found and (found[1] or found[2])
 
 
 def _numbered(stored: Relation) -> Relation:
