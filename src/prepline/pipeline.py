@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from prepline.commands.row_tracer import Explanation
+    from prepline.commands.unit_tests import UnitTestReport
 
 Warn = Callable[[str], None]
 
@@ -75,6 +76,12 @@ class Pipeline(PipelineSpec):
             if raise_on_failure or error.report is None:
                 raise
             return error.report
+
+    def test(self, *, select: Names = (), vars: Mapping[str, Any] | None = None) -> "UnitTestReport":
+        """Runs the tables' `tests`, and reads no source. The report is true if all passed."""
+        from prepline.commands.unit_tests import run_unit_tests
+
+        return run_unit_tests(self._ready(vars), _listed(select))
 
     def _ready(self, overrides: Mapping[str, Any] | None) -> Self:
         """Validated, and with these values for its variables."""

@@ -18,6 +18,7 @@ from prepline.errors import PreplineError
 COMMANDS = {
     "run": "run",
     "check": "project",
+    "test": "review",
     "init": "project",
     "query": "query",
     "show": "learned",
