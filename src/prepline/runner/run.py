@@ -37,7 +37,7 @@ from prepline.state import ownership
 from prepline.state.context import Context, Range
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
-from prepline.warehouse.draft import ParquetStorage
+from prepline.warehouse.draft import Draft, ParquetStorage
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.session import Session
 
@@ -88,6 +88,11 @@ class Run:
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
         self._error: Exception | None = None
+
+    @property
+    def draft(self) -> Draft:
+        """While the run is open."""
+        return self._context.draft
 
     def units(self) -> list[Task]:
         """The run's tasks, in the order in which they must be performed."""
@@ -227,10 +232,11 @@ class Run:
             yield from (reference.table for _, _, reference in node.references())
 
 
-def drive(run: Run) -> RunReport:
-    """Performs a run without Prefect."""
+def drive(run: Run, inspect: Callable[[Draft], None] = lambda draft: None) -> RunReport:
+    """Performs a run without Prefect. `inspect` sees the draft of a dry run before it is discarded."""
     with run.open():
         run.perform_all(partial(_perform_with_retries, run))
+        inspect(run.draft)
     return run.report
 
 
