@@ -19,6 +19,8 @@ COMMANDS = {
     "run": "run",
     "check": "project",
     "test": "review",
+    "diff": "review",
+    "graph": "review",
     "init": "project",
     "query": "query",
     "show": "learned",

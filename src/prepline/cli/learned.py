@@ -118,7 +118,7 @@ def _lines(trace: "RowTrace") -> list[str]:
 
 
 def _change(change: "CellChange") -> str:
-    before, after = _value(change.before), _value(change.after)
+    before, after = value_text(change.before), value_text(change.after)
     return {
         "changed": f"{change.column}: {before} → {after}",
         "added": f"+ {change.column} = {after}",
@@ -129,13 +129,13 @@ def _change(change: "CellChange") -> str:
 
 def _pairs(row: Mapping[str, Any]) -> list[str]:
     lines = [""]
-    for pair in (f"{column} = {_value(value)}" for column, value in row.items()):
+    for pair in (f"{column} = {value_text(value)}" for column, value in row.items()):
         lines += [""] if lines[-1] and len(lines[-1]) + len(pair) > _WIDTH else []
         lines[-1] += f", {pair}" if lines[-1] else pair
     return lines
 
 
-def _value(value: Any) -> str:
+def value_text(value: Any) -> str:
     from prepline.privacy import HIDDEN
 
     return "missing" if value is None else HIDDEN if value == HIDDEN else repr(value)

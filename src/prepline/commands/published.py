@@ -108,7 +108,7 @@ class Published:
 def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Published]:
     with (
         open_release(spec.warehouse_path, spec.memory_limit) as release,
-        hiding(_sensitive_in(release, spec)),
+        hiding(sensitive_in(release, spec)),
         salting(release.document(*SALT)),
         redacting(secrets_of(spec)) as active,
     ):
@@ -116,9 +116,13 @@ def published(spec: PipelineSpec, warn: Callable[[str], None]) -> Iterator[Publi
         yield Published(spec, release, cache(lambda message: warn(active.message(message))))
 
 
-def _sensitive_in(release: Release, spec: PipelineSpec) -> list[str]:
+def sensitive_in(release: Release | None, spec: PipelineSpec) -> list[str]:
     """The run recorded the columns that only the data showed to be sensitive."""
-    states = (release.document(f"table:{name}", "memory") or {} for name in spec.tables)
+    owners = (
+        {owned.owner for owned in spec.claim.objects_among(release.objects).values()} if release else set()
+    )
+    owners |= {f"table:{name}" for name in spec.tables}
+    states = (release.document(owner, "memory") or {} for owner in owners) if release else ()
     return [
         *RunLineage(spec).sensitive,
         *(column for state in states for column in state.get("sensitive", ())),
