@@ -23,6 +23,11 @@ TRACKING = (ORDER, FILE, ROW, TRAINS)
 
 PARTITION = "_unit"  # for kept rows, the file or database that they came from
 
+# A history has these after the table's own columns.
+VALID_FROM = "_valid_from"
+VALID_TO = "_valid_to"
+VERSION_ID = "_version_id"
+
 OWN = frozenset({SOURCE, SPLIT, FOLD, ENTITY, REASON, PARTITION, *TRACKING})
 
 

@@ -4,10 +4,11 @@ The steps are tried on each source's first rows, in memory. Nothing is written.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 
 from prepline import user_sql
 from prepline.engines import Relation
@@ -18,7 +19,13 @@ from prepline.execution.batch import full_batch
 from prepline.execution.executor import Action
 from prepline.execution.stages import STAGES
 from prepline.expectations import columns_of
-from prepline.names import ENTITY, FOLD, ORDER, SPLIT, find, normalise, resolve
+from prepline.incremental.versions import (
+    HISTORY_COLUMNS,
+    reaches_history,
+    refuse_history_columns,
+    tracked_columns,
+)
+from prepline.names import ENTITY, FOLD, ORDER, SPLIT, VALID_FROM, VERSION_ID, find, normalise, resolve
 from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
@@ -31,7 +38,7 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
 from prepline.spec.run_lineage import RunLineage
 from prepline.spec.table import Split, Table
-from prepline.sql import literal
+from prepline.sql import cast, literal, sql
 from prepline.state.catalog import PipelineCatalog
 from prepline.state.inputs import key_columns, stored_schema
 from prepline.state.origins import QueryFailed, derived_rows
@@ -130,6 +137,21 @@ class _Trial:
             self._need((*place, "columns"), self.tables[name], table.columns)
             for result in results:
                 self.tables |= {f"{name}_{title}": rows for title, rows in result.beside.items()}
+            if table.load == "history":
+                self._try_history(name, rows, results)
+
+    def _try_history(self, name: str, as_read: Relation, results: Sequence[StepResult]) -> None:
+        """The first rows stand in for it, as versions that have always been valid."""
+        reached = takewhile(
+            lambda result: not result.learned or reaches_history(result.learned.step), results
+        )
+        rows = [as_read, *(result.data.rows for result in reached)][-1].published().drop([SPLIT, FOLD])
+        with self._trying(("tables", name, "track")):
+            tracked_columns(self.spec.tables[name].track or (), rows.types, as_read.types)
+        refuse_history_columns([*as_read.types, *rows.types])
+        values = {VALID_FROM: literal("1970-01-01"), VERSION_ID: sql("row_number() OVER ()")}
+        added = {column: cast(values.get(column), kind) for column, kind in HISTORY_COLUMNS.items()}
+        self.tables[f"{name}_history"] = rows.with_columns(added).store()
 
     def try_references(self, name: str) -> None:
         """On the finished tables."""

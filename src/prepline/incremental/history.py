@@ -7,14 +7,18 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of, without
 from prepline.incremental.edits import retyped_columns
-from prepline.incremental.replay import Replay, is_step
 from prepline.incremental.staging import StagingTable, conformed
-from prepline.names import ORDER, PARTITION, ROW
+from prepline.incremental.versions import (
+    EVENT,
+    HISTORY_COLUMNS,
+    VersionIds,
+    inherited_ids,
+    refuse_history_columns,
+)
+from prepline.names import ORDER, PARTITION, ROW, VALID_FROM
 from prepline.sql import FALSE, Sql, aliased, any_of, cast, literal, name, names, same, sql
-from prepline.steps.base import Step
 from prepline.steps.general.mapping import altered_by, converted
 
-VALID_FROM, VALID_TO, EVENT = "_valid_from", "_valid_to", "_event"
 # A version that was outranked when it came, one that became the table's row, and the end of a key.
 LATE, CURRENT, DELETED = 0, 1, 2
 _IN_SEQUENCE = Sql("_valid_from, _event <> 0, _order")
@@ -41,6 +45,11 @@ class VersionLog(StagingTable):
 
     _retracted: Sequence[Relation] = ()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.ids = VersionIds(self.context, self.table, "version ids")
+        self._from_before_ids = self.rows if self.ids.rows is None else None
+
     def catch_up(
         self,
         current: Relation,
@@ -55,6 +64,7 @@ class VersionLog(StagingTable):
 
         They are valid from their cursor's `time`, or else from now.
         """
+        refuse_history_columns(current.types)
         start = sql("coalesce({time}, {now})", time=time, now=now)
         entries = [_logged(rows, start, CURRENT) for rows in (current, passed or current.where(FALSE), *seen)]
         like = stack([entries[0], *([self.rows] if self.rows else [])])
@@ -71,6 +81,8 @@ class VersionLog(StagingTable):
             newest = stack([new, among(last, new, key, absent=True)])
             new = stack([new, _not_after(late, newest, key)]).store()
         [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
+        # A retracted entry may have had an id, which must not pass to a new entry with its `_order`.
+        logged = max(logged, self.ids.last_entry())
         ordering = [*filter(None, [cursor]), name(ORDER)]
         self.patch(
             new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=ordering)})
@@ -102,50 +114,27 @@ class VersionLog(StagingTable):
     def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
         """Each is valid until the next entry for its key. Those that do not fit the types of `like` stay out."""
         assert self.rows
+        if self._from_before_ids and self.ids.rows is None:
+            # These are published versions already, which a new `track` must not join.
+            self.ids.start_with(self._from_before_ids.where(sql("_event <> {deleted}", deleted=DELETED)))
         template = "SELECT {key} FROM {rows} GROUP BY {key}, _valid_from HAVING count(*) > 1"
-        log, tied = self.rows, self.rows.query(template, key=names(key)).store()
+        log, tied = self.ids.added_to(self.rows), self.rows.query(template, key=names(key)).store()
         if tied.count():
-            apart = (
-                among(log, tied, key)
-                .with_columns({"_time": time})
-                .query(
-                    _WITHOUT_TIES,
-                    columns=names(column for column in log.types if column != VALID_FROM),
-                    ordering=sql(
-                        "PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE
-                    ),
-                    key=names(key),
-                    deleted=DELETED,
-                )
+            entries = among(log, tied, key).with_columns({"_time": time}).store()
+            apart = entries.query(
+                _WITHOUT_TIES,
+                columns=names(column for column in log.types if column != VALID_FROM),
+                ordering=sql("PARTITION BY {key} ORDER BY {sequence}", key=names(key), sequence=_IN_SEQUENCE),
+                key=names(key),
+                deleted=DELETED,
             )
-            log = stack([among(log, tied, key, absent=True), apart])
+            log = stack([among(log, tied, key, absent=True), inherited_ids(apart.store(), entries, key)])
         dated = log.query(_DATED, key=names(key), deleted=DELETED)
         retyped = retyped_columns(dated, like.types)
         misfit = any_of(altered_by(column, new) for column, new in retyped)
         fitting = dated.where(sql("{misfit} IS NOT TRUE", misfit=misfit))
         rows = fitting.with_columns({column.name: converted(column, new) for column, new in retyped})
-        return rows.select([*like.drop([PARTITION]).types, VALID_FROM, VALID_TO]).store()
-
-
-def history_rows(versions: Relation, replay: Replay) -> Relation:
-    """The versions as the table would show them: through its steps and quarantine rules.
-
-    Steps that compare rows make no sense across versions. Those that only remove rows are skipped, and
-    any other ends the replay.
-    """
-    actions = replay.actions(as_long_as=lambda step: _row_by_row(step) or step.only_removes_rows)
-    row_wise = [action for action in actions if not is_step(action, lambda step: not _row_by_row(step))]
-    rows = replay.executor.execute(replay.dataset(versions.drop([VALID_FROM, VALID_TO])), row_wise).data.rows
-    shown = rows.published().columns
-    return rows.query(
-        "SELECT {columns}, v._valid_from, v._valid_to FROM {rows} AS r JOIN {versions} AS v USING (_order)",
-        columns=[name("r", column) for column in (*shown, ORDER)],
-        versions=versions.sql,
-    )
-
-
-def _row_by_row(step: Step) -> bool:
-    return step.row_wise and not step.reshapes
+        return rows.select([*like.drop([PARTITION]).types, *HISTORY_COLUMNS]).store()
 
 
 def _logged(rows: Relation, valid_from: Sql, event: int) -> Relation:

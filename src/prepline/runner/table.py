@@ -17,9 +17,9 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
 from prepline.incremental.drift import keep_reference, measure_drift
-from prepline.incremental.history import history_rows
 from prepline.incremental.load import IncrementalLoad
 from prepline.incremental.replay import Replay
+from prepline.incremental.versions import history_rows
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
 from prepline.report import CheckReport, StepReport
@@ -259,7 +259,7 @@ class TableBuild:
     def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
         batch = self._extract.batch
         if self.table.load == "history":
-            writer.write_beside("history", history_rows(load.versions(), replay))
+            writer.write_beside("history", history_rows(load.versions(), replay, load.log.ids))
         if self._extract.learned is None:
             keep_reference(self.context, self.name, batch.rows, replay)
         elif drift := measure_drift(self.context, self.name, batch.new, replay):

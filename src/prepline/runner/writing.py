@@ -71,8 +71,9 @@ class TableWriter:
 
     def drop_leftovers(self, kept: Sequence[Address]) -> None:
         """Remove what earlier definitions of the table made. Its history is kept, as that cannot be reloaded."""
-        history = self._spec.address(f"{self.name}_history", self.name), state_address(self.name, "versions")
-        spared = {*self.written, *kept, *history}
+        history = self._spec.address(f"{self.name}_history", self.name)
+        log = (state_address(self.name, title) for title in ("versions", "version ids"))
+        spared = {*self.written, *kept, history, *log}
         self.draft.objects.drop(
             address for address in self.draft.objects.owned_by(self.owner) if address not in spared
         )

@@ -310,10 +310,11 @@ class Tracer:
         self.equal += keys
         same = frozenset[object]().union(*(self.origins(rows, a) & self.origins(other, b) for a, b in keys))
         across = OtherRows(f"join {effect.table}", place, same)
+        compared = [*keys, *effect.times]
         matching = [
             *selection(other, across, other.where),
-            *(Read(c, "selection", across, other.where) for _, b in keys for c in self.find(other, b)),
-            *(Read(c, "selection") for a, _ in keys for c in self.find(rows, a)),
+            *(Read(c, "selection", across, other.where) for _, b in compared for c in self.find(other, b)),
+            *(Read(c, "selection") for a, _ in compared for c in self.find(rows, a)),
         ]
         if effect.prefix:
             stem = comparable_name(f"{effect.prefix}*")[:-1]
@@ -333,7 +334,8 @@ class Tracer:
                     reads = [Read(here, "copy"), *reads]
                 self.equal += [(column.name, name)] if effect.prefix else []
                 columns[name] = self.column(name, reads, place, assumed=assumed)
-        return replace(rows, columns=columns)
+        decisions = [Column("", tuple(matching), place)] if effect.filters else []
+        return replace(rows, columns=columns, filters=(*rows.filters, *decisions))
 
     def column(
         self, name: str, reads: Iterable[Read] = (), place: Place = (), *, assumed: bool = False

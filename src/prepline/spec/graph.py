@@ -229,6 +229,19 @@ class Graph:
                 waiting += self.needs(table)
         return found
 
+    def feeds_a_split(self, table: str) -> bool:
+        """Whether it has a split or inherits one, or such a table is built from it."""
+        return table in self._feeding_splits
+
+    @cached_property
+    def _feeding_splits(self) -> set[str]:
+        split: set[str] = set()
+        for name in self.order():
+            node = self.tables[name]
+            if node.splits or split.intersection([*(origin for _, origin in node.origins), *node.queried()]):
+                split.add(name)
+        return self.ancestors(split)
+
     def order(self) -> list[str]:
         """The tables, each after those that it reads."""
         return list(self._order)

@@ -72,6 +72,16 @@ class PipelineCatalog(Catalog):
     def state(self, name: str) -> Relation | None:
         return self.earlier(state_address(self.reader or "", f"step {name}"))
 
+    def feeds_a_split(self) -> bool:
+        return self.reader is not None and self.spec.graph.feeds_a_split(self.reader)
+
+    def tracked_in(self, name: str) -> Sequence[str] | None:
+        maker = self.spec.maker(name, self.reader)
+        if maker is None or name != f"{maker}_history":
+            return None
+        table = self.spec.tables[maker]
+        return table.track and [*table.key, *table.track]
+
 
 @dataclass(frozen=True)
 class JoinedSources:

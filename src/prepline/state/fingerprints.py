@@ -11,6 +11,7 @@ from prepline.plain import fingerprint
 from prepline.sources import Source
 from prepline.sources.files import content_digest, files_version
 from prepline.spec.pipeline import PipelineSpec
+from prepline.steps.integration.join import Join
 from prepline.variables import salted
 
 NOT_SHAPING_ROWS = {"path", "url", "lookback", "freshness", "overlap"}
@@ -55,6 +56,10 @@ def of_table(
     table = spec.tables[name]
     limits = [table.max_quarantined, table.allow_empty, sensitive, spec.feeds_others(name)]
     limits += [] if table.publish else ["unpublished"]
+    # A history from before there were ids gets them, even if its sources are the same.
+    limits += ["version ids"] if table.load == "history" else []
+    joins_as_of = any(isinstance(step, Join) and step.as_of for step in table.steps())
+    limits += ["feeds a split"] if joins_as_of and spec.graph.feeds_a_split(name) else []
     plugins = files_version([spec.folder / file for file in spec.plugins])
     read = spec.graph.tables[name].fingerprint(joined, spec.folder, files_version)
     return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))

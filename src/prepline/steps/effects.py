@@ -75,6 +75,10 @@ class Joins:
     """As `{name here: name there}`."""
     columns: Sequence[str] = ("*",)
     prefix: str = ""
+    times: Sequence[tuple[str, str]] = ()
+    """Pairs of a name here and a name there, whose order decides which row matches."""
+    filters: bool = False
+    """Only the rows that have a match stay."""
 
 
 Effect = Writes | Rewrites | Renames | Equates | Keeps | Drops | Filters | Groups | Joins

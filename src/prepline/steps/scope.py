@@ -72,6 +72,14 @@ class Catalog:
         """What a step of this table left under that name in `Outcome.state`, in the last release."""
         return None
 
+    def feeds_a_split(self) -> bool:
+        """Whether the table's values may reach a training set, so that none may come from a row's future."""
+        return False
+
+    def tracked_in(self, name: str) -> Sequence[str] | None:
+        """For a history with `track`: the columns that cannot change within a version."""
+        return None
+
 
 @dataclass(frozen=True)
 class _Spread(Column):

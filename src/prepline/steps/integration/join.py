@@ -1,21 +1,22 @@
 """Joining another source or table, with no row multiplied or lost unnoticed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag
-from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
+from prepline.errors import Blocked, DataError, NameClash, UsageError, at, counted, listing
 from prepline.model import SomeNames
-from prepline.names import ENTITY, ORDER, OWN, REASON, distinct_names
+from prepline.names import ENTITY, FOLD, ORDER, OWN, REASON, SPLIT, VALID_FROM, VALID_TO, distinct_names, find
 from prepline.privacy import examples
 from prepline.sql import FALSE, Sql, aliased, all_of, case, cast, literal, name, names, sql, try_cast
 from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
+from prepline.steps.integration.as_of import START, TIME, Timeline, comparable_times, instant, period
 from prepline.steps.scope import Scope
 
 _MOST_ROWS_LOOKED_UP = 1_000_000
@@ -26,20 +27,29 @@ class Pairing:
     """The resolved join condition, and the columns to take from the other table."""
 
     columns: list[str]
-    """The table's key columns."""
+    """The table's key columns, and then its time in a join with `as_of`."""
     keys: dict[str, Sql]
     """What each key column of `other` is compared with."""
     other: Relation
     """The keys and the columns to bring, under names that the table does not have."""
     brought: list[str]
+    early: int | None = None
+    """In a join with a history: how many rows lie before their key's first version."""
 
     @property
     def condition(self) -> Sql:
         return all_of(sql("{x} = {key}", x=x, key=name("r", key)) for key, x in self.keys.items())
 
+    def with_partner(self, rows: Relation) -> Relation:
+        return self._filtered(rows, "SEMI")
+
     def without_partner(self, rows: Relation) -> Relation:
+        return self._filtered(rows, "ANTI")
+
+    def _filtered(self, rows: Relation, kind: str) -> Relation:
         return rows.query(
-            "SELECT l.* FROM {rows} AS l ANTI JOIN {other} AS r ON {condition}",
+            "SELECT l.* FROM {rows} AS l {kind} JOIN {other} AS r ON {condition}",
+            kind=Sql(kind),
             other=self.other.select(self.keys).sql,
             condition=self.condition,
         )
@@ -95,6 +105,9 @@ class Join(TableStep):
     """Key columns that have the same name on both sides."""
     on: dict[str, str] | None = Field(default=None, min_length=1)
     """Key columns as `{name here: name there}`."""
+    as_of: str | Annotated[dict[str, str], Field(min_length=1, max_length=1)] | None = None
+    """For a history: the column with each row's time, to take the version that was valid then. For any other
+    table, `{time here: time there}` takes the latest row at or before that time."""
     columns: SomeNames | None = None
     """What to bring. Default: all but the keys and the columns that start with `_`."""
     prefix: str = ""
@@ -103,13 +116,15 @@ class Join(TableStep):
     """`inner` drops the rows that have no match."""
     many: bool = False
     """Let a row match several, which multiplies it. Otherwise that blocks the run."""
-    unmatched: Literal["warn", "quarantine", "block"] = "warn"
+    unmatched: Literal["warn", "ignore", "quarantine", "block"] = "warn"
     """What happens when a row has no match."""
 
     @model_validator(mode="after")
     def _has_keys(self) -> Self:
         if (self.using is None) == (self.on is None):
             raise ValueError("name the keys with either `using: [column]` or `on: {here: there}`")
+        if self.as_of and self.many:
+            raise ValueError("`as_of` takes one row for each time, so it cannot go with `many: true`")
         return self
 
     @property
@@ -122,7 +137,11 @@ class Join(TableStep):
 
     def column_lineage(self) -> list[effects.Effect]:
         keys = self.on or {column: column for column in self.using or ()}
-        return [effects.Joins(self.with_, keys, self.columns or ["*"], self.prefix)]
+        times = (
+            [(self.as_of, VALID_FROM)] if isinstance(self.as_of, str) else list((self.as_of or {}).items())
+        )
+        filters = self.how == "inner" or self.unmatched == "quarantine"
+        return [effects.Joins(self.with_, keys, self.columns or ["*"], self.prefix, times, filters)]
 
     def without_blocking(self) -> Self:
         return self.model_copy(update={"unmatched": "warn"}) if self.unmatched == "block" else self
@@ -131,6 +150,8 @@ class Join(TableStep):
         return [self.with_]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
+        # The times are read twice, and one such as now() must be the same both times.
+        rows = rows.store() if self.as_of else rows
         return self.run_with(self.pairing(rows, scope), rows, scope)
 
     def run_with(self, pairing: Pairing, rows: Relation, scope: Scope) -> Outcome:
@@ -147,7 +168,7 @@ class Join(TableStep):
                 f"{self.with_!r} has several rows for the same key ({keys}), so the join would add "
                 f"{counted(added, 'row')}. Make that key unique there with `dedupe`, or say `many: true`."
             )
-        action = "warn" if scope.new_data else self.unmatched
+        action = "warn" if scope.new_data and self.unmatched != "ignore" else self.unmatched
         may_drop = not scope.new_data and (self.how == "inner" or action == "quarantine")
         drops = may_drop and bool(unmatched or scope.any_rows)
         # Where every row has a match, an inner join gives the same rows in half the time.
@@ -159,17 +180,20 @@ class Join(TableStep):
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
         details = {
             "with": self.with_,
-            "keys": pairing.columns,
+            "keys": pairing.columns[:-1] if self.as_of else pairing.columns,
             "columns": pairing.brought,
             "unmatched": unmatched,
         }
+        details |= {} if pairing.early is None else {"before_first_version": pairing.early}
         if unmatched and action == "quarantine":
             reason = f"no match in {self.with_} for {listing(pairing.columns)}"
             quarantined = pairing.without_partner(rows).with_columns({REASON: literal(reason)})
             return Outcome(joined, added=added, quarantined=quarantined, details=details)
-        if unmatched:
+        if unmatched and action != "ignore":
             keys = _some_keys(irregular.where(sql("_partners = 0")), pairing.columns)
             message = f"{counted(unmatched, 'row')} found no match in {self.with_!r} ({keys})"
+            if pairing.early and _feeds_a_split(scope):
+                message += f", {pairing.early:,} from before the key's first version, which a split forbids"
             if action == "block":
                 raise Blocked(f"{message}. Add the keys there, or say `unmatched: quarantine` or `warn`.")
             scope.warn(
@@ -183,16 +207,74 @@ class Join(TableStep):
         here = [scope.column(column) for column in pairs]
         with at(f"in {self.with_!r}"):
             there = [other.column(column) for column in pairs.values()]
-            brought = self._brought(Scope(other.types, [key.name for key in there], warn=scope.warn), rows)
+            times = self.as_of.values() if isinstance(self.as_of, dict) and not self.prefix else ()
+            # Like a key, a time that has the same name on both sides is not brought by default.
+            spared = [*there, *(other.column(time) for time in times if find(time, rows.types))]
+            brought = self._brought(Scope(other.types, [c.name for c in spared], warn=scope.warn), rows)
         compared = [self._compared(rows, a, other, b, scope) for a, b in zip(here, there, strict=True)]
         keys = distinct_names([f"_key_{i}" for i in range(len(pairs))], [*rows.types, *brought])
-        other = other.project({key: pair[1] for key, pair in zip(keys, compared, strict=True)} | brought)
-        return Pairing(
-            list(dict.fromkeys(column.name for column in here)),
-            {key: pair[0] for key, pair in zip(keys, compared, strict=True)},
-            other.store() if other.costly else other,
-            list(brought),
+        ours, theirs = (dict(zip(keys, side, strict=True)) for side in zip(*compared, strict=True))
+        columns = list(dict.fromkeys(column.name for column in here))
+        if self.as_of:
+            return self._as_of(rows, Pairing(columns, ours, other, list(brought)), theirs | brought, scope)
+        other = other.project(theirs | brought)
+        return Pairing(columns, ours, other.store() if other.costly else other, list(brought))
+
+    def _as_of(self, rows: Relation, by_key: Pairing, taken: dict[str, Sql], scope: Scope) -> Pairing:
+        """Makes the time one more key. `taken` are the other table's keys and the columns to bring."""
+        column, time, bounds = self._times(by_key.other, scope)
+        is_history, strict = isinstance(self.as_of, str), _feeds_a_split(scope)
+        if is_history and strict:
+            self._refuse_untracked(by_key.other, [taken[new] for new in by_key.brought], scope)
+        timeline = Timeline.of(rows, by_key.keys, time, by_key.other.project(taken | bounds))
+        early = is_history and not strict
+        pairing = Pairing(
+            [*by_key.columns, column],
+            by_key.keys | {TIME: time},
+            timeline.matches(early=early),
+            by_key.brought,
         )
+        if (ambiguous := timeline.ambiguous(early=early)).count():
+            affected = replace(pairing, other=ambiguous).with_partner(rows)
+            remedy = (
+                "Join on its whole key" if is_history else "Keep one for each key and time, with `dedupe`"
+            )
+            raise Blocked(
+                f"{self.with_!r} has several rows that differ for the same key and time "
+                f"({_some_keys(affected, list(dict.fromkeys(pairing.columns)))}). {remedy}."
+            )
+        return replace(pairing, early=timeline.early_rows()) if is_history else pairing
+
+    def _times(self, other: Relation, scope: Scope) -> tuple[str, Sql, dict[str, Sql]]:
+        """The name and the value of the rows' time, and from and until when the other table's rows apply."""
+        if isinstance(self.as_of, str):
+            if not {VALID_FROM, VALID_TO} <= other.types.keys():
+                raise UsageError(
+                    f"{self.with_!r} is no history. Join the `<table>_history` of a table with `load: history`, "
+                    f"or name the time there too: `as_of: {{{self.as_of}: its_time}}`."
+                )
+            here = scope.column(self.as_of, Kind.TIME)
+            return here.name, instant(here), period(other.column(VALID_FROM), other.column(VALID_TO))
+        [(ours, theirs)] = (self.as_of or {}).items()
+        with at(f"in {self.with_!r}"):
+            there = other.column(theirs)
+        if there.kind not in (Kind.TIME, Kind.NUMBER) and not other.filled([there.name]):
+            # An all-null column has no type of its own, and matches nothing.
+            here = scope.column(ours, Kind.TIME, Kind.NUMBER)
+            return here.name, here.value, {START: cast(None, here.type)}
+        here = scope.column(ours, *([Kind.NUMBER] if there.kind is Kind.NUMBER else [Kind.TIME]))
+        time, start = comparable_times(here, there)
+        return here.name, time, {START: start}
+
+    def _refuse_untracked(self, other: Relation, brought: list[Sql], scope: Scope) -> None:
+        if (tracked := scope.outside.tracked_in(self.with_)) is None:
+            return
+        fixed = {find(column, other.types) for column in tracked}
+        if loose := [repr(c) for c in other.types if name(c) in brought and c not in fixed and c[0] != "_"]:
+            raise UsageError(
+                f"{self.with_!r} does not track {listing(loose)}, so a version shows values from after a row's "
+                "time, which would leak into a table with a split. List only tracked `columns`, or add to `track`."
+            )
 
     def _brought(self, there: Scope, rows: Relation) -> dict[str, Sql]:
         columns = there.pick(self.columns) if self.columns else there.features()
@@ -235,6 +317,10 @@ class Join(TableStep):
             other=pairing.other.sql,
             condition=pairing.condition,
         )
+
+
+def _feeds_a_split(scope: Scope) -> bool:
+    return scope.outside.feeds_a_split() or not scope.types.keys().isdisjoint([SPLIT, FOLD])
 
 
 def _some_keys(keys: Relation, columns: list[str]) -> str:
