@@ -124,7 +124,7 @@ class Job(Generic[S_co]):
     keys: Collection[str] = ()
     """The columns that some table has as its key."""
     quoted: set[str] = field(default_factory=set)
-    """The headers whose values are in quotes, in a file that writes numbers without."""
+    """The headers whose values are in quotes, in a file that has other values without."""
     header_rows: dict[tuple[str, ...], Sequence[Sequence[str]]] = field(default_factory=dict)
     """For headers that were joined from several rows, those rows."""
     trusted: dict[Path, os.stat_result] = field(default_factory=dict)
@@ -164,12 +164,10 @@ class Job(Generic[S_co]):
 
     def keep_first_reading(self, header: str, difference: str) -> None:
         """Warn that a column keeps the values that 0.1.0 gave it; see `naming.first_release_types`."""
-        warning = (
+        self.warn(
             f"column {header!r} is read as prepline 0.1.0 stored it: {difference}. To change that, give it "
             "a new name with `rename`, and load all its rows again."
         )
-        if warning not in self.warnings:
-            self.warn(warning)
 
     def rely_on(self, path: Path) -> None:
         self.trusted[path] = path.stat()
