@@ -8,7 +8,7 @@ from prepline.execution.matching import among
 from prepline.incremental.increment import Increment, in_partitions
 from prepline.incremental.staging import Staging
 from prepline.incremental.upsert import UpsertResult
-from prepline.names import find
+from prepline.names import SOURCE, find
 from prepline.sources import Source
 from prepline.sql import expr, sql
 
@@ -67,7 +67,10 @@ def refuse_blanking(staging: Staging, increment: Increment, merged: UpsertResult
 def _from_kept_rows(staging: Staging, increment: Increment) -> tuple[dict[str, int], list[str]]:
     """An origin's `columns` and `absent`. After an edit, only the columns that still hold values can be split."""
     origin = staging.state.origins[increment.origin]
-    rows = staging.rows.where(sql("_source = {origin}", origin=increment.origin))
+    rows = staging.rows
+    # The result of a query has no `_source`.
+    if SOURCE in rows.types:
+        rows = rows.where(sql("_source = {origin}", origin=increment.origin))
     [latest] = rows.aggregate([sql("max_by(_unit, _order)")])
     filled = rows.filled(rows.data_columns)
     columns = {column: origin.columns.get(column, 0) for column in filled}
