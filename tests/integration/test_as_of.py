@@ -191,7 +191,12 @@ STAR = """
         measures: {n: count(*)}
 """
 CRM = "id,tier,mail,changed\n1,{},2024-0{}-01\n"
-LINES = "sale,id,sold_at\n1,1,2023-12-01 00:00:00\n2,1,2024-02-29 23:30:00\n3,1,2024-03-01 00:00:00\n4,2,2024-03-01 00:00:00\n"
+LINES = """sale,id,sold_at
+1,1,2023-12-01 00:00:00
+2,1,2024-02-29 23:30:00
+3,1,2024-03-01 00:00:00
+4,2,2024-03-01 00:00:00
+"""
 SOLD = "SELECT tier, _version_id FROM sales ORDER BY sale"
 
 

@@ -12,15 +12,15 @@ from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.sql import NULL, TRUE, Sql, aliased, all_of, cast, name, names, sql
 
-TIME, START, END = "_as_of", "_as_of_start", "_as_of_end"
+TIME, START, END = "_key_time", "_as_of_start", "_as_of_end"
 _FOREVER = 2**63 - 1
 
 _LATEST_STARTS = """SELECT * FROM (
-    SELECT {keys}, _as_of, _rows, min(_as_of_start) OVER (PARTITION BY {keys}) AS _first, max(_as_of_start) OVER (
-        PARTITION BY {keys} ORDER BY _as_of, _rows ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
+    SELECT {keys}, _key_time, _rows, min(_as_of_start) OVER (PARTITION BY {keys}) AS _first, max(_as_of_start) OVER (
+        PARTITION BY {keys} ORDER BY _key_time, _rows ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW
     ) AS _latest
     FROM (
-        SELECT {keys}, _as_of, count(*) AS _rows, NULL AS _as_of_start FROM {rows} GROUP BY {keys}, _as_of
+        SELECT {keys}, _key_time, count(*) AS _rows, NULL AS _as_of_start FROM {rows} GROUP BY {keys}, _key_time
         UNION ALL SELECT {keys}, _as_of_start, 0, _as_of_start FROM {other}
     )
 ) WHERE _rows > 0"""
@@ -50,11 +50,11 @@ class Timeline:
         versions = versions.store()
         times = _present(rows.project({**keys, TIME: time}), [*keys, TIME])
         columns = {c: name("t", c) for c in (*keys, TIME)} | {c: name("v", c) for c in brought}
-        overlaps, ties = Sql("v._as_of_earlier > t._as_of"), Sql("v._as_of_earlier = v._as_of_start")
+        overlaps, ties = Sql("v._as_of_earlier > t._key_time"), Sql("v._as_of_earlier = v._as_of_start")
         found = times.query(_LATEST_STARTS, keys=by, other=versions.sql).query(
             _FOUND,
             columns=aliased(columns),
-            valid=Sql("t._as_of < v._as_of_end") if is_history else TRUE,
+            valid=Sql("t._key_time < v._as_of_end") if is_history else TRUE,
             ambiguous=overlaps if is_history else ties,
             other=versions.sql,
             same=all_of(sql("{a} = {b}", a=name("t", key), b=name("v", key)) for key in keys),
