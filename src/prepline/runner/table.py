@@ -17,9 +17,9 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
 from prepline.incremental.drift import keep_reference, measure_drift
-from prepline.incremental.history import history_rows
 from prepline.incremental.load import IncrementalLoad
 from prepline.incremental.replay import Replay
+from prepline.incremental.versions import history_rows
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
 from prepline.report import CheckReport, StepReport
@@ -146,8 +146,8 @@ class TableBuild:
         if self.table.load != "replace":
             what, count = "new rows", batch.new.count() if batch.new else 0
             self.result = self.result.with_details(new_rows=count)
-            # A first load, or a rebuild without new rows, says nothing about the usual increment.
-            if not (count and earlier.load):
+            # A first load, a backfill or a rebuild without new rows says nothing about the usual increment.
+            if not (count and earlier.load) or self.context.reloads_input_of(self.name):
                 return state
         self._check(volume_check(what, earlier.volumes, count))
         return state.having(volumes=[*earlier.volumes, count][-VOLUMES_KEPT:])
@@ -259,7 +259,7 @@ class TableBuild:
     def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
         batch = self._extract.batch
         if self.table.load == "history":
-            writer.write_beside("history", history_rows(load.versions(), replay))
+            writer.write_beside("history", history_rows(load.versions(), replay, load.log.ids))
         if self._extract.learned is None:
             keep_reference(self.context, self.name, batch.rows, replay)
         elif drift := measure_drift(self.context, self.name, batch.new, replay):
