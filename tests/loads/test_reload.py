@@ -82,16 +82,18 @@ def test_rows_that_the_source_has_purged_stay(database):
     assert p.rows("id") == [(1,), (2,), (3,), (4,)]
 
 
-def test_a_history_gets_a_late_version_at_its_time(database):
+def test_a_history_gets_late_and_corrected_versions_at_their_time(database):
     p, execute = database(**HISTORY)
     execute("INSERT INTO events VALUES (2, 'now', '2024-06-15 12:00:00')")
     p.run()
-    execute("INSERT INTO events VALUES (2, 'late', '2024-03-20 12:00:00')")
+    execute(
+        "INSERT INTO events VALUES (2, 'late', '2024-03-20 12:00:00'); UPDATE events SET v = 'B' WHERE v = 'b'"
+    )
     p.run(reload=MARCH)
     versions = p.query(
         "SELECT v, day(_valid_from), day(_valid_to) FROM t_history WHERE id = 2 ORDER BY _valid_from"
     )
-    assert versions == [("b", 10, 20), ("late", 20, 15), ("now", 15, None)]
+    assert versions == [("B", 10, 20), ("late", 20, 15), ("now", 15, None)]
 
 
 def test_learned_values_stay_and_a_replaced_table_keeps_all_rows(database):

@@ -79,7 +79,10 @@ class VersionLog(StagingTable):
             firsts = unknown.query("SELECT min(_order) AS _order FROM {rows} GROUP BY {by}", by=names(values))
             late = _logged(among(unknown, firsts, [ORDER]), name(VALID_FROM), LATE)
             newest = stack([new, among(last, new, key, absent=True)])
-            new = stack([new, _not_after(late, newest, key)]).store()
+            late = _not_after(late, newest, key)
+            new = stack(
+                [new, _as_corrections(late, log, newest, key) if self.context.reload else late]
+            ).store()
         [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
         # A retracted entry may have had an id, which must not pass to a new entry with its `_order`.
         logged = max(logged, self.ids.last_entry())
@@ -187,6 +190,13 @@ def _not_after(entries: Relation, newest: Relation, key: Sequence[str]) -> Relat
         "SELECT {key}, max(_valid_from) AS _valid_from FROM {rows} GROUP BY {key}", key=names(key)
     )
     return _starting(entries, limits, key, sql("least(a._valid_from, b._valid_from)"))
+
+
+def _as_corrections(late: Relation, log: Relation, newest: Relation, key: Sequence[str]) -> Relation:
+    """An earlier version that was fixed in its own file or database takes the place of the one with its time."""
+    earlier = among(log, newest, [*key, VALID_FROM], absent=True).where(sql("_event = {x}", x=CURRENT))
+    fixed = among(late, earlier, [PARTITION, *key, VALID_FROM]).store()
+    return stack([without(late, fixed), _logged(fixed, name(VALID_FROM), CURRENT)])
 
 
 def _starting(entries: Relation, others: Relation, key: Sequence[str], start: Sql) -> Relation:
