@@ -15,6 +15,7 @@ from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+from prepline.errors import listing
 from prepline.report import LEDGER, Record, RunReport
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
@@ -22,6 +23,7 @@ from prepline.warehouse.records import RunLog
 
 MOST_QUEUED = 20
 _LONGEST_ERROR = 2500
+_MOST_NAMES = 20
 _HEADLINES = {
     "blocked": "was blocked",
     "failed": "failed",
@@ -80,7 +82,8 @@ class Notifier:
         with self._state() as state:
             if not report.ok:
                 self._add_failure(state, report)
-            elif state.alarm:
+            # What went wrong may be among the tables that the run did not select.
+            elif state.alarm and not report.unselected:
                 state.alarm = None
                 state.add(self._notice("recovered", None, report))
         if warning := self.deliver():
@@ -129,8 +132,16 @@ class Notifier:
     ) -> dict[str, Any]:
         """Slack reads `text` and the switches beside it. The other fields are for programs."""
         run, link = (f" (run {report.run_id})", report.prefect_url) if report else ("", prefect_url)
+        left_out = report.left_out() if report else {"failed": [], "skipped": [], "stale": []}
+        in_part = event == "partial" or left_out["skipped"]
         lines = [
             f"prepline: {self._spec.name} {_HEADLINES[event]}{run}.",
+            "Nothing new was published." if report and report.nothing_new else "",
+            *(
+                f"{word}: {listing(names, _MOST_NAMES)}"
+                for word, names in left_out.items()
+                if names and in_part
+            ),
             (error or "")[:_LONGEST_ERROR],
             link,
         ]
@@ -140,11 +151,12 @@ class Notifier:
             "mrkdwn": False,
             "unfurl_links": False,
             "unfurl_media": False,
-            "event": event,
+            "event": "failed" if event == "partial" else event,
             "status": report.status if report else event,
             "pipeline": self._spec.name,
             "run_id": report.run_id if report else None,
             "prefect_url": link,
+            **left_out,
             "tables": {name: table.model_dump(include=set(LEDGER)) for name, table in tables.items()},
         }
 

@@ -183,8 +183,11 @@ def test_a_signal_during_a_query_ends_the_run_without_a_traceback(tmp_path):
         database.execute("CREATE TABLE t (id INTEGER)")
     source = {"url": "duckdb:///slow.duckdb", "query": f"SELECT {endless} AS id"}
     with started(PREPLINE, "run", project(tmp_path, sources={"orders": source}), "--direct", "--json") as run:
-        # The line of progress comes once the work has lasted a while.
-        assert "extract" in run.stderr.readline()
+        until((tmp_path / "shop.duckdb.prepline" / "runs").exists)
+        # Nothing but the query takes this long once the run is open.
+        process = psutil.Process(run.pid)
+        opened = process.cpu_times().user
+        until(lambda: process.cpu_times().user > opened + 1.5)
         run.terminate()
         report, messages = run.communicate(timeout=60)
     assert run.returncode in (130, 143)

@@ -2,7 +2,7 @@ from flow_support import project
 
 from prepline import Pipeline
 from prepline.runner.run import Run, Task, drive
-from prepline.tasks.stages import log_lines
+from prepline.tasks.logs import log_lines
 
 
 def test_the_files_are_listed_without_the_values_of_sensitive_partitions(tmp_path):

@@ -29,8 +29,8 @@ NEVER = {"cron": "0 0 29 2 *"}
 # The command, with less patience.
 IMPATIENT = """
 from prepline.cli import main
-from prepline.cli.run import keep_prefect_quiet
-keep_prefect_quiet()
+from prepline.cli.run import _keep_prefect_quiet
+_keep_prefect_quiet()
 from prepline.flows import connection, scheduled, serving, states
 connection._ANSWER_SECONDS = serving.OUTAGE_SECONDS = serving.REDELIVERY_SECONDS = 5
 scheduled.LATE_SECONDS_IF_A_TICK_WAITS = 8

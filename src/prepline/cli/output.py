@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+import time
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -20,10 +21,18 @@ MOST_TABLE_ROWS = 10_000
 _WIDEST_CELL = 60
 _LONGEST_JSON_LINE = 100
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_timestamps = False
+
+
+def use_timestamps() -> None:
+    """From now on each message starts with the time, also the error that ends the command."""
+    global _timestamps
+    _timestamps = True
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    prefix = time.strftime("%Y-%m-%d %H:%M:%S ") if _timestamps else ""
+    print(prefix + printable(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

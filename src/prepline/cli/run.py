@@ -1,35 +1,22 @@
-"""The commands that load data, `run` and `serve`, with their progress display and summary."""
+"""The commands that load data, `run` and `serve`, with their progress display."""
 
 import os
 import signal
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Timer
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prepline.cli.options import File, Select, Variables, overrides_of
-from prepline.cli.output import printable, say, table_text, warn
-from prepline.errors import AlreadyServed, UsageError, counted, error_text
+from prepline.cli.output import printable, say, use_timestamps, warn
+from prepline.errors import AlreadyServed, UsageError, error_text
 
 if TYPE_CHECKING:
-    from prepline.report import CheckReport, RunReport, StageReport, TableReport
-
-# In a log, only work that lasts this long gets a line.
-_SECONDS_WORTH_A_LINE = 2
-_ENDINGS = {
-    "published": "Published to {warehouse}",
-    "partial": "Published in part to {warehouse}",
-    "unchanged": "Nothing is new; {warehouse} is unchanged",
-    "passed": "Dry run passed; {warehouse} is unchanged",
-    "blocked": "Blocked; nothing was published",
-    "failed": "Failed; nothing was published",
-}
+    from prepline.report import RunReport
 
 
 def run(
@@ -55,8 +42,11 @@ def run(
         str | None, typer.Option("--to", metavar="Y", help="For --reload: the cursor's last value.")
     ] = None,
     variables: Variables = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
 ) -> None:
     """Run one load."""
+    if not sys.stderr.isatty():
+        use_timestamps()
     if (first or last) and not reload:
         raise UsageError("`--from` and `--to` need `--reload SOURCE`.")
     if not direct:
@@ -70,7 +60,7 @@ def run(
     from prepline.spec.pipeline import PipelineSpec
     from prepline.state.context import Range
 
-    with _progress() as show:
+    with _progress(quiet) as show:
         with announcing_errors(file, warn, silent=dry_run):
             spec = load_pipeline(file, PipelineSpec, overrides=overrides_of(variables))
             reloads = dict.fromkeys(reload or (), Range(first, last))
@@ -84,7 +74,7 @@ def run(
                 run_in_flow(load)
         finally:
             show(None)
-            _print_report(load.report, as_json)
+            _print_report(load.report, as_json, quiet)
 
 
 def serve(
@@ -95,8 +85,12 @@ def serve(
             min=0, max=65535, help="Of the Prefect server that is started if none is configured: 4200."
         ),
     ] = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Let each run publish every branch that passed.")
+    ] = False,
 ) -> None:
     """Run the pipelines on their schedules, until stopped."""
+    use_timestamps()
     started = datetime.now(UTC)
     _end_cleanly_on_sigterm(status=0)
     _keep_prefect_quiet()
@@ -114,7 +108,7 @@ def serve(
                 )
         from prepline.flows import serving
 
-        serving.serve(pipelines, port, say, started)
+        serving.serve(pipelines, port, say, started, keep_going)
     except AlreadyServed:
         # No tick is lost, so there is nothing to announce.
         raise
@@ -128,9 +122,9 @@ def serve(
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str | None], None]]:
+def _progress(quiet: bool) -> Iterator[Callable[[str | None], None]]:
     """Yields a function that shows the current task. Passing None ends the display."""
-    show = _spinner() if sys.stderr.isatty() else _lines()
+    show = (lambda work: None) if quiet else _spinner() if sys.stderr.isatty() else _log_delay
     try:
         yield show
     finally:
@@ -148,17 +142,12 @@ def _spinner() -> Callable[[str | None], None]:
     return lambda work: display.update(task, description=printable(work)) if work else display.stop()
 
 
-def _lines() -> Callable[[str | None], None]:
-    pending: list[Timer] = []
+def _log_delay(work: str | None) -> None:
+    """A log gets no line for a task, only for what holds the run up: a wait for the lock, or a retry."""
+    from prepline.runner.run import OUTPUT_STAGES, TABLE_STAGES
 
-    def show(work: str | None) -> None:
-        while pending:
-            pending.pop().cancel()
-        if work:
-            pending.append(Timer(_SECONDS_WORTH_A_LINE, say, [f"… {work}"]))
-            pending[0].start()
-
-    return show
+    if work and work.partition(" ")[0] not in (*TABLE_STAGES, *OUTPUT_STAGES, "publish"):
+        say(work)
 
 
 def _end_cleanly_on_sigterm(status: int = 128 + signal.SIGTERM) -> None:
@@ -175,55 +164,17 @@ def _keep_prefect_quiet() -> None:
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
 
 
-def _print_report(report: "RunReport", as_json: bool) -> None:
+def _print_report(report: "RunReport", as_json: bool, quiet: bool) -> None:
+    from prepline.cli.run_summary import merged_warnings, summary
+
     if report.status == "running":
         return
-    print(report.model_dump_json(indent=2) if as_json else printable(summary(report)), flush=True)
-    for warning in report.warnings:
+    # Warnings come first, so that they never push the summary off the screen.
+    for warning in merged_warnings(report.warnings):
         warn(warning)
-
-
-def summary(report: "RunReport") -> str:
-    parts = [_table(name, table) for name, table in report.tables.items() if table.read or report.ok]
-    outputs = [(o.name, o.kind, o.table, o.rows, _gate(o.checks)) for o in report.outputs.values()]
-    if outputs:
-        parts.append(table_text(["output", "kind", "from", "rows", "gate"], outputs))
-    ending = _ENDINGS[report.status].format(warehouse=report.warehouse)
-    link = f"\n{report.prefect_url}" if report.prefect_url else ""
-    return "\n\n".join([*parts, f"{ending} ({report.seconds:.1f} s, run {report.run_id}).{link}"])
-
-
-def _table(name: str, table: "TableReport") -> str:
-    from prepline.report import LEDGER
-
-    read, added, *fates = (f"{getattr(table, entry):,} {entry}" for entry in LEDGER)
-    ledger = f"{read} + {added} = {' + '.join(fates)}"
-    if table.details.get("unchanged"):
-        return f"{name}: unchanged\nledger: {ledger}"
-    stages = [
-        stage for stage in table.stages if stage.steps or stage.checks or stage.name in ("extract", "split")
-    ]
-    rows = [(stage.name, stage.rows, _work(stage, table), _gate(stage.checks)) for stage in stages]
-    return f"{table_text([name, 'rows', 'work', 'gate'], rows)}\nledger: {ledger}"
-
-
-def _work(stage: "StageReport", table: "TableReport") -> str:
-    if stage.name == "extract":
-        return ", ".join(f"{rows:,} from {source}" for source, rows in table.sources.items())
-    if stage.name == "split":
-        splits = table.details.get("split", {}).get("rows", {})
-        return (
-            counted(len(splits), "fold")
-            if "1" in splits
-            else ", ".join(f"{n:,} {s}" for s, n in splits.items())
-        )
-    return ", ".join(dict.fromkeys(step.step for step in stage.steps))
-
-
-def _gate(checks: Sequence["CheckReport"]) -> str:
-    def outcome(check: "CheckReport") -> str:
-        if check.blocks:
-            return "FAILED"
-        return {"pass": "passed", "fail": "quarantined rows"}.get(check.verdict, "warned")
-
-    return ", ".join(f"{count} {word}" for word, count in Counter(map(outcome, checks)).items())
+    if as_json:
+        print(report.model_dump_json(indent=2), flush=True)
+    elif not quiet:
+        print(printable(summary(report)), flush=True)
+    elif report.skipped:
+        warn(f"skipped because of a failure: {', '.join(report.skipped)}.")

@@ -8,7 +8,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate
 
 from prepline.report import LEDGER, RunReport
-from prepline.tasks.stages import verdict, worst_first
+from prepline.tasks.logs import verdict, worst_first
 
 MOST_ROWS = 500
 _LONGEST_CELL = 2000
@@ -35,6 +35,9 @@ def ledger_page(report: RunReport) -> str:
     parts = [
         f"# {_text(report.pipeline)}: {report.status}",
         f"Cause: {_text(report.error)}" if report.error else "",
+        "Nothing new was published." if report.nothing_new else "",
+        *(f"{word.title()}: {_names(names)}" for word, names in report.left_out().items() if names),
+        f"Not selected: {_names(report.unselected)}" if report.unselected else "",
         _table(["table", *LEDGER], ledgers),
         _table(["output", "kind", "from", "rows"], outputs),
         _table(["warning"], [[warning] for warning in report.warnings]),
@@ -56,6 +59,10 @@ def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
     cells = [header, ["---"] * len(header), *(map(_text, row) for row in rows[:MOST_ROWS])]
     more = f"\n\nAnd {len(rows) - MOST_ROWS:,} more." if len(rows) > MOST_ROWS else ""
     return "\n".join(f"| {' | '.join(row)} |" for row in cells) + more
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(map(_text, names))
 
 
 def _text(value: object) -> str:

@@ -13,13 +13,12 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.states import Cancelled, Pending, Scheduled
 
 from prepline.flows.loading import flow_name
+from prepline.flows.parameters import Parameters
 from prepline.flows.states import UNFINISHED
 from prepline.plain import fingerprint
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.schedule import Schedule
 
-# What may be set for a run that is started from Prefect's UI. The file is not among them.
-SWITCHES = ("dry_run", "refit")
 _TICK = "prepline tick"
 
 
@@ -47,10 +46,11 @@ def _listed(values: Collection[object], every: range) -> str:
 
 
 class Deployment:
-    def __init__(self, client: SyncPrefectClient, spec: PipelineSpec, tags: Collection[str]) -> None:
+    def __init__(
+        self, client: SyncPrefectClient, spec: PipelineSpec, tags: Collection[str], keep_going: bool
+    ) -> None:
         """Creates or updates it. A schedule that was paused in the UI stays paused."""
         schedules = [prefect_schedule(spec.schedule)] if spec.schedule else []
-        switches = {name: {"type": "boolean", "title": name, "default": False} for name in SWITCHES}
         self.client, self.flow = client, client.create_flow_from_name(flow_name(spec))
         self.id = client.create_deployment(
             flow_id=self.flow,
@@ -60,7 +60,8 @@ class Deployment:
             schedules=[
                 DeploymentScheduleCreate(schedule=schedule, slug="schedule") for schedule in schedules
             ],
-            parameter_openapi_schema={"type": "object", "title": "Parameters", "properties": switches},
+            parameters={"keep_going": keep_going},
+            parameter_openapi_schema=Parameters.model_json_schema(),
             tags=list(tags),
             paused=False,
         )

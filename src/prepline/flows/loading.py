@@ -1,7 +1,7 @@
 """The flow of one load."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from prefect.exceptions import Abort, ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 
-from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text
+from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text, listing
 from prepline.flows import artifacts
 from prepline.flows.connection import link_to, prefect_server, server_error
+from prepline.flows.parameters import run_options
 from prepline.flows.server import ServerError, is_private
 from prepline.flows.states import (
     EXPIRES,
@@ -29,21 +30,30 @@ from prepline.flows.states import (
 )
 from prepline.report import RunReport
 from prepline.runner.declaration import announcing_errors, load_pipeline, verify_pipeline
-from prepline.runner.run import Options, Run
+from prepline.runner.run import Run
 from prepline.spec.pipeline import PipelineSpec
 from prepline.tasks.stages import TaskRuns, perform, working_on
+from prepline.variables import Value
 
 # Whatever Prefect's settings say: a second try needs a new `Run`, and results would be stored as pickles.
 _FLOW_OPTIONS: dict[str, Any] = {"retries": 0, "persist_result": False}
 
 
 @flow(name="prepline", **_FLOW_OPTIONS)
-def load(file: str, dry_run: bool = False, refit: bool = False) -> State[Any]:
+def load(
+    file: str,
+    dry_run: bool = False,
+    refit: bool = False,
+    select: list[str] | str | None = None,
+    vars: dict[str, Value] | None = None,
+    keep_going: bool = False,
+) -> State[Any]:
     """One load of a prepline pipeline file. Called, it returns the run's report or raises its error."""
 
     def work() -> RunReport:
         with announcing_errors(Path(file), get_run_logger().warning, silent=dry_run):
-            run = Run(load_pipeline(file, PipelineSpec), Options(dry_run, refit))
+            options = run_options(dry_run=dry_run, refit=refit, keep_going=keep_going, select=select)
+            run = Run(load_pipeline(file, PipelineSpec, overrides=vars), options)
         return drive(run)
 
     return _outcome(work)
@@ -78,12 +88,28 @@ def run_in_flow(run: Run) -> RunReport:
 
 
 @contextmanager
-def open_run(pipeline: PipelineSpec, *, dry_run: bool = False, refit: bool = False) -> Iterator[Run]:
+def open_run(
+    pipeline: PipelineSpec,
+    *,
+    dry_run: bool = False,
+    refit: bool = False,
+    select: list[str] | str | None = None,
+    vars: Mapping[str, Any] | None = None,
+    keep_going: bool = False,
+) -> Iterator[Run]:
     """Within your own flow: hold the warehouse while you call `prepline.tasks`, and attach the artifacts."""
+    if vars:
+        overrides, file = {**pipeline.overrides, **vars}, pipeline.file
+        pipeline = (
+            load_pipeline(file, type(pipeline), overrides=overrides)
+            if file
+            else pipeline.with_vars(overrides)
+        )
     if pipeline.file is None:
         verify_pipeline(pipeline)
+    options = run_options(dry_run=dry_run, refit=refit, keep_going=keep_going, select=select)
     try:
-        with _opened(Run(pipeline, Options(dry_run, refit))) as run:
+        with _opened(Run(pipeline, options), merging=False) as run:
             yield run
     except RunCancelled as error:
         # Any other exception would make Prefect replace the state with `Failed`.
@@ -110,7 +136,8 @@ def _outcome(work: Callable[[], RunReport]) -> State[Any]:
         report = work()
         state = Completed(message=with_warnings(f"{report.status}, run {report.run_id}", report), data=report)
     except Exception as error:  # noqa: BLE001  (the state carries it to the caller)
-        message = with_warnings(_without_rows(error), getattr(error, "report", None))
+        ended = error.report if isinstance(error, PreplineError) else None
+        message = with_warnings("\n".join([_without_rows(error), *_left_out(ended)]), ended)
         state = (Cancelled if isinstance(error, RunCancelled) else Failed)(message=message, data=error)
         if isinstance(error, Blocked):
             # A state's event has the state's name, and automations wait for `prefect.flow-run.Failed`.
@@ -132,6 +159,13 @@ def _without_rows(error: BaseException) -> str:
     return error_text(error.redacted() if isinstance(error, PreplineError) else error)
 
 
+def _left_out(report: RunReport | None) -> Iterator[str]:
+    if report and report.status == "partial":
+        yield f"partial, run {report.run_id}"
+    if report and (report.skipped or report.status == "partial"):
+        yield from (f"{word}: {listing(names, 50)}" for word, names in report.left_out().items() if names)
+
+
 def with_warnings(message: str, report: RunReport | None) -> str:
     return "\nwarning: ".join([message, *(report.warnings[-20:] if report else [])])
 
@@ -150,7 +184,7 @@ def drive(run: Run) -> RunReport:
                 client.update_flow_run(flow_run.id, name=flow_run.name, tags=tags)
 
     try:
-        with _opened(run):
+        with _opened(run, merging=True):
             # A run takes its id once it has the warehouse's lock.
             name_flow_run()
             run.perform_all(perform)
@@ -163,7 +197,7 @@ def drive(run: Run) -> RunReport:
 
 
 @contextmanager
-def _opened(run: Run) -> Iterator[Run]:
+def _opened(run: Run, *, merging: bool) -> Iterator[Run]:
     client, flow_run = _current()
     # Nobody else can reach the private server, to open a link or to cancel a run.
     private = _on_private_server()
@@ -173,7 +207,7 @@ def _opened(run: Run) -> Iterator[Run]:
     try:
         watching = nullcontext(lambda: None) if private else watching_for_cancellation(run.cancellation)
         with watching as look_for_cancellation:
-            tasks = TaskRuns(run, look_for_cancellation)
+            tasks = TaskRuns(run, look_for_cancellation, merging=merging)
             with (
                 correcting_task_states(client, tasks),
                 run.open(),

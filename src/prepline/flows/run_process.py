@@ -15,7 +15,7 @@ REPORTED = 0
 _LAST_SECONDS = 5
 
 
-def main(file: str, flow_run: str, *switches: str) -> int:
+def main(file: str, flow_run: str) -> int:
     end_with_parent(_LAST_SECONDS)
     gc.set_threshold(200_000, 50, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -27,16 +27,14 @@ def main(file: str, flow_run: str, *switches: str) -> int:
 
     from prepline.flows.connection import prefect_server
     from prepline.flows.loading import drive, pipeline_flow
+    from prepline.flows.parameters import served_run
     from prepline.flows.server import ServerError
-    from prepline.runner.declaration import load_pipeline
-    from prepline.runner.run import Options, Run
-    from prepline.spec.pipeline import PipelineSpec
+    from prepline.runner.run import Run
 
     runs: list[Run] = []
 
     def prepare() -> Run:
-        options = Options(dry_run="dry_run" in switches, refit="refit" in switches)
-        runs.append(Run(load_pipeline(file, PipelineSpec), options))
+        runs.append(served_run(file, planned.parameters))
         return runs[0]
 
     with (

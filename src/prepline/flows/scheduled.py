@@ -9,7 +9,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Completed, Failed
 
 from prepline.flows import children
-from prepline.flows.deployments import SWITCHES, Deployment
+from prepline.flows.deployments import Deployment
 from prepline.flows.run_process import REPORTED
 from prepline.flows.served import ServedPipeline
 from prepline.flows.states import is_cancelled, mark_crashed
@@ -31,15 +31,13 @@ class ScheduledRun:
         settings: Mapping[str, str],
     ) -> None:
         self.pipeline, self.deployment, self.id = pipeline, deployment, run.id
-        switches = [name for name in SWITCHES if run.parameters.get(name) is True]
-        self._dry_run = "dry_run" in switches
+        self._dry_run = run.parameters.get("dry_run") is True
         self._started = datetime.now(UTC)
-        earlier = (r.seconds for r in pipeline.recent_runs() if r.ok and r.identity == pipeline.spec.identity)
-        self._usual_seconds = max(earlier, default=0)
+        self._usual_seconds = max((load.seconds for load in pipeline.recent_loads()), default=0)
         self._told_late: set[ServedPipeline] = set()
         self._stop_at: float | None = None
         self._process = children.start(
-            "prepline.flows.run_process", pipeline.spec.file, run.id, *switches, settings=settings
+            "prepline.flows.run_process", pipeline.spec.file, run.id, settings=settings
         )
 
     def announce_if_late(self, to: ServedPipeline) -> None:

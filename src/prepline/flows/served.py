@@ -1,11 +1,11 @@
 """One pipeline file under `prepline serve`: its lock, its ticks, its edits and its notices."""
 
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from glob import glob
 from pathlib import Path
 from uuid import UUID
 
@@ -20,6 +20,7 @@ from prepline.flows.states import mark_crashed
 from prepline.notices import Notifier
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline
+from prepline.spec.document import Document
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import DIED, RunLog
@@ -35,10 +36,13 @@ class Console:
 
 
 class ServedPipeline:
-    def __init__(self, spec: PipelineSpec, started: datetime, console: Console) -> None:
-        self.spec, self._console = spec, console
+    def __init__(
+        self, spec: PipelineSpec, started: datetime, console: Console, keep_going: bool = False
+    ) -> None:
+        self.spec, self._console, self._keep_going = spec, console, keep_going
         self._lock = _locked(spec)
-        self._text: bytes | None = None
+        self._globs: list[str] = []
+        self._loaded: object = None
         self._load_error: str | None = None
         self._registered: Deployment | None = None
         self._outdated = self._checked_for_crashes = False
@@ -52,7 +56,7 @@ class ServedPipeline:
     def deployment(self, client: SyncPrefectClient, tags: Collection[str]) -> Deployment:
         """On first use it also closes the runs that an earlier `serve` left unfinished."""
         if self._registered is None or self._outdated:
-            earlier, current = self._registered, Deployment(client, self.spec, tags)
+            earlier, current = self._registered, Deployment(client, self.spec, tags, self._keep_going)
             if earlier and earlier.id != current.id:
                 with suppress(ObjectNotFound):
                     earlier.pause()
@@ -91,10 +95,12 @@ class ServedPipeline:
         """Follow an edit. While the file is broken, the last schedule is kept, so that its runs fail visibly."""
         assert self.spec.file
         try:
-            text = self.spec.file.read_bytes()
-            if text == self._text:
+            if (version := self._version()) == self._loaded:
                 return
-            self._text = text
+            self._loaded = version
+            self._globs = Document.read(self.spec.file).globs()
+            # An edit may have named other files. The text is still the one from before they were looked up.
+            self._loaded = version[0], self._version()[1]
             self._switch_to(load_pipeline(self.spec.file, PipelineSpec, judge_checks=False))
             self._load_error = None
         except (PreplineError, OSError) as error:
@@ -105,7 +111,13 @@ class ServedPipeline:
     def retry_loading(self) -> None:
         """The error may have been in another file, such as a plugin."""
         if self._load_error:
-            self._text = None
+            self._loaded = None
+
+    def recent_loads(self) -> list[RunReport]:
+        """Its latest good runs of all tables. A run of a few says nothing about how long a load takes."""
+        runs = RunLog(Warehouse(self.spec.warehouse_path)).heads()
+        loads = [run for run in runs if run.identity == self.spec.identity and not run.unselected]
+        return [run for run in loads if run.ok or run.status == "partial"][-_RECENT_RUNS:]
 
     def recent_runs(self) -> list[RunReport]:
         return RunLog(Warehouse(self.spec.warehouse_path)).heads(_RECENT_RUNS)
@@ -132,7 +144,7 @@ class ServedPipeline:
         self._console.sender.submit(work, Notifier(self.spec))
 
     def say(self, message: str) -> None:
-        self._console.say(f"{time.strftime('%F %T')} {self.spec.name}: {message}")
+        self._console.say(f"{self.spec.name}: {message}")
 
     def pause(self) -> None:
         """Prefect would go on planning runs that nobody takes."""
@@ -141,6 +153,12 @@ class ServedPipeline:
 
     def close(self) -> None:
         self._lock.release()
+
+    def _version(self) -> tuple[bytes, dict[str, int]]:
+        """The pipeline file's text, and the time of each file that it includes or takes a query from."""
+        assert self.spec.file
+        parts = (part for pattern in self._globs for part in glob(pattern, recursive=True))  # noqa: PTH207 - it is absolute
+        return self.spec.file.read_bytes(), {part: Path(part).stat().st_mtime_ns for part in parts}
 
     def _switch_to(self, spec: PipelineSpec) -> None:
         moved = spec.own_file("serve") != Path(self._lock.lock_file)

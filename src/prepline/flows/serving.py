@@ -30,12 +30,18 @@ REDELIVERY_SECONDS = 120
 
 
 def serve(
-    specs: Sequence[PipelineSpec], port: int | None, say: Callable[[str], None], started: datetime
+    specs: Sequence[PipelineSpec],
+    port: int | None,
+    say: Callable[[str], None],
+    started: datetime,
+    keep_going: bool,
 ) -> None:
     """Until it is interrupted. Ticks count from `started`, since getting here takes seconds."""
     with ExitStack() as stack:
         console = Console(say, stack.enter_context(ThreadPoolExecutor(1)))
-        pipelines = [stack.enter_context(closing(ServedPipeline(spec, started, console))) for spec in specs]
+        pipelines = [
+            stack.enter_context(closing(ServedPipeline(spec, started, console, keep_going))) for spec in specs
+        ]
         server = stack.enter_context(_own_server(port))
         stack.enter_context(prefect_server())
         with without_retries():

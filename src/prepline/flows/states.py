@@ -19,6 +19,7 @@ from prefect.states import Cancelled, Crashed, Failed
 from prepline.engines.interrupts import Cancellation
 from prepline.errors import QueryError
 from prepline.flows.connection import without_retries
+from prepline.runner.run import Task
 from prepline.tasks.stages import TaskRuns
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import DIED
@@ -103,20 +104,34 @@ def noting_flow_run(warehouse: Warehouse, client: SyncPrefectClient, flow_run: U
 
 @contextmanager
 def correcting_task_states(client: SyncPrefectClient, tasks: TaskRuns) -> Iterator[None]:
-    """A lazy step may fail in a later task than its own. Its own task is then the one marked as failed."""
+    """Marks the task that is at fault as failed, where the error arose in a later one."""
     try:
         yield
-    except QueryError as error:
-        if error.stage and tasks.ids:
-            *_, last = tasks.ids
-            failed = last._replace(stage=error.stage)
-            if failed != last and failed in tasks.ids:
-                with suppress(httpx.HTTPError, ObjectNotFound):
-                    _wait_until_recorded(client, tasks.ids[last])
-                    client.set_task_run_state(tasks.ids[failed], Failed(message=str(error)), force=True)
-                    cause = f"a step of the task `{failed}` failed."
-                    client.set_task_run_state(tasks.ids[last], Cancelled(message=cause), force=True)
+    except Exception:
+        if corrections := dict(_corrections(tasks)):
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                _wait_until_recorded(client, [*tasks.ids.values()][-1])
+                for task, state in corrections.items():
+                    client.set_task_run_state(tasks.ids[task], state, force=True)
         raise
+
+
+def _corrections(tasks: TaskRuns) -> Iterator[tuple[Task, State[object]]]:
+    # A lazy step may fail in a later task than its own.
+    for task, error in tasks.errors.items():
+        if isinstance(error, QueryError) and error.stage:
+            at_fault = task._replace(stage=error.stage)
+            if at_fault != task and at_fault in tasks.ids:
+                yield at_fault, Failed(message=str(error))
+                yield task, Cancelled(message=f"a step of the task `{at_fault}` failed.")
+    # References are checked once all tables are written.
+    report = tasks.run.report
+    for table in report.failed:
+        if (write := Task("write", table)) in tasks.completed:
+            checks = [
+                check.description for name, _, check in report.checks() if name == table and check.blocks
+            ]
+            yield write, Failed(message=f"table {table} failed its `references`. {'; '.join(checks)}".strip())
 
 
 def _wait_until_recorded(client: SyncPrefectClient, task_run: UUID) -> None:

@@ -125,6 +125,9 @@ class Run:
             yield self
             if self.report.status == "running":
                 raise PreplineError(f"the run was left before `{self._waiting[0]}`, so nothing is published.")
+            if self.report.status == "partial":
+                # A flow that calls the tasks itself must fail too.
+                raise self._left_out.error()
 
     def perform_all(self, perform: Callable[[Task], None]) -> None:
         """Calls `perform` for each task. After a failure, it goes on with all that does not depend on it."""

@@ -1,11 +1,9 @@
-"""One Prefect task for each stage, and what it logs: names and counts, but no value from the rows."""
+"""One Prefect task for each stage, and the dependencies between their runs."""
 
 import logging
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
@@ -13,40 +11,84 @@ import prefect
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from prepline.errors import Blocked, PassingFault, PreplineError, UsageError, counted
-from prepline.privacy import HIDDEN, hiding, is_sensitive
-from prepline.report import LEDGER, CheckReport, StepReport, TableReport
-from prepline.runner.run import OUTPUT_STAGES, RETRY_DELAYS, Run, Task
-
-_MOST_CHECKS = 50
-_PARTITION = re.compile(r"([^/=]+)=[^/]*(?=/)")
+from prepline.errors import PassingFault, PreplineError, UsageError
+from prepline.runner.run import RETRY_DELAYS, Run, Task
+from prepline.spec.graph import Node
+from prepline.spec.table import STEP_STAGES
+from prepline.tasks.logs import log_lines
 
 
-@dataclass
 class TaskRuns:
-    """The tasks of one run."""
+    """The tasks of one run. With `merging`, a stage that has nothing to do is part of the task before it."""
 
-    run: Run
-    before_publishing: Callable[[], None]
-    ids: dict[Task, UUID] = field(default_factory=dict)
-    """In the order in which they started."""
-    blocked: Blocked | None = None
-    """The error with its failing rows. The task raises a copy without them."""
-    redacted: Blocked | None = None
+    def __init__(self, run: Run, before_publishing: Callable[[], None], *, merging: bool) -> None:
+        self.run, self._before_publishing = run, before_publishing
+        self.ids: dict[Task, UUID] = {}
+        """In the order in which they started."""
+        self.completed: set[Task] = set()
+        self.errors: dict[Task, PreplineError] = {}
+        """Of the tasks that failed, as Prefect got them: without failing rows."""
+        self._with_rows: dict[PreplineError, PreplineError] = {}
+        self._last_states: dict[Node, prefect.State[Any]] = {}
+        self._merged: dict[Task, list[Task]] = {}
+        for unit in run.units():
+            if not (merging and self._is_idle(unit)):
+                self._merged[unit] = stages = []
+            stages.append(unit)
+
+    def call(self, task: Task) -> None:
+        """Runs its Prefect task, after those that it depends on, and raises its error."""
+        # `publish` also follows the tasks that failed.
+        upstream = [prefect.allow_failure(state) for state in self._upstream(task)]
+        state = _TASKS[task.stage](task.name, wait_for=upstream, return_state=True)
+        if task in self._merged and task.stage != "publish":
+            self._last_states[self.run.node_of(task)] = state
+        state.result()
 
     def perform(self, task: Task) -> None:
         if context := TaskRunContext.get():
             self.ids[task] = context.task_run.id
         if task.stage == "publish":
-            self.before_publishing()
+            self._before_publishing()
+        self.errors.pop(task, None)
+        # A retry goes on with the stage that failed. The run refuses a task that is out of order.
+        stages = self._merged.get(task) or [task]
         try:
-            self.run.perform(task)
-        except Blocked as error:
-            self.blocked, self.redacted = error, error.redacted()
-            raise self.redacted from None
+            while stages:
+                self.run.perform(stages[0])
+                del stages[0]
+            self.completed.add(task)
+        except PreplineError as error:
+            self.errors[task] = error.redacted() if error.without_rows else error
+            if not error.without_rows:
+                raise
+            self._with_rows[self.errors[task]] = error
+            raise self.errors[task] from None
         finally:
             if lines := list(log_lines(self.run, task)):
                 prefect.get_run_logger().info("\n".join(lines))
+
+    def with_rows(self, error: PreplineError) -> PreplineError:
+        """The error that a task raised a copy of, or else the error itself."""
+        return self._with_rows.get(error, error)
+
+    def _upstream(self, task: Task) -> list[prefect.State[Any]]:
+        graph, states = self.run.spec.graph, self._last_states
+        if task.stage == "publish":
+            read = {graph.tables[parent] for node in states for parent in graph.parents(node)}
+            return [state for node, state in states.items() if node not in read]
+        if task not in self._merged:
+            return []
+        node = self.run.node_of(task)
+        before = [node] if node in states else [graph.tables[parent] for parent in graph.parents(node)]
+        return [states[other] for other in before if other in states]
+
+    def _is_idle(self, unit: Task) -> bool:
+        """A table with `from` has a task for every stage, which users' automations may wait for."""
+        if unit.stage not in STEP_STAGES or (table := self.run.spec.tables[unit.name]).sql is None:
+            return False
+        checks_key = unit.stage == "integrate" and table.key
+        return not (table.steps_of(unit.stage) or table.checks_of(unit.stage) or checks_key)
 
 
 # Prefect walks and hashes a task's arguments, so the run is not one of them.
@@ -59,22 +101,28 @@ def working_on(tasks: TaskRuns) -> Iterator[None]:
     token = _current.set(tasks)
     try:
         yield
-    except Blocked as error:
-        raise (tasks.blocked if error is tasks.redacted and tasks.blocked else error) from None
+    except PreplineError as error:
+        if (original := tasks.with_rows(error)) is error:
+            raise
+        raise original from None
     finally:
         _current.reset(token)
 
 
 def perform(unit: Task) -> None:
     """Call the Prefect task for one of `run.units()`."""
-    _TASKS[unit.stage](unit.name)
+    _tasks_for(unit.stage).call(unit)
+
+
+def _tasks_for(stage: str) -> TaskRuns:
+    if (tasks := _current.get(None)) is None:
+        raise UsageError(f"the task `{stage}` needs a run. Call it within `prepline.flows.open_run`.")
+    return tasks
 
 
 def _stage(stage: str, description: str) -> prefect.Task[..., None]:
     def work(name: str = "") -> None:
-        if (tasks := _current.get(None)) is None:
-            raise UsageError(f"the task `{stage}` needs a run. Call it within `prepline.flows.open_run`.")
-        tasks.perform(Task(stage, name))
+        _tasks_for(stage).perform(Task(stage, name))
 
     # Prefect tells tasks apart by their functions' names.
     work.__name__ = work.__qualname__ = stage
@@ -116,76 +164,3 @@ aggregate = _stage("aggregate", "Build a cube.")
 sample = _stage("sample", "Draw a sample.")
 summarize = _stage("summarize", "Build a summary.")
 publish = _stage("publish", "Make the draft the release, all at once.")
-
-
-def log_lines(run: Run, task: Task) -> Iterator[str]:
-    """For a task that failed, the lines cover what it had finished."""
-    report = run.report
-    if task.stage == "publish":
-        if report.ok:
-            yield f"{report.status}: {report.warehouse}"
-    elif kind := OUTPUT_STAGES.get(task.stage):
-        if output := report.outputs.get(f"{kind}:{task.name}"):
-            yield f"{counted(output.rows, 'row')}{', unchanged' if output.details.get('unchanged') else ''}"
-            yield from _verdicts(output.checks)
-    elif table := report.tables.get(task.name):
-        declared = run.spec.tables[task.name]
-        if inputs := {
-            "extract": declared.from_ or run.spec.graph.tables[task.name].queried(),
-            "integrate": run.spec.graph.tables[task.name].joined(),
-        }.get(task.stage):
-            yield from _files(run, list(inputs))
-        yield from _stage_lines(table, task.stage)
-
-
-def _files(run: Run, sources: Sequence[str]) -> Iterator[str]:
-    for source in sources:
-        found = run.report.sources.get(source, {})
-        if files := found.get("files"):
-            count = found.get("file_count", len(files))
-            more = f" and {count - len(files):,} more" if count > len(files) else ""
-            # A partition folder's name holds a column's value.
-            with hiding(run.report.sensitive):
-                labels = [_PARTITION.sub(_without_sensitive_value, file) for file in files]
-            yield f"{source}: read {counted(count, 'file')}: {', '.join(labels)}{more}"
-
-
-def _without_sensitive_value(folder: re.Match[str]) -> str:
-    return f"{folder[1]}={HIDDEN}" if is_sensitive(folder[1]) else folder[0]
-
-
-def _stage_lines(table: TableReport, name: str) -> Iterator[str]:
-    for stage in (stage for stage in table.stages if stage.name == name):
-        if table.details.get("unchanged"):
-            yield f"unchanged: {counted(table.kept, 'row')}"
-        elif name == "extract":
-            yield from (f"{counted(rows, 'row')} from {source}" for source, rows in table.sources.items())
-        elif name == "write":
-            yield ", ".join(f"{getattr(table, entry):,} {entry}" for entry in LEDGER)
-        else:
-            yield from map(_step, stage.steps)
-            yield counted(table.expected, "row")
-        yield from _verdicts(stage.checks)
-
-
-def _step(step: StepReport) -> str:
-    counts = [f"{rows:,} {entry}" for entry in LEDGER if (rows := getattr(step, entry, 0))]
-    if cells := sum(column.get("changed", 0) for column in step.counts.values()):
-        counts.append(f"{counted(cells, 'cell')} changed")
-    return f"step {step.step}: {', '.join(counts) or 'done'}"
-
-
-def _verdicts(checks: Sequence[CheckReport]) -> Iterator[str]:
-    for check in sorted(checks, key=worst_first)[:_MOST_CHECKS]:
-        rows = f" ({counted(check.failing_rows, 'failing row')})" if check.failing_rows else ""
-        yield f"{verdict(check)}: {check.description}{rows}"
-    if len(checks) > _MOST_CHECKS:
-        yield f"and {counted(len(checks) - _MOST_CHECKS, 'more check')}"
-
-
-def worst_first(check: CheckReport) -> tuple[bool, bool]:
-    return not check.blocks, check.verdict == "pass"
-
-
-def verdict(check: CheckReport) -> str:
-    return f"{check.verdict} ({check.on_fail})" if check.verdict in ("fail", "error") else check.verdict
