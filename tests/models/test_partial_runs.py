@@ -210,3 +210,17 @@ def test_a_reference_is_checked_against_the_released_rows_of_a_table_that_failed
     project.write("orders.csv", f"{HEADER}1,9,2024-01-01,5,paid")
     assert project.run(keep_going=True).failed == ["customers", "facts"]
     assert project.rows("SELECT count(*) FROM facts") == [(4,)]
+
+
+def test_a_table_that_fails_while_it_is_written_is_held_back(shop):
+    project = shop("""
+        tables:
+          lazy: {from: crm, transform: [derive: {n: "replace(city, 'Lyon', '1')::INT"}]}
+          facts: {from: orders}
+    """)
+    assert project.run(keep_going=True).status == "partial"
+    project.write("crm.csv", "customer_id,city\n1,Lyon")
+    project.publish()
+    change_both(project)
+    assert project.run(keep_going=True).failed == ["lazy"]
+    assert project.rows("SELECT n, (SELECT count(*) FROM facts) FROM lazy") == [(1, 1)]

@@ -114,7 +114,8 @@ class ObjectCatalog(Mapping[Address, Owned]):
     def drop(self, addresses: Iterable[Address]) -> None:
         for address in [address for address in addresses if address in self]:
             kind, owner = self._in_file.pop(folded(address)), self._objects.pop(address).owner
-            self._file.execute("DROP {kind} {table}", kind=Sql(kind), table=self._file.sql(address))
+            # A name is reserved before its table is made, which may have failed.
+            self._file.execute("DROP {kind} IF EXISTS {table}", kind=Sql(kind), table=self._file.sql(address))
             self._dropped = True
             for title in (view_title, files_title) if kind == "VIEW" else ():
                 self._documents.put(owner, title(address), None)
