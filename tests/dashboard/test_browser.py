@@ -1,6 +1,7 @@
 """Every view in Chromium: no console error, no request, no markup from the data."""
 
 import csv
+import re
 import shutil
 
 import pytest
@@ -195,3 +196,40 @@ def test_a_served_page_follows_new_runs(page, shop):
         shop.run()
         expect(page.locator("main")).to_contain_text("The data passed its gates", timeout=30_000)
         page.goto("about:blank")
+
+
+def test_tables_that_are_held_back_or_not_selected_keep_their_last_real_state(page, shop):
+    checks = [{"check": "id <> 2", "on_fail": "quarantine"}, {"references": {"column": "id", "to": "known.id"}}]
+    tables = {
+        "known": {"from": "ids"},
+        "facts": {"sql": "FROM orders -- " + MARKUP, "max_quarantined": 1, "expect": {"integrate": checks}},
+        "total": {"sql": "SELECT count(*) AS n FROM facts", "description": MARKUP},
+    }
+    shop.rows("orders.csv", {"id": [1, 2], "note": ["a", "released"]})
+    shop.rows("ids.csv", {"id": [1, 2]})
+    shop.declare(tables=tables, sources={"web": "orders.csv", "ids": "ids.csv"})
+    shop.run()
+    shop.rows("orders.csv", {"id": [1, 2, 3], "note": ["a", "attempted", "c"]})
+    shop.run("--keep-going", ends="partial")
+    address = shop.page().as_uri()
+    texts = tour(page, address)
+    assert "published in part" in texts["overview"] and "Held back" in texts["run"]
+    assert "attempted" in texts["quarantine"] and "not in the release's quarantine" in texts["quarantine"]
+    expect(show(page, address, "checks").locator("summary").first).to_contain_text(re.compile("Failed.*known.id"))
+    expect(show(page, address, "columns?table=facts").locator("pre")).to_contain_text(MARKUP)
+    expect(show(page, address, "columns?table=total").locator(".card").first).to_contain_text("SkippedStale")
+
+    shop.rows("ids.csv", {"id": [1, 2, 4]})
+    shop.run("--select", "known")
+    shop.page()
+    page.reload()
+    texts = tour(page, address)
+    assert "1 table failed and has not run since" in texts["overview"]
+    assert "released" in texts["quarantine"] and "attempted" not in texts["quarantine"]
+    titles = show(page, address, "run").locator(".card h2").all_inner_texts()[1:]
+    assert [" ".join(title.split()) for title in titles] == [
+        "known",
+        "orders Not selected",
+        "facts Not selected Stale",
+        "total Not selected Stale",
+    ]

@@ -46,7 +46,7 @@ def test_tasks_follow_what_their_tables_read(tmp_path, api):
         "alone": {"sql": "FROM orders"},
         "both": {"sql": "FROM sales UNION ALL FROM dear"},
     }
-    file = project(tmp_path, "graph", tables=tables, samples={"few": {"from": "dear", "n": 1}})
+    file = project(tmp_path, "graph", tables=tables, samples={"few": {"from": "dear", "size": 1}})
     done = finished(PREPLINE, "run", file)
     assert done.returncode == 0, done.stderr
     assert graph_of(api, "graph")[0] == {

@@ -24,11 +24,11 @@ def run_and_search():
         def log_message(self, *arguments):
             pass
 
-    def run(project):
+    def run(project, **options):
         from prepline.flows.artifacts import gates_page, ledger_page
 
         project.spec["notify"] = {"webhook": f"http://127.0.0.1:{server.server_port}/"}
-        report = project.run(None)
+        report = project.run(None, **options)
         records = project.folder.glob("*.prepline/runs/*")
         shown = {
             "report": report.model_dump_json(),

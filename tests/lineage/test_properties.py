@@ -39,6 +39,30 @@ def passing_on(random, old, new):
     )
 
 
+QUERIES = [
+    "SELECT id, city, {value} AS {new} FROM {table}",
+    "SELECT * EXCLUDE ({x}), {value} AS {new} FROM {table}",
+    "SELECT * RENAME ({x} AS {new}) FROM {table}",
+    "WITH c(id, city, {new}) AS (SELECT id, city, {x} FROM {table}) FROM c",
+    "SELECT id, city, 'none' AS {new} FROM {table} UNION ALL SELECT id, city, {x} FROM {table}",
+    "SELECT id, city, max({x}) AS {new} FROM {table} GROUP BY ALL",
+    "SELECT a.id, a.city, b.{x} AS {new} FROM {table} AS a JOIN {table} AS b ON a.id = b.id + 1",
+    "SELECT id, city, (SELECT max(b.{x}) FROM {table} AS b WHERE b.id <= a.id) AS {new} FROM {table} AS a",
+    "SELECT id, city, v AS {new} FROM {table}, unnest([{x}]) AS u(v)",
+    "SELECT id, city, to_json(a)::VARCHAR AS {new} FROM {table} AS a",
+    "SELECT id, city, {x} AS {new} FROM {table} WHERE {x} <> 'zqsecret1@x.org' -- not zqsecret1",
+]
+
+
+def table_passing_on(random, table, old, new):
+    """By steps or by a query."""
+    if random.random() < 0.5:
+        return {"from": table, "integrate": passing_on(random, old, new)}
+    value = random.choice(DERIVATIONS).format(x=old)
+    query = random.choice(QUERIES).format(table=table, x=old, new=new, value=value)
+    return {"sql": query, "publish": random.random() < 0.8}
+
+
 def checks_on(random, column):
     on_fail = random.choice(["warn", "warn", "warn", "quarantine", "block"])
     rule = {"check": f"{column} IS NULL OR id % 5 > 0", "on_fail": on_fail}
@@ -69,8 +93,7 @@ def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
     tables, last = {"early": early, "t": project.table}, "t"
     for number in range(random.randint(1, 3)):
         new = f"made{number}"
-        steps = passing_on(random, column, new)
-        tables[new] = {"from": last, "max_quarantined": 1, "allow_empty": True, "integrate": steps}
+        tables[new] = {"max_quarantined": 1, "allow_empty": True, **table_passing_on(random, last, column, new)}
         tables[new]["expect"] = {"integrate": checks_on(random, new)}
         column, last = new, new
     endings = [
@@ -85,7 +108,7 @@ def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
         "tables": tables,
         "sensitive": ["email", "mail"] if "clean" in tie else random.choice(["email", "mail"]),
     }
-    report, leaks = run_and_search(project)
+    report, leaks = run_and_search(project, keep_going=random.random() < 0.5)
     assert leaks == {}
     assert report.status != "failed" or "step scale" in report.error
 
@@ -110,6 +133,12 @@ WINDOWS = {
     "(SELECT sum(y) FROM s WHERE x >= 0)": "",
 }
 FILTERS = {f"day < {FIRST_TEST_DAY}": "time", "day <= 9 AND x >= 0": "time", "day <= 20": "", "x >= 0": ""}
+RATES = [
+    "SELECT zip, avg(y) AS rate FROM s WHERE {where} GROUP BY zip",
+    "SELECT zip, count(*) AS rate FROM s WHERE y = 1 AND {where} GROUP BY ALL",
+    "WITH part AS (SELECT zip, y + 1 AS bad FROM s WHERE {where}) SELECT zip, sum(bad) AS rate FROM part GROUP BY 1",
+    "SELECT DISTINCT zip, avg(y) OVER (PARTITION BY zip) AS rate FROM (FROM s WHERE {where})",
+]
 
 
 def generated_features(random, project, split):
@@ -128,7 +157,7 @@ def generated_features(random, project, split):
         2,
     )
     safe = [WINDOWS[text] for text in features]
-    if random.random() < 0.4:
+    if random.random() < 0.6:
         where = random.choice(list(FILTERS))
         steps = random.choice(
             [
@@ -144,6 +173,8 @@ def generated_features(random, project, split):
             ]
         )
         project.spec["tables"]["rates"] = {"from": "s", "integrate": [{"filter": {"where": where}}, *steps]}
+        if random.random() < 0.6:
+            project.spec["tables"]["rates"] = {"sql": random.choice(RATES).format(where=where)}
         project.table["integrate"] = [{"join": {"with": "rates", "using": "zip"}}]
         safe.append(FILTERS[where])
     return all(split in splits for splits in safe)

@@ -10,7 +10,8 @@ from prepline.report import LEDGER, CheckReport, OutputReport, RunReport, StageR
 
 _MOST_TABLES_IN_DETAIL = 8
 _WIDTH = 100
-_MOST_GRID_LINES = 14
+# What failed, was skipped or is stale matters more than what was built, and needs the room.
+_MOST_GRID_LINES, _MOST_GRID_LINES_BESIDE_FAILURES = 14, 4
 _MOST_LIST_LINES = 2
 _ENDINGS = {
     "published": "Published to {warehouse}",
@@ -25,7 +26,7 @@ _OF_A_TABLE = re.compile(r"table (?P<name>[^:,]+)(?P<text>[:,].*)", re.DOTALL)
 
 
 def summary(report: RunReport) -> str:
-    few = len({*report.tables, *report.skipped}) <= _MOST_TABLES_IN_DETAIL
+    few = len({*report.tables, *report.skipped, *report.stale}) <= _MOST_TABLES_IN_DETAIL
     parts = list(_in_detail(report) if few else _in_brief(report))
     # The worst comes last, where the eye is when the command ends.
     left_out = [_listed(word, names) for word, names in reversed(report.left_out().items())]
@@ -67,7 +68,8 @@ def _in_brief(report: RunReport) -> Iterator[str]:
     rows += [(f"{output.kind} {output.name}", output.rows) for output in outputs if not _is_unchanged(output)]
     if rows:
         verb = "built" if report.status in ("published", "partial") else "passed, but not published"
-        yield _lines(f"{verb} ({len(rows):,}), with their rows:", *_grid(rows))
+        most_lines = _MOST_GRID_LINES_BESIDE_FAILURES if held or report.stale else _MOST_GRID_LINES
+        yield _lines(f"{verb} ({len(rows):,}), with their rows:", *_grid(rows, most_lines))
     unchanged = [name for name, table in tables.items() if _is_unchanged(table)]
     unchanged += [output.name for output in outputs if _is_unchanged(output)]
     totals = {entry: sum(getattr(table, entry) for table in tables.values()) for entry in LEDGER}
@@ -91,11 +93,11 @@ def _is_finished(table: TableReport) -> bool:
     return _is_unchanged(table) or any(stage.name == "write" for stage in table.stages)
 
 
-def _grid(rows: Sequence[tuple[str, int]]) -> list[str]:
+def _grid(rows: Sequence[tuple[str, int]], most_lines: int) -> list[str]:
     """Names and counts in as many columns as fit."""
     cells = table_text(["", ""], rows).splitlines()[2:]
     columns = max(1, (_WIDTH + 2) // (max(map(len, cells)) + 4))
-    shown = cells[: columns * _MOST_GRID_LINES]
+    shown = cells[: columns * most_lines]
     height = -(-len(shown) // columns)
     more = [f"  and {len(cells) - len(shown):,} more"] if len(cells) > len(shown) else []
     return ["  " + "    ".join(shown[line::height]) for line in range(height)] + more
@@ -153,6 +155,6 @@ def _gate(checks: Sequence[CheckReport]) -> str:
     def outcome(check: CheckReport) -> str:
         if check.blocks:
             return "FAILED"
-        return {"pass": "passed", "fail": "quarantined rows"}.get(check.verdict, "warned")
+        return {"pass": "passed", "fail": "quarantining"}.get(check.verdict, "warned")
 
     return ", ".join(f"{count} {word}" for word, count in Counter(map(outcome, checks)).items())

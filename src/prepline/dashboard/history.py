@@ -53,6 +53,7 @@ class History:
             {
                 "id": head.run_id,
                 "status": head.status,
+                "some_tables": bool(head.unselected),
                 "started_at": head.started_at.isoformat(),
                 "seconds": round(head.seconds, 3),
                 "error": head.error
@@ -95,7 +96,7 @@ class History:
 
 def timetable(schedule: Schedule, runs: Sequence[RunReport], now: datetime) -> dict[str, Any]:
     """`runs` come oldest first. Nothing before the first of them counts as missed."""
-    loads = [run for run in runs if run.status not in ("passed", "rolled_back")]
+    loads = [run for run in runs if run.status not in ("passed", "rolled_back") and not run.unselected]
     following = next(_times(schedule, now), None)
     missed = list(_missed(schedule, loads, now, following or float("inf"))) if loads else []
     return {
@@ -141,6 +142,9 @@ class Presenter:
         return {
             "withheld": self.redactor.withholds_all,
             "error": self.redactor.text(report.error, 10_000),
+            **report.left_out(),
+            "unselected": report.unselected,
+            "nothing_new": report.nothing_new,
             "prefect_url": report.prefect_url,
             "warning_count": len(report.warnings),
             "warnings": [text for w in report.warnings[:_WARNINGS] if (text := self.redactor.text(w))],
@@ -191,6 +195,8 @@ class Presenter:
         return shortened(details, _LISTED) if self.in_full and not self.redactor.withholds_all else {}
 
     def _check(self, table: str, gate: str, check: CheckReport) -> dict[str, Any]:
+        # An unchanged table has no later stage, so its `references` are recorded with the first.
+        gate = "" if check.name == "references" else gate
         shown = {
             "key": self.keys.setdefault((table, gate, check.description), len(self.keys)),
             "description": self.redactor.text(check.description, 500)

@@ -23,6 +23,8 @@ class Project:
     schedule: Schedule | None
     sensitive: frozenset[str]
     """The columns that the file lists now. Earlier runs may not have known all of them."""
+    globs: tuple[str, ...] = ()
+    """Match the other files that it is read from."""
 
     @property
     def name(self) -> str:
@@ -39,7 +41,7 @@ class Project:
         tables = data["tables"] if isinstance(data.get("tables"), Mapping) else {}
         parts: dict[Place, Any] = {(): data} | {("tables", name): table for name, table in tables.items()}
         # Without knowing what is sensitive, nothing may be shown.
-        errors: list[PlacedError] = [found for found in unset if "sensitive" in found[0][:3:2]]
+        errors: list[PlacedError] = [found for found in unset if {"sensitive", "include"} & {*found[0][:3:2]}]
         if any(place[0] == "schedule" for place, _ in unset):
             del data["schedule"]
         found = {}
@@ -54,7 +56,7 @@ class Project:
         if errors:
             raise document.error(errors)
         sensitive = frozenset(column for settings in found.values() for column in settings.sensitive)
-        return cls(file, claim_in(document), found[()].schedule, sensitive)
+        return cls(file, claim_in(document), found[()].schedule, sensitive, tuple(document.globs()))
 
 
 class _Settings(Model):

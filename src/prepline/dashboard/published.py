@@ -12,6 +12,7 @@ from typing import Any
 from prepline.dashboard.cubes import explorer
 from prepline.dashboard.history import CheckKeys, Presenter, reasons
 from prepline.dashboard.project import Project
+from prepline.dashboard.queries import shown_query
 from prepline.dashboard.redactor import Budget, PageRedactor, shortened
 from prepline.engines import Relation
 from prepline.names import ORDER, normalise
@@ -19,7 +20,7 @@ from prepline.privacy import HIDDEN
 from prepline.report import OutputReport, TableReport
 from prepline.sql import Sql, case, cast, literal, name, sql
 from prepline.stats.distributions import is_drift
-from prepline.warehouse.release import Release, open_release
+from prepline.warehouse.release import Address, Release, open_release
 
 _BYTES_OF_COLUMNS = 2_000_000
 _BYTES_OF_LEARNED = 600_000
@@ -51,7 +52,11 @@ class _Published:
         self.objects = {at: owned.owner for at, owned in project.claim.objects_among(release.objects).items()}
         documents = {name: release.document(f"table:{name}", "snapshot") for name in self._owners("table")}
         self.snapshots = {name: snapshot for name, snapshot in documents.items() if snapshot}
-        # Editing `sensitive` rebuilds every table, so the snapshots list all columns that the last run hid.
+        self._states = {
+            owner: release.document(owner, "memory") or {} for owner in set(self.objects.values())
+        }
+        self._stale: dict[str, bool] = {}
+        # Each snapshot lists the columns that were hidden by the run that built its table.
         recorded = {column for snapshot in self.snapshots.values() for column in snapshot["sensitive"]}
         self.redactor = PageRedactor.of(project.sensitive, recorded)
         self._columns, self._learned = Budget(_BYTES_OF_COLUMNS), Budget(_BYTES_OF_LEARNED)
@@ -74,19 +79,45 @@ class _Published:
         return [name for name in self.release.owners(kind) if f"{kind}:{name}" in self.objects.values()]
 
     def _redactor_of(self, owner: str) -> PageRedactor:
-        """A table that is no longer declared is not rebuilt, so its snapshot may predate a sensitive column."""
-        snapshot = self.snapshots.get(owner.removeprefix("table:")) if owner.startswith("table:") else None
-        if snapshot and PageRedactor.of(self.project.sensitive, snapshot["sensitive"]).withholds_all:
+        """What is not selected, held back or no longer declared is not rebuilt, and may predate a sensitive column."""
+        kind, _, name = owner.partition(":")
+        recorded = (self.snapshots.get(name, {}) if kind == "table" else self._states[owner]).get("sensitive")
+        if recorded is not None and PageRedactor.of(self.project.sensitive, recorded).withholds_all:
             return replace(self.redactor, withholds_all=True)
         return self.redactor
+
+    def _is_stale(self, owner: str) -> bool:
+        """Whether a table that it was built from has changed since, or is stale itself."""
+        if owner not in self._stale:
+            # Tables that were built from different versions of the file may read each other.
+            self._stale[owner] = False
+            read = {
+                f"table:{name}": version for name, version in self._states[owner].get("parents", {}).items()
+            }
+            self._stale[owner] = any(
+                self._states[parent].get("version") != version or self._is_stale(parent)
+                for parent, version in read.items()
+                if parent in self._states
+            )
+        return self._stale[owner]
 
     def _table(self, name: str, snapshot: dict[str, Any]) -> dict[str, Any]:
         redactor, learned = self._redactor_of(f"table:{name}"), self.release.learned(name)
         report = TableReport.model_validate(snapshot["report"])
         names = [column["name"] for column in snapshot["columns"]]
+        comments = self.release.document(f"table:{name}", "comments") or {"text": None, "columns": {}}
         return {
             **Presenter(redactor, self.keys, in_full=True).table(name, report),
             "built_by": snapshot["run_id"],
+            "withheld": redactor.withholds_all,
+            "stale": self._is_stale(f"table:{name}"),
+            "published": Address("main", name) in self.objects,
+            "query": shown_query(snapshot.get("query"), names, redactor),
+            "reads": snapshot.get("reads", list(report.sources)),
+            "description": redactor.text(comments["text"]),
+            "comments": {
+                c: text for c, given in comments["columns"].items() if (text := redactor.text(given))
+            },
             "quarantine": None,
             "whole": snapshot["whole"],
             "sampled": snapshot["sampled"],
@@ -112,13 +143,15 @@ class _Published:
         ]
 
     def _output(self, kind: Any, name: str) -> dict[str, Any]:
-        memory = self.release.document(f"{kind}:{name}", "memory")
+        owner = f"{kind}:{name}"
+        memory, redactor = self._states[owner], self._redactor_of(owner)
         report = OutputReport(kind=kind, name=name, table="", rows=memory["rows"], details=memory["details"])
-        shown = Presenter(self.redactor, self.keys, in_full=True).output(report)
+        shown = Presenter(redactor, self.keys, in_full=True).output(report)
+        shown["stale"] = self._is_stale(owner)
         if kind == "cube":
             budget = Budget(_BYTES_OF_CUBES // len(self._owners(kind)))
             # The cube's own joins may have brought a sensitive column under another name.
-            redactor = replace(self.redactor, hidden=self.redactor.hidden.union(memory["sensitive"]))
+            redactor = replace(redactor, hidden=redactor.hidden.union(memory["sensitive"]))
             shown["cube"] = explorer(self.release, name, redactor, budget)
         return shown
 

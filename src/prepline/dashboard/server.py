@@ -15,6 +15,7 @@ from prepline.dashboard.page import as_json
 from prepline.dashboard.project import Project
 from prepline.errors import PreplineError
 from prepline.plain import fingerprint
+from prepline.spec.document import modification_times
 from prepline.warehouse.records import RunLog
 
 ADDRESS = "127.0.0.1"
@@ -50,6 +51,7 @@ class DashboardServer(ThreadingHTTPServer):
         with self._lock:
             warehouse = self._project.warehouse
             state = [*map(_stamp, (self.file, warehouse.path, RunLog(warehouse).folder)), time.time() // 60]
+            state.append(modification_times(self._project.globs))
             if state != self._made_from:
                 self._project = Project.read(self.file)
                 content = gather(self._project)

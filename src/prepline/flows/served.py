@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from glob import glob
 from pathlib import Path
 from uuid import UUID
 
@@ -20,7 +19,7 @@ from prepline.flows.states import mark_crashed
 from prepline.notices import Notifier
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline
-from prepline.spec.document import Document
+from prepline.spec.document import Document, modification_times
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import DIED, RunLog
@@ -157,8 +156,7 @@ class ServedPipeline:
     def _version(self) -> tuple[bytes, dict[str, int]]:
         """The pipeline file's text, and the time of each file that it includes or takes a query from."""
         assert self.spec.file
-        parts = (part for pattern in self._globs for part in glob(pattern, recursive=True))  # noqa: PTH207 - it is absolute
-        return self.spec.file.read_bytes(), {part: Path(part).stat().st_mtime_ns for part in parts}
+        return self.spec.file.read_bytes(), modification_times(self._globs)
 
     def _switch_to(self, spec: PipelineSpec) -> None:
         moved = spec.own_file("serve") != Path(self._lock.lock_file)

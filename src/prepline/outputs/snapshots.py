@@ -8,9 +8,11 @@ from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
+from prepline.model import variables_of
 from prepline.privacy import is_sensitive
 from prepline.report import RunReport, TableReport
 from prepline.spec.pipeline import PipelineSpec
+from prepline.spec.table import Table
 from prepline.stats.distributions import (
     Bins,
     SampledColumn,
@@ -70,10 +72,17 @@ def take_snapshot(
         "sensitive": run.sensitive,
         # Copied here because the run's record may be pruned while the table stays unchanged.
         "report": report.model_dump(exclude={"stages": {"__all__": {"checks": {"__all__": {"result"}}}}}),
+        "query": _query_of(spec.tables[table]),
+        "reads": spec.graph.tables[table].inputs(),
         "whole": whole,
         "sampled": size < max(counts),
         "columns": columns,
     }
+
+
+def _query_of(table: Table) -> str | None:
+    """With `${NAME}` in place of each value from the environment."""
+    return next((text.template() for text in variables_of(table, "sql")), table.sql)
 
 
 def _entered(report: TableReport) -> int:

@@ -192,6 +192,15 @@ class Document:
         return line + 1, tuple(found)
 
 
+def modification_times(globs: Iterable[str]) -> dict[str, int]:
+    """Of the files that `Document.globs` match."""
+    times = {}
+    for file in (file for pattern in globs for file in glob(pattern, recursive=True)):  # noqa: PTH207 - it is absolute
+        with suppress(OSError):
+            times[file] = Path(file).stat().st_mtime_ns
+    return times
+
+
 def described(place: Place, message: str) -> str:
     if place and isinstance(place[-1], Line):
         return described(place[:-1], f"line {place[-1]}: {message}")

@@ -18,10 +18,14 @@ const columnsView = {
     const subject = subjectOf(data, params);
     if (!subject?.tables.length) return nothingYet(data);
     const table = chosenTable(subject.tables, params);
+    const top = [
+      subjectNotices(data, { ...subject, withheld: subject.withheld || Boolean(table.withheld) }),
+      subject.published && tableCard(data, table),
+    ];
     const columns = columnsOf(table);
     if (!columns.length)
       return [
-        subjectNotices(data, subject),
+        top,
         empty("bars", "No step touched a column", "Distributions come with a release."),
       ];
     const interest = (column) =>
@@ -31,7 +35,7 @@ const columnsView = {
       columns.reduce((a, b) => (interest(b) > interest(a) ? b : a));
     const panel = h("div.panel", columnPanel(chosen));
     return [
-      subjectNotices(data, subject),
+      top,
       columnTiles(table, columns),
       h("div.master", columnList(data, table, columns, chosen, panel), panel),
       learnedAsAWhole(table),

@@ -30,7 +30,8 @@ const outputsView = {
     const none =
       !subject.withheld &&
       empty("cube", "Only tables", "There is no cube, split, sample, summary or reduction.");
-    return [subjectNotices(data, subject), cards.length ? cards : none];
+    const stale = subject.outputs.filter((output) => output.stale).map(({ name }) => name);
+    return [subjectNotices(data, subject), namesByState({ stale }), cards.length ? cards : none];
   },
 };
 

@@ -1,5 +1,7 @@
 // Overview: can I trust the data now?
 
+const TABLES_ON_A_PAGE = 6;
+
 const overviewView = {
   id: "overview",
   title: "Overview",
@@ -14,7 +16,8 @@ const overviewView = {
       verdictBanner(data),
       overviewTiles(data, run, checks),
       runStrip(data),
-      h("div.grid", run && attention(run, checks, data.release), releasedTables(data)),
+      // A long list of tables needs the whole width.
+      h(data.release?.tables.length > TABLES_ON_A_PAGE ? "div.stack" : "div.grid", run && attention(run, checks, data.release), releasedTables(data)),
       trends(data),
     ];
   },
@@ -40,6 +43,15 @@ function judgement(data) {
       stopped: attempt,
     };
   }
+  if (attempt?.status === "partial") {
+    const nothingNew = data.reports[attempt.id]?.nothing_new;
+    return {
+      ...STATUSES.partial,
+      title: nothingNew ? "The latest run failed in part" : "The latest run was published in part",
+      text: nothingNew ? seen : "Readers see the tables that it held back as they were before.",
+      stopped: attempt,
+    };
+  }
   if (data.release_error)
     return {
       tone: "warn",
@@ -56,7 +68,7 @@ function judgement(data) {
     };
   const missed = missedSince(
     data,
-    data.runs.findLast(({ status }) => status !== "passed"),
+    data.runs.findLast(({ status, some_tables }) => status !== "passed" && !some_tables),
   );
   if (missed.length) {
     const title = missed.length === 1 ? "A scheduled run was missed" : "Scheduled runs were missed";
@@ -80,6 +92,21 @@ function judgement(data) {
       title: "The release was rolled back",
       text: "Readers see an earlier release until the next run publishes.",
     };
+  const [failed, stale] = [stillFailing(data), staleNames(data)];
+  if (failed.length)
+    return {
+      ...STATUSES.partial,
+      title: `${counted(failed.length, "table")} failed and ${failed.length === 1 ? "has" : "have"} not run since`,
+      text: "The latest run selected only other tables.",
+      names: { failed, stale },
+    };
+  if (stale.length)
+    return {
+      ...TABLE_STATES.stale,
+      title: `${counted(stale.length, "table is", "tables are")} stale`,
+      text: ["What they read has changed. Rebuild them with ", command(data, "run")],
+      names: { stale },
+    };
   const run = detailedRuns(data).find(({ id }) => id === attempt?.id);
   const checks = run ? checksOf(data, run) : listChecks(release.tables, []);
   const doubts = checks.filter(({ state }) => state === "warn" || state === "error").length;
@@ -102,7 +129,7 @@ function judgement(data) {
 }
 
 function verdictBanner(data) {
-  const { tone, shape, title, text, stopped } = judgement(data);
+  const { tone, shape, title, text, stopped, names } = judgement(data);
   const link = (view, words) => h("a", { href: href(view, { run: stopped.id }) }, words);
   const running = data.runs.at(-1)?.status === "running" && data.runs.at(-1);
   return h(
@@ -111,6 +138,7 @@ function verdictBanner(data) {
     h(
       "div.stack.tight",
       h("div", h("h2", title), h("p", [text])),
+      namesByState(names ?? { ...data.reports[stopped?.id], unselected: [], stale: staleNames(data) }),
       stopped?.error ? h("pre", stopped.error) : null,
       Boolean(stopped && stopped.id in data.reports) &&
         h("p.links", link("checks", "See the checks"), link("run", "See how far it came")),
@@ -211,7 +239,8 @@ function attention(run, checks, release) {
   );
 }
 
-function releasedTables({ release }) {
+function releasedTables(data) {
+  const { release } = data;
   if (!release?.tables.length) return null;
   const count = (title, entry) => ({ title, numeric: true, value: (table) => table[entry] });
   const name = {
@@ -222,20 +251,27 @@ function releasedTables({ release }) {
   const used = ["added", "quarantined", "merged", "filtered"].filter((entry) =>
     release.tables.some((table) => table[entry]),
   );
+  const state = {
+    title: "State",
+    value: (table) => statesOf(data, table).map((one) => TABLE_STATES[one].text).join(" "),
+    show: (_, table) => h("div.row", statesOf(data, table).map(stateBadge)),
+  };
+  const rank = (table) => [...Object.keys(TABLE_STATES), undefined].indexOf(statesOf(data, table)[0]);
   const columns = [
     name,
+    release.tables.some(state.value) && state,
     count("Read", "read"),
     ...used.map((entry) => count(sentence(entry), entry)),
     count("Kept", "kept"),
   ];
   return card(
     { title: "Tables in the release", about: "Every row that was read is accounted for" },
-    dataTable("Tables", columns, release.tables, { pageSize: 6 }),
+    dataTable("Tables", columns, release.tables.toSorted((a, b) => rank(a) - rank(b)), { pageSize: TABLES_ON_A_PAGE, search: true }),
   );
 }
 
 function trends(data) {
-  const runs = detailedRuns(data).filter(({ status }) => status === "published");
+  const runs = detailedRuns(data).filter(({ status, some_tables }) => status === "published" && !some_tables);
   if (runs.length < 2) return null;
   const places = { ...alongRuns(runs), height: 140 };
   const totals = (entry) => runs.map((run) => sum(run.tables, (table) => table[entry]));
@@ -246,7 +282,7 @@ function trends(data) {
       draw(`${name}, by run`, { ...places, series: [{ name, values, ...options }], ...options }),
     );
   return card(
-    { title: "Trends", about: `The latest ${runs.length} runs that published` },
+    { title: "Trends", about: `The latest ${runs.length} runs that published all tables` },
     h(
       "div.thirds",
       trend(lineChart, "Rows kept", totals("kept"), { axisFormat: compact }),

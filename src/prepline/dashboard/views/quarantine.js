@@ -26,8 +26,11 @@ const quarantineView = {
       held.instead &&
         notice(
           "info",
-          "The run stopped before it wrote this table's quarantine. These rows are the release's.",
+          "The run did not write this table's quarantine. These rows are the release's.",
         ),
+      !held.inRelease &&
+        !tookEffect(run, held.name) &&
+        notice("info", "This run did not publish the table, so these rows are not in the release's quarantine."),
       reasonsCard(held),
       heldRowsCard(data, held, reason),
     ];
@@ -67,9 +70,9 @@ function heldBack(data, run) {
   });
   const current = data.release && run.id >= data.release.id;
   const others = inRelease.filter(
-    ({ name, joined }) => current && (joined || wasStopped(run)) && !own.some((held) => held.name === name),
+    ({ name, joined }) => current && (joined || wasStopped(run) || leftOutAs(run, name)) && !own.some((held) => held.name === name),
   );
-  return [...own, ...others.map((held) => ({ ...held, instead: wasStopped(run) }))];
+  return [...own, ...others.map((held) => ({ ...held, instead: wasStopped(run) || isHeldBack(run, held.name) }))];
 }
 
 function totalsBy(reasons, place) {

@@ -2,6 +2,7 @@
 
 const LOSSES = ["quarantined", "merged", "filtered"];
 const FATES = ["kept", ...LOSSES];
+const FLOWS_AT_ONCE = 10;
 const WAYS = { difference: "only the changed rows were transformed", rebuild: "the table was rebuilt" };
 
 const runView = {
@@ -13,10 +14,17 @@ const runView = {
   render(data, params) {
     const run = chosenRun(data, params);
     if (!run) return nothingYet(data);
-    const rank = (table) => (stopOf(run, table) ? 0 : table.unchanged ? 2 : 1);
+    const rank = (table) =>
+      stopOf(run, table) ? 0 : isHeldBack(run, table.name) ? 1 : leftOutAs(run, table.name) ? 4 : table.unchanged ? 3 : 2;
     const tables = tablesOf(data, run).sort((a, b) => rank(a) - rank(b));
-    const flows = growing("div.stack", tables, (table) => tableFlow(data, run, table), 10);
-    return [withheldNotice(run), runSummary(run), flows];
+    const chosen = tables.find(({ name }) => name === params.table);
+    const names = [[null, "All"], ...tables.map(({ name }) => [name, name])];
+    return [
+      withheldNotice(run),
+      runSummary(run),
+      tables.length > FLOWS_AT_ONCE && picker("Table", names, chosen?.name ?? null, (table) => go({ table })),
+      growing("div.stack", chosen && tables.length > FLOWS_AT_ONCE ? [chosen] : tables, (table) => tableFlow(data, run, table), FLOWS_AT_ONCE),
+    ];
   },
 };
 
@@ -31,6 +39,8 @@ function runSummary(run) {
       about: [`Took ${duration(run.seconds)} · `, h("code", run.id)],
       aside: prefect,
     },
+    run.nothing_new && note("All that passed was unchanged, so the release stayed as it was."),
+    namesByState(run),
     run.error ? notice(STATUSES[run.status].tone, h("p.lines", message(run.error))) : null,
     run.warnings.length > 0 &&
       lazyDetails("details.fold", counted(run.warning_count, "warning"), warnings, run.warnings.length <= 3),
@@ -110,7 +120,8 @@ function stageNode(run, table, stage, moves, isLast) {
     sides,
     moves.filter((move) => move.stage === stage && !move.step).map(moveBadge),
   ];
-  const stop = isLast && { tone: STATUSES[run.status].tone, shape: STATUSES[run.status].shape };
+  const { tone, shape } = run.status === "partial" ? TABLE_STATES.failed : STATUSES[run.status];
+  const stop = isLast && { tone, shape };
   // A stage that was cut short has counted no rows.
   const rows = stop && !stage.rows ? undefined : stage.rows;
   return flowNode({
@@ -125,6 +136,10 @@ function stageNode(run, table, stage, moves, isLast) {
 
 /** The stage at which the run stopped, if that was in this table. */
 function stopOf(run, table) {
+  if (run.failed.length) {
+    const failing = ({ checks }) => checks.some((check) => stateOf(check) === "fail");
+    return run.failed.includes(table.name) && (table.stages.findLast(failing) ?? table.stages.at(-1));
+  }
   const isLast = !run.outputs.length && table.name === run.tables.at(-1)?.name;
   return wasStopped(run) && isLast && !table.unchanged && table.stages.at(-1);
 }
@@ -143,7 +158,11 @@ function tableFlow(data, run, table) {
       h("a", { href: "#outputs" }, output.name),
       h("span.muted", `${output.kind} · ${counted(output.rows, "row")}`),
     );
-  const sources = table.sources.map(([name, rows]) => chip(name, h("span.muted", whole(rows))));
+  const released = releasedTable(data, table.name);
+  const sources = [
+    table.sources.map(([name, rows]) => chip(name, h("span.muted", whole(rows)))),
+    released?.query && released.built_by === table.built_by ? [h("span.muted.small", "over"), inputLinks(data, released)] : null,
+  ];
   const nodes = [
     flowNode({
       tone: "quiet",
@@ -172,11 +191,15 @@ function tableFlow(data, run, table) {
     h("span.numeric", "Rows left"),
     h("span.numeric.time", "Time"),
   );
+  const leftOut = leftOutAs(run, table.name);
   const about = table.unchanged
-    ? ["Unchanged; shown as ", runLink(data, table.built_by), " built it."]
-    : table.way && `${counted(table.new_rows ?? 0, "new row")}; ${WAYS[table.way]}.`;
+    ? [leftOut ? "Shown as " : "Unchanged; shown as ", runLink(data, table.built_by), " built it."]
+    : leftOut
+      ? "Held back: none of this is in the release."
+      : table.way && `${counted(table.new_rows ?? 0, "new row")}; ${WAYS[table.way]}.`;
+  const states = [leftOut, run.stale.includes(table.name) && "stale"].filter(Boolean);
   return card(
-    { title: table.name, about, aside: ledger(table) },
+    { title: [table.name, states.map((state) => [" ", stateBadge(state)])], about, aside: ledger(table) },
     table.read > 0 && ledgerBar(table),
     h("ol.flow", head, nodes),
   );

@@ -2,6 +2,7 @@
 
 const STATUSES = {
   published: { tone: "good", shape: "tick", text: "Published" },
+  partial: { tone: "bad", shape: "alert", text: "Partial" },
   unchanged: { tone: "quiet", shape: "same", text: "Unchanged" },
   passed: { tone: "info", shape: "flask", text: "Dry run" },
   blocked: { tone: "bad", shape: "cross", text: "Blocked" },
@@ -14,6 +15,10 @@ const STATUSES = {
 const markOf = ({ tone, text, shape }) => badge(tone, text, shape);
 const statusBadge = (status) => markOf(STATUSES[status]);
 const wasStopped = (run) => run.status === "blocked" || run.status === "failed";
+const hadFailures = (run) => wasStopped(run) || run.status === "partial";
+/** Whether the release took over what this run found for a table or an output. */
+const tookEffect = (run, name) =>
+  ["published", "partial", "unchanged"].includes(run.status) && !leftOutAs(run, name);
 const sqlName = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
 const command = (data, verb, ...words) =>
   h("code", ["prepline", verb, data.file, ...words].map(shellWord).join(" "));
@@ -70,47 +75,81 @@ function runPicker(data, params) {
   );
 }
 
-/** A run's tables. One that it left unchanged is shown as it was last built; a rollback has those that it restored. */
+/** A table as the run `built_by` built it, with the latest verdicts of its checks up to `run`. */
+function asBuilt(data, run, name, built_by) {
+  const own = (one) => one?.tables.find((table) => table.name === name);
+  const released = releasedTable(data, name);
+  const built = own(data.reports[built_by]) ?? (released?.built_by === built_by && released);
+  if (!built) return null;
+  // Freshness and references are checked also when nothing is built.
+  const later = new Map(
+    detailedRuns(data)
+      .filter((one) => one.id > built_by && (one === run || (one.id < run.id && tookEffect(one, name))))
+      .flatMap((one) =>
+        (own(one)?.unchanged ? own(one).stages : [])
+          .flatMap(({ checks }) => checks)
+          .map((check) => [check.key, { ...check, fresh: one === run }]),
+      ),
+  );
+  const known = new Set(built.stages.flatMap(({ checks }) => checks).map(({ key }) => key));
+  const added = [...later.values()].filter(({ key }) => !known.has(key));
+  const stages = built.stages.map((stage, place) => ({
+    ...stage,
+    checks: [...stage.checks.map((check) => later.get(check.key) ?? check), ...(place ? [] : added)],
+  }));
+  return { ...built, stages, unchanged: true, built_by };
+}
+
+/** The run that built the table as the release had it after `run`. */
+function builderOf(data, run, name) {
+  const released = releasedTable(data, name);
+  if (released && released.built_by < run.id) return released.built_by;
+  const own = (one) => one.tables.find((table) => table.name === name);
+  const earlier = runBefore(data, run, (one) => tookEffect(one, name) && own(one));
+  return earlier && (own(earlier).built_by ?? earlier.id);
+}
+
+/**
+ * A run's tables. One that it left unchanged or did not select is shown as it was last built; a rollback has those
+ * that it restored.
+ */
 function tablesOf(data, run) {
-  const released = data.release?.tables ?? [];
   if (run.status === "rolled_back" && run.id === data.release?.id)
-    return released.map((table) => ({ ...table, unchanged: true }));
-  return run.tables.map((table) => {
-    if (!table.unchanged) return { ...table, built_by: run.id };
-    const built =
-      data.reports[table.built_by]?.tables.find(({ name }) => name === table.name) ??
-      released.find(({ name, built_by }) => name === table.name && built_by === table.built_by);
-    if (!built) return table;
-    // Freshness is checked also when nothing is built.
-    const fresh = new Map(table.stages.flatMap(({ checks }) => checks).map((check) => [check.key, check]));
-    const stages = built.stages.map((stage) => ({
-      ...stage,
-      checks: stage.checks.map((check) => fresh.get(check.key) ?? check),
-    }));
-    return { ...built, stages, unchanged: true, built_by: table.built_by };
-  });
+    return data.release.tables.map((table) => ({ ...table, unchanged: true }));
+  const own = run.tables.map((table) =>
+    table.unchanged ? (asBuilt(data, run, table.name, table.built_by) ?? table) : { ...table, built_by: run.id },
+  );
+  const others = run.unselected.map((name) => asBuilt(data, run, name, builderOf(data, run, name)));
+  return [...own, ...others.filter(Boolean)];
 }
 
 function outputsOf(data, run) {
-  return run.outputs.map((output) => {
+  const lastBuilt = (name, kind) => {
     const built = (other) =>
-      other.outputs.find(
-        ({ kind, name, unchanged }) => kind === output.kind && name === output.name && !unchanged,
-      );
-    const builder =
-      output.unchanged && runBefore(data, run, (other) => other.status === "published" && built(other));
-    return builder ? { ...output, checks: built(builder).checks } : output;
+      other.outputs.find((one) => one.name === name && one.kind === (kind ?? one.kind) && !one.unchanged);
+    const builder = runBefore(data, run, (other) => tookEffect(other, name) && built(other));
+    return builder && built(builder);
+  };
+  const own = run.outputs.map((output) => {
+    const built = output.unchanged && lastBuilt(output.name, output.kind);
+    return built ? { ...output, checks: built.checks } : output;
   });
+  const others = run.unselected.map((name) => lastBuilt(name)).filter(Boolean);
+  return [...own, ...others.map((output) => ({ ...output, unchanged: true }))];
 }
 
-/** The release. The latest unpublished run takes its place on request, or if there is no release. */
+/** The release. What the latest run did not publish takes its place on request, or if there is no release. */
 function subjectOf(data, params) {
   const [release, run] = [data.release, latestRun(data)];
+  const isAttempt = ({ name }) =>
+    !run.unselected.includes(name) && (run.status !== "partial" || isHeldBack(run, name));
   const attempt =
-    run && (!release || wasStopped(run) || run.status === "passed") && run.tables.length ? run : null;
+    run && (!release || hadFailures(run) || run.status === "passed") && run.tables.some(isAttempt) ? run : null;
   const choice = Boolean(release && attempt);
   if (release && !(attempt && params.of === "attempt")) return { ...release, choice, published: true };
-  return attempt && { ...attempt, tables: tablesOf(data, attempt), choice, published: false };
+  if (!attempt) return null;
+  const [tables, outputs] = [tablesOf(data, attempt), attempt.outputs].map((all) => all.filter(isAttempt));
+  return { ...attempt, tables, outputs, choice, published: false };
 }
 
 function subjectSwitch(data, params) {
@@ -127,7 +166,7 @@ function subjectSwitch(data, params) {
 function subjectNotices(data, subject) {
   const unpublished =
     !subject.published &&
-    notice("info", ["This is the work of ", runLink(data, subject.id), ", which was not published."]);
+    notice("info", ["This is work of ", runLink(data, subject.id), " that was not published."]);
   return [unpublished, withheldNotice(subject)];
 }
 

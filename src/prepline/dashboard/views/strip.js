@@ -22,7 +22,7 @@ function timeline(data) {
 function entryWords(entry) {
   if (entry.count > 1) return `${whole(entry.count)} runs missed, from ${when(entry.started_at)} on`;
   const took = entry.seconds ? ` · ${duration(entry.seconds)}` : "";
-  return `${STATUSES[entry.status].text} · ${when(entry.started_at)}${took}`;
+  return `${STATUSES[entry.status].text}${entry.some_tables ? ", some tables" : ""} · ${when(entry.started_at)}${took}`;
 }
 
 /** The strip is one stop for the Tab key; the arrow keys move within it. */

@@ -5,7 +5,7 @@ const VERDICTS = {
     tone: "bad",
     shape: "cross",
     text: "Failed",
-    effect: "The run was stopped, and nothing was published.",
+    effect: "The table was not published.",
   },
   error: { tone: "odd", shape: "bolt", text: "Error", effect: "The check could not be evaluated on this data." },
   warn: { tone: "warn", shape: "alert", text: "Warned", effect: "The run went on." },
@@ -15,7 +15,7 @@ const VERDICTS = {
     text: "Quarantined",
     effect: "The failing rows went to the quarantine, and the run went on.",
   },
-  not_run: { tone: "quiet", shape: "dash", text: "Not run", effect: "The run ended before this check." },
+  not_run: { tone: "quiet", shape: "dash", text: "Not run", effect: "The run did not reach this check." },
   pass: { tone: "good", shape: "tick", text: "Passed" },
 };
 const GRAVITY = Object.keys(VERDICTS);
@@ -31,7 +31,7 @@ function listChecks(tables, outputs) {
       state: stateOf(check),
       owner: owner.name,
       gate,
-      kept: owner.unchanged,
+      kept: owner.unchanged && !check.fresh,
     }));
   return [
     ...tables.flatMap((table) => table.stages.flatMap((stage) => placed(table, stage.name, stage.checks))),
@@ -48,15 +48,16 @@ function madeBy(run) {
   return made.get(run);
 }
 
-/** The release's checks at the gates that a stopped run did not reach. */
+/** The release's checks at the gates that a run with failures did not reach. */
 function unreached(data, run, reached) {
-  const whole = runBefore(data, run, (other) => !wasStopped(other) && other.tables.length);
+  const whole = runBefore(data, run, (other) => !hadFailures(other) && other.tables.length);
   const usual = whole
     ? listChecks(tablesOf(data, whole), outputsOf(data, whole))
     : listChecks(data.release?.tables ?? [], []);
   const gates = new Set(reached.map(({ owner, gate }) => `${gate} ${owner}`));
+  const keys = new Set(reached.map(({ key }) => key));
   return usual
-    .filter(({ owner, gate }) => !gates.has(`${gate} ${owner}`))
+    .filter(({ key, owner, gate }) => !keys.has(key) && !gates.has(`${gate} ${owner}`))
     .map(({ key, description, on_fail, owner, gate }) => ({
       key,
       description,
@@ -82,7 +83,7 @@ function checksOf(data, run) {
       isNew: isFailure(check) && streak === 1 && runs.length > 1 && !check.kept,
     };
   };
-  return [...reached, ...(wasStopped(run) ? unreached(data, run, reached) : [])]
+  return [...reached, ...(hadFailures(run) ? unreached(data, run, reached) : [])]
     .map(withHistory)
     .sort(
       (a, b) =>
