@@ -18,6 +18,9 @@ from prepline.errors import PreplineError
 COMMANDS = {
     "run": "run",
     "check": "project",
+    "test": "review",
+    "diff": "review",
+    "graph": "review",
     "init": "project",
     "query": "query",
     "show": "learned",

@@ -33,11 +33,11 @@ from prepline.spec.engine import Spark, chosen_spark
 from prepline.spec.graph import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
-from prepline.state import ownership
+from prepline.state import ownership, reloading
 from prepline.state.context import Context, Range
 from prepline.state.inputs import Inputs
 from prepline.state.secrets import keeping_secrets
-from prepline.warehouse.draft import ParquetStorage
+from prepline.warehouse.draft import Draft, ParquetStorage
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.session import Session
 
@@ -79,6 +79,7 @@ class Run:
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
         self._selected = selected(spec.graph, self.options.select)
+        reloading.check_sources(spec, self.options.reload, self._selected)
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
@@ -88,6 +89,11 @@ class Run:
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
         self._error: Exception | None = None
+
+    @property
+    def draft(self) -> Draft:
+        """While the run is open."""
+        return self._context.draft
 
     def units(self) -> list[Task]:
         """The run's tasks, in the order in which they must be performed."""
@@ -123,7 +129,7 @@ class Run:
                 self._lineage,
                 self.options.refit,
                 self.options.dry_run,
-                self.options.reload,
+                reloading.typed_ranges(self.spec, self.options.reload, draft),
             )
             ownership.claim_declared(self._context)
             notifier.run_started(self.report)
@@ -230,10 +236,11 @@ class Run:
             yield from (reference.table for _, _, reference in node.references())
 
 
-def drive(run: Run) -> RunReport:
-    """Performs a run without Prefect."""
+def drive(run: Run, inspect: Callable[[Draft], None] = lambda draft: None) -> RunReport:
+    """Performs a run without Prefect. `inspect` sees the draft of a dry run before it is discarded."""
     with run.open():
         run.perform_all(partial(_perform_with_retries, run))
+        inspect(run.draft)
     return run.report
 
 

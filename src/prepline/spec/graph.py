@@ -205,6 +205,11 @@ class Graph:
         reader = node.name if node.kind == "table" else None
         return list(dict.fromkeys(maker for name in node.inputs() if (maker := self.maker(name, reader))))
 
+    def own_sources(self, node: Node) -> list[str]:
+        """The sources that a table or an output reads itself."""
+        reader = node.name if node.kind == "table" else None
+        return [name for name in node.inputs() if not self.maker(name, reader)]
+
     def nodes(self) -> list[Node]:
         """All that a run builds, in order."""
         return [*(self.tables[name] for name in self.order()), *self.outputs.values()]
@@ -214,11 +219,9 @@ class Graph:
         tables, sources = ({n.name for n in nodes if n.kind == kind} for kind in ("table", "source"))
         found = []
         for node in self.nodes():
-            reader = node.name if node.kind == "table" else None
-            own_sources = (name for name in node.inputs() if not self.maker(name, reader))
-            if tables.intersection(self.parents(node)) or sources.intersection(own_sources):
+            if tables.intersection(self.parents(node)) or sources.intersection(self.own_sources(node)):
                 found.append(node)
-                tables |= {node.name} if reader else set()
+                tables |= {node.name} if node.kind == "table" else set()
         return found
 
     def ancestors(self, tables: Iterable[str]) -> set[str]:
@@ -229,6 +232,19 @@ class Graph:
                 found.add(table)
                 waiting += self.needs(table)
         return found
+
+    def feeds_a_split(self, table: str) -> bool:
+        """Whether it has a split or inherits one, or such a table is built from it."""
+        return table in self._feeding_splits
+
+    @cached_property
+    def _feeding_splits(self) -> set[str]:
+        split: set[str] = set()
+        for name in self.order():
+            node = self.tables[name]
+            if node.splits or split.intersection([*(origin for _, origin in node.origins), *node.queried()]):
+                split.add(name)
+        return self.ancestors(split)
 
     def order(self) -> list[str]:
         """The tables, each after those that it reads."""
@@ -248,7 +264,7 @@ class Graph:
 
     def sources_of(self, table: str) -> set[str]:
         """The sources that a table reads, directly or through other tables."""
-        return {n for t in self.ancestors([table]) for n in self.tables[t].inputs() if not self.maker(n, t)}
+        return {n for t in self.ancestors([table]) for n in self.own_sources(self.tables[t])}
 
     def sources_in(self, read: Input) -> list[str]:
         """The sources whose rows a subquery may get from a file. One that is not known may hold any."""
