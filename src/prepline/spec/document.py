@@ -92,6 +92,8 @@ class Document:
             data |= {"tables": with_queries(data["tables"], self._root, filler)} if "tables" in data else {}
             data["vars"] = filler.variables
             filler.check_variables()
+        else:
+            filler.check_used_variables()
         return data, [*filler.errors, *errors]
 
     def globs(self) -> list[str]:
@@ -203,9 +205,9 @@ def warehouse_in(root: Path, warehouse: Path | None, name: str) -> Path:
     return (root / (warehouse or Path(f"{name}.duckdb")).expanduser()).resolve()
 
 
-def warehouse_of(file: Path) -> Path:
+def warehouse_of(file: Path, overrides: Mapping[str, Any] | None = None) -> Path:
     """Where a pipeline file publishes. Reading a release needs neither its secrets nor its plugins."""
-    return warehouse_named_in(Document.read(file))
+    return warehouse_named_in(Document.read(file, overrides))
 
 
 def warehouse_named_in(document: Document) -> Path:

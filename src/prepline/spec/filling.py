@@ -81,6 +81,10 @@ class Filler:
         for name in (name for name in self._overrides if name not in known):
             self.errors.append((("vars",), f"`--var {name}` sets no variable. {suggest(name, known)}"))
 
+    def check_used_variables(self) -> None:
+        """For a caller that has filled in only some settings."""
+        self.errors += [error for error in self._of_variables if error[0][-1] in self._used]
+
     def filled(self, node: Any, place: Place) -> Any:
         # A few lines of aliases can stand for billions of values, or hold themselves.
         self._seen += 1
