@@ -80,6 +80,11 @@ def derived_rows(
     return catalog.adopt(_numbered(rows.query("SELECT * FROM {rows} ORDER BY ALL").store()))
 
 
+def query_of(catalog: PipelineCatalog, table: str) -> Sql:
+    """A table's `sql` over the catalog's rows, as a run performs it."""
+    return _Query(catalog, table).statement()
+
+
 class _Query:
     """It runs in DuckDB, whichever engine runs the steps, so that it means the same everywhere."""
 
@@ -94,13 +99,17 @@ class _Query:
         self.inputs: dict[Input, Sql] = {}
         self.columns: list[str] = []
 
-    def rows(self, head: int | None) -> Relation:
-        engine, query = self.catalog.engine, user_sql.query(self.text, self._bind)
+    def statement(self, head: int | None = None) -> Sql:
+        query = user_sql.query(self.text, self._bind)
         # Steps such as `dedupe` depend on the order of the rows, so it must be the same in every run.
         sorts = self.order_matters and not (self.keeps_order or self.tree.args.get("order"))
         template = "SELECT * FROM ({query})" + " ORDER BY ALL" * sorts + (" LIMIT {head}" if head else "")
+        return sql(template, query=query, head=head)
+
+    def rows(self, head: int | None) -> Relation:
+        engine, statement = self.catalog.engine, self.statement(head)
         try:
-            rows = engine.table(engine.store(sql(template, query=query, head=head)))
+            rows = engine.table(engine.store(statement))
         except QueryError as error:
             raise self._located(error) from error
         if taken := {*TRACKING, PARTITION, REASON}.intersection(map(str.lower, rows.types)):

@@ -91,7 +91,20 @@ class Release:
         statements = self.engine.statements(text)
         if [kind for kind, _ in statements] != ["SELECT"]:
             raise UsageError("give one query, such as a SELECT. Only a run changes a release.")
-        return self.engine.table(sql("query({text})", text=statements[0][1]))
+        try:
+            return self.engine.table(sql("query({text})", text=statements[0][1]))
+        except QueryError as error:
+            if absent := re.search(r'Table with name "?(.+?)"? does not exist', error.message):
+                self.refuse_unpublished(absent[1])
+            raise
+
+    def refuse_unpublished(self, table: str) -> None:
+        """Says why a table of the pipeline is not found, if that is because it is not published."""
+        if folded(Address(OWN_SCHEMA, f"{table}/unpublished")) in map(folded, self.objects):
+            raise UsageError(
+                f"table {table} has `publish: false`, so only other tables can read it. Remove that, and run "
+                "the pipeline."
+            )
 
     def verify(self) -> None:
         """Read every block, so that DuckDB compares it with its checksum."""
