@@ -1,3 +1,6 @@
+from functools import partial
+from textwrap import dedent
+
 import pytest
 from projects import Project
 
@@ -16,13 +19,17 @@ CUSTOMERS = """
 """
 
 
-@pytest.fixture
-def shop(tmp_path):
+@pytest.fixture(scope="session")
+def shop_in():
     """Makes a project from the rest of its file, which has the sources `orders` and `crm`."""
-    from textwrap import dedent
 
-    def make(text, **files):
+    def make(folder, text, **files):
         pipeline = "sources: {orders: orders.csv, crm: crm.csv}\n" + dedent(text).lstrip("\n")
-        return Project(tmp_path, pipeline, **{"orders_csv": ORDERS, "crm_csv": CUSTOMERS, **files})
+        return Project(folder, pipeline, **{"orders_csv": ORDERS, "crm_csv": CUSTOMERS, **files})
 
     return make
+
+
+@pytest.fixture
+def shop(shop_in, tmp_path):
+    return partial(shop_in, tmp_path)

@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prepline.cli.options import File, Format, RowFormat, written_path
+from prepline.cli.options import File, Format, RowFormat, Variables, overrides_of, written_path
 from prepline.errors import UsageError
+
+if TYPE_CHECKING:
+    from prepline.report import RunReport
 
 _LONGEST_NOTE = 80
 DEFAULT_PORT = 8350
@@ -17,6 +20,7 @@ def runs(
     file: File,
     limit: Annotated[int, typer.Option(min=0, help="The latest N; 0 for all.")] = 50,
     form: RowFormat = Format.TABLE,
+    variables: Variables = None,
 ) -> None:
     """List the pipeline's runs, newest first."""
     from prepline.cli.output import print_records
@@ -26,7 +30,7 @@ def runs(
     from prepline.warehouse.history import RunFilter
     from prepline.warehouse.records import RunLog
 
-    claim = claim_in(Document.read(file))
+    claim = claim_in(Document.read(file, overrides_of(variables)))
     log = RunLog(Warehouse(claim.warehouse))
     heads = log.heads(limit or None, RunFilter.read(claim))
     records = [
@@ -35,7 +39,7 @@ def runs(
             "started_at": f"{report.started_at:%Y-%m-%d %H:%M:%S}Z",
             "status": report.status,
             "seconds": round(report.seconds, 1),
-            "kept": sum(table.kept for table in report.tables.values()) if report.ok else None,
+            "kept": _rows_kept(report),
             "quarantined": sum(table.quarantined for table in report.tables.values()),
             "warnings": len(report.warnings),
             "error": _first_words(report.error) if form is Format.TABLE else report.error,
@@ -45,10 +49,19 @@ def runs(
     print_records(records, form)
 
 
+def _rows_kept(report: "RunReport") -> int | None:
+    """Of a partial run, those of the tables that it published."""
+    if not (report.ok or report.status == "partial"):
+        return None
+    held_back = {*report.failed, *report.skipped}
+    return sum(table.kept for name, table in report.tables.items() if name not in held_back)
+
+
 def rollback(
     file: File,
     to: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Another release that is kept.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Return to the release that a rollback left.")] = False,
+    variables: Variables = None,
 ) -> None:
     """Take back the pipeline's last change. The tables of users and of other pipelines stay."""
     from prepline.cli.output import warn
@@ -58,7 +71,7 @@ def rollback(
     from prepline.warehouse.session import Session
 
     # Only these settings are validated, so that a rollback works when the rest of the file is broken.
-    document = Document.read(file)
+    document = Document.read(file, overrides_of(variables))
     keep = Keep.model_validate(document.values(["keep"])[0].get("keep") or {})
     session = Session(claim_in(document), keep_releases=keep.releases, keep_runs=keep.runs)
     restored = roll_back(session, to=to, undo=undo)

@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prepline.cli.options import File, Format, Report, ReportFormat, RowFormat, TableName
+from prepline.cli.options import (
+    File,
+    Format,
+    Report,
+    ReportFormat,
+    RowFormat,
+    TableName,
+    Variables,
+    overrides_of,
+)
 
 if TYPE_CHECKING:
     from prepline.commands.row_tracer import CellChange, Explanation, RowTrace
+    from prepline.pipeline import Pipeline
 
 _WIDTH = 80
 
@@ -18,6 +28,7 @@ def show(
     file: File,
     table: TableName,
     as_sql: Annotated[bool, typer.Option("--sql", help="Print the steps as one query.")] = False,
+    variables: Variables = None,
 ) -> None:
     """Print a table's learned values, as JSON."""
     from prepline.cli.output import compact_json, warn
@@ -25,11 +36,9 @@ def show(
     from prepline.warehouse.release import open_release
 
     if as_sql:
-        from prepline.pipeline import Pipeline
-
-        print(Pipeline.from_file(file, judge_checks=False).sql(table, warn=warn))
+        print(_pipeline(file, variables).sql(table, warn=warn))
         return
-    with open_release(warehouse_of(file)) as release:
+    with open_release(warehouse_of(file, overrides_of(variables))) as release:
         print(compact_json(release.learned(table)))
 
 
@@ -43,15 +52,15 @@ def apply(
     ] = False,
     out: Annotated[Path | None, typer.Option(metavar="PATH", help="Write Parquet, CSV or xlsx.")] = None,
     form: RowFormat = Format.TABLE,
+    variables: Variables = None,
 ) -> None:
     """Apply a table's learned steps to new data: one row out for each row in."""
     from prepline.cli.output import print_rows, warn
     from prepline.commands.apply import apply_steps
     from prepline.commands.export import write_for
     from prepline.commands.published import published
-    from prepline.pipeline import Pipeline
 
-    with published(Pipeline.from_file(file, judge_checks=False), warn) as release:
+    with published(_pipeline(file, variables), warn) as release:
         rows = apply_steps(release, table, data, source=source, inverse=inverse)
         if out:
             print(write_for(release, rows, out, data=data))
@@ -70,12 +79,12 @@ def export(
     fold: Annotated[
         int | None, typer.Option(metavar="K", help="Learn without fold K, and mark it test.")
     ] = None,
+    variables: Variables = None,
 ) -> None:
     """Write a table to a file."""
     from prepline.cli.output import warn
-    from prepline.pipeline import Pipeline
 
-    pipeline = Pipeline.from_file(file, judge_checks=False)
+    pipeline = _pipeline(file, variables)
     print(pipeline.export(table, out, compression=compression, split=split, fold=fold, warn=warn))
 
 
@@ -84,15 +93,21 @@ def explain(
     table: TableName,
     key: Annotated[list[str], typer.Argument(metavar="KEY", help="The key's values, or column=value.")],
     form: ReportFormat = Report.TABLE,
+    variables: Variables = None,
 ) -> None:
     """Follow one row: where it came from, and each change that each step made."""
     from dataclasses import asdict
 
     from prepline.cli.output import compact_json, printable
+
+    found = _pipeline(file, variables).explain(table, key)
+    print(compact_json(asdict(found)) if form is Report.JSON else printable("\n\n".join(_paragraphs(found))))
+
+
+def _pipeline(file: Path, variables: list[str] | None) -> "Pipeline":
     from prepline.pipeline import Pipeline
 
-    found = Pipeline.from_file(file, judge_checks=False).explain(table, key)
-    print(compact_json(asdict(found)) if form is Report.JSON else printable("\n\n".join(_paragraphs(found))))
+    return Pipeline.from_file(file, judge_checks=False, vars=overrides_of(variables))
 
 
 def _paragraphs(found: "Explanation") -> Iterator[str]:

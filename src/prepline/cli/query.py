@@ -4,20 +4,21 @@ from typing import Annotated
 
 import typer
 
-from prepline.cli.options import File, Format, RowFormat
+from prepline.cli.options import File, Format, RowFormat, Variables, overrides_of
 
 
 def query(
     file: File,
     statement: Annotated[str, typer.Argument(metavar="SQL", help="A query in DuckDB's SQL.")],
     form: RowFormat = Format.TABLE,
+    variables: Variables = None,
 ) -> None:
     """Read the release."""
     from prepline.cli.output import print_rows
     from prepline.spec.document import warehouse_of
     from prepline.warehouse.release import open_release
 
-    with open_release(warehouse_of(file)) as release:
+    with open_release(warehouse_of(file, overrides_of(variables))) as release:
         print_rows(release.query(statement), form)
 
 
@@ -33,6 +34,7 @@ def cube(
     measures: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Default: all.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Print what would be read, and why.")] = False,
     form: RowFormat = Format.TABLE,
+    variables: Variables = None,
 ) -> None:
     """Ask a cube. The answer comes from the smallest cuboid that can give it."""
     from prepline.cli.output import print_rows, printable
@@ -44,7 +46,7 @@ def cube(
 
     filters = where or []
     condition = " AND ".join(f"({one}\n)" for one in filters) if len(filters) > 1 else "".join(filters)
-    with open_release(warehouse_of(file)) as release:
+    with open_release(warehouse_of(file, overrides_of(variables))) as release:
         routed = route(
             name, definition_in(release, name), release.engine, _split(by), condition, _split(measures)
         )

@@ -8,9 +8,11 @@ from prepline.commands.published import Published
 from prepline.engines import Relation
 from prepline.errors import DataError, UsageError, at, counted, listing, suggest
 from prepline.execution import Mode
-from prepline.names import SOURCE, find
+from prepline.names import OWN, SOURCE, find
 from prepline.report import StepReport
 from prepline.sources import Reading, Source, parse_source
+from prepline.spec.table import QUERY
+from prepline.sql import name
 
 _NOTEWORTHY = {"unseen": "of a category that was not learned", "out_of_range": "outside the learned range"}
 
@@ -23,13 +25,15 @@ def apply_steps(
     place = parse_source(Path(data).absolute() if isinstance(data, str | Path) else data)
     if inverse:
         rows = _all_rows(published.read(origin, place))
+    elif origin == QUERY or published.spec.is_table(origin, tables[0]):
+        rows = _read_as_result(published, origin, tables[0], place)
     else:
         rows = _read_like(published, origin, tables[0], place, as_source=source is not None)
     mode = Mode("invert" if inverse else "apply", new_data=True)
-    for name in reversed(tables) if inverse else tables:
-        steps = published.steps(name)
-        with at(f"table {name}"):
-            execution = published.executor(name, mode).execute(published.dataset(name, rows), steps)
+    for each in reversed(tables) if inverse else tables:
+        steps = published.steps(each)
+        with at(f"table {each}"):
+            execution = published.executor(each, mode).execute(published.dataset(each, rows), steps)
         for report in execution.reports:
             _warn_of_unfamiliar_values(report, published)
         rows = execution.data.rows
@@ -40,6 +44,10 @@ def _route(published: Published, table: str, source: str | None) -> tuple[str, l
     """The source that new data stands in for, and the tables from there to this one."""
     routes = list(_routes(published, table))
     sources = list(dict.fromkeys(origin for origin, _ in routes))
+    if source is not None and sources == [QUERY]:
+        raise UsageError(
+            f"new rows of {table} stand for the result of a query, and for no source. Omit `--source`."
+        )
     if source is not None and source not in sources:
         raise UsageError(f"table {table} is not built from a source {source!r}. {suggest(source, sources)}")
     chosen = [route for route in routes if source in (None, route[0])]
@@ -49,8 +57,8 @@ def _route(published: Published, table: str, source: str | None) -> tuple[str, l
 
 
 def _routes(published: Published, table: str) -> Iterator[tuple[str, list[str]]]:
-    for origin in published.learned(table)["from"]:
-        if published.spec.is_table(origin, table):
+    for origin in published.learned(table)["from"] or [QUERY]:
+        if published.spec.maker(origin, table) == origin:
             yield from ((source, [*tables, table]) for source, tables in _routes(published, origin))
         else:
             yield origin, [table]
@@ -88,6 +96,32 @@ def _read_like(published: Published, origin: str, table: str, place: Source, *, 
         except DataError as error:
             errors.append(error)
     raise errors[0]
+
+
+def _read_as_result(published: Published, origin: str, table: str, place: Source) -> Relation:
+    """A query or a history cannot give one row for each new row, so the new rows must be what it would give."""
+    learned, what = (
+        published.learned(table),
+        f"the result of the query of {table}" if origin == QUERY else origin,
+    )
+    types = (
+        learned["columns"]
+        if origin == QUERY
+        else published.release.table(published.spec.address(origin)).types
+    )
+    texts = {column: kind for column, kind in types.items() if kind == "VARCHAR" and column not in OWN}
+    schema: dict[str, Any] = {"columns": {column: {} for column in types if column not in OWN}}
+    rows = _all_rows(published.read(table, place.model_copy(update={"types": texts}), schema=schema))
+    # Reading normalises names, and a query need not.
+    found = {column: find(column, rows.types) for column in schema["columns"]}
+    optional = [*filter(None, [learned["target"]]), *learned["from_target"]]
+    if absent := [c for c in found if not found[c] and not any(find(other, [c]) for other in optional)]:
+        raise DataError(
+            f"new rows stand for {what}, but they lack {listing(absent)}. Give them those columns."
+        )
+    published.warn(f"new rows stand for {what}. Nothing that comes before it is applied to them.")
+    spellings = {read: column for column, read in found.items() if read}
+    return rows.project({spellings.get(column, column): name(column) for column in rows.types})
 
 
 def _options(source: Source, *keys: str) -> dict[str, Any]:

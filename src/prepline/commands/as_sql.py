@@ -5,17 +5,20 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from prepline import user_sql
 from prepline.commands.published import Published
 from prepline.engines import Engine, Relation
 from prepline.engines.duck import DuckEngine
 from prepline.engines.stacking import stack
 from prepline.errors import PreplineError, UsageError
 from prepline.execution import Dataset, Executor, LearnedStep, Mode, StepResult
+from prepline.model import variables_of
 from prepline.names import FILE, ORDER, OWN, ROW, SOURCE, distinct_names
 from prepline.redaction import redacting, redactor
 from prepline.sources import connect, rows_version
 from prepline.sql import Sql, aliased, cast, joined, literal, name, names, sql
 from prepline.state.catalog import PipelineCatalog
+from prepline.state.origins import query_of
 from prepline.state.secrets import secrets_of_step
 from prepline.warehouse.release import Address
 
@@ -33,7 +36,12 @@ _VARIABLES = "-- Fill in the environment variables before running it.\n"
 def steps_as_sql(published: Published, table: str) -> str:
     recorder = _Recorder(published.release.engine)
     catalog = _recording_catalog(published, table, recorder)
-    read = stack([catalog.rows_of(origin) for origin in published.learned(table)["from"]])
+    origins = published.learned(table)["from"]
+    read = (
+        stack(list(map(catalog.rows_of, origins)))
+        if origins
+        else _queried(published, catalog, table, recorder)
+    )
     tracking = {FILE: cast(None, "VARCHAR"), ROW: cast(None, "BIGINT"), ORDER: sql("row_number() OVER ()")}
     as_read = read.query("SELECT *, {tracking} FROM {rows}", tracking=aliased(tracking))
     rows = recorder.named("as read", as_read, sql("SELECT * FROM {rows}", rows=as_read.sql))
@@ -57,8 +65,19 @@ def steps_as_sql(published: Published, table: str) -> str:
     data = executor.execute(published.dataset(table, rows), actions).data
     columns = names(data.rows.published().columns)
     last = sql("SELECT {columns}\nFROM {rows}\nORDER BY _order", columns=columns, rows=data.rows.sql)
-    note = _VARIABLES if any(secrets_of_step(learned.step) for learned in steps) else ""
+    in_query = not origins and variables_of(published.spec.tables[table], "sql")
+    note = _VARIABLES if in_query or any(secrets_of_step(learned.step) for learned in steps) else ""
     return f"{_HEADING}{note}WITH\n{recorder.parts_needed_by(last)}\n{last}"
+
+
+def _queried(published: Published, catalog: PipelineCatalog, table: str, recorder: "_Recorder") -> Relation:
+    """The release does not store the query, so the file must still have the one that it was built with."""
+    published.require_as_declared(table)
+    if user_sql.has_pivot(published.spec.graph.tables[table].query):
+        raise UsageError(
+            f"the columns of {table} depend on the rows of its PIVOT, so it cannot be written out."
+        )
+    return recorder.named("query", recorder.query("{query}", query=query_of(catalog, table)))
 
 
 class _Recorder(Engine):
@@ -126,7 +145,9 @@ def _recording_catalog(published: Published, table: str, recorder: _Recorder) ->
 
     @cache
     def read_table(address: Address) -> Relation:
-        text = sql("SELECT * FROM {table}", table=name(address.name))
+        text = sql(
+            "SELECT * FROM {table}", table=name(address.name) if address.schema == "main" else name(*address)
+        )
         return recorded(address.name, published.release.table(address), text)
 
     @cache

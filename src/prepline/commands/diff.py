@@ -9,8 +9,7 @@ from prepline.commands.published import sensitive_in
 from prepline.commands.table_diff import TableDiff, table_diff
 from prepline.engines import Relation
 from prepline.errors import listing
-from prepline.incremental.history import VALID_FROM
-from prepline.names import find
+from prepline.names import VERSION_ID, find
 from prepline.privacy import hiding
 from prepline.runner.run import Options, Run, drive
 from prepline.runner.selection import selected
@@ -125,5 +124,5 @@ def _compared(
 
 def _key(table: str, owner: str, side: _Side, rows: Relation) -> list[str]:
     key = [find(column, rows.types) or column for column in side.state(owner).get("key", ())]
-    by_table = {owner: key, f"{owner}_history": [*key, VALID_FROM]}
+    by_table = {owner: key, f"{owner}_history": [*key, VERSION_ID]}
     return by_table.get(f"table:{table}", [])

@@ -13,6 +13,7 @@ from prepline.commands.row_tracer import (
     Cells,
     Checkpoint,
     Explanation,
+    Origin,
     Path,
     RowTrace,
     RowTracer,
@@ -24,8 +25,9 @@ from prepline.commands.row_tracer import (
     replay,
     shown,
 )
+from prepline.commands.through_queries import QueryColumns
 from prepline.engines import Relation
-from prepline.errors import DataError, UsageError, listing
+from prepline.errors import DataError, PassingFault, UsageError, counted, listing
 from prepline.execution.matching import among
 from prepline.names import FILE, ORDER, OWN, REASON, ROW, SOURCE, find
 from prepline.plain import plain
@@ -58,6 +60,8 @@ class _Explainer:
     def __init__(self, published: Published) -> None:
         self.published, self.release = published, published.release
         self._replayed: dict[str, list[Checkpoint]] = {}
+        self._queries = QueryColumns(published)
+        self._followed: set[tuple[str, tuple[int, ...]]] = set()
 
     def checkpoints(self, table: str) -> list[Checkpoint]:
         if table not in self._replayed:
@@ -81,9 +85,9 @@ class _Explainer:
         as_read = spellings.get(0, wanted)
         rows = [*found.rows, *self._never_transformed(table, as_read)]
         upstream, notes = list(found.upstream), list(found.notes)
-        for parent in [] if rows else self.published.parents(table):
+        for parent, there in {} if rows else self._wanted_in_parents(table, as_read).items():
             try:
-                earlier = self.by_values(parent, as_read, by_key=False)
+                earlier = self.by_values(parent, there, by_key=False)
             except DataError as error:
                 notes.append(str(error))
             else:
@@ -92,6 +96,15 @@ class _Explainer:
             notes.append(f"The row never reached {table}.")
         key = {column: masked(column, value) for column, value in wanted.items()}
         return Explanation(table, key, rows, upstream, notes)
+
+    def _wanted_in_parents(self, table: str, wanted: Wanted) -> dict[str, Wanted]:
+        spec, found = self.published.spec, dict.fromkeys(self.published.parents(table), wanted)
+        for parent in spec.graph.tables[table].queried():
+            if spec.maker(parent, table) == parent and (
+                pairs := self._queries.pairs(table, parent, list(wanted))
+            ):
+                found[parent] = {theirs: wanted[ours] for theirs, ours in pairs.items()}
+        return found
 
     def _explained(self, table: str, seeds: Sequence[tuple[int, int]]) -> Explanation:
         tracer = RowTracer(self.checkpoints(table))
@@ -105,17 +118,59 @@ class _Explainer:
                 "The release holds other values for this row. A joined source, a file or the time that a step "
                 "reads has changed since, and this is what a run would do now."
             )
-        for parent in self.published.parents(table):
+        spec, read = self.published.spec, [path[0] for path in paths if 0 in path]
+        declared = spec.tables[table]
+        for origin in (*declared.from_, *spec.graph.tables[table].queried()) if read else ():
             try:
-                upstream += self._in_parent(parent, table, [path[0] for path in paths if 0 in path])
-            except DataError as error:
+                if spec.maker(origin, table) not in (None, origin):
+                    notes.append(
+                        f"The trace stops at {origin}, whose rows are not followed into the table beside it."
+                    )
+                elif declared.sql:
+                    found, note = self._through_query(origin, table, read)
+                    upstream, notes = [*upstream, *found], [*notes, note]
+                elif spec.is_table(origin, table):
+                    upstream += self._in_parent(origin, table, read)
+            except (DataError, PassingFault) as error:
                 notes.append(str(error))
+        # The rows of a query have no place in a file.
+        derived = Origin(" or ".join(declared.origins))
+        rows = [
+            replace(row, origin=derived) if 0 in path and (declared.sql or row.origin == Origin()) else row
+            for row, path in zip(rows, paths, strict=True)
+        ]
         return Explanation(table, {}, rows, upstream, notes)
+
+    def _through_query(self, origin: str, table: str, read: Sequence[int]) -> tuple[list[Explanation], str]:
+        """The rows of an input that have the same key as rows of the query, and a note on how they were found."""
+        first = self.checkpoints(table)[0]
+        key = first.key if set(first.key) <= first.rows.types.keys() else []
+        if not (pairs := self._queries.identifying(table, origin, first.rows.data_columns, key)):
+            return (
+                [],
+                f"The trace stops at the query of {table}: no key comes through unchanged from {origin}.",
+            )
+        is_table = self.published.spec.is_table(origin, table)
+        theirs = self.checkpoints(origin)[-1].rows if is_table else self.published.source(origin).rows
+        columns = {theirs.column(there).name: name(here) for there, here in pairs.items()}
+        ours = first.rows.where(sql("_order IN ({read})", read=read)).project(columns)
+        same = among(theirs, ours, list(columns)).store()
+        count, verb = same.count(), "has" if is_table else "now has"
+        note = f"The query of {table} reads {origin}, which {verb} {counted(count, 'row')} with this {listing(columns)}"
+        if not is_table:
+            places = cells(same.select([FILE, ROW]), MOST_ROWS)
+            return [], f"{note}{': ' * bool(places)}{'; '.join(str(origin_of(place)) for place in places)}."
+        found = orders(same, MOST_ROWS + 1)
+        # Several queries may lead to the same rows.
+        if not found or (origin, tuple(found)) in self._followed:
+            return [], f"{note}."
+        self._followed.add((origin, tuple(found)))
+        last = len(self.checkpoints(origin)) - 1
+        doubt = " It may have used only some of them." if count > 1 else ""
+        return [self._explained(origin, [(last, order) for order in found])], f"{note}.{doubt}"
 
     def _in_parent(self, parent: str, table: str, rows: Sequence[int]) -> list[Explanation]:
         """Stacking renumbers rows, so they are found in the parent by their file, line, and key or values."""
-        if not rows:
-            return []
         checkpoints = self.checkpoints(parent)
         theirs, ours = (
             checkpoints[-1],

@@ -14,7 +14,6 @@ from prepline.errors import DataError
 from prepline.names import FILE, ORDER, ROW, SOURCE, comparable_name, find
 from prepline.sql import NULL, Sql, aliased, all_of, cast, expr, literal, name, names, sql, try_cast
 
-ZONED = "TIMESTAMP WITH TIME ZONE"
 _ISO_TIME = re.compile(
     r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[+-]\d\d(:?\d\d)?)?)?"
 )
@@ -136,7 +135,7 @@ def _likely_types(engine: Engine, values: Sequence[Any]) -> list[str]:
     if len(times) < len(values):
         return []
     if any(found["zone"] for found in times):
-        return [ZONED]
+        return ["TIMESTAMPTZ"]
     return ["TIMESTAMP" if any(found["time"] for found in times) else "DATE"]
 
 

@@ -61,6 +61,15 @@ class Published:
         """Whether the release's table has today's definition, with the same values of variables."""
         return table in self.spec.tables and definition(self.spec, table) == self.state(table).definition
 
+    def require_as_declared(self, table: str) -> None:
+        if not self.is_as_declared(table):
+            # This names the variable, if one of a step has changed.
+            self.steps(table)
+            raise DataError(
+                f"table {table} was edited after the release was published, or a variable that it uses has "
+                "another value. Run the pipeline first."
+            )
+
     def parents(self, table: str) -> list[str]:
         """The tables in its `from`."""
         return [name for name in self.spec.tables[table].from_ if self.spec.maker(name, table) == name]
@@ -152,6 +161,7 @@ def _stored(published: Published, table: str) -> Relation:
     )
     by_name = {".".join(address).removeprefix("main."): address for address in addresses}
     if (address := by_name.get(table.encode().lower().decode().removeprefix("main."))) is None:
+        release.refuse_unpublished(table)
         raise UsageError(f"the release has no table {table!r}. {suggest(table, by_name)}")
     return release.table(address)
 
@@ -159,13 +169,7 @@ def _stored(published: Published, table: str) -> Relation:
 def rows_as_read(published: Published, table: str, upstream: dict[str, Relation] | None = None) -> Relation:
     """The rows that the release's table started from. `upstream` stands in for tables in its `from`."""
     spec, release, state = published.spec, published.release, published.state(table)
-    if not published.is_as_declared(table):
-        # This names the variable, if one of a step has changed.
-        published.steps(table)
-        raise DataError(
-            f"table {table} was edited after the release was published, or a variable that it uses has "
-            "another value. Run the pipeline first."
-        )
+    published.require_as_declared(table)
     if staged := release.find(state_address(table, "rows")):
         return staged.drop([PARTITION])
     origins = spec.tables[table].origins

@@ -8,7 +8,7 @@ from typing import Any
 from sqlglot import exp
 
 from prepline import user_sql
-from prepline.commands.given_rows import ZONED, Given
+from prepline.commands.given_rows import Given
 from prepline.commands.offline import Types, released_types
 from prepline.commands.row_comparison import Row, differing_rows
 from prepline.engines import Relation
@@ -20,7 +20,7 @@ from prepline.execution.executor import Operation
 from prepline.execution.matching import outdated, without
 from prepline.execution.splitting import Splitter
 from prepline.execution.stages import Gate, stages_of
-from prepline.incremental.history import VALID_FROM, VALID_TO
+from prepline.incremental.versions import HISTORY_COLUMNS
 from prepline.names import find
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
@@ -118,7 +118,7 @@ def _given(
     listed = {spelled(name, inputs): rows for name, rows in test.given.items()}
     for name in inputs:
         if maker := spec.maker(name, table):
-            period = dict.fromkeys([VALID_FROM, VALID_TO], ZONED) if name == f"{maker}_history" else {}
+            period = HISTORY_COLUMNS if name == f"{maker}_history" else {}
             given[name] = Given(name, False, listed[name], tables.get(name, {}), period)
         else:
             source = spec.sources[name]
