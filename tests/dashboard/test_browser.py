@@ -199,7 +199,10 @@ def test_a_served_page_follows_new_runs(page, shop):
 
 
 def test_tables_that_are_held_back_or_not_selected_keep_their_last_real_state(page, shop):
-    checks = [{"check": "id <> 2", "on_fail": "quarantine"}, {"references": {"column": "id", "to": "known.id"}}]
+    checks = [
+        {"check": "id <> 2", "on_fail": "quarantine"},
+        {"references": {"column": "id", "to": "known.id"}},
+    ]
     tables = {
         "known": {"from": "ids"},
         "facts": {"sql": "FROM orders -- " + MARKUP, "max_quarantined": 1, "expect": {"integrate": checks}},
@@ -215,7 +218,9 @@ def test_tables_that_are_held_back_or_not_selected_keep_their_last_real_state(pa
     texts = tour(page, address)
     assert "published in part" in texts["overview"] and "Held back" in texts["run"]
     assert "attempted" in texts["quarantine"] and "not in the release's quarantine" in texts["quarantine"]
-    expect(show(page, address, "checks").locator("summary").first).to_contain_text(re.compile("Failed.*known.id"))
+    expect(show(page, address, "checks").locator("summary").first).to_contain_text(
+        re.compile("Failed.*known.id")
+    )
     expect(show(page, address, "columns?table=facts").locator("pre")).to_contain_text(MARKUP)
     expect(show(page, address, "columns?table=total").locator(".card").first).to_contain_text("SkippedStale")
 

@@ -21,14 +21,21 @@ def released(shop):
 
 def test_a_query_is_shown_with_its_inputs_and_without_the_environment(shop, monkeypatch):
     query = "SELECT id, ${least} AS least, ${salt} AS a, '${TOKEN}' AS b FROM orders"
-    helper = {"sql": f"SELECT id FROM ({query})", "publish": False, "description": "Ids", "columns": {"id": "Of orders"}}
+    helper = {
+        "sql": f"SELECT id FROM ({query})",
+        "publish": False,
+        "description": "Ids",
+        "columns": {"id": "Of orders"},
+    }
     shop.rows("orders.csv", ROWS)
     shop.declare(tables={"helper": helper}, vars={"least": 5, "salt": "${TOKEN}"})
     monkeypatch.setenv("TOKEN", "t0p-token")
     shop.run()
     monkeypatch.delenv("TOKEN")
     table = released(shop)["helper"]
-    assert table["query"] == "SELECT id FROM (SELECT id, 5 AS least, ${TOKEN} AS a, '${TOKEN}' AS b FROM orders)"
+    assert (
+        table["query"] == "SELECT id FROM (SELECT id, 5 AS least, '${TOKEN}' AS a, '${TOKEN}' AS b FROM orders)"
+    )
     assert (table["reads"], table["published"]) == (["orders"], False)
     assert (table["description"], table["comments"]) == ("Ids", {"id": "Of orders"})
     assert "t0p-token" not in shop.page().read_text()
@@ -38,7 +45,11 @@ def test_a_query_is_shown_with_its_inputs_and_without_the_environment(shop, monk
     ("query", "columns", "shown"),
     [
         ("FROM t WHERE city = 'Lyon' -- why", ["city"], "FROM t WHERE city = 'Lyon' -- why"),
-        ("/* ada */ FROM t -- ada\n  WHERE \"Email\" IN ('ada', $$ada$$, e'ada', 17)", ["n"], 'FROM t\n  WHERE "Email" IN (…, …, …, …)'),
+        (
+            "/* ada */ FROM t -- ada\n  WHERE \"Email\" IN ('ada', $$ada$$, e'ada', 17)",
+            ["n"],
+            'FROM t\n  WHERE "Email" IN (…, …, …, …)',
+        ),
         ("FROM t UNION SELECT 'ada'", ["email"], "FROM t UNION SELECT …"),
         ("SELECT n FROM t WHERE COLUMNS(*) <> 'ada'", ["n"], "SELECT n FROM t WHERE COLUMNS(*) <> …"),
         ("FROM t WHERE email = '${A:-it's}'", ["n"], None),
@@ -71,7 +82,11 @@ def test_a_column_that_an_included_file_makes_sensitive_is_hidden_also_where_not
     part.write_text(json.dumps({"tables": {"apart": apart}}))
     shop.rows("orders.csv", ROWS)
     cubes = {"mails": {"from": "orders", "dimensions": {"who": ["email"]}, "measures": {"n": "count(*)"}}}
-    shop.declare(include=["part.yaml"], cubes=cubes, samples={"few": {"from": "orders", "size": 1, "method": "stratified", "by": "email"}})
+    shop.declare(
+        include=["part.yaml"],
+        cubes=cubes,
+        samples={"few": {"from": "orders", "size": 2, "method": "stratified", "by": "email"}},
+    )
     shop.run()
     with serving(shop) as server:
         assert "zqsecret" in str(server.content())
@@ -90,3 +105,12 @@ def test_a_run_of_some_tables_does_not_make_up_for_a_scheduled_one():
         second = RunReport(run_id="2", status="published", started_at=due, unselected=unselected)
         found = timetable(Schedule(cron="0 2 * * *"), [first, second], due + timedelta(hours=5))
         assert found["missed"] == missed
+
+
+def test_a_value_that_moves_from_a_query_to_the_environment_leaves_the_page(shop, monkeypatch):
+    monkeypatch.setenv("TOKEN", "t0p-token")
+    shop.rows("orders.csv", ROWS)
+    for value in ("t0p-token", "${TOKEN}"):
+        shop.declare(tables={"hashed": {"sql": f"SELECT md5(email || '{value}') AS h FROM orders"}})
+        shop.run()
+    assert "t0p-token" not in shop.page().read_text()

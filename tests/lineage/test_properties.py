@@ -93,7 +93,11 @@ def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
     tables, last = {"early": early, "t": project.table}, "t"
     for number in range(random.randint(1, 3)):
         new = f"made{number}"
-        tables[new] = {"max_quarantined": 1, "allow_empty": True, **table_passing_on(random, last, column, new)}
+        tables[new] = {
+            "max_quarantined": 1,
+            "allow_empty": True,
+            **table_passing_on(random, last, column, new),
+        }
         tables[new]["expect"] = {"integrate": checks_on(random, new)}
         column, last = new, new
     endings = [
