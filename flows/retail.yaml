@@ -1,7 +1,9 @@
-# A warehouse load: two customer lists become one, and orders from two systems become sales, a cube and a sample.
+# A warehouse load: two customer lists become one, and orders from two systems become sales and a star schema.
 root: ..
 warehouse: warehouse/retail.duckdb
 plugins: [tasks/currency.py]
+include: [warehouse/models/*.yaml]
+vars: {since: 2025-01-01}
 schedule: {cron: "0 2 * * *", timezone: Europe/Berlin}
 sensitive: [email, e_mail, phone, telephone]
 
@@ -24,6 +26,8 @@ tables:
   products:
     from: [catalogue]
     key: [sku]
+    load: history
+    track: [category]
     reduce:
       - drop_redundant: {columns: [weight_*]}
 

@@ -1,4 +1,4 @@
--- What to mend first.
+-- What to fix first.
 SELECT _reason AS reason, _source AS source, count(*) AS rows
 FROM quarantine.sales
 GROUP BY ALL
