@@ -109,7 +109,8 @@ class Reader(ExitStack):
                 case "python":
                     self._succeed(sys.executable, "-c", block.text)
                 case "yaml":
-                    self._declare(block, run_by_page=f"prepline run {block.file}" in text)
+                    included = block.file and f"include: [{Path(block.file).parent}/*.yaml]" in text
+                    self._declare(block, run_by_page=included or f"prepline run {block.file}" in text)
                 case "sql":
                     answer = self.prepline("query", self.pipeline, block.text, "--format", "json")
                     assert any(None not in row.values() for row in json.loads(answer)), block.text
@@ -180,7 +181,7 @@ class Reader(ExitStack):
             self.write(file, block.text)
             self.prepline("run", file, "--direct")
         else:
-            self.write("part.yaml", json.dumps(_completed(declared)))
+            self.write("part.yaml", json.dumps(_completed(declared), default=str))
             Pipeline.from_file(self.folder / "part.yaml")
 
 

@@ -117,6 +117,19 @@ def names_in(query: Any) -> dict[str, int]:
     return {name: line for line, name in found}
 
 
+def may_select(query: Any, *columns: str) -> bool:
+    """False only if the result of a parsed query surely has none of these columns."""
+    from sqlglot import exp
+
+    if not isinstance(query, exp.Select):
+        return True
+    excluded = {
+        c.name for star in query.selects if isinstance(star, exp.Star) for c in star.args.get("except_") or ()
+    }
+    unnamed = any(item.is_star or item.find(exp.Columns) for item in query.selects)
+    return (unnamed and excluded.isdisjoint(columns)) or not set(columns).isdisjoint(query.named_selects)
+
+
 def has_pivot(query: Any) -> bool:
     from sqlglot import exp
 

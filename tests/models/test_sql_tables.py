@@ -224,3 +224,19 @@ def test_a_fold_is_held_out_through_a_query(shop):
     [(fold,)] = project.rows("SELECT _fold FROM t WHERE order_id = 4")
     held = project.pipeline.table("t", fold=fold).set_index("order_id")
     assert (held["total"][4], held["_split"][4]) == (1.5, "test")
+
+
+@pytest.mark.parametrize(
+    ("columns", "matched"), [("*", 0), ("* EXCLUDE (_split)", 4), ("customer_id, day", 4)]
+)
+def test_a_query_that_leaves_the_split_out_may_join_versions_from_after_its_time(shop, columns, matched):
+    project = shop(f"""
+        tables:
+          customers: {{from: crm, key: customer_id, load: history}}
+          split: {{from: orders, split: {{test_where: order_id = 4}}}}
+          t:
+            sql: SELECT {columns} FROM split
+            integrate: [join: {{with: customers_history, using: customer_id, as_of: day, columns: city}}]
+    """)
+    project.publish()
+    assert project.rows("SELECT count(city) FROM t") == [(matched,)]

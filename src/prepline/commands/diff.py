@@ -9,8 +9,7 @@ from prepline.commands.published import sensitive_in
 from prepline.commands.table_diff import TableDiff, table_diff
 from prepline.engines import Relation
 from prepline.errors import listing
-from prepline.incremental.history import VALID_FROM
-from prepline.names import find
+from prepline.names import VALID_FROM, find
 from prepline.privacy import hiding
 from prepline.runner.run import Options, Run, drive
 from prepline.runner.selection import selected

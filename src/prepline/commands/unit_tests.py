@@ -20,8 +20,7 @@ from prepline.execution.executor import Operation
 from prepline.execution.matching import outdated, without
 from prepline.execution.splitting import Splitter
 from prepline.execution.stages import Gate, stages_of
-from prepline.incremental.history import VALID_FROM, VALID_TO
-from prepline.names import find
+from prepline.names import VALID_FROM, VALID_TO, find
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
 from prepline.runner.selection import selected

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 
 from prepline.errors import UsageError, listing
@@ -20,7 +21,7 @@ def example_files() -> dict[str, bytes]:
     paths = (path for folder in FOLDERS for path in sorted((root / folder).rglob("*")) if path.is_file())
     files = {path.relative_to(root).as_posix(): path for path in paths}
     return {
-        name: (SCHEMA_COMMENT.encode() if name.endswith(".yaml") else b"") + path.read_bytes()
+        name: (SCHEMA_COMMENT.encode() if fnmatch(name, "flows/*.yaml") else b"") + path.read_bytes()
         for name, path in files.items()
         if ".duckdb" not in name and "__pycache__" not in name
     }

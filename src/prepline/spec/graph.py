@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from prepline import user_sql
-from prepline.names import ENTITY, comparable_name
+from prepline.names import ENTITY, FOLD, SPLIT, comparable_name
 from prepline.plain import fingerprint
 from prepline.spec.cube import Cube
 from prepline.spec.document import Line
@@ -242,7 +242,8 @@ class Graph:
         split: set[str] = set()
         for name in self.order():
             node = self.tables[name]
-            if node.splits or split.intersection([*(origin for _, origin in node.origins), *node.queried()]):
+            queried = node.queried() if node.query and user_sql.may_select(node.query, SPLIT, FOLD) else []
+            if node.splits or split.intersection([*(origin for _, origin in node.origins), *queried]):
                 split.add(name)
         return self.ancestors(split)
 
