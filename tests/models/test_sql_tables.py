@@ -111,7 +111,7 @@ def test_each_run_can_append_the_day_that_a_variable_names(shop):
     project = shop("""
         vars: {day: 2024-01-01}
         tables:
-          t: {sql: "SELECT order_id FROM orders WHERE day = ${day}", load: append}
+          t: {sql: "SELECT order_id FROM orders WHERE day = ${day}", key: order_id, load: append}
     """)
     for day in ("2024-01-01", "2024-01-03", "2024-01-01"):
         project.pipeline.run(direct=True, vars={"day": day})
