@@ -34,7 +34,8 @@ def test_a_query_is_shown_with_its_inputs_and_without_the_environment(shop, monk
     monkeypatch.delenv("TOKEN")
     table = released(shop)["helper"]
     assert (
-        table["query"] == "SELECT id FROM (SELECT id, 5 AS least, '${TOKEN}' AS a, '${TOKEN}' AS b FROM orders)"
+        table["query"]
+        == "SELECT id FROM (SELECT id, 5 AS least, '${TOKEN}' AS a, '${TOKEN}' AS b FROM orders)"
     )
     assert (table["reads"], table["published"]) == (["orders"], False)
     assert (table["description"], table["comments"]) == ("Ids", {"id": "Of orders"})

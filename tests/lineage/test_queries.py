@@ -1,6 +1,7 @@
 """The guards and `sensitive` see through a table's `sql`."""
 
 import pytest
+from projects import OneTable
 
 from prepline import Pipeline
 from prepline.privacy import matches
@@ -101,3 +102,19 @@ def test_sensitive_values_are_followed(query, hidden, shown):
     names = RunLineage(Pipeline(sources=SOURCES, sensitive=["email"], tables={"t": {"sql": query}})).sensitive
     assert matches(hidden, names)
     assert shown is None or not matches(shown, names)
+
+
+@pytest.mark.parametrize(
+    ("item", "column"), [("COLUMNS('^email$') AS made", "made"), ("upper(email)", "upper(email)")]
+)
+def test_a_column_that_only_the_run_names_is_not_encoded_by_its_values(tmp_path, item, column):
+    project = OneTable(tmp_path)
+    project.write("in/a.csv", "city,email", "Lyon,zqsecret", "Bonn,other")
+    encoded = {"from": "t", "transform": [{"encode": {"columns": [column, "city"]}}]}
+    project.spec |= {
+        "sensitive": "email",
+        "tables": {"t": {"sql": f"SELECT city, {item} FROM s"}, "u": encoded},
+    }
+    project.run()
+    names = [name.lower() for name, *_ in project.query("DESCRIBE u")]
+    assert "city_lyon" in names and not any("zqsecret" in name for name in names)

@@ -159,6 +159,7 @@ class TableBuild:
     def _begin(self) -> None:
         table, batch, difference = self.table, self._extract.batch, self._extract.difference
         rows = difference.added if difference else batch.rows
+        self.context.lineage.observe_query(self.name, batch.rows.data_columns)
         require_time_orders(self.context.lineage.time_orders_of_query(self.name), batch.rows)
         data = Dataset.of(rows, table.key, *self._store.initial_target(self._extract.batch.rows))
         if table.merges:

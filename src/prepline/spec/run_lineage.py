@@ -78,6 +78,15 @@ class RunLineage:
         if self.leaks.errors:
             raise DataError(next(iter(self.leaks.errors.values())))
 
+    def observe_query(self, table: str, columns: Iterable[str]) -> None:
+        """Only running a query shows the names of some columns, as those of `COLUMNS(…)` or of a bare expression."""
+        if self._graph.tables[table].query and (rows := self._as_read.get(table)):
+            unnamed = [column.name for column in rows.columns.values() if column.name.endswith("*")]
+            if not self.sensitive.isdisjoint(unnamed):
+                self.add_sensitive(
+                    column for column in columns if comparable_name(column) not in rows.columns
+                )
+
     def time_orders(self, table: str, step: Step) -> list[TimeOrder]:
         places = self._places(table, step)
         return sorted(order for place in places for order in self.leaks.time_orders.get(place, ()))
@@ -90,7 +99,7 @@ class RunLineage:
 
     def _analyse(self) -> None:
         lineage = Lineage(self._graph, self._listed | self._found, self._observed)
-        self.leaks = find_leaks(lineage)
+        self.leaks, self._as_read = find_leaks(lineage), lineage.as_read
         self.sensitive = frozenset(sensitive_names(lineage, self._listed, self._found))
         self._note_doubt()
 
