@@ -108,10 +108,11 @@ def test_a_run_of_some_tables_does_not_make_up_for_a_scheduled_one():
         assert found["missed"] == missed
 
 
-def test_a_value_that_moves_from_a_query_to_the_environment_leaves_the_page(shop, monkeypatch):
+def test_a_value_that_moves_from_a_query_to_the_environment_is_not_in_the_next_release(shop, monkeypatch):
     monkeypatch.setenv("TOKEN", "t0p-token")
     shop.rows("orders.csv", ROWS)
     for value in ("t0p-token", "${TOKEN}"):
-        shop.declare(tables={"hashed": {"sql": f"SELECT md5(email || '{value}') AS h FROM orders"}})
+        hashed = {"sql": f"SELECT md5(email || '{value}') AS h FROM orders"}
+        shop.declare(tables={"hashed": hashed, "other": {"sql": f"SELECT {len(value)} AS n"}})
         shop.run()
     assert "t0p-token" not in shop.page().read_text()

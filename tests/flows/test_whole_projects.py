@@ -99,11 +99,11 @@ def test_each_failed_table_has_a_failed_task_and_no_row_reaches_prefect(tmp_path
     [flow_run] = api.runs("several")
     assert flow_run["state_type"] == "FAILED" and "skipped: below" in flow_run["state"]["message"]
     logs = api.listed("logs", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
-    shown = json.dumps(
-        [flow_run, logs, api.listed("task_runs", "several"), api.listed("artifacts", "several")]
-    )
+    pages = {artifact["key"]: artifact["data"] for artifact in api.listed("artifacts", "several")}
+    shown = json.dumps([flow_run, logs, api.listed("task_runs", "several"), pages["several-ledger"]])
     assert "Skipped: below" in shown
-    assert "VALUE" not in shown and "SECRET" not in shown
+    # The gates artifact may quote a few values of columns that are not sensitive.
+    assert "VALUE" not in shown and "SECRET" not in shown + pages["several-gates"]
 
 
 OWN_FLOW = """
@@ -180,6 +180,7 @@ def served(file, said):
     return closing(ServedPipeline(Pipeline.from_file(file), datetime.now(UTC), console))
 
 
+@slow
 def test_serve_follows_included_files_and_query_files(tmp_path):
     file, said = project(tmp_path, include=["part*.yaml"], schedule=NEVER), []
     (tmp_path / "part.yaml").write_text("tables: {a: {sql: a.sql}}")

@@ -72,7 +72,7 @@ def take_snapshot(
         "sensitive": run.sensitive,
         # Copied here because the run's record may be pruned while the table stays unchanged.
         "report": report.model_dump(exclude={"stages": {"__all__": {"checks": {"__all__": {"result"}}}}}),
-        "query": _query_of(spec.tables[table]),
+        "query": query_as_written(spec.tables[table]),
         "reads": spec.graph.tables[table].inputs(),
         "whole": whole,
         "sampled": size < max(counts),
@@ -80,7 +80,7 @@ def take_snapshot(
     }
 
 
-def _query_of(table: Table) -> str | None:
+def query_as_written(table: Table) -> str | None:
     """With `${NAME}` in place of each value from the environment."""
     return next((text.template() for text in variables_of(table, "sql")), table.sql)
 

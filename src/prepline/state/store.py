@@ -9,6 +9,7 @@ from prepline.execution.batch import Difference
 from prepline.execution.learned import dump_steps, with_steps
 from prepline.model import variables_of
 from prepline.names import find
+from prepline.outputs.snapshots import query_as_written
 from prepline.sources import Source
 from prepline.state import fingerprints
 from prepline.state.context import BuiltTable
@@ -96,6 +97,9 @@ class StateStore:
             # The same values may have been stored as plain text, or under other variables' names.
             stored = self.context.draft.documents.earlier(self.owner, "learned")
             self._put_learned(with_steps(stored, self.table.steps()), stored)
+            documents = self.context.draft.documents
+            if self.table.sql and (snapshot := documents.earlier(self.owner, "snapshot")):
+                documents.put(self.owner, "snapshot", snapshot | {"query": query_as_written(self.table)})
             if stored["format"] == 1:
                 redact_snapshot(self.context.draft, self.owner)
 
