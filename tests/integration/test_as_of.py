@@ -134,7 +134,7 @@ def test_bad_times_are_explained():
         join({"k": [1], "t": day}, {"k": [1], "u": day}, "t")
     with pytest.raises(DataError, match="'t' is VARCHAR"):
         join({"k": [1], "t": ["soon"]}, {"k": [1], "u": day}, {"t": "u"})
-    with pytest.raises(DataError, match="'u', which is VARCHAR"):
+    with pytest.raises(DataError, match="'u' in 'other', which is VARCHAR"):
         join({"k": [1], "t": day}, {"k": [1], "u": ["soon"]}, {"t": "u"})
     with pytest.raises(ValidationError, match="many"):
         Join(with_="other", using=["k"], as_of="t", many=True)
@@ -226,3 +226,11 @@ def test_a_star_schema_through_loads_and_commands(tmp_path):
     assert p.rows(SOLD) == [(None, None), *expected[1:]]
     p.edit("[tier, _version_id]", "[mail]")
     assert "does not track 'mail'" in p.run().error
+
+
+def test_an_infinite_time_sorts_first_or_last():
+    prices = ENGINE.query(
+        "FROM (VALUES (1, DATE '-infinity', 5), (1, DATE 'infinity', 6)) AS t (k, since, v)"
+    )
+    rows = {"k": [1], "t": [datetime(2024, 1, 1)]}
+    assert join(rows, prices.arrow(), {"t": "since"}, columns=["v"]).rows["v"] == [5]

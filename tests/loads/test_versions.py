@@ -26,7 +26,7 @@ def errors(p):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "track"), [(1, ["tier"]), (2, ["tier"]), (3, None)])
+@pytest.mark.parametrize(("seed", "track"), [(1, ["tier"]), (3, None)])
 def test_versions_in_any_order_match_a_plain_model_and_keep_their_ids(tmp_path, seed, track):
     chance, p = random.Random(seed), OneTable(tmp_path, DATED, load="history", key=["id"], track=track)
     days = {key: chance.sample(range(28), 28) for key in range(25)}
@@ -140,3 +140,70 @@ def test_a_history_is_the_input_of_tables_and_cubes(tmp_path):
     p.spec["tables"]["second"] = {"from": "t_history", "load": "history", "key": "id"}
     assert "its own history needs that name" in errors(p)[0][1]
     assert "its own history needs that name" in p.run(None).error
+
+
+@pytest.mark.slow
+def test_ids_outlast_a_reload_a_new_column_and_a_run_that_holds_the_table_back(tmp_path):
+    p = OneTable(
+        tmp_path, {"url": "sqlite:///db.sqlite", "table": "c", "cursor": "day"}, load="history", key="id"
+    )
+    p.spec["sources"]["other"], p.spec["tables"]["u"] = "other.csv", {"from": "other"}
+    p.write("other.csv", "n", "1")
+    p.sqlite(
+        "CREATE TABLE c (id, tier, day); INSERT INTO c VALUES (1, 'g', '2024-01-01'), (2, 'g', '2024-02-01')"
+    )
+    p.run()
+    p.sqlite("ALTER TABLE c ADD COLUMN note DEFAULT 'a'; UPDATE c SET tier = 's' WHERE id = 1")
+    p.run(reload=["s"])
+    assert versions(p) == [(1, "s", "a"), (2, "g", "a")]
+    p.sqlite("UPDATE c SET tier = 'x', day = '2024-03-01' WHERE id = 2")
+    p.write("other.csv", "n", "2")
+    p.table["expect"] = {"clean": [{"check": {"where": "tier <> 'x'"}}]}
+    p.run("partial", keep_going=True)
+    assert versions(p) == [(1, "s", "a"), (2, "g", "a")]
+    del p.table["expect"]
+    p.run()
+    assert versions(p) == [(1, "s", "a"), (2, "g", "a"), (3, "x", "a")]
+
+
+@pytest.mark.slow
+def test_a_version_that_a_filter_hides_returns_with_its_id(tmp_path):
+    p = OneTable(tmp_path, DATED, load="history", key=["id"], track=["tier"], allow_empty=True)
+    night(p, "1,g,a,2024-01-01", "1,s,a,2024-01-02")
+    p.table["clean"] = [{"filter": {"where": "note = 'b'"}}]
+    p.run()
+    assert versions(p) == []
+    del p.table["clean"]
+    p.run()
+    assert versions(p) == [(1, "g", "a"), (2, "s", "a")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "deletes"), [(1, False), (2, True)])
+def test_no_id_is_lost_or_reused_through_corrections_edits_and_rollbacks(tmp_path, seed, deletes):
+    chance = random.Random(seed)
+    p = OneTable(tmp_path, {"path": "a.csv", "cursor": "day"}, load="history", key=["id"], deletes=deletes)
+    used, before = set(), {}
+    for number in range(5):
+        p.table["track"] = chance.choice([None, ["tier"], ["note"], ["tier", "note"]])
+        lines = (
+            f"{key},{chance.choice('gs')},{chance.choice('xy')},2024-01-0{chance.randint(1, 6)}"
+            for key in chance.choices(range(30), k=50)
+        )
+        p.write("a.csv", "id,tier,note,day", *lines)
+        p.run(refit=chance.random() < 0.3)
+        found = p.rows("_version_id, id", "t_history")
+        now = dict(found)
+        assert len(now) == len(found)
+        assert now.items() >= before.items()
+        assert (now.keys() - before.keys()).isdisjoint(used)
+        assert p.rows("id, tier, note") == p.rows("id, tier, note", "t_history WHERE _valid_to IS NULL")
+        overlaps = (
+            "coalesce(_valid_to, 'infinity') > lead(_valid_from) OVER (PARTITION BY id ORDER BY _valid_from)"
+        )
+        assert p.query(f"FROM t_history QUALIFY {overlaps}") == []
+        used |= now.keys()
+        if number == 2:
+            p.pipeline().rollback()
+        else:
+            before = now

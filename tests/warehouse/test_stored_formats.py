@@ -135,3 +135,4 @@ def test_a_moved_project_goes_on_loading_with_nothing_lost_or_doubled(tmp_path, 
     lasting = "WHERE coalesce(_valid_from < _valid_to, TRUE) ORDER BY _valid_from"
     assert rows(f"SELECT price FROM prices_history {lasting}") == [(9,), (10,), (12,), (9,), (10,)]
     assert rows("SELECT id, vip FROM customers_history") == [(1, 0)]
+    assert rows("SELECT count(DISTINCT _version_id) = count(*) FROM prices_history") == [(True,)]

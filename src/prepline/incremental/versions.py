@@ -126,9 +126,10 @@ def history_rows(entries: Relation, replay: Replay, ids: VersionIds) -> Relation
     rows = rows.select([*rows.published().columns, ORDER]).store()
     refuse_history_columns(rows.types)
     key = {f"_key_{i}": name("e", as_read.column(column).name) for i, column in enumerate(replay.table.key)}
+    with at("track"):
+        track = tracked_columns(replay.table.track or (), rows.types, as_read.types)
     tracked = {
-        f"_tracked_{i}": name("r" if column in rows.types else "e", column)
-        for i, column in enumerate(tracked_columns(replay.table.track or (), rows.types, as_read.types))
+        f"_tracked_{i}": name("r" if column in rows.types else "e", column) for i, column in enumerate(track)
     }
     narrow = rows.query(
         "SELECT {columns} FROM {rows} AS r JOIN {entries} AS e ON r._order = e._order",
@@ -144,8 +145,7 @@ def history_rows(entries: Relation, replay: Replay, ids: VersionIds) -> Relation
 
 def tracked_columns(track: Sequence[str], shown: Collection[str], as_read: Collection[str]) -> list[str]:
     """A name means the history's column, or else one that was read and that a step renames or drops."""
-    with at("track"):
-        return [find(column, shown) or resolve(column, dict.fromkeys([*shown, *as_read])) for column in track]
+    return [find(column, shown) or resolve(column, dict.fromkeys([*shown, *as_read])) for column in track]
 
 
 def refuse_history_columns(columns: Collection[str]) -> None:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
-from prepline.errors import DataError
-from prepline.sql import NULL, TRUE, Sql, aliased, all_of, cast, name, names, sql
+from prepline.errors import DataError, UsageError, at, listing
+from prepline.names import FOLD, SOURCE, SPLIT, VALID_FROM, VALID_TO, VERSION_ID, find
+from prepline.sql import TRUE, Sql, aliased, all_of, cast, name, names, sql
+from prepline.steps.scope import Scope
 
 TIME, START, END = "_key_time", "_as_of_start", "_as_of_end"
 _FOREVER = 2**63 - 1
@@ -77,26 +79,67 @@ class Timeline:
         return self.found if early else self.found.where(Sql("NOT _as_of_early"))
 
 
-def comparable_times(here: Column, there: Column) -> tuple[Sql, Sql]:
-    """Two expressions that sort as the times do. Numbers, such as years, serve too."""
-    if here.kind is not there.kind:
-        raise DataError(
-            f"`as_of` compares {here.name!r}, which is {here.type}, with {there.name!r}, which is {there.type}. "
-            "Give them one type with the source's `types`, or with `cast`."
-        )
+def compared_times(
+    as_of: str | Mapping[str, str], table: str, other: Relation, scope: Scope
+) -> tuple[str, Sql, dict[str, Sql]]:
+    """The name and the value of the rows' time, and the `START` and any `END` of the other table's rows."""
+    if isinstance(as_of, str):
+        if not {VALID_FROM, VALID_TO} <= other.types.keys():
+            raise UsageError(
+                f"{table!r} is no history. Join the `<table>_history` of a table with `load: history`, "
+                f"or name the time there too: `as_of: {{{as_of}: its_time}}`."
+            )
+        here = scope.column(as_of, Kind.TIME)
+        start, end = (_instant(_alike(here, other.column(c), table, other)) for c in (VALID_FROM, VALID_TO))
+        end = sql("coalesce({end}, {forever})", end=end, forever=_FOREVER)
+        return here.name, _instant(here.sql), {START: start, END: end}
+    [(ours, theirs)] = as_of.items()
+    with at(f"in {table!r}"):
+        there = other.column(theirs)
+    # Numbers, such as years, serve as times too.
+    kinds = [Kind.NUMBER, Kind.TIME] if there.kind is Kind.NUMBER else [Kind.TIME, Kind.NUMBER]
+    here = scope.column(ours, *kinds)
+    time, start = here.value, _alike(here, there, table, other)
     if here.kind is Kind.TIME and here.type != there.type:
-        return instant(here), instant(there)
-    return here.value, there.value
+        time, start = _instant(time), _instant(start)
+    return here.name, time, {START: start}
 
 
-def instant(column: Column) -> Sql:
+def feeds_a_split(scope: Scope) -> bool:
+    """A cube's joins belong to no table, so there the rows' own columns tell."""
+    return scope.outside.feeds_a_split() or not scope.types.keys().isdisjoint([SPLIT, FOLD])
+
+
+def refuse_untracked(table: str, brought: Sequence[str], other: Relation, scope: Scope) -> None:
+    if (tracked := scope.outside.tracked_in(table)) is None:
+        return
+    fixed = {find(column, other.types) for column in tracked} | {VALID_FROM, VALID_TO, VERSION_ID, SOURCE}
+    if untracked := [repr(column) for column in brought if column not in fixed]:
+        raise UsageError(
+            f"{table!r} does not track {listing(untracked)}, so a version shows values from after a row's time, "
+            "which would leak into a table with a split. List only tracked `columns`, or add to `track`."
+        )
+
+
+def _alike(here: Column, there: Column, table: str, other: Relation) -> Sql:
+    """The other table's time, which must be of the kind that the rows' time is."""
+    if here.kind is there.kind:
+        return there.value
+    if other.filled([there.name]):
+        raise DataError(
+            f"`as_of` compares {here.name!r}, which is {here.type}, with {there.name!r} in {table!r}, which is "
+            f"{there.type}. Give them one type with the source's `types`, or with `cast`."
+        )
+    # An all-null column has no type of its own.
+    return cast(None, here.type)
+
+
+def _instant(time: Sql) -> Sql:
     """Microseconds since 1970 in any session's time zone. A date is its midnight, and no zone means UTC."""
-    return sql("epoch_us({x})", x=column.sql) if column.kind is Kind.TIME else cast(NULL, "BIGINT")
-
-
-def period(start: Column, end: Column) -> dict[str, Sql]:
-    """The `START` and `END` of a history's versions."""
-    return {START: instant(start), END: sql("coalesce({end}, {forever})", end=instant(end), forever=_FOREVER)}
+    # `epoch_us` is null for an infinite time.
+    template = """coalesce(epoch_us({x}),
+        CASE WHEN {x} > DATE '1970-01-01' THEN {last} WHEN {x} IS NOT NULL THEN {first} END)"""
+    return sql(template, x=time, last=_FOREVER - 1, first=1 - _FOREVER)
 
 
 def _present(rows: Relation, columns: Sequence[str]) -> Relation:

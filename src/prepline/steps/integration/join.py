@@ -9,14 +9,14 @@ from pydantic import Field, model_validator
 from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.engines import Relation
 from prepline.engines.flags import can_flag
-from prepline.errors import Blocked, DataError, NameClash, UsageError, at, counted, listing
+from prepline.errors import Blocked, DataError, NameClash, at, counted, listing
 from prepline.model import SomeNames
-from prepline.names import ENTITY, FOLD, ORDER, OWN, REASON, SPLIT, VALID_FROM, VALID_TO, distinct_names, find
+from prepline.names import ENTITY, ORDER, OWN, REASON, VALID_FROM, distinct_names, find
 from prepline.privacy import examples
 from prepline.sql import FALSE, Sql, aliased, all_of, case, cast, literal, name, names, sql, try_cast
 from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
-from prepline.steps.integration.as_of import START, TIME, Timeline, comparable_times, instant, period
+from prepline.steps.integration.as_of import TIME, Timeline, compared_times, feeds_a_split, refuse_untracked
 from prepline.steps.scope import Scope
 
 _MOST_ROWS_LOOKED_UP = 1_000_000
@@ -192,7 +192,7 @@ class Join(TableStep):
         if unmatched and action != "ignore":
             keys = _some_keys(irregular.where(sql("_partners = 0")), pairing.columns)
             message = f"{counted(unmatched, 'row')} found no match in {self.with_!r} ({keys})"
-            if pairing.early and _feeds_a_split(scope):
+            if pairing.early and feeds_a_split(scope):
                 message += f", {pairing.early:,} from before the key's first version, which a split forbids"
             if action == "block":
                 raise Blocked(f"{message}. Add the keys there, or say `unmatched: quarantine` or `warn`.")
@@ -216,65 +216,32 @@ class Join(TableStep):
         ours, theirs = (dict(zip(keys, side, strict=True)) for side in zip(*compared, strict=True))
         columns = list(dict.fromkeys(column.name for column in here))
         if self.as_of:
-            return self._as_of(rows, Pairing(columns, ours, other, list(brought)), theirs | brought, scope)
+            return self._at_times(rows, Pairing(columns, ours, other, list(brought)), theirs | brought, scope)
         other = other.project(theirs | brought)
         return Pairing(columns, ours, other.store() if other.costly else other, list(brought))
 
-    def _as_of(self, rows: Relation, by_key: Pairing, taken: dict[str, Sql], scope: Scope) -> Pairing:
+    def _at_times(self, rows: Relation, by_key: Pairing, taken: dict[str, Sql], scope: Scope) -> Pairing:
         """Makes the time one more key. `taken` are the other table's keys and the columns to bring."""
-        column, time, bounds = self._times(by_key.other, scope)
-        is_history, strict = isinstance(self.as_of, str), _feeds_a_split(scope)
-        if is_history and strict:
-            self._refuse_untracked(by_key.other, [taken[new] for new in by_key.brought], scope)
-        timeline = Timeline.of(rows, by_key.keys, time, by_key.other.project(taken | bounds))
-        early = is_history and not strict
+        assert self.as_of
+        other, is_history = by_key.other, isinstance(self.as_of, str)
+        column, time, bounds = compared_times(self.as_of, self.with_, other, scope)
+        if is_history and feeds_a_split(scope):
+            brought = [taken[new] for new in by_key.brought]
+            refuse_untracked(self.with_, [c for c in other.types if name(c) in brought], other, scope)
+        timeline = Timeline.of(rows, by_key.keys, time, other.project(taken | bounds))
+        early = is_history and not feeds_a_split(scope)
         pairing = Pairing(
-            [*by_key.columns, column],
+            list(dict.fromkeys([*by_key.columns, column])),
             by_key.keys | {TIME: time},
             timeline.matches(early=early),
             by_key.brought,
+            timeline.early_rows() if is_history else None,
         )
         if (ambiguous := timeline.ambiguous(early=early)).count():
-            affected = replace(pairing, other=ambiguous).with_partner(rows)
-            remedy = (
-                "Join on its whole key" if is_history else "Keep one for each key and time, with `dedupe`"
-            )
-            raise Blocked(
-                f"{self.with_!r} has several rows that differ for the same key and time "
-                f"({_some_keys(affected, list(dict.fromkeys(pairing.columns)))}). {remedy}."
-            )
-        return replace(pairing, early=timeline.early_rows()) if is_history else pairing
-
-    def _times(self, other: Relation, scope: Scope) -> tuple[str, Sql, dict[str, Sql]]:
-        """The name and the value of the rows' time, and from and until when the other table's rows apply."""
-        if isinstance(self.as_of, str):
-            if not {VALID_FROM, VALID_TO} <= other.types.keys():
-                raise UsageError(
-                    f"{self.with_!r} is no history. Join the `<table>_history` of a table with `load: history`, "
-                    f"or name the time there too: `as_of: {{{self.as_of}: its_time}}`."
-                )
-            here = scope.column(self.as_of, Kind.TIME)
-            return here.name, instant(here), period(other.column(VALID_FROM), other.column(VALID_TO))
-        [(ours, theirs)] = (self.as_of or {}).items()
-        with at(f"in {self.with_!r}"):
-            there = other.column(theirs)
-        if there.kind not in (Kind.TIME, Kind.NUMBER) and not other.filled([there.name]):
-            # An all-null column has no type of its own, and matches nothing.
-            here = scope.column(ours, Kind.TIME, Kind.NUMBER)
-            return here.name, here.value, {START: cast(None, here.type)}
-        here = scope.column(ours, *([Kind.NUMBER] if there.kind is Kind.NUMBER else [Kind.TIME]))
-        time, start = comparable_times(here, there)
-        return here.name, time, {START: start}
-
-    def _refuse_untracked(self, other: Relation, brought: list[Sql], scope: Scope) -> None:
-        if (tracked := scope.outside.tracked_in(self.with_)) is None:
-            return
-        fixed = {find(column, other.types) for column in tracked}
-        if loose := [repr(c) for c in other.types if name(c) in brought and c not in fixed and c[0] != "_"]:
-            raise UsageError(
-                f"{self.with_!r} does not track {listing(loose)}, so a version shows values from after a row's "
-                "time, which would leak into a table with a split. List only tracked `columns`, or add to `track`."
-            )
+            keys = _some_keys(replace(pairing, other=ambiguous).with_partner(rows), pairing.columns)
+            remedy = "Join on its whole key" if is_history else "Keep one of them, with `dedupe`"
+            raise Blocked(f"{self.with_!r} has different rows for the same key and time ({keys}). {remedy}.")
+        return pairing
 
     def _brought(self, there: Scope, rows: Relation) -> dict[str, Sql]:
         columns = there.pick(self.columns) if self.columns else there.features()
@@ -317,10 +284,6 @@ class Join(TableStep):
             other=pairing.other.sql,
             condition=pairing.condition,
         )
-
-
-def _feeds_a_split(scope: Scope) -> bool:
-    return scope.outside.feeds_a_split() or not scope.types.keys().isdisjoint([SPLIT, FOLD])
 
 
 def _some_keys(keys: Relation, columns: list[str]) -> str:
