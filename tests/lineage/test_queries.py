@@ -110,11 +110,11 @@ def test_sensitive_values_are_followed(query, hidden, shown):
 def test_a_column_that_only_the_run_names_is_not_encoded_by_its_values(tmp_path, item, column):
     project = OneTable(tmp_path)
     project.write("in/a.csv", "city,email", "Lyon,zqsecret", "Bonn,other")
-    encoded = {"from": "t", "transform": [{"encode": {"columns": [column, "city"]}}]}
+    encoded = {"from": "t", "transform": [{"encode": {"columns": [column]}}]}
     project.spec |= {
         "sensitive": "email",
         "tables": {"t": {"sql": f"SELECT city, {item} FROM s"}, "u": encoded},
     }
     project.run()
     names = [name.lower() for name, *_ in project.query("DESCRIBE u")]
-    assert "city_lyon" in names and not any("zqsecret" in name for name in names)
+    assert names == ["city", f"{column}_1", f"{column}_2"]
