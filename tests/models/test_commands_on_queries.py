@@ -104,6 +104,11 @@ def test_commands_take_variables_and_list_partial_runs(shop):
     assert "--var env=" in project.command("query", "FROM t").stderr
     assert len(project.records("query", "FROM t", *given[:2])) == 3
     assert [(run["status"], run["kept"]) for run in project.records("runs", *given)] == [("partial", 3)]
-    for call in (["show", "t", "--sql"], ["explain", "t", "2"], ["export", "t", "--out", "t.csv"]):
+    for call in (
+        ["show", "t", "--sql"],
+        ["explain", "t", "2"],
+        ["export", "t", "--out", "t.csv"],
+        ["dashboard", "--out", "d.html"],
+    ):
         result = project.command(*call, *given)
         assert result.returncode == 0, result.stderr

@@ -20,7 +20,7 @@ TABLES = """
         sql: SELECT p.day, sum(gross) AS amount, max(o.total) AS top
           FROM sales p JOIN orders o USING (order_id) GROUP BY 1
       places: {sql: SELECT city FROM orders JOIN crm USING (customer_id)}
-      moves: {sql: SELECT city AS town FROM customers_history}
+      moves: {sql: "SELECT city AS town, _valid_from AS since FROM customers_history"}
     cubes:
       c: {from: sales, dimensions: {city: [city]}, measures: {n: count(*)}}
 """
@@ -63,6 +63,7 @@ def test_a_column_is_followed_up_and_down_through_each_table(shop):
         "customers_history.city copies moves.town",
     }
     assert edges(graph("places.city")) == {"orders.city copies places.city", "crm.city copies places.city"}
+    assert edges(graph("moves.since")) == {"customers_history._valid_from copies moves.since"}
     assert "No release" in graph("places.city").notes[0]
     project.publish()
     (project.folder / "crm.csv").unlink()

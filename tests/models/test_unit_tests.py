@@ -63,6 +63,7 @@ def test_the_command_needs_no_secret_and_writes_nothing(tmp_path):
         ("SELECT zip || 'x' AS z, ok FROM a", "{a: [{zip: 007, ok: true}, {}]}", "[{z: 007x, ok: true}, {}]"),
         ("SELECT len(l) AS n, l, s.k FROM a", "{a: [{l: [1, 2], s: {k: v}}]}", "[{n: 2, l: [1, 2.0], k: v}]"),
         ("SELECT sum(x) AS x FROM a", "{a: []}", "[{x: null}]"),
+        ("from: a, integrate: [join: {with: b, using: [k], columns: [v]}]", "{a: [], b: []}", "[]"),
         ("SELECT count(*) AS n FROM a", "{a: []}", "[{n: 0}]"),
         ("SELECT year(d) AS y, sum(x) AS s FROM a WHERE lower(s) = 'x' GROUP BY 1", "{a: []}", "[]"),
         (

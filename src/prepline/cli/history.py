@@ -105,6 +105,7 @@ def dashboard(
             metavar="DIR", callback=written_path, help="Also build Great Expectations' Data Docs there."
         ),
     ] = None,
+    variables: Variables = None,
 ) -> None:
     """The data-quality dashboard: one offline page, written to a file or served on 127.0.0.1."""
     from prepline.cli.output import say, warn
@@ -113,13 +114,14 @@ def dashboard(
 
     if out and port is not None:
         raise UsageError("--out writes the page and --port serves it. Give one of them.")
-    project = Project.read(file)
+    overrides = overrides_of(variables)
+    project = Project.read(file, overrides)
     if out and out.resolve() in (file.resolve(), project.warehouse.path):
         raise UsageError(f"the page would replace {out}. Name a file such as dashboard.html.")
     if data_docs:
         say(f"Wrote {write_data_docs(project, data_docs)}")
     if out is None:
-        _serve(file, DEFAULT_PORT if port is None else port)
+        _serve(file, DEFAULT_PORT if port is None else port, overrides)
         return
     content = gather(project)
     if content["release_error"]:
@@ -129,11 +131,11 @@ def dashboard(
     say(f"Wrote {out}")
 
 
-def _serve(file: Path, port: int) -> None:
+def _serve(file: Path, port: int, overrides: dict[str, str]) -> None:
     from prepline.cli.output import say
     from prepline.dashboard.server import DashboardServer
 
-    with DashboardServer(file, port) as server, suppress(KeyboardInterrupt):
+    with DashboardServer(file, port, overrides) as server, suppress(KeyboardInterrupt):
         print(server.url, flush=True)
         say("The page follows new runs. Press Ctrl-C to stop.")
         server.serve_forever()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from prepline.incremental.versions import HISTORY_COLUMNS
 from prepline.names import SOURCE, comparable_name
 from prepline.spec.column_lineage import Column, Read, Rows
 from prepline.spec.graph import Graph, Node
@@ -42,6 +43,8 @@ class ColumnLinks(Lineage):
         columns = {
             key: Column(c.name, (Read(c, "copy"),), c.place, c.assumed) for key, c in rows.columns.items()
         }
+        if kind == "table" and name == f"{self.graph.maker(name)}_history":
+            columns |= {key: Column(key) for key in HISTORY_COLUMNS}
         self._inputs |= {column: Named(kind, name, key) for key, column in columns.items()}
         return replace(rows, columns=columns)
 
@@ -70,11 +73,9 @@ class ColumnLinks(Lineage):
             for name, column in rows.columns.items():
                 yield from ((Named("table", table, name), link) for link in self.links(table, column))
         for beside in dict.fromkeys(self._inputs.values()):
-            if beside.kind == "table" and (maker := self.graph.maker(beside.table)) not in (
-                None,
-                beside.table,
-            ):
-                yield beside, Link(beside._replace(table=maker or ""), True, ())
+            maker = self.graph.maker(beside.table) if beside.kind == "table" else None
+            if maker and maker != beside.table and beside.column not in HISTORY_COLUMNS:
+                yield beside, Link(beside._replace(table=maker), True, ())
 
     def copied_from(self, table: str, spelling: str) -> Named | None:
         """The one column whose values a column of the table's query has unchanged, if there is one."""

@@ -163,7 +163,7 @@ class _Trial:
                 if not (column := column or self._hidden_by_alias(error)):
                     raise
                 first_errors.setdefault(column, error)
-                if not (holder := self._likely_holder(column)):
+                if not (holder := self._likely_holder(column, error.places)):
                     raise first_errors[column] from None
                 holder.add_null_column(column)
                 self.left_out.append(column)
@@ -187,10 +187,11 @@ class _Trial:
         named = (column.name for column in query.find_all(exp.Column) if column.name.lower() in aliases)
         return next((name for name in named if all(given.lacks(name) for given in self.given.values())), None)
 
-    def _likely_holder(self, column: str) -> Given | None:
+    def _likely_holder(self, column: str, places: Sequence[str]) -> Given | None:
         """Of the inputs that lack a column, the one that is most likely meant."""
         query = self.spec.graph.tables[self.name].query
-        meant = [spelled(name, self.given) for name in _tables_near(query, column)] if query else []
+        meant = [name for name in self.given if f"in {name!r}" in places]
+        meant += [spelled(name, self.given) for name in _tables_near(query, column)] if query else []
         lacking = [
             self.given[n] for n in (*meant, *self.given) if n in self.given and self.given[n].lacks(column)
         ]

@@ -33,8 +33,8 @@ class Project:
         return Warehouse(self.claim.warehouse)
 
     @classmethod
-    def read(cls, file: Path) -> "Project":
-        document = Document.read(file)
+    def read(cls, file: Path, overrides: Mapping[str, Any] | None = None) -> "Project":
+        document = Document.read(file, overrides)
         data, unset = document.values(["schedule", "sensitive", "tables"])
         tables = data["tables"] if isinstance(data.get("tables"), Mapping) else {}
         parts: dict[Place, Any] = {(): data} | {("tables", name): table for name, table in tables.items()}

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,9 +30,9 @@ _HEADERS = {
 
 
 class DashboardServer(ThreadingHTTPServer):
-    def __init__(self, file: Path, port: int) -> None:
-        self.file, self._lock = file, Lock()
-        self._project = Project.read(file)
+    def __init__(self, file: Path, port: int, overrides: Mapping[str, Any] | None = None) -> None:
+        self.file, self._overrides, self._lock = file, overrides, Lock()
+        self._project = Project.read(file, overrides)
         self._made_from: object = None
         self._content: dict[str, Any] = {}
         try:
@@ -51,7 +52,7 @@ class DashboardServer(ThreadingHTTPServer):
             warehouse = self._project.warehouse
             state = [*map(_stamp, (self.file, warehouse.path, RunLog(warehouse).folder)), time.time() // 60]
             if state != self._made_from:
-                self._project = Project.read(self.file)
+                self._project = Project.read(self.file, self._overrides)
                 content = gather(self._project)
                 self._content = {**content, "version": fingerprint({**content, "written_at": None})}
                 self._made_from = state
