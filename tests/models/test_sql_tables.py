@@ -240,3 +240,9 @@ def test_a_query_that_leaves_the_split_out_may_join_versions_from_after_its_time
     """)
     project.publish()
     assert project.rows("SELECT count(city) FROM t") == [(matched,)]
+
+
+def test_a_null_key_in_the_result_blocks(shop):
+    report = shop('tables: {t: {sql: "SELECT nullif(order_id, 1) AS k FROM orders", key: [k]}}').run()
+    assert report.status == "blocked"
+    assert "it is missing in 1 row." in report.error

@@ -10,7 +10,7 @@ from prepline.execution.changes import LEFT_MISSING
 from prepline.names import FILE, ROW, SOURCE
 from prepline.privacy import examples
 from prepline.report import CheckReport, OnFail, StepReport
-from prepline.sql import any_of, count_where, names, sql
+from prepline.sql import NULL, any_of, count_where, name, names, sql
 from prepline.stats.asks import answer
 from prepline.stats.repeats import any_repeats
 
@@ -41,10 +41,11 @@ def key_checks(rows: Relation, key: Sequence[str], unique: Sequence[str]) -> lis
     keyless = any_of(column.is_missing for column in columns)
     absent, repeats = None, None
     if missing := rows.aggregate([count_where(keyless)])[0]:
-        [place] = rows.where(keyless).fetch(
-            "SELECT coalesce(_file, '?'), _row FROM {rows} ORDER BY _order LIMIT 1"
-        )
-        where = f" (first: {place[0]} row {place[1]})".replace("? ", "") if place[1] else ""
+        # The rows of a query have no place in a file.
+        place = [name(column) if column in rows.types else NULL for column in (FILE, ROW)]
+        template = "SELECT {place} FROM {rows} ORDER BY _order LIMIT 1"
+        [(file, row)] = rows.where(keyless).fetch(template, place=place)
+        where = f" (first: {f'{file} ' if file else ''}row {row})" if row else ""
         absent = (
             f"it is missing in {counted(missing, 'row')}{where}. Quarantine or filter those rows earlier."
         )
