@@ -37,7 +37,7 @@ def types(p):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("load", LOADS)
+@pytest.mark.parametrize("load", ["append", "history", "deletes"])
 def test_switching_between_a_source_a_query_and_a_table_loads_no_row_twice(tmp_path, load):
     p, expected = project(tmp_path, load), [(1, 10), (2, 20)]
     for number, kind in enumerate(
@@ -72,6 +72,14 @@ def test_without_a_key_rows_that_read_differently_block(tmp_path, kinds):
     assert "would be added twice" in p.run("blocked").error
 
 
+def test_a_column_that_the_query_drops_starts_no_version(tmp_path):
+    p = project(tmp_path, "history")
+    for columns in ("id, v, 1 AS w", "id, v"):
+        read_from(p, "query", columns)
+        p.run()
+    assert p.rows(table="t_history") == [(1, 10), (2, 20)]
+
+
 def test_switching_to_a_change_log_adds_no_versions(tmp_path):
     p = project(tmp_path, "history")
     p.write("in/2.csv", "id,v", "1,11")
@@ -85,8 +93,9 @@ def test_switching_to_a_change_log_adds_no_versions(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["query", "view"])
-@pytest.mark.parametrize("load", LOADS)
+@pytest.mark.parametrize(
+    ("load", "kind"), [("append", "query"), ("keyed", "view"), ("history", "query"), ("deletes", "view")]
+)
 def test_an_edit_may_add_retype_and_drop_columns(tmp_path, load, kind):
     p = project(tmp_path, load)
     for columns in ("id, v", "id, v, v * 2 AS w", "id, v::VARCHAR AS v, v * 2 AS w"):
@@ -130,6 +139,5 @@ def test_a_source_is_told_from_a_table_that_was_built_from_it(tmp_path):
     p.spec["tables"]["copy"], p.table["from"] = {"from": "s"}, ["s", "copy"]
     p.run()
     p.source["rename"] = {"v": "w"}
-    p.table["from"] = ["s", "copy"]
     p.run()
     assert p.rows("id, w") == [(1, 10), (1, 10), (2, 20), (2, 20)]

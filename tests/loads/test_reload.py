@@ -75,6 +75,16 @@ def test_a_range_beyond_the_cursor_makes_the_next_run_skip_nothing(database, how
     assert p.rows("id") == [(1,), (2,), (3,), (4,), (5,)]
 
 
+def test_a_first_load_may_be_a_range(tmp_path):
+    p = OneTable(tmp_path, {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "id"}, **APPEND)
+    p.sqlite("CREATE TABLE e (id INTEGER, v INTEGER); INSERT INTO e VALUES (5, 1), (9, 2), (10, 3)")
+    p.run(reload={"s": (1, 2)})
+    p.run(reload={"s": (9, 10)})
+    assert p.rows() == [(9, 2), (10, 3)]
+    p.run()
+    assert p.rows() == [(5, 1), (9, 2), (10, 3)]
+
+
 def test_rows_that_the_source_has_purged_stay(database):
     p, execute = database(**APPEND)
     execute("DELETE FROM events WHERE id = 2; INSERT INTO events VALUES (4, 'late', '2024-03-20 12:00:00')")

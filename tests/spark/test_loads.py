@@ -32,3 +32,23 @@ def test_tracked_versions_and_a_join_as_of(tmp_path):
     p.write("in/2.csv", "id,v,day", "1,c,2024-01-03")
     p.run(engine="spark")
     assert p.rows("v, _version_id", "sales") == [("a", 1), ("a", 1), ("c", 2), (None, None)]
+
+
+def test_a_table_that_is_held_back_keeps_its_rows_and_its_cursor(tmp_path):
+    running_spark()
+    p = OneTable(tmp_path, {"url": "sqlite:///db.sqlite", "table": "e", "cursor": "id"}, load="append")
+    p.table["expect"] = {"integrate": [{"references": {"column": "v", "to": "known.v"}}]}
+    p.spec["sources"]["values"] = "values.csv"
+    p.spec["tables"] |= {"known": {"from": "values"}, "other": {"from": "s", "load": "append"}}
+    p.write("values.csv", "v", "10")
+    p.sqlite("CREATE TABLE e (id INTEGER, v INTEGER); INSERT INTO e VALUES (5, 10)")
+    p.run(engine="spark")
+    p.sqlite("INSERT INTO e VALUES (6, 20), (7, 10), (1, 10)")
+    assert p.run("partial", engine="spark", keep_going=True).failed == ["t"]
+    assert (p.rows(), p.rows(table="other")) == ([(5, 10)], [(5, 10), (6, 20), (7, 10)])
+    p.add("values.csv", "20")
+    p.run(engine="spark")
+    assert p.rows() == p.rows(table="other")
+    p.sqlite("UPDATE e SET v = 20 WHERE id = 5")
+    p.run(engine="spark", select="t", reload={"s": (1, 5)})
+    assert p.rows() == [(1, 10), (5, 20), (6, 20), (7, 10)]

@@ -35,7 +35,11 @@ class Window:
         first, last = (None if end is None else literal(end) for end in asked)
         # Text may hold times, and a type of whole seconds would round the end of a day up.
         local = any(isinstance(end, datetime) and not end.tzinfo for end in asked)
-        return cls(cursor.name, "TIMESTAMP" if local else cursor.type, first, last)
+        compared_as = "TIMESTAMP" if local else cursor.type
+        if compared_as == "VARCHAR":
+            # A first load that finds no row in the range cannot infer the cursor's type.
+            first, last = (end and cast(end, compared_as) for end in (first, last))
+        return cls(cursor.name, compared_as, first, last)
 
     def contains(self, rows: Relation) -> Sql:
         if self.column not in rows.types:
