@@ -55,6 +55,8 @@ def aside(result):
         (HEADER + "(名),(个),(元)\n" + BODY, [2]),
         (PLAIN + "Σύνολο,801,7.75\n", [5]),
         (PLAIN + "资料来源：国家统计局,,\n", [5]),
+        (PLAIN + "\nFootnotes:\n1,Prices are net of tax.\n", [6, 7]),
+        ("Table 12\nPrices,,\n" + PLAIN + "______\n* net\n* rounded\n© The office\n", [1, 2, 7, 8, 9, 10]),
         (PLAIN + "Quelle: Destatis,,\n", [5]),
         (PLAIN + "\nTutti i prezzi sono netti,,\n* provvisorio,,\n", [6, 7]),
         ("Report\n" + HEADER + BODY.replace("Rye", "\nReport\n" + HEADER + "Rye"), [1, 6, 7]),
@@ -172,10 +174,11 @@ def test_a_range_picks_rows_and_keeps_each(either):
     "top",
     [
         "# Gauge, monthly\n# Units are metres\n# year month level\n",
+        "% Gauge data here\n%\nyear month level\n",
         "#a\n" * 300 + "year month level\n",
         "Gauge at Ayr, monthly means\n\nyear month level\n",
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_comments_do_not_hide_that_spaces_part_the_columns(read, top):
     result = read(top + " 2000   1  1.5\n# moved here\n 2000  12  2.5\n 2001   1  3.5\n")
@@ -212,6 +215,7 @@ def test_tabs_around_quotes(read):
         ("<html><body><table><tr><td>a,b</td></tr></table>", "HTML"),
         ("% Iris\n@RELATION iris\n@attribute a numeric\n@data\n1,2\n", "ARFF"),
         ("NAME      TOWN    QTY\nAl Reed   Ayr       2\nBo        Ely      15\n", "fixed-width"),
+        ("id name     qty\n 1 Al Reed    2\n 2 Bo        15\n 3 Cy Young   7\n", "fixed-width"),
     ],
 )
 def test_other_formats_are_refused_by_name(read, content, name):

@@ -17,7 +17,7 @@ LINE_END = re.compile(rb"\r*\n|\r|\Z")
 # On a tie the earlier wins: commas also stand in numbers and prose.
 DELIMITERS = ("\t", ";", "|", ",")
 _JUDGED = 100
-_COMMENTS = re.compile(rb"^#[^\r\n]*\r?\n", re.MULTILINE)
+_COMMENTS = re.compile(rb"^[#%][^\r\n]*\r?\n", re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -39,7 +39,7 @@ class Dialect:
         """The record at `start`. One with broken quotes is its first line only, so the next lines survive."""
         line_end = _line_end(data, start)
         line = data[start : line_end.start()]
-        if self.delimiter == WHITESPACE and line.lstrip().startswith(b"#"):
+        if self.delimiter == WHITESPACE and line.lstrip().startswith((b"#", b"%")):
             return Record(start, line_end.end(), 1, [line.decode(errors="replace")])
         try:
             if self.quote.encode() not in line:
@@ -181,8 +181,9 @@ def _is_table_under_title(records: list[Record], first: int) -> bool:
         return alike >= min(1, len(below))
     if not alike or (len(cells) == 2 and any(map(is_value, cells))):
         return False
-    named = not any(map(is_value, cells)) and any(is_value(cell) for cell in below[0].cells)
     prose = all(cell.startswith(" ") for cell in cells[1:])
+    rows = below[:1] if prose else [record for record in below[:10] if len(record.cells) == len(cells)]
+    named = not any(map(is_value, cells)) and any(is_value(cell) for row in rows for cell in row.cells)
     return named or (not prose and alike >= len(below) * 0.7)
 
 
@@ -201,6 +202,10 @@ def _is_spaced_table(head: bytes) -> bool:
     alike = longest if len(longest) >= 10 else [record for record in records if len(record.cells) == width]
     if width < 2 or len(alike) < 2 or len(alike) < min(10, len(records) / 2):
         return False
+    within = (record for record in records if alike[0].start < record.start < alike[-1].start)
+    if any(len(record.cells) > width for record in within) and is_aligned(head):
+        # Fixed-width text, some of whose values hold spaces.
+        return False
     first, *rows = (record.cells for record in alike)
     # `12 Mill Lane` and `555 0101` are one value each.
     numbers = [[cell for cell in row if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", cell)] for row in rows]
@@ -215,9 +220,7 @@ def is_aligned(head: bytes) -> bool:
     lines = [line for line in head.decode(errors="replace").splitlines()[:_JUDGED] if line.strip()]
     # Titles and notes keep to no columns.
     lines = lines[len(lines) // 4 : len(lines) - len(lines) // 4]
-    edges = (
-        {(side, gap.span()[side]) for gap in re.finditer(r"(?<=\S)  +(?=\S)", line) for side in (0, 1)}
-        for line in lines
-    )
+    gaps = (list(re.finditer(r"(?<=\S)(  +)\S+", line)) for line in lines)
+    edges = ({edge for gap in line for edge in enumerate((*gap.span(1), gap.end()))} for line in gaps)
     counts = Counter(edge for line in edges for edge in line)
     return len(lines) > 1 and max(counts.values(), default=0) >= len(lines) * 0.8

@@ -19,7 +19,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(rf"^({_TOTAL.pattern}|average|mean|median)(?!\w)| totals?:?$", re.IGNORECASE)
-_NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|[^\w\s]{3,}$|\(.*\)$|\(?\w\) \D|[^:：]{1,40}(: |:$|：)")
+_NOTE_MARK = re.compile(r"[*†‡©※]|#(?!\w)|--|[\W_]{3,}$|\(.*\)$|\(?\w\) \D|[^:：]{1,40}(: |:$|：)")
 # Nothing else tells `Source: Eurostat` from the film `Alien: Covenant`.
 _CREDIT = re.compile(
     r"(sources?|not[ae]s?|quellen?|stand|fuente|font[ei]|bron|källa|kilde|lähde|źródło|zdroj|kaynak|источник) ?:",
@@ -84,6 +84,12 @@ def _label(row: Row) -> str:
     return next(filter(None, row.cells), "")
 
 
+def _note_text(shape: Shape, row: Row) -> str:
+    """A footnote may have its number in a cell of its own."""
+    numbered = _label(row).isdecimal() and row.filled == 2 and not shape.values(row)
+    return next(iter(shape.words(row)), _label(row)) if numbered else _label(row)
+
+
 def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
     """Notes are the last rows that lack the table's shape, from the first that cannot be a sparse row."""
     start = len(tail)
@@ -103,7 +109,7 @@ def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
 
 
 def _lacks_shape(layout: Layout, row: Row) -> bool:
-    shape, label, width = layout.shape, _label(row), layout.named_width
+    shape, label, width = layout.shape, _note_text(layout.shape, row), layout.named_width
     if not is_word(label) or says_total(row):
         return False
     if width == 1:
@@ -119,7 +125,7 @@ def _lacks_shape(layout: Layout, row: Row) -> bool:
 
 def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
     """It takes two signs: the row lacks the table's shape, and its text is like none in that column."""
-    shape, label = layout.shape, _label(row)
+    shape, label = layout.shape, _note_text(layout.shape, row)
     index = row.cells.index(label)
     column = [other.cell(index) for other in data]
     marked = bool(_NOTE_MARK.match(label)) and not any(map(_NOTE_MARK.match, column))
@@ -130,13 +136,14 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
         return marked or row.apart or (phrase and len(row.cells) <= len(layout.headers))
     if shape.values(row):
         return marked and row.apart
-    if row.apart and not any(other.filled <= row.filled for other in data):
+    thinnest = all(other.filled > row.filled for other in data)
+    if row.apart and thinnest:
         return marked or phrase or len(row.cells) < layout.named_width
     name = label.istitle() and label[0].isalpha() and len(row.cells) >= layout.named_width
     name &= not _CREDIT.match(label)
     lone = index == 0 and row.filled == 1 and sum(map(bool, column)) > 1
     long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
-    return (marked and not name) or (lone and long and all(other.filled > 1 for other in data))
+    return (marked and not name and (thinnest or index == 0)) or (lone and long and thinnest)
 
 
 def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool:

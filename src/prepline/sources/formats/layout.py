@@ -381,13 +381,15 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
         if named[0].apart or not spans or not (deep or _completes(named, [row, *named])):
             break
         named.insert(0, row)
-    for index, row in enumerate(body[:_HEADER_ROWS]):
+    for index, row in enumerate(body[: 2 * _HEADER_ROWS]):
         if (
             not row.apart
             and (row.filled > 1 or len(row.cell(0)) > 2)
             and all(map(_DASHES.fullmatch, row.cells))
         ):
             set_aside.append((row, "dashes under the header"))
+        elif _continues_units(shape, row, set_aside):
+            set_aside.append((row, "units or second header row"))
         elif len(row.cells) > len(header.cells) or not _is_no_data(shape, row, body[index + 1 :]):
             break
         elif joining and not set_aside and _completes(named, [*named, row]):
@@ -399,6 +401,17 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
     header_rows = [*named, *(row for row, _ in set_aside)]
     set_aside[:0] = [(row, "header row, joined to the names") for row in named[1:]]
     return Layout(shape, _joined(named), header, header_rows[-1].number + 1, header_rows, set_aside)
+
+
+def _continues_units(shape: Shape, row: Row, set_aside: Sequence[tuple[Row, str]]) -> bool:
+    """Lines such as `Unit,%` and `Released,2024-01-17` describe a series whose own rows start with a date."""
+    return (
+        bool(set_aside)
+        and 0 in shape.typed
+        and is_word(row.cell(0))
+        and is_word(set_aside[-1][0].cell(0))
+        and row.filled <= 2
+    )
 
 
 def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
