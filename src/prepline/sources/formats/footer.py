@@ -114,7 +114,7 @@ def _lacks_shape(layout: Layout, row: Row) -> bool:
         return False
     if width == 1:
         return bool(shape.typed)
-    marked = bool(_NOTE_MARK.match(label))
+    marked = bool(_NOTE_MARK.match(label)) or label != _label(row)
     if shape.values(row):
         # Such as a closing balance, whose label stands where the table has dates.
         thin = row.filled < shape.filled or len(row.cells) != shape.width
