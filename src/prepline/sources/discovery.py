@@ -78,7 +78,7 @@ def checked_source(options: Options) -> Source:
     except ValidationError as error:
         first = error.errors()[0]
         place = f"--set {first['loc'][0]}: " if first["loc"] else ""
-        raise UsageError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
+        raise UsageError(f"{place}{first['msg'].removeprefix('Value error, ').removesuffix('.')}.") from None
 
 
 def root_for(data: str) -> Path:
