@@ -87,6 +87,7 @@ def test_columns_are_new_dropped_or_retyped_and_compared_by_value():
     assert (repeated.removed, repeated.key) == (1, ())
 
 
+@pytest.mark.slow
 def test_it_foretells_a_run_and_changes_nothing(shop, monkeypatch):
     project = shop(TABLES)
     assert counts(project.pipeline.diff())["sales"] == (4, 0, 0)

@@ -31,6 +31,7 @@ def outcome(tmp_path, table, given, gives, a="a.csv"):
     return result
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_secret_and_writes_nothing(tmp_path):
     project = Project(tmp_path, REVENUE)
     passed, failed = (project.command("test", "--var", f"rate={rate}") for rate in (1, 2))
