@@ -12,9 +12,10 @@ from prepline.names import distinct_names
 from prepline.profiling.findings import share
 from prepline.profiling.keys import is_named_as_id
 from prepline.scaffold import SCHEMA_COMMENT, example_files, refuse_to_overwrite, suggestions
+from prepline.scaffold.databases import DeclaredTable
 from prepline.scaffold.suggestions import is_category, kept_columns
 from prepline.scaffold.suites import starter_suite
-from prepline.scaffold.tables import NewTable, Warn, find_tables
+from prepline.scaffold.tables import NewTable, Tables, Warn, find_tables
 from prepline.scaffold.training import TrainingSet, training_set
 from prepline.scaffold.yaml_text import Item, comment, entry, heading
 from prepline.sources.connectors import long_form
@@ -25,13 +26,15 @@ PIPELINE = "flows/pipeline.yaml"
 _MAX_QUARANTINED = Table.model_fields["max_quarantined"].default
 _OPENING = """\
 # Written by `prepline init`. It runs as it is: prepline run flows/pipeline.yaml
-# A commented line that starts with `- ` is a step that the profile suggests. It would change or remove
-# something, so it is off. To switch it on, remove the `# `.
-
+{suggestions}
 root: ..
 warehouse: warehouse/warehouse.duckdb
 # For `prepline serve`:
-# schedule: {cron: "0 2 * * *"}
+# schedule: {{cron: "0 2 * * *"}}
+"""
+_ABOUT_SUGGESTIONS = """\
+# A commented line that starts with `- ` is a step that the profile suggests. It would change or remove
+# something, so it is off. To switch it on, remove the `# `.
 """
 
 _MOST_MEANS = 4
@@ -61,10 +64,11 @@ def starter_project(
     """The files by name, and a line about each table."""
     refuse_to_overwrite(folder, [PIPELINE])
     with DuckEngine() as engine:
-        tables = find_tables(data, settings, folder, engine, warn)
-        taken = [name for table in tables for name in (table.name, *table.sources)]
+        found = find_tables(data, settings, folder, target, engine, warn)
+        tables = found.profiled
+        taken = [*found.sources, *(table.name for table in tables)]
         training = training_set(tables, target, taken) if target else None
-        texts = {PIPELINE: _pipeline(tables, training)}
+        texts = {PIPELINE: _pipeline(found, training)}
         texts |= {
             _suite_file(t): json.dumps(starter_suite(t), indent=2, ensure_ascii=False) + "\n" for t in tables
         }
@@ -78,6 +82,7 @@ def starter_project(
     if training and training.leaks:
         warn(f"{training.name} leaves out what gives {training.target} away: {listing(training.leaks)}.")
     lines = [f"{table.name}: {_size(table)}" for table in tables]
+    lines += [_declarations(found.unread)] if found.unread else []
     lines += [f"{training.name}: a training set for {training.target}"] if training else []
     return {name: text.encode() for name, text in texts.items()} | _reporting(), lines
 
@@ -91,20 +96,27 @@ def _reporting() -> dict[str, bytes]:
     return {"flows/nightly.py": flow, "tasks/reports.py": example["tasks/reports.py"]}
 
 
-def _pipeline(tables: Sequence[NewTable], training: TrainingSet | None) -> str:
-    sources = [
-        entry({name: _shortest_form(options)}) for table in tables for name, options in table.sources.items()
-    ]
+def _declarations(tables: Sequence[DeclaredTable]) -> str:
+    keys, references = sum(bool(table.key) for table in tables), sum(len(t.references) for t in tables)
+    return (
+        f"{counted(len(tables), 'table')}, with {counted(keys, 'key')} and {counted(references, 'reference')}"
+    )
+
+
+def _pipeline(found: Tables, training: TrainingSet | None) -> str:
+    tables = found.profiled
+    sources = [entry({name: _shortest_form(options)}) for name, options in found.sources.items()]
+    if any("path" in options for options in found.sources.values()):
+        sources = [*comment("A glob such as data/*.csv also reads the files that come later."), *sources]
     joins = suggestions.joins(tables)
     bodies = [heading(table.name, _table(table, joins[table.name], training)) for table in tables]
+    bodies += [heading(table.name, _unread_table(table)) for table in found.unread]
     bodies += [heading(training.name, _training(training))] if training else []
     cubes = [
         f"# {entry({f'{table.name}_cube': cube})}" for table in tables if (cube := suggestions.cube(table))
     ]
     sections = [
-        heading(
-            "sources", [*comment("A glob such as data/*.csv also reads the files that come later."), *sources]
-        ),
+        heading("sources", sources),
         heading("tables", [line for body in bodies for line in ("", *body)][1:]),
         heading(
             "cubes",
@@ -113,7 +125,8 @@ def _pipeline(tables: Sequence[NewTable], training: TrainingSet | None) -> str:
         if cubes
         else [],
     ]
-    return SCHEMA_COMMENT + _OPENING + "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
+    opening = SCHEMA_COMMENT + _OPENING.format(suggestions=_ABOUT_SUGGESTIONS if tables else "")
+    return opening + "".join("\n" + "\n".join(lines) + "\n" for lines in sections if lines)
 
 
 def _shortest_form(options: dict[str, Any]) -> Any:
@@ -121,15 +134,28 @@ def _shortest_form(options: dict[str, Any]) -> Any:
     return next((value for value in options.values() if long_form(value) == options), options)
 
 
+def _unread_table(table: DeclaredTable) -> Iterator[str]:
+    yield entry({"from": [table.name]})
+    if table.key:
+        yield entry({"key": table.key})
+    yield from table.description_lines()
+    yield from table.load_lines()
+    if table.references:
+        yield from heading("expect", heading("extract", table.reference_lines()))
+
+
 def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None) -> Iterator[str]:
     yield from comment(f"{_size(table)}.")
-    yield entry({"from": list(table.sources)})
+    yield entry({"from": table.sources})
     if table.key:
         yield entry({"key": table.key})
     elif table.profile.keys:
         yield from comment(
             f"Unique so far, so perhaps the `key`: {listing(map(' + '.join, table.profile.keys), 3)}."
         )
+    if table.declared:
+        yield from table.declared.description_lines()
+        yield from table.declared.load_lines()
     if _would_block(table):
         yield from comment(f"{_unreadable(table)} Fix them, or let the others through:")
         yield "# max_quarantined: 1"
@@ -142,7 +168,9 @@ def _table(table: NewTable, joins: Sequence[Item], training: TrainingSet | None)
         ]
     yield from _stages(items, STEP_STAGES)
     why = comment("Stops a batch with a shifted column, a changed unit or a jump in nulls.")
-    yield from heading("expect", heading("extract", [*why, f"- {entry({'suite': _suite_file(table)})}"]))
+    checks = [*why, f"- {entry({'suite': _suite_file(table)})}"]
+    checks += table.declared.reference_lines() if table.declared else []
+    yield from heading("expect", heading("extract", checks))
 
 
 def _training(training: TrainingSet) -> Iterator[str]:

@@ -46,7 +46,7 @@ def fixing(table: NewTable) -> Iterator[Item]:
 
 def learning(table: NewTable, columns: Sequence[ColumnProfile]) -> Iterator[Item]:
     """Steps on these columns that learn from the rows, and so must follow any split."""
-    columns = [one for one in columns if one.name not in table.key and not one.stray_words]
+    columns = [one for one in columns if one.name not in table.constrained and not one.stray_words]
     if typos := [one for one in columns if not all(each.is_variant for each in one.spellings)]:
         why = f"Rare spellings stand beside frequent ones, as in {typos[0].name}: {misspelt(typos[0])}."
         yield Item("clean", why, {"fix_spelling": {"columns": _names(typos)}})
@@ -129,7 +129,7 @@ def cube(table: NewTable) -> dict[str, Any] | None:
 
 def droppable(table: NewTable) -> list[Redundancy]:
     """The redundant columns to drop. A name that matches its id one to one is kept."""
-    redundant = (each for each in table.profile.redundant if each.column not in table.key)
+    redundant = (each for each in table.profile.redundant if each.column not in table.constrained)
     return [each for each in redundant if each.reason == "copy" or not is_named_as_id(each.of or "")]
 
 
@@ -160,7 +160,7 @@ def _reference(table: NewTable, other: NewTable) -> str | None:
 
 
 def _free(table: NewTable) -> list[ColumnProfile]:
-    return [one for one in table.profile.columns if one.name not in table.key]
+    return [one for one in table.profile.columns if one.name not in table.constrained]
 
 
 def kept_columns(table: NewTable) -> list[str]:

@@ -13,11 +13,21 @@ from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError
 from prepline.execution.batch import full_batch
-from prepline.names import distinct_names, normalise
+from prepline.names import distinct_names, find, normalise
 from prepline.profiling import ColumnProfile, Profile, profile_rows
 from prepline.profiling.keys import is_named_as_id
-from prepline.sources.discovery import FoundTable, read_tables, root_for, source_options
+from prepline.scaffold.databases import DeclaredTable, declared_tables, link
+from prepline.scaffold.locations import portable_sources
+from prepline.scaffold.table_names import table_name
+from prepline.sources.discovery import (
+    FoundTable,
+    catalog_of,
+    read_tables,
+    root_for,
+    source_options,
+)
 from prepline.sources.formats import FORMATS
+from prepline.sources.options import Options
 
 NUMBERED = "[0-9]*"
 MOST_LISTED = 20
@@ -30,10 +40,6 @@ _NUMBER = re.compile(r"[0-9][^/\\]*?(?=(\.[A-Za-z]+)+$)")
 
 Warn = Callable[[str], None]
 
-PASSWORD_VARIABLE = "PREPLINE_SOURCE_URL"
-_LONGEST_NAME = 48
-_NEAR = 2
-
 
 def tables_in(
     data: Sequence[str], settings: Sequence[str], engine: DuckEngine, warn: Warn
@@ -45,7 +51,7 @@ def tables_in(
         return [table for table in tables if table.reading.rows.data_columns]
 
     series: dict[str, list[str]] = {}
-    for item in _expanded(data):
+    for item in data:
         series.setdefault(_NUMBER.sub(NUMBERED, item), []).append(item)
     for pattern, items in series.items():
         if len(items) > MOST_LISTED and set(glob.glob(pattern)) == set(items):  # noqa: PTH207
@@ -79,19 +85,13 @@ def _expanded(data: Sequence[str]) -> Iterator[str]:
                 yield file
 
 
-@dataclass(frozen=True)
-class Variable:
-    """Stands for a value that is read from the environment."""
-
-    name: str
-
-
 @dataclass
 class NewTable:
     name: str
-    sources: dict[str, dict[str, Any]]
+    sources: list[str]
     rows: Relation
     profile: Profile
+    declared: DeclaredTable | None = None
     columns: dict[str, ColumnProfile] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -99,7 +99,12 @@ class NewTable:
 
     @property
     def key(self) -> list[str]:
-        return self.meant_as_key(self.profile.keys)
+        return (self.declared and self.declared.key) or self.meant_as_key(self.profile.keys)
+
+    @property
+    def constrained(self) -> set[str]:
+        """The columns of its key and its references, which no suggestion may change."""
+        return {*self.key, *(self.declared.linked if self.declared else ())}
 
     def meant_as_key(self, keys: Sequence[list[str]]) -> list[str]:
         """A key that is unique only by chance would block a later load, so its name must say that it is one."""
@@ -109,13 +114,65 @@ class NewTable:
         return next((key for key in named if key[0] == "id" or places.index(key[0]) < 3), [])
 
 
+@dataclass
+class Tables:
+    profiled: list[NewTable]
+    unread: list[DeclaredTable]
+    """Those that are known from a database's catalog alone."""
+    sources: dict[str, dict[str, Any]]
+    """As the pipeline file declares them."""
+
+
 def find_tables(
-    data: Sequence[str], settings: Sequence[str], folder: Path, engine: DuckEngine, warn: Warn
-) -> list[NewTable]:
-    found = list(tables_in(data, settings, engine, warn))
-    if not found:
-        raise DataError("there is no table in that data.")
-    names = distinct_names(_name(_stem(table)) for table in found)
+    data: Sequence[str],
+    settings: Sequence[str],
+    folder: Path,
+    target: str | None,
+    engine: DuckEngine,
+    warn: Warn,
+) -> Tables:
+    """A database behind a URL may be of any size, so its rows are read only to try `settings`, or for the target."""
+    catalogs = {
+        item: catalog_of(source_options(item, settings), engine, root_for(item)) for item in _expanded(data)
+    }
+    found = list(
+        tables_in([item for item, catalog in catalogs.items() if not catalog], settings, engine, warn)
+    )
+    tables, sources = _stacked(found, warn)
+    options = {name: (_with_header(table), table.source) for name, table in sources.items()}
+    unread = []
+    for item, catalog in catalogs.items():
+        kept = []
+        for table in declared_tables(catalog, [*options, *(table.name for table in tables)], warn):
+            has_target = target and find(target.removeprefix(f"{table.name}."), table.columns.values())
+            if "://" in item and not (settings or has_target):
+                unread.append(table)
+            elif profiled := _profiled(table, engine, root_for(item), warn):
+                tables.append(profiled)
+            else:
+                continue
+            kept.append(table)
+            options[table.name] = table.options, table.source
+        link(kept, warn)
+    if not options:
+        raise DataError("there is no table in that data that can be read.")
+    return Tables(tables, unread, portable_sources(options, folder, warn))
+
+
+def _profiled(table: DeclaredTable, engine: DuckEngine, root: Path, warn: Warn) -> NewTable | None:
+    try:
+        [found] = read_tables(table.options, engine, root, warn)
+    except DataError as error:
+        warn(f"{table.label} is left out: {error}")
+        return None
+    intake = full_batch({table.name: found.reading}, warn)
+    profile = profile_rows(intake.rows, table.name, intake.rejected)
+    return NewTable(table.name, [table.name], intake.rows, profile, table)
+
+
+def _stacked(found: Sequence[FoundTable], warn: Warn) -> tuple[list[NewTable], dict[str, FoundTable]]:
+    """The tables, and their sources by name."""
+    names = distinct_names(table_name(_stem(table)) for table in found)
     groups: list[dict[str, FoundTable]] = []
     for name, table in zip(names, found, strict=True):
         group = next((group for group in groups if all(_stack(table, one) for one in group.values())), None)
@@ -123,14 +180,12 @@ def find_tables(
             groups.append(group := {})
         group[name] = table
     tables: list[NewTable] = []
-    secrets = _secrets(found, warn)
     for group in groups:
         name = _shared_name(list(group), [*names, *(table.name for table in tables)])
         intake = full_batch({source: table.reading for source, table in group.items()}, warn)
         rows = intake.rows.store() if len(group) > 1 else intake.rows
-        sources = {source: _portable(table, folder, secrets) for source, table in group.items()}
-        tables.append(NewTable(name, sources, rows, profile_rows(rows, name, intake.rejected)))
-    return tables
+        tables.append(NewTable(name, list(group), rows, profile_rows(rows, name, intake.rejected)))
+    return tables, {source: table for group in groups for source, table in group.items()}
 
 
 def _stem(table: FoundTable) -> str:
@@ -139,11 +194,6 @@ def _stem(table: FoundTable) -> str:
         return table.title
     path = Path(table.source.place.removesuffix(".gz").replace(NUMBERED, "*"))
     return path.stem if normalise(path.stem) else path.parent.name
-
-
-def _name(text: str) -> str:
-    name = normalise(text)[:_LONGEST_NAME].strip("_") or "data"
-    return f"data_{name}" if name[0].isdigit() else name
 
 
 def _stack(one: FoundTable, other: FoundTable) -> bool:
@@ -162,32 +212,9 @@ def _shared_name(sources: list[str], taken: list[str]) -> str:
     return shared if len(sources) > 1 and shared and shared not in taken else sources[0]
 
 
-def _secrets(found: Sequence[FoundTable], warn: Warn) -> dict[str, Variable]:
-    shown = {table.options[table.source.key]: table.source.place for table in found}
-    secret = [url for url in shown if shown[url] != url]
-    secrets = dict(zip(secret, map(Variable, distinct_names(PASSWORD_VARIABLE for _ in secret)), strict=True))
-    for url, variable in secrets.items():
-        warn(f"no password is written to a file. Before a run, set {variable.name} to {shown[url]}")
-    return secrets
-
-
-def _portable(table: FoundTable, folder: Path, secrets: dict[str, Variable]) -> dict[str, Any]:
+def _with_header(table: FoundTable) -> Options:
     options = dict(table.options)
     if {dialect["header"] for dialect in table.reading.details.get("dialects", ())} == {False}:
         # Set explicitly, so that no later batch has its first row taken for a header.
         options.setdefault("header", False)
-    key, local = table.source.key, table.source.with_local_path(lambda path: _from_project(path, folder))
-    options[key] = local or secrets.get(options[key], options[key])
     return options
-
-
-def _from_project(given: str, folder: Path) -> str:
-    """Relative for data in or beside the project, so that the two can move together."""
-    path = Path(given).expanduser()
-    if not (path.is_absolute() or path.is_file()):
-        path = Path(glob.escape(str(Path.cwd()))) / path
-    path = path.parent.resolve() / path.name
-    relative = Path(os.path.relpath(path, folder.resolve()))
-    if relative.parts.count("..") >= _NEAR or os.path.commonpath([path, folder.resolve()]) == path.anchor:
-        return path.as_posix()
-    return ("./" if relative.parts[0].startswith("~") else "") + relative.as_posix()

@@ -7,12 +7,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from prepline.scaffold.tables import Variable
 from prepline.variables import escaped
 
 _WIDTH = 104
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*")
 _KEYWORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stands for a value that is read from the environment."""
+
+    name: str
 
 
 @dataclass(frozen=True)

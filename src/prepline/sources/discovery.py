@@ -18,6 +18,7 @@ from prepline.sources.connectors import (
     long_form,
     parse_source,
 )
+from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.formats.encoding import first_bytes
 from prepline.sources.options import Options, Source
 from prepline.sources.parts import Reading
@@ -56,6 +57,13 @@ def read_tables(
             if len(errors) == len(tables):
                 raise errors[0] from None
             warn(f"{table.get('table') or table.get('sheet')} is left out: {error}")
+
+
+def catalog_of(options: Options, engine: DuckEngine, root: Path) -> list[tuple[Options, CatalogTable]]:
+    """Empty unless the options name a whole database."""
+    options = _as_url_if_database(options, root)
+    connector = connector_for(options)
+    return connector.catalog(options, engine, root) if connector else []
 
 
 def source_options(data: str, settings: Sequence[str]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from prepline.errors import QueryError, at
 from prepline.sources.assembly import assemble
+from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.files import Stamp, unchanged
 from prepline.sources.options import Options, Source, scheme_of
 from prepline.sources.parts import InPlaceReadFailed, Job, Part, Reading
@@ -82,6 +83,13 @@ class Connector(ABC, Generic[S]):
     def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
         """The options for each table at a location, if it has several and these options choose none."""
         return [options]
+
+    @classmethod
+    def catalog(
+        cls, options: Options, engine: "DuckEngine", root: Path
+    ) -> list[tuple[Options, CatalogTable]]:
+        """For a database of which these options choose no part: each table's options, and what is declared of it."""
+        return []
 
     @cached_property
     def files(self) -> dict[Path, Stamp]:

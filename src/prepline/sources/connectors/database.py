@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 from urllib.parse import unquote
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from prepline.errors import DataError, at, listing, suggest
 from prepline.sources.connectors.base import Connector
+from prepline.sources.connectors.catalog import CatalogTable, labels
 from prepline.sources.naming import Naming
 from prepline.sources.options import Options, Source, scheme_of
 from prepline.sources.parts import Job, Part
@@ -30,6 +31,9 @@ _QUERY_START = re.compile(
     r"(ssl|gss|krb|keepalives|require)\w*)=|[^@]*$)",
     re.IGNORECASE,
 )
+_LOGIN = re.compile(r"://[^/]*:[^/]*@")
+
+T = TypeVar("T")
 
 
 class ServerUrl(NamedTuple):
@@ -126,7 +130,7 @@ class DatabaseFileSource(DatabaseSource):
     @field_validator("url")
     @classmethod
     def _has_no_login(cls, url: str) -> str:
-        if re.search(r"://[^/]*:[^/]*@", url):
+        if _LOGIN.search(url):
             raise ValueError("a database file has no user or password. Write `sqlite:///file`")
         return url
 
@@ -136,6 +140,28 @@ DatabaseJob = Job[DatabaseSource]
 
 class DatabaseConnector(Connector[DatabaseSource]):
     options = DatabaseSource
+    has_search_path: ClassVar[bool] = False
+    """If so, a name without its schema may come to mean another table."""
+
+    @classmethod
+    @abstractmethod
+    def declared_tables(cls, url: str, engine: "DuckEngine", root: Path) -> list[CatalogTable]:
+        """With the views. Those in the default schema come first."""
+
+    @classmethod
+    def catalog(
+        cls, options: Options, engine: "DuckEngine", root: Path
+    ) -> list[tuple[Options, CatalogTable]]:
+        if "table" in options or "query" in options:
+            return []
+        tables = cls.declared_tables(options["url"], engine, root)
+        label_of, found = labels(tables, qualified=cls.has_search_path), []
+        for table in tables:
+            source = {**options, "table": label_of[table.id]}
+            if table.denied_columns:
+                source.setdefault("columns", [column.name for column in table.columns])
+            found.append((source, table))
+        return found
 
     def parts(self, job: DatabaseJob) -> list[Part]:
         try:
@@ -158,14 +184,18 @@ class DatabaseFileConnector(DatabaseConnector):
 
     @classmethod
     def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
-        if "table" in options or "query" in options or not (file := _path_in(options["url"])):
+        if "table" in options or "query" in options:
             return [options]
-        with at(file):
-            if not (path := root / Path(file).expanduser()).is_file():
-                raise DataError("there is no such file. An absolute path has four slashes before it.")
-            if not (tables := cls.table_names(path, engine)):
-                raise DataError("the database has no table.")
-        return [{**options, "table": table} for table in tables]
+        tables = _listed(options["url"], root, engine, cls.table_names)
+        return [{**options, "table": table} for table in tables] or [options]
+
+    @staticmethod
+    @abstractmethod
+    def tables_in_file(path: Path, engine: "DuckEngine") -> list[CatalogTable]: ...
+
+    @classmethod
+    def declared_tables(cls, url: str, engine: "DuckEngine", root: Path) -> list[CatalogTable]:
+        return _listed(url, root, engine, cls.tables_in_file)
 
     def local_files(self) -> list[Path]:
         return [self.root / Path(_path_in(self.source.url)).expanduser()]
@@ -179,6 +209,20 @@ class DatabaseFileConnector(DatabaseConnector):
         if not path.is_file():
             raise DataError(f"there is no file {path}. An absolute path has four slashes before it.")
         return path
+
+
+def _listed(
+    url: str, root: Path, engine: "DuckEngine", lister: Callable[[Path, "DuckEngine"], list[T]]
+) -> list[T]:
+    """Empty for a URL that names no file. The source's model refuses that without quoting a password."""
+    if _LOGIN.search(url) or not (file := _path_in(url)):
+        return []
+    with at(file):
+        if not (path := root / Path(file).expanduser()).is_file():
+            raise DataError("there is no such file. An absolute path has four slashes before it.")
+        if not (tables := lister(path, engine)):
+            raise DataError("the database has no table.")
+    return tables
 
 
 def _path_in(url: str) -> str:
@@ -195,16 +239,19 @@ def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
         # The line break ends a trailing comment.
         return Sql(f"({job.source.query.strip().rstrip(';')}\n)")
     wanted, paths = (job.source.table or "").replace('"', ""), list(tables)
+    for schema, table, _ in paths if '"' in (job.source.table or "") else ():
+        if job.source.table == name(schema, table).text:
+            return name(schema, table)
     for same in (str, str.lower):
         for schema, table, on_path in paths:
             if same(wanted) == same(f"{schema}.{table}") or (on_path and same(wanted) == same(table)):
                 return name(schema, table)
-    labels = [table if on_path else f"{schema}.{table}" for schema, table, on_path in paths]
+    known = [table if on_path else f"{schema}.{table}" for schema, table, on_path in paths]
     if elsewhere := [f"{schema}.{table}" for schema, table, _ in paths if table.lower() == wanted.lower()]:
         raise DataError(
             f"there is no table {wanted!r} on the search path. To read {listing(elsewhere)}, give its schema too."
         )
-    raise DataError(f"there is no table {wanted!r}. {suggest(wanted, labels)}")
+    raise DataError(f"there is no table {wanted!r}. {suggest(wanted, known)}")
 
 
 def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[str | None]:

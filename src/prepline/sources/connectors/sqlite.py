@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault
-from prepline.sources.connectors import database
+from prepline.sources.connectors import database, sqlite_catalog
+from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Holds, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, all_of, cast, expr, name, names, sql
@@ -34,14 +35,16 @@ class SqliteConnector(DatabaseFileConnector):
         query = (
             r"SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
         )
-        try:
-            with _opened(path) as connection:
-                return sorted(table for (table,) in connection.execute(query))
-        except sqlite3.Error as error:
-            raise DataError(f"SQLite says: {error}.") from None
+        with _reporting_errors(), _opened(path) as connection:
+            return sorted(table for (table,) in connection.execute(query))
+
+    @staticmethod
+    def tables_in_file(path: Path, engine: "DuckEngine") -> list[CatalogTable]:
+        with _reporting_errors(), _opened(path) as connection, interruptible(connection.interrupt):
+            return sqlite_catalog.tables_of(connection)
 
     def fetch(self, job: DatabaseJob) -> Part:
-        try:
+        with _reporting_errors():
             connection = self.snapshots.hold(self.snapshot_key, lambda: _opened(self.existing_file()))
             with interruptible(connection.interrupt):
                 tables = connection.execute(
@@ -58,11 +61,17 @@ class SqliteConnector(DatabaseFileConnector):
                     new=_new(job, headers),
                 )
                 return _part(job, connection.execute(database.limited(job, query).text), wanted)
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                raise PassingFault("another program holds the database for writing.") from None
-            # Text that is not UTF-8 would be quoted.
-            raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise PassingFault("another program holds the database for writing.") from None
+        # Text that is not UTF-8 would be quoted.
+        raise DataError(f"SQLite says: {str(error).partition(' with text ')[0]}.") from None
 
 
 @contextmanager
