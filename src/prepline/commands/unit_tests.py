@@ -8,7 +8,7 @@ from typing import Any
 from sqlglot import exp
 
 from prepline import user_sql
-from prepline.commands.given_rows import ZONED, Given
+from prepline.commands.given_rows import Given
 from prepline.commands.offline import Types, released_types
 from prepline.commands.row_comparison import Row, differing_rows
 from prepline.engines import Relation
@@ -20,7 +20,7 @@ from prepline.execution.executor import Operation
 from prepline.execution.matching import outdated, without
 from prepline.execution.splitting import Splitter
 from prepline.execution.stages import Gate, stages_of
-from prepline.incremental.history import VALID_FROM, VALID_TO
+from prepline.incremental.versions import HISTORY_COLUMNS
 from prepline.names import find
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
@@ -118,7 +118,7 @@ def _given(
     listed = {spelled(name, inputs): rows for name, rows in test.given.items()}
     for name in inputs:
         if maker := spec.maker(name, table):
-            period = dict.fromkeys([VALID_FROM, VALID_TO], ZONED) if name == f"{maker}_history" else {}
+            period = HISTORY_COLUMNS if name == f"{maker}_history" else {}
             given[name] = Given(name, False, listed[name], tables.get(name, {}), period)
         else:
             source = spec.sources[name]
@@ -163,7 +163,7 @@ class _Trial:
                 if not (column := column or self._hidden_by_alias(error)):
                     raise
                 first_errors.setdefault(column, error)
-                if not (holder := self._likely_holder(column)):
+                if not (holder := self._likely_holder(column, error.places)):
                     raise first_errors[column] from None
                 holder.add_null_column(column)
                 self.left_out.append(column)
@@ -187,10 +187,11 @@ class _Trial:
         named = (column.name for column in query.find_all(exp.Column) if column.name.lower() in aliases)
         return next((name for name in named if all(given.lacks(name) for given in self.given.values())), None)
 
-    def _likely_holder(self, column: str) -> Given | None:
+    def _likely_holder(self, column: str, places: Sequence[str]) -> Given | None:
         """Of the inputs that lack a column, the one that is most likely meant."""
         query = self.spec.graph.tables[self.name].query
-        meant = [spelled(name, self.given) for name in _tables_near(query, column)] if query else []
+        meant = [name for name in self.given if f"in {name!r}" in places]
+        meant += [spelled(name, self.given) for name in _tables_near(query, column)] if query else []
         lacking = [
             self.given[n] for n in (*meant, *self.given) if n in self.given and self.given[n].lacks(column)
         ]

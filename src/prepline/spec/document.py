@@ -92,6 +92,8 @@ class Document:
             data |= {"tables": with_queries(data["tables"], self._root, filler)} if "tables" in data else {}
             data["vars"] = filler.variables
             filler.check_variables()
+        else:
+            filler.check_used_variables()
         return data, [*filler.errors, *errors]
 
     def globs(self) -> list[str]:
@@ -192,6 +194,15 @@ class Document:
         return line + 1, tuple(found)
 
 
+def modification_times(globs: Iterable[str]) -> dict[str, int]:
+    """Of the files that `Document.globs` match."""
+    times = {}
+    for file in (file for pattern in globs for file in glob(pattern, recursive=True)):  # noqa: PTH207 - it is absolute
+        with suppress(OSError):
+            times[file] = Path(file).stat().st_mtime_ns
+    return times
+
+
 def described(place: Place, message: str) -> str:
     if place and isinstance(place[-1], Line):
         return described(place[:-1], f"line {place[-1]}: {message}")
@@ -203,9 +214,9 @@ def warehouse_in(root: Path, warehouse: Path | None, name: str) -> Path:
     return (root / (warehouse or Path(f"{name}.duckdb")).expanduser()).resolve()
 
 
-def warehouse_of(file: Path) -> Path:
+def warehouse_of(file: Path, overrides: Mapping[str, Any] | None = None) -> Path:
     """Where a pipeline file publishes. Reading a release needs neither its secrets nor its plugins."""
-    return warehouse_named_in(Document.read(file))
+    return warehouse_named_in(Document.read(file, overrides))
 
 
 def warehouse_named_in(document: Document) -> Path:
