@@ -155,7 +155,8 @@ class DatabaseConnector(Connector[DatabaseSource]):
         if "table" in options or "query" in options:
             return []
         tables = cls.declared_tables(options["url"], engine, root)
-        label_of, found = labels(tables, qualified=cls.has_search_path), []
+        label_of = labels(tables, qualified=cls.has_search_path)
+        found: list[tuple[Options, CatalogTable]] = []
         for table in tables:
             source = {**options, "table": label_of[table.id]}
             if table.denied_columns:
