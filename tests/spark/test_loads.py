@@ -28,7 +28,7 @@ def test_tracked_versions_and_a_join_as_of(tmp_path):
     p.spec["tables"]["sales"] = {"from": "lines", "integrate": [{"join": join}]}
     p.write("lines.csv", "id,sold", "1,2023-01-01", "1,2024-01-02", "1,2024-01-03", "1,")
     p.write("in/1.csv", "id,v,day", "1,a,2024-01-01", "1,a,2024-01-02", "1,b,2024-01-03")
-    p.run(engine="spark")
+    p.run()
     p.write("in/2.csv", "id,v,day", "1,c,2024-01-03")
     p.run(engine="spark")
     assert p.rows("v, _version_id", "sales") == [("a", 1), ("a", 1), ("c", 2), (None, None)]
