@@ -18,6 +18,7 @@ from prepline.sources.connectors import (
     long_form,
     parse_source,
 )
+from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.formats.encoding import first_bytes
 from prepline.sources.options import Options, Source
 from prepline.sources.parts import Reading
@@ -58,6 +59,13 @@ def read_tables(
             warn(f"{table.get('table') or table.get('sheet')} is left out: {error}")
 
 
+def catalog_of(options: Options, engine: DuckEngine, root: Path) -> list[tuple[Options, CatalogTable]]:
+    """Empty unless the options name a whole database."""
+    options = _as_url_if_database(options, root)
+    connector = connector_for(options)
+    return connector.catalog(options, engine, root) if connector else []
+
+
 def source_options(data: str, settings: Sequence[str]) -> dict[str, Any]:
     options: dict[str, Any] = long_form(data)
     for setting in settings:
@@ -78,7 +86,7 @@ def checked_source(options: Options) -> Source:
     except ValidationError as error:
         first = error.errors()[0]
         place = f"--set {first['loc'][0]}: " if first["loc"] else ""
-        raise UsageError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
+        raise UsageError(f"{place}{first['msg'].removeprefix('Value error, ').removesuffix('.')}.") from None
 
 
 def root_for(data: str) -> Path:
