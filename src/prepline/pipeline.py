@@ -78,7 +78,7 @@ class Pipeline(PipelineSpec):
         """
         spec = self._ready(vars)
         ranges = reload if isinstance(reload, Mapping) else dict.fromkeys(_listed(reload))
-        reloads = {source: Range(*(ends or ())) for source, ends in ranges.items()}
+        reloads = {source: Range.of(ends) for source, ends in ranges.items()}
         run = Run(spec, Options(dry_run, refit, progress, engine, _listed(select), keep_going, reloads))
         try:
             if direct:

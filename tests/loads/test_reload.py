@@ -177,6 +177,7 @@ def test_only_the_rows_of_a_file_within_the_range_may_be_corrected(tmp_path):
     ("options", "message"),
     [
         ({"reload": "filles"}, "no source 'filles'. Did you mean 'files'"),
+        ({"reload": {"s": "2024-03-01"}}, "is `(first, last)`"),
         ({"reload": "t"}, "'t' is a table. Choose from: s"),
         ({"reload": {"files": (1, None)}}, "the source files has none"),
         ({"reload": "files", "select": "t"}, "no selected table reads that source. Add `--select files+`"),

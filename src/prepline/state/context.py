@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from prepline.engines.duck import DuckEngine
+from prepline.errors import UsageError
 from prepline.execution.batch import Difference
 from prepline.report import RunReport, StepReport
 from prepline.spec.graph import Node
@@ -22,6 +23,16 @@ class Range(NamedTuple):
 
     first: object = None
     last: object = None
+
+    @classmethod
+    def of(cls, ends: object) -> "Range":
+        if ends is None:
+            return cls()
+        if not (isinstance(ends, tuple | list) and len(ends) == 2):
+            raise UsageError(
+                f"a range in `reload` is `(first, last)`, with None for an open end, not {ends!r}."
+            )
+        return cls(*ends)
 
     @property
     def is_everything(self) -> bool:
