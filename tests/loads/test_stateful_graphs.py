@@ -146,7 +146,7 @@ class Project:
         }
         (folder / "p.yaml").write_text(json.dumps(spec))
         self.pipeline = Pipeline.from_file(folder / "p.yaml")
-        self.released, self.releases, self.stored = {}, {}, {}
+        self.released, self.stored, self.previous = {}, {}, None
 
     def random_options(self):
         chance, options = self.chance, {"keep_going": self.chance.random() < 0.7}
@@ -174,15 +174,15 @@ class Project:
             self._check_release(built=[])
             return report
         built = [name for name in selected if name not in held]
-        self.released = self._after(built, options)
-        self.releases[report.run_id] = (self.released, self._check_release(built))
+        self.previous, self.released = (self.released, self.stored), self._after(built, options)
+        self._check_release(built)
         assert self._out_of_step() <= set(report.stale)
         return report
 
     def roll_back(self):
-        release = self.pipeline.rollback()
-        print(f"rollback to {release}")
-        self.released, self.stored = self.releases[release]
+        print("rollback")
+        self.pipeline.rollback()
+        self.released, self.stored = self.previous
         self._check_release(built=[])
 
     def _selected(self, options):
@@ -244,7 +244,6 @@ class Project:
                 assert {k for _, k, _ in rows} <= self.released[table.refers_to].rows.keys(), name
             if "history" in table.load:
                 assert [version[:3] for version in beside[-1] if version[-1] is None] == rows, name
-        return self.stored
 
     def _stored(self):
         """For each table, its rows, its quarantined rows and its history."""
