@@ -97,7 +97,7 @@ def keeps_order(query: Any) -> bool:
 
     reordering = (exp.Join, exp.Group, exp.Distinct, exp.Window, exp.Pivot, exp.Except, exp.Intersect)
     in_expressions = any(
-        select.parent_select and not select.find_ancestor(exp.From, exp.CTE)
+        isinstance(select.find_ancestor(exp.From, exp.CTE, exp.Select), exp.Select)
         for select in query.find_all(exp.Select)
     )
     return not (
@@ -233,11 +233,27 @@ def function_name(call: Any) -> str:
     return (call.sql_name() if named else call.name).lower()
 
 
-def is_method_receiver(node: Any) -> bool:
-    """Such as `email` in `email.upper()`, which SQLGlot does not take for a column."""
+def with_all_columns(tree: Any) -> Any:
+    """SQLGlot does not take `email` for a column in `c.email.upper()` or in `f(email -> 'key')`. This does."""
     from sqlglot import exp
 
-    return isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Dot) and node.arg_key == "this"
+    if not tree.find(exp.Dot, exp.Lambda):
+        return tree
+    root = tree.root().copy()
+    found = next(new for old, new in zip(tree.root().walk(), root.walk(), strict=True) if old is tree)
+    for node in list(found.find_all(exp.Dot, exp.Lambda, bfs=False)):
+        if isinstance(node, exp.Lambda):
+            parameter, *others = node.expressions
+            if not others and parameter.name.lower() not in names_in(node.this):
+                node.replace(exp.JSONExtract(this=exp.column(parameter), expression=node.this))
+        elif isinstance(node.this, exp.Identifier):
+            names = [node.this]
+            while isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+                names.append(node.expression)
+                node = node.parent
+            if isinstance(node, exp.Dot):
+                node.set("this", exp.column(*reversed(names[:4])))
+    return found
 
 
 def aggregates(text: str) -> bool:

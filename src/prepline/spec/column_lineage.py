@@ -101,6 +101,8 @@ class Rows:
     """The target's last version, also if it was dropped since."""
     split: SplitRule | None = None
     history: tuple[Applied, ...] = ()
+    totals: Subquery | None = None
+    """The query, if it aggregates all that it reads into one row."""
 
 
 NO_ROWS = Rows({}, frozenset())

@@ -208,9 +208,7 @@ class _LabelPaths:
             if visit.column not in labels:
                 reads_others |= not visit.column.reads and visit.column.assumed
                 for read in visit.column.reads:
-                    if read.kind != "context" and not (
-                        read.kind == "selection" and read.rows in self._own_joins
-                    ):
+                    if read.kind != "context" and not self._only_finds_own_rows(visit, read):
                         # The error names the step nearest to the label that reads other rows.
                         waiting.append((self._follow(visit, read), read.rows or through))
             elif visit.rows == "own" and not self._is_training(visit.where):
@@ -224,6 +222,13 @@ class _LabelPaths:
                 "start its name with `_` if it is not a feature."
             )
         return None
+
+    def _only_finds_own_rows(self, visit: _Visit, read: Read) -> bool:
+        """As the join that brings the label does, and a column by which the row itself is grouped."""
+        if read.kind != "selection" or read.rows is None:
+            return False
+        is_own_key = visit.rows == "own" and not read.column.origins.isdisjoint(read.rows.same)
+        return is_own_key or read.rows in self._own_joins
 
     def _follow(self, visit: _Visit, read: Read) -> _Visit:
         across = read.rows

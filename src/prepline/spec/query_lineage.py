@@ -27,7 +27,7 @@ from prepline.steps.effects import Filters, Groups, Writes
 
 
 def trace_query(query: Any, tracer: Tracer, site: Site) -> Rows:
-    return _QueryTracer(tracer, site).rows(query)
+    return _QueryTracer(tracer, site).rows(user_sql.with_all_columns(query))
 
 
 @dataclass
@@ -137,7 +137,9 @@ class _SelectTracer:
             if isinstance(node, exp.Expression)
         ]
         applied = self.tracer.applied(self.scope, texts, self.site, "its query")
-        return self._result(columns, applied, grouped)
+        # Joined totals are what a subquery in an expression would give.
+        totals = [(side.totals, side.sources) for side in list(self.sides.values())[1:] if side.totals]
+        return self._result(columns, replace(applied, subqueries=(*applied.subqueries, *totals)), grouped)
 
     def _items(self, names: Sequence[str]) -> list[tuple[str, Any]]:
         """Each column of the result by its name: an expression, or a `Column` that a star stands for."""
@@ -273,7 +275,12 @@ class _SelectTracer:
             columns.get(labelled.target or "") or (None if grouped else labelled.label),
             marked.split if marked and keeps_split else None,
             history,
+            self._as_totals() if grouped and not self.select.args.get("group") else None,
         )
+
+    def _as_totals(self) -> Subquery:
+        filters = bool(self.scope.filters or self.select.find(exp.Where))
+        return Subquery(f"({_text(self.select)})", (), aggregates=True, where=(), filters=filters)
 
     def _with_windows(self, node: Any) -> Any:
         """A copy in which each window of the WINDOW clause is written out."""

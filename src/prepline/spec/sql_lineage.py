@@ -86,7 +86,7 @@ class Traced:
 def trace(text: str) -> Traced:
     """What cannot be traced counts as reading every column."""
     try:
-        tree = user_sql.parse(text)
+        tree = user_sql.with_all_columns(user_sql.parse(text))
     except UsageError:
         return Traced((Use(None),))
     top = tree.parent_select
@@ -139,8 +139,6 @@ def _names_read(node: Any) -> Iterator[str | None]:
         renamed = isinstance(node.this, exp.Identifier) and node.alias_column_names
         if renamed or (not node.name and user_sql.function_name(node.this) in ("query", "query_table")):
             yield None
-    elif user_sql.is_method_receiver(node):
-        yield node.name
 
 
 def _uses(
