@@ -1,5 +1,6 @@
 """SQL that users wrote. SQLGlot checks it and finds its columns; the engine gets the user's own text."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
@@ -15,6 +16,10 @@ from prepline.variables import Span, in_sql, spliced
 if TYPE_CHECKING:
     from sqlglot import exp
 
+NO_JINJA = (
+    "this is Jinja, and a query has no templating. Write `x` for `{{ ref('x') }}` and `${x}` for "
+    "`{{ var('x') }}`, and take out `config`, macros and `{% … %}`."
+)
 _ALSO_UNNEST = ("unlist", "generate_subscripts", "regexp_split_to_table")
 _VOLATILE = {
     *("current_date", "current_time", "current_timestamp", "current_datetime", "now", "today"),
@@ -22,6 +27,8 @@ _VOLATILE = {
     *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
     *("rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"),
 }
+_JINJA = re.compile(r"\{\{-?\s*[\w.]+\s*[(|}]|\{%")
+_JINJA_VARIABLE = re.compile(r"\{\{-?\s*(env_)?var\s*\(")
 _FILE_ENDINGS = {"csv", "tsv", "json", "jsonl", "ndjson", "parquet"}
 _GENERATORS = {"range", "generate_series", "unnest", "explode", "json_each", "json_tree", "repeat"}
 
@@ -76,6 +83,7 @@ def parse_query(text: str) -> Any:
     from sqlglot import exp
 
     try:
+        _refuse_templating(text)
         parsed: list[Any] = sqlglot.parse(text, read="duckdb")
     except sqlglot.errors.SqlglotError as error:
         [found, *_] = getattr(error, "errors", None) or [{}]
@@ -87,8 +95,44 @@ def parse_query(text: str) -> Any:
         raise InvalidQuery(f"a table is one query, but this has {len(trees)} statements.", line)
     if not isinstance(trees[0], exp.Query | exp.Pivot | exp.Values) or trees[0].find(exp.DML, exp.Into):
         remedy = "Write only the SELECT that gives its rows; prepline creates and updates the table."
+        if len(text.split()) == 1:
+            remedy = "The name of a query's file ends in `.sql`, and a source or table goes under `from`."
         raise InvalidQuery(f"this statement is no SELECT. {remedy}", line_of(trees[0]))
     return trees[0]
+
+
+def _refuse_templating(text: str) -> None:
+    from sqlglot import TokenType
+
+    for token in _tokens(text) if "{" in text or "$" in text else ():
+        if _JINJA.match(text, token.start):
+            raise InvalidQuery(NO_JINJA, token.line)
+        if token.token_type is TokenType.PARAMETER and token.text == "$":
+            raise InvalidQuery("a query has no parameters. Write a variable as `${name}`.", token.line)
+
+
+def lines_with_quoted_jinja(text: str) -> list[int]:
+    """Within quotes, dbt's `var` is valid SQL, and would match no row."""
+    return (
+        [token.line for token in _tokens(text) if _JINJA_VARIABLE.search(token.text)] if "{{" in text else []
+    )
+
+
+def has_comment_before(text: str, positions: Collection[int]) -> bool:
+    """Whether a `--` comment runs on over one of these spaces, where a line break would have ended it."""
+    broken = spliced(text, (Span(position, position + 1, "\n") for position in positions))
+    return len(_tokens(broken)) > len(_tokens(text))
+
+
+def _tokens(text: str) -> list[Any]:
+    """None if a quote is never closed, which parsing reports."""
+    from sqlglot import tokenize
+    from sqlglot.errors import TokenError
+
+    try:
+        return tokenize(text, read="duckdb")
+    except TokenError:
+        return []
 
 
 def keeps_order(query: Any) -> bool:
@@ -176,7 +220,8 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
         elif table.db.lower() not in ("", "main", "_draft"):
             yield Input("unknown", ".".join(part.name for part in table.parts), line=line_of(table))
         elif not cte_named_by(table):
-            yield Input("table", table.name, *_span(table.parts), not table.alias, line_of(table))
+            needs_alias = not (table.alias or isinstance(table.parent, exp.Describe | exp.Summarize))
+            yield Input("table", table.name, *_span(table.parts), needs_alias, line_of(table))
 
 
 def cte_named_by(table: Any) -> Any:
@@ -296,11 +341,19 @@ def expression(
 
 def query(text: str, bind: Binder) -> Sql:
     """The user's whole query, with `bind` for the tables and files that it names, and without a semicolon."""
-    from sqlglot import TokenType, tokenize
+    from sqlglot import TokenType, exp, tokenize
 
     edits, holds = _bound_inputs(parse_query(text), bind)
+    # What stands for a table is in no schema, so `main.orders.id` becomes `orders.id`.
+    for schema, table, *_ in (c.parts for c in parse_query(text).find_all(exp.Column) if c.db):
+        if schema.name.lower() == "main" and table.name.lower() in _names_of_tables(parse_query(text)):
+            edits.append(Span(_span([schema])[0], _span([table])[0], ""))
     ends = (token for token in tokenize(text, read="duckdb") if token.token_type is TokenType.SEMICOLON)
     return Sql(spliced(text, [*edits, *(Span(end.start, end.end + 1, "") for end in ends)]) + "\n", holds)
+
+
+def _names_of_tables(tree: "exp.Expression") -> set[str]:
+    return {read.name.lower() for read in inputs_of(tree) if read.kind == "table"}
 
 
 def _bound_inputs(tree: "exp.Expression", bind: Binder) -> tuple[list[Span], frozenset[object]]:

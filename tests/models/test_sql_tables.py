@@ -22,6 +22,8 @@ QUERIES = [
     "SELECT * FROM orders WINDOW w AS (PARTITION BY customer_id ORDER BY day) QUALIFY row_number() OVER w = 1",
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4) FROM n JOIN orders ON i = order_id",
     "SELECT orders.order_id, e FROM orders, unnest([1, 2]) AS t(e) WHERE '{a};' <> status",
+    "SELECT main.orders.total, '{{name}} $1' AS text FROM main.orders -- {{ ref('orders') }}",
+    "SELECT column_name FROM (DESCRIBE crm)",
     "SELECT d FROM range(3) AS r(d)",
     "SELECT city FROM 'crm.csv' WHERE customer_id IN (SELECT customer_id FROM orders WHERE total > 6)",
     "SELECT order_id AS rowid, {'a': total} AS s FROM orders",
@@ -173,6 +175,14 @@ def errors_of(project):
         ("-- old\nDELETE FROM orders", 2, "no SELECT"),
         ("SELECT 1 AS a;\nDROP TABLE orders", 2, "2 statements"),
         ("SELECT 1\nFROM orders WHERE (", 2, "not valid SQL"),
+        ("SELECT *\nFROM {{ ref('orders') }}", 2, "Jinja"),
+        ("FROM orders\nWHERE status = '{{ var(\"status\") }}'", 2, "Jinja"),
+        ("FROM orders\n{% if is_incremental() %}", 2, "Jinja"),
+        ("FROM orders\nWHERE day > $since", 2, "Write a variable as"),
+        ("FROM orders\nWHERE day > ${since}", 2, "since is not set"),
+        ('FROM orders\nWHERE status = "paid"', 2, "single quotes"),
+        ("SELECT *\nFROM query_table('orders')", 2, "the name itself"),
+        ("FROM 'none.csv'", 1, "No files found"),
         ("SELECT *\nFROM t", 2, "reads itself"),
         ("SELECT\n'train' AS _split", 2, "prepline's own"),
     ],
@@ -191,6 +201,44 @@ def test_a_cycle_and_a_missing_file_are_refused(shop):
     assert "a → b → a" in error
     [error] = errors_of(shop("tables: {a: {sql: none.sql}}"))
     assert "none.sql cannot be read" in error
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tables: {t: {sql: models/t.sq}}", "ends in `.sql`"),
+        ("include: ['*.sql']\ntables: {t: {from: crm}}", "t.sql is no YAML file"),
+        ("vars: {since: 1}\ntables: {t: {sql: 'SELECT ${sinse}'}}", "Did you mean 'since'?"),
+        ("tables:\n t:\n  sql: >\n   FROM orders -- all\n   WHERE total > 5\n", "Write `|`"),
+    ],
+)
+def test_a_slip_in_the_pipeline_file_is_named(shop, text, words):
+    [error] = errors_of(shop(text, t_sql="FROM orders"))
+    assert words in error
+
+
+def test_an_empty_included_file_and_a_last_comment_in_folded_text_are_valid(shop):
+    text = "include: [later.yaml]\ntables:\n t:\n  sql: >\n   SELECT '--' AS a\n   FROM orders -- all\n"
+    assert errors_of(shop(text, later_yaml="# Nothing yet")) == []
+
+
+def test_a_variable_may_hold_what_looks_like_jinja(shop):
+    assert errors_of(shop("""vars: {v: "{{ var('x') }}"}\ntables: {t: {sql: "SELECT ${v} AS a"}}""")) == []
+
+
+def test_a_sensitive_column_need_not_come_through_the_query(shop):
+    assert shop("sensitive: [city]\ntables: {t: {sql: SELECT customer_id FROM crm}}").publish().warnings == []
+
+
+def test_a_unit_test_needs_no_rows_of_a_source_that_is_only_referred_to(shop):
+    project = shop("""
+        tables:
+          t:
+            sql: SELECT customer_id FROM orders
+            expect: {extract: [references: {column: customer_id, to: crm.customer_id}]}
+            tests: [{given: {orders: [{customer_id: 9}]}, gives: [{customer_id: 9}]}]
+    """)
+    assert project.pipeline.test().ok
 
 
 def test_python_takes_queries_and_their_files(shop):

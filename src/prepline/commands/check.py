@@ -31,8 +31,7 @@ from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
 from prepline.runner.lint import unknown_sensitive
 from prepline.sources import Reading, connect
-from prepline.spec.document import Line
-from prepline.spec.filling import Place, PlacedError
+from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.references import ambiguous_schemas
@@ -50,6 +49,7 @@ from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
 _NOT_ABOUT_ROWS = ("Binder Error", "Catalog Error", "Parser Error")
+_NO_FILE = "IO Error: No files found"
 
 
 class _Unavailable(Exception):
@@ -247,7 +247,7 @@ class _Trial:
             self.errors.append((place, str(error)))
         except QueryFailed as error:
             unknown = error.column and not error.column.lower().startswith(tuple(self.possible))
-            if unknown or error.message.startswith(_NOT_ABOUT_ROWS):
+            if unknown or error.message.startswith((*_NOT_ABOUT_ROWS, _NO_FILE)):
                 self.errors.append(((*place, "sql", Line(error.line)), error.message))
         except QueryError as error:
             if error.message.startswith(_NOT_ABOUT_ROWS):

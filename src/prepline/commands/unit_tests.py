@@ -92,7 +92,7 @@ def run_unit_tests(spec: PipelineSpec, select: Sequence[str] = ()) -> UnitTestRe
 def _input_errors(spec: PipelineSpec, table: str, index: int, test: UnitTest) -> Iterator[PlacedError]:
     inputs, place = spec.graph.tables[table].inputs(), ("tables", table, "tests", index, "given")
     given = {spelled(name, inputs): name for name in test.given}
-    absent = [name for name in inputs if name not in given]
+    absent = [name for name in spec.graph.tables[table].inputs_of_rows() if name not in given]
     unread = [spelling for name, spelling in given.items() if name not in inputs]
     for name in unread:
         yield (*place, name), f"table {table} does not read {name!r}. {suggest(name, absent or inputs)}"
@@ -114,7 +114,7 @@ def _with_place(spec: PipelineSpec, result: UnitTestResult) -> UnitTestResult:
 def _given(
     spec: PipelineSpec, table: str, test: UnitTest, sources: Mapping[str, Types], tables: Mapping[str, Types]
 ) -> dict[str, Given]:
-    inputs, given = spec.graph.tables[table].inputs(), {}
+    inputs, given = spec.graph.tables[table].inputs_of_rows(), {}
     listed = {spelled(name, inputs): rows for name, rows in test.given.items()}
     for name in inputs:
         if maker := spec.maker(name, table):

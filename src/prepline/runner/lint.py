@@ -25,7 +25,7 @@ def of_table(name: str, context: Context, as_read: Collection[str]) -> Iterator[
 
 def of_pipeline(context: Context) -> Iterator[str]:
     if context.columns_seen.keys() == context.spec.tables.keys():
-        seen = set().union(*context.columns_seen.values())
+        seen = context.source_columns.union(*context.columns_seen.values())
         yield from unknown_sensitive(context.spec, seen, context.lineage.declared_sensitive)
 
 

@@ -19,6 +19,7 @@ from prepline.errors import UsageError, counted, listing
 from prepline.spec.filling import (
     SECTIONS,
     Filler,
+    Line,
     Place,
     PlacedError,
     is_query_file,
@@ -30,10 +31,6 @@ from prepline.spec.filling import (
 _SCHEME = re.compile(r"(?i)[a-z][\w+.:-]+:$|(md|motherduck|ducklake):")
 
 MOST_BYTES = 5_000_000
-
-
-class Line(int):
-    """Ends a place that lies within a query."""
 
 
 class SpecError(UsageError):
@@ -55,7 +52,9 @@ class Document:
     """Values for its variables, as `--var` gives them."""
 
     @classmethod
-    def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Document":
+    def read(
+        cls, path: Path, overrides: Mapping[str, Any] | None = None, *, included: bool = False
+    ) -> "Document":
         try:
             if path.stat().st_size > MOST_BYTES:
                 raise UsageError(f"{path} is larger than {MOST_BYTES:,} bytes, so it is not a pipeline file.")
@@ -67,6 +66,8 @@ class Document:
         except (YAMLError, ValueError, RecursionError) as error:
             cause = str(error).splitlines()[0]
             raise SpecError(str(path), [f"{path}: {cause}. Save it as YAML, in UTF-8."]) from None
+        if included and tree is None:
+            tree = {}
         if not isinstance(tree, Mapping):
             raise SpecError(
                 str(path), [f"{path}:1: a pipeline file is a mapping with `sources` and `tables`."]
@@ -130,7 +131,7 @@ class Document:
         paths, errors = self._included_paths()
         found: dict[Place, Document] = {}
         for path, place in paths.items():
-            part = Document.read(self._shown(path))
+            part = Document.read(self._shown(path), included=True)
             for section, entries in without_extensions(part.tree).items():
                 if section not in SECTIONS or not isinstance(entries, Mapping | None):
                     rule = f"an included file holds only {listing(SECTIONS)}, each by name."
@@ -156,7 +157,12 @@ class Document:
         for index, pattern in enumerate(patterns if isinstance(patterns, list) else [patterns]):
             if not (matches := sorted(glob(str(pattern), root_dir=self._root, recursive=True))):  # noqa: PTH207 - it may be absolute
                 errors.append((("include", index), f"no file in {self._root} matches {pattern!r}."))
-            paths |= {(self._root / match).resolve(): ("include", index) for match in matches}
+            for match in matches:
+                if is_query_file(match) or (self._root / match).is_dir():
+                    remedy = "Write a pattern such as models/*.yaml. A table's `sql` names a query's file."
+                    errors.append((("include", index), f"{match} is no YAML file. {remedy}"))
+                    break
+                paths[(self._root / match).resolve()] = ("include", index)
         paths.pop(self.path.resolve(), None)
         return paths, errors
 

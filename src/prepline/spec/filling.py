@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from datetime import date
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from pydantic import FiniteFloat, TypeAdapter
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarint import ScalarInt
+from ruamel.yaml.scalarstring import FoldedScalarString
 
 from prepline.errors import UsageError, suggest
+from prepline.user_sql import NO_JINJA, has_comment_before, lines_with_quoted_jinja
 from prepline.variables import Value, VariableError, fill, names_in, references_in
 
 Place = tuple[str | int, ...]
@@ -18,6 +21,10 @@ PlacedError = tuple[Place, str]
 
 SECTIONS = ("sources", "tables", "cubes", "samples", "summaries")
 MOST_VALUES = 500_000
+
+
+class Line(int):
+    """Ends a place that lies within a query."""
 
 
 def is_query_file(setting: object) -> TypeGuard[str | Path]:
@@ -39,7 +46,7 @@ def with_queries(tables: Any, root: Path, filler: "Filler | None" = None) -> Any
                 text = (root / file).read_text(encoding="utf-8-sig")
             except (OSError, UnicodeError) as error:
                 cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-                message = f"{root / file} cannot be read: {cause}. Name a UTF-8 file with one query."
+                message = f"{file} cannot be read: {cause}. Name a UTF-8 file with one query, by its path from {root}."
                 if filler is None:
                     raise UsageError(f"tables.{name}.sql: {message}") from None
                 filler.errors.append((place, message))
@@ -99,6 +106,9 @@ class Filler:
             }
         if isinstance(node, list):
             return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
+        if isinstance(node, FoldedScalarString) and "--" in node and _loses_sql(node, place):
+            message = "`>` joins the lines, so a `--` comment hides the SQL after it. Write `|` instead."
+            self.errors.append((place, message))
         if isinstance(node, str):
             self._used.update(names := names_in(node))
             # A number stays a number where its variable is the whole value.
@@ -129,14 +139,25 @@ class Filler:
 
     def _text(self, template: str, place: Place) -> str:
         # Each variable is tried alone first, so that all that are not set are named at once.
-        errors = []
+        errors: list[PlacedError] = []
+        is_query = len(place) == 3 and place[::2] == ("tables", "sql") and not is_query_file(template)
         for reference in references_in(template):
             try:
                 fill(reference, self.variables)
             except VariableError as error:
-                errors.append((place, error.message))
+                near = get_close_matches("".join(names_in(reference)), self._declared, n=1)
+                advice = f" Did you mean {near[0]!r}?" if near else ""
+                line = [Line(template.partition(reference)[0].count("\n") + 1)] * is_query
+                errors.append(((*place, *line), error.message + advice))
+        if is_query:
+            errors += [((*place, Line(line)), NO_JINJA) for line in lines_with_quoted_jinja(template)[:1]]
         self.errors += errors
         return template if errors else fill(template, self.variables)
+
+
+def _loses_sql(text: FoldedScalarString, place: Place) -> bool:
+    is_sql = place[-1] in ("sql", "query", "where", "filter", "check") or "derive" in place
+    return is_sql and has_comment_before(text, getattr(text, "fold_pos", ()))
 
 
 def _variable(name: str, value: Any, default: Any) -> Value:

@@ -19,8 +19,7 @@ from prepline import user_sql
 from prepline.names import ENTITY, FOLD, SPLIT, comparable_name
 from prepline.plain import fingerprint
 from prepline.spec.cube import Cube
-from prepline.spec.document import Line
-from prepline.spec.filling import Place
+from prepline.spec.filling import Line, Place
 from prepline.spec.gate import Check, Reference
 from prepline.spec.table import GATES, STEP_STAGES, Split, parse_step, published_beside
 from prepline.steps.base import Step
@@ -63,6 +62,11 @@ class Node:
 
     def inputs(self) -> list[str]:
         return list(dict.fromkeys(name for _, name in self.reads()))
+
+    def inputs_of_rows(self) -> list[str]:
+        """Without the sources that it only refers to, which change none of its rows."""
+        late = {place for place, check, _ in self.references() if check.awaits_the_release}
+        return list(dict.fromkeys(name for place, name in self.reads() if place not in late))
 
     def joined(self) -> list[str]:
         """The inputs that its steps and subqueries read."""
@@ -265,7 +269,16 @@ class Graph:
 
     def sources_of(self, table: str) -> set[str]:
         """The sources that a table reads, directly or through other tables."""
-        return {n for t in self.ancestors([table]) for n in self.own_sources(self.tables[t])}
+        return set(self._sources_of[table])
+
+    @cached_property
+    def _sources_of(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for name in self.order():
+            found[name] = set(self.own_sources(self.tables[name])).union(
+                *(found[n] for n in self.needs(name))
+            )
+        return found
 
     def sources_in(self, read: Input) -> list[str]:
         """The sources whose rows a subquery may get from a file. One that is not known may hold any."""

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from prepline.plain import fingerprint
 from prepline.redaction import Redactor
-from prepline.spec.document import Document, Line, SpecError, described
-from prepline.spec.filling import Place, PlacedError
+from prepline.spec.document import Document, SpecError, described
+from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.gate import Check
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
@@ -32,7 +32,8 @@ def load(
     root = data["root"] if isinstance(data["root"], Path) else document.path.parent
     plugins = data.get("plugins")
     errors += import_plugins(plugins if isinstance(plugins, list) else [plugins] if plugins else [], root)
-    unset = {place for place, _ in errors}
+    unset = {place[:-1] if place and isinstance(place[-1], Line) else place for place, _ in errors}
+    of_filling = list(errors)
     try:
         spec = model.of_file(document, data)
     except ValidationError as error:
@@ -43,7 +44,11 @@ def load(
     else:
         errors += _wider_errors(spec or data, root, check_errors)
     # A query that could not be read or filled in has no further errors.
-    errors = [e for e in errors if not (e[0] and isinstance(e[0][-1], Line) and e[0][:-1] in unset)]
+    errors = [
+        e
+        for e in errors
+        if e in of_filling or not (e[0] and isinstance(e[0][-1], Line) and e[0][:-1] in unset)
+    ]
     if errors or spec is None:
         raise document.error((place, _redacted(text, data, place)) for place, text in errors)
     return spec

@@ -7,8 +7,7 @@ from prepline.errors import suggest
 from prepline.names import OWN, SOURCE
 from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
-from prepline.spec.document import Line
-from prepline.spec.filling import Place, PlacedError
+from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.graph import Graph, Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
@@ -132,6 +131,9 @@ def _query_errors(graph: Graph) -> Iterator[PlacedError]:
             if table.db and (read := next(user_sql.inputs_of(table))).kind == "unknown":
                 advice = f"Name it without a schema. {suggest(table.name, node.declared)}"
                 yield (*place, Line(read.line)), f"{read.name} is no source or table. {advice}"
+            elif not table.name and user_sql.function_name(table.this) == "query_table":
+                line = Line(user_sql.line_of(table))
+                yield (*place, line), "`query_table` finds no source or table. Write the name itself."
         for alias in node.query.find_all(exp.Alias) if node.query else ():
             if (column := alias.alias.lower()) in OWN - {SOURCE} and alias.this.name.lower() != column:
                 line = Line(user_sql.line_of(alias))

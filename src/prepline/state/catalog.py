@@ -96,6 +96,7 @@ class JoinedSources:
         reading = self.inputs.whole(name)
         if name not in self.counts:
             self.counts[name] = reading.rows.count()
+            self.inputs.context.note_source_columns(reading.rows.types)
             self._quarantine_rejected(name, reading)
         return reading.rows
 

@@ -65,6 +65,8 @@ class Context:
     reload: Mapping[str, Range] = field(default_factory=dict)
     """The sources to read again, each with the range of its cursor."""
     tables: dict[str, BuiltTable] = field(default_factory=dict)
+    source_columns: set[str] = field(default_factory=set)
+    """Those of the sources that queries and joins have read, which no table need have."""
     columns_seen: dict[str, set[str]] = field(default_factory=dict)
     """For each table that was built, the columns that it had at any gate."""
 
@@ -89,6 +91,9 @@ class Context:
 
     def note_columns(self, table: str, columns: Iterable[str]) -> None:
         self.columns_seen.setdefault(table, set()).update(columns)
+
+    def note_source_columns(self, columns: Iterable[str]) -> None:
+        self.source_columns.update(columns)
 
     def warner(self, place: str) -> Callable[[str], None]:
         return lambda message: self.report.warn(f"{place}: {message}")

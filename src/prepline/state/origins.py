@@ -143,7 +143,8 @@ class _Query:
         known: Sequence[str] = [*self.columns, *user_sql.aliases_in(self.tree)]
         if column.lower() in map(str.lower, known):
             return " at this point. Check the table's alias, and what the CTE or subquery selects."
-        return f". {suggest(column, known)}"
+        hint = " If it is a text, put it in single quotes." if f'"{column}"' in self.text else ""
+        return f". {suggest(column, known)}{hint}"
 
 
 def unknown_column(error: QueryError) -> str | None:
