@@ -42,7 +42,7 @@ def page(browser):
 @pytest.fixture(scope="module")
 def retail(tmp_path_factory):
     folder = tmp_path_factory.mktemp("retail")
-    for part in ("flows", "data", "tasks", "expectations"):
+    for part in ("flows", "data", "tasks", "expectations", "warehouse/models"):
         shutil.copytree(ROOT / part, folder / part)
     file = folder / "flows" / "retail.yaml"
     for command in (
