@@ -30,7 +30,7 @@ from prepline.privacy import hiding
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
 from prepline.runner.lint import unknown_sensitive
-from prepline.sources import Reading, connect
+from prepline.sources import Reading, Snapshots, connect
 from prepline.spec.document import Line
 from prepline.spec.filling import Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
@@ -60,8 +60,7 @@ def column_errors(spec: PipelineSpec) -> list[PlacedError]:
     lineage = RunLineage(spec)
     with DuckEngine() as engine, hiding(lineage.before_any_step()), redacting(secrets_of(spec)):
         trial = _Trial(spec, engine)
-        for name in spec.sources:
-            trial.try_source(name)
+        trial.try_sources()
         for name in spec.build_order():
             trial.try_table(name)
         for name in spec.tables:
@@ -93,12 +92,21 @@ class _Trial:
         path = self.spec.warehouse_path
         self.release = Release(self.engine, path) if path.exists() else None
 
-    def try_source(self, name: str) -> None:
+    def try_sources(self) -> None:
+        """With one connection to each database."""
+        snapshots = Snapshots()
+        try:
+            for name in self.spec.sources:
+                self._try_source(name, snapshots)
+        finally:
+            snapshots.release()
+
+    def _try_source(self, name: str, snapshots: Snapshots) -> None:
         with salting(self.release.document(*SALT) if self.release else None):
             schema = stored_schema(self.release, self.spec, name)
         try:
             source, root = self.spec.sources[name], self.spec.folder
-            reading = connect(source, root).read(
+            reading = connect(source, root, snapshots).read(
                 self.engine,
                 name=name,
                 warn=_quiet,
