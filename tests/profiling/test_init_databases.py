@@ -1,7 +1,7 @@
 """`init` on a whole database: the project runs unedited, with the database's keys and references."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import duckdb
 import pytest
@@ -12,6 +12,7 @@ from projects import command
 
 from prepline import Pipeline
 from prepline.errors import DataError
+from prepline.runner.run import Options, Run, drive
 from prepline.scaffold import write_project
 from prepline.scaffold.starter import PIPELINE, starter_project
 
@@ -248,3 +249,20 @@ def test_errors_name_their_cause_without_the_password(tmp_path, new_database):  
         assert result.returncode and cause in result.stderr
         assert PASSWORD not in result.stdout + result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_reference_to_a_table_does_not_keep_the_database_locked(tmp_path):
+    started, writable = Started(tmp_path, f"sqlite:///{sqlite_file(tmp_path, SHOP)}"), {}
+    started.file.write_text(started.file.read_text().replace("table: Orders}", "table: Orders, cursor: id}"))
+
+    def try_writing(task):
+        with (
+            closing(sqlite3.connect(tmp_path / "db.sqlite", timeout=0)) as other,
+            suppress(sqlite3.OperationalError),
+        ):
+            writable[task] = False
+            other.execute("BEGIN EXCLUSIVE")
+            writable[task] = True
+
+    assert drive(Run(Pipeline.from_file(started.file), Options(progress=try_writing))).ok
+    assert writable["publish"] and not all(writable.values())

@@ -227,13 +227,15 @@ class Run:
             del self._tables[task.name]
 
     def _read_later(self) -> Iterator[str]:
+        """Sources only: a table may have the name of one that has been read."""
+        graph = self.spec.graph
         for stage, name in self._waiting[1:]:
             if stage == "extract":
-                yield from self.spec.graph.tables[name].inputs()
+                yield from graph.own_sources(graph.tables[name])
             elif kind := OUTPUT_STAGES.get(stage):
-                yield from self.spec.graph.outputs[kind, name].inputs()
+                yield from graph.own_sources(graph.outputs[kind, name])
         for node in self._selected:
-            yield from (reference.table for _, _, reference in node.references())
+            yield from (to.table for _, _, to in node.references() if not graph.maker(to.table))
 
 
 def drive(run: Run, inspect: Callable[[Draft], None] = lambda draft: None) -> RunReport:

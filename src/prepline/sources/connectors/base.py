@@ -48,10 +48,14 @@ class Snapshots:
         return self._expected[key] > 1
 
     def release(self, keep: Iterable[object] = ()) -> None:
-        if not self._held:
-            return
+        unneeded = set(self._held)
+        for key in keep if unneeded else ():
+            unneeded.discard(key)
+            if not unneeded:
+                # A run asks after every task, and `keep` may be as long as the run.
+                return
         with ExitStack() as ending:
-            for key in self._held.keys() - keep:
+            for key in unneeded:
                 ending.push(self._held.pop(key)[1])
 
 
