@@ -108,7 +108,7 @@ def test_the_benchmark_job_agrees_although_an_executor_is_killed(tmp_path, monke
 
 def test_the_retail_project_agrees(tmp_path):
     for engine in ("spark", "duckdb"):
-        for folder in ("data", "expectations", "flows", "tasks"):
+        for folder in ("data", "expectations", "flows", "tasks", "warehouse/models"):
             shutil.copytree(ROOT / folder, tmp_path / engine / folder)
     file, twin = (tmp_path / engine / "flows" / "retail.yaml" for engine in ("spark", "duckdb"))
     with running(file, "local-cluster[2,1,1024]", telling=False) as driver:
