@@ -218,7 +218,7 @@ class Project:
         held = {*report.failed, *report.skipped}
         if not held:
             assert report.ok or "neither selected nor in the release" in report.error
-        referring = any(table.refers_to and table.on_fail == "block" for table in self.tables.values())
+        referring = any(table.refers_to for table in self.tables.values())
         for name in held:
             table = self.tables.get(name)
             assert name in selected
@@ -240,7 +240,7 @@ class Project:
             if not (table := self.tables.get(name)):
                 continue
             assert not table.gate or all(v >= 0 for *_, v in rows), name
-            if table.refers_to and table.on_fail == "block":
+            if table.refers_to:
                 assert {k for _, k, _ in rows} <= self.released[table.refers_to].rows.keys(), name
             if "history" in table.load:
                 assert [version[:3] for version in beside[-1] if version[-1] is None] == rows, name
