@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -88,7 +89,8 @@ def parse_query(text: str) -> Any:
     except sqlglot.errors.SqlglotError as error:
         [found, *_] = getattr(error, "errors", None) or [{}]
         near = f" near {found['highlight']!r}" if found else ". A quote or a comment is never closed"
-        raise InvalidQuery(f"this is not valid SQL{near}.", found.get("line", 1)) from None
+        line = found["line"] if found else _last_line_read(text)
+        raise InvalidQuery(f"this is not valid SQL{near}.", line) from None
     trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
     if len(trees) != 1:
         line = line_of(trees[1]) if trees else 1
@@ -99,6 +101,17 @@ def parse_query(text: str) -> Any:
             remedy = "The name of a query's file ends in `.sql`, and a source or table goes under `from`."
         raise InvalidQuery(f"this statement is no SELECT. {remedy}", line_of(trees[0]))
     return trees[0]
+
+
+def _last_line_read(text: str) -> int:
+    """Of a text that cannot be split into tokens."""
+    from sqlglot import Dialect
+    from sqlglot.errors import TokenError
+
+    tokenizer = Dialect.get_or_raise("duckdb").tokenizer()
+    with suppress(TokenError):
+        tokenizer.tokenize(text)
+    return max((token.line for token in tokenizer.tokens), default=1)
 
 
 def _refuse_templating(text: str) -> None:
@@ -178,6 +191,17 @@ def has_pivot(query: Any) -> bool:
     from sqlglot import exp
 
     return query.find(exp.Pivot) is not None
+
+
+def columns_pivoted_on(query: Any) -> Iterator[Any]:
+    """Those whose values in the data become the names of columns."""
+    from sqlglot import exp
+
+    for pivot in with_all_columns(query).find_all(exp.Pivot):
+        keys = [] if pivot.args.get("unpivot") else pivot.fields or pivot.expressions
+        for key in keys:
+            if not isinstance(key, exp.In) or key.find(exp.Select):
+                yield from key.find_all(exp.Column)
 
 
 def aliases_in(query: Any) -> list[str]:

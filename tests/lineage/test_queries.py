@@ -39,6 +39,7 @@ def errors(query, **tables):
         "SELECT *, x - avg(x) OVER () AS f FROM s",
         "WITH m AS (SELECT avg(x) AS mean FROM s) SELECT s.*, x - mean AS f FROM s, m",
         "SELECT *, s.y.add(x) AS f FROM s",
+        "SELECT *, (SELECT count(*) FROM zips z WHERE z.zip = s.zip AND s.y = 1) AS f FROM s",
         "SELECT s.*, n FROM s JOIN (SELECT zip, y, count(*) AS n FROM s GROUP BY ALL) g USING (zip, y)",
         "SELECT s.*, n FROM s JOIN (SELECT zip, y AS k, count(*) AS n FROM s GROUP BY ALL) USING (zip) WHERE k = 1",
         "SELECT id, day, y, sum(x * y) AS f FROM s GROUP BY ALL",
@@ -67,6 +68,7 @@ def test_a_query_that_leaks_is_refused(query):
         "SELECT s.id, s.day, s.y, count(e.id) AS n FROM s LEFT JOIN zips e ON e.id = s.id GROUP BY ALL",
         "SELECT id, day, status = 'left' AS y, sum(x) AS total FROM s GROUP BY 1, 2, 3",
         f"WITH m AS (SELECT avg(x) AS mean FROM s {EARLIER}) SELECT s.*, x - mean AS f FROM s, m",
+        "SELECT *, (SELECT count(*) FROM zips z WHERE z.zip = s.zip AND z.day < s.day) AS f FROM s",
         "SELECT s.*, x - mean AS f FROM s, (SELECT avg(x) AS mean FROM zips)",
     ],
 )

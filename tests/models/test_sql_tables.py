@@ -5,7 +5,7 @@ import json
 import duckdb
 import pytest
 
-from prepline import Pipeline
+from prepline import Pipeline, user_sql
 from prepline.commands.check import column_errors
 from prepline.errors import UsageError
 from prepline.spec.document import Document
@@ -18,7 +18,7 @@ QUERIES = [
     "SELECT o.order_id, c.city FROM main.orders o LEFT JOIN crm AS c ON o.customer_id = c.customer_id",
     "SELECT customer_id FROM crm EXCEPT SELECT customer_id FROM orders WHERE status = 'open'",
     "SELECT DISTINCT * EXCLUDE (customer_id) FROM crm",
-    "PIVOT orders ON status USING sum(total) GROUP BY day",
+    "PIVOT orders ON customer_id USING sum(total) GROUP BY day",
     "SELECT * FROM orders WINDOW w AS (PARTITION BY customer_id ORDER BY day) QUALIFY row_number() OVER w = 1",
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4) FROM n JOIN orders ON i = order_id",
     "SELECT orders.order_id, e FROM orders, unnest([1, 2]) AS t(e) WHERE '{a};' <> status",
@@ -182,6 +182,7 @@ def errors_of(project):
         ("FROM orders\nWHERE day > ${since}", 2, "since is not set"),
         ('FROM orders\nWHERE status = "paid"', 2, "single quotes"),
         ("SELECT *\nFROM query_table('orders')", 2, "the name itself"),
+        ("SELECT 1\nFROM orders\nWHERE status = 'paid", 3, "never closed"),
         ("FROM 'none.csv'", 1, "No files found"),
         ("SELECT *\nFROM t", 2, "reads itself"),
         ("SELECT\n'train' AS _split", 2, "prepline's own"),
@@ -224,6 +225,26 @@ def test_an_empty_included_file_and_a_last_comment_in_folded_text_are_valid(shop
 
 def test_a_variable_may_hold_what_looks_like_jinja(shop):
     assert errors_of(shop("""vars: {v: "{{ var('x') }}"}\ntables: {t: {sql: "SELECT ${v} AS a"}}""")) == []
+
+
+def test_sensitive_values_do_not_become_the_names_of_columns(shop):
+    project = shop("sensitive: city\ntables: {t: {sql: 'PIVOT (SELECT city AS town FROM crm) ON town'}}")
+    assert "'town', which is sensitive" in errors_of(project)[0]
+    assert "'town', which is sensitive" in project.run().error
+    project.edit("ON town", "ON town IN (Bonn)")
+    project.publish()
+    assert project.rows("FROM t") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("query", "keeps"),
+    [
+        ("WITH a AS (FROM (FROM orders) WHERE total > 1) FROM a", True),
+        ("WITH a AS (FROM orders WHERE customer_id IN (SELECT customer_id FROM crm)) FROM a", False),
+    ],
+)
+def test_a_subquery_in_a_condition_may_reorder_rows_also_within_a_cte(query, keeps):
+    assert user_sql.keeps_order(user_sql.parse_query(query)) is keeps
 
 
 def test_a_sensitive_column_need_not_come_through_the_query(shop):

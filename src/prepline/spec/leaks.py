@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from prepline.names import FOLD, SPLIT, comparable_name
+from prepline.privacy import EVERY_COLUMN
 from prepline.spec.column_lineage import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.conditions import Condition
 from prepline.spec.filling import Place
@@ -215,6 +216,11 @@ class _LabelPaths:
                 reads_own_label = True
             elif through and visit.rows != "earlier" and not self._is_training(visit.where):
                 return through.place, self._across_rows_error(feature, through)
+        if reads_own_label and reads_others and feature.name == EVERY_COLUMN:
+            return feature.place, (
+                f"a column without a name of its own, as from COLUMNS(…), may be computed from the target "
+                f"{self.rows.target!r}, which would leak. List the columns, and name each that is computed."
+            )
         if reads_own_label and reads_others:
             return feature.place, (
                 f"{feature.name!r} is computed from the target {self.rows.target!r} and from other columns, so a "

@@ -39,12 +39,15 @@ class _QueryTracer:
 
     def rows(self, query: Any, names: Sequence[str] = ()) -> Rows:
         """`names` are for its first columns, in place of their own."""
-        for cte in query.ctes if isinstance(query, exp.Query) else ():
+        for cte in clause.expressions if (clause := query.args.get("with_")) else ():
             if not self._is_recursive(cte):
                 self.ctes[id(cte)] = self.rows(cte.this, cte.alias_column_names)
             else:
                 own = cte.alias_column_names or [name or EVERY_COLUMN for name in cte.this.named_selects]
                 self.ctes[id(cte)] = self._untraced(cte.this, own, complete=len(own) == len(cte.this.selects))
+        if (isinstance(query, exp.Pivot) or query.args.get("pivots")) and isinstance(query.this, exp.Query):
+            # This notes the names that sensitive columns have within it.
+            self.rows(query.this)
         if query.args.get("pivots") or (query.args.get("joins") and not isinstance(query, exp.Select)):
             return self._untraced(query)
         if isinstance(query, exp.Subquery):
@@ -214,12 +217,13 @@ class _SelectTracer:
                 if item.name == name
                 else self.tracer.column(name, copy, self.place, assumed=item.assumed)
             )
-        return self._with_whole_rows(
+        return self._with_further_reads(
             self.tracer.written(self.scope, Writes(name, sql=self._in_scope(item)), self.site), item
         )
 
-    def _with_whole_rows(self, column: Column, item: Any) -> Column:
-        """A table's name alone is its whole row, unless a column has that name too, as a source's may."""
+    def _with_further_reads(self, column: Column, item: Any) -> Column:
+        """Those that the expression's text alone does not show."""
+        # A table's name alone is its whole row, unless a column has that name too, as a source's may.
         named = (c.name.lower() for c in item.find_all(exp.Column) if not c.table)
         sides = [
             self.sides[n]
@@ -227,7 +231,16 @@ class _SelectTracer:
             if n in self.sides and all(c.assumed for c in self.tracer.find(self.scope, n))
         ]
         reads = [Read(other, "context") for side in sides for other in side.columns.values()]
+        reads += [Read(own, "selection") for own in self._correlated(item)]
         return self.tracer.column(column.name, [*column.reads, *reads], self.place) if reads else column
+
+    def _correlated(self, item: Any) -> Iterator[Column]:
+        """The current row's columns that a subquery surely reads, as it names them with their table."""
+        for subquery in (s for s in item.find_all(exp.Select) if s.parent_select is self.select):
+            inner = {table.alias_or_name.lower() for table in subquery.find_all(exp.Table, exp.Subquery)}
+            for column in subquery.find_all(exp.Column):
+                if (table := column.table.lower()) in self.sides.keys() - inner:
+                    yield from self.tracer.find(self.sides[table], column.name)
 
     def _group_keys(self, items: Sequence[tuple[str, Any]]) -> Iterator[Any]:
         group = self.select.args.get("group")
@@ -252,7 +265,7 @@ class _SelectTracer:
                 columns.append((name, self._written(name, item)))
             else:
                 rows = self.tracer.apply(self.scope, Groups(by, [Writes(name, sql=text)]), self.site)
-                columns.append((name, self._with_whole_rows(rows.columns[name], item)))
+                columns.append((name, self._with_further_reads(rows.columns[name], item)))
         return _by_name(columns)
 
     def _result(self, columns: dict[str, Column], applied: Applied, grouped: bool) -> Rows:

@@ -7,9 +7,10 @@ from typing import Any
 
 from prepline import user_sql
 from prepline.engines import Relation
-from prepline.errors import DataError, QueryError, suggest
+from prepline.errors import DataError, QueryError, UsageError, suggest
 from prepline.names import ORDER, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import fingerprint
+from prepline.privacy import is_known_sensitive
 from prepline.sources import Reading
 from prepline.sources.files import files_version
 from prepline.spec.pipeline import PipelineSpec
@@ -27,9 +28,10 @@ _UNKNOWN_COLUMN = re.compile(
 class QueryFailed(QueryError):
     """An error at a line of a table's `sql`."""
 
-    def __init__(self, message: str, line: int, column: str | None = None) -> None:
+    def __init__(self, message: str, line: int | None, column: str | None = None) -> None:
         super().__init__(message)
-        self.line, self.column, self.places = line, column, [f"line {line} of its query"]
+        self.line, self.column = line or 1, column
+        self.places = [f"line {line} of its query" if line else "its query"]
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class _Query:
         return sql(template, query=query, head=head)
 
     def rows(self, head: int | None) -> Relation:
+        for column in user_sql.columns_pivoted_on(self.tree):
+            if is_known_sensitive(column.name):
+                raise UsageError(
+                    f"its PIVOT would name columns after the values of {column.name!r}, which is sensitive. "
+                    "List the values, as in `ON … IN ('a', 'b')`, or use the step `encode`."
+                )
         engine, statement = self.catalog.engine, self.statement(head)
         try:
             rows = engine.table(engine.store(statement))
@@ -137,7 +145,7 @@ class _Query:
         if column := unknown_column(error):
             line = line or user_sql.names_in(self.tree).get(column.lower(), 1)
             return QueryFailed(f"there is no column {column!r}{self._advice(column)}", line, column)
-        return QueryFailed(error.message, line or 1)
+        return QueryFailed(error.message, line)
 
     def _advice(self, column: str) -> str:
         known: Sequence[str] = [*self.columns, *user_sql.aliases_in(self.tree)]
