@@ -131,14 +131,13 @@ def lines_with_quoted_jinja(text: str) -> list[int]:
     )
 
 
-def has_comment_before(text: str, positions: Collection[int]) -> bool:
-    """Whether a `--` comment runs on over one of these spaces, where a line break would have ended it."""
-    broken = spliced(text, (Span(position, position + 1, "\n") for position in positions))
-    return len(_tokens(broken)) > len(_tokens(text))
+def is_in_comment(text: str, space: int) -> bool:
+    """Whether a `--` comment hides SQL after the space at this position, as it would not after a line break."""
+    return len(_tokens(f"{text[:space]}\n{text[space:]}")) > len(_tokens(text))
 
 
 def _tokens(text: str) -> list[Any]:
-    """None if a quote is never closed, which parsing reports."""
+    """There are none if a quote is never closed, which parsing reports."""
     from sqlglot import tokenize
     from sqlglot.errors import TokenError
 

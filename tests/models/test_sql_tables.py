@@ -210,7 +210,12 @@ def test_a_cycle_and_a_missing_file_are_refused(shop):
         ("tables: {t: {sql: models/t.sq}}", "ends in `.sql`"),
         ("include: ['*.sql']\ntables: {t: {from: crm}}", "t.sql is no YAML file"),
         ("vars: {since: 1}\ntables: {t: {sql: 'SELECT ${sinse}'}}", "Did you mean 'since'?"),
-        ("tables:\n t:\n  sql: >\n   FROM orders -- all\n   WHERE total > 5\n", "Write `|`"),
+        ("tables:\n t:\n  sql: >\n   FROM orders -- all\n   WHERE total > 5\n", "Write `sql: |`"),
+        ("tables:\n t:\n  sql: FROM orders -- all\n   WHERE total > 5\n", ".yaml:4: YAML joins these lines"),
+        (
+            "tables: {p: {sql: PIVOT orders ON status}, q: {sql: SELECT late FROM p}, t: {sql: SELECT x FROM crm}}",
+            "tables.t.sql: there is no column 'x'",
+        ),
     ],
 )
 def test_a_slip_in_the_pipeline_file_is_named(shop, text, words):

@@ -173,10 +173,6 @@ class _Trial:
         if origin in self.spec.tables[catalog.reader or ""].from_:
             rows = catalog.rows_of(origin)
             return derived_rows(catalog, origin, rows if ORDER in rows.types else None)
-        # The columns of a pivot depend on the rows.
-        self.possible |= (
-            {""} if user_sql.has_pivot(self.spec.graph.tables[catalog.reader or ""].query) else set()
-        )
         return derived_rows(catalog, origin, head=_FIRST_ROWS)
 
     def try_output(self, kind: str, name: str) -> None:
@@ -240,6 +236,17 @@ class _Trial:
             with self._trying(place):
                 resolve(column, known.types if isinstance(known, Relation) else known)
 
+    def _may_exist(self, place: Place, column: str) -> bool:
+        """Though the first rows did not give it. The columns of a pivot depend on the rows."""
+        graph = self.spec.graph
+        nodes = [node for node in graph.nodes() if node.place == place[:2]]
+        near = [n.name for n in nodes if n.kind == "table"] + [p for n in nodes for p in graph.parents(n)]
+        referred = [graph.maker(reference.table) for n in nodes for _, _, reference in n.references()]
+        queries = (graph.tables[name].query for name in graph.ancestors([*near, *filter(None, referred)]))
+        return column.lower().startswith(tuple(self.possible)) or any(
+            user_sql.has_pivot(query) for query in queries if query
+        )
+
     @contextmanager
     def _trying(self, place: Place) -> Iterator[None]:
         """Note the errors that more rows would not fix."""
@@ -249,12 +256,12 @@ class _Trial:
             # Whatever reads this table is passed over in turn, unless it is only a step that has failed.
             self.possible |= {""} if len(place) > 2 else set()
         except UnknownColumn as error:
-            if not error.column.lower().startswith(tuple(self.possible)):
+            if not self._may_exist(place, error.column):
                 self.errors.append((place, str(error)))
         except (WrongKind, NameClash, UsageError) as error:
             self.errors.append((place, str(error)))
         except QueryFailed as error:
-            unknown = error.column and not error.column.lower().startswith(tuple(self.possible))
+            unknown = error.column and not self._may_exist(place, error.column)
             if unknown or error.message.startswith((*_NOT_ABOUT_ROWS, _NO_FILE)):
                 self.errors.append(((*place, "sql", Line(error.line)), error.message))
         except QueryError as error:

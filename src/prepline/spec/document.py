@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from glob import escape, glob
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import ScalarEvent
 from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 
 from prepline.errors import UsageError, counted, listing
@@ -26,7 +28,9 @@ from prepline.spec.filling import (
     with_queries,
     without_extensions,
 )
+from prepline.user_sql import is_in_comment
 
+_SQL_KEYS = ("sql", "query", "where", "filter", "check", "test_where")
 # A path turns `s3://bucket` into the folder `s3:`. One letter is a Windows drive. DuckDB's own URLs have no slash.
 _SCHEME = re.compile(r"(?i)[a-z][\w+.:-]+:$|(md|motherduck|ducklake):")
 
@@ -50,6 +54,8 @@ class Document:
     """As parsed, with positions."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Values for its variables, as `--var` gives them."""
+    hidden_sql: Sequence[str] = ()
+    """An error for each comment that hides SQL. Commands that only read a release pass over them."""
 
     @classmethod
     def read(
@@ -72,7 +78,7 @@ class Document:
             raise SpecError(
                 str(path), [f"{path}:1: a pipeline file is a mapping with `sources` and `tables`."]
             )
-        return cls(path, tree, overrides or {})
+        return cls(path, tree, overrides or {}, list(_comments_that_hide_sql(path)))
 
     def values(self, keys: Collection[str] | None = None) -> tuple[dict[str, Any], list[PlacedError]]:
         """Plain values with all that is included and filled in, and `root` made absolute; and what is faulty."""
@@ -90,6 +96,8 @@ class Document:
                     entry = filler.filled(part.tree[section][name], (section, name))
                     data[section] = {**(data.get(section) or {}), name: entry}
         if keys is None:
+            if hidden := [e for part in (self, *self._included[0].values()) for e in part.hidden_sql]:
+                raise SpecError(str(self.path), list(dict.fromkeys(hidden)))
             data |= {"tables": with_queries(data["tables"], self._root, filler)} if "tables" in data else {}
             data["vars"] = filler.variables
             filler.check_variables()
@@ -235,6 +243,24 @@ def warehouse_named_in(document: Document) -> Path:
     return warehouse_in(
         data["root"], Path(data["warehouse"]) if "warehouse" in data else None, document.path.stem
     )
+
+
+def _comments_that_hide_sql(path: Path) -> Iterator[str]:
+    """YAML joins the lines of a value, unless it starts with `|`, and a `--` comment then runs to its end."""
+    content = path.read_bytes()
+    lines = content.decode(errors="replace").split("\n")
+    for key, value in pairwise(YAML().parse(content) if b"--" in content else ()):
+        if isinstance(value, ScalarEvent) and value.style != "|" and getattr(key, "value", None) in _SQL_KEYS:
+            # The parser marks each fold with a bell character.
+            text = value.value.replace("\a", "")
+            for number, line in enumerate(lines[value.start_mark.line : value.end_mark.line], 1):
+                _, dashes, comment = line.rstrip().partition("--")
+                before, joined, _ = text.partition(f"--{comment} ")
+                if dashes and joined and is_in_comment(text, len(before + joined) - 1):
+                    yield (
+                        f"{path}:{value.start_mark.line + number}: YAML joins these lines, so this `--` comment "
+                        f"would hide the SQL after it. Write `{key.value}: |`, with the SQL on the lines below."
+                    )
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> str:

@@ -10,10 +10,9 @@ from typing import Any, TypeGuard
 from pydantic import FiniteFloat, TypeAdapter
 from ruamel.yaml.scalarbool import ScalarBoolean
 from ruamel.yaml.scalarint import ScalarInt
-from ruamel.yaml.scalarstring import FoldedScalarString
 
 from prepline.errors import UsageError, suggest
-from prepline.user_sql import NO_JINJA, has_comment_before, lines_with_quoted_jinja
+from prepline.user_sql import NO_JINJA, lines_with_quoted_jinja
 from prepline.variables import Value, VariableError, fill, names_in, references_in
 
 Place = tuple[str | int, ...]
@@ -106,9 +105,6 @@ class Filler:
             }
         if isinstance(node, list):
             return [self.filled(value, (*place, index)) for index, value in enumerate(node)]
-        if isinstance(node, FoldedScalarString) and "--" in node and _loses_sql(node, place):
-            message = "`>` joins the lines, so a `--` comment hides the SQL after it. Write `|` instead."
-            self.errors.append((place, message))
         if isinstance(node, str):
             self._used.update(names := names_in(node))
             # A number stays a number where its variable is the whole value.
@@ -153,11 +149,6 @@ class Filler:
             errors += [((*place, Line(line)), NO_JINJA) for line in lines_with_quoted_jinja(template)[:1]]
         self.errors += errors
         return template if errors else fill(template, self.variables)
-
-
-def _loses_sql(text: FoldedScalarString, place: Place) -> bool:
-    is_sql = place[-1] in ("sql", "query", "where", "filter", "check") or "derive" in place
-    return is_sql and has_comment_before(text, getattr(text, "fold_pos", ()))
 
 
 def _variable(name: str, value: Any, default: Any) -> Value:
