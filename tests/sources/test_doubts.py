@@ -67,7 +67,7 @@ def test_what_stands_above_a_stated_header_needs_no_warning(read):
     assert (result.rows, result.warnings) == ({"id": [1], "day": [date(2024, 3, 1)]}, "")
 
 
-@pytest.mark.parametrize("last", [",44850,2", "Average,149,2", "Total (300 shops),44850,600", "Total,,"])
+@pytest.mark.parametrize("last", [",54850,2", "Average,149,2", "Total (300 shops),54850,700", "Total,,"])
 def test_a_last_row_that_may_sum_up_stays_and_is_named(read, last):
     result = read(f"{LONG}{last}\n")
     assert len(result.lines) == 301

@@ -97,6 +97,7 @@ def test_a_preamble_over_a_table_of_years(either):
         HEADER + "Wick,n.a.,n.a.\n" + BODY,
         HEADER + "North,,\n" + BODY + "\nSouth,,\n" + BODY,
         PLAIN + "\nWick,unknown,unknown\n" + BODY * 2,
+        "firm,town,zip\n,Ely,SW7 1RZ\nAl,Ayr,99508\n,Rye,50739\nBo,Ayr,10100\nCy,Rye,12209\n",
         "a,b\n1,2\n",
         "a,b\nx,y\n",
     ],
@@ -273,3 +274,70 @@ def test_a_merged_cell_stands_in_each_of_its_rows(read, tmp_path):
     result = read(path=saved(tmp_path, rows, merged=["B3:B4", "D3:D4"]))
     assert result.rows == {"region": ["North", "North", None], "shop": list("abc"), "rent": [10, 10, 5]}
     assert "more than once: 'rent' in row 3" in result.warnings
+
+
+STATEMENT = "day,text,amount\n{}13.03.2024,rent,5\n14.03.2024,pay,6\n15.03.2024,tax,8\n{}"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (STATEMENT.format("Anfangssaldo,,100\n", "Endsaldo,,119\n"), [2, 6]),
+        (STATEMENT.format("", "\nMittel,alle,6.3\n"), [6]),
+        (HEADER + ",,-\n" + BODY, [2]),
+        (HEADER + "1,2,3\n" + BODY, [2]),
+        (PLAIN + "Kaikki,801,7.75\n\nHuomautukset\n1. Pyöristetty\nLähde: TK\n", [5, 7, 8, 9]),
+        (PLAIN + "\nLegende\n:,fehlt\nQuelle: Amt\n", [6, 7, 8]),
+        (",a,a,b,b\n,x,y,x,y\ntown,,,,\nAyr,1,2,3,4\nEly,5,6,7,8\nRye,9,1,2,3\n", [2, 3]),
+        (",Stichtag,\n,31.12.2020,31.12.2021\n" + BODY, [1]),
+        ("TOA5,1234,CR1000\ntime,volts,amps\n1,2,3\n4,5,6\n7,8,8\n", [1]),
+        ("Title,Prices\nCode,D7\nUnit,%\n2023,1.5\n2023 Q1,1.1\n2023 JAN,1.2\n", [2, 3]),
+        ("a,b,c,d\n1,x,5,20\n2,y,6,30\n3,z,7,40\n,,Netto,90\n,,Brutto,99\n", [5, 6]),
+        ("town,qty,unit\nAyr,200,kg\nEly,530,kg\nRye,71,kg\nŁącznie,801,kg\n", [5]),
+    ],
+    ids=range(12),
+)
+def test_only_the_three_rows_of_data_remain(either, text, rows):
+    result = either(text)
+    assert (len(result.lines), result.rejected, aside(result)) == (3, [], rows)
+
+
+def test_a_title_with_a_comma_is_no_header_of_two_columns(read):
+    assert list(read("Sales, by town\nMarch\ntown,qty\nAyr,2\nEly,5\n").rows) == ["town", "qty"]
+
+
+@pytest.mark.parametrize(("excess", "rows"), [(0, [122]), (1, [])])
+def test_the_total_of_a_long_table_is_known_by_its_sum(either, excess, rows):
+    body = "".join(f"Shop {n},{n + 100}\n" for n in range(120))
+    assert aside(either(f"shop,qty\n{body}Σύνολο,{sum(range(100, 220)) + excess}\n")) == rows
+
+
+@pytest.mark.parametrize(
+    "second", ["item,colour\nPen,Red\nCup,Blue\n", "Item,Price\nPen,1.5\nCup,2\n", "a,b,c\nd,e,f\ng,h,i\n"]
+)
+def test_a_table_of_text_is_neither_continued_nor_taken_for_titles(either, second):
+    with pytest.raises(DataError, match="`header: 1` or `header: 6`"):
+        either("name,town\nAl,Ayr\nBo,Ely\nCy,Rye\n\n" + second)
+
+
+def test_a_blank_row_between_like_rows_of_text_is_named(either):
+    assert (
+        "row 5 follows a blank row" in either("Name,Town\nAl,Ayr\nBo,Ely\n\nItem,Colour\nPen,Red\n").warnings
+    )
+
+
+def test_tables_side_by_side(read, tmp_path):
+    rows = [["town", "qty", None, "item", "cost"], ["Ayr", 1, None, "pen", 2], ["Ely", 3, None, "ink", 4]]
+    assert len(read(path=saved(tmp_path, rows)).rows) == 4
+    path = saved(tmp_path, [*rows, ["Rye", 5], ["Wick", 9]])
+    with pytest.raises(DataError, match="`range: A:B` or `range: D:E`"):
+        read(path=path)
+    assert read(path=path, range="D:E").rows == {"item": ["pen", "ink"], "cost": [2, 4]}
+
+
+def test_a_misleading_name_is_refused_with_the_format(read, tmp_path):
+    with pytest.raises(DataError, match="`format: json`"):
+        read('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n')
+    assert read(path="data.csv", format="json").rows == {"a": [1, 3], "b": [2, 4]}
+    with pytest.raises(DataError, match="`format: xlsx`"):
+        read((tmp_path / saved(tmp_path, [["a"], [1]])).read_bytes())

@@ -20,22 +20,28 @@ _NUMBER = r"[-+−(]?[$€£¥]? ?[-−]?[.,]?\d[\d.,'’\s]*(?:e[-+]?\d+)? ?[%$
 _DATETIME = (
     rf"\d+[-/.:]\d+(?:[-/.:]\d+)?(?:[t ,]+\d.{{0,30}}| ?[ap]m)?|\d+[ -]{MONTH}[ -]\d.*|{MONTH} \d+,? \d.*"
 )
+_DOTTED_DATE = r"\d\d?\.\d\d?\.\d{2,4}$"
+_PERIOD = rf"\d{{4}}[ -]?(?:q[1-4]|m\d\d|{MONTH}(?<![a-z]{{4}}))"
 _KINDS = re.compile(
-    f"(?P<number>{_NUMBER})|(?P<datetime>{_DATETIME})|(?P<boolean>{'|'.join(TRUE_WORDS + FALSE_WORDS)})",
+    f"(?P<number>(?!{_DOTTED_DATE}){_NUMBER})|(?P<datetime>{_DATETIME}|{_PERIOD})|"
+    f"(?P<boolean>{'|'.join(TRUE_WORDS + FALSE_WORDS)})",
     re.IGNORECASE,
 )
 
 
-@lru_cache(maxsize=4096)
-def _kind(text: str) -> str:
-    found = _KINDS.fullmatch(text)
-    return "null" if text.lower() in _NULLS else (found and found.lastgroup) or "word"
-
-
 def kind_of_cell(cell: str) -> str:
     """`null`, `number`, `datetime`, `boolean` or `word`."""
+    # Long text is kept out of the cache.
+    return _kind(cell) if len(cell) < 64 or len(cell := cell.strip()) < 64 else "word"
+
+
+@lru_cache(maxsize=16_384)
+def _kind(cell: str) -> str:
     text = cell.strip()
-    return _kind(text) if len(text) < 64 else "word"
+    if text.lower() in _NULLS:
+        return "null"
+    found = _KINDS.fullmatch(text)
+    return (found and found.lastgroup) or "word"
 
 
 def is_value(cell: str) -> bool:

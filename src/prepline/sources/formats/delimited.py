@@ -21,7 +21,7 @@ from prepline.sources.formats.dialect import (
     is_aligned,
 )
 from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
-from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_totals, says_total
+from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_doubts, says_total
 from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
 from prepline.sources.formats.lines import WRONG_LAYOUT, Sorter, TextLayout, last_lines, numbered, whole_lines
 from prepline.sources.formats.prescan import Scan, scan_delimited, spooled_part, trust
@@ -33,6 +33,8 @@ _OTHER_FORMATS = {
     "XML": rb"(?s)\s*(<\?xml|<!--|<!DOCTYPE|<[\w:.-]+(\s[^<>]*)?>.*?(</|/>))",
     "ARFF": rb"(?i)(\s|%[^\n]*\n)*+@relation\s",
 }
+_LEADING_COMMENTS = re.compile(rb"(?:#[^\r\n]*+(?:\r\n?|\n))++")
+_JSON = rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:[^\t\n]*(\n|$)'
 
 
 def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
@@ -125,6 +127,10 @@ class Reader:
         other = next((name for name, start in _OTHER_FORMATS.items() if re.match(start, head)), None)
         if not other and dialect.delimiter == NONE and is_aligned(head):
             other = "fixed-width text"
+        if re.match(_JSON, head) and not source.format:
+            raise DataError(
+                "this is JSON. Set `format: json`, or `format: csv` to read its lines as they are."
+            )
         if other and not source.format:
             raise DataError(
                 f"this is {other}, which is not read. Convert it to CSV or JSON. To read its lines as they are, "
@@ -134,7 +140,7 @@ class Reader:
 
     def _find(self, file: int, head: bytes, line: int, dialect: Dialect) -> TextLayout:
         source = self.job.source
-        comments = sum(1 for _ in takewhile(lambda text: text.startswith(b"#"), head.splitlines()))
+        comments = len(found[0].splitlines()) if (found := _LEADING_COMMENTS.match(head)) else 0
         records = list(islice(numbered(dialect.records(head), line), comments + HEAD_ROWS))
         rows = [row for row, record in records if not record.error or row is records[0][0] or row.is_comment]
         if not rows:
@@ -153,7 +159,7 @@ class Reader:
         last = max(before, default=0)
         first_row, start = (last + before[last].lines, before[last].end) if before else (line, 0)
         top_lines = [head[before[row.number].start : before[row.number].end] for row in layout.top_rows]
-        name_totals(self.job, file, rows[len(before) : -TAIL_ROWS])
+        name_doubts(self.job, file, layout, rows[len(before) : -TAIL_ROWS])
         self.job.note_quoted(_quoted_headers(layout.headers, head, [r for _, r in records[len(before) :]]))
         layout = replace(layout, first_row=first_row)
         return TextLayout(dialect, layout, head[:start], [text.rstrip(b"\r\n") for text in top_lines])
@@ -262,7 +268,7 @@ def _quoted_headers(headers: Sequence[str], head: bytes, records: Sequence[Recor
         if b'"' not in (line := head[record.start : record.end]):
             continue
         for header, cell in zip(headers, record.cells, strict=False):
-            if cell and '"' not in cell:
+            if cell and header not in bare and '"' not in cell:
                 (quoted if f'"{cell}"'.encode() in line else bare).add(header)
     return quoted - bare if bare else set()
 

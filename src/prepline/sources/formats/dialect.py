@@ -17,7 +17,9 @@ LINE_END = re.compile(rb"\r*\n|\r|\Z")
 # On a tie the earlier wins: commas also stand in numbers and prose.
 DELIMITERS = ("\t", ";", "|", ",")
 _JUDGED = 100
-_COMMENTS = re.compile(rb"^[#%][^\r\n]*\r?\n", re.MULTILINE)
+_COMMENTS = re.compile(rb"\n[#%][^\r\n]*\r?(?=\n)")
+_LINE = re.compile(rb"([^\r\n]*+)(?:\r*\n|\r|\Z)")
+_FIRST_LINES = re.compile(rb"(?:[^\n]*+\n*+){0,%d}" % (2 * _JUDGED))
 
 
 class Record(NamedTuple):
@@ -37,21 +39,22 @@ class Dialect:
 
     def record(self, data: bytes, start: int) -> Record:
         """The record at `start`. One with broken quotes is its first line only, so the next lines survive."""
-        line_end = _line_end(data, start)
-        line = data[start : line_end.start()]
+        found = _LINE.match(data, start)
+        assert found
+        line, end = found[1], found.end()
         if self.delimiter == WHITESPACE and line.lstrip().startswith((b"#", b"%")):
-            return Record(start, line_end.end(), 1, [line.decode(errors="replace")])
+            return Record(start, end, 1, [line.decode(errors="replace")])
         try:
             if self.quote.encode() not in line:
                 text = line.decode()
                 cells = text.split() if self.delimiter == WHITESPACE else text.split(self.delimiter)
-                return Record(start, line_end.end(), 1, cells)
+                return Record(start, end, 1, cells)
             if record := self._quoted(data, start):
                 return record
             error = "a quote is not closed, or text follows it"
         except UnicodeDecodeError:
             error = "the line is not valid UTF-8; see `encoding`"
-        return Record(start, line_end.end(), 1, [line.decode(errors="replace")], error)
+        return Record(start, end, 1, [line.decode(errors="replace")], error)
 
     def records(self, data: bytes, start: int = 0) -> Iterator[Record]:
         while start < len(data):
@@ -126,27 +129,27 @@ class Dialect:
         return re.compile(value.encode(), re.DOTALL)
 
 
-def _line_end(data: bytes, start: int) -> re.Match[bytes]:
-    found = LINE_END.search(data, start)
-    assert found
-    return found
-
-
 def find_dialect(head: bytes, delimiter: str | None) -> Dialect:
-    head = _COMMENTS.sub(b"", head).lstrip(b"\r\n") or head
-    delimiters = [delimiter] if delimiter else [each for each in DELIMITERS if each.encode() in head]
+    head = _COMMENTS.sub(b"", b"\n" + head).lstrip(b"\r\n") or head
+    top = found[0] if (found := _FIRST_LINES.match(head)) else head
+    delimiters = [delimiter] if delimiter else [each for each in DELIMITERS if each.encode() in top]
     candidates = [Dialect(each) for each in delimiters]
-    if b'\\"' in head:
+    if b'\\"' in top:
         candidates += [Dialect(each, backslash=True) for each in delimiters]
-    if b"'" in head:
+    if b"'" in top:
         candidates += [Dialect(each, quote="'") for each in delimiters]
-    scores = {candidate: _score(candidate, head) for candidate in candidates}
+    scores = {}
+    for candidate in candidates:
+        scores[candidate] = _score(candidate, head)
+        if scores[candidate] >= (1, 0):
+            # No later one can do better.
+            break
     best = max(scores, key=lambda candidate: scores[candidate], default=None)
     if not delimiter and (not best or scores[best][0] < 0.5) and _is_spaced_table(head):
         return Dialect(WHITESPACE)
     if best and (delimiter or scores[best][0]):
         single = Dialect(best.delimiter, quote="'")
-        return single if single in scores and _has_single_quoted_names(best, head) else best
+        return single if single in candidates and _has_single_quoted_names(best, head) else best
     return Dialect(NONE)
 
 

@@ -16,7 +16,8 @@ CHUNK = 2**20
 _MOST_FILES_LISTED = 100
 _REMEDY = "Name its `encoding`, or save it as UTF-8."
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive. Unpack it first",
+    b"PK\x03\x04": "a zip archive. Unpack it first or, if it is a workbook, set `format: xlsx`",
+    b"\xd0\xcf\x11\xe0": "an Office document. If it is a workbook, set `format: xls`",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from prepline.sources.cells import is_value, is_word, kind_of_cell
@@ -25,16 +26,25 @@ _CREDIT = re.compile(
     r"(sources?|not[ae]s?|quellen?|stand|fuente|font[ei]|bron|källa|kilde|lähde|źródło|zdroj|kaynak|источник) ?:",
     re.IGNORECASE,
 )
+_NON_DIGITS = {".": re.compile(r"[^-\d.]"), ",": re.compile(r"[^-\d,]")}
 _LONGEST_LABEL, _LONGEST_WORD, _SUMMED_COLUMNS = 40, 12, 8
 
 
-def data_end(job: FileJob, file: int, layout: Layout, tail: Sequence[Row], *, whole: bool) -> int:
-    """How many of the last rows are data. The others are set aside. `whole` says that these are all rows."""
-    footer = find_footer(layout, tail, whole=whole)
+def data_end(
+    job: FileJob, file: int, layout: Layout, tail: Sequence[Row], body: Callable[[], Iterable[Row]] | None
+) -> int:
+    """How many of the last rows are data. The others are set aside.
+
+    Unless these are all rows, `body` reads the table again from its first one.
+    """
+    footer = find_footer(layout, tail, whole=body is None)
+    rows = tail[: len(tail) - len(footer)]
+    doubt = doubt_about_last(layout, rows)
+    if body and doubt == "total" and _is_total_of_all(layout.shape, rows[-1], body()):
+        footer, rows, doubt = [(rows[-1], "total"), *footer], rows[:-1], None
     for row, kind in footer:
         job.set_aside(file, row.number, kind, row.cells)
-    rows = tail[: len(tail) - len(footer)]
-    if not name_totals(job, file, rows) and (doubt := doubt_about_last(layout, rows)):
+    if not name_doubts(job, file, layout, rows) and doubt:
         _warn(job, file, rows[-1], doubt)
     return len(rows)
 
@@ -47,8 +57,14 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
     return footer
 
 
-def name_totals(job: FileJob, file: int, rows: Sequence[Row]) -> bool:
-    """Warns of the first row that says that it is a total, but might be data."""
+def name_doubts(job: FileJob, file: int, layout: Layout, rows: Sequence[Row]) -> bool:
+    """Warns of rows that stay data but may be a header or a total, and says whether one may be a total."""
+    gaps = [] if layout.shape.typed else [row for row in rows[1:-1] if row.apart]
+    if len(gaps) == 1 and gaps[0].filled == layout.named_width > 1:
+        job.warn(
+            f"{job.labels[file]}, row {gaps[0].number:,} follows a blank row, and is read as data. If it starts "
+            "another table, name the rows of one with `range`."
+        )
     if row := next(filter(says_total, rows), None):
         _warn(job, file, row, "total")
     return bool(row)
@@ -66,8 +82,11 @@ def doubt_about_last(layout: Layout, rows: Sequence[Row]) -> str | None:
     numbers = _number_columns(shape, row)
     if (_SUMMARY.search if numbers else _TOTAL.fullmatch)(_label(row)):
         return None if all(_SUMMARY.search(_label(other)) for other in above) else "total"
-    large = [index for index in numbers if _adds_up(row, above, index, whole=False)]
+    large = _summed_columns(row, above, numbers, whole=False)
     if large and (_lacks_label(shape, row, above) or (large == numbers and len(above) >= TAIL_ROWS // 2)):
+        return "total"
+    # Where amounts have both signs, the total need not be large.
+    if numbers and row.cell(0) and row.filled < shape.filled and _lacks_label(shape, row, above):
         return "total"
     lone = row.filled == 1 and is_word(_label(row)) and len(row.cells) >= layout.named_width
     return "note" if lone and shape.typed and all(map(shape.values, above)) else None
@@ -105,6 +124,9 @@ def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
     lead_in = tail[start:first]
     if leading and adjoining and not sparse_table and not any(map(layout.shape.values, lead_in)):
         return start
+    # So do all that stand between a blank row and the notes, unless the table has both gaps and such rows.
+    if first < len(tail) and not (sparse_table and any(row.apart for row in data[1:])):
+        return next((n for n in range(start, first) if tail[n].apart), first)
     return first
 
 
@@ -116,11 +138,14 @@ def _lacks_shape(layout: Layout, row: Row) -> bool:
         return bool(shape.typed)
     marked = bool(_NOTE_MARK.match(label)) or label != _label(row)
     if shape.values(row):
-        # Such as a closing balance, whose label stands where the table has dates.
-        thin = row.filled < shape.filled or len(row.cells) != shape.width
-        return thin and (row.cells.index(label) in shape.typed or marked)
-    prose = bool(shape.words(row)) and (marked or not width <= len(row.cells) <= len(layout.headers))
+        return row.cells.index(label) in shape.typed or (marked and _is_thin(shape, row))
+    uneven = row.filled < shape.filled or not width <= len(row.cells) <= len(layout.headers)
+    prose = bool(shape.words(row)) and (marked or uneven)
     return row.filled * 2 <= width or prose or (len(row.cells) < width and (marked or row.apart))
+
+
+def _is_thin(shape: Shape, row: Row) -> bool:
+    return row.filled < shape.filled or len(row.cells) != shape.width
 
 
 def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
@@ -132,14 +157,20 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
     phrase = bool(re.search(r"[^\W\d].* | .*[^\W\d]", label)) or len(label.encode()) > _LONGEST_WORD
     if layout.named_width == 1:
         return row.apart and (marked or phrase)
-    if index in shape.typed and not any(map(is_word, column)):
-        return marked or row.apart or (phrase and len(row.cells) <= len(layout.headers))
+    short = len(row.cells) < layout.named_width
+    if (index in shape.typed or (short and phrase)) and not any(map(is_word, column)):
+        if shape.values(row) and not _is_thin(shape, row):
+            return row.apart
+        # Sums and taxes stand at the right, beside their labels.
+        indented = bool(shape.values(row)) and index > 0 and row.filled * 2 <= layout.named_width
+        summing = shape.is_balance(row) or (indented and all(other.filled > row.filled for other in data))
+        return marked or row.apart or summing or (phrase and len(row.cells) <= len(layout.headers))
     if shape.values(row):
         return marked and row.apart
     thinnest = all(other.filled > row.filled for other in data)
     if row.apart and thinnest:
-        return marked or phrase or len(row.cells) < layout.named_width
-    name = label.istitle() and label[0].isalpha() and len(row.cells) >= layout.named_width
+        return marked or (phrase and index == 0) or short
+    name = label.istitle() and label[0].isalpha() and not short
     name &= not _CREDIT.match(label)
     lone = index == 0 and row.filled == 1 and sum(map(bool, column)) > 1
     long = len(label.encode()) > max(_LONGEST_LABEL, *(2 * len(cell.encode()) for cell in column))
@@ -148,10 +179,12 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
 
 def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool:
     words = [index for index, cell in enumerate(row.cells) if is_word(cell)]
+    # Beside its label, a total may have dashes, or a currency as the rows above do.
+    words[1:] = [n for n in words[1:] if row.cells[n].strip("-–—") and row.cells[n] != above[-1].cell(n)]
     numbers = _number_columns(shape, row)
     if len(words) > 1 or not numbers:
         return False
-    sums = [index for index in numbers if _adds_up(row, above, index, whole=whole)]
+    sums = _summed_columns(row, above, numbers, whole=whole)
     if words and _TOTAL.fullmatch(row.cells[words[0]]):
         # A firm may be called Total.
         return words[0] in shape.typed or bool(sums)
@@ -162,8 +195,15 @@ def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool
     # Small sums agree by chance, and in a series that doubles each number is the sum of those before.
     digits = sum(len(re.sub(r"\D", "", row.cell(index)).strip("0")) for index in sums)
     terms = sum(bool(re.search("[1-9]", other.cell(index))) for other in above for index in sums) - len(sums)
-    doubling = all(_adds_up(above[-1], above[:-1], index, whole=True) for index in sums)
+    doubling = _summed_columns(above[-1], above[:-1], sums, whole=True) == sums
     return bool(words) and digits > 2 and terms > 1 and not doubling
+
+
+def _is_total_of_all(shape: Shape, row: Row, body: Iterable[Row]) -> bool:
+    """For a last row that already stands out from those near it."""
+    numbers = _number_columns(shape, row)
+    above = takewhile(lambda other: other.number < row.number, body)
+    return bool(numbers) and len(_summed_columns(row, above, numbers, whole=True)) * 2 >= len(numbers)
 
 
 def _lacks_label(shape: Shape, row: Row, above: Sequence[Row]) -> bool:
@@ -178,19 +218,31 @@ def _number_columns(shape: Shape, row: Row) -> list[int]:
     return [index for index in shape.typed if kind_of_cell(row.cell(index)) == "number"][:_SUMMED_COLUMNS]
 
 
-def _adds_up(row: Row, above: Sequence[Row], index: int, *, whole: bool) -> bool:
-    """With either decimal separator. Of only the last rows, the sum must be less."""
-    cells = [each.cell(index) for each in (row, *above) if kind_of_cell(each.cell(index)) == "number"]
-    for non_digits in (r"[^-\d.]", r"[^-\d,]") if is_value(row.cell(index)) and cells else ():
-        try:
-            total, *terms = (float(re.sub(non_digits, "", cell).replace(",", ".")) for cell in cells)
-        except ValueError:
-            continue
-        # Published totals are often summed before rounding.
-        agrees = math.isclose(total, sum(terms), rel_tol=1e-4 if says_total(row) else 1e-12)
-        if total and (agrees if whole else total > sum(terms) > 0):
-            return True
-    return False
+def _summed_columns(row: Row, above: Iterable[Row], columns: Sequence[int], *, whole: bool) -> list[int]:
+    """Those in which the row has the sum, with either decimal separator. Of only the last rows, it has more."""
+    sums = {(index, separator): 0.0 for index in columns for separator in _NON_DIGITS}
+    for other in above:
+        for index, separator in sums:
+            sums[index, separator] += _amount(other.cell(index), separator)
+    # Published totals are often summed before rounding.
+    tolerance = 1e-4 if says_total(row) else 1e-10
+    agreeing = {
+        index
+        for (index, separator), added in sums.items()
+        if (total := _amount(row.cell(index), separator))
+        and (math.isclose(total, added, rel_tol=tolerance) if whole else total > added > 0)
+    }
+    return sorted(agreeing)
+
+
+def _amount(cell: str, separator: str) -> float:
+    """Zero for what is no number, and NaN for a number that cannot have this decimal separator."""
+    if kind_of_cell(cell) != "number":
+        return 0
+    try:
+        return float(cell if cell.isdecimal() else _NON_DIGITS[separator].sub("", cell).replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 class NextTable(NamedTuple):
@@ -206,6 +258,12 @@ def may_start_table(layout: Layout, row: Row) -> bool:
         or not layout.shape.holds_data(row)
         or len(row.cells) != layout.shape.width
     )
+
+
+def is_stray(layout: Layout, row: Row, below: Row) -> bool:
+    """A row of another length, after which the table goes on, is neither a title nor a header."""
+    unlike = len(row.cells) != len(below.cells) and layout.names.isdisjoint(row.cells)
+    return unlike and not may_start_table(layout, below)
 
 
 def next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
@@ -258,7 +316,27 @@ def _heads_rows(layout: Layout, row: Row, below: Sequence[Row]) -> bool:
         return sure and shape.is_named_by(row) and row.filled >= shape.filled - 1 and shape.filled > 1
     even = len(rows) > 1 and all(other.filled == row.filled for other in rows)
     foreign = bool(layout.shape.typed) or (row.apart and row.extent != layout.named_width)
+    foreign = foreign or _is_other_text(layout, row, rows)
     return even and foreign and row.filled >= min(3, layout.named_width) and not any(map(is_value, row.cells))
+
+
+def _is_other_text(layout: Layout, row: Row, below: Sequence[Row]) -> bool:
+    """Whether the rows share no value with a table of text, and are not written as its own are."""
+    sample, columns = layout.first_rows, range(row.extent)
+    if len(sample) < 2 or not layout.header:
+        return False
+    if any({each.cell(n) for each in sample} & {each.cell(n) for each in (row, *below)} for n in columns):
+        return False
+    usual = [{_style(each.cell(n)) for each in sample} for n in columns]
+    unusual = [n for n in columns if _style(row.cell(n)) not in usual[n]]
+    as_header = len(unusual) > 1 and all(
+        _style(row.cell(n)) == _style(layout.header.cell(n)) for n in columns
+    )
+    return as_header or any(usual[n].isdisjoint(_style(each.cell(n)) for each in below) for n in columns)
+
+
+def _style(cell: str) -> tuple[bool, ...]:
+    return cell[:1].islower(), cell.isupper(), "@" in cell, any(map(str.isdigit, cell))
 
 
 def leave_out(job: FileJob, file: int, layout: Layout, other: NextTable) -> None:

@@ -6,10 +6,10 @@ words in place of those values. `footer` holds the rows below against the same s
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice, pairwise, takewhile
+from itertools import accumulate, islice, pairwise, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from prepline.sources.parts import FileJob, check_columns
 
 HEAD_ROWS = 200
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _HEADER_ROWS = 20, 40, 6
+_LONGEST_UNIT = 30
 _DASHES = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
 _YEAR = re.compile(r"(1[89]|20|21)\d\d")
 _BRACKETED = re.compile(r"[(\[（].*[)\]）]")
@@ -66,7 +67,8 @@ class Shape:
         self.filled = median_high(row.filled for row in block)
         full = [row for row in block if row.filled >= self.filled]
         self.sample = full[min(len(full) // 2, _HEADER_ROWS) :][:_SAMPLE_ROWS]
-        columns = ([kind_of_cell(row.cell(index)) for row in self.sample] for index in range(self.width))
+        padded = ((row.cells + [""] * self.width)[: self.width] for row in self.sample)
+        columns = (list(map(kind_of_cell, column)) for column in zip(*padded, strict=True))
         self.typed = [
             index
             for index, kinds in enumerate(columns)
@@ -80,6 +82,14 @@ class Shape:
     def words(self, row: Row) -> list[str]:
         """Those that stand where the block has values."""
         return [row.cell(index) for index in self.typed if is_word(row.cell(index))]
+
+    def is_balance(self, row: Row) -> bool:
+        """A thin row of a label and amounts, whose label stands where the table has dates."""
+        words = [index for index, cell in enumerate(row.cells) if is_word(cell)]
+        if not words or row.filled >= self.filled or not any(map(is_value, row.cells)):
+            return False
+        dated = all(kind_of_cell(other.cell(words[0])) == "datetime" for other in self.sample)
+        return dated and (len(words) == 1 or len(row.cells) < self.width - 1)
 
     def fits(self, row: Row) -> bool:
         """A header may lack a name for the row labels, and either side may end in a delimiter."""
@@ -129,22 +139,31 @@ def _are_rising_years(cells: list[str]) -> bool:
 
 def _longest_block(rows: Sequence[Row]) -> list[Row]:
     """A block ends where the number of cells changes, or where a row trades all its values for words."""
-    blocks: list[list[Row]] = []
-    above, values = rows[0], {row.number: _value_columns(row) for row in rows}
-    for row in rows:
-        traded = _has_words_at(row, values[above.number]) or _has_words_at(above, values[row.number])
-        if not blocks or len(row.cells) != len(above.cells) or traded:
+    blocks, shared = [[rows[0]]], 0
+    for above, row in pairwise(rows):
+        continues = len(row.cells) == len(above.cells)
+        # One column in which both have a value settles it, and is mostly the same as for the rows before.
+        if continues and not (is_value(above.cell(shared)) and is_value(row.cell(shared))):
+            upper, lower = _value_columns(above), _value_columns(row)
+            continues = not (_has_words_at(row, upper) or _has_words_at(above, lower))
+            shared = min(set(upper) & set(lower), default=shared)
+        if not continues:
             blocks.append([])
-        blocks[-1].append(above := row)
+        blocks[-1].append(row)
 
-    def size(block: list[Row]) -> tuple[int, int]:
-        """In cells. Values count most, so that a few rows of data outweigh a deep header or many notes."""
-        weight = 3 if len(block) > 1 or block[0].filled > 2 else 0
-        counted = (row for row in block if len(row.cells) > 1 and not row.is_remark)
-        cells = (min(row.filled, _SAMPLE_COLUMNS) - 1 + weight * len(values[row.number]) for row in counted)
-        return sum(cells), len(block)
+    # Most files have one long block, which outweighs the others long before its end.
+    *others, longest = sorted(blocks, key=len)
+    rival = max(reversed(others), key=lambda block: (sum(_weights(block)), len(block)), default=None)
+    to_match = sum(_weights(rival or []))
+    return longest if not rival or any(size >= to_match for size in accumulate(_weights(longest))) else rival
 
-    return max(reversed(blocks), key=size)
+
+def _weights(block: Sequence[Row]) -> Iterator[int]:
+    """In cells. Values count most, so that a few rows of data outweigh a deep header or many notes."""
+    for row in block:
+        weight = 3 if len(block) > 1 or row.filled > 2 else 0
+        counts = len(row.cells) > 1 and not row.is_remark
+        yield min(row.filled, _SAMPLE_COLUMNS) - 1 + weight * len(_value_columns(row)) if counts else 0
 
 
 def _value_columns(row: Row) -> list[int]:
@@ -173,6 +192,8 @@ class Layout:
     """Those of the header's rows that are worth a warning."""
     titles: list[Row] = field(default_factory=list)
     doubt: str | None = None
+    first_rows: list[Row] = field(default_factory=list)
+    """Some rows of data, from above any blank row."""
 
     @property
     def named_width(self) -> int:
@@ -222,8 +243,10 @@ def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:
         layout = _at_stated_row(rows, source.header)
     else:
         layout = _around_longest_block(rows, source)
+    body = [row for row in rows if row.number >= layout.first_row]
+    layout.first_rows = [*body[:1], *takewhile(lambda row: not row.apart, body[1:_SAMPLE_ROWS])]
     if source.names:
-        _rename(layout, source.names, [row for row in rows if row.number >= layout.first_row])
+        _rename(layout, source.names, body)
     return layout
 
 
@@ -303,8 +326,13 @@ def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
                 and not _value_columns(row)
             )
         elif shape.is_named_by(row):
-            heads_block = row.apart and leads and row.filled > 1 and rank(row)[:2] >= rank(current)[:2]
-            better = rank(row) > rank(current) or (heads_block and _stands_out(shape, row, rows[index + 1 :]))
+            opens = row.apart or (len(above.cells) == 1 < shape.width and not data_seen)
+            heads_block = opens and leads and row.filled > 1 and rank(row)[:2] >= rank(current)[:2]
+            # A logger's first line, of model and serial numbers, may be as long as its header.
+            plainer = shape.holds_data(current) and len(set(shape.words(row))) == shape.width
+            better = rank(row) > rank(current) or (
+                (heads_block or plainer) and _stands_out(shape, row, rows[index + 1 :])
+            )
         else:
             better = (
                 rank(row) > rank(current) and not data_seen and row.filled > 1 and _is_unusual(shape, row)
@@ -362,9 +390,12 @@ def _table_among(rows: Sequence[Row], main: Shape) -> Row | None:
             len({kind_of_cell(row.cell(n)) for row in shape.sample} - {"null"}) == 1 for n in shape.typed
         )
         headed = shape.is_named_by(top) and alike and (shape.filled > 2 or all(map(shape.values, below)))
-        even = shape.filled >= min(3, main.filled) and all(row.filled == top.filled for row in below)
+        # Hardly a preamble does without a date or a number.
+        digits = any(re.search(r"\d", cell) for row in (top, *below) for cell in row.cells)
+        wide = shape.filled >= min(3, main.filled) or not (main.typed or shape.typed) or not digits
+        even = wide and all(row.filled == top.filled for row in below)
         # The narrower it is, the more rows it takes to tell it from a preamble.
-        pairs = shape.filled == 2 and 0 not in shape.typed
+        pairs = shape.filled == 2 and 0 not in shape.typed and digits
         fewest = 1 + (shape.filled < main.filled) + pairs + (0 if headed else 1 + pairs)
         if (headed or even) and len(below) >= fewest:
             return top
@@ -382,13 +413,13 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
             break
         named.insert(0, row)
     for index, row in enumerate(body[: 2 * _HEADER_ROWS]):
-        if (
-            not row.apart
-            and (row.filled > 1 or len(row.cell(0)) > 2)
-            and all(map(_DASHES.fullmatch, row.cells))
-        ):
+        if _is_rule(shape, row):
             set_aside.append((row, "dashes under the header"))
-        elif _continues_units(shape, row, set_aside):
+        elif len(named) > 1 and not set_aside and _names_row_labels(shape, named, row, body[index + 1 :]):
+            named.append(row)
+        elif shape.is_balance(row):
+            set_aside.append((row, "note"))
+        elif _continues_units(shape, row, set_aside) or _numbers_columns(shape, row, body[index + 1 :]):
             set_aside.append((row, "units or second header row"))
         elif len(row.cells) > len(header.cells) or not _is_no_data(shape, row, body[index + 1 :]):
             break
@@ -401,6 +432,27 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
     header_rows = [*named, *(row for row, _ in set_aside)]
     set_aside[:0] = [(row, "header row, joined to the names") for row in named[1:]]
     return Layout(shape, _joined(named), header, header_rows[-1].number + 1, header_rows, set_aside)
+
+
+def _is_rule(shape: Shape, row: Row) -> bool:
+    """A lone dash is a null in a single column, and may be a value in a table of text."""
+    evident = row.filled > 1 or len(row.cell(0)) > 2 or (bool(shape.typed) and not row.cell(0))
+    return evident and not row.apart and all(map(_DASHES.fullmatch, row.cells))
+
+
+def _numbers_columns(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
+    """Official tables number their columns, those of text too."""
+    counting = [str(number) for number in range(1, shape.width + 1)]
+    if row.cells != counting or min(shape.width, len(below)) < 3:
+        return False
+    return any(all(is_word(other.cell(n)) for other in below[:3]) for n in range(shape.width))
+
+
+def _names_row_labels(shape: Shape, named: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
+    """Under a deep header, pandas gives them a row of their own. The heading of a section is one of several."""
+    unnamed = not any(_joined(named)[: row.extent]) and len(row.cells) == len(named[0].cells)
+    alone = not any(other.extent <= row.extent for other in below[:_SAMPLE_ROWS])
+    return unnamed and alone and bool(shape.typed) and not shape.values(row)
 
 
 def _continues_units(shape: Shape, row: Row, set_aside: Sequence[tuple[Row, str]]) -> bool:
@@ -427,8 +479,12 @@ def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
         return False
     if all(map(_BRACKETED.fullmatch, words)) and words:
         return True
-    if not labels or not row.cell(0):
-        return shape.width > 1 and (len(words) > 1 or not row.cell(0) or all(map(_SYMBOL.fullmatch, words)))
+    # An empty first cell is a sign only where rows of data have one. A group's label is in its first row alone.
+    unlabelled = not row.cell(0) and all(other.cell(0) for other in (data if labels else data[:1]))
+    if unlabelled and all(len(label) <= _LONGEST_UNIT for label in labels):
+        return True
+    if not labels or (not row.cell(0) and all(map(_SYMBOL.fullmatch, labels))):
+        return shape.width > 1 and (len(words) > 1 or all(map(_SYMBOL.fullmatch, words)))
     names_each = len(words) == len(shape.typed) and len(set(words)) > 1
     return names_each and (len(set(words)) > 2 or all(map(_SYMBOL.fullmatch, words)))
 

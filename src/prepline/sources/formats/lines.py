@@ -1,13 +1,14 @@
 """Sorts the lines of delimited text into rows, malformed lines and what is not data."""
 
 import codecs
+import mmap
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from prepline.errors import counted
 from prepline.sources.formats.dialect import Dialect, Record
@@ -17,6 +18,7 @@ from prepline.sources.formats.footer import (
     TAIL_ROWS,
     NextTable,
     data_end,
+    is_stray,
     leave_out,
     may_start_table,
     next_table,
@@ -29,7 +31,7 @@ MALFORMED = "malformed line"
 WRONG_LAYOUT = (
     "The header or the delimiter is probably wrong: set `header`, `delimiter` or `names` on the source."
 )
-_MOST_NAMES = 40
+_MOST_NAMES, _TELLING_BYTES = 40, 40
 _REMEDY = "Check that this is delimited text."
 
 
@@ -54,9 +56,17 @@ class TextLayout:
 
     @cached_property
     def barred_bytes(self) -> bytes:
-        """The same for Python's `re`, which is much quicker if the first byte rules most lines out."""
-        starts = [b'"', b"#", *self.top_lines, *(name.encode() for name in self.layout.names)]
-        return b"(?=[%b])(?:%b)" % (re.escape(bytes({text[0] for text in starts})), self.barred.encode())
+        """Matches those lines and a few more, as Python's `re` is slow to compile a long pattern.
+
+        It is much quicker if the first byte rules most lines out.
+        """
+        names = [name.encode() for name in sorted(self.layout.names)[:_MOST_NAMES]]
+        starts = [re.escape(line[:_TELLING_BYTES]) for line in (*self.top_lines, b"# ")]
+        if names:
+            delimiter = re.escape(self.dialect.delimiter.encode())
+            starts.append(b'"?(?:%b)"?%b' % (b"|".join(map(re.escape, names)), delimiter))
+        first = re.escape(bytes({text[0] for text in (b'"', b"#", *self.top_lines, *names)}))
+        return b"(?=[%b])(?:%b)" % (first, b"|".join(starts))
 
     @cached_property
     def regular(self) -> re.Pattern[bytes]:
@@ -90,9 +100,11 @@ class Sorter:
         self.ended = False
         """Whether another table has begun."""
         self._doubted_until = self._searched_until = 0
+        self._body: Callable[[], Iterator[Row]] = lambda: iter(())
 
     def sort(self, stream: BinaryIO, scanned: Sequence[Chunk] = (), *, whole: bool) -> None:
         """What is `scanned` to be regular is only copied."""
+        self._body = partial(_body, stream, self.form)
         if not whole:
             data = whole_lines(stream, 3 * CHUNK)
             self._sort(data, len(data) * 2 // 3)
@@ -184,8 +196,10 @@ class Sorter:
         self._searched_until = first[1].end
         if not may_start_table(self.form.layout, first[0]):
             return None
-        ahead = [first, *islice(rows, NEXT_TABLE_ROWS)]
-        return _next_table(self.form.layout, ahead)
+        ahead = [first, *islice(rows, 1)]
+        if is_stray(self.form.layout, first[0], ahead[-1][0]):
+            return None
+        return _next_table(self.form.layout, [*ahead, *islice(rows, NEXT_TABLE_ROWS - 1)])
 
     def _end_before(self, other: NextTable, data: bytes) -> None:
         leave_out(self.job, self.file, self.form.layout, other)
@@ -217,7 +231,9 @@ class Sorter:
         judged = [
             row if not record.error else Row(row.number, ["0"] * self.spool.width) for row, record in tail
         ]
-        end = data_end(self.job, self.file, layout, judged, whole=self.line == layout.first_row)
+        end = data_end(
+            self.job, self.file, layout, judged, None if self.line == layout.first_row else self._body
+        )
         for row, record in tail[:end]:
             self._take(data, record, row.number)
 
@@ -250,6 +266,14 @@ class Sorter:
 def _next_table(layout: Layout, rows: Sequence[tuple[Row, Record]]) -> tuple[NextTable, int] | None:
     other = next_table(layout, [row for row, record in rows if not record.error])
     return other and (other, next(record.start for row, record in rows if row is other.start))
+
+
+def _body(stream: BinaryIO, form: TextLayout) -> Iterator[Row]:
+    """The rows under the header, from wherever the stream stands."""
+    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
+        records = form.dialect.records(cast(bytes, data), start)
+        yield from (row for row, _ in numbered(records, 1) if row.number >= form.layout.first_row)
 
 
 def _with_line_feeds(lines: bytes) -> bytes:

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import chain, islice
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from prepline.errors import DataError, at, counted, listing, suggest
-from prepline.sources.cells import kind_of_cell
+from prepline.sources.cells import is_word, kind_of_cell
 from prepline.sources.formats.footer import (
     NEXT_TABLE_ROWS,
     TAIL_ROWS,
@@ -20,12 +20,12 @@ from prepline.sources.formats.footer import (
     data_end,
     leave_out,
     may_start_table,
-    name_totals,
+    name_doubts,
     next_table,
 )
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
 from prepline.sources.formats.prescan import spooled_part
-from prepline.sources.formats.xlsx import SheetNotes, column_number, inspect_sheet, padded
+from prepline.sources.formats.xlsx import SheetNotes, column_letters, column_number, inspect_sheet, padded
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
 
@@ -42,12 +42,14 @@ def read_workbooks(job: FileJob, files: Sequence[int]) -> list[Part]:
                 job.warn(f"{job.labels[file]} has no value in that sheet or range.")
                 continue
             layout = _layout(job, file, head)
+            if not job.source.range and not job.schema.get("columns"):
+                _refuse_tables_side_by_side(layout, cells.left)
             spool, fractions = tables.setdefault(
                 tuple(layout.headers), (Spool(job, len(layout.headers)), set())
             )
             cells.keep_stored_numbers(layout.headers)
-            body = (row for row in chain(head, rows) if row.number >= layout.first_row)
-            for batch in _data(job, file, layout, islice(body, job.head)):
+            body = islice(_below_header(layout, chain(head, rows)), job.head)
+            for batch in _data(job, file, layout, body, cells):
                 for row in batch:
                     spool.note(file, row.number, 1)
                 spool.write_rows(cells.as_shown(row, layout.headers) for row in batch)
@@ -97,7 +99,30 @@ def _layout(job: FileJob, file: int, head: list[Row]) -> Layout:
     return layout
 
 
-def _data(job: FileJob, file: int, layout: Layout, body: Iterator[Row]) -> Iterator[list[Row]]:
+def _refuse_tables_side_by_side(layout: Layout, left: int) -> None:
+    """An empty column may be a spacer, unless the cells beyond it have their own labels and number of rows."""
+    rows, headers = layout.first_rows, layout.headers
+    empty = [not name and not any(row.cell(n) for row in rows) for n, name in enumerate(headers)]
+    sides = [list(side) for gap, side in groupby(range(len(headers)), empty.__getitem__) if not gap]
+    for first, second in pairwise(side for side in sides if len(side) > 1):
+        filled = [[any(map(row.cell, side)) for row in rows] for side in (first, second)]
+        heights = [sum(each) for each in filled]
+        solid = all(all(each[: sum(each)]) for each in filled) and min(heights) > 1
+        if solid and abs(heights[0] - heights[1]) > 1 and is_word(rows[0].cell(second[0])):
+            a, b, c, d = (column_letters(left + n + 1) for n in (first[0], first[-1], second[0], second[-1]))
+            raise DataError(
+                f"there are two tables side by side. Choose one with `range: {a}:{b}` or `range: {c}:{d}`, "
+                f"or read them as one with `range: {a}:{d}`."
+            )
+
+
+def _below_header(layout: Layout, rows: Iterator[Row]) -> Iterator[Row]:
+    return (row for row in rows if row.number >= layout.first_row)
+
+
+def _data(
+    job: FileJob, file: int, layout: Layout, body: Iterator[Row], cells: "_Cells"
+) -> Iterator[list[Row]]:
     """In batches, without the footer and repeated headers."""
     rows, whole, bounded = list(islice(body, _BATCH)), True, job.source.last_row
     while True:
@@ -107,13 +132,14 @@ def _data(job: FileJob, file: int, layout: Layout, body: Iterator[Row]) -> Itera
         rows = _without_repeated_headers(job, file, layout, rows)
         above, tail = rows[:-TAIL_ROWS], rows[-TAIL_ROWS:]
         if whole:
-            name_totals(job, file, above)
+            name_doubts(job, file, layout, above)
         yield above
         whole &= not above
         if not (more := list(islice(body, _BATCH))):
             break
         rows = tail + more
-    yield tail if bounded or job.head else tail[: data_end(job, file, layout, tail, whole=whole)]
+    again = None if whole else lambda: _below_header(layout, cells.rows())
+    yield tail if bounded or job.head else tail[: data_end(job, file, layout, tail, again)]
 
 
 def _next_table(layout: Layout, rows: Sequence[Row]) -> NextTable | None:
@@ -196,7 +222,7 @@ class _Cells:
         """The columns in which some number cell has a fraction."""
         self.repeated_numbers: dict[tuple[int, int], str] = {}
         """Where each merged number is, in words."""
-        left = self._columns()[0] if sheet.start else 0
+        self.left = left = self._columns()[0] if sheet.start else 0
         self._code_formats = {column - left: rows for column, rows in notes.code_formats.items()}
         merged = sheet.merged_cell_ranges if notes.has_merged_cells else []
         self._merged_down: dict[int, list[tuple[int, int]]] = defaultdict(list)

@@ -45,6 +45,11 @@ def padded(digits: str, code_format: str) -> str:
     return "".join(next(shown) if digit else "".join(text) for digit, *text in parts).strip()
 
 
+def column_letters(number: int) -> str:
+    before, last = divmod(number - 1, 26)
+    return (column_letters(before) if before else "") + chr(ord("A") + last)
+
+
 def column_number(letters: str) -> int:
     return reduce(lambda number, letter: number * 26 + ord(letter) - ord("A") + 1, letters, 0)
 
