@@ -283,7 +283,6 @@ STATEMENT = "day,text,amount\n{}13.03.2024,rent,5\n14.03.2024,pay,6\n15.03.2024,
     ("text", "rows"),
     [
         (STATEMENT.format("Anfangssaldo,,100\n", "Endsaldo,,119\n"), [2, 6]),
-        (STATEMENT.format("", "\nMittel,alle,6.3\n"), [6]),
         (HEADER + ",,-\n" + BODY, [2]),
         (HEADER + "1,2,3\n" + BODY, [2]),
         (PLAIN + "Kaikki,801,7.75\n\nHuomautukset\n1. Pyöristetty\nLähde: TK\n", [5, 7, 8, 9]),
@@ -295,11 +294,16 @@ STATEMENT = "day,text,amount\n{}13.03.2024,rent,5\n14.03.2024,pay,6\n15.03.2024,
         ("a,b,c,d\n1,x,5,20\n2,y,6,30\n3,z,7,40\n,,Netto,90\n,,Brutto,99\n", [5, 6]),
         ("town,qty,unit\nAyr,200,kg\nEly,530,kg\nRye,71,kg\nŁącznie,801,kg\n", [5]),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_only_the_three_rows_of_data_remain(either, text, rows):
     result = either(text)
     assert (len(result.lines), result.rejected, aside(result)) == (3, [], rows)
+
+
+def test_statistics_after_a_blank_row_are_set_aside(either):
+    body = "".join(f"{n},{n % 4}\n" for n in range(12))
+    assert aside(either(f"sample,mass\n{body}\nMittel,1.5\nSD,1.2\n")) == [15, 16]
 
 
 def test_a_title_with_a_comma_is_no_header_of_two_columns(read):
