@@ -40,7 +40,7 @@ def data_end(
     footer = find_footer(layout, tail, whole=body is None)
     rows = tail[: len(tail) - len(footer)]
     doubt = doubt_about_last(layout, rows)
-    if body and doubt == "total" and _is_total_of_all(layout.shape, rows[-1], body()):
+    if body and doubt == "total" and _is_total_of_all(layout.shape, rows, body()):
         footer, rows, doubt = [(rows[-1], "total"), *footer], rows[:-1], None
     for row, kind in footer:
         job.set_aside(file, row.number, kind, row.cells)
@@ -160,7 +160,7 @@ def _is_note(layout: Layout, row: Row, data: Sequence[Row]) -> bool:
     short = len(row.cells) < layout.named_width
     if (index in shape.typed or (short and phrase)) and not any(map(is_word, column)):
         if shape.values(row) and not _is_thin(shape, row):
-            return row.apart
+            return row.apart and sum(map(is_word, row.cells)) == 1 and not any(map(str.isdigit, label))
         # Sums and taxes stand at the right, beside their labels.
         indented = bool(shape.values(row)) and index > 0 and row.filled * 2 <= layout.named_width
         summing = shape.is_balance(row) or (indented and all(other.filled > row.filled for other in data))
@@ -199,11 +199,14 @@ def _is_total(shape: Shape, row: Row, above: Sequence[Row], whole: bool) -> bool
     return bool(words) and digits > 2 and terms > 1 and not doubling
 
 
-def _is_total_of_all(shape: Shape, row: Row, body: Iterable[Row]) -> bool:
-    """For a last row that already stands out from those near it."""
+def _is_total_of_all(shape: Shape, tail: Sequence[Row], body: Iterable[Row]) -> bool:
+    """For a last row that already stands out from those near it, unless the series doubles."""
+    *near, previous, row = tail
     numbers = _number_columns(shape, row)
+    if _summed_columns(previous, near, numbers, whole=False) == numbers:
+        return False
     above = takewhile(lambda other: other.number < row.number, body)
-    return bool(numbers) and len(_summed_columns(row, above, numbers, whole=True)) * 2 >= len(numbers)
+    return len(_summed_columns(row, above, numbers, whole=True)) * 2 >= len(numbers)
 
 
 def _lacks_label(shape: Shape, row: Row, above: Sequence[Row]) -> bool:

@@ -88,6 +88,9 @@ class Shape:
         words = [index for index, cell in enumerate(row.cells) if is_word(cell)]
         if not words or row.filled >= self.filled or not any(map(is_value, row.cells)):
             return False
+        if any(row.cells[: words[0]]) or row.cells[words[0]].islower():
+            # A remark in a row of data, such as `pending`.
+            return False
         dated = all(kind_of_cell(other.cell(words[0])) == "datetime" for other in self.sample)
         return dated and (len(words) == 1 or len(row.cells) < self.width - 1)
 
@@ -151,6 +154,9 @@ def _longest_block(rows: Sequence[Row]) -> list[Row]:
             blocks.append([])
         blocks[-1].append(row)
 
+    if len(blocks) > 1 and len(blocks[0]) == 1 and blocks[1][0].filled >= rows[0].filled:
+        # The values of a lone first row are names, such as years over columns of text.
+        del blocks[0]
     # Most files have one long block, which outweighs the others long before its end.
     *others, longest = sorted(blocks, key=len)
     rival = max(reversed(others), key=lambda block: (sum(_weights(block)), len(block)), default=None)
