@@ -1,6 +1,8 @@
 """SQL that users wrote. SQLGlot checks it and finds its columns; the engine gets the user's own text."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -15,6 +17,10 @@ from prepline.variables import Span, in_sql, spliced
 if TYPE_CHECKING:
     from sqlglot import exp
 
+NO_JINJA = (
+    "this is Jinja, and a query has no templating. Write `x` for `{{ ref('x') }}` and `${x}` for "
+    "`{{ var('x') }}`, and take out `config`, macros and `{% … %}`."
+)
 _ALSO_UNNEST = ("unlist", "generate_subscripts", "regexp_split_to_table")
 _VOLATILE = {
     *("current_date", "current_time", "current_timestamp", "current_datetime", "now", "today"),
@@ -22,6 +28,8 @@ _VOLATILE = {
     *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
     *("rand", "random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"),
 }
+_JINJA = re.compile(r"\{\{-?\s*[\w.]+\s*[(|}]|\{%")
+_JINJA_VARIABLE = re.compile(r"\{\{-?\s*(env_)?var\s*\(")
 _FILE_ENDINGS = {"csv", "tsv", "json", "jsonl", "ndjson", "parquet"}
 _GENERATORS = {"range", "generate_series", "unnest", "explode", "json_each", "json_tree", "repeat"}
 
@@ -76,19 +84,68 @@ def parse_query(text: str) -> Any:
     from sqlglot import exp
 
     try:
+        _refuse_templating(text)
         parsed: list[Any] = sqlglot.parse(text, read="duckdb")
     except sqlglot.errors.SqlglotError as error:
         [found, *_] = getattr(error, "errors", None) or [{}]
         near = f" near {found['highlight']!r}" if found else ". A quote or a comment is never closed"
-        raise InvalidQuery(f"this is not valid SQL{near}.", found.get("line", 1)) from None
+        line = found["line"] if found else _last_line_read(text)
+        raise InvalidQuery(f"this is not valid SQL{near}.", line) from None
     trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
     if len(trees) != 1:
         line = line_of(trees[1]) if trees else 1
         raise InvalidQuery(f"a table is one query, but this has {len(trees)} statements.", line)
     if not isinstance(trees[0], exp.Query | exp.Pivot | exp.Values) or trees[0].find(exp.DML, exp.Into):
         remedy = "Write only the SELECT that gives its rows; prepline creates and updates the table."
+        if len(text.split()) == 1:
+            remedy = "The name of a query's file ends in `.sql`, and a source or table goes under `from`."
         raise InvalidQuery(f"this statement is no SELECT. {remedy}", line_of(trees[0]))
     return trees[0]
+
+
+def _last_line_read(text: str) -> int:
+    """Of a text that cannot be split into tokens."""
+    from sqlglot import Dialect
+    from sqlglot.errors import TokenError
+
+    tokenizer = Dialect.get_or_raise("duckdb").tokenizer()
+    with suppress(TokenError):
+        tokenizer.tokenize(text)
+    return max((token.line for token in tokenizer.tokens), default=1)
+
+
+def _refuse_templating(text: str) -> None:
+    from sqlglot import TokenType
+
+    for token in _tokens(text) if "{" in text or "$" in text else ():
+        if _JINJA.match(text, token.start):
+            raise InvalidQuery(NO_JINJA, token.line)
+        if token.token_type is TokenType.PARAMETER and token.text == "$":
+            raise InvalidQuery("a query has no parameters. Write a variable as `${name}`.", token.line)
+
+
+def lines_with_quoted_jinja(text: str) -> list[int]:
+    """Within quotes, dbt's `var` is valid SQL, and would match no row."""
+    return (
+        [token.line for token in _tokens(text) if _JINJA_VARIABLE.search(token.text)] if "{{" in text else []
+    )
+
+
+def has_comment_before(text: str, positions: Collection[int]) -> bool:
+    """Whether a `--` comment runs on over one of these spaces, where a line break would have ended it."""
+    broken = spliced(text, (Span(position, position + 1, "\n") for position in positions))
+    return len(_tokens(broken)) > len(_tokens(text))
+
+
+def _tokens(text: str) -> list[Any]:
+    """None if a quote is never closed, which parsing reports."""
+    from sqlglot import tokenize
+    from sqlglot.errors import TokenError
+
+    try:
+        return tokenize(text, read="duckdb")
+    except TokenError:
+        return []
 
 
 def keeps_order(query: Any) -> bool:
@@ -97,7 +154,7 @@ def keeps_order(query: Any) -> bool:
 
     reordering = (exp.Join, exp.Group, exp.Distinct, exp.Window, exp.Pivot, exp.Except, exp.Intersect)
     in_expressions = any(
-        select.parent_select and not select.find_ancestor(exp.From, exp.CTE)
+        isinstance(select.find_ancestor(exp.From, exp.CTE, exp.Select), exp.Select)
         for select in query.find_all(exp.Select)
     )
     return not (
@@ -134,6 +191,17 @@ def has_pivot(query: Any) -> bool:
     from sqlglot import exp
 
     return query.find(exp.Pivot) is not None
+
+
+def columns_pivoted_on(query: Any) -> Iterator[Any]:
+    """Those whose values in the data become the names of columns."""
+    from sqlglot import exp
+
+    for pivot in with_all_columns(query).find_all(exp.Pivot):
+        keys = [] if pivot.args.get("unpivot") else pivot.fields or pivot.expressions
+        for key in keys:
+            if not isinstance(key, exp.In) or key.find(exp.Select):
+                yield from key.find_all(exp.Column)
 
 
 def aliases_in(query: Any) -> list[str]:
@@ -176,7 +244,8 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
         elif table.db.lower() not in ("", "main", "_draft"):
             yield Input("unknown", ".".join(part.name for part in table.parts), line=line_of(table))
         elif not cte_named_by(table):
-            yield Input("table", table.name, *_span(table.parts), not table.alias, line_of(table))
+            needs_alias = not (table.alias or isinstance(table.parent, exp.Describe | exp.Summarize))
+            yield Input("table", table.name, *_span(table.parts), needs_alias, line_of(table))
 
 
 def cte_named_by(table: Any) -> Any:
@@ -233,11 +302,27 @@ def function_name(call: Any) -> str:
     return (call.sql_name() if named else call.name).lower()
 
 
-def is_method_receiver(node: Any) -> bool:
-    """Such as `email` in `email.upper()`, which SQLGlot does not take for a column."""
+def with_all_columns(tree: Any) -> Any:
+    """SQLGlot does not take `email` for a column in `c.email.upper()` or in `f(email -> 'key')`. This does."""
     from sqlglot import exp
 
-    return isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Dot) and node.arg_key == "this"
+    if not tree.find(exp.Dot, exp.Lambda):
+        return tree
+    root = tree.root().copy()
+    found = next(new for old, new in zip(tree.root().walk(), root.walk(), strict=True) if old is tree)
+    for node in list(found.find_all(exp.Dot, exp.Lambda, bfs=False)):
+        if isinstance(node, exp.Lambda):
+            parameter, *others = node.expressions
+            if not others and parameter.name.lower() not in names_in(node.this):
+                node.replace(exp.JSONExtract(this=exp.column(parameter), expression=node.this))
+        elif isinstance(node.this, exp.Identifier):
+            names = [node.this]
+            while isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+                names.append(node.expression)
+                node = node.parent
+            if isinstance(node, exp.Dot):
+                node.set("this", exp.column(*reversed(names[:4])))
+    return found
 
 
 def aggregates(text: str) -> bool:
@@ -280,11 +365,19 @@ def expression(
 
 def query(text: str, bind: Binder) -> Sql:
     """The user's whole query, with `bind` for the tables and files that it names, and without a semicolon."""
-    from sqlglot import TokenType, tokenize
+    from sqlglot import TokenType, exp, tokenize
 
     edits, holds = _bound_inputs(parse_query(text), bind)
+    # What stands for a table is in no schema, so `main.orders.id` becomes `orders.id`.
+    for schema, table, *_ in (c.parts for c in parse_query(text).find_all(exp.Column) if c.db):
+        if schema.name.lower() == "main" and table.name.lower() in _names_of_tables(parse_query(text)):
+            edits.append(Span(_span([schema])[0], _span([table])[0], ""))
     ends = (token for token in tokenize(text, read="duckdb") if token.token_type is TokenType.SEMICOLON)
     return Sql(spliced(text, [*edits, *(Span(end.start, end.end + 1, "") for end in ends)]) + "\n", holds)
+
+
+def _names_of_tables(tree: "exp.Expression") -> set[str]:
+    return {read.name.lower() for read in inputs_of(tree) if read.kind == "table"}
 
 
 def _bound_inputs(tree: "exp.Expression", bind: Binder) -> tuple[list[Span], frozenset[object]]:

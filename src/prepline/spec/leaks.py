@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from prepline.names import FOLD, SPLIT, comparable_name
+from prepline.privacy import EVERY_COLUMN
 from prepline.spec.column_lineage import Applied, Column, OtherRows, Read, Rows, SplitRule
 from prepline.spec.conditions import Condition
 from prepline.spec.filling import Place
@@ -208,15 +209,18 @@ class _LabelPaths:
             if visit.column not in labels:
                 reads_others |= not visit.column.reads and visit.column.assumed
                 for read in visit.column.reads:
-                    if read.kind != "context" and not (
-                        read.kind == "selection" and read.rows in self._own_joins
-                    ):
+                    if read.kind != "context" and not self._only_finds_own_rows(visit, read):
                         # The error names the step nearest to the label that reads other rows.
                         waiting.append((self._follow(visit, read), read.rows or through))
             elif visit.rows == "own" and not self._is_training(visit.where):
                 reads_own_label = True
             elif through and visit.rows != "earlier" and not self._is_training(visit.where):
                 return through.place, self._across_rows_error(feature, through)
+        if reads_own_label and reads_others and feature.name == EVERY_COLUMN:
+            return feature.place, (
+                f"a column without a name of its own, as from COLUMNS(…), may be computed from the target "
+                f"{self.rows.target!r}, which would leak. List the columns, and name each that is computed."
+            )
         if reads_own_label and reads_others:
             return feature.place, (
                 f"{feature.name!r} is computed from the target {self.rows.target!r} and from other columns, so a "
@@ -224,6 +228,13 @@ class _LabelPaths:
                 "start its name with `_` if it is not a feature."
             )
         return None
+
+    def _only_finds_own_rows(self, visit: _Visit, read: Read) -> bool:
+        """As the join that brings the label does, and a column by which the row itself is grouped."""
+        if read.kind != "selection" or read.rows is None:
+            return False
+        is_own_key = visit.rows == "own" and not read.column.origins.isdisjoint(read.rows.same)
+        return is_own_key or read.rows in self._own_joins
 
     def _follow(self, visit: _Visit, read: Read) -> _Visit:
         across = read.rows
