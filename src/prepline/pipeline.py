@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -18,7 +16,6 @@ from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
 from prepline.runner.declaration import load_pipeline, verify_pipeline
 from prepline.runner.run import Options, Run, drive
-from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import Range
 from prepline.warehouse.release import open_release
@@ -34,18 +31,6 @@ if TYPE_CHECKING:
     from prepline.commands.unit_tests import UnitTestReport
 
 Warn = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class CallableGraph(Graph):
-    """The library reads `pipeline.graph`, and users call it."""
-
-    pipeline: "Pipeline" = field(repr=False, compare=False)
-
-    def __call__(self, focus: str | None = None, *, vars: Mapping[str, Any] | None = None) -> "Dependencies":
-        from prepline.commands.dependencies import dependencies
-
-        return dependencies(self.pipeline._ready(vars), focus)
 
 
 class Pipeline(PipelineSpec):
@@ -117,11 +102,11 @@ class Pipeline(PipelineSpec):
         spec, chosen = self._ready(vars), _listed(select)
         return diff_since(spec, against, chosen) if against else diff_of_a_run(spec, chosen, progress)
 
-    @cached_property
-    def graph(self) -> CallableGraph:
-        """`graph()` gives the dependencies, `graph("t")` those of one table, and `graph("t.x")` a column's lineage."""
-        graph = Graph.of(self)
-        return CallableGraph(graph.sources, graph.tables, graph.outputs, self)
+    def graph(self, focus: str | None = None, *, vars: Mapping[str, Any] | None = None) -> "Dependencies":
+        """All dependencies; with `focus`, those of one table, or the lineage of `table.column`."""
+        from prepline.commands.dependencies import dependencies
+
+        return dependencies(self._ready(vars), focus)
 
     def _ready(self, overrides: Mapping[str, Any] | None) -> Self:
         """Validated, and with these values for its variables."""

@@ -7,7 +7,7 @@ import pytest
 from dashboard_support import prepline, serving
 
 from prepline.dashboard.history import timetable
-from prepline.dashboard.queries import shown_query
+from prepline.dashboard.published import shown_query
 from prepline.dashboard.redactor import PageRedactor
 from prepline.report import RunReport
 from prepline.spec.schedule import Schedule

@@ -166,7 +166,7 @@ def test_a_deployment_takes_parameters(tmp_path, api, webhook):
     ],
 )
 def test_a_served_run_refuses_bad_parameters(tmp_path, parameters, message):
-    from prepline.flows.parameters import served_run
+    from prepline.flows.loading import served_run
 
     file = with_variable(tmp_path, "shop", sources={"orders": "${FOLDER:-in}/*.csv"})
     with pytest.raises(UsageError, match=message):

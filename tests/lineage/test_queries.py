@@ -134,3 +134,21 @@ def test_a_column_that_only_the_run_names_is_not_encoded_by_its_values(tmp_path,
     project.run()
     names = [name.lower() for name, *_ in project.query("DESCRIBE u")]
     assert names == ["city", f"{column}_1", f"{column}_2"]
+
+
+def test_a_whole_row_holds_its_label():
+    assert "leak" in errors("SELECT id, day, x, y, to_json(p) AS f FROM s p")[0]
+    assert "leak" in errors("SELECT id, day, x, y, to_json(s) AS f FROM s")[0]
+    assert errors("SELECT id, day, y, s + x AS f FROM s") == []
+
+
+def test_a_name_that_a_subquerys_table_lacks_is_the_current_rows():
+    query = "SELECT id, day, y, (SELECT count(*) FROM sizes WHERE size > y) AS f FROM s"
+    assert "leak" in errors(query, sizes={"sql": "SELECT size FROM zips"})[0]
+    assert errors(query, sizes={"sql": "SELECT size, y FROM zips"}) == []
+
+
+def test_a_constant_in_a_union_tells_what_its_branch_filters_by():
+    union = "SELECT id, day, y, 1 AS f FROM s WHERE {0} UNION ALL SELECT id, day, y, 0 FROM s WHERE NOT {0}"
+    assert "leak" in errors(union.format("y > x"))[0]
+    assert errors(union.format("x > 0")) == []

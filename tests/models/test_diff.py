@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import new_engine
 
-from prepline.commands.table_diff import table_diff
+from prepline.commands.diff import table_diff
 from prepline.errors import PreplineError
 
 TABLES = """

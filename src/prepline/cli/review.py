@@ -10,8 +10,7 @@ from prepline.cli.options import File, Report, ReportFormat, Select, Variables, 
 from prepline.errors import PreplineError, counted, listing
 
 if TYPE_CHECKING:
-    from prepline.commands.diff import Diff
-    from prepline.commands.table_diff import ColumnDiff, Example
+    from prepline.commands.diff import ColumnDiff, Diff, Example
     from prepline.commands.unit_tests import UnitTestResult
 
 _MOST_ROWS = 20

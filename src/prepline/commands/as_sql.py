@@ -73,7 +73,7 @@ def steps_as_sql(published: Published, table: str) -> str:
 def _queried(published: Published, catalog: PipelineCatalog, table: str, recorder: "_Recorder") -> Relation:
     """The release does not store the query, so the file must still have the one that it was built with."""
     published.require_as_declared(table)
-    if user_sql.has_pivot(published.spec.graph.tables[table].query):
+    if user_sql.has_pivot(published.spec.dag.tables[table].query):
         raise UsageError(
             f"the columns of {table} depend on the rows of its PIVOT, so it cannot be written out."
         )

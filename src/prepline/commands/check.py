@@ -134,7 +134,7 @@ class _Trial:
                 {origin: Reading(self._first_rows(catalog, origin)) for origin in table.origins}, _quiet
             ).rows
             inherited = [self.targets.get(origin) for origin in table.from_ if origin != name]
-            queried = filter(None, map(self.targets.get, self.spec.graph.tables[name].queried()))
+            queried = filter(None, map(self.targets.get, self.spec.dag.tables[name].queried()))
             inherited += [target for target in queried if find(target, rows.types)]
             target = table.target or next(filter(None, inherited), None)
             results = list(executor.run(Dataset.of(rows, table.key, target), actions))
@@ -163,7 +163,7 @@ class _Trial:
 
     def try_references(self, name: str) -> None:
         """On the finished tables."""
-        for place, check, reference in self.spec.graph.tables[name].references():
+        for place, check, reference in self.spec.dag.tables[name].references():
             with self._trying(place):
                 if check.awaits_the_release:
                     self._need(place, _available(self.tables, name), reference.column)
@@ -216,7 +216,7 @@ class _Trial:
 
     def _try_gate(self, place: Place, table: Table, stage: str, data: Dataset) -> StepResult:
         """Looks only for the columns that the stage's checks, the key and the split name."""
-        for at, check in self.spec.graph.tables[str(place[1])].checks:
+        for at, check in self.spec.dag.tables[str(place[1])].checks:
             if at[-2] == stage and not check.awaits_the_release:
                 self._need(at, data.rows, columns_of(check, self.spec.folder))
         if stage == "integrate":
@@ -238,7 +238,7 @@ class _Trial:
 
     def _may_exist(self, place: Place, column: str) -> bool:
         """Though the first rows did not give it. The columns of a pivot depend on the rows."""
-        graph = self.spec.graph
+        graph = self.spec.dag
         nodes = [node for node in graph.nodes() if node.place == place[:2]]
         near = [n.name for n in nodes if n.kind == "table"] + [p for n in nodes for p in graph.parents(n)]
         referred = [graph.maker(reference.table) for n in nodes for _, _, reference in n.references()]

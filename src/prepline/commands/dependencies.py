@@ -106,7 +106,7 @@ def _reached(start: Collection[str], steps: Sequence[tuple[str, str]]) -> set[st
 
 def dependencies(spec: PipelineSpec, focus: str | None = None) -> Dependencies:
     """`focus` is a source, a table or an output, or `name.column`."""
-    graph = spec.graph
+    graph = spec.dag
     nodes = [*graph.sources.values(), *graph.nodes()]
     whole = Dependencies(
         [Vertex(n.owner, n.kind, n.name, published=getattr(n, "published", True)) for n in nodes],
@@ -143,7 +143,7 @@ def _edges_to(graph: Graph, node: Node) -> Iterator[Edge]:
 
 
 def _column_lineage(spec: PipelineSpec, name: str, column: str) -> Dependencies:
-    graph, known = spec.graph, {source: list(types) for source, types in released_types(spec)[0].items()}
+    graph, known = spec.dag, {source: list(types) for source, types in released_types(spec)[0].items()}
     lineage, kind = ColumnLinks(graph, [column], known), "table" if name in graph.tables else "source"
     if kind == "table":
         columns = list(lineage.tables[name].columns)

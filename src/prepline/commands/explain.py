@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from prepline.columns import Column
+from prepline.commands.column_links import QueryColumns
 from prepline.commands.published import Published
 from prepline.commands.row_tracer import (
     MOST_ROWS,
@@ -25,7 +26,6 @@ from prepline.commands.row_tracer import (
     replay,
     shown,
 )
-from prepline.commands.through_queries import QueryColumns
 from prepline.engines import Relation
 from prepline.errors import DataError, PassingFault, UsageError, counted, listing
 from prepline.execution.matching import among
@@ -99,7 +99,7 @@ class _Explainer:
 
     def _wanted_in_parents(self, table: str, wanted: Wanted) -> dict[str, Wanted]:
         spec, found = self.published.spec, dict.fromkeys(self.published.parents(table), wanted)
-        for parent in spec.graph.tables[table].queried():
+        for parent in spec.dag.tables[table].queried():
             if spec.maker(parent, table) == parent and (
                 pairs := self._queries.pairs(table, parent, list(wanted))
             ):
@@ -120,7 +120,7 @@ class _Explainer:
             )
         spec, read = self.published.spec, [path[0] for path in paths if 0 in path]
         declared = spec.tables[table]
-        for origin in (*declared.from_, *spec.graph.tables[table].queried()) if read else ():
+        for origin in (*declared.from_, *spec.dag.tables[table].queried()) if read else ():
             try:
                 if spec.maker(origin, table) not in (None, origin):
                     notes.append(

@@ -1,6 +1,7 @@
-"""The rows that a unit test spells out in YAML, as typed relations."""
+"""The rows that a unit test spells out in YAML: as typed relations, and compared with a table's."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,10 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from prepline.columns import FLOAT_TYPES, Kind, kind_of
+from prepline.columns import FLOAT_TYPES, Column, Kind, kind_of
 from prepline.engines import Engine, Relation
 from prepline.errors import DataError
-from prepline.names import FILE, ORDER, ROW, SOURCE, comparable_name, find
+from prepline.names import FILE, ORDER, ROW, SOURCE, comparable_name, find, resolve
 from prepline.sql import NULL, Sql, aliased, all_of, cast, expr, literal, name, names, sql, try_cast
 
 _ISO_TIME = re.compile(
@@ -19,6 +20,8 @@ _ISO_TIME = re.compile(
 )
 # A relation needs a column, although nothing is known about its rows.
 _PLACEHOLDER = "no_column"
+Row = dict[str, Any]
+_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 1e-6, 1e-9
 
 
 @dataclass
@@ -152,3 +155,58 @@ def _text(value: Any) -> str:
     if isinstance(value, list | dict | bool):
         return json.dumps(value, default=_text, ensure_ascii=False)
     return value.isoformat().replace("T", " ") if isinstance(value, date) else str(value)
+
+
+def differing_rows(rows: Relation, expected: Sequence[Mapping[str, Any]]) -> tuple[list[Row], list[Row]]:
+    """The expected rows that are missing, and the rows that were not expected, in the columns that are named."""
+    rows = rows.published().store()
+    expected = [{resolve(column, rows.types): value for column, value in row.items()} for row in expected]
+    named = list(dict.fromkeys(column for row in expected for column in row))
+    columns = [rows.column(column) for column in named or rows.columns]
+    found = rows.fetch("SELECT {texts} FROM {rows} ORDER BY ALL", texts=[_as_text(c, c.sql) for c in columns])
+    left = [{c.name: _parsed(c, text) for c, text in zip(columns, row, strict=True)} for row in found]
+    missing = []
+    for row in expected:
+        wanted = {c.name: _expected(rows, c, row.get(c.name)) for c in columns}
+        # An exact partner comes first, so that the tolerance takes none from another row.
+        partner = wanted if wanted in left else next((other for other in left if _equal(wanted, other)), None)
+        if partner is None:
+            missing.append(wanted)
+        else:
+            left.remove(partner)
+    return missing, left
+
+
+def _expected(rows: Relation, column: Column, value: Any) -> Any:
+    """As the column would hold it, if it can."""
+    if value is None:
+        return None
+    text = _as_text(column, typed_value(value, column.type))
+    [(held, spelled)] = rows.engine.fetch(
+        sql("SELECT {fits}, {text}", fits=fits(value, column.type), text=text)
+    )
+    return _parsed(column, spelled) if held else value
+
+
+def _as_text(column: Column, value: Sql) -> Sql:
+    return cast(sql("to_json({value})", value=value) if column.is_nested else value, "VARCHAR")
+
+
+def _parsed(column: Column, text: str | None) -> Any:
+    if text is None:
+        return None
+    if column.is_nested or column.is_whole or column.kind is Kind.BOOLEAN:
+        return json.loads(text)
+    if column.type in FLOAT_TYPES:
+        return None if math.isnan(number := float(text)) else number
+    return Decimal(text) if column.kind is Kind.NUMBER else text
+
+
+def _equal(wanted: Any, found: Any) -> bool:
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        return wanted.keys() == found.keys() and all(_equal(wanted[key], found[key]) for key in wanted)
+    if isinstance(wanted, list) and isinstance(found, list):
+        return len(wanted) == len(found) and all(map(_equal, wanted, found))
+    if isinstance(wanted, float) and isinstance(found, float):
+        return math.isclose(wanted, found, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
+    return bool(wanted == found)

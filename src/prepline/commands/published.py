@@ -249,7 +249,7 @@ def _folds(published: Published, table: str) -> int | None:
 
 def _read_whole(published: Published, table: str) -> list[str]:
     """The tables that its `from` or its `sql` names."""
-    queried = published.spec.graph.tables[table].queried()
+    queried = published.spec.dag.tables[table].queried()
     return [
         *published.parents(table),
         *(name for name in queried if published.spec.maker(name, table) == name),

@@ -8,9 +8,8 @@ from typing import Any
 from sqlglot import exp
 
 from prepline import user_sql
-from prepline.commands.given_rows import Given
+from prepline.commands.given_rows import Given, Row, differing_rows
 from prepline.commands.offline import Types, released_types
-from prepline.commands.row_comparison import Row, differing_rows
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import PreplineError, QueryError, UnknownColumn, listing, suggest
@@ -24,7 +23,7 @@ from prepline.incremental.versions import HISTORY_COLUMNS
 from prepline.names import find
 from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
-from prepline.runner.selection import selected
+from prepline.runner.partial import selected
 from prepline.sources import Reading
 from prepline.spec.document import Document, SpecError, described
 from prepline.spec.filling import Place, PlacedError
@@ -74,13 +73,11 @@ class UnitTestReport:
 
 
 def run_unit_tests(spec: PipelineSpec, select: Sequence[str] = ()) -> UnitTestReport:
-    tables = [node.name for node in selected(spec.graph, select) if node.kind == "table"]
+    tables = [node.name for node in selected(spec.dag, select) if node.kind == "table"]
     tests = [(table, index, test) for table in tables for index, test in enumerate(spec.tables[table].tests)]
     if errors := [error for found in tests for error in _input_errors(spec, *found)]:
         raise _located(spec, errors)
-    types = released_types(
-        spec, {name for table, _, _ in tests for name in spec.graph.tables[table].inputs()}
-    )
+    types = released_types(spec, {name for table, _, _ in tests for name in spec.dag.tables[table].inputs()})
     with DuckEngine(memory_limit=spec.memory_limit) as engine, redacting(secrets_of(spec)):
         results = [
             _Trial(spec, table, engine, _given(spec, table, test, *types)).result(index + 1, test)
@@ -90,9 +87,9 @@ def run_unit_tests(spec: PipelineSpec, select: Sequence[str] = ()) -> UnitTestRe
 
 
 def _input_errors(spec: PipelineSpec, table: str, index: int, test: UnitTest) -> Iterator[PlacedError]:
-    inputs, place = spec.graph.tables[table].inputs(), ("tables", table, "tests", index, "given")
+    inputs, place = spec.dag.tables[table].inputs(), ("tables", table, "tests", index, "given")
     given = {spelled(name, inputs): name for name in test.given}
-    absent = [name for name in spec.graph.tables[table].inputs_of_rows() if name not in given]
+    absent = [name for name in spec.dag.tables[table].inputs_of_rows() if name not in given]
     unread = [spelling for name, spelling in given.items() if name not in inputs]
     for name in unread:
         yield (*place, name), f"table {table} does not read {name!r}. {suggest(name, absent or inputs)}"
@@ -114,7 +111,7 @@ def _with_place(spec: PipelineSpec, result: UnitTestResult) -> UnitTestResult:
 def _given(
     spec: PipelineSpec, table: str, test: UnitTest, sources: Mapping[str, Types], tables: Mapping[str, Types]
 ) -> dict[str, Given]:
-    inputs, given = spec.graph.tables[table].inputs_of_rows(), {}
+    inputs, given = spec.dag.tables[table].inputs_of_rows(), {}
     listed = {spelled(name, inputs): rows for name, rows in test.given.items()}
     for name in inputs:
         if maker := spec.maker(name, table):
@@ -170,7 +167,7 @@ class _Trial:
 
     def _assume_times(self, error: PreplineError) -> bool:
         """Functions such as `year` take several types of time, and DuckDB chooses none for a bare NULL."""
-        query, call = self.spec.graph.tables[self.name].query, _AMBIGUOUS_CALL.search(error.message)
+        query, call = self.spec.dag.tables[self.name].query, _AMBIGUOUS_CALL.search(error.message)
         if not (query and call):
             return False
         spellings = (f"{call[1]}(", "extract(")
@@ -181,7 +178,7 @@ class _Trial:
 
     def _hidden_by_alias(self, error: PreplineError) -> str | None:
         """In `sum(total) AS total`, DuckDB takes a column that is absent for the alias, and fails otherwise."""
-        if not (query := self.spec.graph.tables[self.name].query) or not error.message.startswith("Binder"):
+        if not (query := self.spec.dag.tables[self.name].query) or not error.message.startswith("Binder"):
             return None
         aliases = set(map(str.lower, user_sql.aliases_in(query)))
         named = (column.name for column in query.find_all(exp.Column) if column.name.lower() in aliases)
@@ -189,7 +186,7 @@ class _Trial:
 
     def _likely_holder(self, column: str, places: Sequence[str]) -> Given | None:
         """Of the inputs that lack a column, the one that is most likely meant."""
-        query = self.spec.graph.tables[self.name].query
+        query = self.spec.dag.tables[self.name].query
         meant = [name for name in self.given if f"in {name!r}" in places]
         meant += [spelled(name, self.given) for name in _tables_near(query, column)] if query else []
         lacking = [
@@ -233,7 +230,7 @@ class _Trial:
         )
 
     def _inherited_target(self, rows: Relation) -> str | None:
-        above = self.spec.graph.ancestors([self.name])
+        above = self.spec.dag.ancestors([self.name])
         targets = (
             self.spec.tables[name].target for name in reversed(self.spec.build_order()) if name in above
         )

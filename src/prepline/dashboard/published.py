@@ -4,7 +4,7 @@ The warehouse file is open only while this is read.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, takewhile, zip_longest
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 from prepline.dashboard.cubes import explorer
 from prepline.dashboard.history import CheckKeys, Presenter, reasons
 from prepline.dashboard.project import Project
-from prepline.dashboard.queries import shown_query
 from prepline.dashboard.redactor import Budget, PageRedactor, shortened
 from prepline.engines import Relation
 from prepline.names import ORDER, normalise
@@ -36,6 +35,39 @@ _BEFORE_AND_AFTER = ("before", "after")
 _WITHOUT_VALUES = ("type", "form", "rows", "gaps")
 # What these steps learn is shown in other views.
 _SHOWN_ELSEWHERE = ("align", "match", "drop_redundant", "select_features")
+_LONGEST_QUERY = 20_000
+_MASK = "…"
+
+
+def shown_query(query: str | None, columns: Iterable[str], redactor: PageRedactor) -> str | None:
+    """A query that names or gives a sensitive column loses its literals and comments, which may hold values."""
+    if query is None or redactor.withholds_all:
+        return None
+    if redactor.hidden:
+        query = _without_values(query, any(map(redactor.hides, columns)), redactor)
+    return redactor.text(query, _LONGEST_QUERY)
+
+
+def _without_values(query: str, gives_sensitive: bool, redactor: PageRedactor) -> str | None:
+    from sqlglot import TokenType, tokenize
+    from sqlglot.errors import TokenError
+
+    try:
+        tokens = tokenize(query, read="duckdb")
+    except TokenError:
+        return None
+    # `COLUMNS(…)` may stand for any column.
+    if not (gives_sensitive or any(redactor.hides(t.text) or t.text.upper() == "COLUMNS" for t in tokens)):
+        return query
+    parts, position = [], 0
+    for token in tokens:
+        gap = query[position : token.start]
+        if gap.strip():
+            gap = "\n" + " " * (len(gap) - len(gap.rstrip(" "))) if "\n" in gap else " "
+        is_literal = token.token_type is TokenType.NUMBER or token.token_type.name.endswith("STRING")
+        parts += [gap, _MASK if is_literal else query[token.start : token.end + 1]]
+        position = token.end + 1
+    return "".join(parts).strip()
 
 
 def read_release(project: Project, keys: CheckKeys) -> dict[str, Any] | None:

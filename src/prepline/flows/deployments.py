@@ -12,8 +12,7 @@ from prefect.client.schemas.responses import FlowRunResponse, SetStateStatus
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.states import Cancelled, Pending, Scheduled
 
-from prepline.flows.loading import flow_name
-from prepline.flows.parameters import Parameters
+from prepline.flows.loading import Parameters, flow_name
 from prepline.flows.states import UNFINISHED
 from prepline.plain import fingerprint
 from prepline.spec.pipeline import PipelineSpec

@@ -1,4 +1,4 @@
-"""The flow of one load."""
+"""The flow of one load, and its parameters."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,11 +14,11 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import Abort, ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text, listing
+from prepline.errors import Blocked, PreplineError, RunCancelled, UsageError, error_text, listing, suggest
 from prepline.flows import artifacts
 from prepline.flows.connection import link_to, prefect_server, server_error
-from prepline.flows.parameters import run_options
 from prepline.flows.server import ServerError, is_private
 from prepline.flows.states import (
     EXPIRES,
@@ -30,13 +30,52 @@ from prepline.flows.states import (
 )
 from prepline.report import RunReport
 from prepline.runner.declaration import announcing_errors, load_pipeline, verify_pipeline
-from prepline.runner.run import Run
+from prepline.runner.run import Options, Run
 from prepline.spec.pipeline import PipelineSpec
 from prepline.tasks.stages import TaskRuns, perform, working_on
 from prepline.variables import Value
 
 # Whatever Prefect's settings say: a second try needs a new `Run`, and results would be stored as pickles.
 _FLOW_OPTIONS: dict[str, Any] = {"retries": 0, "persist_result": False}
+
+
+class Parameters(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    dry_run: bool = Field(default=False, description="Do everything but publish.")
+    refit: bool = Field(default=False, description="Learn again, also for incremental loads.")
+    keep_going: bool = Field(default=False, description="Publish every branch that passed.")
+    select: list[str] | str | None = Field(default=None, description="Only these tables, such as orders+.")
+    vars: dict[str, Value] | None = Field(default=None, description="Values for the file's `vars`.")
+
+
+def run_options(*, dry_run: bool, refit: bool, keep_going: bool, select: list[str] | str | None) -> Options:
+    # A field that is left empty in Prefect's form selects everything.
+    selectors = [select] if select and isinstance(select, str) else list(select or ())
+    return Options(dry_run=dry_run, refit=refit, keep_going=keep_going, select=selectors)
+
+
+def served_run(file: str, given: Mapping[str, Any]) -> Run:
+    """Only declared variables may be set, so that the server cannot replace a value from the environment."""
+    try:
+        parameters = Parameters.model_validate(given)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        if name not in Parameters.model_fields:
+            raise UsageError(
+                f"there is no parameter {name!r}. {suggest(name, Parameters.model_fields)}"
+            ) from None
+        forms = {"select": "a list of names", "vars": "a mapping of names to texts, numbers, true or false"}
+        raise UsageError(f"the parameter `{name}` must be {forms.get(name, 'true or false')}.") from None
+    if parameters.vars:
+        declared = load_pipeline(file, PipelineSpec, judge_checks=False).vars
+        if unknown := [name for name in parameters.vars if name not in declared]:
+            raise UsageError(
+                f"the parameter `vars` sets {unknown[0]!r}, which the file's `vars` do not declare. "
+                f"{suggest(unknown[0], declared)}"
+            )
+    spec = load_pipeline(file, PipelineSpec, overrides=parameters.vars)
+    return Run(spec, run_options(**parameters.model_dump(exclude={"vars"})))
 
 
 @flow(name="prepline", **_FLOW_OPTIONS)

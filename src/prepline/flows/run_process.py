@@ -26,8 +26,7 @@ def main(file: str, flow_run: str) -> int:
     from prefect.flow_engine import run_flow
 
     from prepline.flows.connection import prefect_server
-    from prepline.flows.loading import drive, pipeline_flow
-    from prepline.flows.parameters import served_run
+    from prepline.flows.loading import drive, pipeline_flow, served_run
     from prepline.flows.server import ServerError
     from prepline.runner.run import Run
 

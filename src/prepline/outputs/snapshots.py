@@ -73,7 +73,7 @@ def take_snapshot(
         # Copied here because the run's record may be pruned while the table stays unchanged.
         "report": report.model_dump(exclude={"stages": {"__all__": {"checks": {"__all__": {"result"}}}}}),
         "query": query_as_written(spec.tables[table]),
-        "reads": spec.graph.tables[table].inputs(),
+        "reads": spec.dag.tables[table].inputs(),
         "whole": whole,
         "sampled": size < max(counts),
         "columns": columns,

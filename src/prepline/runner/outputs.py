@@ -66,9 +66,7 @@ class OutputBuild:
         )
 
     def _parents(self) -> dict[str, Any]:
-        return {
-            "parents": self.context.versions_read_by(self.context.spec.graph.outputs[self.kind, self.name])
-        }
+        return {"parents": self.context.versions_read_by(self.context.spec.dag.outputs[self.kind, self.name])}
 
     def _report(self, result: OutputResult, seconds: float = 0) -> None:
         report = OutputReport(
@@ -86,7 +84,7 @@ class OutputBuild:
         from prepline.outputs.cubes.build import build_cube, update_cube
 
         draft, table, arguments = self.context.draft, self.table, (self.name, self.declared)
-        volatile = self.context.spec.graph.outputs[self.kind, self.name].is_volatile
+        volatile = self.context.spec.dag.outputs[self.kind, self.name].is_volatile
         follows = self.earlier.get("version") == table.earlier_version and not volatile
         if table.difference and follows and draft.previous:
             built = update_cube(

@@ -24,10 +24,8 @@ from prepline.redaction import redacting_errors
 from prepline.report import RunReport
 from prepline.runner.declaration import refuse_what_spark_cannot_run
 from prepline.runner.outputs import OutputBuild, OutputKind
-from prepline.runner.partial import LeftOut
-from prepline.runner.publishing import publish
-from prepline.runner.references import References
-from prepline.runner.selection import selected
+from prepline.runner.partial import LeftOut, selected
+from prepline.runner.publishing import References, publish
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import Spark, chosen_spark
 from prepline.spec.graph import Node, TableNode
@@ -78,12 +76,12 @@ class Run:
 
     def __init__(self, spec: PipelineSpec, options: Options | None = None) -> None:
         self.spec, self.options = spec, options or Options()
-        self._selected = selected(spec.graph, self.options.select)
+        self._selected = selected(spec.dag, self.options.select)
         reloading.check_sources(spec, self.options.reload, self._selected)
         self._parquet = parquet_storage(spec, chosen_spark(spec.engine, self.options.engine))
         self.session = Session(spec.claim, keep_releases=spec.keep.releases, keep_runs=spec.keep.runs)
         self.report = self.session.report
-        self.report.record_unselected(node.name for node in spec.graph.nodes() if node not in self._selected)
+        self.report.record_unselected(node.name for node in spec.dag.nodes() if node not in self._selected)
         self._lineage = RunLineage(spec)
         self.report.add_sensitive(self._lineage.sensitive)
         self.cancellation = Cancellation()
@@ -106,7 +104,7 @@ class Run:
 
     def node_of(self, task: Task) -> Node:
         kind = OUTPUT_STAGES.get(task.stage)
-        return self.spec.graph.outputs[kind, task.name] if kind else self.spec.graph.tables[task.name]
+        return self.spec.dag.outputs[kind, task.name] if kind else self.spec.dag.tables[task.name]
 
     @contextmanager
     def open(self) -> Iterator["Run"]:
@@ -222,13 +220,13 @@ class Run:
         with at(f"table {task.name}"):
             self._tables[task.name].perform(task.stage)
         if task.stage == "extract":
-            self._inputs.release({*self.spec.graph.tables[task.name].joined(), *self._read_later()})
+            self._inputs.release({*self.spec.dag.tables[task.name].joined(), *self._read_later()})
         elif task.stage == "write":
             del self._tables[task.name]
 
     def _read_later(self) -> Iterator[str]:
         """Sources only: a table may have the name of one that has been read."""
-        graph = self.spec.graph
+        graph = self.spec.dag
         for stage, name in self._waiting[1:]:
             if stage == "extract":
                 yield from graph.own_sources(graph.tables[name])

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from prepline.errors import listing
-from prepline.scaffold.table_names import names_in_database
+from prepline.scaffold.naming import names_in_database
 from prepline.scaffold.yaml_text import comment, entry, heading
 from prepline.sources.connectors.catalog import CatalogTable, ForeignKey, TableId
 from prepline.sources.discovery import checked_source

@@ -17,8 +17,7 @@ from prepline.names import distinct_names, find, normalise
 from prepline.profiling import ColumnProfile, Profile, profile_rows
 from prepline.profiling.keys import is_named_as_id
 from prepline.scaffold.databases import DeclaredTable, declared_tables, link
-from prepline.scaffold.locations import portable_sources
-from prepline.scaffold.table_names import table_name
+from prepline.scaffold.naming import portable_sources, table_name
 from prepline.sources.discovery import (
     FoundTable,
     catalog_of,

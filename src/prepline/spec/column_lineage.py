@@ -235,7 +235,8 @@ class Tracer:
                     across = OtherRows(use.over.text, site.place)
                     yield from (Read(column, "value", across, where) for column in self._used(other, use))
                 # A name that the subquery's tables lack means the current row's column.
-                yield from (Read(column, "context") for column in own)
+                is_inner = any(self._used(other, use) for other in self.queried(use.over, site))
+                yield from (Read(column, "context" if is_inner else "value") for column in own)
             elif use.over:
                 across = self._window(rows, use.over, site.place)
                 if not use.in_frame:

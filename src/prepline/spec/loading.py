@@ -40,7 +40,7 @@ def load(
         spec = None
         errors += [f for f in _field_errors(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
     if spec and trusts_checks(spec):
-        errors += [*reference_errors(spec.graph), *sources_in_own_warehouse(spec)]
+        errors += [*reference_errors(spec.dag), *sources_in_own_warehouse(spec)]
     else:
         errors += _wider_errors(spec or data, root, check_errors)
     # A query that could not be read or filled in has no further errors.

@@ -181,7 +181,7 @@ class PipelineSpec(Model):
         return getattr(self, OUTPUT_SECTIONS[kind])
 
     @cached_property
-    def graph(self) -> Graph:
+    def dag(self) -> Graph:
         return Graph.of(self)
 
     def listed_as_sensitive(self) -> list[str]:
@@ -189,7 +189,7 @@ class PipelineSpec(Model):
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
-        return self.graph.maker(name, reader)
+        return self.dag.maker(name, reader)
 
     def is_table(self, name: str, reader: str | None = None) -> bool:
         return self.maker(name, reader) is not None
@@ -207,7 +207,7 @@ class PipelineSpec(Model):
         return Address(OWN_SCHEMA, f"{name}/unpublished") if hidden else Address("main", name)
 
     def build_order(self) -> list[str]:
-        return self.graph.order()
+        return self.dag.order()
 
 
 def claim_in(document: Document) -> Claim:

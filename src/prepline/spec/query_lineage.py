@@ -86,10 +86,25 @@ class _QueryTracer:
         else:
             right = self.rows(operation.right, list(left.columns) if by_position else ())
         if isinstance(operation, exp.Union):
-            return self.tracer.stacked([left, right])
+            return self.tracer.stacked([self._as_branch(left), self._as_branch(right)])
         compared = (column for side in (left, right) for column in side.columns.values())
         decision = Column("", tuple(map(Read, compared)), self.site.place)
         return replace(left, filters=(*left.filters, *right.filters, decision))
+
+    def _as_branch(self, rows: Rows) -> Rows:
+        """In a union, a constant tells which branch a row is from, and so what that branch filters by."""
+        reads = [
+            Read(read.column, "selection", read.rows, read.where) for f in rows.filters for read in f.reads
+        ]
+        constants = (
+            name
+            for name, c in rows.columns.items()
+            if reads and not (c.reads or c.assumed) and c.place == self.site.place
+        )
+        return replace(
+            rows,
+            columns={**rows.columns, **{n: self.tracer.column(n, reads, self.site.place) for n in constants}},
+        )
 
     def _untraced(self, node: Any, names: Sequence[str] = (), *, complete: bool = False) -> Rows:
         """Each column counts as reading all in reach. Unless `complete`, there may be more than `names`."""
@@ -125,6 +140,9 @@ class _SelectTracer:
         for join in select.args.get("joins") or ():
             clause.join(join, outer.rows(join.this))
         self.sides, self.scope = clause.sides, clause.rows
+        self._aliases = {
+            t.alias.lower() for t in select.find_all(exp.Table) if t.alias.lower() != t.name.lower()
+        }
 
     def rows(self, names: Sequence[str]) -> Rows:
         select = self.select
@@ -224,13 +242,17 @@ class _SelectTracer:
     def _with_further_reads(self, column: Column, item: Any) -> Column:
         """Those that the expression's text alone does not show."""
         # A table's name alone is its whole row, unless a column has that name too, as a source's may.
-        named = (c.name.lower() for c in item.find_all(exp.Column) if not c.table)
-        sides = [
-            self.sides[n]
-            for n in named
-            if n in self.sides and all(c.assumed for c in self.tracer.find(self.scope, n))
-        ]
-        reads = [Read(other, "context") for side in sides for other in side.columns.values()]
+        reads = []
+        for named in (c for c in item.find_all(exp.Column) if not c.table and c.name.lower() in self.sides):
+            found = self.tracer.find(self.scope, named.name)
+            if all(other.assumed for other in found):
+                is_row = (
+                    not found
+                    or named.name.lower() in self._aliases
+                    or isinstance(named.parent, exp.JSONFormat)
+                )
+                row = self.sides[named.name.lower()].columns.values()
+                reads += [Read(other, "value" if is_row else "context") for other in row]
         reads += [Read(own, "selection") for own in self._correlated(item)]
         return self.tracer.column(column.name, [*column.reads, *reads], self.place) if reads else column
 

@@ -45,8 +45,8 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[PlacedError]:
             file.resolve() for file in connect(source, spec.folder).local_files()
         ):
             continue
-        published = [table for node in spec.graph.tables.values() for table in node.publishes()]
-        published += [output for _, output in spec.graph.outputs]
+        published = [table for node in spec.dag.tables.values() for table in node.publishes()]
+        published += [output for _, output in spec.dag.outputs]
         named = user_sql.names_in_query(source.query) if source.query else (source.table or "").split(".")
         if own := [table for table in published if named is None or table.lower() in map(str.lower, named)]:
             yield (

@@ -22,7 +22,7 @@ class RunLineage:
     sensitive. So the tables that share a source with its table show no values until then."""
 
     def __init__(self, spec: PipelineSpec) -> None:
-        self._graph = spec.graph
+        self._graph = spec.dag
         self._listed = set(spec.listed_as_sensitive())
         self._found: set[str] = set()
         self._observed: dict[Place, Sequence[Effect]] = {}

@@ -41,7 +41,7 @@ class PipelineCatalog(Catalog):
     """Whether steps may add rows to the files that people review."""
 
     def rows_of(self, name: str) -> Relation:
-        name = spelled(name, self.spec.graph.tables.keys() | self.spec.sources.keys())
+        name = spelled(name, self.spec.dag.tables.keys() | self.spec.sources.keys())
         return (
             self.table(self.spec.address(name))
             if self.spec.is_table(name, self.reader)
@@ -73,7 +73,7 @@ class PipelineCatalog(Catalog):
         return self.earlier(state_address(self.reader or "", f"step {name}"))
 
     def feeds_a_split(self) -> bool:
-        return self.reader is not None and self.spec.graph.feeds_a_split(self.reader)
+        return self.reader is not None and self.spec.dag.feeds_a_split(self.reader)
 
     def tracked_in(self, name: str) -> Sequence[str] | None:
         maker = self.spec.maker(name, self.reader)

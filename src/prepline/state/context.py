@@ -84,10 +84,10 @@ class Context:
 
     def reloads_input_of(self, table: str) -> bool:
         """Whether the table is built from a source that is read again, directly or not."""
-        return bool(self.reload and self.reload.keys() & self.spec.graph.sources_of(table))
+        return bool(self.reload and self.reload.keys() & self.spec.dag.sources_of(table))
 
     def versions_read_by(self, node: Node) -> dict[str, str]:
-        return {parent: self.tables[parent].version for parent in self.spec.graph.parents(node)}
+        return {parent: self.tables[parent].version for parent in self.spec.dag.parents(node)}
 
     def note_columns(self, table: str, columns: Iterable[str]) -> None:
         self.columns_seen.setdefault(table, set()).update(columns)

@@ -59,9 +59,9 @@ def of_table(
     # A history from before there were ids gets them, even if its sources are the same.
     limits += ["version ids"] if table.load == "history" else []
     joins_as_of = any(isinstance(step, Join) and step.as_of for step in table.steps())
-    limits += ["feeds a split"] if joins_as_of and spec.graph.feeds_a_split(name) else []
+    limits += ["feeds a split"] if joins_as_of and spec.dag.feeds_a_split(name) else []
     plugins = files_version([spec.folder / file for file in spec.plugins])
-    read = spec.graph.tables[name].fingerprint(joined, spec.folder, files_version)
+    read = spec.dag.tables[name].fingerprint(joined, spec.folder, files_version)
     return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))
 
 
@@ -69,13 +69,13 @@ def of_origin(spec: PipelineSpec, name: str, origin: str) -> str:
     """Covers how the rows are made that a table reads from its query or from another table."""
     if (query := spec.tables[name].sql) is None:
         return definition(spec, spec.maker(origin, name) or origin)
-    inputs = _inputs(spec, name, spec.graph.tables[name].queried(), _definitions(spec, name))
+    inputs = _inputs(spec, name, spec.dag.tables[name].queried(), _definitions(spec, name))
     return salted(fingerprint([query, inputs]))
 
 
 def of_output(spec: PipelineSpec, kind: str, name: str, version_of: Callable[[str], str]) -> str:
     """Covers all that affects a cube, a sample or a summary."""
-    node = spec.graph.outputs[kind, name]
+    node = spec.dag.outputs[kind, name]
     versions = [(version_of(n), None if spec.is_table(n) else source_options(spec, n)) for n in node.inputs()]
     read = node.fingerprint(versions, spec.folder, files_version)
     return salted(fingerprint([__version__, spec.outputs(kind)[name].model_dump(), read, spec.seed]))
@@ -96,9 +96,9 @@ def _definition(spec: PipelineSpec, name: str) -> str:
 def _definitions(spec: PipelineSpec, last: str) -> dict[str, str]:
     """Of a table and of all that it is built from."""
     found: dict[str, str] = {}
-    ancestors = spec.graph.ancestors([last])
+    ancestors = spec.dag.ancestors([last])
     for name in (name for name in spec.build_order() if name in ancestors):
-        table, node = spec.tables[name], spec.graph.tables[name]
+        table, node = spec.tables[name], spec.dag.tables[name]
         settings = table.model_dump(exclude_defaults=True, exclude=_NOT_SHAPING_A_TABLE)
         inputs = _inputs(spec, name, [*table.from_, *node.queried(), *node.joined()], found)
         modules = dict.fromkeys(type(step).__module__ for step in table.steps())

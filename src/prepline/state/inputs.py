@@ -40,7 +40,7 @@ class Inputs:
         self._versions: dict[str, str] = {}
         self._schemas: dict[str, Any] = {}
         self._connectors: dict[str, Connector[Any]] = {}
-        nodes = [*self.spec.graph.tables.values(), *self.spec.graph.outputs.values()]
+        nodes = [*self.spec.dag.tables.values(), *self.spec.dag.outputs.values()]
         self._snapshots = Snapshots(self._snapshot_keys(name for node in nodes for name in node.inputs()))
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
@@ -76,7 +76,7 @@ class Inputs:
 
     def read_joined(self, table: str) -> None:
         """Call it before anything is written, so that a transient error leaves no work to undo."""
-        for name in self.spec.graph.tables[table].joined():
+        for name in self.spec.dag.tables[table].joined():
             if not self.spec.is_table(name, table):
                 self.whole(name)
 
@@ -167,7 +167,7 @@ def freshness_checks(table: str, inputs: Inputs, state: TableState) -> list[Chec
     """A source's age is that of its cursor if the cursor holds times, and else that of its newest file."""
     spec, now, checks = inputs.spec, inputs.context.report.started_at, []
     declared = spec.tables[table]
-    for name in spec.graph.tables[table].inputs():
+    for name in spec.dag.tables[table].inputs():
         if not spec.is_table(name, table) and (allowed := spec.sources[name].freshness) is not None:
             kept = declared.load != "replace" and name in declared.from_
             if kept and not inputs.context.reload.get(name, Range()).is_everything:
@@ -243,7 +243,7 @@ def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
 
 def _inherited_titles(release: Release, spec: PipelineSpec, name: str) -> Iterator[str]:
     """The titles under which earlier owners of the source's tables stored its schema."""
-    readers = {f"table:{t}" for t, node in spec.graph.tables.items() if name in node.inputs()}
+    readers = {f"table:{t}" for t, node in spec.dag.tables.items() if name in node.inputs()}
     claimed = spec.claim.objects_among(release.objects).values()
     for other in dict.fromkeys(o.pipeline for o in claimed if o.owner in readers or not readers):
         titles = [schema_title(other.identity)]

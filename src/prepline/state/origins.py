@@ -66,7 +66,7 @@ def version_of(spec: PipelineSpec, table: str, origin: str, version: Callable[[s
     """Of one of the table's origins, from the `version` of each source and table."""
     if spec.tables[table].sql is None:
         return version(origin)
-    node = spec.graph.tables[table]
+    node = spec.dag.tables[table]
     return node.query_fingerprint(list(map(version, node.queried())), spec.folder, files_version)
 
 
@@ -92,7 +92,7 @@ class _Query:
 
     def __init__(self, catalog: PipelineCatalog, table: str) -> None:
         spec, declared = catalog.spec, catalog.spec.tables[table]
-        self.catalog, self.text, self.tree = catalog, declared.sql or "", spec.graph.tables[table].query
+        self.catalog, self.text, self.tree = catalog, declared.sql or "", spec.dag.tables[table].query
         self.order_matters = bool(
             any(declared.steps()) or declared.split or declared.load != "replace" or spec.feeds_others(table)
         )

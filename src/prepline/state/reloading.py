@@ -21,15 +21,15 @@ _ROWS_TO_INFER_A_TYPE = 1000
 
 
 def check_sources(spec: PipelineSpec, reload: Mapping[str, Range], selected: Collection[Node]) -> None:
-    read = {name for node in selected for name in spec.graph.own_sources(node)}
+    read = {name for node in selected for name in spec.dag.own_sources(node)}
     for name, asked in reload.items():
         if name in spec.tables and name not in spec.sources:
-            advice = suggest("", sorted(spec.graph.sources_of(name)))
+            advice = suggest("", sorted(spec.dag.sources_of(name)))
             raise UsageError(f"`--reload` takes a source, and {name!r} is a table. {advice}")
         if name not in spec.sources:
             raise UsageError(f"`--reload`: there is no source {name!r}. {suggest(name, spec.sources)}")
         if name not in read:
-            used = spec.graph.below([spec.graph.sources[name]])
+            used = spec.dag.below([spec.dag.sources[name]])
             remedy = f"Add `--select {name}+`." if used else "Name it in a table's `from`."
             raise UsageError(f"`--reload {name}`: no selected table reads that source. {remedy}")
         if not (asked.is_everything or spec.sources[name].cursor):

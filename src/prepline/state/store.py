@@ -30,7 +30,7 @@ class StateStore:
         """The part of the next state that is known before the rows of `from` are read."""
         spec = self.context.spec
         definition = fingerprints.definition(spec, self.name)
-        joined = [self.inputs.version(name, self.name) for name in spec.graph.tables[self.name].joined()]
+        joined = [self.inputs.version(name, self.name) for name in spec.dag.tables[self.name].joined()]
         inputs = fingerprints.of_table(
             spec, self.name, joined, self.context.lineage.declared_sensitive, self.context.draft.storage
         )
@@ -52,7 +52,7 @@ class StateStore:
         A table without a target inherits that of the table in its `from`. Otherwise the label would be
         one more feature, and missing values would be filled from it.
         """
-        spec, node = self.context.spec, self.context.spec.graph.tables[self.name]
+        spec, node = self.context.spec, self.context.spec.dag.tables[self.name]
         parents = [
             self.context.tables[name]
             for name in (*self.table.from_, *node.queried())
@@ -112,7 +112,7 @@ class StateStore:
     def _put_state(
         self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
     ) -> None:
-        state = state.having(parents=self.context.versions_read_by(self.context.spec.graph.tables[self.name]))
+        state = state.having(parents=self.context.versions_read_by(self.context.spec.dag.tables[self.name]))
         self.context.draft.documents.put(self.owner, "memory", state.model_dump())
         self.context.draft.comment(
             self.owner, self.context.spec.address(self.name), self.table.description, self.table.columns
@@ -135,7 +135,7 @@ class StateStore:
 
     def _put_learned(self, learned: Sequence[LearnedStep], about: Mapping[str, Any]) -> None:
         spec, steps = self.context.spec, dump_steps(learned)
-        node = spec.graph.tables[self.name]
+        node = spec.dag.tables[self.name]
         # `apply` reads new rows with these options, and joins them as the release did.
         texts = [
             text

@@ -26,8 +26,8 @@ def log_lines(run: Run, task: Task) -> Iterator[str]:
     elif table := report.tables.get(task.name):
         declared = run.spec.tables[task.name]
         if inputs := {
-            "extract": declared.from_ or run.spec.graph.tables[task.name].queried(),
-            "integrate": run.spec.graph.tables[task.name].joined(),
+            "extract": declared.from_ or run.spec.dag.tables[task.name].queried(),
+            "integrate": run.spec.dag.tables[task.name].joined(),
         }.get(task.stage):
             yield from _files(run, list(inputs))
         yield from _stage_lines(table, task.stage)

@@ -73,7 +73,7 @@ class TaskRuns:
         return self._with_rows.get(error, error)
 
     def _upstream(self, task: Task) -> list[prefect.State[Any]]:
-        graph, states = self.run.spec.graph, self._last_states
+        graph, states = self.run.spec.dag, self._last_states
         if task.stage == "publish":
             read = {graph.tables[parent] for node in states for parent in graph.parents(node)}
             return [state for node, state in states.items() if node not in read]

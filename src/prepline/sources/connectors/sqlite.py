@@ -3,16 +3,18 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime
-from itertools import chain
+from itertools import chain, groupby
 from numbers import Number
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prepline.engines.interrupts import interruptible
 from prepline.errors import DataError, PassingFault
-from prepline.sources.connectors import database, sqlite_catalog
-from prepline.sources.connectors.catalog import CatalogTable
+from prepline.sources.connectors import catalog, database
+from prepline.sources.connectors.catalog import CatalogColumn, CatalogTable, ForeignKey
 from prepline.sources.connectors.database import DatabaseFileConnector, DatabaseJob
 from prepline.sources.parts import Holds, Part, Span, exact_path
 from prepline.sql import TRUE, Sql, all_of, cast, expr, name, names, sql
@@ -23,6 +25,14 @@ if TYPE_CHECKING:
 _BATCH_CELLS = 500_000
 # Few enough rows to stay in the processor's cache, and to be gone before Python's collector looks at them.
 _FETCHED_ROWS = 500
+_TABLES = r"""
+SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name
+"""
+_COLUMNS = "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden <> 1 ORDER BY cid"
+# An INTEGER PRIMARY KEY has no index, since it is the row's own id.
+_KEY_INDEX = "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'"
+_FOREIGN_KEYS = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
+_EQUAL = "{b} = {a} COLLATE BINARY"
 
 
 class SqliteConnector(DatabaseFileConnector):
@@ -41,7 +51,7 @@ class SqliteConnector(DatabaseFileConnector):
     @staticmethod
     def tables_in_file(path: Path, engine: "DuckEngine") -> list[CatalogTable]:
         with _reporting_errors(), _opened(path) as connection, interruptible(connection.interrupt):
-            return sqlite_catalog.tables_of(connection)
+            return tables_of(connection)
 
     def fetch(self, job: DatabaseJob) -> Part:
         with _reporting_errors():
@@ -166,3 +176,50 @@ def _typed(job: DatabaseJob, index: int, kinds: set[type]) -> tuple[Sql, Holds]:
     if str not in kinds and job.source.decimal == ",":
         return sql("replace({x}, '.', ',')", x=x), Holds.PRINTED
     return x, Holds.PRINTED if float in kinds else Holds.WRITTEN
+
+
+def tables_of(connection: sqlite3.Connection) -> list[CatalogTable]:
+    tables = [_table(connection, name) for (name,) in connection.execute(_TABLES).fetchall()]
+    by_name = {table.name.encode().lower(): table for table in tables}
+    return [
+        table if table.unreadable else replace(table, foreign_keys=_foreign_keys(connection, table, by_name))
+        for table in tables
+    ]
+
+
+def _fetcher(connection: sqlite3.Connection) -> catalog.Fetch:
+    def fetch(query: Sql) -> list[Any]:
+        return connection.execute(query.text).fetchall()
+
+    return fetch
+
+
+def _table(connection: sqlite3.Connection, name: str) -> CatalogTable:
+    try:
+        found = connection.execute(_COLUMNS, [name]).fetchall()
+        key = [column for column, _, place in sorted(found, key=itemgetter(2)) if place]
+        in_doubt = connection.execute(_KEY_INDEX, [name]).fetchall()
+        holds = not in_doubt or catalog.key_holds(_fetcher(connection), ("main", name), key, "BINARY")
+    except sqlite3.OperationalError as error:
+        # A view of a table that is gone, or a virtual table whose module is not loaded.
+        return CatalogTable("main", name, [], unreadable=f"SQLite says: {error}")
+    columns = [CatalogColumn(column, type_name) for column, type_name, _ in found]
+    return CatalogTable("main", name, columns, primary_key=key, key_holds=holds)
+
+
+def _foreign_keys(
+    connection: sqlite3.Connection, table: CatalogTable, by_name: dict[bytes, CatalogTable]
+) -> list[ForeignKey]:
+    """SQLite keeps the other table's names as they were typed, and ignores the case of their ASCII letters."""
+    keys = []
+    for _, rows in groupby(connection.execute(_FOREIGN_KEYS, [table.name]).fetchall(), key=itemgetter(0)):
+        _, (other_name, *_), columns, typed = zip(*rows, strict=True)
+        other = by_name.get(other_name.encode().lower()) or CatalogTable("main", other_name, [])
+        known = {column.name.encode().lower(): column.name for column in other.columns}
+        there = [known.get(each.encode().lower(), "") for each in typed] if typed[0] else other.primary_key
+        key = ForeignKey(columns, other.id, there if all(there) and len(there) == len(columns) else [])
+        holds = bool(key.columns_there) and catalog.foreign_key_holds(
+            _fetcher(connection), table.id, key, [_EQUAL] * len(columns)
+        )
+        keys.append(replace(key, holds=holds))
+    return keys
