@@ -28,11 +28,11 @@ QUERIES = [
 ]
 
 
-def generate(folder, count):
-    """Half of the tables read a file each, and the others query two earlier tables. Each has four checks."""
+def generate(folder, count, files):
+    """Some tables read a file each, and the others query two earlier tables. Each has four checks."""
     chance, names, queries = random.Random(0), [], {}
     for number in range(count):
-        if number < count // 2:
+        if number < files:
             rows = (f"{i},{chance.choice(KINDS)},{chance.randrange(100_000) / 100}\n" for i in range(ROWS))
             (folder / f"t{number}.csv").write_text("id,kind,amount\n" + "".join(rows))
         else:
@@ -83,11 +83,11 @@ def totals(warehouse, names):
         return [connection.execute(query.format(name)).fetchone() for name in names]
 
 
-def compare(count, repeats, *, only_check):
+def compare(count, files, repeats, *, only_check):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         dbt = peer_command("dbt", folder)
-        names = generate(folder, count)
+        names = generate(folder, count, files)
         versions = {
             "prepline": [PREPLINE, "check" if only_check else "run", "many.yaml"],
             "dbt": [dbt[0], "parse", "--quiet"] if only_check else dbt,
@@ -104,7 +104,12 @@ def compare(count, repeats, *, only_check):
                 seconds[name].append(run_process(*command, cwd=folder, env=environment).seconds)
         ours, theirs = (min(found) for found in seconds.values())
         if only_check:
-            yield f"`check` of {count} tables; `dbt parse`", ours, theirs, theirs / ours
+            yield (
+                f"`check` of {count} tables, {files} of them files; `dbt parse`",
+                ours,
+                theirs,
+                theirs / ours,
+            )
             again = run_process(*versions["dbt"], cwd=folder, env=environment).seconds
             yield "The same; `dbt parse` from its cache", ours, again, again / ours
         elif totals(folder / "many.duckdb", names) != totals(folder / "dbt.duckdb", names):
@@ -119,6 +124,7 @@ if __name__ == "__main__":
     parser.add_argument("--checked", type=int, nargs="*", default=[200])
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
-    jobs = [*((count, False) for count in options.tables), *((count, True) for count in options.checked)]
-    lines = [line for count, only in jobs for line in compare(count, options.repeats, only_check=only)]
+    jobs = [(count, count // 2, False) for count in options.tables]
+    jobs += [(count, count // share, True) for count in options.checked for share in (10, 2)]
+    lines = [line for *size, only in jobs for line in compare(*size, options.repeats, only_check=only)]
     print_table(["Job", "prepline, s", "dbt-duckdb, s", "Against prepline"], lines)

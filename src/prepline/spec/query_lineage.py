@@ -26,6 +26,9 @@ from prepline.spec.sql_lineage import Subquery, conjuncts
 from prepline.steps.effects import Filters, Groups, Writes
 
 
+_OF_A_ROW = ("to_json", "row_to_json", "struct_values")
+
+
 def trace_query(query: Any, tracer: Tracer, site: Site) -> Rows:
     return _QueryTracer(tracer, site).rows(user_sql.with_all_columns(query))
 
@@ -249,7 +252,7 @@ class _SelectTracer:
                 is_row = (
                     not found
                     or named.name.lower() in self._aliases
-                    or isinstance(named.parent, exp.JSONFormat)
+                    or user_sql.function_name(named.parent) in _OF_A_ROW
                 )
                 row = self.sides[named.name.lower()].columns.values()
                 reads += [Read(other, "value" if is_row else "context") for other in row]
