@@ -82,8 +82,12 @@ def doubt_about_last(layout: Layout, rows: Sequence[Row]) -> str | None:
     numbers = _number_columns(shape, row)
     if (_SUMMARY.search if numbers else _TOTAL.fullmatch)(_label(row)):
         return None if all(_SUMMARY.search(_label(other)) for other in above) else "total"
-    large = _summed_columns(row, above, numbers, whole=False)
-    if large and (_lacks_label(shape, row, above) or (large == numbers and len(above) >= TAIL_ROWS // 2)):
+    large = (bool(_summed_columns(row, above, [index], whole=False)) for index in numbers)
+    if (
+        any(large)
+        if _lacks_label(shape, row, above)
+        else numbers and len(above) >= TAIL_ROWS // 2 and all(large)
+    ):
         return "total"
     # Where amounts have both signs, the total need not be large.
     if numbers and row.cell(0) and row.filled < shape.filled and _lacks_label(shape, row, above):
@@ -114,7 +118,7 @@ def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
     start = len(tail)
     while start and _lacks_shape(layout, tail[start - 1]):
         start -= 1
-    if not (data := tail[:start]):
+    if start == len(tail) or not (data := tail[:start]):
         return len(tail)
     first = next((n for n in range(start, len(tail)) if _is_note(layout, tail[n], data)), len(tail))
     # Rows that lead into unmarked notes belong to them, unless the table has such rows too.

@@ -47,7 +47,8 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         """`#` alone may name a column, and `#1` may be a value."""
-        return self.cell(0).startswith(("# ", "#\t", "##")) or (self.cell(0) == "#" and self.filled == 1)
+        first = self.cell(0)
+        return first.startswith(("# ", "#\t", "##")) or (first == "#" and self.filled == 1)
 
     @property
     def is_remark(self) -> bool:
@@ -203,7 +204,9 @@ class Layout:
 
     @property
     def named_width(self) -> int:
-        return Row(0, self.headers).extent or len(self.headers)
+        return (
+            len(self.headers) if all(self.headers[-1:]) else Row(0, self.headers).extent or len(self.headers)
+        )
 
     @cached_property
     def names(self) -> set[str]:

@@ -223,10 +223,10 @@ class Sorter:
         if found := _next_table(layout, tail):
             self._end_before(found[0], data[start : found[1]])
             return
-        for row, record in tail:
-            if self._kind_if_no_data(row):
-                self._take(data, record, row.number)
-        tail = [(row, record) for row, record in tail if not self._kind_if_no_data(row)]
+        others = {row.number for row, _ in tail if self._kind_if_no_data(row)}
+        for row, record in (found for found in tail if found[0].number in others):
+            self._take(data, record, row.number)
+        tail = [found for found in tail if found[0].number not in others]
         # A line with broken quotes is a record gone wrong, never a note.
         judged = [
             row if not record.error else Row(row.number, ["0"] * self.spool.width) for row, record in tail
