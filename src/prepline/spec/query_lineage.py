@@ -25,7 +25,6 @@ from prepline.spec.from_lineage import FromClause
 from prepline.spec.sql_lineage import Subquery, conjuncts
 from prepline.steps.effects import Filters, Groups, Writes
 
-
 _OF_A_ROW = ("to_json", "row_to_json", "struct_values")
 
 
