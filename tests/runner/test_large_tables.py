@@ -168,3 +168,20 @@ def test_flags_find_their_rows_by_a_computed_order(engine):
     assert can_flag(rows)
     kept = without_flagged(rows, rows.where(sql("v % 7 > 0")))
     assert sorted(kept.select(["v"]).fetch()) == [(v,) for v in range(0, 100, 7)]
+
+
+def test_a_table_that_is_sorted_in_ranges_has_each_row_once_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("prepline.warehouse.store._ROWS_SORTED_AT_ONCE", 3)
+    table = OneTable(
+        tmp_path, "s.csv", expect={"extract": [{"check": "id % 2 = 0", "on_fail": "quarantine"}]}
+    )
+    table.write(
+        "s.csv",
+        "id,v",
+        *(f"{n},x" for n in range(30, 20, -1)),
+        "1,too,many",
+        *(f"{n},x" for n in range(20, 0, -1)),
+    )
+    table.run()
+    assert table.query("SELECT id FROM t") == [(n,) for n in range(30, 0, -2)]
+    assert table.query("SELECT id FROM quarantine.t") == [*((n,) for n in range(29, 0, -2)), (None,)]

@@ -1,6 +1,7 @@
 """Where a draft keeps its tables: in the DuckDB file, or in immutable Parquet files behind views."""
 
 import json
+import math
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,13 @@ from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import parquet_files, read_folder
 from prepline.engines.stacking import stack
 from prepline.names import OWN
-from prepline.sql import Sql, all_of, name, names, sql
+from prepline.sql import TRUE, Sql, all_of, name, names, sql
 from prepline.warehouse.catalog import ObjectCatalog
 from prepline.warehouse.draft_file import DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
 from prepline.warehouse.objects import Address
 
+_ROWS_SORTED_AT_ONCE = 2_000_000
 _LONG_TEXT = 1000
 # Cubes, samples and summaries are small, so they stay in the DuckDB file.
 _OWNERS_IN_PARQUET = ("table:", "source:")
@@ -82,12 +84,16 @@ class DuckStore(Store):
     ) -> None:
         rows = self._compute.export(rows, self._duck)
         self._objects.reserve(owner, address)
-        table, query = self._file.sql(address), _selection(rows, columns, in_order)
+        table = self._file.sql(address)
+        parts = _ranges(rows) if in_order else [rows]
+        first, *others = (_selection(part, columns, in_order) for part in parts)
         if long := _long_texts(rows, columns):
             # DuckDB's own choice of compression takes up to seven times as long, and is no smaller.
-            self._duck.create(table, self._duck.describe(query), long, "zstd")
+            self._duck.create(table, self._duck.describe(first), long, "zstd")
         template = "INSERT INTO {table} {query}" if long else "CREATE TABLE {table} AS {query}"
-        self._file.execute(template, table=table, query=query)
+        self._file.execute(template, table=table, query=first)
+        for query in others:
+            self._file.execute("INSERT INTO {table} {query}", table=table, query=query)
 
     def patch(
         self, address: Address, added: Relation | None, removed: Relation | None, key: Sequence[str]
@@ -117,6 +123,19 @@ class DuckStore(Store):
 
     def rollback(self) -> None:
         self._file.discard()
+
+
+def _ranges(rows: Relation) -> list[Relation]:
+    """Consecutive ranges of `_order`. Sorting one at a time takes bounded memory, and does not spill."""
+    if rows.costly:
+        return [rows]
+    count, low, high = rows.aggregate([sql("count(*)"), sql("min(_order)"), sql("max(_order)")])
+    parts = math.ceil(count / _ROWS_SORTED_AT_ONCE)
+    bounds = [low + (high - low) * part // parts for part in range(1, parts)] if low is not None else []
+    # Rows that could not be read have no `_order`, and come last.
+    above = [TRUE, *(sql("(_order >= {x} OR _order IS NULL)", x=x) for x in bounds)]
+    below = [*(sql("_order < {x}", x=x) for x in bounds), TRUE]
+    return [rows.where(all_of(pair)) for pair in zip(above, below, strict=True)]
 
 
 def _selection(rows: Relation, columns: Sequence[str], in_order: bool) -> Sql:
