@@ -75,7 +75,8 @@ def column_types(connection):
 
 def test_no_column_changes_its_name_or_type(warehouse):
     connection, before, _ = warehouse
-    assert column_types(connection) == before
+    # Each history gains this column.
+    assert [found for found in column_types(connection) if found[1] != "_version_id"] == before
 
 
 @pytest.mark.parametrize("load", LOADS)
