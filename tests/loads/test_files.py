@@ -82,6 +82,7 @@ A = ["1,a", "2,b", "3,c", "4,d"]
         ([], A, 0),
     ],
 )
+@pytest.mark.slow
 def test_files_that_overlap_block_until_the_source_says_what_that_means(
     tmp_path, first, second, shared, together
 ):
@@ -187,6 +188,7 @@ def test_partition_folders_tell_equal_files_apart(tmp_path):
         'id,v\n1,"a"\n2,"b"\n3,"c, d"\n4,e\n',
     ],
 )
+@pytest.mark.slow
 def test_a_half_written_line_gives_way_to_the_whole_one(tmp_path, load, text):
     whole = OneTable(tmp_path, "whole.csv", name="whole")
     whole.spec["warehouse"], whole.warehouse = "whole.duckdb", tmp_path / "whole.duckdb"

@@ -49,6 +49,7 @@ def database(request, tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_late_and_fixed_rows_of_the_range_arrive_once(database, kind, how):
     p, execute = database(kind, **how)
     execute(

@@ -13,6 +13,7 @@ LOADS = [
 @pytest.mark.parametrize("how", LOADS, ids=str)
 @pytest.mark.parametrize(("old", "new"), [("net", "amount"), ("amount", "net")])
 @pytest.mark.parametrize("kind", ["files", "database"])
+@pytest.mark.slow
 def test_a_renamed_column_blocks_until_the_source_joins_the_names(tmp_path, how, old, new, kind):
     if kind == "files":
         p = OneTable(tmp_path, **how)

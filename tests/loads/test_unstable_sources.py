@@ -45,6 +45,7 @@ def run_while_writing(p, write, status, until_retried=1):
 
 @pytest.mark.parametrize("how", LOADS, ids=str)
 @pytest.mark.parametrize("file", ["a.csv", "names.csv"])
+@pytest.mark.slow
 def test_a_file_that_is_rewritten_in_place_is_read_again(tmp_path, how, file):
     p = OneTable(tmp_path, "a.csv", integrate=[{"join": {"with": "names", "using": "id"}}], **how)
     p.spec["sources"]["names"] = "names.csv"

@@ -111,7 +111,7 @@ def test_the_retail_project_agrees(tmp_path):
         for folder in ("data", "expectations", "flows", "tasks", "warehouse/models"):
             shutil.copytree(ROOT / folder, tmp_path / engine / folder)
     file, twin = (tmp_path / engine / "flows" / "retail.yaml" for engine in ("spark", "duckdb"))
-    with running(file, "local-cluster[2,1,1024]", telling=False) as driver:
+    with running(file, "local[2]", telling=False) as driver:
         assert_agrees(driver, file, twin)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from prepline.engines import Relation
@@ -37,6 +38,8 @@ class PipelineCatalog(Catalog):
     """Hands a file's rows from `engine` to the engine that runs the steps."""
     export: Callable[[Relation], Relation] = lambda rows: rows
     """Hands rows the other way."""
+    stored: Callable[[Address], Relation] | None = None
+    """A table as `engine` reads it, if another engine runs the steps."""
     reviewing: bool = False
     """Whether steps may add rows to the files that people review."""
 
@@ -47,6 +50,11 @@ class PipelineCatalog(Catalog):
             if self.spec.is_table(name, self.reader)
             else self.source(name)
         )
+
+    def in_duckdb(self, name: str) -> Relation:
+        """As `rows_of`, in `engine`. A table's files keep the order of its rows, which Spark's scan does not."""
+        local = replace(self, table=self.stored or self.table, source=lambda n: self.export(self.source(n)))
+        return local.rows_of(name)
 
     def file(self, path: str) -> Relation:
         """A line that cannot be read is refused, or a person's corrections and verdicts would be lost."""
@@ -130,4 +138,9 @@ def catalog_of_run(sources: JoinedSources, reader: str | None = None) -> Pipelin
     )
     if not (spark := context.spark):
         return catalog
-    return replace(catalog, adopt=spark.adopt, export=lambda rows: spark.export(rows, context.engine))
+    return replace(
+        catalog,
+        adopt=spark.adopt,
+        export=partial(spark.export, duck=context.engine),
+        stored=context.draft.in_duckdb,
+    )

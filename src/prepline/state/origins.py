@@ -78,7 +78,7 @@ def derived_rows(
         return catalog.adopt(_Query(catalog, catalog.reader).rows(head))
     if tracked is not None:
         return tracked
-    rows = catalog.export(catalog.rows_of(origin).published())
+    rows = catalog.in_duckdb(origin).published()
     return catalog.adopt(_numbered(rows.query("SELECT * FROM {rows} ORDER BY ALL").store()))
 
 
@@ -127,7 +127,7 @@ class _Query:
     def _bind(self, read: Input) -> Sql:
         if read.kind != "table":
             return self.catalog.bind(read)
-        rows = self.catalog.export(self.catalog.rows_of(read.name))
+        rows = self.catalog.in_duckdb(read.name)
         # `SELECT *`, DISTINCT and EXCEPT are about the data's columns.
         rows = rows if self.shows_source else rows.drop([SOURCE])
         in_order = self.order_matters and self.keeps_order and ORDER in rows.types

@@ -60,6 +60,10 @@ class Draft:
     def table(self, address: Address) -> Relation:
         return self._store.read(address)
 
+    def in_duckdb(self, address: Address) -> Relation:
+        """As `table`, whichever engine works on the rows."""
+        return DuckStore(self.file, self.objects, self.engine).read(address)
+
     def earlier(self, address: Address) -> Relation | None:
         return self._store.read_earlier(address)
 
