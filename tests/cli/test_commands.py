@@ -25,6 +25,7 @@ def project(tmp_path):
     return Project(tmp_path, PIPELINE, s_csv=ROWS)
 
 
+@pytest.mark.slow
 def test_run_prints_a_summary_or_json_and_exits_by_the_outcome(project):
     assert "3 read + 0 added = 3 kept" in project.command("run", "--direct").stdout
     project.write("s.csv", ROWS + "50,a\n")

@@ -93,6 +93,7 @@ def released(count, max_cuboids, measures):
     where=st.sampled_from(FILTERS),
     data=st.data(),
 )
+@pytest.mark.slow
 def test_random_queries(count, max_cuboids, available, by, where, data):
     cube = released(count, max_cuboids, available)
     measures = data.draw(

@@ -29,6 +29,7 @@ def priced(folder, *steps, **table):
 
 
 @given(st.lists(st.sampled_from(NAMES), min_size=2, unique=True))
+@pytest.mark.slow
 def test_each_derived_name_is_a_column_of_its_own(tmp_path_factory, names):
     project = priced(tmp_path_factory.mktemp("p"), *({"derive": {name: n}} for n, name in enumerate(names)))
     project.run()

@@ -135,6 +135,7 @@ def fit_people(rows, threads, key):
 
 
 @pytest.mark.parametrize("key", [["id"], []])
+@pytest.mark.slow
 def test_the_same_at_any_thread_count_and_row_order(key):
     rows = list(people(500))
     assert fit_people(rows, 1, key) == fit_people(rows[::-1], 2, key)

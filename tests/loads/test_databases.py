@@ -29,6 +29,7 @@ def database(request, tmp_path):
 
 
 @pytest.mark.parametrize("how", [{"load": "append"}, {"load": "history", "key": ["id"]}], ids=str)
+@pytest.mark.slow
 def test_late_simultaneous_undated_and_future_rows_are_loaded_once(database, how):
     p, execute = database({"lookback": "2h"}, **how)
     arriving = ["'2024-05-01 11:00:00'", "'2024-05-01 12:00:00'", "NULL", "'2999-01-01 00:00:00'"]
@@ -208,6 +209,7 @@ def test_rows_that_left_and_came_without_a_key_or_a_cursor_are_ambiguous(tmp_pat
     ],
 )
 @pytest.mark.parametrize("how", [{}, {"load": "merge", "key": ["id"]}], ids=str)
+@pytest.mark.slow
 def test_any_change_of_a_value_is_noticed(tmp_path, how, kind, before, after):
     p = OneTable(tmp_path, {"url": "duckdb:///s.db", "table": "x"}, **how)
     for value in (before, after):

@@ -36,6 +36,7 @@ def test_renamed_touched_grown_and_archived_files_add_each_row_once(tmp_path, ho
 
 
 @pytest.mark.parametrize("archive", [False, True])
+@pytest.mark.slow
 def test_a_value_that_returns_is_merged(tmp_path, archive):
     p = OneTable(tmp_path, load="history", key=["id"])
     nights = [["A,10", "B,5"], ["A,12", "B,5"], ["A,10", "B,5", "C,7"], ["A,12", "B,6"], ["A,10", "B,5"]]

@@ -31,6 +31,7 @@ def test_learned_values_hold_until_a_refit_or_an_edit(tmp_path):
 @pytest.mark.parametrize(
     "how", [{"load": "append"}, {"load": "merge", "key": ["id"]}, {"key": ["id"]}], ids=str
 )
+@pytest.mark.slow
 def test_rows_keep_their_side_and_a_new_class_trains(tmp_path, how):
     p = OneTable(tmp_path, target="kind", split={"test": 0.3}, **how)
     p.write("in/b.csv", *lines(range(100)))

@@ -65,6 +65,7 @@ def test_a_file_that_is_rewritten_in_place_is_read_again(tmp_path, how, file):
     assert p.rows("count(*), count(name)") == [(1000, 1000)]
 
 
+@pytest.mark.slow
 def test_a_file_that_never_rests_fails_a_replace_but_not_a_load_of_a_log(tmp_path):
     p = OneTable(tmp_path, "a.csv")
     p.write("a.csv", "id,v", "1,a")
@@ -79,6 +80,7 @@ def test_a_file_that_never_rests_fails_a_replace_but_not_a_load_of_a_log(tmp_pat
 @pytest.mark.parametrize(
     ("pattern", "mode"), [("in/**/*.csv", 0), ("in/*/*.csv", 0o300), ("in/*/a.csv", 0o600), ("in/**", 0)]
 )
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_read_fails_the_run(tmp_path, pattern, mode):
     p = OneTable(tmp_path, pattern)
     (tmp_path / "in").mkdir()

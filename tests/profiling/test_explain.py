@@ -157,6 +157,7 @@ def test_fused_rows_and_sides_are_those_of_the_release(tmp_path):
     assert (lost.rows, lost.upstream[0].rows[0].fate) == ([], "merged")
 
 
+@pytest.mark.slow
 def test_no_sensitive_value_is_shown(tmp_path):
     pipeline = """
         sensitive: [mail, diagnosis]

@@ -115,6 +115,7 @@ def dirty_orders():
     return pd.concat([frame, frame.tail(1)])
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_until_a_suggestion_is_switched_on_and_each_works(tmp_path):
     frame = dirty_orders()
     frame.to_csv(tmp_path / "orders.csv", index=False)

@@ -77,6 +77,7 @@ def test_identical_rows_are_not_drawn_together(engine):
     ("options", "ids"),
     [*((options, range(40)) for options in METHODS), ({}, [f"k{i}" for i in range(40)]), ({}, None)],
 )
+@pytest.mark.slow
 def test_inclusion_frequencies_pass_a_chi_square_test(engine, options, ids, without_distances):
     groups = [i % 8 for i in range(40)]
     table = {"id": ids, "g": groups} if ids else {"g": groups}

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import duckdb
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import OneTable, ledger
@@ -70,6 +71,7 @@ SPLITS = [
     how=st.sampled_from(["left", "inner"]),
     sift=st.booleans(),
 )
+@pytest.mark.slow
 def test_a_large_table_has_the_rows_of_a_small_one(tmp_path_factory, ids, split, key, how, sift):
     def published():
         joined = {"join": {"with": "shops", "using": "shop", "how": how}}

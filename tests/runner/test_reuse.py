@@ -51,6 +51,7 @@ def loaded(folder, train, test, steps=STEPS):
 
 @settings(max_examples=6)
 @given(TRAIN, TEST, TEST)
+@pytest.mark.slow
 def test_test_rows_shape_no_learned_value_and_no_training_row(train, test, other):
     steps = [Impute(columns="x", by="y", suffix="_by_class"), *STEPS]
     with tempfile.TemporaryDirectory() as a, tempfile.TemporaryDirectory() as b:
@@ -61,6 +62,7 @@ def test_test_rows_shape_no_learned_value_and_no_training_row(train, test, other
 
 @settings(max_examples=6)
 @given(TRAIN, TEST)
+@pytest.mark.slow
 def test_a_load_apply_a_recipe_and_the_sql_give_the_same_rows(train, test):
     with tempfile.TemporaryDirectory() as folder:
         pipeline, frame = loaded(folder, train, test)

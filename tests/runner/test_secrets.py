@@ -108,6 +108,7 @@ def test_the_value_is_neither_stored_nor_shown(tmp_path, caplog):
     st.text("abXY019-_/+=. ", min_size=1, max_size=70).map("k{}9z".format).filter(lambda text: len(text) > 5)
 )
 @settings(max_examples=12)
+@pytest.mark.slow
 def test_no_value_shows_in_a_result_or_in_an_error(tmp_path_factory, value):
     project = people(tmp_path_factory.mktemp("p"), expect={"transform": [{"check": "h <> '${SALT}'"}]})
     with patch.dict(os.environ, SALT=value):

@@ -270,6 +270,7 @@ KINDS = [
 
 @settings(max_examples=60)
 @given(st.data(), st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n"]), st.sampled_from([0, 1]))
+@pytest.mark.slow
 def test_generated_tables_come_back(read, data, delimiter, line_end, quoting):
     kinds = data.draw(st.lists(st.sampled_from(KINDS), min_size=1, max_size=4))
     rows = data.draw(

@@ -179,6 +179,7 @@ NUMBERS = st.text("0123456789.,-+eE_ x", min_size=1, max_size=5) | st.from_regex
     st.sampled_from(["7", "2.5", "2,5", "1.234", "2024-01-02", "1/1/2024", "true", "NA"]),
     st.lists(CELLS | NUMBERS, min_size=1, max_size=2),
 )
+@pytest.mark.slow
 def test_a_guess_from_the_first_rows_ends_as_a_look_at_all_would(column, first, later):
     def outcome():
         try:

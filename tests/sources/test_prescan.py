@@ -105,6 +105,7 @@ def outcome(read, text, options):
 
 @settings(max_examples=14)
 @given(files(), st.sampled_from([48, 1]), st.sampled_from([30_000, 1]))
+@pytest.mark.slow
 def test_a_prescan_changes_nothing_but_the_speed(read, file, most_forms, sample):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", sample)

@@ -104,6 +104,7 @@ def with_cube(folder, file):
 
 
 @pytest.mark.parametrize("file", ["sales.duckdb", "Sales.v2.db", "quarantine.duckdb", "_prepline.duckdb"])
+@pytest.mark.slow
 def test_a_file_named_like_one_of_its_schemas_is_refused(tmp_path, file):
     p = with_cube(tmp_path, file)
     with pytest.raises(UsageError, match="`warehouse` to another file name"):

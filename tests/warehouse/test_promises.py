@@ -172,6 +172,7 @@ def test_a_rollback_can_be_undone_repeated_and_aimed(p):
     assert len(p.rows()) == 3
 
 
+@pytest.mark.slow
 def test_releases_records_and_the_file_stay_bounded(tmp_path):
     p = OneTable(tmp_path, "a.csv", load="merge", key=["id"])
     p.spec["keep"], sizes = {"releases": 2, "runs": 3}, []

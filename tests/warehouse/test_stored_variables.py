@@ -43,6 +43,7 @@ def test_it_is_read(project):
 
 
 @pytest.mark.parametrize("trusted", [True, False])
+@pytest.mark.slow
 def test_it_goes_on_without_learning_or_reading_again_and_loses_the_value(project, trusted):
     if trusted:
         warehouse = Warehouse(project.warehouse)
