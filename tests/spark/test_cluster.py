@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import psutil
 import pytest
@@ -82,8 +83,12 @@ def assert_agrees(driver, file, twin):
     output, errors = driver.communicate()
     assert driver.returncode == 0, errors
     theirs = Pipeline.from_file(twin)
-    assert json.loads(output)["warnings"] == theirs.run(direct=True).warnings
-    assert not differences(contents(Pipeline.from_file(file).warehouse_path), contents(theirs.warehouse_path))
+    ours, report = json.loads(output), theirs.run(direct=True)
+    assert ours["warnings"] == report.warnings
+    found = differences(contents(Pipeline.from_file(file).warehouse_path), contents(theirs.warehouse_path))
+    # A version in a history starts with the run that read it.
+    starts = [datetime.fromisoformat(ours["started_at"]), report.started_at]
+    assert [(place, *values) for place, *values in found if values != starts] == []
 
 
 def test_the_benchmark_job_agrees_although_an_executor_is_killed(tmp_path, monkeypatch):
