@@ -42,7 +42,6 @@ def test_direct_never_imports_prefect(tmp_path, webhook):
     assert "prefect" not in done.stderr
 
 
-@pytest.mark.slow
 def test_a_profile_s_server_that_does_not_answer_fails_the_run_with_one_message(tmp_path, webhook):
     home, port = Path(os.environ["PREFECT_HOME"]), free_port()
     home.mkdir()
