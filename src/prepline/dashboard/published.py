@@ -61,11 +61,11 @@ def _without_values(query: str, gives_sensitive: bool, redactor: PageRedactor) -
         return query
     parts, position = [], 0
     for token in tokens:
-        gap = query[position : token.start]
-        if gap.strip():
-            gap = "\n" + " " * (len(gap) - len(gap.rstrip(" "))) if "\n" in gap else " "
+        between = query[position : token.start]
+        if between.strip():
+            between = "\n" + " " * (len(between) - len(between.rstrip(" "))) if "\n" in between else " "
         is_literal = token.token_type is TokenType.NUMBER or token.token_type.name.endswith("STRING")
-        parts += [gap, _MASK if is_literal else query[token.start : token.end + 1]]
+        parts += [between, _MASK if is_literal else query[token.start : token.end + 1]]
         position = token.end + 1
     return "".join(parts).strip()
 

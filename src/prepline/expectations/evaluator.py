@@ -62,6 +62,16 @@ class Evaluator(ABC):
     def configuration(self) -> dict[str, Any]:
         """The `expectation_config` of its result, in Great Expectations' format."""
 
+    def as_query(self, clauses: str) -> dict[str, Any]:
+        """The configuration of a check whose failing rows these clauses select from the batch."""
+        return {
+            "type": "unexpected_rows_expectation",
+            "kwargs": {"unexpected_rows_query": f"SELECT * FROM {{batch}} {clauses}"},
+            "meta": {},
+            "description": self.description,
+            "severity": "warning" if self.on_fail == "warn" else "critical",
+        }
+
     def number_as(self, number: int) -> None:
         """Number the description, to tell it from an earlier check with the same one."""
         self.description += f" ({number})"

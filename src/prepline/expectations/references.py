@@ -29,9 +29,7 @@ def orphans(rows: Relation, reference: Reference, other: Relation) -> Relation:
         there = [other.column(column) for column in reference.columns_there]
     pairs = []
     for a, b in zip(here, there, strict=True):
-        if (pair := comparable(a, b)) is None and all(
-            side.aggregate([sql("count({x})", x=c.sql)])[0] for side, c in ((rows, a), (other, b))
-        ):
+        if (pair := comparable(a, b)) is None and rows.filled([a.name]) and other.filled([b.name]):
             raise CannotCheck(
                 f"{a.name!r} is {a.type}, but {reference.table}.{b.name} is {b.type}. Give them one type."
             )
@@ -72,14 +70,8 @@ class ReferenceEvaluator(Evaluator):
         matches = all_of(
             sql("{a} = {b}", a=name("b", a), b=name("r", b)) for a, b in zip(here, there, strict=True)
         )
-        query = f"AS b WHERE {present} AND NOT EXISTS (SELECT 1 FROM {name(self.reference.table)} AS r WHERE {matches})"
-        return {
-            "type": "unexpected_rows_expectation",
-            "kwargs": {"unexpected_rows_query": "SELECT * FROM {batch} " + query},
-            "meta": {},
-            "description": self.description,
-            "severity": "warning" if self.on_fail == "warn" else "critical",
-        }
+        partner = f"SELECT 1 FROM {name(self.reference.table)} AS r WHERE {matches}"
+        return self.as_query(f"AS b WHERE {present} AND NOT EXISTS ({partner})")
 
     def evaluate(self, rows: Relation) -> Learning[Evaluation]:
         shown = list(dict.fromkeys([*self.key, *self.columns]))

@@ -59,13 +59,7 @@ class RuleEvaluator(Evaluator):
         return rule.mostly == 1 and not (user_sql.looks_across_rows(rule.where) or is_about_the_table(rule))
 
     def configuration(self) -> dict[str, Any]:
-        return {
-            "type": "unexpected_rows_expectation",
-            "kwargs": {"unexpected_rows_query": f"SELECT * FROM {{batch}} WHERE NOT ({self.text})"},
-            "meta": {},
-            "description": self.description,
-            "severity": "warning" if self.on_fail == "warn" else "critical",
-        }
+        return self.as_query(f"WHERE NOT ({self.text})")
 
     def evaluate(self, rows: Relation) -> Learning[Evaluation]:
         self._require_condition(rows)

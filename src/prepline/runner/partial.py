@@ -75,16 +75,14 @@ class LeftOut:
             if not (state := documents.earlier(node.owner, "memory")):
                 continue
             # Earlier versions did not record what was read, and published only whole runs.
-            read = state.get("parents") or {}
+            read, parents = state.get("parents") or {}, self._graph.parents(node)
             changed = (
                 tables[parent].version != read[parent]
                 if parent in read
                 else tables[parent].version > state["version"]
-                for parent in self._graph.parents(node)
+                for parent in parents
             )
-            if any(changed) or any(
-                self._graph.tables[parent] in stale for parent in self._graph.parents(node)
-            ):
+            if any(changed) or any(self._graph.tables[parent] in stale for parent in parents):
                 stale.append(node)
         return stale
 

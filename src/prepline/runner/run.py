@@ -171,17 +171,15 @@ class Run:
         self._tables.pop(task.name, None)
         if isinstance(error, PassingFault):
             # Each other table of that source would wait through the same retries.
-            for source in self._inputs.unreachable:
-                for node in self._selected:
-                    if node not in self._left_out and self._reads_later(node, source):
-                        self._left_out.skip(node)
+            for node in self._selected:
+                if node not in self._left_out and self._reads_later(node, self._inputs.unreachable):
+                    self._left_out.skip(node)
         self._waiting = [
             t for t in self._waiting if t.stage == "publish" or self.node_of(t) not in self._left_out
         ]
 
-    def _reads_later(self, node: Node, source: str) -> bool:
-        reads = source in node.inputs() and not self.spec.is_table(source, node.name)
-        return reads and self._tasks_of(node)[0] in self._waiting
+    def _reads_later(self, node: Node, source: str | None) -> bool:
+        return source in self.spec.dag.own_sources(node) and self._tasks_of(node)[0] in self._waiting
 
     def perform(self, task: Task) -> None:
         try:

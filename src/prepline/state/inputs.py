@@ -34,7 +34,7 @@ _DAY = 86_400
 class Inputs:
     def __init__(self, context: Context) -> None:
         self.context, self.spec = context, context.spec
-        self.unreachable: list[str] = []
+        self.unreachable: str | None = None
         """The source that had the last transient error."""
         self._whole: dict[str, Reading] = {}
         self._versions: dict[str, str] = {}
@@ -69,7 +69,7 @@ class Inputs:
             with at(f"source {name}"), unchanged({}):
                 yield
         except PassingFault:
-            self.unreachable = [name]
+            self.unreachable = name
             for known in (self._connectors, self._versions, self._whole):
                 known.pop(name, None)
             raise

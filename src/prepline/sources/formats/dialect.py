@@ -223,7 +223,9 @@ def is_aligned(head: bytes) -> bool:
     lines = [line for line in head.decode(errors="replace").splitlines()[:_JUDGED] if line.strip()]
     # Titles and notes keep to no columns.
     lines = lines[len(lines) // 4 : len(lines) - len(lines) // 4]
-    gaps = (list(re.finditer(r"(?<=\S)(  +)\S+", line)) for line in lines)
-    edges = ({edge for gap in line for edge in enumerate((*gap.span(1), gap.end()))} for line in gaps)
+    paddings = (list(re.finditer(r"(?<=\S)(  +)\S+", line)) for line in lines)
+    edges = (
+        {edge for found in line for edge in enumerate((*found.span(1), found.end()))} for line in paddings
+    )
     counts = Counter(edge for line in edges for edge in line)
     return len(lines) > 1 and max(counts.values(), default=0) >= len(lines) * 0.8

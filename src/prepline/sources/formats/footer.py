@@ -59,10 +59,10 @@ def find_footer(layout: Layout, tail: Sequence[Row], *, whole: bool) -> list[tup
 
 def name_doubts(job: FileJob, file: int, layout: Layout, rows: Sequence[Row]) -> bool:
     """Warns of rows that stay data but may be a header or a total, and says whether one may be a total."""
-    gaps = [] if layout.shape.typed else [row for row in rows[1:-1] if row.apart]
-    if len(gaps) == 1 and gaps[0].filled == layout.named_width > 1:
+    after_blank = [] if layout.shape.typed else [row for row in rows[1:-1] if row.apart]
+    if len(after_blank) == 1 and after_blank[0].filled == layout.named_width > 1:
         job.warn(
-            f"{job.labels[file]}, row {gaps[0].number:,} follows a blank row, and is read as data. If it starts "
+            f"{job.labels[file]}, row {after_blank[0].number:,} follows a blank row, and is read as data. If it starts "
             "another table, name the rows of one with `range`."
         )
     if row := next(filter(says_total, rows), None):
@@ -128,7 +128,7 @@ def _notes_start(layout: Layout, tail: Sequence[Row]) -> int:
     lead_in = tail[start:first]
     if leading and adjoining and not sparse_table and not any(map(layout.shape.values, lead_in)):
         return start
-    # So do all that stand between a blank row and the notes, unless the table has both gaps and such rows.
+    # So do all that stand between a blank row and the notes, unless the table has both blank rows and such rows.
     if first < len(tail) and not (sparse_table and any(row.apart for row in data[1:])):
         return next((n for n in range(start, first) if tail[n].apart), first)
     return first

@@ -501,9 +501,9 @@ def _is_no_data(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
 def _completes(rows: Sequence[Row], more: Sequence[Row]) -> bool:
     """Whether more rows name a column that these leave without a name of its own."""
     before, after = _joined(rows), _joined(more)
-    gaps = any(not row.cell(n) and more[-1].cell(n) for row in more[:-1] for n in range(1, len(after)))
+    spans = any(not row.cell(n) and more[-1].cell(n) for row in more[:-1] for n in range(1, len(after)))
     repeats = any(a == b != "" for a, b in pairwise(more[0].cells)) or len(set(before)) < len(before) - 1
-    return (gaps or repeats) and len(set(after) - {""}) > len(set(before) - {""})
+    return (spans or repeats) and len(set(after) - {""}) > len(set(before) - {""})
 
 
 def _joined(rows: Sequence[Row]) -> list[str]:

@@ -103,7 +103,7 @@ def _refuse_tables_side_by_side(layout: Layout, left: int) -> None:
     """An empty column may be a spacer, unless the cells beyond it have their own labels and number of rows."""
     rows, headers = layout.first_rows, layout.headers
     empty = [not name and not any(row.cell(n) for row in rows) for n, name in enumerate(headers)]
-    sides = [list(side) for gap, side in groupby(range(len(headers)), empty.__getitem__) if not gap]
+    sides = [list(side) for is_empty, side in groupby(range(len(headers)), empty.__getitem__) if not is_empty]
     for first, second in pairwise(side for side in sides if len(side) > 1):
         filled = [[any(map(row.cell, side)) for row in rows] for side in (first, second)]
         heights = [sum(each) for each in filled]
