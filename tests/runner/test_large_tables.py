@@ -173,7 +173,7 @@ def test_flags_find_their_rows_by_a_computed_order(engine):
 
 
 def test_a_table_that_is_sorted_in_ranges_has_each_row_once_and_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("prepline.warehouse.store._ROWS_SORTED_AT_ONCE", 3)
+    monkeypatch.setattr("prepline.engines.ordering._ROWS_SORTED_AT_ONCE", 3)
     table = OneTable(
         tmp_path, "s.csv", expect={"extract": [{"check": "id % 2 = 0", "on_fail": "quarantine"}]}
     )

@@ -1,7 +1,6 @@
 """Where a draft keeps its tables: in the DuckDB file, or in immutable Parquet files behind views."""
 
 import json
-import math
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -11,15 +10,15 @@ from secrets import token_hex
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import parquet_files, read_folder
+from prepline.engines.ordering import selection, selections
 from prepline.engines.stacking import stack
 from prepline.names import OWN
-from prepline.sql import TRUE, Sql, all_of, name, names, sql
+from prepline.sql import Sql, all_of, name, names, sql
 from prepline.warehouse.catalog import ObjectCatalog
 from prepline.warehouse.draft_file import DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError, flush
 from prepline.warehouse.objects import Address
 
-_ROWS_SORTED_AT_ONCE = 2_000_000
 _LONG_TEXT = 1000
 # Cubes, samples and summaries are small, so they stay in the DuckDB file.
 _OWNERS_IN_PARQUET = ("table:", "source:")
@@ -85,8 +84,7 @@ class DuckStore(Store):
         rows = self._compute.export(rows, self._duck)
         self._objects.reserve(owner, address)
         table = self._file.sql(address)
-        parts = _ranges(rows) if in_order else [rows]
-        first, *others = (_selection(part, columns, in_order) for part in parts)
+        first, *others = selections(rows, columns, in_order)
         if long := _long_texts(rows, columns):
             # DuckDB's own choice of compression takes up to seven times as long, and is no smaller.
             self._duck.create(table, self._duck.describe(first), long, "zstd")
@@ -123,24 +121,6 @@ class DuckStore(Store):
 
     def rollback(self) -> None:
         self._file.discard()
-
-
-def _ranges(rows: Relation) -> list[Relation]:
-    """Consecutive ranges of `_order`. Sorting one at a time takes bounded memory, and does not spill."""
-    if rows.costly:
-        return [rows]
-    count, low, high = rows.aggregate([sql("count(*)"), sql("min(_order)"), sql("max(_order)")])
-    parts = math.ceil(count / _ROWS_SORTED_AT_ONCE)
-    bounds = [low + (high - low) * part // parts for part in range(1, parts)] if low is not None else []
-    # Rows that could not be read have no `_order`, and come last.
-    above = [TRUE, *(sql("(_order >= {x} OR _order IS NULL)", x=x) for x in bounds)]
-    below = [*(sql("_order < {x}", x=x) for x in bounds), TRUE]
-    return [rows.where(all_of(pair)) for pair in zip(above, below, strict=True)]
-
-
-def _selection(rows: Relation, columns: Sequence[str], in_order: bool) -> Sql:
-    ordered = Sql("ORDER BY _order" if in_order else "")
-    return sql("SELECT {all} FROM {rows} {ordered}", all=names(columns), rows=rows.sql, ordered=ordered)
 
 
 def _same_key(left: str, right: str, key: Sequence[str]) -> Sql:
@@ -248,7 +228,7 @@ class ParquetStore(Store):
             self._written[address] = self._in_file.read(address)
             return
         folder = self._folders.new(self._storage, "rows")
-        types = self._compute.write_parquet(_selection(self._compute.adopt(rows), columns, in_order), folder)
+        types = self._compute.write_parquet(selection(self._compute.adopt(rows), columns, in_order), folder)
         files = parquet_files(folder)
         for path in (*files, folder):
             flush(path)

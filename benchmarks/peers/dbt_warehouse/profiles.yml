@@ -1,0 +1,4 @@
+job:
+  target: local
+  outputs:
+    local: {type: duckdb, path: dbt.duckdb, threads: 2}

@@ -1,0 +1,3 @@
+{% test holds(model, condition) %}
+select 1 from {{ model }} where not ({{ condition }})
+{% endtest %}
