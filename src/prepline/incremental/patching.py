@@ -9,13 +9,17 @@ from prepline.execution import Execution
 from prepline.execution.batch import Batch, Difference
 from prepline.execution.matching import among, without
 from prepline.expectations.gate import NO_VALUE
+from prepline.incremental.joined import JoinedChanges
 from prepline.incremental.replay import Replay, through_last
 from prepline.names import ORDER, find
 from prepline.report import CheckReport
+from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import Table
+from prepline.sql import FALSE
 from prepline.state.context import Context, state_address
+from prepline.state.origins import order_matters
 from prepline.state.tables import TableState
-from prepline.user_sql import looks_across_rows
+from prepline.user_sql import keeps_order, looks_across_rows
 from prepline.warehouse.release import Address
 
 
@@ -36,19 +40,53 @@ def rows_are_traceable(table: Table, execution: Execution, as_read: Relation) ->
     return not (execution.beside or execution.state or key & execution.written or execution.compares_rows)
 
 
-def difference_to_transform(table: Table, batch: Batch) -> Difference | None:
-    """Under `append`, staged rows that share a key with those that came or went are transformed again too."""
-    difference = batch.difference
-    if difference is None or table.merges:
+@dataclass(frozen=True)
+class Patch:
+    """What a run transforms in place of all rows."""
+
+    difference: Difference
+    """In the rows as read. A row that is transformed again is both removed and added."""
+    joined: JoinedChanges
+
+
+def plan(name: str, batch: Batch, joined: JoinedChanges | None, replay: Replay) -> Patch | None:
+    """None if the table must be rebuilt."""
+    difference = batch.difference if batch.changed else Difference(batch.rows.where(FALSE))
+    if difference is None or joined is None:
+        return None
+    if joined.keys:
+        if (affected := joined.affected(batch.rows, replay)) is None:
+            return None
+        if (affected := without(affected, difference.added).store()).count():
+            if is_read_in_order(replay.catalog.spec, name):
+                return None
+            difference = _with_repeated(difference, among(batch.rows, affected, [ORDER]).store())
+    difference = _by_whole_keys(replay.table, batch.rows, difference)
+    return difference and Patch(difference, joined)
+
+
+def is_read_in_order(spec: PipelineSpec, name: str) -> bool:
+    """Whether a query depends on the order of the table's rows. A patch puts its rows last."""
+    return any(
+        name in node.queried() and keeps_order(node.query) and order_matters(spec, reader)
+        for reader, node in spec.dag.tables.items()
+    )
+
+
+def _by_whole_keys(table: Table, rows: Relation, difference: Difference) -> Difference | None:
+    """Unless the load merges, rows that share a key with those that came or went are transformed again too."""
+    if table.merges:
         return difference
     if not table.key:
         # Published rows can only be found by their key.
         return None if difference.removed else difference
-    key = [batch.rows.column(column).name for column in table.key]
+    key = [rows.column(column).name for column in table.key]
     changed = stack([difference.added, *filter(None, [difference.removed])])
-    again = without(among(batch.rows, changed, key), difference.added).store()
-    if not again.count():
-        return difference
+    again = without(among(rows, changed, key), difference.added).store()
+    return _with_repeated(difference, again) if again.count() else difference
+
+
+def _with_repeated(difference: Difference, again: Relation) -> Difference:
     removed = stack([again, *filter(None, [difference.removed])])
     return Difference(stack([again, difference.added]).store(), removed.store())
 
@@ -63,11 +101,9 @@ def without_empty_warnings(checks: Sequence[CheckReport], rows: Relation) -> lis
     ]
 
 
-def ledger_of_the_rest(
-    earlier: TableState, difference: Difference, vanished: int, replay: Replay
-) -> dict[str, int]:
+def ledger_of_the_rest(earlier: TableState, patch: Patch, vanished: int, replay: Replay) -> dict[str, int]:
     """The ledger's counts for the unchanged rows. Of the removed rows, `vanished` had been merged or filtered."""
-    merged = _duplicates_among(difference.removed, replay)
+    merged = _duplicates_among(patch.difference.removed, patch.joined.undone(replay))
     return {"merged": earlier.duplicates - merged, "filtered": earlier.ledger["filtered"] - vanished + merged}
 
 

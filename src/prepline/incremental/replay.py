@@ -33,13 +33,22 @@ class Replay:
 
     def actions(self, as_long_as: Callable[[Step], bool] = lambda step: True) -> list[Action]:
         """The steps, and between them filters for the rows that gates quarantine."""
+        actions = chain.from_iterable(self._stages().values())
+        return list(takewhile(lambda a: not isinstance(a, LearnedStep) or as_long_as(a.step), actions))
+
+    def actions_before(self, stage: str, position: int) -> list[Action]:
+        """Those of the earlier stages, and the first steps of this one."""
+        stages = self._stages()
+        earlier = (action for name in STAGES[: STAGES.index(stage)] for action in stages[name])
+        return [*earlier, *stages[stage][:position]]
+
+    def _stages(self) -> dict[str, list[Action]]:
         table, catalog = self.table, self.catalog
         learned = [
             LearnedStep(item.step.without_blocking(), item.values, item.from_target) for item in self.learned
         ]
         filters = {stage: row_filter(table, stage, catalog) for stage in STAGES if table.checks_of(stage)}
-        actions = chain.from_iterable(stages_of(table, learned, filters).values())
-        return list(takewhile(lambda a: not isinstance(a, LearnedStep) or as_long_as(a.step), actions))
+        return stages_of(table, learned, filters)
 
 
 def is_step(action: Action, test: Callable[[Step], bool]) -> bool:

@@ -17,7 +17,9 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
 from prepline.incremental.drift import keep_reference, measure_drift
+from prepline.incremental.joined import JoinedInputs
 from prepline.incremental.load import IncrementalLoad
+from prepline.incremental.lookups import keys_as_read
 from prepline.incremental.replay import Replay
 from prepline.incremental.versions import history_rows
 from prepline.names import FOLD, SPLIT
@@ -40,8 +42,8 @@ class Extract:
     """The result of the extract stage, from which the other stages start."""
 
     batch: Batch
-    difference: Difference | None
-    """The source rows that were added and removed. None if all rows are to be transformed."""
+    patch: patching.Patch | None
+    """None if all rows are to be transformed."""
     patchable: bool
     load: IncrementalLoad | None
     state: TableState
@@ -50,6 +52,10 @@ class Extract:
     """Learned values to keep. Without them, the steps learn."""
     result: BuildResult
     """The result before any row is transformed. A full rebuild starts again from it."""
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.patch.difference if self.patch else None
 
 
 class TableBuild:
@@ -61,6 +67,7 @@ class TableBuild:
         self.result = BuildResult()
         self._store = StateStore(name, inputs)
         self._joined = JoinedSources(inputs, self.table.max_quarantined)
+        self._lookups = JoinedInputs(name, inputs, self._store.earlier)
         self._origins = Origins(name, self._joined)
         self._extract: Extract
         self._cache: patching.CheckColumnCache
@@ -76,7 +83,7 @@ class TableBuild:
         if not self._advance(stage):
             # The changed rows are not enough after all, so the stages so far are repeated with all rows.
             reached = [done.name for done in self.result.stages]
-            self._extract, self.result = replace(self._extract, difference=None), self._extract.result
+            self._extract, self.result = replace(self._extract, patch=None), self._extract.result
             for again in reached:
                 self._advance(again)
 
@@ -119,16 +126,24 @@ class TableBuild:
             return
         self.inputs.read_joined(self.name)
         state = self._check_volume(batch, state)
-        may_patch = same_inputs and store.earlier.row_by_row and store.earlier.learned_from
         self._extract = Extract(
             batch=batch,
-            difference=patching.difference_to_transform(table, batch) if may_patch else None,
+            patch=self._plan_patch(batch, state),
             patchable=patching.may_be_patched(table, batch.rows),
             load=load,
             state=state,
             learned=store.reusable_learned(state),
             result=self.result,
         )
+
+    def _plan_patch(self, batch: Batch, state: TableState) -> patching.Patch | None:
+        if (batch.changed and batch.difference is None) or not self._store.may_patch(state):
+            return None
+        # The steps report a joined source's unreadable rows, so this catalog must not do it before them.
+        catalog = replace(catalog_of_run(self._joined, self.name), source=lambda n: self.inputs.whole(n).rows)
+        target, _ = self._store.initial_target(batch.rows)
+        replay = Replay(self.table, target, self._store.earlier_learned(), catalog)
+        return patching.plan(self.name, batch, self._lookups.changes(state), replay)
 
     def _leave_unchanged(self, state: TableState) -> None:
         self._store.save_unchanged(state)
@@ -227,12 +242,12 @@ class TableBuild:
         writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
         replay = self._replay()
         with execution.data.blaming():
-            if extract.difference is None:
+            if extract.patch is None:
                 writer.write_whole()
-            elif published := writer.patch(extract.difference):
+            elif published := writer.patch(extract.patch.difference):
                 self._cache.patch()
                 rest = patching.ledger_of_the_rest(
-                    self._store.earlier, extract.difference, writer.vanished, replay
+                    self._store.earlier, extract.patch, writer.vanished, replay
                 )
                 self._carry_over(rest, writer.quarantined)
             else:
@@ -246,8 +261,10 @@ class TableBuild:
                 self._finish_load(extract.load, writer, replay)
         self._enforce()
         kept = [*(extract.load.tables() if extract.load else []), *self._split.tables, *self._cache.rows]
-        writer.drop_leftovers(kept)
         state = self._final_state()
+        if state.row_by_row:
+            kept += self._lookups.keep_sources(state, patched=extract.patch is not None)
+        writer.drop_leftovers(kept)
         self._store.save(state, execution.data.learned, extract.batch.rows, published)
         self.result = replace(self.result, state=state)
         return True
@@ -285,6 +302,7 @@ class TableBuild:
             learned_from=ledger.kept if extract.learned is None else self._store.earlier.learned_from,
             row_by_row=self._patchable
             and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
+            keys_as_read=keys_as_read(self.table, execution, extract.batch.rows.types),
         )
 
     def _keep_snapshot(self) -> None:

@@ -42,9 +42,13 @@ class PipelineCatalog(Catalog):
     """A table as `engine` reads it, if another engine runs the steps."""
     reviewing: bool = False
     """Whether steps may add rows to the files that people review."""
+    replaced: Mapping[str, Relation] = field(default_factory=dict)
+    """Rows that stand in for some tables and sources."""
 
     def rows_of(self, name: str) -> Relation:
         name = spelled(name, self.spec.dag.tables.keys() | self.spec.sources.keys())
+        if name in self.replaced:
+            return self.replaced[name]
         return (
             self.table(self.spec.address(name))
             if self.spec.is_table(name, self.reader)

@@ -52,6 +52,7 @@ class BuiltTable:
     earlier_version: str | None = None
     from_target: Sequence[str] = ()
     """The columns that were made from its target."""
+    history_difference: Difference | None = None
 
 
 @dataclass(frozen=True)

@@ -87,15 +87,21 @@ def query_of(catalog: PipelineCatalog, table: str) -> Sql:
     return _Query(catalog, table).statement()
 
 
+def order_matters(spec: PipelineSpec, table: str) -> bool:
+    """Whether anything may depend on the order in which the table's query gives its rows."""
+    declared = spec.tables[table]
+    return bool(
+        any(declared.steps()) or declared.split or declared.load != "replace" or spec.feeds_others(table)
+    )
+
+
 class _Query:
     """It runs in DuckDB, whichever engine runs the steps, so that it means the same everywhere."""
 
     def __init__(self, catalog: PipelineCatalog, table: str) -> None:
         spec, declared = catalog.spec, catalog.spec.tables[table]
         self.catalog, self.text, self.tree = catalog, declared.sql or "", spec.dag.tables[table].query
-        self.order_matters = bool(
-            any(declared.steps()) or declared.split or declared.load != "replace" or spec.feeds_others(table)
-        )
+        self.order_matters = order_matters(spec, table)
         self.keeps_order = user_sql.keeps_order(self.tree)
         self.shows_source = SOURCE in user_sql.names_in(self.tree)
         self.inputs: dict[Input, Sql] = {}

@@ -30,20 +30,42 @@ class StateStore:
         """The part of the next state that is known before the rows of `from` are read."""
         spec = self.context.spec
         definition = fingerprints.definition(spec, self.name)
-        joined = [self.inputs.version(name, self.name) for name in spec.dag.tables[self.name].joined()]
-        inputs = fingerprints.of_table(
-            spec, self.name, joined, self.context.lineage.declared_sensitive, self.context.draft.storage
+        joined = {name: self.inputs.version(name, self.name) for name in spec.dag.tables[self.name].joined()}
+        return TableState(
+            version=self.context.report.run_id,
+            definition=definition,
+            circumstances=self._circumstances(joined),
+            joined=joined,
         )
-        return TableState(version=self.context.report.run_id, definition=definition, circumstances=inputs)
+
+    def _circumstances(self, joined: Mapping[str, str]) -> str:
+        context, versions = self.context, list(joined.values())
+        sensitive = context.lineage.declared_sensitive
+        return fingerprints.of_table(context.spec, self.name, versions, sensitive, context.draft.storage)
 
     def may_reuse(self, state: TableState) -> bool:
         """Whether nothing has changed since the last release, except perhaps the rows of `from`."""
         return self.context.may_reuse(self.earlier.circumstances, state.circumstances)
 
+    def may_patch(self, state: TableState) -> bool:
+        """Whether rows can be patched in, and only the rows of `from` and of joined inputs have changed."""
+        earlier = self.earlier
+        if not (earlier.row_by_row and earlier.learned_from):
+            return False
+        if self.may_reuse(state):
+            return True
+        if earlier.joined.keys() != state.joined.keys():
+            return False
+        as_before = self._circumstances({name: earlier.joined[name] for name in state.joined})
+        return self.context.may_reuse(earlier.circumstances, as_before)
+
     def reusable_learned(self, state: TableState) -> list[LearnedStep] | None:
         same = self.earlier.definition == state.definition and self.earlier.learned_from
         if self.table.load == "replace" or self.context.refit or not same:
             return None
+        return self.earlier_learned()
+
+    def earlier_learned(self) -> list[LearnedStep]:
         return with_steps(self.context.draft.documents.earlier(self.owner, "learned"), self.table.steps())
 
     def initial_target(self, as_read: Relation) -> tuple[str | None, list[str]]:

@@ -27,6 +27,8 @@ class TableState(Record):
     """Under `load: replace`, a fingerprint of the versions of the inputs in `from`."""
     parents: dict[str, str] = {}
     """The version of each table that it read."""
+    joined: dict[str, str] = {}
+    """The version of each table and source that its steps and checks read."""
     ledger: dict[str, int] = {}
     duplicates: int = 0
     """The part of `merged` that steps account for."""
@@ -47,6 +49,8 @@ class TableState(Record):
     """How many rows there were when the steps last learned."""
     row_by_row: bool = False
     """Whether each published row depends only on the staged rows with its key, so that a load can patch it."""
+    keys_as_read: list[str] = []
+    """The columns that it joins by and that no step changes."""
     load: dict[str, Any] = {}
     """Files, cursors and counts of an incremental load."""
 
