@@ -80,3 +80,9 @@ def test_slow_text_steps_give_the_same_on_large_tables_with_few_or_many_values(v
     fitted = Fitted(TidyText(columns="x", case="lower"), {"x": texts})
     assert fitted.rows == {"x": [" ".join((text or "").lower().split()) or None for text in texts]}
     assert fitted.reports[0].counts == {"x": {"changed": len(texts) - 1}}
+
+
+def test_a_large_column_of_blank_text_stays_text():
+    fitted = Fitted(TidyText(columns="x"), {"x": [" ", "", None] * 20_000})
+    assert (set(fitted.rows["x"]), fitted.data.rows.types["x"]) == ({None}, "VARCHAR")
+    assert fitted.reports[0].counts == {"x": {"changed": 40_000}}

@@ -63,7 +63,7 @@ def test_quantiles_found_by_narrowing_are_numpys(numbers):
     assert found == pytest.approx(np.quantile(numbers, shares), abs=max(map(abs, numbers)) * 1e-12 + 1e-320)
 
 
-@pytest.mark.parametrize("unit", [1e-200, 1e-12, 1, 1e200])
+@pytest.mark.parametrize("unit", [1e-200, 1e-100, 1e-12, 1, 4e99, 1e200])
 def test_the_deviation_holds_at_any_magnitude(unit):
     rows = relation({"x": [1.0 * unit, 2.0 * unit, 3.0 * unit]}, ENGINE)
     found = answer(mean_and_deviation(rows.column("x").finite), rows)

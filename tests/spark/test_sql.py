@@ -57,7 +57,7 @@ EXPRESSIONS = {
         regexp_replace(s, 'a', '$1'); s LIKE '%\\b%'; s ILIKE 'ax%'; s NOT LIKE 'a%'; s ~ 'X'; s !~ 'X';
         s SIMILAR TO 'a.a'; contains(s, ''); jaro_winkler_similarity(s, 'aXb'); s < 'b'; string_split(s, 'X');
         s || j; trim(BOTH 'a' FROM s); substring(s FROM 2 FOR 1); position('X' IN s); printf('%05d', j);
-        '{"a": 1}' ->> 'a'""",
+        '{"a": 1}' ->> 'a'; map_extract_value(map(['aXa', '', '1.6'], ['a', 'b', NULL::VARCHAR]), s)""",
     "time": """
         year(day); quarter(ts); dayofweek(day); week(day); date_trunc('week', ts); day + 1;
         day - DATE '2024-01-01'; ts + INTERVAL 1 MONTH; ts - TIMESTAMP '2024-01-01'; strftime(ts, '%G-%V');

@@ -9,7 +9,7 @@ from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.names import OWN, REASON, distinct_names
 from prepline.redaction import redactor
-from prepline.sql import Sql, any_of, case, count_where, expr, name, sql
+from prepline.sql import Sql, any_of, case, cast, expr, name, sql
 from prepline.stats.asks import answer
 from prepline.steps.base import Change, Outcome, clash
 
@@ -76,9 +76,10 @@ class Tally:
         if rows is not None:
             # Flags are grouped by column, so that each scan of a wide table computes only a few columns.
             order = sorted(waiting, key=lambda flag: waiting[flag][1])
-            for flag, total in zip(order, rows.aggregate([count_where(name(e)) for e in order]), strict=True):
+            totals = rows.aggregate([sql("count_if({flag})", flag=name(flag)) for flag in order])
+            for flag, total in zip(order, totals, strict=True):
                 counts, column, label = waiting[flag]
-                counts[column][label] = total
+                counts[column][label] = total or 0
 
     def _project(
         self,
@@ -199,7 +200,7 @@ def _materialize_slow(rows: Relation, change: Change) -> tuple[Relation, Change]
 
 def _once_per_value(rows: Relation, change: Change) -> Change:
     """Replace slow expressions over columns of few values by a lookup of their results."""
-    columns, still_slow = dict(change.columns), []
+    columns, counts, still_slow = dict(change.columns), dict(change.counts), []
     for column in change.per_value:
         x = name(column)
         results = rows.fetch(
@@ -211,8 +212,23 @@ def _once_per_value(rows: Relation, change: Change) -> Change:
         if len(results) > _FEW_VALUES or not all(isinstance(v, str | None) for row in results for v in row):
             still_slow.append(column)
             continue
-        tests = {
-            old: sql("{x} IS NULL" if old is None else "{x} = {old}", x=x, old=old) for old, _ in results
-        }
-        columns[column] = case([(tests[old], new) for old, new in results if old != new], x)
-    return replace(change, columns=columns, per_value=still_slow)
+        differs = {old: old != new for old, new in results}
+        columns[column] = _mapped(x, dict(results), "VARCHAR") if any(differs.values()) else x
+        if any(differs.values()) and not (change.quarantine or change.remove):
+            counts.setdefault((column, CHANGED), _mapped(x, differs, "BOOLEAN"))
+    return replace(change, columns=columns, counts=counts, per_value=still_slow)
+
+
+def _mapped(x: Sql, results: Mapping[str | None, object], type_name: str) -> Sql:
+    """`results` has every value of `x`. Unlike a CASE, a function runs once for each value of a dictionary."""
+    found = sql(
+        "map_extract_value(map([{old}], [{new}]), {x})",
+        old=[old for old in results if old is not None],
+        new=[cast(new, type_name) for old, new in results.items() if old is not None],
+        x=cast(x, "VARCHAR"),
+    )
+    return (
+        case([(sql("{x} IS NULL", x=x), results[None])], found)
+        if results.get(None) not in (None, False)
+        else found
+    )

@@ -202,10 +202,15 @@ def balance(marked: Relation, classes: Sequence[str], warn: Callable[[str], None
     """The rows of each class in each part, for the report. A class without training rows blocks the run."""
     part_column = FOLD if FOLD in marked.types else SPLIT
     label = marked.column(classes[0]).value if classes else cast(None, "VARCHAR")
+    # Booleans are grouped faster than text.
+    by_flag = part_column == SPLIT and TRAINS in marked.types
     counts = marked.fetch(
-        "SELECT {label}, {part_column}, count(*) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2",
+        """SELECT label, {mark}, size FROM (
+            SELECT {label} AS label, {part} AS part, count(*) AS size FROM {rows} GROUP BY 1, 2
+        ) ORDER BY 1, 2""",
+        mark=split_label(name("part")) if by_flag else name("part"),
         label=label,
-        part_column=name(part_column),
+        part=name(TRAINS if by_flag else part_column),
     )
     sizes: dict[str, int] = {}
     by_class: dict[Any, dict[str, int]] = {}

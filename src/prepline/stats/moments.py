@@ -1,10 +1,13 @@
 """Mean and deviation. `x` is a double that is finite or missing, such as `Column.finite`."""
 
 import math
+from typing import Any
 
-from prepline.sql import Sql, sql
-from prepline.stats.asks import Learning, aggregate
+from prepline.sql import Sql, case, sql
+from prepline.stats.asks import Learning, aggregate, together
 from prepline.stats.quantiles import extent
+
+_MODERATE = 1e100
 
 
 def unit_for(*values: float) -> float:
@@ -17,12 +20,19 @@ def unit_for(*values: float) -> float:
 
 def mean_and_deviation(x: Sql) -> Learning[tuple[float, float] | None]:
     """The population's deviation, exactly 0 for a constant. None where there is no value."""
-    count, low, high = yield from extent(x)
+    # Values of moderate size need no unit, so they are summed in the scan that finds their extent.
+    moderate = case([(sql("abs({x}) < {limit}", x=x, limit=_MODERATE), x)])
+    (count, low, high), moments = yield from together([extent(x), _moments(moderate)])
     if not count:
         return None
     if low == high:
         return low, 0.0
+    if 1 / _MODERATE < max(-low, high) < _MODERATE:
+        return moments[0], moments[1]
     unit = unit_for(low, high)
-    scaled = sql("{x} / {unit}", x=x, unit=unit)
-    mean, deviation = yield from aggregate(sql("favg({x})", x=scaled), sql("stddev_pop({x})", x=scaled))
+    mean, deviation = yield from _moments(sql("{x} / {unit}", x=x, unit=unit))
     return mean * unit, deviation * unit
+
+
+def _moments(x: Sql) -> Learning[list[Any]]:
+    return aggregate(sql("favg({x})", x=x), sql("stddev_pop({x})", x=x))

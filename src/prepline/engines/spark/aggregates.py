@@ -19,6 +19,7 @@ _AGGREGATES = {
     ("min", _ORDERED): "min({0}){over}",
     ("max", _ORDERED): "max({0}){over}",
     ("sum", "[ib]"): "sum({only}CAST({0} AS DECIMAL(38,0))){over}",
+    ("count_if", "b"): "sum(CAST({0} AS BIGINT)){over}",
     ("sum", "[fd]"): "sum({only}{0}){over}",
     ("fsum", _NUMBER): "sum({only}DOUBLE({0})){over}",
     **{(mean, _NUMBER): "avg({only}DOUBLE({0})){over}" for mean in ("avg", "mean", "favg")},

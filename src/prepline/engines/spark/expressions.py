@@ -208,12 +208,22 @@ class Expressions:
         function, arguments = node.name.lower(), node.expressions
         if function in _CHOOSING and len(arguments) > 1:
             return f"{function}({', '.join(self._alike(arguments))})"
+        if function == "map_extract_value":
+            return self._map_value(*arguments)
         for (known, pattern), template in _FUNCTIONS.items():
             if known == function and re.fullmatch(pattern, self.letters(arguments)):
                 _require(function != "xor" or self.scope.type_of(node) == "BIGINT")
                 values = self._all(arguments)
                 return spark_cast(template.format(*values, all=", ".join(values)), self.scope.type_of(node))
         raise Foreign
+
+    def _map_value(self, mapping: exp.Expr, key: exp.Expr) -> str:
+        """Only of a map that is written out as two lists."""
+        lists = mapping.expressions if function_name(mapping) == "map" else []
+        _require(len(lists) == 2 and all(isinstance(each, exp.Array) and each.expressions for each in lists))
+        x, *keys = self._alike([key, *lists[0].expressions])
+        values = self._alike(lists[1].expressions)
+        return f"try_element_at(map_from_arrays(array({', '.join(keys)}), array({', '.join(values)})), {x})"
 
     def _operation(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Neg) and self.letters([node.this]) in ("i", "f", "d"):
