@@ -27,7 +27,7 @@ from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.partial import LeftOut, selected
 from prepline.runner.publishing import References, publish
 from prepline.runner.table import TableBuild
-from prepline.spec.engine import Spark, chosen_spark
+from prepline.spec.engine import Spark, chosen_spark, folder_in
 from prepline.spec.graph import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
@@ -266,9 +266,9 @@ def _hiding_third_party_messages(task: Task) -> Iterator[None]:
 
 
 def parquet_storage(spec: PipelineSpec, spark: Spark | None) -> ParquetStorage | None:
-    """Spark keeps tables in Parquet files. What it cannot run is refused here, before any data is read."""
+    """Spark always keeps tables in Parquet files. What it cannot run is refused here, before any data is read."""
     if spark is None:
-        return None
+        return ParquetStorage(folder_in(spec.folder, spec.storage)) if spec.storage else None
     from prepline.engines.spark.session import check_installed
 
     check_installed()
@@ -276,7 +276,7 @@ def parquet_storage(spec: PipelineSpec, spark: Spark | None) -> ParquetStorage |
     from prepline.engines.spark.engine import SparkEngine
 
     warehouse = Warehouse(spec.warehouse_path)
-    folder = spark.storage.expanduser() if spark.storage else warehouse.folder / "parquet"
+    folder = spec.storage or spark.storage or warehouse.folder / "parquet"
     config = {key: value.get_secret_value() for key, value in spark.config.items()}
     cluster = partial(SparkEngine, master=spark.master, config=config, scratch=warehouse.scratch)
-    return ParquetStorage((spec.folder / folder).resolve(), cluster)
+    return ParquetStorage(folder_in(spec.folder, folder), cluster)

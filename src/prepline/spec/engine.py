@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from prepline.engines.spark.session import FIXED, is_local
 from prepline.errors import UsageError, suggest
@@ -21,16 +21,28 @@ def _as_text(value: object) -> object:
 Setting = Annotated[SecretStr, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 
 
+def _a_folder(storage: Any) -> Any:
+    if "://" in str(storage):
+        raise ValueError("expected a folder. Mount the bucket or share under one path on every machine")
+    if isinstance(storage, str) and not storage.strip():
+        raise ValueError("expected a folder, such as `tables`")
+    return storage
+
+
+Folder = Annotated[Path, BeforeValidator(_a_folder)]
+
+
+def folder_in(root: Path, folder: Path) -> Path:
+    return (root.expanduser() / folder.expanduser()).resolve()
+
+
 class Spark(Model):
     master: str = "local[*]"
     """Such as `local[4]`, `spark://host:7077` or `yarn`."""
     config: dict[str, Setting] = Field(default_factory=dict)
     """Spark's own properties, such as `spark.executor.memory`. Their values are kept out of all reports."""
-    storage: Path | None = None
-    """The folder for the tables' Parquet files, which every machine has under the same path.
-
-    By default `parquet` in the folder beside the warehouse.
-    """
+    storage: Folder | None = None
+    """The same as the pipeline's `storage`. Without either, `parquet` in the folder beside the warehouse."""
 
     @field_validator("master")
     @classmethod
@@ -51,18 +63,16 @@ class Spark(Model):
                 raise ValueError(f"{key} must stay {FIXED[key]}, or rows would differ from DuckDB's")
         return config
 
-    @field_validator("storage", mode="before")
-    @classmethod
-    def _a_folder(cls, storage: Any) -> Any:
-        if "://" in str(storage):
-            raise ValueError("expected a folder. Mount the bucket or share under one path on every machine")
-        return storage
-
-    @model_validator(mode="after")
-    def _shared_with_executors(self) -> Self:
-        if self.storage is None and not is_local(self.master):
+    def check_storage(self, storage: Path | None, root: Path) -> None:
+        """`storage` is the pipeline's own option."""
+        folders = {folder_in(root, folder) for folder in (storage, self.storage) if folder}
+        if len(folders) > 1:
+            raise ValueError(
+                f"`storage` is {storage}, but `engine.spark.storage` is {self.storage}. They mean the same, "
+                "so remove one"
+            )
+        if not folders and not is_local(self.master):
             raise ValueError("a cluster needs `storage`: a folder that all its machines share")
-        return self
 
 
 class OnSpark(Model):

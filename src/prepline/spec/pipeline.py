@@ -28,7 +28,7 @@ from prepline.spec.document import (
     warehouse_in,
     warehouse_named_in,
 )
-from prepline.spec.engine import EngineChoice
+from prepline.spec.engine import EngineChoice, Folder, OnSpark
 from prepline.spec.filling import with_queries
 from prepline.spec.graph import OUTPUT_SECTIONS, Graph
 from prepline.spec.schedule import Notify, Schedule
@@ -65,8 +65,10 @@ class PipelineSpec(Model):
     """Python files that define the project's own steps."""
     memory_limit: str | None = None
     """Such as `4GB`. Beyond it the engine works on disk."""
+    storage: Folder | None = None
+    """A folder for the tables' rows, as Parquet files. By default they are inside the warehouse file."""
     engine: EngineChoice = None
-    """`duckdb`, `spark`, or `{spark: {master: …, config: …, storage: …}}`."""
+    """`duckdb`, `spark`, or `{spark: {master: …, config: …}}`."""
     schedule: Schedule | None = None
     notify: Notify | None = None
     keep: Keep = Field(default_factory=Keep)
@@ -115,6 +117,13 @@ class PipelineSpec(Model):
             return value and local_path(value)
         except UsageError as error:
             raise ValueError(error.message) from None
+
+    @field_validator("engine")
+    @classmethod
+    def _fits_the_storage(cls, engine: OnSpark | None, info: ValidationInfo) -> OnSpark | None:
+        if engine and {"root", "storage"} <= info.data.keys():
+            engine.spark.check_storage(info.data["storage"], info.data["root"])
+        return engine
 
     @field_validator("memory_limit")
     @classmethod

@@ -79,6 +79,15 @@ class Draft:
         self._store.write(owner, address, rows, columns or rows.columns, in_order)
         return self.table(address)
 
+    def write_shared(
+        self, owner: str, rows: Relation, tables: Mapping[Address, Mapping[str, str]], in_order: bool = False
+    ) -> None:
+        """Several tables of the same rows, each given as `{column there: column of rows}`.
+
+        In Parquet files each value is stored once. Afterwards each table is patched on its own.
+        """
+        self._store.write_shared(owner, rows, tables, in_order)
+
     def patch(
         self,
         address: Address,

@@ -3,7 +3,7 @@
 import json
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
@@ -12,7 +12,7 @@ from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import parquet_files, read_folder
 from prepline.engines.ordering import selection, selections
 from prepline.engines.stacking import stack
-from prepline.names import OWN
+from prepline.names import ORDER, OWN
 from prepline.sql import Sql, all_of, name, names, sql
 from prepline.warehouse.catalog import ObjectCatalog
 from prepline.warehouse.draft_file import DraftFile
@@ -40,6 +40,14 @@ class Store(ABC):
         self, owner: str, address: Address, rows: Relation, columns: Sequence[str], in_order: bool
     ) -> None:
         """Create or replace the table with these columns of the rows. `in_order` sorts them by `_order`."""
+
+    def write_shared(
+        self, owner: str, rows: Relation, tables: Mapping[Address, Mapping[str, str]], in_order: bool
+    ) -> None:
+        for address, columns in tables.items():
+            values = {column: name(source) for column, source in columns.items()}
+            order = {ORDER: name(ORDER)} if in_order else {}
+            self.write(owner, address, rows.project(order | values), list(columns), in_order)
 
     @abstractmethod
     def patch(
