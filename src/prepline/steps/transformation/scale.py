@@ -8,7 +8,7 @@ from pydantic import FiniteFloat, model_validator
 
 from prepline.columns import Column, Kind
 from prepline.sql import Sql, expr
-from prepline.stats.asks import Learning, together
+from prepline.stats.asks import Learning
 from prepline.stats.moments import mean_and_deviation
 from prepline.stats.quantiles import extent, quantiles
 from prepline.steps.base import Change, ColumnStep, Learned
@@ -45,9 +45,10 @@ class Scale(ColumnStep):
         return self
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
-        # Asked for now, the moments share the extent's scan.
-        moments = [mean_and_deviation(column.finite)] if self.method == "zscore" else []
-        (count, low, high), *_ = yield from together([extent(column.finite), *moments])
+        if self.method == "zscore":
+            # Its one scan also answers the questions below.
+            yield from mean_and_deviation(column.finite)
+        count, low, high = yield from extent(column.finite)
         if not count:
             scope.warn(f"{column.name!r} has no value to learn from, so it is not scaled.")
             return None
