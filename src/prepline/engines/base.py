@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prepline.columns import Column
 from prepline.engines.layers import Filtered, Layer, LookedUp, Projected, downwards, narrowed, selecting
 from prepline.names import OWN, TRACKING, resolve
-from prepline.sql import Sql, columns_read, name, names, sql
+from prepline.sql import FALSE, Sql, aliased, cast, columns_read, name, names, sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,8 +51,13 @@ class Engine(ABC):
         """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False
 
+    def size_of(self, table: Sql) -> int | None:
+        """The number of rows in a scratch table, if the engine learned it while storing them."""
+        return None
+
     def table(self, table: Sql) -> "Relation":
-        return Relation(self, table, self.describe(sql("SELECT * FROM {table}", table=table)), stored=True)
+        types = self.describe(sql("SELECT * FROM {table}", table=table))
+        return Relation(self, table, types, stored=True, size=self.size_of(table))
 
     def query(self, template: str, /, **parts: object) -> "Relation":
         query = sql(template, **parts)
@@ -98,6 +103,8 @@ class Relation:
     """True if each scan repeats more work than projections, filters and quick lookups."""
     layer: Layer | None = None
     """The last of the layers that `sql` ends in."""
+    size: int | None = None
+    """The number of rows, if that is known without a query."""
 
     @property
     def columns(self) -> list[str]:
@@ -128,8 +135,8 @@ class Relation:
         layer = Projected(self.layer or self.sql, columns)
         fewer = len(columns) < len(self.types) and self._looks_up
         source = narrowed(layer, None) if fewer else layer.over(self.sql)
-        return Relation(
-            self.engine, source, {key: types[key] for key in columns}, costly=self.costly, layer=layer
+        return replace(
+            self, sql=source, types={key: types[key] for key in columns}, stored=False, layer=layer
         )
 
     def select(self, columns: Iterable[str]) -> "Relation":
@@ -146,15 +153,16 @@ class Relation:
 
     def where(self, condition: Sql) -> "Relation":
         layer = Filtered(self.layer or self.sql, condition)
-        return Relation(self.engine, layer.over(self.sql), self.types, costly=self.costly, layer=layer)
+        size = 0 if condition == FALSE or self.size == 0 else None
+        return replace(self, sql=layer.over(self.sql), stored=False, layer=layer, size=size)
 
     def looking_up(
-        self, other: "Relation", condition: Sql, brought: Sequence[str], *, all_found: bool
+        self, other: "Relation", condition: Sql, brought: Sequence[str], *, all_found: bool, cost: int = 0
     ) -> "Relation":
         """With columns of `other`, which the condition calls `r`. No row may have several partners there."""
-        layer = LookedUp(self.layer or self.sql, condition, other.sql, brought, all_found)
+        layer = LookedUp(self.layer or self.sql, condition, other.sql, brought, all_found, cost)
         types = {**self.types, **{column: other.types[column] for column in brought}}
-        return Relation(self.engine, layer.over(self.sql), types, costly=self.costly, layer=layer)
+        return replace(self, sql=layer.over(self.sql), types=types, stored=False, layer=layer)
 
     def published(self) -> "Relation":
         """As users see it: the data's columns, then prepline's, without those that only track rows."""
@@ -169,11 +177,19 @@ class Relation:
     def store(self) -> "Relation":
         if self.stored:
             return self
+        if self.size == 0:
+            nulls = aliased({column: cast(None, kind) for column, kind in self.types.items()})
+            table = sql("(SELECT {nulls} WHERE FALSE)", nulls=nulls)
+            return Relation(self.engine, table, self.types, stored=True, size=0)
         table = self.engine.store(sql("SELECT * FROM {rows}", rows=self.sql))
-        return Relation(self.engine, table, self.types, stored=True)
+        return Relation(self.engine, table, self.types, stored=True, size=self.engine.size_of(table))
+
+    def as_result(self) -> "Relation":
+        """For an operation that changes no row. `store` must still copy a table that may be patched later."""
+        return self if self.size is not None else replace(self, stored=False)
 
     def count(self) -> int:
-        return self.aggregate([sql("count(*)")])[0]
+        return self.aggregate([sql("count(*)")])[0] if self.size is None else self.size
 
     def aggregate(self, aggregates: Sequence[Sql]) -> list[Any]:
         """The value of each aggregate over all rows, from as few scans as possible."""

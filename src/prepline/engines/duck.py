@@ -55,7 +55,7 @@ class DuckEngine(ComputeEngine):
             self.connection = duckdb.connect(config=config)
         connections.add(self.connection)
         self._numbers = count(1)
-        self._large: set[str] = set()
+        self._sizes: dict[Sql, int] = {}
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
         self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
@@ -106,7 +106,10 @@ class DuckEngine(ComputeEngine):
         self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
 
     def takes_flags(self, table: Sql) -> bool:
-        return table.text in self._large
+        return self._sizes.get(table, -1) >= ROWS_WORTH_FLAGGING
+
+    def size_of(self, table: Sql) -> int | None:
+        return self._sizes.get(table)
 
     def from_arrow(self, data: "pa.Table | pa.RecordBatchReader") -> Relation:
         """Nothing is copied. A stream can be scanned once, so store it."""
@@ -141,8 +144,8 @@ class DuckEngine(ComputeEngine):
         drop, connection = sql("DROP TABLE IF EXISTS {table}", table=table).text, self.connection
         leased = self._leased(table, lambda: connection.execute(drop))
         # A statement with a PIVOT gives no count.
-        if any(count >= ROWS_WORTH_FLAGGING for (count,) in self.fetch(statement)):
-            self._large.add(table.text)
+        for (size,) in self.fetch(statement):
+            self._sizes[Sql(table.text)] = size
         return leased
 
     def _leased(self, table: Sql, release: Callable[[], object]) -> Sql:

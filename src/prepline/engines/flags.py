@@ -69,7 +69,7 @@ def with_flags(rows: Relation, flags: Relation, column: str, most: int = 1, usua
         top = replace(layer, below=top)
         source = top.over(source)
     assert not isinstance(top, Sql)
-    carrying = Relation(rows.engine, source, {**rows.types, flag: "TINYINT"}, layer=top)
+    carrying = Relation(rows.engine, source, {**rows.types, flag: "TINYINT"}, layer=top, size=rows.size)
     return carrying.project({**{each: name(each) for each in rows.types}, column: name(flag)})
 
 

@@ -35,6 +35,8 @@ class LookedUp:
     other: Sql
     brought: Sequence[str]
     all_found: bool
+    cost: int
+    """How many rows of the other side each scan reads, however few it looks up."""
 
     def over(self, source: Sql) -> Sql:
         return sql(

@@ -4,9 +4,13 @@ import math
 from collections.abc import Sequence
 
 from prepline.engines.base import Relation
+from prepline.engines.layers import LookedUp, downwards
 from prepline.sql import TRUE, Sql, all_of, names, sql
 
-_ROWS_SORTED_AT_ONCE = 2_000_000
+# Four of DuckDB's row groups. Sorting so few rows costs little beside writing them.
+_ROWS_SORTED_AT_ONCE = 4 * 122_880
+# Each range may cost a scan of `_order`.
+_MOST_RANGES = 64
 
 
 def selections(rows: Relation, columns: Sequence[str], in_order: bool) -> list[Sql]:
@@ -21,10 +25,13 @@ def selection(rows: Relation, columns: Sequence[str], in_order: bool) -> Sql:
 
 def _ranges(rows: Relation) -> list[Relation]:
     """Consecutive ranges of `_order`. Sorting one at a time takes bounded memory, and does not spill."""
-    if rows.costly:
+    # Each range repeats the lookups, so it must be large enough to pay for them.
+    looked_up = (layer.cost for layer in downwards(rows.layer) if isinstance(layer, LookedUp))
+    size = max([_ROWS_SORTED_AT_ONCE, *looked_up])
+    if rows.costly or (rows.size is not None and rows.size <= size):
         return [rows]
     count, low, high = rows.aggregate([sql("count(*)"), sql("min(_order)"), sql("max(_order)")])
-    parts = math.ceil(count / _ROWS_SORTED_AT_ONCE)
+    parts = min(math.ceil(count / size), _MOST_RANGES)
     bounds = [low + (high - low) * part // parts for part in range(1, parts)] if low is not None else []
     # Rows that could not be read have no `_order`, and come last.
     above = [TRUE, *(sql("(_order >= {x} OR _order IS NULL)", x=x) for x in bounds)]

@@ -1,6 +1,6 @@
 """Relations put one below the other, matched by column name, without altering a value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from prepline.columns import FLOAT_TYPES, WHOLE_TYPES, Kind, kind_of
 from prepline.engines.base import Relation
@@ -22,12 +22,25 @@ def stack(parts: Sequence[Relation], on_text: Callable[[str, list[str]], None] |
         types[column] = found[0] if len(found) == 1 else _common_type(column, holders)
         if len(found) > 1 and types[column] == "VARCHAR" and on_text:
             on_text(column, found)
-    selects = [
-        sql("SELECT * FROM {rows}", rows=part.project({c: _as(part, c, types[c]) for c in types}).sql)
-        for part in parts
-    ]
-    source = sql("({union})", union=joined(" UNION ALL ", selects))
-    return Relation(parts[0].engine, source, types, costly=any(part.costly for part in parts))
+    alike = [conformed(part, types) for part in [part for part in parts if part.size != 0] or parts[:1]]
+    if len(alike) == 1:
+        return alike[0].as_result()
+    union = joined(" UNION ALL ", [sql("SELECT * FROM {rows}", rows=part.sql) for part in alike])
+    sizes = [part.size for part in alike if part.size is not None]
+    return Relation(
+        parts[0].engine,
+        sql("({union})", union=union),
+        types,
+        costly=any(part.costly for part in alike),
+        size=sum(sizes) if len(sizes) == len(alike) else None,
+    )
+
+
+def conformed(rows: Relation, types: Mapping[str, str]) -> Relation:
+    """With exactly these columns and types. A column that the rows lack is null."""
+    if list(rows.types.items()) == list(types.items()):
+        return rows
+    return rows.project({column: _as(rows, column, kind) for column, kind in types.items()}, types)
 
 
 def _as(part: Relation, column: str, type_name: str) -> Sql:

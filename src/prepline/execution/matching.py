@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from prepline.engines import Relation
+from prepline.engines.flags import can_flag, without_flagged
 from prepline.names import ORDER
-from prepline.sql import NULL, Sql, name, names, same, sql
+from prepline.sql import FALSE, NULL, Sql, name, names, same, sql
 from prepline.stats.random import key_text
 from prepline.stats.repeats import suspects
 
 
 def among(rows: Relation, others: Relation, by: Sequence[str], *, absent: bool = False) -> Relation:
     """A semi join on the columns `by` or, with `absent`, an anti join. Two nulls count as equal."""
+    if rows.size == 0 or others.size == 0:
+        return rows.as_result() if absent else rows.where(FALSE)
     found = sql(
         "(SELECT a.* FROM {rows} AS a {kind} JOIN {others} AS b ON {same})",
         rows=rows.sql,
@@ -25,6 +28,11 @@ def without(rows: Relation, others: Relation) -> Relation:
     return among(rows, others, [ORDER], absent=True)
 
 
+def without_some(rows: Relation, others: Relation) -> Relation:
+    """As `without`, for many rows that many scans will read."""
+    return without_flagged(rows, others) if others.count() and can_flag(rows) else without(rows, others)
+
+
 def text_of(rows: Relation, columns: Sequence[str]) -> Sql:
     """The columns as one text, to compare rows whose types differ or that lack a column."""
     return key_text([name(column) if column in rows.types else NULL for column in columns])
@@ -32,7 +40,7 @@ def text_of(rows: Relation, columns: Sequence[str]) -> Sql:
 
 def surplus(rows: Relation, others: Relation, by: Sequence[str]) -> Relation:
     """Like SQL's EXCEPT ALL: of three equal rows against two others, the last is left."""
-    if not others.count():
+    if rows.size == 0 or not others.count():
         return rows
     return without(rows, paired(rows, others, by)).store()
 
@@ -56,6 +64,8 @@ def outdated(rows: Relation, by: Sequence[str], cursor: Sql | None) -> Relation:
         SELECT *, row_number() OVER (PARTITION BY {by} ORDER BY {latest_first}) AS _rank FROM {rows}
     ) WHERE _rank > 1"""
     contested = suspects(rows, [rows.column(column) for column in by])
+    if contested.size == 0:
+        return contested.store()
     return contested.query(
         template, columns=names(rows.types), by=names(by), latest_first=latest_first
     ).store()

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from prepline.columns import Kind
 from prepline.engines import Relation
+from prepline.engines.stacking import conformed
 from prepline.execution import LearnedStep
 from prepline.execution.checks import verdict_of
 from prepline.incremental.replay import Replay, through_last
-from prepline.incremental.staging import conformed
 from prepline.report import CheckReport, StepReport
 from prepline.state.context import Context, state_address
 from prepline.stats.distributions import fetch_columns, is_drift
@@ -40,7 +40,7 @@ def measure_drift(context: Context, table: str, new: Relation | None, replay: Re
     reference = context.draft.earlier(reference_address(table))
     if reference is None or new is None or not new.count():
         return None
-    old, now = (replay.dataset(rows) for rows in (conformed(reference, new), _sample(new)))
+    old, now = (replay.dataset(rows) for rows in (conformed(reference, new.types), _sample(new)))
     findings: dict[str, list[str]] = {}
     distances: dict[str, float] = {}
     for action in through_last(replay.actions(as_long_as=_suits_a_sample), lambda step: step.learns):

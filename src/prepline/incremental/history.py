@@ -68,7 +68,10 @@ class VersionLog(StagingTable):
         start = sql("coalesce({time}, {now})", time=time, now=now)
         entries = [_logged(rows, start, CURRENT) for rows in (current, passed or current.where(FALSE), *seen)]
         like = stack([entries[0], *([self.rows] if self.rows else [])])
-        log, (current, passed, *seen) = self.conformed_to(like), (conformed(rows, like) for rows in entries)
+        log, (current, passed, *seen) = (
+            self.conformed_to(like),
+            (conformed(rows, like.types) for rows in entries),
+        )
         # A column that only the log still has makes no version differ.
         values, last = entries[0].drop([VALID_FROM, EVENT]).data_columns, _last_entries(log, key)
         held = last.where(sql("_event <> {deleted}", deleted=DELETED))

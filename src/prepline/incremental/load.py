@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prepline.engines import Relation
-from prepline.engines.stacking import stack
+from prepline.engines.stacking import conformed, stack
 from prepline.errors import Blocked
 from prepline.execution.batch import Batch, Difference, stacked
 from prepline.execution.matching import among, paired, text_of, without
@@ -18,7 +18,7 @@ from prepline.incremental.edits import Edits, retract_partial_rows
 from prepline.incremental.extractor import Extractor
 from prepline.incremental.history import VersionLog
 from prepline.incremental.increment import SNAPSHOT, Increment, in_partitions
-from prepline.incremental.staging import Staging, StagingTable, conformed
+from prepline.incremental.staging import Staging, StagingTable
 from prepline.incremental.state import Mode, Partition
 from prepline.incremental.upsert import MergeLoad
 from prepline.names import ORDER, PARTITION, normalise
@@ -116,6 +116,8 @@ class IncrementalLoad:
         self.table, self.warn = inputs.spec.tables[table], self.context.warner(f"table {table}")
         self.staging = Staging(self.context, table, stored)
         self.log = VersionLog(self.context, table, "versions")
+        self.unwritten: dict[Address, Relation] = {}
+        """The staged rows, if they are still to be written."""
 
     def extract(self) -> Batch:
         staging, new_mode, edits = self.staging, self._switch_mode(), Edits(self.staging, self.log)
@@ -215,14 +217,20 @@ class IncrementalLoad:
         )
         like = like.select(dict.fromkeys([*like.data_columns, *like.types]))
         for increment, rows in zip(increments, ordered, strict=True):
-            increment.replace_rows(conformed(rows, like))
+            increment.replace_rows(conformed(rows, like.types))
             self.staging.record_extent("last_row", increment.rows)
         self.staging.current.conformed_to(like)
 
     def _stage(self, added: Relation, removed: Relation) -> Difference | None:
         """Returns the difference, or None if the other staged rows have changed too."""
-        if self.staging.current.needs_rewrite:
-            self.staging.current.patch(added, removed)
+        if (current := self.staging.current).needs_rewrite:
+            rows = current.patched(added, removed)
+            if rows.costly:
+                current.overwrite(rows)
+            else:
+                # They are written with the table, so that the two can share their columns.
+                current.set_rows(rows)
+                self.unwritten = {current.address: rows}
             return None
         added, removed = added.store(), removed.store()
         self.staging.current.patch(added, removed)
@@ -241,5 +249,5 @@ class IncrementalLoad:
             if difference
             else rows.where(sql("_order >= {first}", first=staging.first_new)),
             difference=difference,
-            changed=self.context.draft.objects.touched(f"table:{self.name}"),
+            changed=bool(self.unwritten) or self.context.draft.objects.touched(f"table:{self.name}"),
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from prepline.engines import Relation
-from prepline.engines.stacking import stack
+from prepline.engines.stacking import conformed, stack
 from prepline.execution.batch import numbered_in_sequence
 from prepline.execution.matching import among, without
 from prepline.incremental.increment import SNAPSHOT, Increment, in_partitions
@@ -34,7 +34,7 @@ class StagingTable:
 
     def conformed_to(self, like: Relation) -> Relation:
         """The rows in the columns and types of `like`, which hold all of theirs."""
-        rows = like.where(FALSE) if self.rows is None else conformed(self.rows, like)
+        rows = like.where(FALSE) if self.rows is None else conformed(self.rows, like.types)
         if rows is not self.rows:
             self.set_rows(rows)
         return rows
@@ -42,12 +42,15 @@ class StagingTable:
     def patch(self, added: Relation, removed: Relation | None = None) -> None:
         draft = self.context.draft
         if self.needs_rewrite or self.rows is None:
-            staying = [] if self.rows is None else [without(self.rows, removed) if removed else self.rows]
-            self.overwrite(stack([*staying, added]))
+            self.overwrite(self.patched(added, removed))
             return
         gone = removed if removed is not None and removed.count() else None
         draft.patch(self.address, added if added.count() else None, gone, [ORDER])
         self.rows = draft.table(self.address)
+
+    def patched(self, added: Relation, removed: Relation | None) -> Relation:
+        staying = [] if self.rows is None else [without(self.rows, removed) if removed else self.rows]
+        return stack([*staying, added])
 
     def update(self, rows: Relation) -> None:
         """Replaces the rows that have the same `_order`, and ignores the other given rows."""
@@ -85,7 +88,11 @@ class Rejected(StagingTable):
             new.insert(0, staying)
         if new:
             after = stack(new).drop([ORDER]).store()
-            if earlier is None or self.needs_rewrite or not _same_rows(conformed(earlier, after), after):
+            if (
+                earlier is None
+                or self.needs_rewrite
+                or not _same_rows(conformed(earlier, after.types), after)
+            ):
                 self.overwrite(after)
 
 
@@ -93,15 +100,6 @@ def _same_rows(before: Relation, after: Relation) -> bool:
     """Ignores `_row`, since a database's rows are renumbered with each read."""
     compared = [column for column in after.types if column != "_row"]
     return after.count() == before.count() and not among(after, before, compared, absent=True).count()
-
-
-def conformed(rows: Relation, like: Relation) -> Relation:
-    if list(rows.types.items()) == list(like.types.items()):
-        return rows
-    values = {column: name(column) if column in rows.types else None for column in like.types}
-    return rows.project(
-        {c: name(c) if rows.types.get(c) == kind else cast(values[c], kind) for c, kind in like.types.items()}
-    )
 
 
 _EXTENTS = {"last_row": "_row", "last_order": "_order"}

@@ -7,7 +7,7 @@ from datetime import datetime
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
-from prepline.execution.matching import among, outdated, surplus, text_of, without
+from prepline.execution.matching import among, outdated, surplus, text_of, without, without_some
 from prepline.incremental.edits import in_first_order, with_first_order
 from prepline.incremental.history import VersionLog
 from prepline.incremental.increment import SNAPSHOT, Increment, at_rows, in_partitions
@@ -29,6 +29,7 @@ from prepline.sql import (
     sql,
     try_cast,
 )
+from prepline.stats.repeats import suspects
 
 
 @dataclass
@@ -59,11 +60,10 @@ class Upsert:
         - `mistyped`: it is covered and dated in the future, so an earlier date may correct it.
         """
         batch, rejected = self._usable(batch, [self.kept])
-        per_partition, superseded_in_batch = (
-            [PARTITION, *self.key],
-            outdated(batch, [PARTITION, *self.key], self.cursor),
-        )
-        latest = without(batch, superseded_in_batch)
+        per_partition = [PARTITION, *self.key]
+        contested = suspects(batch, [batch.column(column) for column in self.key])
+        superseded_in_batch = outdated(contested, per_partition, self.cursor)
+        latest = without_some(batch, superseded_in_batch)
         rivals, shadowed = (
             among(rows, batch, self.key).store()
             for rows in (self.kept, self.shadowed.conformed_to(self.kept))
@@ -71,9 +71,9 @@ class Upsert:
         arrived, stale = self._changed(latest, stack([rivals, shadowed]), grown, mistyped)
         own, own_shadowed = (among(rows, arrived, per_partition).store() for rows in (rivals, shadowed))
         others = without(among(rivals, arrived, self.key), own)
-        if others.count() or arrived.aggregate([sql("min(_unit) < max(_unit)")])[0]:
+        if others.count() or contested.aggregate([sql("min(_unit) < max(_unit)")])[0]:
             outranked = outdated(stack([others, arrived]), self.key, self.cursor)
-            added = without(arrived, outranked)
+            added = without_some(arrived, outranked)
         else:
             outranked, added = arrived.where(FALSE), arrived
         removed = stack([own, among(others, outranked, [ORDER])]).store()
@@ -89,7 +89,9 @@ class Upsert:
         """Deletes the keys that the snapshot lacks. A key whose row is only unreadable is not deleted."""
         batch, rejected = self._usable(snapshot, [])
         superseded_in_batch = outdated(batch, self.key, self.cursor)
-        arrived = among(without(batch, superseded_in_batch), self.kept, self._values, absent=True).store()
+        arrived = without_some(batch, superseded_in_batch)
+        if self.kept.size != 0:
+            arrived = among(arrived, self.kept, self._values, absent=True).store()
         replaced = among(self.kept, arrived, self.key).store()
         passed = self._keep_repeats(superseded_in_batch, replaced, TRUE, FALSE, None)
         deleted = among(self.kept, batch, self.key, absent=True)
@@ -117,7 +119,8 @@ class Upsert:
         keyless = any_of(batch.column(column).is_missing for column in self.key)
         reason = f"the key ({', '.join(self.key)}) is missing, so the row cannot be merged"
         rejected = batch.where(keyless).with_columns({REASON: literal(reason)})
-        batch = batch.where(sql("NOT {keyless}", keyless=keyless))
+        if (rejected := rejected.store()).count():
+            batch = batch.where(sql("NOT {keyless}", keyless=keyless))
         undated = batch.where(sql("{x} IS NULL", x=self.cursor) if self.cursor else FALSE).store()
         if not undated.count():
             return batch, rejected

@@ -228,7 +228,7 @@ class TableBuild:
         replay = self._replay()
         with execution.data.blaming():
             if extract.difference is None:
-                writer.write_whole()
+                writer.write_whole(extract.load.unwritten if extract.load else {})
             elif published := writer.patch(extract.difference):
                 self._cache.patch()
                 rest = patching.ledger_of_the_rest(

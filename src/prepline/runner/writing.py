@@ -1,6 +1,6 @@
 """Writes a finished table to the draft, either whole or as a patch on the last release's table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from prepline.engines import Relation
 from prepline.errors import DataError
@@ -34,10 +34,12 @@ class TableWriter:
             return planned
         return self.published().with_columns({ORDER: Sql("rowid")})
 
-    def write_whole(self) -> None:
+    def write_whole(self, staged: Mapping[Address, Relation]) -> None:
         if not self.execution.data.rows.data_columns:
             raise DataError("no column is left to publish.")
         rows = self.execution.data.rows
+        for address, as_read in staged.items():
+            self._write(address, as_read)
         for address in self._tracked:
             rows = self._write(address, rows)
         self._write(self._address, rows, rows.published().columns, in_order=True)

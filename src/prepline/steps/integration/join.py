@@ -19,8 +19,6 @@ from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.as_of import TIME, Timeline, compared_times, feeds_a_split, refuse_untracked
 from prepline.steps.scope import Scope
 
-_MOST_ROWS_LOOKED_UP = 1_000_000
-
 
 @dataclass(frozen=True)
 class Pairing:
@@ -54,10 +52,10 @@ class Pairing:
             condition=self.condition,
         )
 
-    def is_quick(self) -> bool:
+    def is_quick(self, rows: Relation) -> bool:
         """True if repeating the join in each later scan is cheaper than storing its result."""
         whole = all(self.other.column(key).is_whole for key in self.keys)
-        return whole and self.other.count() <= _MOST_ROWS_LOOKED_UP
+        return whole and can_flag(rows) and self.other.count() <= rows.count()
 
     def covers(self, rows: Relation) -> bool:
         """A cheap proof that each row has one match: the other keys are consecutive, and span all of ours."""
@@ -174,8 +172,11 @@ class Join(TableStep):
         # Where every row has a match, an inner join gives the same rows in half the time.
         inner = drops or not (unmatched or scope.any_rows)
         renumber = bool(added) or (self.many and scope.any_rows)
-        if not (drops or renumber) and can_flag(rows) and pairing.is_quick():
-            joined = rows.looking_up(pairing.other, pairing.condition, pairing.brought, all_found=inner)
+        if not (drops or renumber) and pairing.is_quick(rows):
+            other = pairing.other
+            joined = rows.looking_up(
+                other, pairing.condition, pairing.brought, all_found=inner, cost=other.count()
+            )
         else:
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
         details = {
