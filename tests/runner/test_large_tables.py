@@ -162,9 +162,9 @@ def test_a_readers_collation_changes_no_value(tmp_path):
     assert set(project.query("SET default_collation = 'nocase'; FROM t")) == set(project.query("FROM t"))
 
 
+@as_if_large()
 def test_flags_find_their_rows_by_a_computed_order(engine):
-    with as_if_large():
-        rows = engine.query("SELECT range AS v FROM range(100)").store().with_columns({"_index": ROWID})
+    rows = engine.query("SELECT range AS v FROM range(100)").store().with_columns({"_index": ROWID})
     rows = rows.with_columns({"_order": sql("CASE WHEN _index < 40 THEN _index + 60 ELSE _index - 40 END")})
     rows = rows.drop(["_index"]).with_columns({"_order": sql("{x} + 1000", x=name("_order"))})
     assert can_flag(rows)

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 from prepline.engines import Relation
 from prepline.errors import QueryError
 from prepline.execution.learned import LearnedStep
-from prepline.names import FILE, SOURCE, SPLIT, TRAINS, find
+from prepline.names import FILE, ORDER, ROW, SOURCE, SPLIT, TRAINS, distinct_names, find
 from prepline.report import CheckReport, StepReport
-from prepline.sql import Sql, case, cast, expr, name, sql
+from prepline.sql import Sql, case, cast, expr, name, names, sql
 
 _ROWS_WORTH_COMPACTING = 200_000
 
@@ -102,6 +102,24 @@ class Dataset:
 
 def split_label(trains: Sql) -> Sql:
     return case([(trains, "train")], "test")
+
+
+def with_values_as_read(data: Dataset, as_read: Relation) -> tuple[Relation, dict[str, str]]:
+    """The rows with all that they held before the steps, and the column that now holds each of `as_read`."""
+    rows = data.rows
+    kept = {first: now for now, first in data.intact.items()} | {c: c for c in (SOURCE, FILE, ROW, ORDER)}
+    kept = {
+        first: kept[first]
+        for first, kind in as_read.types.items()
+        if rows.types.get(kept.get(first, "")) == kind
+    }
+    changed = [column for column in as_read.types if column not in kept]
+    *free, order = distinct_names([f"_read_{column}" for column in (*changed, ORDER)], rows.types)
+    earlier = as_read.project(dict(zip([*free, order], names([*changed, ORDER]), strict=True)))
+    same_row = sql("{ours} = {theirs}", ours=name(ORDER), theirs=name("r", order))
+    holders = kept | dict(zip(changed, free, strict=True))
+    whole = rows.looking_up(earlier, same_row, free, all_found=True)
+    return whole, {column: holders[column] for column in as_read.types}
 
 
 def _stored_compactly(rows: Relation, origin: Relation | None) -> Relation:

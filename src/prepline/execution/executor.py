@@ -196,7 +196,7 @@ class Executor:
             rows=outcome.rows,
             key=data.key if outcome.key is None else outcome.key,
             unique=outcome.unique or (data.unique if step.row_wise and not outcome.added else ()),
-            intact={},
+            intact=data.intact if step.keeps_values else {},
             origin=data.origin if step.row_wise or step.only_removes_rows else None,
         )
         if outcome.learned is not None:

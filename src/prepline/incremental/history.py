@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from prepline.engines import Relation
-from prepline.engines.stacking import stack
+from prepline.engines.stacking import conformed, stack
 from prepline.execution.matching import among, text_of, without
 from prepline.incremental.edits import retyped_columns
-from prepline.incremental.staging import StagingTable, conformed
+from prepline.incremental.staging import StagingTable
 from prepline.incremental.versions import (
     EVENT,
     HISTORY_COLUMNS,

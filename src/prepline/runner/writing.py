@@ -6,7 +6,8 @@ from prepline.engines import Relation
 from prepline.errors import DataError
 from prepline.execution import Execution
 from prepline.execution.batch import Difference
-from prepline.execution.matching import among
+from prepline.execution.dataset import with_values_as_read
+from prepline.execution.matching import among, without
 from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
 from prepline.sql import Sql, sql
@@ -29,20 +30,19 @@ class TableWriter:
         return self.draft.table(self._address)
 
     def numbered(self, planned: Relation) -> Relation:
-        """The finished rows with an `_order`. DuckDB reads them back, so that the steps need not run again."""
-        if self.draft.storage or "rowid" in map(str.lower, planned.types):
+        """The finished rows with an `_order`. Costly ones are read back, so that the steps need not run again."""
+        if not planned.costly or self.draft.storage or "rowid" in map(str.lower, planned.types):
             return planned
         return self.published().with_columns({ORDER: Sql("rowid")})
 
     def write_whole(self, staged: Mapping[Address, Relation]) -> None:
+        """`staged` holds the rows as they were read, if an incremental load has yet to write them."""
         if not self.execution.data.rows.data_columns:
             raise DataError("no column is left to publish.")
-        rows = self.execution.data.rows
-        for address, as_read in staged.items():
-            self._write(address, as_read)
-        for address in self._tracked:
-            rows = self._write(address, rows)
-        self._write(self._address, rows, rows.published().columns, in_order=True)
+        if self.draft.storage:
+            self._write_sharing(staged)
+        else:
+            self._write_apart(staged)
         # Version 0.1 published a large table as a view and kept its formulas, which may quote variables.
         self.draft.documents.put(self.owner, "formulas", None)
         self._write_quarantine(self.execution.quarantined)
@@ -79,6 +79,31 @@ class TableWriter:
         self.draft.objects.drop(
             address for address in self.draft.objects.owned_by(self.owner) if address not in spared
         )
+
+    def _write_apart(self, staged: Mapping[Address, Relation]) -> None:
+        """Anyone can edit a table in the DuckDB file, so the staged rows must not depend on the published ones."""
+        rows = self.execution.data.rows
+        for address, as_read in staged.items():
+            self._write(address, as_read)
+        for address in self._tracked:
+            rows = self._write(address, rows)
+        self._write(self._address, rows, rows.published().columns, in_order=True)
+
+    def _write_sharing(self, staged: Mapping[Address, Relation]) -> None:
+        """Parquet files never change, so a column that no step has changed is stored once for all who read it."""
+        data = self.execution.data
+        rows = data.rows
+        tables = {self._address: {column: column for column in rows.published().types}}
+        tables |= {address: {column: column for column in rows.types} for address in self._tracked}
+        for address, as_read in staged.items() if data.origin and data.intact else ():
+            rows, tables[address] = with_values_as_read(data, as_read)
+        self.draft.write_shared(self.owner, rows, tables, in_order=True)
+        for address, as_read in staged.items():
+            if address not in tables:
+                self._write(address, as_read)
+            elif (written := self.draft.table(address)).count() < as_read.count():
+                # These were quarantined, filtered or merged.
+                self.draft.patch(address, without(as_read, written))
 
     def _write(
         self, address: Address, rows: Relation, columns: Sequence[str] = (), in_order: bool = False

@@ -272,6 +272,11 @@ class TableStep(Step):
     """A step that needs other rows or other tables."""
 
     @property
+    def keeps_values(self) -> bool:
+        """True if each row that it gives is one that came, with the same values in the columns that came."""
+        return False
+
+    @property
     def row_wise(self) -> bool:
         return False
 

@@ -36,6 +36,7 @@ class Dedupe(TableStep):
     """Columns that say which row is first; a missing value never wins. Default, and for ties: source order."""
 
     only_removes_rows: ClassVar[bool] = True
+    keeps_values: ClassVar[bool] = True
     removes_duplicates: ClassVar[bool] = True
 
     def column_lineage(self) -> list[effects.Effect]:

@@ -130,6 +130,10 @@ class Join(TableStep):
         return not self.many
 
     @property
+    def keeps_values(self) -> bool:
+        return not self.many
+
+    @property
     def reshapes(self) -> bool:
         return self.many
 
