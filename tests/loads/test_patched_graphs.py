@@ -103,7 +103,7 @@ def random_tables(chance):
     }
     # The first child's rows are those of the second, and a key must be unique and present in both.
     for name, parent in [("child", "lines"), ("grandchild", "child")][: chance.randint(1, 2)]:
-        child = chance.choice([c for c in CHILDREN if key or "load" in c and c.get("key") != ["line"]])
+        child = chance.choice([c for c in CHILDREN if key or ("load" in c and c.get("key") != ["line"])])
         tables[name] = {"from": parent, **child}
         if child.get("load") == "append" and "key" in child:
             tables[name]["integrate"] = [{"dedupe": {"by": ["line"], "keep": "last"}}]

@@ -243,7 +243,7 @@ class TableBuild:
         replay = self._replay()
         with execution.data.blaming():
             if extract.patch is None:
-                writer.write_whole()
+                writer.write_whole(extract.load.unwritten if extract.load else {})
             elif published := writer.patch(extract.patch.difference):
                 self._cache.patch()
                 rest = patching.ledger_of_the_rest(
