@@ -62,7 +62,7 @@ def plan(name: str, batch: Batch, joined: JoinedChanges | None, replay: Replay) 
                 return None
             difference = _with_repeated(difference, among(batch.rows, affected, [ORDER]).store())
     difference = _by_whole_keys(replay.table, batch.rows, difference)
-    return difference and Patch(difference, joined)
+    return Patch(difference, joined) if difference else None
 
 
 def is_read_in_order(spec: PipelineSpec, name: str) -> bool:
