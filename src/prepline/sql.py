@@ -58,6 +58,7 @@ def expr(template: str, /, **parts: object) -> Sql:
     return sql(f"({template})", **parts)
 
 
+@lru_cache(maxsize=16_384)
 def name(*path: str) -> Sql:
     text = ".".join('"' + part.replace('"', '""') + '"' for part in path)
     return Sql(text, names=frozenset(map(str.lower, path)), templates=frozenset())

@@ -51,6 +51,10 @@ class Engine(ABC):
         """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False
 
+    def known_count(self, table: Sql) -> int | None:
+        """The rows of a scratch table, if they were counted when it was stored. It never gains or loses any."""
+        return None
+
     def table(self, table: Sql) -> "Relation":
         return Relation(self, table, self.describe(sql("SELECT * FROM {table}", table=table)), stored=True)
 
@@ -140,9 +144,12 @@ class Relation:
         dropped = set(columns)
         return self.select(column for column in self.types if column not in dropped)
 
-    def with_columns(self, columns: Mapping[str, Sql]) -> "Relation":
-        """Columns of the same name are replaced in place; the others come last."""
-        return self.project({**{key: name(key) for key in self.types}, **columns}) if columns else self
+    def with_columns(self, columns: Mapping[str, Sql], types: Mapping[str, str] | None = None) -> "Relation":
+        """Columns of the same name are replaced in place; the others come last. `types` are the new ones'."""
+        if not columns:
+            return self
+        every = {**{key: name(key) for key in self.types}, **columns}
+        return self.project(every, None if types is None else {**self.types, **types})
 
     def where(self, condition: Sql) -> "Relation":
         layer = Filtered(self.layer or self.sql, condition)
@@ -173,7 +180,11 @@ class Relation:
         return Relation(self.engine, table, self.types, stored=True)
 
     def count(self) -> int:
-        return self.aggregate([sql("count(*)")])[0]
+        below = self.layer or self.sql
+        while isinstance(below, Projected):
+            below = below.below
+        known = self.engine.known_count(below) if isinstance(below, Sql) else None
+        return self.aggregate([sql("count(*)")])[0] if known is None else known
 
     def aggregate(self, aggregates: Sequence[Sql]) -> list[Any]:
         """The value of each aggregate over all rows, from as few scans as possible."""

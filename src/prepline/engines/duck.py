@@ -56,6 +56,7 @@ class DuckEngine(ComputeEngine):
         connections.add(self.connection)
         self._numbers = count(1)
         self._large: set[str] = set()
+        self._counts: dict[str, int] = {}
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
         self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
@@ -108,6 +109,9 @@ class DuckEngine(ComputeEngine):
     def takes_flags(self, table: Sql) -> bool:
         return table.text in self._large
 
+    def known_count(self, table: Sql) -> int | None:
+        return self._counts.get(table.text)
+
     def from_arrow(self, data: "pa.Table | pa.RecordBatchReader") -> Relation:
         """Nothing is copied. A stream can be scanned once, so store it."""
         view, connection = f"arrow_{next(self._numbers)}", self.connection
@@ -141,8 +145,10 @@ class DuckEngine(ComputeEngine):
         drop, connection = sql("DROP TABLE IF EXISTS {table}", table=table).text, self.connection
         leased = self._leased(table, lambda: connection.execute(drop))
         # A statement with a PIVOT gives no count.
-        if any(count >= ROWS_WORTH_FLAGGING for (count,) in self.fetch(statement)):
-            self._large.add(table.text)
+        for (rows,) in self.fetch(statement):
+            self._counts[table.text] = rows
+            if rows >= ROWS_WORTH_FLAGGING:
+                self._large.add(table.text)
         return leased
 
     def _leased(self, table: Sql, release: Callable[[], object]) -> Sql:

@@ -23,7 +23,8 @@ def quarantine_table(parts: Sequence[Relation], like: Relation) -> Relation:
     rows = stack([like.select([*like.data_columns, ORDER]).where(FALSE), *parts])
     first = {column: name(column) if column in rows.types else cast(None, t) for column, t in _FIRST.items()}
     values = [column for column in rows.types if column not in OWN]
-    return rows.project({**first, **{column: name(column) for column in (*values, ORDER)}})
+    columns = {**first, **{column: name(column) for column in (*values, ORDER)}}
+    return rows.project(columns, {**_FIRST, **rows.types})
 
 
 def too_many(quarantined: Relation, read: int, share: float) -> str:

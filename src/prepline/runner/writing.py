@@ -32,7 +32,7 @@ class TableWriter:
         """The finished rows with an `_order`. DuckDB reads them back, so that the steps need not run again."""
         if self.draft.storage or "rowid" in map(str.lower, planned.types):
             return planned
-        return self.published().with_columns({ORDER: Sql("rowid")})
+        return self.published().with_columns({ORDER: Sql("rowid")}, {ORDER: "BIGINT"})
 
     def write_whole(self) -> None:
         if not self.execution.data.rows.data_columns:

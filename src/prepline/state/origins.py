@@ -163,4 +163,4 @@ def unknown_column(error: QueryError) -> str | None:
 
 def _numbered(stored: Relation) -> Relation:
     position = "row_number() OVER ()" if "rowid" in map(str.lower, stored.types) else "rowid"
-    return stored.with_columns({ORDER: Sql(position)})
+    return stored.with_columns({ORDER: Sql(position)}, {ORDER: "BIGINT"})

@@ -47,7 +47,7 @@ def with_random(rows: Relation, identity: Sequence[str], seed: object) -> Relati
         "(xor({h}, {h} >> 15) * 1935289751) & {low}",
         "xor({h}, {h} >> 15) * 2147483648 + abs({x} % 2147483647)",
     ):
-        rows = rows.with_columns({RANDOM: expr(template, **parts)})
+        rows = rows.with_columns({RANDOM: expr(template, **parts)}, {RANDOM: "BIGINT"})
     return rows
 
 

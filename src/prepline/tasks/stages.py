@@ -10,6 +10,7 @@ from uuid import UUID
 import prefect
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
+from prefect.utilities.annotations import opaque
 
 from prepline.errors import PassingFault, PreplineError, UsageError
 from prepline.runner.run import RETRY_DELAYS, Run, Task
@@ -38,8 +39,11 @@ class TaskRuns:
 
     def call(self, task: Task) -> None:
         """Runs its Prefect task, after those that it depends on, and raises its error."""
-        # `publish` also follows the tasks that failed.
-        upstream = [prefect.allow_failure(state) for state in self._upstream(task)]
+        # `publish` also follows the tasks that failed. `opaque` keeps Prefect from walking a state's fields.
+        upstream = [
+            opaque(state) if state.is_completed() else prefect.allow_failure(state)
+            for state in self._upstream(task)
+        ]
         state = _TASKS[task.stage](task.name, wait_for=upstream, return_state=True)
         if task in self._merged and task.stage != "publish":
             self._last_states[self.run.node_of(task)] = state
