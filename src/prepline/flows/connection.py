@@ -84,7 +84,6 @@ def _configured() -> Iterator[None]:
 @contextmanager
 def _private() -> Iterator[None]:
     server = private_server()
-    server.wait_until_ready()
     settings: dict[Any, Any] = {
         "api.url": server.api_url,
         "api.auth_string": server.password,
@@ -93,6 +92,8 @@ def _private() -> Iterator[None]:
         "client.server_version_check_enabled": False,
     }
     with temporary_settings(settings):
+        # Prefect takes a while to build its settings, so that is done before the wait.
+        server.wait_until_ready()
         yield
 
 

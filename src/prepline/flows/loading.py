@@ -158,9 +158,12 @@ def open_run(
 
 def pipeline_flow(name: str, work: Callable[[], RunReport]) -> Flow[[], State[Any]]:
     def pipeline() -> State[Any]:
-        return _outcome(work)
+        # The caller has the report, and Prefect would walk all of it in search of futures.
+        return _outcome(work, with_report=False)
 
-    return Flow(pipeline, name=name, validate_parameters=False, **_FLOW_OPTIONS)
+    # No result is stored. Without a place for results, Prefect would first ask the server for one.
+    results = get_current_settings().results.local_storage_path
+    return Flow(pipeline, name=name, validate_parameters=False, result_storage=results, **_FLOW_OPTIONS)
 
 
 def flow_name(spec: PipelineSpec) -> str:
@@ -168,12 +171,13 @@ def flow_name(spec: PipelineSpec) -> str:
     return re.sub("[/%&<>]", "-", spec.name)
 
 
-def _outcome(work: Callable[[], RunReport]) -> State[Any]:
+def _outcome(work: Callable[[], RunReport], *, with_report: bool = True) -> State[Any]:
     """An error that left the flow would be pickled to Prefect's storage, failing rows and all."""
     state: State[Any]
     try:
         report = work()
-        state = Completed(message=with_warnings(f"{report.status}, run {report.run_id}", report), data=report)
+        message = with_warnings(f"{report.status}, run {report.run_id}", report)
+        state = Completed(message=message, data=report if with_report else None)
     except Exception as error:  # noqa: BLE001  (the state carries it to the caller)
         ended = error.report if isinstance(error, PreplineError) else None
         message = with_warnings("\n".join([_without_rows(error), *_left_out(ended)]), ended)

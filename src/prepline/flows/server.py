@@ -89,12 +89,14 @@ class PrivateServer(Server):
             "PREFECT_SERVER_DOCKET_URL": "memory://",
             # It only records runs. These would take time from the load, or act on the user's automations.
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+            "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
             "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
             "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
             "PREFECT_SERVER_EVENTS_STREAM_OUT_ENABLED": "false",
             "PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED": "false",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED": "true",
-            # Task runs are written every few seconds and at the end. One by one they would lag, and be lost.
+            # Task runs are written every second and at the end. One by one they would lag, and be lost.
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100000",
         }
         super().__init__(socket.create_server((HOST, 0)), "private", settings)
