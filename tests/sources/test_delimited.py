@@ -185,7 +185,7 @@ def test_a_large_file_is_as_exact_as_a_small_one(
 ):
     from prepline.sources import connect, parse_source
 
-    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 2**18)
+    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 2**15)
     half = "Newcastle upon Tyne,2,1.5\n" * 50_000
     (tmp_path / "big.csv").write_bytes((HEADER + half + middle + half).replace("\n", line_end).encode())
     reading = connect(parse_source("big.csv"), tmp_path).read(shared_engine, name="s", warn=print)

@@ -264,7 +264,7 @@ def test_two_spellings_of_one_fraction_are_codes(read, cells, expected):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_last_row_can_show_that_a_column_is_text(read, monkeypatch, usual, last, expected, in_place):
     monkeypatch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", 1)
-    monkeypatch.setattr("prepline.sources.formats.prescan.is_large", lambda path: in_place)
+    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 32 if in_place else 2**18)
     result = read("id,x\n" + f"a,{usual}\n" * 300 + f"a,{last}\n")
     assert (result.types["x"], len(result.rows["x"])) == (expected, 301)
 

@@ -161,7 +161,7 @@ def test_of_two_tables_one_must_be_chosen(either, first, between, second):
 
 @pytest.mark.parametrize("between", ["", "\n"])
 def test_a_second_table_deep_in_a_large_file(read, monkeypatch, between):
-    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 2**16)
+    monkeypatch.setattr("prepline.sources.formats.prescan.CHUNK_SIZE", 2**12)
     text = HEADER + BODY * 9_000 + between + "town,price,qty\n" + BODY * 8_000
     row = 27_002 + len(between)
     with pytest.raises(DataError, match=f"`header: {row}`"):

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prepline.errors import DataError, PassingFault
+from prepline.sources import parse_source
 from prepline.sources.cells import Form
 from prepline.sources.formats import prescan
-from prepline.sources.formats.dialect import Dialect
-from prepline.sources.formats.prescan import scan_delimited
+from prepline.sources.formats.batches import Batch
+from prepline.sources.formats.delimited import read_delimited
+from prepline.sources.parts import Job
 
 KINDS = [
     ["0", "7", "-12", "100", "9999999999999", "NA", ""],
@@ -110,10 +112,11 @@ def test_a_prescan_changes_nothing_but_the_speed(read, file, most_forms, sample)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("prepline.sources.inference.conversion._SAMPLE_CELLS", sample)
         careful = outcome(read, *file)
-        patch.setattr(prescan, "CHUNK_SIZE", 200)
+        patch.setattr(prescan, "CHUNK_SIZE", 100)
+        patch.setattr(prescan, "_CHUNKS_AT_ONCE", 4)
         if file[0].partition("\n")[0].count("c"):
-            patch.setattr("prepline.sources.formats.prescan._MOST_FORMS", most_forms)
-            patch.setattr("prepline.sources.formats.prescan._FEW_FORMS", 2)
+            patch.setattr("prepline.sources.formats.line_pattern._MOST_FORMS", most_forms)
+            patch.setattr("prepline.sources.formats.line_pattern._FEW_FORMS", 2)
         assert outcome(read, *file) == careful
 
 
@@ -178,32 +181,34 @@ def documents(draw):
 def test_json_that_is_left_to_the_engine_reads_the_same(read, file):
     careful = outcome(read, *file)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prescan, "CHUNK_SIZE", 400)
+        patch.setattr(prescan, "CHUNK_SIZE", 25)
         assert outcome(read, *file) == careful
 
 
 @pytest.mark.parametrize(("path", "layout"), [("a.jsonl", "{}"), ("a.json", "[{}]")])
 def test_plain_json_is_not_decoded_by_python(read, monkeypatch, path, layout):
-    monkeypatch.setattr(prescan, "CHUNK_SIZE", 400)
+    monkeypatch.setattr(prescan, "CHUNK_SIZE", 25)
     monkeypatch.setattr("prepline.sources.formats.json.RecordTable.add", None)
     records = [json.dumps({"n": n, "at": {"town": "Köln"}} if n % 2 else {"n": n}) for n in range(100)]
     result = read(layout.format((",\n" if "[" in layout else "\n").join(records)), path=path)
     assert result.rows == {"n": list(range(100)), "at_town": [None, "Köln"] * 50}
 
 
-def test_each_column_gets_the_narrowest_form(tmp_path, monkeypatch):
-    monkeypatch.setattr(prescan, "CHUNK_SIZE", 200)
-    rows = ['1,1,"2024-01-01",Köln,x,true\r\n'] * 200
-    rows[150] = 'NA,"2.5",,"a, ""b""", x,\r\n'
-    (path := tmp_path / "a.csv").write_bytes("".join(rows).encode())
-    chunks, forms = scan_delimited(path, Dialect(","), 6, line_end="\r\n")
-    assert forms == [Form.WHOLE, Form.UNPADDED, Form.DAY, Form.TIDY, Form.ANY, Form.TRUTH]
-    assert sum(chunk.lines for chunk in chunks) == 200
+@pytest.mark.parametrize("last", ["", "1,2\r\n"])
+def test_each_column_gets_the_narrowest_form(tmp_path, monkeypatch, shared_engine, last):
+    monkeypatch.setattr(prescan, "CHUNK_SIZE", 100)
+    rows = ['1,1,"2024-01-01",Köln,x,x,true\r\n'] * 200
+    rows[100] = 'NA,"2.5",,"a, ""b""", x,\tx,\r\n'
+    (path := tmp_path / "a.csv").write_bytes("".join(["a,b,c,d,e,f,g\r\n", *rows, last]).encode())
+    [part] = read_delimited(Job(parse_source("a.csv"), shared_engine, tmp_path, tmp_path, [path]), [0])
+    assert part.forms == [Form.WHOLE, Form.UNPADDED, Form.DAY, Form.TIDY, Form.PADDED, Form.ANY, Form.TRUTH]
+    assert (part.spans, part.rows.count()) == ([(0, 2, 200)], 200)
+    assert ("a.csv" in part.rows.sql.text) == (not last)
 
 
 @pytest.mark.parametrize("cells", [59, 61])
 def test_a_ragged_line_of_a_wide_file_is_found_beyond_the_chosen_columns(read, monkeypatch, cells):
-    monkeypatch.setattr(prescan, "CHUNK_SIZE", 2000)
+    monkeypatch.setattr(prescan, "CHUNK_SIZE", 200)
     lines = [",".join(f"x{n}" for n in range(60))] + [",".join("7" * 60)] * 300
     lines[150] = ",".join("7" * cells)
     assert read("\n".join(lines), columns=["x0"]).rejected_lines == [151]
@@ -217,12 +222,12 @@ def test_the_form_of_a_day_knows_the_calendar():
 
 
 def test_a_file_that_changes_after_its_proof_is_a_transient_error(read, monkeypatch):
-    def changing(path, *arguments, **options):
-        found = scan_delimited(path, *arguments, **options)
+    def changing(batch, scanned=Batch.read):
+        found, [path] = scanned(batch), batch.job.files
         path.write_text(path.read_text().replace("x,100", "x,1.65"))
         return found
 
     monkeypatch.setattr(prescan, "CHUNK_SIZE", 200)
-    monkeypatch.setattr("prepline.sources.formats.delimited.scan_delimited", changing)
+    monkeypatch.setattr(Batch, "read", changing)
     with pytest.raises(PassingFault, match="changed while it was read"):
         read("a,b\n" + "y,1\n" * 20_000 + "x,100\n")

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from itertools import accumulate, repeat
-from operator import attrgetter
+from itertools import accumulate, groupby, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from prepline.columns import Column, Kind
@@ -31,7 +31,7 @@ from prepline.sources.parts import (
     places,
     too_fine,
 )
-from prepline.sql import NULL, Sql, case, cast, expr, literal, name, sql
+from prepline.sql import Sql, case, cast, expr, literal, name, sql
 
 LINE_TEXT = "_text"
 
@@ -260,8 +260,9 @@ def _from_cursor(job: Job[Source], rows: Relation, naming: Naming) -> Relation:
     return rows
 
 
-# Up to this many spans, a CASE gives each row's file. It costs nothing until it is used.
-_FEW_SPANS = 32
+# A CASE gives each row's position, and costs nothing until it is used. But each query must plan all its branches,
+# so for very many short spans it is quicker to store the positions.
+_FEW_SPANS, _LONG_SPAN = 32, 2_000
 
 
 def located(job: Job[Source], stored: Relation, spans: Sequence[Span]) -> Relation:
@@ -271,25 +272,30 @@ def located(job: Job[Source], stored: Relation, spans: Sequence[Span]) -> Relati
     spans = [span for span in spans if span.size] or [Span(0, 1, 0)]
     in_order = sorted(spans)
     orders = dict(zip(in_order, accumulate((span.size for span in in_order), initial=0), strict=False))
-    if len(spans) > _FEW_SPANS:
-        return _located_by_join(job, stored, spans, orders)
     starts = list(accumulate((span.size for span in spans), initial=0))
+    if len(spans) > max(_FEW_SPANS, starts[-1] // _LONG_SPAN):
+        return _located_by_join(job, stored, spans, orders)
 
-    def by_span(value: Callable[[Span, int], Sql]) -> Sql:
-        values = [value(span, start) for span, start in zip(spans, starts, strict=False)]
-        changes = [n for n in range(1, len(spans)) if values[n] != values[n - 1]]
-        return case(
-            [(sql("{i} < {end}", i=name(INDEX), end=starts[n]), values[n - 1]) for n in changes], values[-1]
-        )
+    def by_span(value: Callable[[Span, int], object]) -> Sql:
+        values = [(start, value(span, start)) for span, start in zip(spans, starts, strict=False)]
+        return _bisected([next(alike) for _, alike in groupby(values, key=itemgetter(1))])
 
-    file = by_span(lambda span, _: literal(job.labels[span.file]) if job.files else NULL)
-    row = by_span(lambda span, start: _shifted(span.row - start))
-    order = by_span(lambda span, start: _shifted(orders[span] - start))
+    file = by_span(lambda span, _: job.labels[span.file] if job.files else None)
+    row = _shifted(by_span(lambda span, start: span.row - start))
+    order = _shifted(by_span(lambda span, start: orders[span] - start))
     return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order})
 
 
-def _shifted(shift: int) -> Sql:
-    return expr("{i} + {shift}", i=name(INDEX), shift=shift) if shift else name(INDEX)
+def _bisected(values: Sequence[tuple[int, object]]) -> Sql:
+    """Each value holds for the rows from its index on."""
+    if not (half := len(values) // 2):
+        return literal(values[0][1])
+    before = sql("{i} < {start}", i=name(INDEX), start=values[half][0])
+    return case([(before, _bisected(values[:half]))], _bisected(values[half:]))
+
+
+def _shifted(shift: Sql) -> Sql:
+    return name(INDEX) if shift == literal(0) else expr("{i} + {shift}", i=name(INDEX), shift=shift)
 
 
 def _located_by_join(

@@ -11,6 +11,8 @@ NULL_MARKERS = sorted(
     {form for word in MARKERS for form in (word, word.lower(), word.upper())} | {*ERROR_CELLS}
 )
 SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\ufeff"
+OUTER_SPACES = SPACES + "\u1680\u205f" + "".join(map(chr, range(0x2000, 0x200B)))
+"""With the others that the engine's own `trim` takes off."""
 TRUE_WORDS = ("true", "wahr", "vrai", "verdadero")
 FALSE_WORDS = ("false", "falsch", "faux", "falso")
 
@@ -87,7 +89,9 @@ class Form(Enum):
     TRUTH = "true|True|TRUE|false|False|FALSE"
     TIDY = 1
     """Without space around it."""
-    ANY = 2
+    PADDED = 2
+    """With plain spaces around it at most, and not blank."""
+    ANY = 3
 
     @property
     def pattern(self) -> str:
@@ -96,14 +100,15 @@ class Form(Enum):
     def fits(self, cell: str) -> bool:
         if self.pattern:
             return bool(re.fullmatch(self.pattern, cell, re.ASCII))
-        return self is Form.ANY or cell == cell.strip(SPACES)
+        text = cell.strip(" ") if self is Form.PADDED else cell
+        return self is Form.ANY or "" != text == text.strip(OUTER_SPACES)
 
     def covers(self, other: "Form") -> bool:
         if self is Form.POINT and other in (Form.TWO_PLACES, Form.UNPADDED):
             return True
         if self in (Form.TWO_PLACES, Form.UNPADDED, Form.POINT, Form.COMMA):
             return other in (self, Form.WHOLE)
-        return self in (other, Form.ANY) or (self is Form.TIDY and other is not Form.ANY)
+        return self is other or (not self.pattern and (bool(other.pattern) or self.value > other.value))
 
     def joined(self, other: "Form") -> "Form":
         return next(form for form in Form if form.covers(self) and form.covers(other))

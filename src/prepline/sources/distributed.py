@@ -26,7 +26,7 @@ from prepline.sources.formats.lines import Sorter, TextLayout
 from prepline.sources.formats.parquet import read_parquet, read_row_groups
 from prepline.sources.inference.conversion import INDEX
 from prepline.sources.options import FileSource
-from prepline.sources.parts import FileJob, Holds, Job, Part, Span
+from prepline.sources.parts import FileJob, Holds, Job, Part, Span, Spool
 from prepline.sql import Sql, cast, names
 
 PIECE = "_piece"
@@ -110,9 +110,10 @@ class PieceReader:
 
 
 def _text(job: FileJob, found: PieceResult) -> Part:
-    piece, reader = found.piece, Reader(job)
+    piece = found.piece
     assert piece.form and piece.text
-    sorter = Sorter(job, 0, piece.form, reader.spool(piece.form), piece.line)
+    spool = Spool(job, len(piece.form.layout.headers), piece.form.spool_delimiter)
+    sorter = Sorter(job, 0, piece.form, spool, piece.line)
     with piece.text.open("rb") as stream:
         stream.seek(piece.start)
         if piece.stop is None:
@@ -120,7 +121,6 @@ def _text(job: FileJob, found: PieceResult) -> Part:
         else:
             found.end = piece.start + sorter.sort_chunk(stream, max(0, piece.stop - piece.start))
     found.lines, found.ends_table = sorter.line - piece.line, sorter.ended
-    spool = sorter.spool
     return Part(
         spool.rows(), piece.form.layout.headers, [Holds.WRITTEN] * spool.width, spool.spans, spool.delimiter
     )
@@ -142,10 +142,10 @@ def _text_pieces(job: FileJob, files: Sequence[int], shared: Path) -> Iterator[P
         with at(job.labels[file]):
             found = reader.examine(file, path)
         if found:
-            text, form, _ = found
+            text, form = found.content, found.form
             # What was unpacked or recoded lies where only the driver sees it.
             plain = path if text.path == path else Path(shutil.move(text.path, shared / f"text_{file}"))
-            first, size = text.start + len(form.opening), plain.stat().st_size
+            first, size = found.start, plain.stat().st_size
             # The last piece is the longest, as it must hold all that may stand below the table.
             cuts = [
                 _next_line(plain, cut) for cut in range(first + PIECE_BYTES, size - PIECE_BYTES, PIECE_BYTES)

@@ -121,7 +121,7 @@ class Job(Generic[S_co]):
     until: object | None = None
     spark: "SparkEngine | None" = None
     may_trust: bool = True
-    """A large file whose lines are all regular may go to the engine without being copied."""
+    """What a pre-scan finds in a file may be relied on when the file is read again."""
     schema: Mapping[str, Any] = field(default_factory=dict)
     """The inferred schema of the last release."""
     keys: Collection[str] = ()
@@ -179,8 +179,8 @@ class Job(Generic[S_co]):
             "a new name with `rename`, and load all its rows again."
         )
 
-    def rely_on(self, path: Path) -> None:
-        self.trusted[path] = path.stat()
+    def rely_on(self, path: Path) -> os.stat_result:
+        return self.trusted.setdefault(path, path.stat())
 
     def reject_on_spark(self, lines: Relation) -> None:
         self.malformed_on_spark = lines
@@ -205,16 +205,26 @@ FileJob = Job[FileSource]
 class Spool:
     """Well-formed delimited text in a scratch file: the quickest way from Python into the engine."""
 
-    def __init__(self, job: Job[Source], width: int, delimiter: str = ",") -> None:
-        self.job, self.width, self.delimiter = job, width, delimiter
+    def __init__(
+        self, job: Job[Source], width: int, delimiter: str = ",", line_end: str = "\n", skip: int = 0
+    ) -> None:
+        """It begins with `skip` lines that are no rows, so that it can be read along with files that do."""
+        self.job, self.width, self.delimiter, self.line_end = job, width, delimiter, line_end
         self.spans: list[Span] = []
         self.path = job.scratch_file()
-        self._pending: list[bytes] = []
-        self._held = 0
+        self._skip, self._pending = skip, [f"-{line_end}".encode() * skip]
+        self.size = self._held = len(self._pending[0])
+        self.unscanned: list[tuple[int, int]] = []
+        """Where the lines start and stop that no pre-scan has seen."""
 
-    def add_lines(self, file: int, row: int, lines: bytes, size: int) -> None:
+    def add_lines(self, file: int, row: int, lines: bytes, size: int, *, scanned: bool = False) -> None:
         self.note(file, row, size)
-        self._write(lines)
+        self._write(lines, scanned=scanned)
+
+    def append(self, other: "Spool") -> None:
+        for span in other.spans:
+            self.note(*span)
+        self._write(other.written().read_bytes())
 
     def add_rows(self, file: int, row: int, rows: Sequence[Sequence[object]]) -> None:
         self.note(file, row, len(rows))
@@ -222,17 +232,25 @@ class Spool:
 
     def write_rows(self, rows: Iterable[Sequence[object]]) -> None:
         text = io.StringIO()
-        csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
+        csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator=self.line_end).writerows(rows)
         self._write(text.getvalue().encode(errors="backslashreplace"))
 
     def note(self, file: int, row: int, size: int) -> None:
         extend(self.spans, Span(file, row, size))
 
     def rows(self) -> Relation:
-        self._flush()
-        return delimited_rows(self.job.engine, self.path, self.width, self.delimiter, "\n", skip=0)
+        engine, paths = self.job.engine, [self.written()]
+        return delimited_rows(engine, paths, self.width, self.delimiter, self.line_end, skip=self._skip)
 
-    def _write(self, lines: bytes) -> None:
+    def written(self) -> Path:
+        self._flush()
+        return self.path
+
+    def _write(self, lines: bytes, *, scanned: bool = False) -> None:
+        start, self.size = self.size, self.size + len(lines)
+        if lines and not scanned:
+            follows = self.unscanned and self.unscanned[-1][1] == start
+            self.unscanned.append((self.unscanned.pop()[0] if follows else start, self.size))
         self._pending.append(lines)
         self._held += len(lines)
         if self._held > _BUFFERED:
@@ -259,15 +277,15 @@ def extend(spans: list[Span], span: Span) -> None:
 
 
 def delimited_rows(
-    engine: "DuckEngine", path: Path, width: int, delimiter: str, line_end: str, *, skip: int
+    engine: "DuckEngine", paths: Sequence[Path], width: int, delimiter: str, line_end: str, *, skip: int
 ) -> Relation:
-    """The file as text columns, with nothing left for the engine to guess."""
+    """The files, one after the other, as text columns, with nothing left for the engine to guess."""
     types = {f"c{index}": "VARCHAR" for index in range(width)}
     reader = sql(
-        "read_csv({path}, columns = {{{columns}}}, auto_detect = false, header = false, skip = {skip}, "
+        "read_csv([{paths}], columns = {{{columns}}}, auto_detect = false, header = false, skip = {skip}, "
         "delim = {delimiter}, quote = '\"', escape = '\"', new_line = {line_end}, compression = 'none', "
         "hive_partitioning = false, max_line_size = {longest}, buffer_size = {longest})",
-        path=exact_path(path),
+        paths=list(map(exact_path, paths)),
         columns=[sql("{column}: 'VARCHAR'", column=column) for column in types],
         skip=skip,
         delimiter=delimiter,

@@ -1,7 +1,6 @@
 """Delimited text. Python finds the table and takes out malformed lines; the engine reads the rest."""
 
 import mmap
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from prepline.errors import DataError, UsageError, at
 from prepline.sources.cells import is_word
+from prepline.sources.formats.batches import Batch, Text
 from prepline.sources.formats.dialect import (
     LINE_END,
     NONE,
@@ -21,12 +21,11 @@ from prepline.sources.formats.dialect import (
     is_aligned,
 )
 from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
-from prepline.sources.formats.footer import TAIL_ROWS, doubt_about_last, find_footer, name_doubts, says_total
+from prepline.sources.formats.footer import TAIL_ROWS, name_doubts
 from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
-from prepline.sources.formats.lines import WRONG_LAYOUT, Sorter, TextLayout, last_lines, numbered, whole_lines
-from prepline.sources.formats.prescan import Scan, scan_delimited, spooled_part, trust
+from prepline.sources.formats.lines import WRONG_LAYOUT, TextLayout, numbered, whole_lines
 from prepline.sources.naming import first_release_type
-from prepline.sources.parts import FileJob, Holds, Part, Span, Spool, delimited_rows
+from prepline.sources.parts import FileJob, Part
 
 _OTHER_FORMATS = {
     "HTML": rb"(?is)\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(!doctype html|(html|head|body|meta|table|div|style)[\s>])",
@@ -39,10 +38,12 @@ _JSON = rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:[^\t\n]*(\n|$)'
 
 def read_delimited(job: FileJob, files: Sequence[int]) -> list[Part]:
     reader, before = Reader(job), sum(span.size for span in job.malformed.spans)
+    alike: dict[tuple[str, ...], list[Text]] = defaultdict(list)
     for file in files:
         with at(job.labels[file]):
-            reader.add(file, job.files[file])
-    parts = reader.parts()
+            if text := reader.examine(file, job.files[file]):
+                alike[text.form.spool_delimiter, *text.form.layout.headers].append(text)
+    parts = [Batch(job, texts).read() for texts in alike.values()]
     malformed = sum(span.size for span in job.malformed.spans) - before
     if malformed > sum(span.size for part in parts for span in part.spans):
         job.warn(f"most lines are malformed. {WRONG_LAYOUT}")
@@ -54,36 +55,9 @@ class Reader:
         self.job = job
         self._formats: dict[int, list[TextLayout]] = defaultdict(list)
         """By the line from which they were read."""
-        self._spools: dict[tuple[str, ...], Spool] = {}
-        self._trusted: list[Part] = []
 
-    def add(self, file: int, path: Path) -> None:
-        if not (found := self.examine(file, path)):
-            return
-        text, form, line_end = found
-        start, scan = text.start + len(form.opening), Scan([], [])
-        if trust(self.job, text.path):
-            width, header = len(form.layout.headers), b"".join(form.top_lines[-1:])
-            scan = scan_delimited(
-                text.path,
-                form.dialect,
-                width,
-                start=start,
-                line_end=line_end,
-                header=header,
-                barred=form.barred,
-            )
-            if scan.forms and _ends_with_data(text.path, form):
-                self._trusted.append(self._as_it_is(file, text.path, form, line_end, scan))
-                return
-        with text.path.open("rb") as stream:
-            stream.seek(start)
-            Sorter(self.job, file, form, self.spool(form), form.layout.first_row).sort(
-                stream, scan.chunks, whole=text.whole
-            )
-
-    def examine(self, file: int, path: Path) -> tuple[TextFile, TextLayout, str] | None:
-        """The text that is wanted, its layout and its line end, unless the file is empty."""
+    def examine(self, file: int, path: Path) -> Text | None:
+        """The text that is wanted, unless the file is empty."""
         source = self.job.source
         if re.search("[A-Z]", source.range or ""):
             raise UsageError("in delimited text, `range` names lines only, like `5:15` or `5:`.")
@@ -106,14 +80,7 @@ class Reader:
             )
             self._formats[first].append(form)
         self._report(file, text, form)
-        return text, form, "\r\n" if head.endswith(b"\r\n") else "\n"
-
-    def parts(self) -> list[Part]:
-        spooled = [
-            spooled_part(spool, key[1:], [Holds.WRITTEN] * spool.width, spool.delimiter)
-            for key, spool in self._spools.items()
-        ]
-        return [*spooled, *self._trusted]
+        return Text(file, text, form, "\r\n" if head.endswith(b"\r\n") else "\n")
 
     def _dialect(self, head: bytes, hint: str | None) -> Dialect:
         """Text that is no table is refused, unless an option says how to read it."""
@@ -174,19 +141,6 @@ class Reader:
         }
         if found not in job.details.setdefault("dialects", []):
             job.details["dialects"].append(found)
-
-    def spool(self, form: TextLayout) -> Spool:
-        delimiter = "," if form.dialect.delimiter == WHITESPACE else form.dialect.delimiter
-        key = (delimiter, *form.layout.headers)
-        if key not in self._spools:
-            self._spools[key] = Spool(self.job, len(form.layout.headers), delimiter)
-        return self._spools[key]
-
-    def _as_it_is(self, file: int, path: Path, form: TextLayout, line_end: str, scan: Scan) -> Part:
-        headers, first, delimiter = form.layout.headers, form.layout.first_row, form.dialect.delimiter
-        rows = delimited_rows(self.job.engine, path, len(headers), delimiter, line_end, skip=first - 1)
-        span = Span(file, first, sum(chunk.lines or 0 for chunk in scan.chunks))
-        return Part(rows, headers, [Holds.WRITTEN] * len(headers), [span], delimiter, forms=scan.forms)
 
 
 def _head(text: TextFile) -> bytes:
@@ -271,14 +225,3 @@ def _quoted_headers(headers: Sequence[str], head: bytes, records: Sequence[Recor
             if cell and header not in bare and '"' not in cell:
                 (quoted if f'"{cell}"'.encode() in line else bare).add(header)
     return quoted - bare if bare else set()
-
-
-def _ends_with_data(path: Path, form: TextLayout) -> bool:
-    with path.open("rb") as stream:
-        stream.seek(-min(CHUNK, path.stat().st_size // 2), os.SEEK_END)
-        tail = stream.read().partition(b"\n")[2].rstrip(b"\r\n") + b"\n"
-    last = [row for row, _ in numbered(form.dialect.records(tail, last_lines(tail, TAIL_ROWS)), 0)]
-    layout = form.layout
-    return not (
-        find_footer(layout, last, whole=False) or doubt_about_last(layout, last) or any(map(says_total, last))
-    )

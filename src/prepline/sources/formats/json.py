@@ -13,6 +13,7 @@ from prepline.errors import DataError, at, listing
 from prepline.privacy import add_sensitive, is_known_sensitive
 from prepline.sources.cells import Form
 from prepline.sources.formats.encoding import TextFile, first_bytes, text_file
+from prepline.sources.formats.json_pattern import Records, readable
 from prepline.sources.formats.json_records import (
     Document,
     Key,
@@ -25,7 +26,7 @@ from prepline.sources.formats.json_records import (
     pick,
     too_deep,
 )
-from prepline.sources.formats.prescan import Records, readable, trust
+from prepline.sources.formats.prescan import trust
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Part, Span, Spool, exact_path, extend
 from prepline.sql import Sql, aliased, cast, name, names, sql
 

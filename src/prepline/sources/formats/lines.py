@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice, pairwise
 from typing import BinaryIO, NamedTuple, cast
 
 from prepline.errors import counted
-from prepline.sources.formats.dialect import Dialect, Record
+from prepline.sources.formats.dialect import WHITESPACE, Dialect, Record
 from prepline.sources.formats.encoding import CHUNK
 from prepline.sources.formats.footer import (
     NEXT_TABLE_ROWS,
@@ -45,6 +45,10 @@ class TextLayout:
     """All that comes before the data."""
     top_lines: list[bytes]
     """The layout's `top_rows` as they are written."""
+
+    @property
+    def spool_delimiter(self) -> str:
+        return "," if self.dialect.delimiter == WHITESPACE else self.dialect.delimiter
 
     @cached_property
     def barred(self) -> str:
@@ -95,7 +99,7 @@ class Sorter:
 
     def __init__(self, job: FileJob, file: int, form: TextLayout, spool: Spool, line: int) -> None:
         self.job, self.file, self.form, self.spool = job, file, form, spool
-        self.line = line
+        self.line, self._line_end = line, spool.line_end.encode()
         self._bounded = bool(job.source.last_row)
         self.ended = False
         """Whether another table has begun."""
@@ -109,14 +113,16 @@ class Sorter:
             data = whole_lines(stream, 3 * CHUNK)
             self._sort(data, len(data) * 2 // 3)
             return
-        for start, stop, lines in scanned[:-1]:
-            if lines and stream.tell() == start:
-                self.spool.add_lines(self.file, self.line, _with_line_feeds(stream.read(stop - start)), lines)
-                self.line += lines
-            elif (position := stream.tell()) < stop:
-                stream.seek(position + self.sort_chunk(stream, stop - position))
-            if self.ended:
-                return
+        for regular, run in _runs(scanned):
+            for chunk in run:
+                if regular and stream.tell() == chunk.start:
+                    self.copy(stream, [chunk])
+                # What is not regular is sorted in one go, as far as memory allows.
+                while (position := stream.tell()) < chunk.stop and not self.ended:
+                    stop = min(position + LONGEST_RECORD, chunk.stop if regular else run[-1].stop)
+                    stream.seek(position + self.sort_chunk(stream, stop - position))
+                if self.ended:
+                    return
         data = b""
         # A record's length is always kept in hand, so that none is judged before its end is seen.
         while len(data := data + stream.read(2 * LONGEST_RECORD - len(data))) == 2 * LONGEST_RECORD:
@@ -124,6 +130,15 @@ class Sorter:
             if self.ended:
                 return
         self._sort_to_end(data)
+
+    def copy(self, stream: BinaryIO, regular: Sequence[Chunk]) -> None:
+        for chunk in regular:
+            lines = stream.read(chunk.stop - chunk.start)
+            # All lines of a regular chunk end alike.
+            if lines.endswith(b"\r\n") != (self._line_end == b"\r\n"):
+                lines = _with_line_end(lines, self._line_end)
+            self.spool.add_lines(self.file, self.line, lines, chunk.lines or 0, scanned=True)
+            self.line += chunk.lines or 0
 
     def sort_chunk(self, stream: BinaryIO, size: int) -> int:
         """Sort the records that begin in the next `size` bytes, and give the bytes that they take."""
@@ -155,13 +170,13 @@ class Sorter:
         except UnicodeDecodeError as error:
             lines = lines[: lines.rfind(b"\n", 0, error.start) + 1]
         if lines:
-            text = _with_line_feeds(lines)
+            text = _with_line_end(lines, self._line_end)
             count = text.count(b"\n")
             return _Lines(start, start + len(lines), self.line, count, text, count)
         # A sound record with line breaks in its values needs no cutting either.
         found = self.form.spanning.match(data, start, start + LONGEST_RECORD)
         if found and (text := found[1]).decode(errors="ignore").encode() == text:
-            return _Lines(start, found.end(), self.line, len(text.splitlines()), text + b"\n", 1)
+            return _Lines(start, found.end(), self.line, len(text.splitlines()), text + self._line_end, 1)
         record = self.form.dialect.record(data, start)
         if self._is_plain_row(record):
             return _Lines(start, record.end, self.line, record.lines, self._written(record.cells), 1)
@@ -177,7 +192,7 @@ class Sorter:
     def _written(self, cells: Sequence[str]) -> bytes:
         width = self.spool.width
         quoted = [cell.replace('"', '""') for cell in cells[:width]] + [""] * (width - len(cells))
-        return ('"' + f'"{self.spool.delimiter}"'.join(quoted) + '"\n').encode()
+        return ('"' + f'"{self.spool.delimiter}"'.join(quoted) + '"').encode() + self._line_end
 
     def _send(self, data: bytes, lines: _Lines) -> None:
         if lines.record:
@@ -276,8 +291,21 @@ def _body(stream: BinaryIO, form: TextLayout) -> Iterator[Row]:
         yield from (row for row, _ in numbered(records, 1) if row.number >= form.layout.first_row)
 
 
-def _with_line_feeds(lines: bytes) -> bytes:
-    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
+def _runs(scanned: Sequence[Chunk]) -> list[tuple[bool, list[Chunk]]]:
+    """The chunks that can be copied and those that cannot, up to the last that can.
+
+    The chunk before one that is not regular cannot, as it may end in the footer above another table.
+    """
+    regular = {chunk for chunk, after in pairwise(scanned) if chunk.lines and (after.lines or after.last)}
+    runs = [(key, list(run)) for key, run in groupby(scanned, key=regular.__contains__)]
+    return runs[:-1]
+
+
+def _with_line_end(lines: bytes, line_end: bytes) -> bytes:
+    """For whole lines without a line break in a value."""
+    if b"\r" in lines:
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return lines if line_end == b"\n" else lines.replace(b"\n", line_end)
 
 
 def whole_lines(stream: BinaryIO, size: int = CHUNK // 4) -> bytes:

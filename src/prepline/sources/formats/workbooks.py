@@ -24,7 +24,7 @@ from prepline.sources.formats.footer import (
     next_table,
 )
 from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
-from prepline.sources.formats.prescan import spooled_part
+from prepline.sources.formats.line_pattern import spooled_part
 from prepline.sources.formats.xlsx import SheetNotes, column_letters, column_number, inspect_sheet, padded
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool

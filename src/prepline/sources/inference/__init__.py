@@ -59,6 +59,8 @@ class ColumnSpec:
 
     def tidied(self, x: Sql) -> Sql:
         """Without space around it; empty text and the user's markers become nulls."""
+        if self.form is Form.PADDED:
+            x = sql("trim({x})", x=x)
         return self.without_markers(trimmed(x, empty=None) if self.form is Form.ANY else x)
 
     def without_markers(self, x: Sql) -> Sql:
