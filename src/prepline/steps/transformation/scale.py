@@ -45,6 +45,9 @@ class Scale(ColumnStep):
         return self
 
     def learn_column(self, column: Column, scope: Scope) -> Learning[Learned]:
+        if self.method == "zscore":
+            # Its one scan also answers the questions below.
+            yield from mean_and_deviation(column.finite)
         count, low, high = yield from extent(column.finite)
         if not count:
             scope.warn(f"{column.name!r} has no value to learn from, so it is not scaled.")
