@@ -321,3 +321,34 @@ def test_a_query_still_reads_the_rows_in_their_order(sales):
     sales.write("orders/2.csv", "order_id,customer,note", "0,1,a")
     sales.run()
     assert sales.rows("id, city", "first") == [(0, "Bern"), (4, "Graz"), (6, "Ulm")]
+
+
+def test_children_histories_and_cubes_take_the_difference(sales):
+    sales.table["load"] = "history"
+    sales.spec["tables"] |= {
+        "merged": {"from": "t", "key": ["id"], "load": "merge"},
+        "latest": {"from": "merged", "key": ["order_id"], "load": "merge", "deletes": True},
+        "replaced": {"from": "t", "key": ["id"], "transform": [{"derive": {"twice": "2 * amount"}}]},
+        "appended": {"from": "orders", "load": "append"},
+    }
+    sales.spec["cubes"] = {"c": cube("replaced", "city")}
+    sales.run()
+    sales.write("orders/2.csv", "order_id,customer,note", "6,1,a")
+    sales.write("customers.csv", "customer,city,note", "0,Ulm,a", "1,Bern,a", "2,Wien,a")
+    report = sales.run()
+    stepped = {name: patched_rows(report, name) for name in sales.spec["tables"]}
+    assert stepped == {"t": 5, "orders": 1, "merged": 5, "latest": 3, "replaced": 5, "appended": 1}
+    assert [report.tables[name].sources for name in ("merged", "appended")] == [{"t": 5}, {"orders": 1}]
+    assert report.outputs["cube:c"].details["updated"]
+    assert sales.rows("city, n", "c.by_city") == [("Bern", 5), ("Ulm", 4), ("Wien", 4)]
+    # A patch puts its rows last, and a history that is written whole has them in the order of the log.
+    assert sales.rows("id", "(FROM t_history OFFSET 8)") == [(4,), (5,), (10,), (11,), (12,)]
+    assert sales.rows("id, city", "t_history") == sales.rows("id, city")
+
+
+def test_a_replaced_child_warns_of_its_old_rows_in_every_run(sales):
+    checks = {"clean": [{"check": {"where": "id > 0"}, "on_fail": "warn"}]}
+    sales.spec["tables"]["child"] = {"from": "t", "key": ["id"], "expect": checks}
+    sales.run()
+    sales.write("in/2.csv", "id,order_id,amount", "13,1,1")
+    assert any("id > 0" in warning for warning in sales.run().warnings)

@@ -13,6 +13,7 @@ from prepline.errors import DataError, at
 from prepline.execution.batch import rows_read
 from prepline.incremental.files import FileInventory
 from prepline.incremental.increment import EVERY_ROW, SNAPSHOT, Increment, Window, looked_up
+from prepline.incremental.parents import changed_rows
 from prepline.incremental.staging import Staging
 from prepline.incremental.state import Cursor, Origin, Partition
 from prepline.names import FILE, PARTITION
@@ -51,16 +52,20 @@ class Extractor:
     def snapshot(self) -> list[Increment]:
         """All rows of all origins as one partition, or nothing if no origin has changed."""
         edited = {origin: self._was_edited(origin) for origin in self.origins}
+        versions = [self.state.origins[origin].version for origin in self.origins]
         changed = [self._has_changed(origin) for origin in self.origins]
         before = self.state.partitions.get(SNAPSHOT)
         partition = Partition(origin=" ".join(self.origins), rewritten=True)
-        if (
-            not (self.full_read or any(changed) or any(edited.values()))
-            and before
-            and before.origin == partition.origin
-        ):
+        continues = (
+            not (self.full_read or any(edited.values())) and before and before.origin == partition.origin
+        )
+        if continues and not any(changed):
             return []
         self.state.set_partition(SNAPSHOT, partition)
+        [origin, *others] = self.origins
+        if continues and not others and (increment := self._from_difference(origin, versions[0], SNAPSHOT)):
+            # The check that a snapshot has not become empty needs the number of all its rows.
+            return [replace(increment, read=self.reader.read(origin).rows.count())]
         readings = {origin: self.reader.read(origin) for origin in self.origins}
         return [
             replace(
@@ -85,18 +90,21 @@ class Extractor:
         """From a database, a frame or another table."""
         source, before = self.staging.source(origin), self.state.origins[origin]
         full_read, reloaded = edited or self.full_read, self._is_reloaded(origin)
-        if source and source.cursor:
-            # A refit also finds the rows that came or were fixed behind the cursor.
-            reading, window = self._read_by_cursor(origin, whole=full_read or self.context.refit)
-        elif self._has_changed(origin) or full_read or reloaded:
-            reading, window = self.reader.read(origin), None
-        else:
-            return None
         known = [
             n
             for n, partition in self.state.partitions.items()
             if partition.origin == origin and not partition.file
         ]
+        if source and source.cursor:
+            # A refit also finds the rows that came or were fixed behind the cursor.
+            reading, window = self._read_by_cursor(origin, whole=full_read or self.context.refit)
+        elif self._has_changed(origin) or full_read or reloaded:
+            continues = known and not (full_read or reloaded)
+            if continues and (increment := self._from_difference(origin, before.version, known[0])):
+                return increment
+            reading, window = self.reader.read(origin), None
+        else:
+            return None
         number = known[0] if known else self.state.new_partition(Partition(origin=origin, rewritten=True))
         differs = before.version not in (None, self.state.origins[origin].version)
         increment = self._new_increment(origin, reading, literal(number), edited)
@@ -109,6 +117,17 @@ class Extractor:
         if full_read and self.spec.tables[self.table].merges:
             return replace(increment, loaded={number: EVERY_ROW}, full_read=True)
         return replace(increment, reread={number: self.state.partitions[number]})
+
+    def _from_difference(self, origin: str, version: str | None, partition: int) -> Increment | None:
+        """From a table that was patched since that version. None if all its rows must be compared."""
+        if (difference := self.reader.difference(origin, version)) is None:
+            return None
+        changed = changed_rows(self.staging, origin, partition, self.reader.read(origin).rows, difference)
+        if changed is None:
+            return None
+        increment = self._new_increment(origin, Reading(changed.rows), literal(partition), edited=False)
+        reread = {partition: self.state.partitions[partition]} if changed.window else {}
+        return replace(increment, differs=True, window=changed.window, reread=reread)
 
     def _read_by_cursor(self, origin: str, *, whole: bool) -> tuple[Reading, Window | None]:
         """The range that is to be reloaded, or else the rows from the watermark on."""

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from prepline.engines import Relation
 from prepline.engines.stacking import conformed, stack
+from prepline.execution.batch import Difference
 from prepline.execution.matching import among, text_of, without
 from prepline.incremental.edits import retyped_columns
 from prepline.incremental.staging import StagingTable
@@ -44,6 +45,10 @@ class VersionLog(StagingTable):
     """The last entry for a key is always the table's row, or says that it has none."""
 
     _retracted: Sequence[Relation] = ()
+    new_entries: Relation | None = None
+    """Those that this run has added."""
+    was_rewritten = False
+    """Whether this run may also have changed other entries."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,10 +64,11 @@ class VersionLog(StagingTable):
         cursor: Sql | None,
         time: Sql,
         now: datetime,
+        difference: Difference | None,
     ) -> None:
         """`seen` are all versions that were read, and `passed` those that led up to the `current` ones.
 
-        They are valid from their cursor's `time`, or else from now.
+        They are valid from their cursor's `time`, or else from now. `difference` is that of the `current` rows.
         """
         refuse_history_columns(current.types)
         start = sql("coalesce({time}, {now})", time=time, now=now)
@@ -72,6 +78,12 @@ class VersionLog(StagingTable):
             self.conformed_to(like),
             (conformed(rows, like.types) for rows in entries),
         )
+        [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
+        self.was_rewritten = self.needs_rewrite
+        if difference and not self.needs_rewrite:
+            # For the other keys, the log ends with the table's row already.
+            keys = stack([rows.select(key) for rows in (*seen, difference.removed) if rows]).store()
+            log, current = (among(rows, keys, key).store() for rows in (log, current))
         # A column that only the log still has makes no version differ.
         values, last = entries[0].drop([VALID_FROM, EVENT]).data_columns, _last_entries(log, key)
         held = last.where(sql("_event <> {deleted}", deleted=DELETED))
@@ -87,7 +99,7 @@ class VersionLog(StagingTable):
             new = stack(
                 [new, _as_corrections(late, log, newest, key) if self.context.reload else late]
             ).store()
-        [logged] = log.aggregate([sql("coalesce(max(_order), 0)")])
+        self.new_entries = new
         # A retracted entry may have had an id, which must not pass to a new entry with its `_order`.
         logged = max(logged, self.ids.last_entry())
         ordering = [*filter(None, [cursor]), name(ORDER)]
@@ -118,14 +130,15 @@ class VersionLog(StagingTable):
         late = entries.where(sql("_event = {late}", late=LATE))
         self.patch(_not_after(late, _last_entries(entries, key), key).store(), late)
 
-    def versions(self, like: Relation, key: Sequence[str], time: Sql) -> Relation:
+    def versions(self, like: Relation, key: Sequence[str], time: Sql, keys: Relation | None) -> Relation:
         """Each is valid until the next entry for its key. Those that do not fit the types of `like` stay out."""
         assert self.rows
         if self._from_before_ids and self.ids.rows is None:
             # These are published versions already, which a new `track` must not join.
             self.ids.start_with(self._from_before_ids.where(sql("_event <> {deleted}", deleted=DELETED)))
         template = "SELECT {key} FROM {rows} GROUP BY {key}, _valid_from HAVING count(*) > 1"
-        log, tied = self.ids.added_to(self.rows), self.rows.query(template, key=names(key)).store()
+        log = among(self.rows, keys, key).store() if keys else self.rows
+        log, tied = self.ids.added_to(log), log.query(template, key=names(key)).store()
         if tied.count():
             entries = among(log, tied, key).with_columns({"_time": time}).store()
             apart = entries.query(

@@ -9,8 +9,8 @@ from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.execution.matching import among, text_of
 from prepline.incremental.state import Partition
-from prepline.names import PARTITION
-from prepline.sql import TRUE, Sql, all_of, case, cast, expr, literal, name, sql, try_cast
+from prepline.names import PARTITION, distinct_names
+from prepline.sql import FALSE, TRUE, Sql, all_of, case, cast, expr, literal, name, sql, try_cast
 from prepline.state.context import Range
 
 SNAPSHOT = 0
@@ -50,6 +50,24 @@ class Window:
         return expr("coalesce({inside}, {nulls})", inside=inside, nulls=self.has_nulls)
 
 
+@dataclass(frozen=True)
+class KeyWindow:
+    """Some keys, none of which has a null."""
+
+    keys: Relation
+
+    def contains(self, rows: Relation) -> Sql:
+        if not self.keys.types.keys() <= rows.types.keys():
+            return FALSE
+        aliases = dict(
+            zip(distinct_names(["_key"] * len(self.keys.types), rows.types), self.keys.types, strict=True)
+        )
+        # Another origin may have widened a column of the staged rows.
+        keys = self.keys.project({alias: try_cast(name(c), rows.types[c]) for alias, c in aliases.items()})
+        matches = all_of(sql("{a} = {b}", a=name("k", alias), b=name(c)) for alias, c in aliases.items())
+        return expr("EXISTS (SELECT 1 FROM {keys} AS k WHERE {matches})", keys=keys.sql, matches=matches)
+
+
 @dataclass
 class Increment:
     origin: str
@@ -64,8 +82,8 @@ class Increment:
     """For each other known partition, the last row that is unchanged since it was loaded."""
     full_read: bool = False
     """True if the unchanged rows were read too, and replace their staged copies."""
-    window: Window | None = None
-    """Set if only the rows in that range of the cursor were read."""
+    window: Window | KeyWindow | None = None
+    """Set if only the rows in that range of the cursor, or with those keys, were read."""
     reloaded: bool = False
     """It is read again on request, so a row that has changed corrects the one that was loaded."""
     correctable: Window | None = None

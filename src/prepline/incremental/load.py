@@ -165,7 +165,7 @@ class IncrementalLoad:
             increments, [merged.rejected for merged in merging.merges], staging.key(staging.rows)
         )
         if self.table.load == "history":
-            merging.write_log(self.log)
+            merging.write_log(self.log, difference)
         return difference
 
     def state(self) -> dict[str, Any]:
@@ -175,9 +175,10 @@ class IncrementalLoad:
         tables = (*self.staging.row_tables, self.staging.rejected)
         return [*(table.address for table in tables if table.rows), reference_address(self.name)]
 
-    def versions(self) -> Relation:
+    def versions(self, keys: Relation | None = None) -> Relation:
+        """Of these keys, or else of all."""
         return self.log.versions(
-            self.staging.rows, self.staging.key(self.staging.rows), self._merging().time()
+            self.staging.rows, self.staging.key(self.staging.rows), self._merging().time(), keys
         )
 
     def _retract_partial_rows(self, increments: Sequence[Increment], cursor: Sql | None) -> None:

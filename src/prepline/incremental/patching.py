@@ -23,14 +23,28 @@ from prepline.user_sql import keeps_order, looks_across_rows
 from prepline.warehouse.release import Address
 
 
-def may_be_patched(table: Table, as_read: Relation) -> bool:
-    """Whether, going by the pipeline file, each published row depends only on the staged rows of one key."""
+def may_be_patched(context: Context, name: str, as_read: Relation) -> bool:
+    """Whether, going by the pipeline file, each published row depends only on the rows of one key."""
+    table = context.spec.tables[name]
     rule = table.split and table.split.test_where
     return (
-        table.load != "replace"
+        (table.load != "replace" or _follows_its_parent(context, name))
         and all(find(column, as_read.types) for column in table.key)
         and all(step.stays_within(table.key) for step in table.steps())
         and not (rule and looks_across_rows(rule))
+    )
+
+
+def _follows_its_parent(context: Context, name: str) -> bool:
+    """For `load: replace`: whether it reads one table that may be patched, and takes nothing from all its rows."""
+    spec, table = context.spec, context.spec.tables[name]
+    [parent, *others] = table.origins
+    return (
+        table.sql is None
+        and not others
+        and spec.maker(parent, name) == parent
+        and context.tables[parent].patchable
+        and not (table.split or any(step.learns for step in table.steps()) or is_read_in_order(spec, name))
     )
 
 

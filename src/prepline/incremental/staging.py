@@ -109,6 +109,7 @@ class Staging:
     """A replaced row is stored while its partition may still be read again. After that it is only counted."""
 
     def __init__(self, context: Context, name: str, stored: dict[str, Any]) -> None:
+        self.context = context
         self.spec, self.name, self.table = context.spec, name, context.spec.tables[name]
         self.current = StagingTable(context, name, "rows")
         self.shadowed = StagingTable(context, name, "shadowed")

@@ -7,6 +7,7 @@ from datetime import datetime
 from prepline.columns import Kind
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
+from prepline.execution.batch import Difference
 from prepline.execution.matching import among, outdated, surplus, text_of, without, without_some
 from prepline.incremental.edits import in_first_order, with_first_order
 from prepline.incremental.history import VersionLog
@@ -85,15 +86,18 @@ class Upsert:
         passed = stack([among(repeats, arrived, per_partition), among(arrived, outranked, [ORDER])])
         return UpsertResult(added, removed, rejected, batch, passed)
 
-    def mirror(self, snapshot: Relation, unreadable: Sequence[Relation]) -> UpsertResult:
-        """Deletes the keys that the snapshot lacks. A key whose row is only unreadable is not deleted."""
+    def mirror(self, snapshot: Relation, unreadable: Sequence[Relation], covered: Sql) -> UpsertResult:
+        """Deletes the keys that the snapshot lacks. A key whose row is only unreadable is not deleted.
+
+        The snapshot stands for the `covered` rows, and `kept` holds no others.
+        """
         batch, rejected = self._usable(snapshot, [])
         superseded_in_batch = outdated(batch, self.key, self.cursor)
         arrived = without_some(batch, superseded_in_batch)
         if self.kept.size != 0:
             arrived = among(arrived, self.kept, self._values, absent=True).store()
         replaced = among(self.kept, arrived, self.key).store()
-        passed = self._keep_repeats(superseded_in_batch, replaced, TRUE, FALSE, None)
+        passed = self._keep_repeats(superseded_in_batch, replaced, covered, FALSE, None)
         deleted = among(self.kept, batch, self.key, absent=True)
         for rows in unreadable:
             spared = rows.project({"_key": text_of(rows, self.key)})
@@ -223,28 +227,30 @@ class MergeLoad:
         increments, kept = self.increments, self.staging.rows
         batch = stack([increment.rows for increment in increments] or [kept.where(FALSE)])
         self.staging.record_extent("last_order", batch)
-        upsert = Upsert(kept, self.staging, self.cursor())
         # A snapshot that was not read again has not become empty.
         if self.staging.table.deletes and increments:
-            merged = upsert.mirror(
-                batch, [increment.rejected for increment in increments if increment.rejected]
-            )
+            window = increments[0].window
+            covered = window.contains(kept) if window else TRUE
+            upsert = Upsert(kept.where(covered).store() if window else kept, self.staging, self.cursor())
+            unreadable = [increment.rejected for increment in increments if increment.rejected]
+            merged = upsert.mirror(batch, unreadable, covered)
         else:
             covered = any_of(
                 all_of([in_partitions(increment.reread), increment.covers(kept)]) for increment in increments
             )
             grown = in_partitions(partition for increment in increments for partition in increment.loaded)
             ahead = sql("coalesce({time} > {now}, FALSE)", time=self.time(), now=self.now)
+            upsert = Upsert(kept, self.staging, self.cursor())
             merged = upsert.merge(batch, covered, grown, all_of([covered, ahead]))
         self.merges.append(merged)
         return merged.added, merged.removed
 
-    def write_log(self, log: VersionLog) -> None:
+    def write_log(self, log: VersionLog, difference: Difference | None) -> None:
         rows, cursor = self.staging.rows, self.cursor()
         # With a cursor, a version says itself where it belongs. Without one, the order of reading does.
         passed = self.merges[-1].passed if cursor is None else None
         seen = [merged.usable for merged in self.merges]
-        log.catch_up(rows, passed, seen, self.staging.key(rows), cursor, self.time(), self.now)
+        log.catch_up(rows, passed, seen, self.staging.key(rows), cursor, self.time(), self.now, difference)
 
     def time(self) -> Sql:
         """The time of each version by its cursor; null where that holds none."""

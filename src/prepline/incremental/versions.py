@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import NameClash, at
+from prepline.execution.executor import Action
 from prepline.execution.matching import among, without
 from prepline.incremental.replay import Replay, is_step
 from prepline.incremental.staging import StagingTable
@@ -61,7 +62,7 @@ class VersionIds(StagingTable):
         if self.rows is None:
             return entries.with_columns({VERSION_ID: cast(NULL, "BIGINT")})
         template = "SELECT e.*, i._version_id FROM {rows} AS e LEFT JOIN {ids} AS i ON e._order = i._order"
-        return entries.query(template, ids=self.rows.sql)
+        return entries.query(template, ids=among(self.rows, entries, [ORDER]).sql)
 
     def assign(self, entries: Relation, key: Sequence[str], tracked: Sequence[str]) -> Relation:
         """For each version: its id, its period, and the `_order` of its latest entry."""
@@ -77,8 +78,9 @@ class VersionIds(StagingTable):
         same = all_of(sql("{a} IS NOT DISTINCT FROM {b}", a=name("e", c), b=name("v", c)) for c in key)
         members = entries.query(_MEMBERS, versions=versions.sql, same=same).store()
         ids = members.select([ORDER, VERSION_ID])
-        changed = among(ids, self.conformed_to(ids), [ORDER, VERSION_ID], absent=True).store()
-        self.patch(changed, self.rows and among(self.rows, changed, [ORDER]).store())
+        known = among(self.conformed_to(ids), ids, [ORDER]).store()
+        changed = among(ids, known, [ORDER, VERSION_ID], absent=True).store()
+        self.patch(changed, among(known, changed, [ORDER]).store())
         return members.where(name("_shown"))
 
     def _numbered(self, versions: Relation) -> Relation:
@@ -121,7 +123,7 @@ def history_rows(entries: Relation, replay: Replay, ids: VersionIds) -> Relation
     """
     as_read = entries.drop(HISTORY_COLUMNS)
     actions = replay.actions(as_long_as=reaches_history)
-    row_wise = [action for action in actions if not is_step(action, lambda step: not _row_by_row(step))]
+    row_wise = [action for action in actions if not is_skipped_in_history(action)]
     rows = replay.executor.execute(replay.dataset(as_read), row_wise).data.rows
     rows = rows.select([*rows.published().columns, ORDER]).store()
     refuse_history_columns(rows.types)
@@ -159,6 +161,10 @@ def refuse_history_columns(columns: Collection[str]) -> None:
 def reaches_history(step: Step) -> bool:
     """Whether the history's rows go on past this step."""
     return _row_by_row(step) or step.only_removes_rows
+
+
+def is_skipped_in_history(action: Action) -> bool:
+    return is_step(action, lambda step: not _row_by_row(step))
 
 
 def _row_by_row(step: Step) -> bool:

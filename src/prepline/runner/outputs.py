@@ -93,8 +93,8 @@ class OutputBuild:
                 lambda stored: (
                     draft.earlier(Address(self.name, stored)) or draft.table(Address(self.name, stored))
                 ),
-                table.difference.added,
-                table.difference.removed,
+                table.difference.added.published(),
+                table.difference.removed and table.difference.removed.published(),
                 rows,
                 scope,
                 table.steps,

@@ -21,11 +21,11 @@ from prepline.incremental.joined import JoinedInputs
 from prepline.incremental.load import IncrementalLoad
 from prepline.incremental.lookups import keys_as_read
 from prepline.incremental.replay import Replay
-from prepline.incremental.versions import history_rows
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
 from prepline.report import CheckReport, StepReport
 from prepline.runner import lint
+from prepline.runner.histories import write_history
 from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.writing import TableWriter
 from prepline.spec.run_lineage import TableLineage
@@ -63,7 +63,7 @@ class TableBuild:
 
     def __init__(self, name: str, inputs: Inputs) -> None:
         self.name, self.inputs, self.context = name, inputs, inputs.context
-        self.table, self.warn = inputs.spec.tables[name], self.context.warner(f"table {name}")
+        self.table, self._has_warned = inputs.spec.tables[name], False
         self.result = BuildResult()
         self._store = StateStore(name, inputs)
         self._joined = JoinedSources(inputs, self.table.max_quarantined)
@@ -73,6 +73,10 @@ class TableBuild:
         self._cache: patching.CheckColumnCache
         self._writer: TableWriter
         self._split = SplitState()
+
+    def warn(self, message: str) -> None:
+        self._has_warned = True
+        self.context.warner(f"table {self.name}")(message)
 
     def perform(self, stage: str) -> None:
         if stage == "extract":
@@ -119,22 +123,27 @@ class TableBuild:
             state = state.having(origins=self._origins.fingerprint())
             if not same_inputs or state.origins != store.earlier.origins:
                 readings = {origin: self._origins.read(origin) for origin in table.origins}
-                batch = full_batch(readings, self.warn)
+                batch = replace(full_batch(readings, self.warn), difference=self._difference_of_parent())
         self._check(freshness_checks(self.name, self.inputs, state))
         if batch is None or (same_inputs and not batch.changed):
             self._leave_unchanged(store.earlier.having(load=state.load))
             return
         self.inputs.read_joined(self.name)
         state = self._check_volume(batch, state)
+        patchable = patching.may_be_patched(self.context, self.name, batch.rows)
         self._extract = Extract(
             batch=batch,
-            patch=self._plan_patch(batch, state),
-            patchable=patching.may_be_patched(table, batch.rows),
+            patch=self._plan_patch(batch, state) if patchable else None,
+            patchable=patchable,
             load=load,
             state=state,
             learned=store.reusable_learned(state),
             result=self.result,
         )
+
+    def _difference_of_parent(self) -> Difference | None:
+        [parent, *others] = self.table.origins
+        return None if others else self._origins.difference(parent, self._store.earlier.parents.get(parent))
 
     def _plan_patch(self, batch: Batch, state: TableState) -> patching.Patch | None:
         if (batch.changed and batch.difference is None) or not self._store.may_patch(state):
@@ -189,7 +198,7 @@ class TableBuild:
             sources=batch.sources,
             execution=Execution(data, quarantined=[rejected] if rejected else []),
         )
-        if self._extract.load:
+        if self._extract.load or self._extract.patchable:
             self.result = self.result.with_details(way="difference" if difference else "rebuild")
 
     def _transform(self) -> bool:
@@ -238,7 +247,7 @@ class TableBuild:
         return self._extract.patchable and not self._split.grouped
 
     def _write(self) -> bool:
-        extract, execution, published = self._extract, self._execution, None
+        extract, execution, published, history = self._extract, self._execution, None, None
         writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
         replay = self._replay()
         with execution.data.blaming():
@@ -257,15 +266,17 @@ class TableBuild:
                 before = self._store.earlier.ledger.get("kept", 0)
                 self._check([not_emptied_check("the table", before, self.result.ledger.kept)])
             self._check_inputs(self._joined.counts)
+            if extract.load and self.table.load == "history":
+                history = write_history(extract.load, writer, replay, extract.patch)
             if extract.load:
-                self._finish_load(extract.load, writer, replay)
+                self._follow_drift(replay)
         self._enforce()
         kept = [*(extract.load.tables() if extract.load else []), *self._split.tables, *self._cache.rows]
         state = self._final_state()
         if state.row_by_row:
             kept += self._lookups.keep_sources(state, patched=extract.patch is not None)
         writer.drop_leftovers(kept)
-        self._store.save(state, execution.data.learned, extract.batch.rows, published)
+        self._store.save(state, execution.data.learned, extract.batch.rows, published, history)
         self.result = replace(self.result, state=state)
         return True
 
@@ -274,10 +285,8 @@ class TableBuild:
         target, _ = self._store.initial_target(self._extract.batch.rows)
         return Replay(self.table, target, self._execution.data.learned, catalog)
 
-    def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
+    def _follow_drift(self, replay: Replay) -> None:
         batch = self._extract.batch
-        if self.table.load == "history":
-            writer.write_beside("history", history_rows(load.versions(), replay, load.log.ids))
         if self._extract.learned is None:
             keep_reference(self.context, self.name, batch.rows, replay)
         elif drift := measure_drift(self.context, self.name, batch.new, replay):
@@ -287,6 +296,8 @@ class TableBuild:
         extract, execution, ledger = self._extract, self._execution, self.result.ledger
         data, split = execution.data, self._split
         steps = zip(data.learned, (step for stage in self.result.stages for step in stage.steps), strict=True)
+        # A patch reports on its own rows alone, but under `replace` every run reports on all of them.
+        must_report = extract.load is None and (self._has_warned or ledger.quarantined)
         return extract.state.having(
             ledger=asdict(ledger),
             duplicates=ledger.merged - extract.batch.replaced,
@@ -301,6 +312,7 @@ class TableBuild:
             trained=list(split.trained),
             learned_from=ledger.kept if extract.learned is None else self._store.earlier.learned_from,
             row_by_row=self._patchable
+            and not must_report
             and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
             keys_as_read=keys_as_read(self.table, execution, extract.batch.rows.types),
         )

@@ -52,7 +52,7 @@ class TableWriter:
             self._write(state_address(self.name, f"step {title}"), state)
 
     def patch(self, difference: Difference) -> Difference | None:
-        """Takes the difference in the rows as read, and returns the difference in the published rows.
+        """Takes the difference in the rows as read, and returns the difference in the finished rows.
 
         None if the new rows have other columns or types than the table.
         """
@@ -60,22 +60,38 @@ class TableWriter:
         if list(added.published().types.items()) != list(self.published().types.items()):
             return None
         if difference.removed is not None:
-            removed = among(self.published(), difference.removed, list(self.execution.data.key)).store()
+            table = self.draft.table(next(iter(self._tracked), self._address))
+            removed = among(table, difference.removed, list(self.execution.data.key)).store()
             self.vanished += difference.removed.count() - removed.count()
+            removed = removed if removed.count() else None
         for address, rows in {self._address: added.in_order(), **dict.fromkeys(self._tracked, added)}.items():
-            self.draft.patch(address, rows, removed, self.execution.data.key)
+            self.draft.patch(address, rows if added.count() else None, removed, self.execution.data.key)
         self._write_quarantine([*self.execution.quarantined, self._still_quarantined(difference)])
-        return Difference(added.published(), removed)
+        return Difference(added, removed)
+
+    def earlier_beside(self, title: str) -> Relation | None:
+        return self.draft.earlier(self._beside(title))
 
     def write_beside(self, title: str, rows: Relation) -> None:
-        address = self._spec.address(f"{self.name}_{title}", self.name)
-        self._write(address, rows, rows.drop([ORDER]).columns, in_order=ORDER in rows.types)
+        self._write(self._beside(title), rows, rows.drop([ORDER]).columns, in_order=ORDER in rows.types)
+
+    def patch_beside(self, title: str, rows: Relation, keys: Relation) -> Difference | None:
+        """Replaces the rows that have these keys. None if the new rows have other columns or types."""
+        table, added = self.draft.table(self._beside(title)), rows.store().drop([ORDER])
+        if list(added.types.items()) != list(table.types.items()):
+            return None
+        found = among(table, keys, keys.columns).store()
+        removed = found if found.count() else None
+        self.draft.patch(self._beside(title), added if added.count() else None, removed, keys.columns)
+        return Difference(added, removed)
+
+    def _beside(self, title: str) -> Address:
+        return self._spec.address(f"{self.name}_{title}", self.name)
 
     def drop_leftovers(self, kept: Sequence[Address]) -> None:
         """Remove what earlier definitions of the table made. Its history is kept, as that cannot be reloaded."""
-        history = self._spec.address(f"{self.name}_history", self.name)
         log = (state_address(self.name, title) for title in ("versions", "version ids"))
-        spared = {*self.written, *kept, history, *log}
+        spared = {*self.written, *kept, self._beside("history"), *log}
         self.draft.objects.drop(
             address for address in self.draft.objects.owned_by(self.owner) if address not in spared
         )

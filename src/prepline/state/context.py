@@ -49,10 +49,12 @@ class BuiltTable:
     target: str | None
     steps: Sequence[StepReport] = ()
     difference: Difference | None = None
+    """Against `earlier_version`, if it was patched. For a table in another's `from`, with the tracking columns."""
     earlier_version: str | None = None
     from_target: Sequence[str] = ()
     """The columns that were made from its target."""
     history_difference: Difference | None = None
+    patchable: bool = False
 
 
 @dataclass(frozen=True)

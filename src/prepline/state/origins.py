@@ -8,6 +8,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import DataError, QueryError, UsageError, suggest
+from prepline.execution.batch import Difference
 from prepline.names import ORDER, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import fingerprint
 from prepline.privacy import is_known_sensitive
@@ -15,7 +16,7 @@ from prepline.sources import Reading
 from prepline.sources.files import files_version
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import QUERY
-from prepline.sql import Sql, sql
+from prepline.sql import FALSE, Sql, sql
 from prepline.state.catalog import JoinedSources, PipelineCatalog, catalog_of_run
 from prepline.state.context import state_address
 from prepline.user_sql import Input
@@ -48,6 +49,16 @@ class Origins:
 
     def fingerprint(self) -> str:
         return fingerprint(list(map(self.version, self.sources.inputs.spec.tables[self.table].origins)))
+
+    def difference(self, origin: str, version: str | None) -> Difference | None:
+        """How a table's rows differ from those of that version, if that is known."""
+        inputs = self.sources.inputs
+        if origin == QUERY or inputs.spec.maker(origin, self.table) != origin:
+            return None
+        built = inputs.context.tables[origin]
+        if built.version == version:
+            return Difference(self.read(origin).rows.where(FALSE))
+        return built.difference if built.earlier_version == version else None
 
     def read(self, origin: str) -> Reading:
         inputs = self.sources.inputs

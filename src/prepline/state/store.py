@@ -1,6 +1,7 @@
 """Reads a table's state and learned values from the last release, and writes them for the next run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from prepline.engines import Relation
@@ -96,9 +97,17 @@ class StateStore:
         learned: Sequence[LearnedStep],
         as_read: Relation,
         difference: Difference | None,
+        history_difference: Difference | None,
     ) -> None:
-        """`difference` holds the published rows that were added and removed."""
-        self._put_state(state, difference, self.earlier.version)
+        """The differences hold the rows that a patch added and removed."""
+        self._put_state(state)
+        built = replace(
+            _as_built(state),
+            earlier_version=self.earlier.version,
+            difference=difference,
+            history_difference=history_difference,
+        )
+        self.context.add_table(self.name, built)
         target, from_target = self.initial_target(as_read)
         about = {
             "table": self.name,
@@ -115,6 +124,7 @@ class StateStore:
         self.context.lineage.leave_unchanged(self.name, state.sensitive)
         self.context.report.add_sensitive(self.context.lineage.sensitive)
         self._put_state(state)
+        self.context.add_table(self.name, _as_built(state))
         if variables_of(self.context.spec):
             # The same values may have been stored as plain text, or under other variables' names.
             stored = self.context.draft.documents.earlier(self.owner, "learned")
@@ -129,31 +139,14 @@ class StateStore:
         """For a table that is not selected or is held back. Later tables read it as the last release has it."""
         self.context.lineage.leave_unchanged(self.name, self.earlier.sensitive)
         self.context.report.add_sensitive(self.context.lineage.sensitive)
-        self._add_table(self.earlier)
+        self.context.add_table(self.name, _as_built(self.earlier))
 
-    def _put_state(
-        self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
-    ) -> None:
+    def _put_state(self, state: TableState) -> None:
         state = state.having(parents=self.context.versions_read_by(self.context.spec.dag.tables[self.name]))
         self.context.draft.documents.put(self.owner, "memory", state.model_dump())
         self.context.draft.comment(
             self.owner, self.context.spec.address(self.name), self.table.description, self.table.columns
         )
-        self._add_table(state, difference, earlier_version)
-
-    def _add_table(
-        self, state: TableState, difference: Difference | None = None, earlier_version: str | None = None
-    ) -> None:
-        built = BuiltTable(
-            state.version,
-            state.key,
-            state.target,
-            state.joins,
-            difference,
-            earlier_version,
-            state.from_target,
-        )
-        self.context.add_table(self.name, built)
 
     def _put_learned(self, learned: Sequence[LearnedStep], about: Mapping[str, Any]) -> None:
         spec, steps = self.context.spec, dump_steps(learned)
@@ -170,6 +163,17 @@ class StateStore:
         rest = {key: value for key, value in about.items() if key not in (*steps, "variables")}
         digests = {"variables": digests_of(texts)} if texts else {}
         self.context.draft.documents.put(self.owner, "learned", steps | rest | digests)
+
+
+def _as_built(state: TableState) -> BuiltTable:
+    return BuiltTable(
+        state.version,
+        state.key,
+        state.target,
+        state.joins,
+        from_target=state.from_target,
+        patchable=state.row_by_row,
+    )
 
 
 def _options_for_apply(source: Source, joined: bool) -> set[str]:

@@ -150,6 +150,7 @@ def _published(
     chains: Mapping[str, Sequence[Sequence[str]]],
     *,
     whole: bool,
+    carried: Relation | None = None,
 ) -> BuiltCube:
     rows, measures = bound.facts.rows, bound.measures
     chosen = sorted(chosen, key=lambda levels: (len(levels), built.in_order(levels)))
@@ -183,7 +184,7 @@ def _published(
     return BuiltCube(
         {**tables, CATALOGUE: _catalogue(rows, stored), **bound.facts.tables},
         plain(definition.as_json()),
-        check_totals(rows, tables, measures),
+        check_totals(rows, tables, measures, carried),
         plain(details),
     )
 
@@ -200,11 +201,19 @@ def _catalogue(rows: Relation, stored: Sequence[Cuboid]) -> Relation:
     return rows.engine.query('SELECT * FROM (VALUES {entries}) AS c(cuboid, levels, "rows")', entries=entries)
 
 
-def check_totals(rows: Relation, cuboids: Mapping[str, Relation], measures: Measures) -> list[CheckReport]:
-    """The table's side is the user's own SQL, so it shares no logic with the cuboids."""
+def check_totals(
+    rows: Relation, cuboids: Mapping[str, Relation], measures: Measures, carried: Relation | None = None
+) -> list[CheckReport]:
+    """The table's side is the user's own SQL, so it shares no logic with the cuboids.
+
+    `carried` is an apex that was checked part by part. With it, the table's rows are only counted.
+    """
     totals = {ROWS: [Total(sql("count(*)"), name(ROWS), None)], **measures.totals}
     listed = [(measure, total) for measure, own in totals.items() for total in own]
-    expected = rows.aggregate([total.direct for _, total in listed])
+    if carried is None:
+        expected = rows.aggregate([total.direct for _, total in listed])
+    else:
+        expected = [rows.count(), *carried.aggregate([sql("max({x})", x=t.rebuilt) for _, t in listed])[1:]]
     each = [
         sql(
             "SELECT {table}, {totals} FROM ({cells})",
@@ -302,20 +311,32 @@ def _updated(
     result = Cuboids(bound.facts.rows, bound.levels, bound.measures)
     came = Cuboids(added, bound.levels, bound.measures)
     went = removed and Cuboids(removed, bound.levels, bound.measures)
-    for cuboid in sorted(old.cuboids, key=lambda cuboid: -len(cuboid.levels)):
+
+    def with_changes(cuboid: Cuboid) -> Relation:
         levels = frozenset(cuboid.levels)
-        if result.parent(levels) is not None:
-            result.build(levels)
-            continue
         pieces = [stored(cuboid.table).select([*cuboid.levels, *old.parts]), came.build(levels)]
         if went:
             pieces.append(went.build(levels).with_columns({p: sql("-{p}", p=name(p)) for p in old.parts}))
         cells = result.merged(stack(pieces), levels)
-        result.keep(levels, _without_emptied(cells, old.parts, is_apex=not levels) if went else cells)
+        return _without_emptied(cells, old.parts, is_apex=not levels) if went else cells
+
+    finest_first = sorted(old.cuboids, key=lambda cuboid: -len(cuboid.levels))
+    for cuboid in finest_first:
+        if result.parent(cuboid.levels) is None:
+            result.keep(frozenset(cuboid.levels), with_changes(cuboid))
+        else:
+            result.build(frozenset(cuboid.levels))
+    # The last release's totals were checked then, so only those of the changed rows are checked against rows.
+    parts = [
+        check_totals(one.rows, {"total": one.build(APEX)}, bound.measures) for one in (came, went) if one
+    ]
     chosen = [frozenset(cuboid.levels) for cuboid in old.cuboids]
-    built = _published(bound, result, chosen, old.hierarchies, whole=old.whole)
+    built = _published(
+        bound, result, chosen, old.hierarchies, whole=old.whole, carried=with_changes(finest_first[-1])
+    )
     return replace(
         built,
+        checks=[*built.checks, *(check for checks in parts for check in checks if check.blocks)],
         definition=built.definition | {"chosen_for": old.chosen_for},
         details=built.details | {"updated": True},
     )
