@@ -17,6 +17,8 @@ import duckdb
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
+from prepline.engines.ordering import selections
+from prepline.engines.parquet import POSITION, copy_statement, exact, scan
 from prepline.engines.spark.types import carried, restored
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
@@ -119,14 +121,19 @@ class DuckEngine(ComputeEngine):
         table = self._leased(name(view), lambda: connection.unregister(view))
         return Relation(self, table, self.table(table).types)
 
-    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
-        rows = self.query("{query}", query=query)
-        folder.mkdir(parents=True)
-        write_file(rows, folder / "rows.parquet")
-        return dict(rows.types)
+    def write_rows(self, rows: Relation, columns: Sequence[str], in_order: bool, folder: Path) -> int:
+        # The files have the default permissions until the caller sets them.
+        folder.mkdir(0o700)
+        types = {column: rows.types[column] for column in columns}
+        return sum(
+            self.fetch(copy_statement(query, types, folder / f"{number}.parquet"))[0][0]
+            for number, query in enumerate(selections(rows, columns, in_order))
+        )
 
-    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
-        return Relation(self, sql("({query})", query=read_folder(folder, types)), types)
+    def read_parquet(self, folder: Path, types: Mapping[str, str], positions: bool = False) -> Relation:
+        types = {**types, POSITION: "BIGINT"} if positions else types
+        files = scan(list(map(exact, parquet_files(folder))), positions)
+        return Relation(self, sql("(SELECT {all} FROM {files})", all=restored(types), files=files), types)
 
     def close(self) -> None:
         self.connection.close()

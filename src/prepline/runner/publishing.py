@@ -135,7 +135,7 @@ def publish(inputs: Inputs, session: Session, left_out: LeftOut, *, keep_going: 
         # A table that was renamed must not vanish while its successor is held back.
         ownership.drop_undeclared(context)
         record_valid_checks(context.spec)
-    draft.move_tables_into_file()
+    draft.take_over_tables()
     for warning in lint.of_pipeline(context):
         report.warn(warning)
     if stale := [node.name for node in left_out.stale()]:

@@ -276,7 +276,7 @@ def parquet_storage(spec: PipelineSpec, spark: Spark | None) -> ParquetStorage |
     from prepline.engines.spark.engine import SparkEngine
 
     warehouse = Warehouse(spec.warehouse_path)
-    folder = spec.storage or spark.storage or warehouse.folder / "parquet"
+    folder = spec.storage or spark.storage or warehouse.default_storage
     config = {key: value.get_secret_value() for key, value in spark.config.items()}
     cluster = partial(SparkEngine, master=spark.master, config=config, scratch=warehouse.scratch)
     return ParquetStorage(folder_in(spec.folder, folder), cluster)

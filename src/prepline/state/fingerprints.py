@@ -47,7 +47,7 @@ def definition(spec: PipelineSpec, name: str) -> str:
 
 
 def of_table(
-    spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str], storage: Path | None
+    spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str]
 ) -> str:
     """Covers all that affects a table or its checks, except the rows of `from`.
 
@@ -62,7 +62,8 @@ def of_table(
     limits += ["feeds a split"] if joins_as_of and spec.dag.feeds_a_split(name) else []
     plugins = files_version([spec.folder / file for file in spec.plugins])
     read = spec.dag.tables[name].fingerprint(joined, spec.folder, files_version)
-    return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, storage]))
+    # The last item was once the store. It stays, so that what earlier runs recorded still matches.
+    return salted(fingerprint([__version__, _definition(spec, name), limits, plugins, read, None]))
 
 
 def of_origin(spec: PipelineSpec, name: str, origin: str) -> str:

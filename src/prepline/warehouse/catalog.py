@@ -1,10 +1,9 @@
 """The catalog of a draft: which tables and views prepline made there, and who owns each."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 
 from prepline.errors import Blocked, QueryError
 from prepline.names import find
@@ -12,6 +11,7 @@ from prepline.sql import Sql, name, sql
 from prepline.warehouse.draft_file import DATABASE, Documents, DraftFile
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.objects import Address, Claim, Owned, folded, schema_title
+from prepline.warehouse.parquet_table import ParquetTable
 from prepline.warehouse.release import OWN_SCHEMA, existing, files_title, view_title
 
 _CELLS_WORTH_RECLAIMING = 1_000_000
@@ -29,6 +29,8 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self.foreign = {address: owned for address, owned in earlier.items() if address not in self.claimed}
         """The objects of other pipelines."""
         self._objects = earlier | {at: replace(o, pipeline=self._pipeline) for at, o in self.claimed.items()}
+        self.parquet = dict(file.previous.parquet_tables) if file.previous else {}
+        """The tables whose rows are in Parquet files."""
         self._created: set[Address] = set()
         self._touched: set[str] = set()
         self._dropped = False
@@ -46,15 +48,9 @@ class ObjectCatalog(Mapping[Address, Owned]):
         """Among this pipeline's objects."""
         return [at for at, owned in self.items() if owned.owner == owner and at not in self.foreign]
 
-    def earlier_files(self, address: Address) -> list[Path]:
-        """The Parquet files that hold its rows in the last release. A table in the DuckDB file has none."""
-        owned = self._file.previous.objects.get(address) if self._file.previous else None
-        if owned is None or owned.kind != "VIEW":
-            return []
-        return list(map(Path, self._documents.earlier(owned.owner, files_title(address)) or ()))
-
-    def is_still_in_parquet(self, address: Address) -> bool:
-        return address not in self._created and bool(self.earlier_files(address))
+    def is_new(self, address: Address) -> bool:
+        """Whether this run has created or replaced it."""
+        return address in self._created
 
     def touch(self, owner: str) -> None:
         self._touched.add(owner)
@@ -80,15 +76,28 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self._created.add(address)
         self.touch(owner)
 
-    def create_view(self, owner: str, address: Address, query: Sql, files: Sequence[Path] = ()) -> None:
-        """The query must name no database, as each reader attaches the file under a name of its own.
-
-        `files` are the Parquet files that it reads.
-        """
+    def create_view(self, owner: str, address: Address, query: Sql) -> None:
+        """The query must name no database, as each reader attaches the file under a name of its own."""
         self.reserve(owner, address, "VIEW")
         self._file.execute("CREATE VIEW {view} AS {query}", view=self._file.sql(address), query=query)
         self._documents.put(owner, view_title(address), query.text)
-        self._documents.put(owner, files_title(address), list(map(str, files)) or None)
+
+    def create_parquet_view(
+        self, owner: str, address: Address, table: ParquetTable, query: Sql | None = None
+    ) -> None:
+        """`query` is for a table that does not know its types."""
+        self.reserve(owner, address, "VIEW")
+        self._define(address, table, query or table.view())
+        self._documents.put(owner, view_title(address), query and query.text)
+
+    def repair_view(self, address: Address) -> None:
+        """Have it name its files where they are now. No row changes, so there is nothing to roll back."""
+        self._define(address, self.parquet[address], self.parquet[address].view())
+
+    def _define(self, address: Address, table: ParquetTable, query: Sql) -> None:
+        self._file.execute("CREATE OR REPLACE VIEW {view} AS {query}", view=self._file.sql(address), query=query)
+        self._documents.put(self[address].owner, files_title(address), asdict(table))
+        self.parquet[address] = table
 
     def set_comments(self, address: Address, text: str | None, columns: Mapping[str, str | None]) -> None:
         """A column that the table lacks is passed over."""
@@ -117,6 +126,7 @@ class ObjectCatalog(Mapping[Address, Owned]):
             # A name is reserved before its table is made, which may have failed.
             self._file.execute("DROP {kind} IF EXISTS {table}", kind=Sql(kind), table=self._file.sql(address))
             self._dropped = True
+            self.parquet.pop(address, None)
             for title in (view_title, files_title) if kind == "VIEW" else ():
                 self._documents.put(owner, title(address), None)
 

@@ -14,8 +14,10 @@ from prepline.warehouse.draft_file import Documents, DraftFile
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import HISTORY, DraftHistory
 from prepline.warehouse.objects import Address, Claim, Owned
-from prepline.warehouse.release import WAREHOUSE_FORMAT, Release, files_title, view_title
-from prepline.warehouse.store import DuckStore, ParquetFolders, ParquetStore, Store
+from prepline.warehouse.parquet_store import ParquetStore
+from prepline.warehouse.release import WAREHOUSE_FORMAT, Release, view_title
+from prepline.warehouse.storage import ParquetFolders
+from prepline.warehouse.store import DuckStore, Store
 
 _COMMENTS = "comments"
 
@@ -41,12 +43,16 @@ class Draft:
         parquet: ParquetStorage | None = None,
     ) -> None:
         self.engine, self.warehouse, self.claim, self.pipeline = engine, warehouse, claim, claim.pipeline
+        # It comes first, as it finds the files of a project that was moved or copied.
+        self._folders = ParquetFolders(warehouse, parquet.folder if parquet else None)
+        closing.callback(self._folders.share_access)
         self.file = DraftFile(engine, warehouse, closing)
         self.previous, self.previous_id = self.file.previous, self.file.previous_id
         self.documents = Documents(self.file)
         self.objects = ObjectCatalog(self.file, self.documents, claim)
-        self._folders = ParquetFolders(warehouse)
-        self.history = DraftHistory(self.file, claim, self._folders.are_present(self.previous_id))
+        self.damage = {at: damage for at, table in self.objects.parquet.items() if (damage := table.damage())}
+        """What is wrong with the Parquet files of the last release, for each table that cannot be read."""
+        self.history = DraftHistory(self.file, claim, {self.objects[at].owner for at in self.damage})
         self.storage = parquet.folder if parquet else None
         """The folder of the tables' Parquet files, if they are not in the DuckDB file."""
         self.compute: ComputeEngine = engine
@@ -56,6 +62,7 @@ class Draft:
         if self.compute is not engine:
             # It stops before the rollback, which removes files that it may still be writing.
             closing.enter_context(self.compute)
+        self._repair_views()
 
     def table(self, address: Address) -> Relation:
         return self._store.read(address)
@@ -118,10 +125,14 @@ class Draft:
         for address, owned in sorted(objects.items(), key=lambda item: item[1].kind):
             if owned.kind == "TABLE":
                 self.write(owned.owner, address, release.table(address))
+                continue
+            text = release.document(owned.owner, view_title(address))
+            if (table := release.parquet_tables.get(address)) is None:
+                self.objects.create_view(owned.owner, address, Sql(text))
             else:
-                query, files = (release.document(owned.owner, f(address)) for f in (view_title, files_title))
-                self.objects.create_view(owned.owner, address, Sql(query), list(map(Path, files or ())))
-                self._store.forget(address)
+                release.check_files(address)
+                self.objects.create_parquet_view(owned.owner, address, table, Sql(text) if text else None)
+            self._store.forget(address)
 
     def restore(self, owner: str) -> None:
         """Undoes all that this run did to the owner's tables and documents."""
@@ -132,11 +143,10 @@ class Draft:
                 self.copy(self.previous, earlier)
         self.documents.discard_changes(owner)
 
-    def move_tables_into_file(self) -> None:
-        """A run that keeps its tables in the file also moves in those that earlier runs left in Parquet."""
-        if isinstance(self._store, DuckStore) and self._folders.readers:
-            for address in [address for address in self.objects if address not in self.objects.foreign]:
-                self._store.move_into_file(address)
+    def take_over_tables(self) -> None:
+        """Moves the pipeline's tables that earlier runs kept elsewhere into this run's store."""
+        for address in [address for address in self.objects if address not in self.objects.foreign]:
+            self._store.take_over(address)
 
     def publish(self, run_id: str, parent: str | None, keep: int, rollback: bool) -> bool:
         """`parent` is the release that a rollback of this one returns to. False if the file lost its group."""
@@ -144,8 +154,8 @@ class Draft:
             self.history.record_change(run_id, parent if self.objects.claimed else None, rollback)
         self.documents.put(*HISTORY, self.history.finish(run_id, keep, rollback))
         for owner in {owned.owner for at, owned in self.objects.items() if at not in self.objects.foreign}:
-            if self.objects.touched(owner) and (found := self.documents.current(owner, _COMMENTS)):
-                self.objects.set_comments(Address(*found["address"]), found["text"], found["columns"])
+            if self.objects.touched(owner):
+                self._set_comments(owner)
         self.objects.save()
         self.documents.save()
         self.file.execute(
@@ -156,7 +166,7 @@ class Draft:
             parent=parent,
             now=datetime.now(UTC),
         )
-        if self._folders.readers:
+        if self._folders.are_any():
             self._folders.hold(run_id, self.file.view_definitions())
         self._store.commit()
         if self.previous is None and self.warehouse.path.exists():
@@ -165,11 +175,23 @@ class Draft:
         self._folders.remove_unused(run_id)
         return same_group
 
+    def _set_comments(self, owner: str) -> None:
+        if found := self.documents.current(owner, _COMMENTS):
+            self.objects.set_comments(Address(*found["address"]), found["text"], found["columns"])
+
+    def _repair_views(self) -> None:
+        """After a move of the project, for the readers that are not prepline. Other pipelines' too."""
+        moved = [at for at in self.previous.moved_tables() if at not in self.damage] if self.previous else []
+        for address in moved:
+            self.objects.repair_view(address)
+        for owner in {self.objects[at].owner for at in moved} - {self.objects[at].owner for at in self.damage}:
+            self._set_comments(owner)
+
     def _open_store(self, parquet: ParquetStorage | None) -> Store:
         if parquet is None:
             return DuckStore(self.file, self.objects, self.compute)
         # A killed run may have left folders behind.
         self._folders.remove_unused(self.previous_id)
         if parquet.cluster:
-            self.compute = parquet.cluster(self._folders.new(parquet.folder, "scratch"))
-        return ParquetStore(self.file, self.objects, self.compute, self._folders, parquet.folder)
+            self.compute = parquet.cluster(self._folders.new())
+        return ParquetStore(self.file, self.objects, self.compute, self._folders)

@@ -1,7 +1,6 @@
 """The private copy of the warehouse file in which the next release is built, with its JSON documents."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -10,7 +9,7 @@ from typing import Any, BinaryIO
 from prepline.engines.duck import DuckEngine
 from prepline.plain import plain
 from prepline.sql import Sql, name, sql
-from prepline.warehouse.folder import Warehouse, flush
+from prepline.warehouse.folder import Warehouse, clone, flush
 from prepline.warehouse.objects import Address
 from prepline.warehouse.release import OWN_SCHEMA, Release, attach, recover_log
 
@@ -50,10 +49,7 @@ class DraftFile:
             return
         if self._original:
             # The copy gets the warehouse's permissions when it is published.
-            self.path.touch(0o600)
-            with self.path.open("wb") as copy:
-                self._original.seek(0)
-                shutil.copyfileobj(self._original, copy, 1 << 20)
+            clone(self._original, self.path)
             # Flushed in the background, so that publishing need not wait for the disk.
             self._flushed = self._flusher.submit(flush, self.path)
         attach(self.engine, self.path, DATABASE, _OPTIONS if self._original else _OPTIONS_FOR_A_NEW_FILE)

@@ -1,5 +1,6 @@
 """The warehouse file and the folder beside it: the lock, scratch space and earlier releases."""
 
+import errno
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from prepline.errors import PreplineError
 from prepline.plain import fingerprint
@@ -45,6 +47,15 @@ class Warehouse:
         """The documents of runs that found nothing to publish since the last release."""
         return self.folder / "notes.json"
 
+    @property
+    def default_storage(self) -> Path:
+        return self.folder / "parquet"
+
+    @property
+    def storage_record(self) -> Path:
+        """Lists the folders of Parquet files that the warehouse wrote, and the releases that read each."""
+        return self.folder / "versions.json"
+
     def own_file(self, pipeline: PipelineId, ending: str) -> Path:
         if pipeline.from_format_1:
             return self.folder / f"{pipeline.name}.{ending}"
@@ -63,7 +74,7 @@ class Warehouse:
 
     def share_access(self) -> None:
         """Earlier releases and records follow the file's permissions, which may have changed since."""
-        for pattern in ("releases/*.duckdb", "runs/*.json", "notes.json"):
+        for pattern in ("releases/*", "runs/*.json", "notes.json"):
             for path in self.folder.glob(pattern):
                 # Only its owner may change a file.
                 with suppress(OSError):
@@ -103,6 +114,10 @@ class Warehouse:
         """By the run that published each, oldest first."""
         return {path.stem: path for path in sorted(self.folder.glob("releases/*.duckdb"))}
 
+    def open_releases(self) -> list[str]:
+        """Those that are no longer kept, but that another program still had open when a run last looked."""
+        return [path.stem for path in self.folder.glob("releases/*.open")]
+
     def is_as_published(self) -> bool:
         """Whether nobody has written to the file since prepline put it there."""
         with suppress(OSError):
@@ -128,6 +143,9 @@ class Warehouse:
             self.notes.unlink(missing_ok=True)
             for release, path in self.kept_releases().items():
                 if release not in keep:
+                    path.replace(path.with_suffix(".open"))
+            for path in self.folder.glob("releases/*.open"):
+                if not _has_a_reader(path):
                     path.unlink()
         return same_group
 
@@ -151,6 +169,35 @@ def stamp_of(path: Path) -> str:
     """Changes whenever the file is replaced or written to."""
     found = path.stat()
     return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
+
+
+def _has_a_reader(path: Path) -> bool:
+    """DuckDB holds a shared lock on a file that it reads. A process cannot see its own locks."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    # A user who may not write to the file cannot ask.
+    with suppress(PermissionError), path.open("r+b") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EAGAIN)
+    return False
+
+
+def clone(source: BinaryIO, target: Path) -> None:
+    """Copy a file, for the running user alone. The two share their blocks where the file system can."""
+    target.touch(0o600)
+    with target.open("wb") as copy:
+        done = 0
+        # Only Linux has the call, and it refuses some pairs of file systems.
+        with suppress(AttributeError, OSError):
+            while more := os.copy_file_range(source.fileno(), copy.fileno(), 1 << 30, done, done):
+                done += more
+        source.seek(done)
+        copy.seek(done)
+        shutil.copyfileobj(source, copy, 1 << 20)
 
 
 def flush(path: Path) -> None:

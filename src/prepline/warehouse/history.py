@@ -72,13 +72,15 @@ class History(Record):
 class DraftHistory:
     """The history as one run or rollback of one pipeline extends it."""
 
-    def __init__(self, file: DraftFile, claim: Claim, files_are_present: bool) -> None:
+    def __init__(self, file: DraftFile, claim: Claim, damaged: Iterable[str]) -> None:
+        """`damaged` are the owners that have lost Parquet files."""
         self._file, self._claim, self._history = file, claim, History.of(file.previous)
         self._left_out: set[str] = set()
         self.own = self._history.hand_over(claim, file.previous)
-        if file.previous and not (file.previous_is_intact and files_are_present):
+        if file.previous and not file.previous_is_intact:
             owners = {owner for owner, title in file.previous.titles() if title == "memory"}
             self._history.untrusted = sorted(owners)
+        self._history.untrusted = sorted({*self._history.untrusted, *damaged})
         self.trusted = claim.owners.isdisjoint(self._history.untrusted)
         """Whether the pipeline's tables in the last release are sure to be as prepline wrote them."""
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,20 +12,25 @@ from typing import Any
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import QueryError, UsageError, suggest
+from prepline.engines.parquet import exact
+from prepline.errors import PreplineError, QueryError, UsageError, suggest
 from prepline.sql import Sql, name, sql
 from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.objects import Address as Address
 from prepline.warehouse.objects import Owned, PipelineId, folded
+from prepline.warehouse.parquet_table import ParquetTable
+from prepline.warehouse.storage import Place, locate, variable_for
 
 WAREHOUSE_FORMAT = 2
 OWN_SCHEMA = "_prepline"
+_FILES_OF = "files of "
+_Key = tuple[str, str]
 
 
 class Release:
     """A warehouse file attached to an engine, read-only. While it is, nobody can open the file for writing."""
 
-    def __init__(self, engine: DuckEngine, path: Path, catalog: str = "warehouse") -> None:
+    def __init__(self, engine: DuckEngine, path: Path, catalog: str = "warehouse", kept_by: Warehouse | None = None) -> None:
         self.engine, self.path, self.catalog = engine, path, catalog
         self.format: int | None = None
         self.run_id: str | None = None
@@ -35,11 +41,13 @@ class Release:
         with self._reading():
             if engine.fetch(sql(listed, at=[catalog, OWN_SCHEMA, "release"])):
                 self._read_header()
+        self._parquet, self._moved = self._read_parquet_tables(kept_by or Warehouse(path))
 
     def sql(self, address: Address) -> Sql:
         return name(self.catalog, *address)
 
     def table(self, address: Address) -> Relation:
+        self.check_files(address)
         return self.engine.table(self.sql(address))
 
     def find(self, address: Address) -> Relation | None:
@@ -56,6 +64,24 @@ class Release:
             for schema, table, owner, kind, *pipeline, declared in self._own(template, "objects", added=added)
             if folded(Address(schema, table)) in present
         }
+
+    @cached_property
+    def parquet_tables(self) -> dict[Address, ParquetTable]:
+        """The tables whose rows are in Parquet files, with the place where those are now."""
+        keys = {at: (o.owner, files_title(at)) for at, o in self.objects.items()} if self._parquet else {}
+        return {address: self._parquet[key] for address, key in keys.items() if key in self._parquet}
+
+    def moved_tables(self) -> list[Address]:
+        """Those whose views name files where they no longer are, or name the files of the original project."""
+        return [at for at in self.parquet_tables if (self.objects[at].owner, files_title(at)) in self._moved]
+
+    def check_files(self, address: Address) -> None:
+        if (table := self.parquet_tables.get(address)) and (damage := table.damage()):
+            raise WarehouseError(
+                f"{'.'.join(address)} cannot be read, because {damage}. Restore the file from a backup, or set "
+                "`storage` to where it is now and run. Otherwise roll back to a release that does not need it, "
+                "or run the table once with `load: replace`."
+            )
 
     def titles(self) -> list[tuple[str, str]]:
         """The owner and the title of each document."""
@@ -128,6 +154,21 @@ class Release:
         with self._reading():
             return self.engine.fetch(sql(template, table=self.sql(Address(OWN_SCHEMA, table)), **parts))
 
+    def _read_parquet_tables(self, warehouse: Warehouse) -> tuple[dict[_Key, ParquetTable], set[_Key]]:
+        """By owner and title, and those that have moved. The engine is told where, so that their views work."""
+        template = "SELECT owner, title, body FROM {table} WHERE starts_with(title, {start})"
+        documents = self._own(template, "documents", start=_FILES_OF)
+        tables = {(owner, title): ParquetTable.of(json.loads(body)) for owner, title, body in documents}
+        movable = {key: table for key, table in tables.items() if table.parts and table.types}
+        roots = locate({table.place for table in movable.values()}, warehouse) if movable else {}
+        for place, root in roots.items():
+            if str(root) != place.absolute:
+                variable = name(variable_for(place.absolute))
+                self.engine.execute(sql("SET VARIABLE {x} = {root}", x=variable, root=exact(root)))
+        places = {place: Place.of(root, warehouse) for place, root in roots.items()}
+        moved = {key: replace(t, place=places[t.place]) for key, t in movable.items() if places[t.place] != t.place}
+        return tables | moved, set(moved)
+
     def _read_header(self) -> None:
         header = self.sql(Address(OWN_SCHEMA, "release"))
         [(self.format,)] = self.engine.fetch(sql("SELECT max(format) FROM {header}", header=header))
@@ -149,7 +190,14 @@ def open_release(path: Path, memory_limit: str | None = None) -> Iterator[Releas
     with DuckEngine(memory_limit=memory_limit) as engine:
         release = Release(engine, path, "_release")
         engine.execute(sql("USE {catalog}", catalog=name(release.catalog)))
-        yield release
+        try:
+            yield release
+        except PreplineError as error:
+            # DuckDB's own message names the file, but neither the table nor a remedy.
+            for address, table in release.parquet_tables.items():
+                if any(file.parent.name + "/" in error.message for file, _ in table.files()):
+                    release.check_files(address)
+            raise
 
 
 def recover_log(engine: DuckEngine, warehouse: Warehouse) -> None:
@@ -194,7 +242,7 @@ def view_title(address: Address) -> str:
 
 def files_title(address: Address) -> str:
     """The title of the document that lists the Parquet files which a view reads."""
-    return f"files of {view_title(address)}"
+    return _FILES_OF + view_title(address)
 
 
 def _in_use(path: Path, holder: str) -> WarehouseError:

@@ -8,7 +8,7 @@ from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.history import History
 from prepline.warehouse.objects import Address, Owned, folded, schema_title
-from prepline.warehouse.release import Release
+from prepline.warehouse.release import Release, files_title
 from prepline.warehouse.session import Session
 
 
@@ -20,14 +20,16 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
                 f"nothing has been published to {session.warehouse.path} by {draft.pipeline} yet."
             )
         wanted, path = _chosen(draft, to, undo)
-        earlier = Release(draft.engine, path, "_earlier")
+        earlier = Release(draft.engine, path, "_earlier", draft.warehouse)
         identities = [draft.pipeline.identity, *reversed(draft.history.own.former)]
         if not (objects := _own_objects(draft, earlier, identities)):
             raise WarehouseError(f"release {wanted} has no table of {draft.pipeline}. Choose a later one.")
         _restore_objects(draft, earlier, objects)
         owners = {owned.owner for owned in objects.values() if not owned.of_source}
+        # These came with the tables, and name the files where they are now.
+        of_files = set(map(files_title, objects))
         for owner, title in earlier.titles():
-            if owner in owners:
+            if owner in owners and title not in of_files:
                 draft.documents.put(owner, title, earlier.document(owner, title))
         _restore_schemas(draft, earlier, identities)
         session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")

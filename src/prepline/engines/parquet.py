@@ -1,0 +1,70 @@
+"""How DuckDB writes a table's rows to Parquet files and reads them, so that every value comes back exactly."""
+
+import glob
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from prepline.engines.spark.types import carrier
+from prepline.sql import Sql, cast, name, sql
+
+POSITION = "_prepline position"
+"""A row's place in a folder: its file's number in the high bits, and its number in that file in the others."""
+ROW_BITS = 40
+# A stored column of such a name would hide the one from which an engine tells a row's position.
+RESERVED = frozenset({"file_index", "file_row_number", "_metadata"})
+# Spark lacks these, but Parquet has them. Filters on them can use its statistics only if there is no cast.
+_IN_PARQUET = {"UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT", "UUID", "TIME", "TIMESTAMP_NS", "VARIANT"}
+
+
+@cache
+def stored_type(type_name: str) -> str:
+    if type_name in _IN_PARQUET:
+        return type_name
+    if type_name in ("HUGEINT", "UHUGEINT"):
+        # They have up to 39 digits, and Parquet's widest decimal has 38.
+        return "VARCHAR"
+    if type_name.endswith("]"):
+        return f"{stored_type(type_name.rpartition('[')[0])}[]"
+    kind = type_name.partition("(")[0]
+    if kind not in ("STRUCT", "MAP", "UNION"):
+        return carrier(type_name)
+    # A union's first child is its tag.
+    children = duckdb.sqltype(type_name).children[kind == "UNION" :]
+    labels = ["" if kind == "MAP" else f"{name(field)} " for field, _ in children]
+    inner = (label + stored_type(str(child)) for label, (_, child) in zip(labels, children, strict=True))
+    return f"{kind}({', '.join(inner)})"
+
+
+def spark_can_read(types: Iterable[str]) -> bool:
+    """Whether DuckDB stores these types as Spark does."""
+    return all(stored_type(type_name) == carrier(type_name) for type_name in types)
+
+
+def copy_statement(query: Sql, types: Mapping[str, str], file: Path) -> Sql:
+    """Snappy and the default row groups: no other choice takes notably less CPU time."""
+    changed = [
+        sql("{value} AS {x}", value=cast(name(column), stored_type(type_name)), x=name(column))
+        for column, type_name in types.items()
+        if stored_type(type_name) != type_name
+    ]
+    if changed:
+        query = sql("SELECT * REPLACE ({changed}) FROM ({query})", changed=changed, query=query)
+    return sql("COPY ({query}) TO {file} (FORMAT parquet, COMPRESSION snappy)", query=query, file=str(file))
+
+
+def scan(paths: Sequence[object], positions: bool = False) -> Sql:
+    """What stands after FROM, for files given as `exact` paths. With `positions`, it has that column too."""
+    files = sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)
+    if not positions:
+        return files
+    several = sql("(CAST(file_index AS BIGINT) << {bits}) + file_row_number", bits=ROW_BITS)
+    position = several if len(paths) > 1 else Sql("file_row_number")
+    return sql("(SELECT *, {position} AS {x} FROM {files})", position=position, x=name(POSITION), files=files)
+
+
+def exact(path: Path | str) -> str:
+    """DuckDB takes every path for a glob."""
+    return glob.escape(str(path))
