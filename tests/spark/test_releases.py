@@ -70,7 +70,7 @@ def test_files_last_as_long_as_their_releases(tmp_path):
 
     def load(x, **options):
         project.write("rows.csv", f"id,x\n1,{x}\n2,\n")
-        return project.run(**options).status, {path.name for path in (tmp_path / "lake [1]").iterdir()}
+        return project.run(**options).status, {path.name for path in (tmp_path / "lake [1]").glob("*/*")}
 
     _, first = load(1)
     assert project.rows(

@@ -226,7 +226,11 @@ def diff_since(spec: PipelineSpec, run_id: str, select: Sequence[str]) -> Diff:
         if run_id != current.run_id and run_id not in kept:
             others = f"`--against` takes one of: {listing(kept)}." if kept else "No earlier release is."
             raise WarehouseError(f"release {run_id} is not kept. {others}")
-        earlier = current if run_id == current.run_id else Release(current.engine, kept[run_id], "_earlier", warehouse)
+        earlier = (
+            current
+            if run_id == current.run_id
+            else Release(current.engine, kept[run_id], "_earlier", warehouse)
+        )
         old, new = (_side_of(release, spec, chosen) for release in (earlier, current))
         # Versions tell only what runs have changed, and someone may have written to either file.
         intact = earlier is current or (

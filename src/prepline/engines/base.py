@@ -74,12 +74,12 @@ class ComputeEngine(Engine):
     """An engine that a run can work in. It exchanges rows with either store."""
 
     @abstractmethod
-    def write_rows(self, rows: "Relation", columns: Sequence[str], in_order: bool, folder: Path) -> int:
-        """Write a new folder of Parquet files, and count the rows. `in_order` sorts them by `_order`."""
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
+        """Run the query into a new folder of files, whose names keep its order. Returns its types."""
 
     @abstractmethod
-    def read_parquet(self, folder: Path, types: Mapping[str, str], positions: bool = False) -> "Relation":
-        """The rows that either engine wrote there with these types, and if asked each one's `POSITION`."""
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
+        """The rows that either engine wrote there with these types. `POSITION` may be among them."""
 
     def adopt(self, rows: "Relation") -> "Relation":
         """Rows of the run's DuckDB, as a relation of this engine."""

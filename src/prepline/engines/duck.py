@@ -1,12 +1,11 @@
 """The DuckDB engine: an in-memory database that spills to a scratch folder, and reads and writes Parquet."""
 
-import glob
 import logging
 import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
@@ -17,8 +16,7 @@ import duckdb
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
-from prepline.engines.ordering import selections
-from prepline.engines.parquet import POSITION, copy_statement, exact, scan
+from prepline.engines.parquet import POSITION, exact, scan
 from prepline.engines.spark.types import carried, restored
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
@@ -121,19 +119,14 @@ class DuckEngine(ComputeEngine):
         table = self._leased(name(view), lambda: connection.unregister(view))
         return Relation(self, table, self.table(table).types)
 
-    def write_rows(self, rows: Relation, columns: Sequence[str], in_order: bool, folder: Path) -> int:
-        # The files have the default permissions until the caller sets them.
-        folder.mkdir(0o700)
-        types = {column: rows.types[column] for column in columns}
-        return sum(
-            self.fetch(copy_statement(query, types, folder / f"{number}.parquet"))[0][0]
-            for number, query in enumerate(selections(rows, columns, in_order))
-        )
+    def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
+        rows = self.query("{query}", query=query)
+        folder.mkdir(parents=True)
+        write_file(rows, folder / "rows.parquet")
+        return dict(rows.types)
 
-    def read_parquet(self, folder: Path, types: Mapping[str, str], positions: bool = False) -> Relation:
-        types = {**types, POSITION: "BIGINT"} if positions else types
-        files = scan(list(map(exact, parquet_files(folder))), positions)
-        return Relation(self, sql("(SELECT {all} FROM {files})", all=restored(types), files=files), types)
+    def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
+        return Relation(self, sql("({query})", query=read_folder(folder, types)), types)
 
     def close(self) -> None:
         self.connection.close()
@@ -218,11 +211,5 @@ def write_file(rows: Relation, file: Path) -> None:
 
 def read_folder(folder: Path, types: Mapping[str, str]) -> Sql:
     """DuckDB's query for the rows in the folder, with their original types."""
-    return sql(
-        "SELECT {columns} FROM {files}", columns=restored(types), files=read_files(parquet_files(folder))
-    )
-
-
-def read_files(files: Sequence[Path]) -> Sql:
-    paths = [glob.escape(str(file)) for file in files]
-    return sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)
+    files = scan(list(map(exact, parquet_files(folder))), POSITION in types)
+    return sql("SELECT {columns} FROM {files}", columns=restored(types), files=files)

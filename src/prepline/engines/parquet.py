@@ -1,14 +1,16 @@
 """How DuckDB writes a table's rows to Parquet files and reads them, so that every value comes back exactly."""
 
 import glob
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 import duckdb
 
+from prepline.engines.base import Relation
+from prepline.engines.ordering import selections
 from prepline.engines.spark.types import carrier
-from prepline.sql import Sql, cast, name, sql
+from prepline.sql import Sql, aliased, cast, name, sql
 
 POSITION = "_prepline position"
 """A row's place in a folder: its file's number in the high bits, and its number in that file in the others."""
@@ -43,16 +45,20 @@ def spark_can_read(types: Iterable[str]) -> bool:
     return all(stored_type(type_name) == carrier(type_name) for type_name in types)
 
 
-def copy_statement(query: Sql, types: Mapping[str, str], file: Path) -> Sql:
-    """Snappy and the default row groups: no other choice takes notably less CPU time."""
-    changed = [
-        sql("{value} AS {x}", value=cast(name(column), stored_type(type_name)), x=name(column))
-        for column, type_name in types.items()
-        if stored_type(type_name) != type_name
-    ]
-    if changed:
-        query = sql("SELECT * REPLACE ({changed}) FROM ({query})", changed=changed, query=query)
-    return sql("COPY ({query}) TO {file} (FORMAT parquet, COMPRESSION snappy)", query=query, file=str(file))
+def write_rows(rows: Relation, columns: Sequence[str], in_order: bool, folder: Path) -> int:
+    """Write DuckDB's rows to a new folder that only this user can open, and count them."""
+    folder.mkdir(0o700)
+    changed = {
+        c: cast(name(c), kind) for c in columns if (kind := stored_type(rows.types[c])) != rows.types[c]
+    }
+    count = 0
+    for number, query in enumerate(selections(rows, columns, in_order)):
+        stored = sql("SELECT * REPLACE ({casts}) FROM ({query})", casts=aliased(changed), query=query)
+        # No other codec or size of row groups takes notably less CPU time.
+        template = "COPY ({query}) TO {file} (FORMAT parquet, COMPRESSION snappy)"
+        statement = sql(template, query=stored if changed else query, file=str(folder / f"{number}.parquet"))
+        count += rows.engine.fetch(statement)[0][0]
+    return count
 
 
 def scan(paths: Sequence[object], positions: bool = False) -> Sql:

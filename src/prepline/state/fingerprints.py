@@ -46,9 +46,7 @@ def definition(spec: PipelineSpec, name: str) -> str:
     return salted(_definition(spec, name))
 
 
-def of_table(
-    spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str]
-) -> str:
+def of_table(spec: PipelineSpec, name: str, joined: Sequence[str], sensitive: Sequence[str]) -> str:
     """Covers all that affects a table or its checks, except the rows of `from`.
 
     `joined` are the versions of its other inputs.

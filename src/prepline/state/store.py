@@ -31,9 +31,7 @@ class StateStore:
         spec = self.context.spec
         definition = fingerprints.definition(spec, self.name)
         joined = [self.inputs.version(name, self.name) for name in spec.dag.tables[self.name].joined()]
-        inputs = fingerprints.of_table(
-            spec, self.name, joined, self.context.lineage.declared_sensitive
-        )
+        inputs = fingerprints.of_table(spec, self.name, joined, self.context.lineage.declared_sensitive)
         return TableState(version=self.context.report.run_id, definition=definition, circumstances=inputs)
 
     def may_reuse(self, state: TableState) -> bool:

@@ -95,7 +95,9 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self._define(address, self.parquet[address], self.parquet[address].view())
 
     def _define(self, address: Address, table: ParquetTable, query: Sql) -> None:
-        self._file.execute("CREATE OR REPLACE VIEW {view} AS {query}", view=self._file.sql(address), query=query)
+        self._file.execute(
+            "CREATE OR REPLACE VIEW {view} AS {query}", view=self._file.sql(address), query=query
+        )
         self._documents.put(self[address].owner, files_title(address), asdict(table))
         self.parquet[address] = table
 

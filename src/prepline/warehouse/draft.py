@@ -184,7 +184,9 @@ class Draft:
         moved = [at for at in self.previous.moved_tables() if at not in self.damage] if self.previous else []
         for address in moved:
             self.objects.repair_view(address)
-        for owner in {self.objects[at].owner for at in moved} - {self.objects[at].owner for at in self.damage}:
+        for owner in {self.objects[at].owner for at in moved} - {
+            self.objects[at].owner for at in self.damage
+        }:
             self._set_comments(owner)
 
     def _open_store(self, parquet: ParquetStorage | None) -> Store:

@@ -4,13 +4,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import parquet_files
-from prepline.engines.parquet import POSITION, RESERVED, exact, scan, spark_can_read
+from prepline.engines.ordering import selection
+from prepline.engines.parquet import POSITION, RESERVED, exact, scan, spark_can_read, write_rows
 from prepline.engines.spark.types import castable
 from prepline.names import find
 from prepline.sql import Sql, cast, name, names, sql
@@ -24,16 +25,6 @@ from prepline.warehouse.store import DuckStore, Store, same_key
 
 # Cubes, samples and summaries are small, so they stay in the DuckDB file.
 _OWNERS_IN_PARQUET = ("table:", "source:")
-
-
-@dataclass(frozen=True, eq=False)
-class _Counted(Relation):
-    """With deletions, the engine could count the rows only by a scan."""
-
-    size: int = 0
-
-    def count(self) -> int:
-        return self.size
 
 
 class ParquetStore(Store):
@@ -56,7 +47,9 @@ class ParquetStore(Store):
             return self.read_earlier(address) or self._in_file.read(address)
         if address not in self._current:
             table = self._objects.parquet.get(address)
-            self._current[address] = self._rows(table) if table and table.types else self._in_file.read(address)
+            self._current[address] = (
+                self._rows(table) if table and table.types else self._in_file.read(address)
+            )
         return self._current[address]
 
     def read_earlier(self, address: Address) -> Relation | None:
@@ -105,7 +98,7 @@ class ParquetStore(Store):
         self.take_over(address)
         table = self._objects.parquet[address]
         parts = list(table.parts)
-        if removed is not None and parts:
+        if removed is not None and removed.size != 0 and parts:
             parts = self._without(table, self._compute.adopt(removed), key)
         if added is not None:
             parts += self._new_parts(_conformed(self._compute.adopt(added), table.types), list(table.types))
@@ -146,7 +139,7 @@ class ParquetStore(Store):
             if part.spark_can_read and not part.deletions and not part.stored_as:
                 return self._compute.read_parquet(table.root / part.folder, table.types)
         query = table.query(partial(self._scan, table.root))
-        return _Counted(self._compute, sql("({query})", query=query), table.types, size=table.rows)
+        return Relation(self._compute, sql("({query})", query=query), table.types, size=table.rows)
 
     def _positioned(self, table: ParquetTable) -> Relation:
         query = table.query(partial(self._scan, table.root), positions=True)
@@ -154,23 +147,30 @@ class ParquetStore(Store):
         return Relation(self._compute, sql("({query})", query=query), types)
 
     def _scan(self, root: Path, part: Part, types: Mapping[str, str], positions: bool) -> Sql:
+        wanted = {**types, POSITION: "BIGINT"} if positions else types
         if not self._on_duckdb and part.spark_can_read:
-            return self._compute.read_parquet(root / part.folder, types, positions).sql
+            return self._compute.read_parquet(root / part.folder, wanted).sql
         files = scan([exact(root / part.folder / file) for file in part.files], positions)
         if self._on_duckdb:
             return files
-        wanted = {**types, POSITION: "BIGINT"} if positions else types
         values = {column: cast(name(column), kind) for column, kind in wanted.items()}
         return self._compute.adopt(Relation(self._file.engine, files, wanted).project(values, wanted)).sql
 
     def _new_parts(self, rows: Relation, columns: Sequence[str], in_order: bool = False) -> list[Part]:
         """One part, or none if there are no rows."""
+        if rows.size == 0:
+            return []
         renamed = _renamed({column: column for column in columns})
         if renamed:
             rows = rows.project({renamed.get(column, column): name(column) for column in rows.types})
         stored = [renamed.get(column, column) for column in columns]
         folder = self._folders.new()
-        if not (count := self._compute.write_rows(rows, stored, in_order, folder)):
+        if self._on_duckdb:
+            count = write_rows(rows, stored, in_order, folder)
+        else:
+            types = self._compute.write_parquet(selection(rows, stored, in_order), folder)
+            count = self._compute.read_parquet(folder, types).count()
+        if not count:
             shutil.rmtree(folder)
             return []
         files = parquet_files(folder)
@@ -178,7 +178,9 @@ class ParquetStore(Store):
         # In the background, so that the run need not wait for the disk until it publishes.
         self._flushed += [self._flusher.submit(flush, path) for path in (*files, folder)]
         portable = not self._on_duckdb or spark_can_read(rows.types[column] for column in stored)
-        return [Part(folder.name, {file.name: file.stat().st_size for file in files}, count, renamed, portable)]
+        return [
+            Part(folder.name, {file.name: file.stat().st_size for file in files}, count, renamed, portable)
+        ]
 
     def _share_access(self, folder: Path, files: Sequence[Path]) -> None:
         # Spark's executors may write as another user, and only its owner may change a file.
@@ -194,10 +196,16 @@ class ParquetStore(Store):
         template = """SELECT t.{part} AS part, t.{position} AS "position"
             FROM {rows} AS t SEMI JOIN {gone} AS gone ON {matches}"""
         found = self._positioned(table).query(
-            template, part=name(PART), position=name(POSITION), gone=gone.sql, matches=same_key("t", "gone", key)
+            template,
+            part=name(PART),
+            position=name(POSITION),
+            gone=gone.sql,
+            matches=same_key("t", "gone", key),
         )
         found = found.store()
-        counts = dict(found.fetch("SELECT part, count(*) FROM {rows} GROUP BY part"))
+        counts = (
+            {} if found.size == 0 else dict(found.fetch("SELECT part, count(*) FROM {rows} GROUP BY part"))
+        )
         parts = []
         for number, part in enumerate(table.parts):
             if number not in counts:
@@ -218,13 +226,17 @@ class ParquetStore(Store):
             return self._new_parts(self._rows(table), list(table.types))
         # The join with the deletions would mix the rows, and so widen each row group's range of keys.
         template = "SELECT {columns} FROM {rows} ORDER BY {order}"
-        rows = self._positioned(table).query(template, columns=names(table.types), order=names([PART, POSITION]))
+        rows = self._positioned(table).query(
+            template, columns=names(table.types), order=names([PART, POSITION])
+        )
         return self._new_parts(rows, list(table.types))
 
 
 def _renamed(columns: Mapping[str, str]) -> dict[str, str]:
     """Of a table's columns, each with the column of the rows that it shows, those that the files call otherwise."""
-    stored = {c: f"_prepline {source}" if source.lower() in RESERVED else source for c, source in columns.items()}
+    stored = {
+        c: f"_prepline {source}" if source.lower() in RESERVED else source for c, source in columns.items()
+    }
     return {column: source for column, source in stored.items() if column != source}
 
 

@@ -30,7 +30,9 @@ _Key = tuple[str, str]
 class Release:
     """A warehouse file attached to an engine, read-only. While it is, nobody can open the file for writing."""
 
-    def __init__(self, engine: DuckEngine, path: Path, catalog: str = "warehouse", kept_by: Warehouse | None = None) -> None:
+    def __init__(
+        self, engine: DuckEngine, path: Path, catalog: str = "warehouse", kept_by: Warehouse | None = None
+    ) -> None:
         self.engine, self.path, self.catalog = engine, path, catalog
         self.format: int | None = None
         self.run_id: str | None = None
@@ -166,7 +168,9 @@ class Release:
                 variable = name(variable_for(place.absolute))
                 self.engine.execute(sql("SET VARIABLE {x} = {root}", x=variable, root=exact(root)))
         places = {place: Place.of(root, warehouse) for place, root in roots.items()}
-        moved = {key: replace(t, place=places[t.place]) for key, t in movable.items() if places[t.place] != t.place}
+        moved = {
+            key: replace(t, place=places[t.place]) for key, t in movable.items() if places[t.place] != t.place
+        }
         return tables | moved, set(moved)
 
     def _read_header(self) -> None:

@@ -11,7 +11,7 @@ from secrets import token_hex
 from typing import Any, NamedTuple, Self
 
 from prepline.plain import fingerprint
-from prepline.warehouse.folder import Warehouse, clone, copy_access, flush
+from prepline.warehouse.folder import Warehouse, WarehouseError, clone, copy_access, flush
 
 
 class Place(NamedTuple):
@@ -27,7 +27,9 @@ class Place(NamedTuple):
 
     def found(self, warehouse: Warehouse) -> Path | None:
         """A copy of a project has copies of the folders inside it, and those come before the original's."""
-        candidates = (warehouse.path.resolve().parent / path for path in (self.relative, self.absolute) if path)
+        candidates = (
+            warehouse.path.resolve().parent / path for path in (self.relative, self.absolute) if path
+        )
         return next((folder.resolve() for folder in candidates if folder.is_dir()), None)
 
 
@@ -59,6 +61,8 @@ class ParquetFolders:
     """
 
     def __init__(self, warehouse: Warehouse, storage: Path | None) -> None:
+        if storage and storage.exists() and not storage.is_dir():
+            raise WarehouseError(f"`storage` must be a folder, and {storage} is a file. Choose another name.")
         self._warehouse, self._storage = warehouse, storage
         self._path, self._inode = warehouse.path.resolve(), warehouse.folder.stat().st_ino
         record = _read_record(warehouse)
@@ -134,7 +138,9 @@ class ParquetFolders:
         # A rename keeps the inode. That the old path is gone proves nothing: this may be another machine.
         original = was == self._path or (inode == self._inode and not was.exists())
         if not original:
-            self._readers = {folder: ids for folder, ids in self._readers.items() if folder.parent in self._roots}
+            self._readers = {
+                folder: ids for folder, ids in self._readers.items() if folder.parent in self._roots
+            }
         before, self._roots = self._roots, {}
         for root, root_inode in before.items():
             now = Place(str(root), os.path.relpath(root, was.parent)).found(self._warehouse)

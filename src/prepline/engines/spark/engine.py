@@ -1,7 +1,6 @@
 """The Spark engine. Its stored tables are Parquet folders, which outlive any executor."""
 
 import logging
-import re
 import shutil
 import time
 import weakref
@@ -18,10 +17,11 @@ import pyarrow.parquet as pq
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine, parquet_files, write_file
 from prepline.engines.spark.embedded import evaluator
+from prepline.engines.spark.folders import load_folder
 from prepline.engines.spark.queries import Translator, conformed
 from prepline.engines.spark.scope import Catalog
 from prepline.engines.spark.session import spark_session, translated
-from prepline.engines.spark.types import restored, schema, spark_type
+from prepline.engines.spark.types import restored, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
@@ -152,9 +152,9 @@ class SparkEngine(ComputeEngine):
         """Spark's SQL for the query, with every table that it reads made known to Spark."""
         text = self._translator.translate(query.text)
         for table in [table for table in self._unregistered if table in text]:
-            # Hadoop takes every path for a glob.
-            path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._unregistered.pop(table)))
-            frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)
+            frame = load_folder(
+                self.session, self._unregistered.pop(table), self._catalog.tables[table].types
+            )
             frame.createOrReplaceTempView(table)
         return text
 
