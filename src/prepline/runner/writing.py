@@ -33,7 +33,7 @@ class TableWriter:
         """The finished rows with an `_order`. Costly ones are read back, so that the steps need not run again."""
         if not planned.costly or self.draft.storage or "rowid" in map(str.lower, planned.types):
             return planned
-        return self.published().with_columns({ORDER: Sql("rowid")})
+        return self.published().with_columns({ORDER: Sql("rowid")}, {ORDER: "BIGINT"})
 
     def write_whole(self, staged: Mapping[Address, Relation]) -> None:
         """`staged` holds the rows as they were read, if an incremental load has yet to write them."""
