@@ -8,7 +8,7 @@ import sys
 import pytest
 from projects import OneTable
 
-from prepline import PreplineError
+from prepline.errors import PreplineError
 
 
 def project_in(folder, storage):
@@ -29,7 +29,9 @@ def files_in(folder):
 
 
 def test_a_pipeline_changes_stores_and_reads_nothing_again(tmp_path):
-    project = OneTable(tmp_path, load="history", key=["id"], clean=[{"impute": {"columns": ["v"], "method": "mean"}}])
+    project = OneTable(
+        tmp_path, load="history", key=["id"], clean=[{"impute": {"columns": ["v"], "method": "mean"}}]
+    )
     project.spec["cubes"] = {"c": {"from": "t", "dimensions": {"v": "v"}, "measures": {"n": "count(*)"}}}
     project.write("in/1.csv", "id,v", "1,2", "2,4")
     project.run()
@@ -37,14 +39,14 @@ def test_a_pipeline_changes_stores_and_reads_nothing_again(tmp_path):
     views = "SELECT name FROM _prepline.objects WHERE kind = 'VIEW'"
 
     project.spec["storage"] = "lake [1]"
-    assert project.way() == "unchanged"
+    assert project.run().tables["t"].unchanged
     assert {("t",), ("t_history",)} <= set(project.query(views))
     project.write("in/2.csv", "id,v", "2,", "3,3")
     assert project.way() == "difference"
     assert project.pipeline().cube("c", by="v").values.tolist() == [[2, 1], [3, 2]]
 
     del project.spec["storage"]
-    assert project.way() == "unchanged"
+    assert project.run().tables["t"].unchanged
     assert project.query(views) == []
     assert project.rows(table="t_history") == [(1, 2), (2, 3), (2, 4), (3, 3)]
     for rows in ([(1, 2), (2, 3), (3, 3)], [(1, 2), (2, 4)]):
@@ -65,7 +67,7 @@ def test_a_moved_project_is_read_at_once_and_goes_on_clearing_up(tmp_path, insid
     assert moved.pipeline().query("SELECT v FROM t").v.tolist() == [2]
     moved.pipeline().rollback()
     assert moved.rows() == [(1, 1)]
-    assert moved.query("SELECT comment FROM duckdb_views() WHERE view_name = 't'") == [("About t",)]
+    assert moved.query("SELECT comment FROM duckdb_views() WHERE comment <> ''") == [("About t",)]
     for value in (3, 4):
         load(moved, value)
     assert not before & {file.parent.name for file in files_in(tmp_path)}
@@ -77,7 +79,7 @@ def test_a_run_finds_a_storage_folder_that_was_moved_alone(tmp_path):
     (tmp_path / "here").rename(tmp_path / "there")
     project = project_in(tmp_path, "there")
     project.spec["keep"] = {"releases": 2}
-    assert project.way() == "unchanged"
+    assert project.run().tables["t"].unchanged
     assert project.rows() == [(1, 2)]
     project.pipeline().rollback()
     assert project.rows() == [(1, 1)]
@@ -105,7 +107,10 @@ def test_a_copy_and_its_original_remove_no_file_of_the_other(tmp_path, inside):
 def test_a_damaged_file_is_named_and_the_release_stands(tmp_path, cause):
     project = project_in(tmp_path, "lake")
     load(project, 1)
-    release, contents = project.warehouse.read_bytes(), {file: file.read_bytes() for file in files_in(tmp_path)}
+    release, contents = (
+        project.warehouse.read_bytes(),
+        {file: file.read_bytes() for file in files_in(tmp_path)},
+    )
     for file, content in contents.items():
         file.unlink() if cause == "is missing" else file.write_bytes(content[:10])
     project.write("in/2.csv", "id,v", "2,2")
