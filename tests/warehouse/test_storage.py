@@ -39,14 +39,14 @@ def test_a_pipeline_changes_stores_and_reads_nothing_again(tmp_path):
     views = "SELECT name FROM _prepline.objects WHERE kind = 'VIEW'"
 
     project.spec["storage"] = "lake [1]"
-    assert project.run().tables["t"].unchanged
+    assert project.run().tables["t"].details["unchanged"]
     assert {("t",), ("t_history",)} <= set(project.query(views))
     project.write("in/2.csv", "id,v", "2,", "3,3")
     assert project.way() == "difference"
     assert project.pipeline().cube("c", by="v").values.tolist() == [[2, 1], [3, 2]]
 
     del project.spec["storage"]
-    assert project.run().tables["t"].unchanged
+    assert project.run().tables["t"].details["unchanged"]
     assert project.query(views) == []
     assert project.rows(table="t_history") == [(1, 2), (2, 3), (2, 4), (3, 3)]
     for rows in ([(1, 2), (2, 3), (3, 3)], [(1, 2), (2, 4)]):
@@ -79,7 +79,7 @@ def test_a_run_finds_a_storage_folder_that_was_moved_alone(tmp_path):
     (tmp_path / "here").rename(tmp_path / "there")
     project = project_in(tmp_path, "there")
     project.spec["keep"] = {"releases": 2}
-    assert project.run().tables["t"].unchanged
+    assert project.run().tables["t"].details["unchanged"]
     assert project.rows() == [(1, 2)]
     project.pipeline().rollback()
     assert project.rows() == [(1, 1)]

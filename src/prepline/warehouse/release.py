@@ -158,7 +158,9 @@ class Release:
 
     def _read_parquet_tables(self, warehouse: Warehouse) -> tuple[dict[_Key, ParquetTable], set[_Key]]:
         """By owner and title, and those that have moved. The engine is told where, so that their views work."""
-        template = "SELECT owner, title, body FROM {table} WHERE starts_with(title, {start})"
+        # Format 1 has an empty list for each view that reads no files.
+        template = """SELECT owner, title, body FROM {table}
+            WHERE starts_with(title, {start}) AND CAST(body AS VARCHAR) <> '[]'"""
         documents = self._own(template, "documents", start=_FILES_OF)
         tables = {(owner, title): ParquetTable.of(json.loads(body)) for owner, title, body in documents}
         movable = {key: table for key, table in tables.items() if table.parts and table.types}
