@@ -79,7 +79,7 @@ class ComputeEngine(Engine):
 
     @abstractmethod
     def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
-        """The rows that either engine wrote there with these types."""
+        """The rows that either engine wrote there with these types. `POSITION` may be among them."""
 
     def adopt(self, rows: "Relation") -> "Relation":
         """Rows of the run's DuckDB, as a relation of this engine."""

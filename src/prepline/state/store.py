@@ -42,7 +42,7 @@ class StateStore:
     def _circumstances(self, joined: Mapping[str, str]) -> str:
         context, versions = self.context, list(joined.values())
         sensitive = context.lineage.declared_sensitive
-        return fingerprints.of_table(context.spec, self.name, versions, sensitive, context.draft.storage)
+        return fingerprints.of_table(context.spec, self.name, versions, sensitive)
 
     def may_reuse(self, state: TableState) -> bool:
         """Whether nothing has changed since the last release, except perhaps the rows of `from`."""
