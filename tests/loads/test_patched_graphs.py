@@ -245,7 +245,8 @@ def test_a_patched_warehouse_equals_a_rebuilt_one(tmp_path, seed):
     cubes = {"totals": cube(chance.choice(list(tables)[3:]), "tier")}
     spec = {"sources": sources.declaration(), "tables": tables, "cubes": cubes}
     print(*(f"{name}: {json.dumps(table)}" for name, table in tables.items()), cubes, sep="\n")
-    patched, rebuilt = (Twin(tmp_path, spec, rebuilds=rebuilds) for rebuilds in (False, True))
+    patched = Twin(tmp_path, spec | {"storage": chance.choice([None, "tables"])}, rebuilds=False)
+    rebuilt = Twin(tmp_path, spec, rebuilds=True)
     complete = False
     for night in range(NIGHTS + 1):
         for _ in range(chance.randint(1, 3) if night else 0):

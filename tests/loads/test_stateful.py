@@ -44,7 +44,7 @@ class Project:
         self.files, self.texts, self.archive, self.cut = {}, {}, [], {}
         self.clock, self.last_id = count(1_700_000_000), 12
         self.model, self.releases, self.published = Model(), [], None
-        self.only_arrivals = True
+        self.only_arrivals, self.storage = True, chance.choice([None, "../tables"])
         self.write(self._name(0), self._rows() or [Row(1, 10, 1)])
         # Without any rows a snapshot blocks, which other tests show.
         self.fixed = set(self.files) if self.rules.deletes or load == "replace" else set()
@@ -194,6 +194,9 @@ class Project:
     def change_the_lookup(self):
         self.labels[self.chance.choice(IDS)] = f"label {next(self.clock)}"
 
+    def change_the_store(self):
+        self.storage = None if self.storage else self.chance.choice(["../tables", "tables"])
+
     def settle(self, refusal):
         """What someone would do about the message."""
         if "rename" in refusal.args:
@@ -223,6 +226,7 @@ class Project:
         self.labels = labels
         sources = {self.source: source, "labels": "labels.csv"}
         spec = {"warehouse": "../w.duckdb", "sources": sources, "tables": {name: table}}
+        spec["storage"] = self.storage
         (self.folder / "pipeline.yaml").write_text(json.dumps(spec))
         return Pipeline.from_file(self.folder / "pipeline.yaml")
 
@@ -302,6 +306,7 @@ EVENTS = {
     Project.rename_the_source: 1,
     Project.edit_a_step: 1,
     Project.change_the_lookup: 2,
+    Project.change_the_store: 3,
     Project.roll_back: 2,
 }
 

@@ -144,9 +144,13 @@ class Project:
             "tables": {name: table.declaration() for name, table in self.tables.items()},
             "cubes": {"cube": cube},
         }
-        (folder / "p.yaml").write_text(json.dumps(spec))
-        self.pipeline = Pipeline.from_file(folder / "p.yaml")
+        self.spec, self.file = spec, folder / "p.yaml"
+        self.choose_a_store()
         self.released, self.stored, self.previous = {}, {}, None
+
+    def choose_a_store(self):
+        self.file.write_text(json.dumps(self.spec | {"storage": self.chance.choice([None, "tables"])}))
+        self.pipeline = Pipeline.from_file(self.file)
 
     def random_options(self):
         chance, options = self.chance, {"keep_going": self.chance.random() < 0.7}
@@ -308,6 +312,8 @@ def test_a_full_run_after_partial_ones_gives_what_full_runs_would_have(tmp_path,
         for event in chance.choices([*EVENTS], EVENTS.values(), k=chance.randint(1, 3)):
             event(project.sources)
             print(f"  {event.__name__}")
+        if chance.random() < 0.3:
+            project.choose_a_store()
         report = project.run(**project.random_options())
         if report.status == "published" and published and chance.random() < 0.25:
             project.roll_back()

@@ -10,4 +10,5 @@ def test_every_fault_leaves_a_whole_release():
     command = [sys.executable, ROOT / "benchmarks" / "faults.py", "--kills", "4", "--others", "1"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "| writer | failed | old | 1 |" in done.stdout
+    assert "| file | writer | failed | old | 1 |" in done.stdout
+    assert "| parquet | missing file | failed | old | 1 |" in done.stdout
