@@ -32,6 +32,7 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self.parquet = dict(file.previous.parquet_tables) if file.previous else {}
         """The tables whose rows are in Parquet files."""
         self._created: set[Address] = set()
+        self._defined: set[Address] = set()
         self._touched: set[str] = set()
         self._dropped = False
 
@@ -98,7 +99,7 @@ class ObjectCatalog(Mapping[Address, Owned]):
         self._file.execute(
             "CREATE OR REPLACE VIEW {view} AS {query}", view=self._file.sql(address), query=query
         )
-        self._documents.put(self[address].owner, files_title(address), asdict(table))
+        self._defined.add(address)
         self.parquet[address] = table
 
     def set_comments(self, address: Address, text: str | None, columns: Mapping[str, str | None]) -> None:
@@ -145,6 +146,9 @@ class ObjectCatalog(Mapping[Address, Owned]):
                 self._file.execute("DROP SCHEMA {schema}", schema=name(DATABASE, schema))
 
     def save(self) -> None:
+        # Only now, because undoing a table's run or rolling it back sets its other documents to earlier ones.
+        for address in self._defined & self.parquet.keys():
+            self._documents.put(self[address].owner, files_title(address), asdict(self.parquet[address]))
         # A predecessor's inferred schemas would be out of date if the pipeline took that identity again.
         remaining = {owned.pipeline.identity for owned in self.foreign.values()}
         for identity in {other.identity for other in self.predecessors} - remaining:

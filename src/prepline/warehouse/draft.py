@@ -130,7 +130,6 @@ class Draft:
             if (table := release.parquet_tables.get(address)) is None:
                 self.objects.create_view(owned.owner, address, Sql(text))
             else:
-                release.check_files(address)
                 self.objects.create_parquet_view(owned.owner, address, table, Sql(text) if text else None)
             self._store.forget(address)
 

@@ -8,7 +8,7 @@ from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.history import History
 from prepline.warehouse.objects import Address, Owned, folded, schema_title
-from prepline.warehouse.release import Release, files_title
+from prepline.warehouse.release import Release
 from prepline.warehouse.session import Session
 
 
@@ -24,12 +24,12 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
         identities = [draft.pipeline.identity, *reversed(draft.history.own.former)]
         if not (objects := _own_objects(draft, earlier, identities)):
             raise WarehouseError(f"release {wanted} has no table of {draft.pipeline}. Choose a later one.")
+        for address in objects:
+            earlier.check_files(address)
         _restore_objects(draft, earlier, objects)
         owners = {owned.owner for owned in objects.values() if not owned.of_source}
-        # These came with the tables, and name the files where they are now.
-        of_files = set(map(files_title, objects))
         for owner, title in earlier.titles():
-            if owner in owners and title not in of_files:
+            if owner in owners:
                 draft.documents.put(owner, title, earlier.document(owner, title))
         _restore_schemas(draft, earlier, identities)
         session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")
