@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from prepline.cli.options import File, Settings, Variables, overrides_of, written_path
+from prepline.imports import without_collecting
 
 
 def init(
@@ -47,12 +48,13 @@ def init(
 
 def check(file: File, variables: Variables = None) -> None:
     """Validate the pipeline file and its column names, loading nothing."""
-    from prepline.commands.check import column_errors
-    from prepline.errors import DataError, counted
-    from prepline.pipeline import Pipeline
-    from prepline.spec.document import Document
+    with without_collecting(freeze=True):
+        from prepline.commands.check import column_errors
+        from prepline.errors import DataError, counted
+        from prepline.pipeline import Pipeline
+        from prepline.spec.document import Document
 
-    pipeline = Pipeline.from_file(file, vars=overrides_of(variables))
+        pipeline = Pipeline.from_file(file, vars=overrides_of(variables))
     if errors := column_errors(pipeline):
         raise DataError(Document.read(file, pipeline.overrides).error(errors).message)
     steps = sum(len(list(table.steps())) for table in pipeline.tables.values())

@@ -14,6 +14,7 @@ import typer
 from prepline.cli.options import File, Select, Variables, overrides_of
 from prepline.cli.output import printable, say, use_timestamps, warn
 from prepline.errors import AlreadyServed, UsageError, error_text
+from prepline.imports import without_collecting
 
 if TYPE_CHECKING:
     from prepline.report import RunReport
@@ -55,22 +56,23 @@ def run(
         _keep_prefect_quiet()
         start_early()
     _end_cleanly_on_sigterm()
-    from prepline.runner.declaration import announcing_errors, load_pipeline
-    from prepline.runner.run import Options, Run, drive
-    from prepline.spec.pipeline import PipelineSpec
-    from prepline.state.context import Range
-
     with _progress(quiet) as show:
-        with announcing_errors(file, warn, silent=dry_run):
-            spec = load_pipeline(file, PipelineSpec, overrides=overrides_of(variables))
-            reloads = dict.fromkeys(reload or (), Range(first, last))
-            load = Run(spec, Options(dry_run, refit, show, engine, select or (), keep_going, reloads))
+        with without_collecting(freeze=True):
+            from prepline.runner.declaration import announcing_errors, load_pipeline
+            from prepline.runner.run import Options, Run, drive
+            from prepline.spec.pipeline import PipelineSpec
+            from prepline.state.context import Range
+
+            with announcing_errors(file, warn, silent=dry_run):
+                spec = load_pipeline(file, PipelineSpec, overrides=overrides_of(variables))
+                reloads = dict.fromkeys(reload or (), Range(first, last))
+                load = Run(spec, Options(dry_run, refit, show, engine, select or (), keep_going, reloads))
+            if not direct:
+                from prepline.flows import run_in_flow
         try:
             if direct:
                 drive(load)
             else:
-                from prepline.flows import run_in_flow
-
                 run_in_flow(load)
         finally:
             show(None)

@@ -4,11 +4,14 @@ The steps are tried on each source's first rows, in memory. Nothing is written.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
+from typing import Any
 
 from prepline import user_sql
 from prepline.engines import Relation
@@ -31,6 +34,7 @@ from prepline.redaction import redacting, redactor
 from prepline.report import StepReport
 from prepline.runner.lint import unknown_sensitive
 from prepline.sources import Reading, Snapshots, connect
+from prepline.sources.options import FileSource
 from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.graph import OUTPUT_SECTIONS
 from prepline.spec.pipeline import PipelineSpec
@@ -48,6 +52,8 @@ from prepline.variables import salting
 from prepline.warehouse.release import Release
 
 _FIRST_ROWS = 500
+# More would only wait for Python.
+_THREADS = 3
 _NOT_ABOUT_ROWS = ("Binder Error", "Catalog Error", "Parser Error")
 _NO_FILE = "IO Error: No files found"
 
@@ -93,33 +99,40 @@ class _Trial:
         self.release = Release(self.engine, path) if path.exists() else None
 
     def try_sources(self) -> None:
-        """With one connection to each database."""
-        snapshots = Snapshots()
-        try:
-            for name in self.spec.sources:
-                self._try_source(name, snapshots)
-        finally:
-            snapshots.release()
+        """With one connection to each database. Files are read side by side: most of their time is DuckDB's."""
+        with ExitStack() as closing:
+            closing.callback((snapshots := Snapshots()).release)
+            closing.callback((threads := ThreadPoolExecutor(_THREADS)).shutdown, cancel_futures=True)
+            reads: dict[str, Callable[[], Relation]] = {}
+            for name, source in self.spec.sources.items():
+                with salting(self.release.document(*SALT) if self.release else None):
+                    schema = stored_schema(self.release, self.spec, name)
+                read = partial(self._read_source, name, schema, snapshots)
+                if isinstance(source, FileSource):
+                    reads[name] = threads.submit(
+                        copy_context().run, read, self.engine.for_another_thread()
+                    ).result
+                else:
+                    reads[name] = partial(read, self.engine)
+            for name, first_rows in reads.items():
+                self._try_source(name, first_rows)
 
-    def _try_source(self, name: str, snapshots: Snapshots) -> None:
-        with salting(self.release.document(*SALT) if self.release else None):
-            schema = stored_schema(self.release, self.spec, name)
+    def _read_source(self, name: str, schema: Any, snapshots: Snapshots, engine: DuckEngine) -> Relation:
+        connector = connect(self.spec.sources[name], self.spec.folder, snapshots)
+        keys = key_columns(self.spec, name)
+        reading = connector.read(engine, name=name, warn=_quiet, schema=schema, keys=keys, head=_FIRST_ROWS)
+        # Only stored rows can be read through another connection.
+        return replace(reading.rows.store(), engine=self.engine)
+
+    def _try_source(self, name: str, first_rows: Callable[[], Relation]) -> None:
         try:
-            source, root = self.spec.sources[name], self.spec.folder
-            reading = connect(source, root, snapshots).read(
-                self.engine,
-                name=name,
-                warn=_quiet,
-                schema=schema,
-                keys=key_columns(self.spec, name),
-                head=_FIRST_ROWS,
-            )
-            self.sources[name] = reading.rows
-            self.seen |= reading.rows.types.keys()
+            rows = self.sources[name] = first_rows()
         except PreplineError as error:
             self.errors.append((("sources", name), str(error)))
             return
-        self._need(("sources", name, "cursor"), reading.rows, [source.cursor] if source.cursor else [])
+        self.seen |= rows.types.keys()
+        cursor = self.spec.sources[name].cursor
+        self._need(("sources", name, "cursor"), rows, [cursor] if cursor else [])
 
     def try_table(self, name: str) -> None:
         table, place, catalog = self.spec.tables[name], ("tables", name), self._catalog(name)

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -59,6 +60,15 @@ class DuckEngine(ComputeEngine):
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
         self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
+
+    def for_another_thread(self) -> "DuckEngine":
+        """An engine with its own connection to the same scratch tables. It is closed with this one."""
+        other = copy(self)
+        other._packed, other._unused = self._packed, []
+        other.connection = self.connection.cursor()
+        connections.add(other.connection)
+        other.execute(sql("SET enable_progress_bar = false"))
+        return other
 
     def execute(self, statement: Sql) -> None:
         with _logged(statement):

@@ -14,6 +14,8 @@ from importlib.util import find_spec
 from threading import Lock
 from typing import Any
 
+from prepline.imports import without_collecting
+
 _DEFINING_ATTRIBUTES = ("_validate", "get_validation_dependencies", "map_metric", "metric_dependencies")
 _SPARK_CONNECT = "pyspark.sql.connect"
 # Great Expectations has circular imports, which can fail if two threads import it at once.
@@ -25,7 +27,7 @@ def warm_up() -> None:
     with _importing:
         if "great_expectations" not in sys.modules:
             os.environ["GX_ANALYTICS_ENABLED"] = "false"
-            with _without_unusable_spark_connect():
+            with without_collecting(), _without_unusable_spark_connect():
                 import_module("great_expectations")
 
 
