@@ -118,5 +118,8 @@ class OutputBuild:
 
     def _write(self, schema: str, tables: dict[str, Relation], details: Any) -> OutputResult:
         addresses = {Address(schema, table): rows for table, rows in tables.items()}
-        count = sum(self.context.draft.write(self.owner, *item).count() for item in addresses.items())
+        count = 0
+        for address, rows in addresses.items():
+            written = self.context.draft.write(self.owner, address, rows)
+            count += written.count() if rows.size is None else rows.size
         return OutputResult(list(addresses), count, plain(details))

@@ -53,7 +53,9 @@ def assemble(job: Job[Source], parts: Sequence[Part], source_name: str) -> Readi
     spans = [span for part in ordered for span in part.spans]
     if job.trusted:
         _check_in_place_read(job, converted.stored, sum(span.size for span in spans))
-    placed = located(job, converted.stored, spans).with_columns({SOURCE: literal(source_name)})
+    placed = located(job, converted.stored, spans).with_columns(
+        {SOURCE: literal(source_name)}, {SOURCE: "VARCHAR"}
+    )
     valid = placed.where(sql("{failed} IS NULL", failed=name(CAST_FAILURES))) if converted.failed else placed
     filled = reporting.filled_columns(job, valid, columns)
     kept = [
@@ -283,7 +285,8 @@ def located(job: Job[Source], stored: Relation, spans: Sequence[Span]) -> Relati
     file = by_span(lambda span, _: job.labels[span.file] if job.files else None)
     row = _shifted(by_span(lambda span, start: span.row - start))
     order = _shifted(by_span(lambda span, start: orders[span] - start))
-    return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order})
+    types = {FILE: "VARCHAR", ROW: "BIGINT", ORDER: "BIGINT"}
+    return stored.with_columns({FILE: cast(file, "VARCHAR"), ROW: row, ORDER: order}, types)
 
 
 def _bisected(values: Sequence[tuple[int, object]]) -> Sql:

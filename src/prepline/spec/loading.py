@@ -42,7 +42,7 @@ def load(
     if spec and trusts_checks(spec):
         errors += [*reference_errors(spec.dag), *sources_in_own_warehouse(spec)]
     else:
-        errors += _wider_errors(spec or data, root, check_errors)
+        errors += _wider_errors(spec or data, spec.dag if spec else Graph.of(data), root, check_errors)
     # A query that could not be read or filled in has no further errors.
     errors = [
         e
@@ -56,7 +56,8 @@ def load(
 
 def verify(spec: PipelineSpec, check_errors: CheckErrors) -> None:
     """For a pipeline made in Python, what `load` checks beyond the models."""
-    errors = [*import_plugins(spec.plugins, spec.folder), *_wider_errors(spec, spec.folder, check_errors)]
+    errors = import_plugins(spec.plugins, spec.folder)
+    errors += _wider_errors(spec, Graph.of(spec), spec.folder, check_errors)
     if errors:
         raise SpecError("the pipeline", [described(*found) for found in errors])
 
@@ -115,8 +116,7 @@ def _names_a_type(part: str | int) -> bool:
     return isinstance(part, str) and ("[" in part or part in ("str", "int", "float", "bool"))
 
 
-def _wider_errors(pipeline: Any, root: Path, check_errors: CheckErrors) -> list[PlacedError]:
-    graph = Graph.of(pipeline)
+def _wider_errors(pipeline: Any, graph: Graph, root: Path, check_errors: CheckErrors) -> list[PlacedError]:
     errors = list(reference_errors(graph))
     errors += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
     for table in graph.tables.values():

@@ -131,7 +131,7 @@ def same_key(left: str, right: str, key: Sequence[str]) -> Sql:
 def _long_texts(rows: Relation, columns: Sequence[str]) -> list[str]:
     """Judged by the first rows, unless those are costly to get."""
     texts = [column for column in columns if rows.types[column] == "VARCHAR" and column not in OWN]
-    if not texts or rows.costly:
+    if not texts or rows.costly or rows.size == 0:
         return []
     [lengths] = rows.fetch(
         "SELECT {lengths} FROM (SELECT {texts} FROM {rows} LIMIT 100)",

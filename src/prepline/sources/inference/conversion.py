@@ -211,7 +211,9 @@ def _cast_and_store(
     loose = [key for key, column in zip(keys, results, strict=True) if column in (varied or ())]
     table = rows.engine.store(query) if varied is None else rows.engine.store_packed(query, loose)
     index = {} if places(rows) else {INDEX: Sql("rowid")}
-    return rows.engine.table(table).project(dict(zip(results, names(keys), strict=True)) | index)
+    held = rows.engine.table(table)
+    types = dict(zip(results, held.types.values(), strict=True)) | dict.fromkeys(index, "BIGINT")
+    return held.project(dict(zip(results, names(keys), strict=True)) | index, types)
 
 
 def _uncast(rows: Relation, spec: ColumnSpec) -> Sql:
