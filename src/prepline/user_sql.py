@@ -247,6 +247,14 @@ def inputs_of(tree: "exp.Expression") -> Iterator[Input]:
             yield Input("table", table.name, *_span(table.parts), needs_alias, line_of(table))
 
 
+def has_subquery(query: Any) -> bool:
+    """Whether a SELECT stands in an expression or a join, where it may read the outer row."""
+    from sqlglot import exp
+
+    holders = (select.find_ancestor(exp.Select, exp.CTE, exp.From) for select in query.find_all(exp.Select))
+    return any(isinstance(holder, exp.Select) for holder in holders)
+
+
 def cte_named_by(table: Any) -> Any:
     """In `WITH orders AS (FROM orders) FROM orders`, only the second name means the CTE."""
     node, inside = table, None

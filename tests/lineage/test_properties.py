@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from projects import OneTable
 
+from prepline.errors import DataError
 from prepline.spec.document import SpecError
 
 SEEDS = range(int(os.environ.get("PREPLINE_PIPELINES", "25")))
@@ -16,6 +17,7 @@ DERIVATIONS = [
     "{x}.lower()",
     "city || {x}",
     "(SELECT trim({x}))",
+    "(SELECT {x} || town FROM towns LIMIT 1)",
     "COLUMNS('^{x}$')",
     "CASE WHEN id > 2 THEN {x} ELSE city END",
     "lag({x}) OVER (ORDER BY id)",
@@ -74,6 +76,7 @@ def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
     random, project = Random(seed), OneTable(tmp_path)
     for file, column in (("in/a.csv", "email"), ("o.csv", "mail")):
         project.write(file, f"id,{column},city", *(f"{n},zqsecret{n % 7}@x.org,Lyon" for n in range(30)))
+    project.write("towns.csv", "town", "Lyon")
     tie, column = random.choice(
         [
             ({"from": ["s", "early"], "integrate": ["align"]}, "email"),
@@ -107,7 +110,7 @@ def test_no_planted_value_is_shown(tmp_path, run_and_search, seed):
         [{"scale": {"columns": column}}],
     ]
     tables[last]["transform"] = random.choice(endings)
-    project.spec["sources"]["o"] = "o.csv"
+    project.spec["sources"] |= {"o": "o.csv", "towns": "towns.csv"}
     project.spec |= {
         "tables": tables,
         "sensitive": ["email", "mail"] if "clean" in tie else random.choice(["email", "mail"]),
@@ -135,6 +138,14 @@ WINDOWS = {
     f"lead({{y}}) OVER ({PAST})": "",
     "x + {y}": "",
     "(SELECT sum(y) FROM s WHERE x >= 0)": "",
+    # `sizes` has the column `size` alone, and `last_year` also has a `y` of its own.
+    "(SELECT count(*) FROM sizes WHERE size > x)": "time random",
+    "(SELECT count(*) FROM last_year WHERE size > x + y)": "time random",
+    "(SELECT max(y) + x FROM (SELECT size AS y FROM sizes))": "time random",
+    f"lag((SELECT count(*) FROM sizes WHERE size > {{y}})) OVER ({PAST})": "time",
+    "(SELECT count(*) FROM sizes WHERE size > x + {y})": "",
+    "(SELECT sum(size) * {y} FROM 'sizes.csv')": "",
+    "(SELECT count(*) FROM (SELECT size FROM last_year) WHERE size > {y})": "",
 }
 FILTERS = {f"day < {FIRST_TEST_DAY}": "time", "day <= 9 AND x >= 0": "time", "day <= 20": "", "x >= 0": ""}
 RATES = [
@@ -143,6 +154,21 @@ RATES = [
     "WITH part AS (SELECT zip, y + 1 AS bad FROM s WHERE {where}) SELECT zip, sum(bad) AS rate FROM part GROUP BY 1",
     "SELECT DISTINCT zip, avg(y) OVER (PARTITION BY zip) AS rate FROM (FROM s WHERE {where})",
 ]
+
+
+def quarantining(random, column):
+    """A gate item that lets only the rows stay in which the column is 1."""
+    kind, arguments = "expect_column_values_to_be_in_set", {"column": column, "value_set": [1]}
+    if random.random() < 0.3:
+        arguments = {"column": "id", "value_set": [-1], "row_condition": f"{column} != 1"}
+    meta = {"meta": {"on_fail": "quarantine"}}
+    return random.choice(
+        [
+            {kind: arguments, "on_fail": "quarantine"},
+            {"suite": {"expectations": [{"type": kind, "kwargs": arguments}]}, "on_fail": "quarantine"},
+            {"suite": {"expectations": [{"type": kind, "kwargs": arguments, **meta}]}},
+        ]
+    )
 
 
 def generated_features(random, project, split):
@@ -181,6 +207,20 @@ def generated_features(random, project, split):
             project.spec["tables"]["rates"] = {"sql": random.choice(RATES).format(where=where)}
         project.table["integrate"] = [{"join": {"with": "rates", "using": "zip"}}]
         safe.append(FILTERS[where])
+        if random.random() < 0.3:
+            column = random.choice(["x", "y"])
+            project.spec["tables"]["rates"] = {
+                "from": "s",
+                "max_quarantined": 1,
+                "allow_empty": True,
+                "expect": {"extract": [quarantining(random, column)]},
+                "integrate": [
+                    {"filter": {"where": where}},
+                    {"aggregate": {"by": "zip", "measures": {"rate": "count(*)"}}},
+                ],
+            }
+            project.table["integrate"][0]["join"]["unmatched"] = "ignore"
+            safe[-1] = FILTERS[where] if column == "y" else "time random"
     return all(split in splits for splits in safe)
 
 
@@ -192,10 +232,10 @@ def test_test_labels_change_no_feature(tmp_path, seed):
         {"test_where": f"day >= {FIRST_TEST_DAY}"} if split == "time" else {"test": 0.3, "stratify": False}
     )
     project = OneTable(tmp_path, key="id", target="y", split=declared)
-    if not generated_features(random, project, split):
-        with pytest.raises(SpecError, match="would leak"):
-            project.pipeline()
-        return
+    project.write("sizes.csv", "size", *range(9))
+    project.write("last_year.csv", "size,y", "3,0", "7,1")
+    project.spec["sources"] |= {"sizes": "sizes.csv", "last_year": "last_year.csv"}
+    is_safe = generated_features(random, project, split)
     rows = [(n, "abc"[n % 3], n // 3, random.randint(0, 9), random.randint(0, 1)) for n in range(3 * DAYS)]
 
     def features(flipped, until):
@@ -203,8 +243,13 @@ def test_test_labels_change_no_feature(tmp_path, seed):
             f"{n},{zip_},{day},{x},{x if n % 4 else ''},{y ^ (n in flipped)}" for n, zip_, day, x, y in rows
         )
         project.write("in/a.csv", "id,zip,day,x,holes,y", *lines)
-        project.run()
+        project.pipeline().run(direct=True)
         return project.query(f"SELECT * EXCLUDE (y, _twice) FROM t WHERE day <= {until} ORDER BY id")
+
+    if not is_safe:
+        with pytest.raises((SpecError, DataError), match="would leak"):
+            features((), DAYS)
+        return
 
     # Under a split by time, the rows after this day may see its labels.
     day = random.randrange(FIRST_TEST_DAY, DAYS) if split == "time" else DAYS

@@ -11,6 +11,7 @@ from prepline.execution import Mode
 from prepline.names import OWN, SOURCE, find
 from prepline.report import StepReport
 from prepline.sources import Reading, Source, parse_source
+from prepline.spec.run_lineage import RunLineage
 from prepline.spec.table import QUERY
 from prepline.sql import name
 
@@ -33,11 +34,22 @@ def apply_steps(
     for each in reversed(tables) if inverse else tables:
         steps = published.steps(each)
         with at(f"table {each}"):
+            if not inverse:
+                _require_no_leak(published, each)
             execution = published.executor(each, mode).execute(published.dataset(each, rows), steps)
         for report in execution.reports:
             _warn_of_unfamiliar_values(report, published)
         rows = execution.data.rows
     return rows.drop([SOURCE]).in_order()
+
+
+def _require_no_leak(published: Published, table: str) -> None:
+    """Subqueries read sources as they are today, and one that has lost a column reads the new row's instead."""
+    node = published.spec.dag.tables.get(table)
+    if node and node.subquery_inputs(in_query=False) and published.is_as_declared(table):
+        lineage = RunLineage(published.spec)
+        lineage.observe_inputs(table, published.catalog(table).subquery_columns(in_query=False))
+        lineage.require_no_leak(table)
 
 
 def _route(published: Published, table: str, source: str | None) -> tuple[str, list[str]]:

@@ -63,6 +63,8 @@ def column_errors(spec: PipelineSpec) -> list[PlacedError]:
         trial.try_sources()
         for name in spec.build_order():
             trial.try_table(name)
+            lineage.observe_inputs(name, trial.subquery_columns(name))
+        trial.errors += lineage.leaks.errors.items()
         for name in spec.tables:
             trial.try_references(name)
         for kind in OUTPUT_SECTIONS:
@@ -147,6 +149,12 @@ class _Trial:
                 self.tables |= {f"{name}_{title}": rows for title, rows in result.beside.items()}
             if table.load == "history":
                 self._try_history(name, rows, results)
+
+    def subquery_columns(self, name: str) -> dict[str, list[str]]:
+        try:
+            return self._catalog(name).subquery_columns()
+        except _Unavailable:
+            return {}
 
     def _try_history(self, name: str, as_read: Relation, results: Sequence[StepResult]) -> None:
         """The first rows stand in for it, as versions that have always been valid."""

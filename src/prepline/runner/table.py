@@ -118,6 +118,9 @@ class TableBuild:
             self._leave_unchanged(store.earlier.having(load=state.load))
             return
         self.inputs.read_joined(self.name)
+        state = state.having(subquery_columns=catalog_of_run(self._joined, self.name).subquery_columns())
+        self.context.lineage.observe_inputs(self.name, state.subquery_columns)
+        self.context.lineage.require_no_leak(self.name)
         state = self._check_volume(batch, state)
         may_patch = same_inputs and store.earlier.row_by_row and store.earlier.learned_from
         self._extract = Extract(

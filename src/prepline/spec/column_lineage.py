@@ -33,12 +33,16 @@ class OtherRows:
 @dataclass(frozen=True)
 class Read:
     column: "Column"
-    kind: Literal["copy", "value", "context", "selection"] = "value"
-    """`context` shapes a learned step's result, or is a column that SQL may or may not mean. `selection`
-    decides which rows there are."""
+    kind: Literal["copy", "value", "context", "ambiguous", "selection"] = "value"
+    """`context` shapes a learned step's result, or is a column that SQL may or may not mean. An `ambiguous`
+    one is selected by a subquery whose source may lack the name. `selection` decides which rows there are."""
     rows: OtherRows | None = None
     where: tuple[Condition, ...] = ()
     """What is known about the rows that are read."""
+
+    @property
+    def is_certain(self) -> bool:
+        return self.kind not in ("context", "ambiguous")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +110,8 @@ class Rows:
 
 
 NO_ROWS = Rows({}, frozenset())
+InputColumns = Mapping[str, Sequence[str]]
+"""The columns of the inputs that a table's subqueries read, by the name or path that its SQL has for each."""
 
 
 class Site(NamedTuple):
@@ -115,6 +121,7 @@ class Site(NamedTuple):
     rows_of: Callable[[str], Rows]
     """What the name of a source or table means there."""
     key: Sequence[str] = ()
+    input_columns: InputColumns = {}
 
 
 class Tracer:
@@ -149,7 +156,7 @@ class Tracer:
             learns,
             before_split=rows.split is None,
             windows=tuple(window for each in traced for window in each.windows),
-            subqueries=tuple((query, sources_of(self.queried(query, site))) for query in subqueries),
+            subqueries=tuple((query, sources_of(self.queried(query.inputs, site))) for query in subqueries),
         )
 
     def equate(self, pairs: Iterable[tuple[Column, Column]]) -> None:
@@ -221,7 +228,7 @@ class Tracer:
             for window in traced.windows:
                 reads += selection(rows, self._window(rows, window, site.place), rows.where)
             for query in traced.subqueries:
-                for other in self.queried(query, site):
+                for other in self.queried(query.inputs, site):
                     where = (*other.where, *self.conditions(other, query.where))
                     reads += selection(other, OtherRows(query.text, site.place), where)
         return self.column(self.name(effect.column), reads, site.place)
@@ -230,13 +237,16 @@ class Tracer:
         for use in uses:
             own, where = self._used(rows, use), self.conditions(rows, use.where)
             if isinstance(use.over, Subquery):
-                for other in self.queried(use.over, site):
+                for other in self.queried(use.over.inputs, site):
                     where = (*other.where, *self.conditions(other, use.over.where))
                     across = OtherRows(use.over.text, site.place)
                     yield from (Read(column, "value", across, where) for column in self._used(other, use))
-                # A name that the subquery's tables lack means the current row's column.
-                is_inner = any(self._used(other, use) for other in self.queried(use.over, site))
-                yield from (Read(column, "context" if is_inner else "value") for column in own)
+                inner = self.find_in(use.outer.tables, use.outer.name, site) if use.outer else []
+                if use.outer and not inner:
+                    yield from self._reads(rows, [use.outer.use], site)
+                else:
+                    may_be_outer = use.outer and use.outer.is_selected and all(c.assumed for c in inner)
+                    yield from (Read(column, "ambiguous" if may_be_outer else "context") for column in own)
             elif use.over:
                 across = self._window(rows, use.over, site.place)
                 if not use.in_frame:
@@ -252,12 +262,40 @@ class Tracer:
         same = self.origins(rows, *window.partition_columns)
         return OtherRows(window.text, place, same, self.origins(rows, *earlier), window)
 
-    def queried(self, query: Subquery, site: Site) -> Iterator[Rows]:
-        for read in query.inputs:
+    def find_in(self, inputs: Iterable[user_sql.Input], spelling: str, site: Site) -> list[Column]:
+        """A file is assumed to have the column, until a run shows its columns."""
+        name, found = self.name(spelling), []
+        for read in inputs:
+            if read.kind != "file":
+                found += [
+                    column for rows in self.queried([read], site) for column in self.find(rows, spelling)
+                ]
+            elif name in map(comparable_name, site.input_columns.get(read.name, [name])):
+                found.append(Column(name, assumed=True))
+        return found
+
+    def narrowed(self, rows: Rows, present: Sequence[str] | None) -> Rows:
+        """With only the columns that are `present`, if those are known."""
+        if present is None:
+            return rows
+        columns, globs = {}, {n: c for n, c in rows.columns.items() if n.endswith("*")}
+        for name in map(comparable_name, present):
+            found = [column for glob, column in globs.items() if fnmatchcase(name, glob)]
+            exact = rows.columns.get(name)
+            if exact and not (found and exact.assumed):
+                columns[name] = exact
+            elif found:
+                reads = [Read(column, "copy") for column in filter(None, [exact, *found])]
+                columns[name] = self.column(name, reads, found[0].place)
+        return replace(rows, columns=columns)
+
+    def queried(self, inputs: Iterable[user_sql.Input], site: Site) -> Iterator[Rows]:
+        for read in inputs:
             if read.kind == "table":
                 yield site.rows_of(read.name)
             else:
-                yield from (self.sources[source] for source in self._graph.sources_in(read))
+                present = site.input_columns.get(read.name)
+                yield from (self.narrowed(self.sources[s], present) for s in self._graph.sources_in(read))
 
     def _rewritten(self, rows: Rows, effect: effects.Rewrites, place: Place) -> dict[str, Column]:
         # Only after a split can a step keep test rows' labels out of what it learns.

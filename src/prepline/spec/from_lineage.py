@@ -10,15 +10,15 @@ from typing import Any
 from sqlglot import exp
 
 from prepline.privacy import EVERY_COLUMN
-from prepline.spec.column_lineage import NO_ROWS, Column, OtherRows, Read, Rows, Tracer, selection
+from prepline.spec.column_lineage import NO_ROWS, Column, OtherRows, Read, Rows, Site, Tracer, selection
 from prepline.spec.conditions import Condition
-from prepline.spec.filling import Place
+from prepline.spec.name_lineage import tables_in_reach
 from prepline.spec.sql_lineage import conjuncts
 
 
 class FromClause:
-    def __init__(self, tracer: Tracer, place: Place, where: Sequence[Any]) -> None:
-        self._tracer, self._place, self._where = tracer, place, where
+    def __init__(self, tracer: Tracer, site: Site, where: Sequence[Any]) -> None:
+        self._tracer, self._site, self._place, self._where = tracer, site, site.place, where
         self.sides: dict[str, Rows] = {}
         """Its tables by their aliases, with their columns as the current row has them."""
         self.rows = NO_ROWS
@@ -50,9 +50,8 @@ class FromClause:
             *(Read(column, "selection") for column in ours),
         ]
         if not join.side or join.kind in ("SEMI", "ANTI"):
-            self.rows = replace(
-                self.rows, filters=(*self.rows.filters, Column("", tuple(matching), self._place))
-            )
+            decision = Column("", (*matching, *lateral), self._place)
+            self.rows = replace(self.rows, filters=(*self.rows.filters, decision))
         columns = {}
         for key, column in other.columns.items():
             reads = [Read(column, "copy", across, where), *lateral, *matching]
@@ -64,7 +63,10 @@ class FromClause:
     def _outer_columns(self, table: Any) -> Iterator[Any]:
         """Those of the current row that a lateral join, such as UNNEST, may be made of."""
         has_its_own = isinstance(table, exp.Subquery) and table.find(exp.From)
-        return (c for c in table.find_all(exp.Column) if not has_its_own or c.table.lower() in self.sides)
+        for column in table.find_all(exp.Column):
+            inputs = tables_in_reach(column, table.parent_select) if has_its_own else ()
+            if inputs is not None and not self._tracer.find_in(inputs, column.parts[0].name, self._site):
+                yield column
 
     def _keys(self, join: Any, other: Rows, conditions: Sequence[Any]) -> Iterator[tuple[Column, Column]]:
         """The columns that are equal in the current row and in its partner."""

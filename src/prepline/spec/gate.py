@@ -9,7 +9,6 @@ from pydantic import ConfigDict, Field, model_validator
 from prepline.errors import listing, suggest
 from prepline.model import Model, SomeNames
 from prepline.report import OnFail
-from prepline.sql import name
 from prepline.user_sql import Expression
 from prepline.variables import in_sql
 
@@ -112,19 +111,6 @@ class Check(Model):
     def awaits_the_release(self) -> bool:
         """A reference that removes no row is checked once all tables are built, so two may refer to each other."""
         return self.references is not None and self.action != "quarantine"
-
-    def quarantine_conditions(self) -> list[str]:
-        """For lineage: SQL over the columns whose values decide whether this check lets a row stay."""
-        if self.action != "quarantine":
-            return []
-        if self.check:
-            return [f"({self.check.where}\n) IS NOT FALSE"]
-        if self.expectation == "expect_column_values_to_not_be_null":
-            return []
-        named = [value for option, value in self.arguments.items() if option.startswith("column")]
-        named += [self.references.column] if self.references else []
-        columns = [c for value in named for c in (value if isinstance(value, list) else [value])]
-        return [f"expected({name(str(column))})" for column in columns]
 
     @model_validator(mode="before")
     @classmethod

@@ -79,6 +79,14 @@ class Node:
         """The inputs that its `sql` reads."""
         return list(dict.fromkeys(name for _, name in self._tables_in(self._in_query)))
 
+    def subquery_inputs(self, *, in_query: bool = True) -> list[Input]:
+        """Those whose columns decide whether a name in a subquery is the outer row's."""
+        reads = [read for _, read in self._queried]
+        if in_query and self.query and user_sql.has_subquery(self.query):
+            reads += [read for _, read in self._in_query]
+        undeclared = (step for _, _, step in self.steps if step.column_lineage() is None)
+        return [*reads, *(Input("table", name) for step in undeclared for name in step.inputs())]
+
     def files(self) -> list[str]:
         """The files that it reads besides its inputs."""
         suites = [check.suite for _, check in self.checks if isinstance(check.suite, str)]
@@ -170,9 +178,11 @@ class Graph:
     tables: Mapping[str, TableNode]
     outputs: Mapping[tuple[str, str], Node]
     """By kind and name."""
+    folder: Path
+    """Where the pipeline's paths start."""
 
     @classmethod
-    def of(cls, pipeline: Any) -> "Graph":
+    def of(cls, pipeline: Any, folder: Path = Path()) -> "Graph":
         """From models, or from the file's plain values."""
         declared = {name: kind for kind in ("source", "table") for name in _section(pipeline, f"{kind}s")}
         tables = {name: _table(name, table, declared) for name, table in _section(pipeline, "tables").items()}
@@ -182,7 +192,7 @@ class Graph:
             for name, output in _section(pipeline, section).items()
         }
         sources = {name: _source(name, source) for name, source in _section(pipeline, "sources").items()}
-        return cls(sources, tables, outputs)
+        return cls(sources, tables, outputs, folder)
 
     def maker(self, name: str, reader: str | None = None) -> str | None:
         """The table that publishes this name; None for a source."""
@@ -388,10 +398,14 @@ def _is_volatile_suite(path: Path) -> bool:
     return any(map(user_sql.is_volatile, _sql_of_expectation([suite])))
 
 
+def as_subquery(unexpected_rows_query: str) -> str:
+    return f"({unexpected_rows_query.replace('{batch}', 'batch').strip().rstrip(';')}\n)"
+
+
 def _sql_of_expectation(settings: Any) -> Iterator[str]:
     for option, value in settings.items() if isinstance(settings, dict) else enumerate(settings):
         if option == "unexpected_rows_query" and isinstance(value, str):
-            yield f"({value.replace('{batch}', 'batch').strip().rstrip(';')}\n)"
+            yield as_subquery(value)
         elif option in ("row_condition", "$PARAMETER") and isinstance(value, str):
             yield value
         elif isinstance(value, dict | list):

@@ -209,7 +209,7 @@ class _LabelPaths:
             if visit.column not in labels:
                 reads_others |= not visit.column.reads and visit.column.assumed
                 for read in visit.column.reads:
-                    if read.kind != "context" and not self._only_finds_own_rows(visit, read):
+                    if read.is_certain and not self._only_finds_own_rows(visit, read):
                         # The error names the step nearest to the label that reads other rows.
                         waiting.append((self._follow(visit, read), read.rows or through))
             elif visit.rows == "own" and not self._is_training(visit.where):
@@ -254,7 +254,7 @@ class _LabelPaths:
     def _reaches_label(self, column: Column, *, own_row: bool = False) -> bool:
         waiting, seen = [column], {column}
         while waiting:
-            reads = (r for r in waiting.pop().reads if r.kind != "context" and not (own_row and r.rows))
+            reads = (r for r in waiting.pop().reads if r.is_certain and not (own_row and r.rows))
             found = {read.column for read in reads} - seen - set(self.rows.filters)
             seen |= found
             waiting += found

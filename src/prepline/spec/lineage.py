@@ -1,7 +1,8 @@
 """Column lineage: for each column of each table, the columns that it comes from, and from which rows.
 
 It is built from the pipeline file alone. The sources' columns are not known then, so each source is assumed
-to have every column that the pipeline names anywhere.
+to have every column that the pipeline names anywhere. That would hide a subquery's reads of the outer row,
+so a run traces again with the columns that the inputs of subqueries turn out to have.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,17 @@ from dataclasses import dataclass, field, replace
 
 from prepline import user_sql
 from prepline.names import ENTITY, FOLD, SPLIT, TRAINS, comparable_name
-from prepline.spec.column_lineage import NO_ROWS, Column, Rows, Site, SplitRule, Tracer, with_label
+from prepline.spec.check_lineage import quarantine_conditions
+from prepline.spec.column_lineage import (
+    NO_ROWS,
+    Column,
+    InputColumns,
+    Rows,
+    Site,
+    SplitRule,
+    Tracer,
+    with_label,
+)
 from prepline.spec.filling import Place
 from prepline.spec.graph import Graph, Node, TableNode, spelled
 from prepline.spec.query_lineage import trace_query
@@ -27,6 +38,8 @@ class Lineage:
     """The effects of the steps that show them only by running."""
     known: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The columns of those sources whose columns are known."""
+    input_columns: Mapping[str, InputColumns] = field(default_factory=dict)
+    """By table, as a run has found them."""
 
     def __post_init__(self) -> None:
         names = {comparable_name(name) for name in self.names if not name.endswith("*")}
@@ -65,7 +78,12 @@ class Lineage:
                 rows = self._step(rows, self._site(node, place), step)
 
     def _site(self, node: Node, place: Place) -> Site:
-        return Site(place, lambda name: self.rows_of(spelled(name, node.declared), node), node.key)
+        found = self.input_columns.get(node.name, {}) if node.kind == "table" else {}
+
+        def rows_of(name: str) -> Rows:
+            return self._tracer.narrowed(self.rows_of(spelled(name, node.declared), node), found.get(name))
+
+        return Site(place, rows_of, node.key, found)
 
     def _first_rows(self, node: Node) -> Rows:
         if node.query:
@@ -81,7 +99,7 @@ class Lineage:
             for place, _, step in (item for item in node.steps if item[1] == stage):
                 rows = self._step(rows, self._site(node, place), step)
             for place, check in (item for item in node.checks if item[0][-2] == stage):
-                for condition in check.quarantine_conditions():
+                for condition in quarantine_conditions(check, self.graph.folder):
                     rows = self._tracer.apply(rows, Filters(condition), self._site(node, place))
             if stage == "integrate" and node.splits:
                 rows = self._split(rows, node)

@@ -116,7 +116,7 @@ def _names_a_type(part: str | int) -> bool:
 
 
 def _wider_errors(pipeline: Any, root: Path, check_errors: CheckErrors) -> list[PlacedError]:
-    graph = Graph.of(pipeline)
+    graph = Graph.of(pipeline, root)
     errors = list(reference_errors(graph))
     errors += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
     for table in graph.tables.values():

@@ -191,7 +191,7 @@ class PipelineSpec(Model):
 
     @cached_property
     def dag(self) -> Graph:
-        return Graph.of(self)
+        return Graph.of(self, self.folder)
 
     def listed_as_sensitive(self) -> list[str]:
         return [*self.sensitive, *(column for table in self.tables.values() for column in table.sensitive)]

@@ -22,6 +22,7 @@ from prepline.spec.column_lineage import (
     sources_of,
 )
 from prepline.spec.from_lineage import FromClause
+from prepline.spec.name_lineage import tables_in_reach
 from prepline.spec.sql_lineage import Subquery, conjuncts
 from prepline.steps.effects import Filters, Groups, Writes
 
@@ -75,8 +76,7 @@ class _QueryTracer:
         for table in node.find_all(exp.Table):
             if (cte := user_sql.cte_named_by(table)) and id(cte) in self.ctes:
                 yield self.ctes[id(cte)]
-        reads = Subquery("", tuple(user_sql.inputs_of(node)), False, (), False)
-        yield from self.tracer.queried(reads, self.site)
+        yield from self.tracer.queried(user_sql.inputs_of(node), self.site)
 
     def _combined(self, operation: Any, names: Sequence[str]) -> Rows:
         left = self.rows(operation.left, names)
@@ -136,7 +136,7 @@ class _SelectTracer:
         self.outer, self.tracer, self.select = outer, outer.tracer, select
         self.site, self.place = outer.site_in(select), outer.site.place
         self.conditions = conjuncts(where.this) if (where := select.args.get("where")) else []
-        clause = FromClause(self.tracer, self.place, self.conditions)
+        clause = FromClause(self.tracer, outer.site, self.conditions)
         if start := select.args.get("from_"):
             clause.start(start.this, outer.rows(start.this))
         for join in select.args.get("joins") or ():
@@ -340,7 +340,7 @@ class _SelectTracer:
             if not isinstance(part, exp.Column) or part.is_star:
                 return part
             first, *rest = (identifier.name for identifier in part.parts)
-            if not rest or first.lower() not in self.sides:
+            if not rest or first.lower() not in self.sides or tables_in_reach(part, None) is None:
                 return part
             key = f"{first.lower()}.{self.tracer.name(rest[0])}"
             return exp.column(

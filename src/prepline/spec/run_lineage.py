@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from prepline import privacy
 from prepline.errors import DataError
 from prepline.names import OWN, comparable_name
 from prepline.privacy import EVERY_COLUMN, matches
+from prepline.spec.column_lineage import InputColumns
 from prepline.spec.filling import Place
 from prepline.spec.leaks import TimeOrder, find_leaks
 from prepline.spec.lineage import Lineage
@@ -26,6 +28,7 @@ class RunLineage:
         self._listed = set(spec.listed_as_sensitive())
         self._found: set[str] = set()
         self._observed: dict[Place, Sequence[Effect]] = {}
+        self._input_columns: dict[str, InputColumns] = {}
         self._pending = {
             place
             for node in self._graph.tables.values()
@@ -65,11 +68,12 @@ class RunLineage:
             name for name in earlier if any(f"{field}_".startswith(f"{name}_") for field in fields)
         )
 
-    def leave_unchanged(self, table: str, sensitive: Iterable[str]) -> None:
+    def leave_unchanged(self, table: str, sensitive: Iterable[str], inputs: InputColumns) -> None:
         """The table's steps do not run, so what they showed in an earlier run stands."""
         self._pending = {place for place in self._pending if place[1] != table}
         self._note_doubt()
         self.add_sensitive(sensitive)
+        self.observe_inputs(table, inputs)
 
     def observe(self, table: str, step: Step, effects: Sequence[Effect]) -> None:
         self._observed |= dict.fromkeys(self._places(table, step), effects)
@@ -77,6 +81,18 @@ class RunLineage:
         self._analyse()
         if self.leaks.errors:
             raise DataError(next(iter(self.leaks.errors.values())))
+
+    def observe_inputs(self, table: str, columns: InputColumns) -> None:
+        """They show which names in the table's subqueries are the outer row's."""
+        if columns and self._graph.feeds_a_split(table):
+            self._input_columns[table] = columns
+            self._analyse()
+
+    def require_no_leak(self, table: str) -> None:
+        """In the table, or in any that it is built from."""
+        for place, message in self.leaks.errors.items():
+            if place[1] in self._graph.ancestors([table]):
+                raise DataError(message)
 
     def observe_query(self, table: str, columns: Iterable[str]) -> None:
         """Only running a query shows the names of some columns, as those of `COLUMNS(…)` or of a bare expression."""
@@ -99,7 +115,8 @@ class RunLineage:
 
     def _analyse(self) -> None:
         lineage = Lineage(self._graph, self._listed | self._found, self._observed)
-        self.leaks, self._as_read = find_leaks(lineage), lineage.as_read
+        found = replace(lineage, input_columns=self._input_columns) if self._input_columns else lineage
+        self.leaks, self._as_read = find_leaks(found), lineage.as_read
         self.sensitive = frozenset(sensitive_names(lineage, self._listed, self._found))
         self._note_doubt()
 
@@ -137,7 +154,7 @@ def sensitive_names(lineage: Lineage, listed: Iterable[str], found: Iterable[str
             # A column that only selects or matches rows gives none of its values to the result.
             if read.kind != "selection":
                 made_into[read.column.name].add(column.name)
-            if read.kind == "copy" or (read.kind == "value" and not read.rows):
+            if read.kind == "copy" or (read.kind in ("value", "ambiguous") and not read.rows):
                 made_from[column.name].add(read.column.name)
     for first, second in (*lineage.equal, *lineage.graph.source_renames()):
         tied[first].add(second)

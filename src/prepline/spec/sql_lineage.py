@@ -9,6 +9,7 @@ from sqlglot import ErrorLevel, exp
 
 from prepline import user_sql
 from prepline.errors import UsageError
+from prepline.spec.name_lineage import tables_in_reach
 from prepline.user_sql import Input
 
 _NEIGHBOURS = {"lag", "lead", "first_value", "last_value", "nth_value"}
@@ -71,6 +72,21 @@ class Use:
     around: tuple[Any, ...] = ()
     """For a window, the conditions that the current row meets wherever its result counts."""
     only_null_test: bool = False
+    outer: "OuterUse | None" = None
+    """For a name in a subquery, unless it is surely the subquery's own."""
+
+
+@dataclass(frozen=True)
+class OuterUse:
+    """A name in a subquery is the outer row's column if none of the `tables` has it."""
+
+    name: str
+    """Of `a.b`, the first part decides."""
+    tables: tuple[Input, ...]
+    use: Use
+    """How the outer row's column is read then."""
+    is_selected: bool
+    """It stands in a select list, and not in a condition."""
 
 
 @dataclass(frozen=True)
@@ -96,12 +112,7 @@ def trace(text: str) -> Traced:
         for query in tree.find_all(exp.Select)
         if query.parent_select is top and any(user_sql.inputs_of(query))
     }
-    uses = [
-        use
-        for node in tree.walk()
-        for name in _names_read(node)
-        for use in _uses(node, name, windows, subqueries)
-    ]
+    uses = [_use(node, name, windows, subqueries) for node in tree.walk() for name in _names_read(node)]
     bare = without_casts(tree)
     copy_of = bare.name if type(bare) is exp.Column and not bare.table else None
     return Traced(tuple(uses), tuple(windows.values()), tuple(subqueries.values()), copy_of)
@@ -141,19 +152,17 @@ def _names_read(node: Any) -> Iterator[str | None]:
             yield None
 
 
-def _uses(
-    node: Any, name: str | None, windows: dict[int, Window], subqueries: dict[int, Subquery]
-) -> Iterator[Use]:
+def _use(node: Any, name: str | None, windows: dict[int, Window], subqueries: dict[int, Subquery]) -> Use:
+    null_test = isinstance(node.parent, exp.Is) and isinstance(node.parent.expression, exp.Null)
     where: list[Any] = []
     in_frame, child = True, node
     while (parent := child.parent) is not None:
         if subquery := subqueries.get(id(parent)):
-            yield Use(name, subquery)
-            return
+            outer = _outer_use(node, parent, _use(node, name, windows, {}))
+            return Use(name, subquery, outer=outer)
         if window := windows.get(id(parent)):
             in_frame &= child.arg_key == "this"
-            yield Use(name, window, tuple(where), in_frame, tuple(_conditions_around(parent)))
-            return
+            return Use(name, window, tuple(where), in_frame, tuple(_conditions_around(parent)))
         if isinstance(parent, exp.Select) and parent.parent:
             # Inside a subquery, a name in a condition may mean another table's column.
             where = []
@@ -161,8 +170,14 @@ def _uses(
         # The default of `lag` is taken from the current row.
         in_frame &= not (isinstance(parent, exp.Lag) and child.arg_key != "this")
         child = parent
-    null_test = isinstance(node.parent, exp.Is) and isinstance(node.parent.expression, exp.Null)
-    yield Use(name, None, tuple(where), only_null_test=null_test)
+    return Use(name, None, tuple(where), only_null_test=null_test)
+
+
+def _outer_use(node: Any, subquery: Any, use: Use) -> OuterUse | None:
+    if not isinstance(node, exp.Column) or (tables := tables_in_reach(node, subquery.parent_select)) is None:
+        return None
+    is_selected = isinstance(node.find_ancestor(exp.Select, exp.Where, exp.Join, exp.Order), exp.Select)
+    return OuterUse(node.parts[0].name, tables, use, is_selected)
 
 
 def _conditions_around(node: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
-from prepline.errors import Blocked, DataError, at, counted
+from prepline.errors import Blocked, DataError, QueryError, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, connect, parse_source
 from prepline.spec.document import local_path
@@ -18,6 +18,7 @@ from prepline.state.inputs import Inputs
 from prepline.state.ownership import quarantine_of_source
 from prepline.steps.review_files import append_to_review_file
 from prepline.steps.scope import Catalog
+from prepline.user_sql import Input
 from prepline.warehouse.release import Address
 
 
@@ -55,6 +56,23 @@ class PipelineCatalog(Catalog):
         """As `rows_of`, in `engine`. A table's files keep the order of its rows, which Spark's scan does not."""
         local = replace(self, table=self.stored or self.table, source=lambda n: self.export(self.source(n)))
         return local.rows_of(name)
+
+    def subquery_columns(self, *, in_query: bool = True) -> dict[str, list[str]]:
+        """For the lineage: those of the inputs that the reader's subqueries read."""
+        node, columns = self.spec.dag.tables[self.reader or ""], {}
+        for read in node.subquery_inputs(in_query=in_query):
+            if read.kind == "table":
+                columns[read.name] = self.rows_of(read.name).columns
+            elif read.kind == "file":
+                columns[read.name] = self._columns_of_file(read)
+        return columns
+
+    def _columns_of_file(self, read: Input) -> list[str]:
+        try:
+            return self.engine.query("SELECT * FROM {file}", file=self.bind(read)).columns
+        except QueryError:
+            # It may take options to read the file. Without columns, any name counts as the outer row's.
+            return []
 
     def file(self, path: str) -> Relation:
         """A line that cannot be read is refused, or a person's corrections and verdicts would be lost."""

@@ -90,7 +90,7 @@ class StateStore:
 
     def save_unchanged(self, state: TableState) -> None:
         """For a table that stays as the last release has it."""
-        self.context.lineage.leave_unchanged(self.name, state.sensitive)
+        self.context.lineage.leave_unchanged(self.name, state.sensitive, state.subquery_columns)
         self.context.report.add_sensitive(self.context.lineage.sensitive)
         self._put_state(state)
         if variables_of(self.context.spec):
@@ -105,7 +105,7 @@ class StateStore:
 
     def keep(self) -> None:
         """For a table that is not selected or is held back. Later tables read it as the last release has it."""
-        self.context.lineage.leave_unchanged(self.name, self.earlier.sensitive)
+        self.context.lineage.leave_unchanged(self.name, self.earlier.sensitive, self.earlier.subquery_columns)
         self.context.report.add_sensitive(self.context.lineage.sensitive)
         self._add_table(self.earlier)
 

@@ -36,6 +36,8 @@ class TableState(Record):
     target: str | None = None
     from_target: list[str] = []
     sensitive: list[str] = []
+    subquery_columns: dict[str, list[str]] = {}
+    """The columns of the inputs that its subqueries read, for the lineage of runs that do not build it."""
     joins: list[StepReport] = []
     """The reports of the steps that read other tables."""
     split: str = ""

@@ -4,9 +4,7 @@ Row conditions are translated to SQL. As in pandas, a null equals nothing and so
 """
 
 import ast
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +17,12 @@ from prepline.errors import UsageError
 from prepline.expectations.evaluator import among
 from prepline.expectations.gx import in_pandas
 from prepline.expectations.gx.values import compare, compare_columns, is_in
+from prepline.spec.row_conditions import NULL_TESTS, PandasQuery, as_sql
 from prepline.sql import TRUE, Sql, all_of, any_of, case, count_where, expr, sql
 
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OPERATORS |= {ast.In: "IN", ast.NotIn: "NOT_IN"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-_NULL_TESTS = {"isnull": True, "isna": True, "notnull": False, "notna": False}
-_TOKENS = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|([&|])""")
 
 
 class NotCompiled(Exception):
@@ -79,8 +76,8 @@ def condition_columns(expectation: Any) -> list[str]:
     """The row condition's columns, as it spells them. Raises if the condition cannot be parsed."""
     condition = _condition(expectation)
     if text := getattr(condition, "pass_through_filter", None):
-        query = _Query.read(text, expectation)
-        return list(query.columns.values()) if query else user_sql.columns_in(_as_sql(text))
+        query = _Query.read(text, getattr(expectation, "condition_parser", None))
+        return list(query.columns.values()) if query else user_sql.columns_in(as_sql(text))
     return _named(condition.dict()) if condition else []
 
 
@@ -95,18 +92,14 @@ def scope_of(expectation: Any, rows: Relation) -> Sql:
     """True of the rows that the expectation is about."""
     condition = _condition(expectation)
     if text := getattr(condition, "pass_through_filter", None):
-        query = _Query.read(text, expectation)
-        return query.sql(rows) if query else user_sql.expression(_as_sql(text), rows.types)
+        query = _Query.read(text, getattr(expectation, "condition_parser", None))
+        return query.sql(rows) if query else user_sql.expression(as_sql(text), rows.types)
     return _sql(condition, rows) if condition else TRUE
 
 
 def _condition(expectation: Any) -> Any:
     condition = getattr(expectation, "row_condition", None)
     return gx.PassThroughCondition(pass_through_filter=condition) if isinstance(condition, str) else condition
-
-
-def _as_sql(text: str) -> str:
-    return _TOKENS.sub(lambda token: f'"{token[2]}"' if token[2] else token[0], text)
 
 
 def _sql(condition: Any, rows: Relation) -> Sql:
@@ -141,34 +134,8 @@ def _not(condition: Sql) -> Sql:
     return expr("{condition} IS NOT TRUE", condition=condition)
 
 
-class _Query:
-    """A condition as `DataFrame.query` takes it. The usual forms become SQL; pandas evaluates the rest."""
-
-    def __init__(self, text: str) -> None:
-        self._quoted: dict[str, str] = {}
-        self.text = _TOKENS.sub(self._as_python, text).strip()
-        self.tree = ast.parse(self.text, mode="eval").body
-        called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
-        found = [node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name) and node not in called]
-        self.columns = {word: self._quoted.get(word, word) for word in found}
-        """The spelling of the column that each name in the text stands for."""
-
-    @classmethod
-    def read(cls, text: str, expectation: Any) -> "_Query | None":
-        """None if the text is SQL, as it is in suites that were written for Spark."""
-        if getattr(expectation, "condition_parser", None) != "spark":
-            with suppress(SyntaxError, ValueError, RecursionError):
-                query = cls(text)
-                if not {"null", "true", "false"} & {w.lower() for w in query.columns}:
-                    return query
-        return None
-
-    def _as_python(self, token: re.Match[str]) -> str:
-        if token[2]:
-            word = f"quoted_column_{len(self._quoted)}"
-            self._quoted[word] = token[2]
-            return word
-        return token[1] or (" and " if token[3] == "&" else " or ")
+class _Query(PandasQuery):
+    """The usual forms become SQL; pandas evaluates the rest."""
 
     def sql(self, rows: Relation) -> Sql:
         try:
@@ -183,8 +150,8 @@ class _Query:
                 return all_of(parts) if isinstance(op, ast.And) else any_of(parts)
             case ast.UnaryOp(ast.Not() | ast.Invert(), inner):
                 return _not(self._translate(inner, rows))
-            case ast.Call(ast.Attribute(ast.Name(word), method), [], []) if method in _NULL_TESTS:
-                return _is_null(rows, self.columns[word], _NULL_TESTS[method])
+            case ast.Call(ast.Attribute(ast.Name(word), method), [], []) if method in NULL_TESTS:
+                return _is_null(rows, self.columns[word], NULL_TESTS[method])
             case ast.Name(word) if rows.column(self.columns[word]).kind is Kind.BOOLEAN:
                 return rows.column(self.columns[word]).sql
             case ast.Compare(first, operators, others):
