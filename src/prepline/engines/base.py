@@ -79,7 +79,7 @@ class ComputeEngine(Engine):
 
     @abstractmethod
     def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
-        """The rows that either engine wrote there with these types."""
+        """The rows that either engine wrote there with these types. `POSITION` may be among them."""
 
     def adopt(self, rows: "Relation") -> "Relation":
         """Rows of the run's DuckDB, as a relation of this engine."""
@@ -147,9 +147,12 @@ class Relation:
         dropped = set(columns)
         return self.select(column for column in self.types if column not in dropped)
 
-    def with_columns(self, columns: Mapping[str, Sql]) -> "Relation":
-        """Columns of the same name are replaced in place; the others come last."""
-        return self.project({**{key: name(key) for key in self.types}, **columns}) if columns else self
+    def with_columns(self, columns: Mapping[str, Sql], types: Mapping[str, str] | None = None) -> "Relation":
+        """Columns of the same name are replaced in place; the others come last. `types` are the new ones'."""
+        if not columns:
+            return self
+        every = {**{key: name(key) for key in self.types}, **columns}
+        return self.project(every, None if types is None else {**self.types, **types})
 
     def where(self, condition: Sql) -> "Relation":
         layer = Filtered(self.layer or self.sql, condition)
