@@ -42,7 +42,7 @@ def load(
     if spec and trusts_checks(spec):
         errors += [*reference_errors(spec.dag), *sources_in_own_warehouse(spec)]
     else:
-        errors += _wider_errors(spec or data, spec.dag if spec else Graph.of(data), root, check_errors)
+        errors += _wider_errors(spec or data, spec.dag if spec else Graph.of(data, root), root, check_errors)
     # A query that could not be read or filled in has no further errors.
     errors = [
         e
@@ -57,7 +57,7 @@ def load(
 def verify(spec: PipelineSpec, check_errors: CheckErrors) -> None:
     """For a pipeline made in Python, what `load` checks beyond the models."""
     errors = import_plugins(spec.plugins, spec.folder)
-    errors += _wider_errors(spec, Graph.of(spec), spec.folder, check_errors)
+    errors += _wider_errors(spec, Graph.of(spec, spec.folder), spec.folder, check_errors)
     if errors:
         raise SpecError("the pipeline", [described(*found) for found in errors])
 
