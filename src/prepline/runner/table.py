@@ -129,6 +129,9 @@ class TableBuild:
             self._leave_unchanged(store.earlier.having(load=state.load))
             return
         self.inputs.read_joined(self.name)
+        state = state.having(subquery_columns=catalog_of_run(self._joined, self.name).subquery_columns())
+        self.context.lineage.observe_inputs(self.name, state.subquery_columns)
+        self.context.lineage.require_no_leak(self.name)
         state = self._check_volume(batch, state)
         patchable = patching.may_be_patched(self.context, self.name, batch.rows)
         self._extract = Extract(
