@@ -47,7 +47,7 @@ def test_check_keeps_many_files_apart_and_reports_them_in_order(tmp_path):
     made = Project(tmp_path, f"sources:\n{sources}tables:\n{tables}", **files)
     errors = column_errors(made.pipeline)
     assert [place[1] for place, _ in errors] == ["s3", "s8", "t5"]
-    assert "s8.csv" in errors[1][1] and "'c5'" in errors[2][1]
+    assert "s8.csv" in errors[1][1] and errors[2][1].endswith("Choose from: id, c5.")
 
 
 def test_columns_that_are_renamed_made_or_dropped_are_known(tmp_path):
