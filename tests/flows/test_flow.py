@@ -93,6 +93,8 @@ def test_two_first_runs_at_once_one_published_and_one_blocked(tmp_path):
         "shop-gates",
         "shop-ledger",
     ]
+    # It registers no block types, so it must not tell a later server that they are there.
+    assert "block-auto-registration" not in recorded("SELECT key FROM configuration")
     stored = [file for file in (tmp_path / "prefect").rglob("*") if file.is_file()]
     assert not any(b"SECRET" in file.read_bytes() or file.parent.name == "storage" for file in stored)
 

@@ -10,12 +10,13 @@ from uuid import UUID
 
 import httpx
 from prefect import get_client
-from prefect.context import FlowRunContext, TaskRunContext
+from prefect.context import FlowRunContext, SettingsContext, TaskRunContext, get_settings_context
 from prefect.events.clients import PrefectEventsClient
 from prefect.events.worker import EventsWorker, emit_events_to_cloud
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
 from prefect.utilities.urls import url_for
+from pydantic import SecretStr
 
 from prepline.flows.server import HOST, ServerError, private_server, stop_private_server
 
@@ -46,8 +47,15 @@ def check_server() -> None:
 
 @contextmanager
 def without_retries() -> Iterator[None]:
-    with temporary_settings({"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}):
+    with _settings(client={"max_retries": 0}, api={"request_timeout": float(_ANSWER_SECONDS)}):
         yield
+
+
+def _settings(**sections: dict[str, Any]) -> SettingsContext:
+    """As `temporary_settings`, which takes a tenth of a second to read and validate all settings again."""
+    context = get_settings_context()
+    changed = {name: getattr(context.settings, name).model_copy(update=new) for name, new in sections.items()}
+    return SettingsContext(profile=context.profile, settings=context.settings.model_copy(update=changed))
 
 
 def server_error(error: Exception) -> ServerError:
@@ -77,23 +85,23 @@ def _configured() -> Iterator[None]:
         if not _users:
             stop_private_server()
     check_server()
-    with temporary_settings(set_defaults={"client.max_retries": _RETRIES}):
+    chosen = "max_retries" in get_current_settings().client.model_fields_set
+    with _settings(client={} if chosen else {"max_retries": _RETRIES}):
         yield
 
 
 @contextmanager
 def _private() -> Iterator[None]:
     server = private_server()
-    settings: dict[Any, Any] = {
-        "api.url": server.api_url,
-        "api.auth_string": server.password,
-        "client.max_retries": _RETRIES,
-        "client.csrf_support_enabled": False,
-        "client.server_version_check_enabled": False,
-    }
-    with temporary_settings(settings):
-        # Prefect takes a while to build its settings, so that is done before the wait.
-        server.wait_until_ready()
+    server.wait_until_ready()
+    with _settings(
+        api={"url": server.api_url, "auth_string": SecretStr(server.password)},
+        client={
+            "max_retries": _RETRIES,
+            "csrf_support_enabled": False,
+            "server_version_check_enabled": False,
+        },
+    ):
         yield
 
 

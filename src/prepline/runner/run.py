@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from prepline.engines.interrupts import Cancellation, interruptible
@@ -224,14 +224,16 @@ class Run:
 
     def _read_later(self) -> Iterator[str]:
         """Sources only: a table may have the name of one that has been read."""
+        for task in self._waiting[1:]:
+            yield from self._sources_read.get(task, ())
+
+    @cached_property
+    def _sources_read(self) -> dict[Task, list[str]]:
+        """By the first task of each table and output, and by `publish` for `references`."""
         graph = self.spec.dag
-        for stage, name in self._waiting[1:]:
-            if stage == "extract":
-                yield from graph.own_sources(graph.tables[name])
-            elif kind := OUTPUT_STAGES.get(stage):
-                yield from graph.own_sources(graph.outputs[kind, name])
-        for node in self._selected:
-            yield from (to.table for _, _, to in node.references() if not graph.maker(to.table))
+        read = {self._tasks_of(node)[0]: list(graph.own_sources(node)) for node in self._selected}
+        referred = (to.table for node in self._selected for _, _, to in node.references())
+        return read | {Task("publish"): [name for name in referred if not graph.maker(name)]}
 
 
 def drive(run: Run, inspect: Callable[[Draft], None] = lambda draft: None) -> RunReport:

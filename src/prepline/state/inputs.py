@@ -233,7 +233,7 @@ def _recorded_headers(spec: PipelineSpec, name: str, columns: Collection[str]) -
 
 def inherit_schemas(draft: Draft, spec: PipelineSpec) -> None:
     """A run that takes tables over may read none of their sources, yet the next one needs the schemas."""
-    if all(owned.pipeline.identity == spec.identity for owned in draft.objects.claimed.values()):
+    if {owned.pipeline.identity for owned in draft.objects.claimed.values()} <= {spec.identity}:
         return
     for name in spec.sources:
         draft.documents.put(

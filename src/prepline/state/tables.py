@@ -64,8 +64,9 @@ def migrated_state(stored: Mapping[str, Any], spec: PipelineSpec) -> TableState:
     """Salts the fingerprints that were stored without a salt, so that nothing is read or learned again."""
     state = TableState.model_validate(stored)
     load = deepcopy(state.load)
-    places = {format_1_place_of(source): place_of(source) for source in spec.sources.values()}
-    for origin in load.get("origins", {}).values():
+    origins = load.get("origins", {}).values()
+    places = {format_1_place_of(source): place_of(source) for source in spec.sources.values() if origins}
+    for origin in origins:
         origin["options"] = origin["options"] and salted(origin["options"])
         origin["place"] = places.get(origin["place"]) or salted(origin["place"])
     return state.having(
