@@ -1,12 +1,19 @@
 """Every step and method: learned and applied at each size, with the time and the peak memory.
 
+python benchmarks/steps.py --wide --columns 200 --only 'impute-*'
+
 Each size is a process of its own, which loads its table once. A measurement computes every value of the step's
 result. The peak is that of the process meanwhile, with the table and the libraries in it. `match` has its own
 benchmark, and is left out beyond a million rows.
+
+On the wide table a step has two shares: the time of the median step, and ten times its own time on a tenth of the
+columns. It may take five times each. Whole loads read and write the table too, so only the second applies to them.
 """
 
 import argparse
 import gc
+import json
+import math
 import multiprocessing
 import sys
 import tempfile
@@ -15,7 +22,11 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatch
+from functools import cache
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
+from statistics import median
 
 import psutil
 import pyarrow as pa
@@ -25,7 +36,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from step_cases import CASES, KEY, TARGET, Lent, orders, other_tables, step_of, title
 
-from prepline.engines.duck import DuckEngine
+from prepline import Pipeline
+from prepline.engines.duck import DuckEngine, write_file
 from prepline.errors import PreplineError
 from prepline.execution import Dataset, Executor
 from prepline.sql import name, sql
@@ -34,23 +46,75 @@ TRACKED = """SELECT *, 'bench' AS _source, CAST(NULL AS VARCHAR) AS _file, {n} +
 FROM {rows}"""
 WIDE_ROWS = 1_000
 MOST_MATCHED = 1_000_000
+MOST_SHARES = 5
 
 
 def load(engine, rows, copied=None, copies=1):
     """The wide table has so many independent draws of one column."""
     table = orders(rows)
-    more = {f"{copied}_{seed}": orders(rows, seed)[copied] for seed in range(1, copies)}
+    more = {
+        column: orders(rows, seed)[copied] for seed, column in enumerate(copies_of(copied, copies)) if seed
+    }
     table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | more)
     return engine.from_arrow(table).query(TRACKED, n=name("id")).store()
 
 
-def widened(case):
-    """The case on all copies of its first column, and that column. None if it takes no list of columns."""
+def widened(case, copies):
+    """The case on all copies of a column, and that column. Other steps have the copies to carry along."""
     [(step, fields)] = case.items()
-    if "columns" not in fields or step == "match":
-        return None
-    first, *others = fields["columns"]
-    return {step: fields | {"columns": [f"{first}*", *others]}}, first
+    if "columns" in fields and step != "match":
+        first, *others = fields["columns"]
+        return {step: fields | {"columns": [f"{first}*", *others]}}, first
+    if step == "repair":
+        return {step: fields | {"dependent": ["state*"]}}, "state"
+    each = copies_of("amount", copies)
+    on_all = {
+        "rename": {column: f"new_{column}" for column in each},
+        "cast": dict.fromkeys(each, "float"),
+        "derive": {f"twice_{column}": f"{column} * 2" for column in each},
+        "aggregate": {"by": ["city"], "measures": {f"most_{column}": f"max({column})" for column in each}},
+        "dedupe": {},
+    }
+    return {step: on_all.get(step, fields)}, "amount"
+
+
+def copies_of(column, copies):
+    return [column, *(f"{column}_{seed}" for seed in range(1, copies))]
+
+
+def wide_loads(copies):
+    """The fields of a table, for the parts of a load that are not steps."""
+    between = [
+        {"expect_column_values_to_be_between": {"column": c, "min_value": -1000}}
+        for c in copies_of("amount", copies)
+    ]
+    return {
+        "load-replace": {},
+        "load-split": {"target": TARGET, "split": {"test": 0.3}},
+        "load-gate": {"expect": {"clean": between}},
+        "load-append": {"load": "append"},
+        "load-merge": {"load": "merge"},
+        "load-history": {"load": "history"},
+    }
+
+
+def time_load(fields, rows, clock):
+    """A first run. An incremental table then gets a second, with a tenth as many rows."""
+    rows = rows.published().drop(["_source", "tags"])
+    later = rows.where(sql("id % 10 = 0")).with_columns({"weight": sql("weight + 1")})
+    if fields.get("load") == "append":
+        later = later.with_columns({"id": sql("id + {count}", count=rows.count())})
+    seconds = 0
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "wide.yaml"
+        table = {"from": "s", "key": KEY, **fields}
+        file.write_text(json.dumps({"sources": {"s": "*.parquet"}, "tables": {"t": table}}))
+        for number, part in enumerate([rows, later] if "load" in fields else [rows]):
+            write_file(part, Path(folder) / f"{number}.parquet")
+            started = clock()
+            Pipeline.from_file(file).run(direct=True)
+            seconds += clock() - started
+    return seconds
 
 
 def perform(case, rows):
@@ -90,7 +154,7 @@ def watched(engine, patience):
 
 def measure(case, rows, options):
     """Seconds and peak. A step that refuses the size, or outlasts the patience, does not end the series."""
-    clock = time.process_time if options.cpu else time.perf_counter
+    clock = options.clock
     # Storing anything makes the engine drop what the last case left.
     gc.collect()
     rows.engine.query("SELECT 1 AS x").store()
@@ -108,29 +172,39 @@ def measure(case, rows, options):
     return [result, max(readings)]
 
 
-def one_size(cases, count, copies, options):
-    """Two cells for each case."""
-    cells, tables = [], {}
+def one_size(cases, loads, count, copies, options):
+    """Seconds and peak for each case, and then for each load."""
+    # An import must not count as the time of the step that first needs it.
+    for module in ["sklearn.cluster", "sklearn.tree", *["great_expectations"] * bool(loads)]:
+        import_module(module)
+    cells = []
     with (
         tempfile.TemporaryDirectory() as folder,
         DuckEngine(memory_limit=options.memory_limit, scratch=Path(folder)) as engine,
     ):
-        for case in cases:
-            sized, copied = (widened(case) or (None, None)) if copies > 1 else (case, None)
-            if sized is None or ("match" in case and count > MOST_MATCHED):
-                cells.append(["", ""])
-                continue
-            if copied not in tables:
-                tables[copied] = load(engine, count, copied, copies)
-                pa.default_memory_pool().release_unused()
-            cells.append(measure(sized, tables[copied], options))
+
+        @cache
+        def table(copied):
+            rows = load(engine, count, copied, copies)
+            pa.default_memory_pool().release_unused()
+            return rows
+
+        def note(step, seconds, peak):
+            cells.append([seconds, peak])
             print(
                 count,
                 copies,
-                label(case),
+                step,
                 *(f"{x:.3g}" if isinstance(x, float) else x for x in cells[-1]),
                 file=sys.stderr,
             )
+
+        for case in cases:
+            sized, copied = widened(case, copies) if copies > 1 else (case, None)
+            too_long = "match" in case and count > MOST_MATCHED
+            note(label(case), *(["", ""] if too_long else measure(sized, table(copied), options)))
+        for kind in loads:
+            note(kind, time_load(wide_loads(copies)[kind], table("amount"), options.clock), "")
     return cells
 
 
@@ -138,29 +212,77 @@ def label(case):
     return title(case) + (f" by {by[0]}" if (by := case.get("impute", {}).get("by")) else "")
 
 
+def print_shares(labels, narrow, wide, columns):
+    """Gives the worst ratio. A step that gave no time counts as endless."""
+    narrow, wide = ([x if isinstance(x, float) else math.inf for x, _ in cells] for cells in (narrow, wide))
+    steps = [seconds for title, seconds in zip(labels, wide, strict=True) if title not in wide_loads(1)]
+    lines = [
+        [
+            title,
+            few,
+            many,
+            "" if title in wide_loads(1) else many / median(steps),
+            many / (10 * few) if few < math.inf else math.inf,
+        ]
+        for title, few, many in zip(labels, narrow, wide, strict=True)
+    ]
+    ratios = ["Times the median step", "Times its own share"]
+    print_table(["Step", f"{columns // 10:,} columns (s)", f"{columns:,} columns (s)", *ratios], lines)
+    worst = [
+        (ratio, *max((line[place], line[0]) for line in lines if line[place] != ""))
+        for place, ratio in enumerate(ratios, 3)
+        if steps or place > 3
+    ]
+    print_table(["Ratio", "Worst", "Step"], worst)
+    return max(value for _, value, _ in worst)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], help="globs such as 'impute-*' or scale-zscore")
     parser.add_argument("--skip", nargs="+", default=[], help="globs to leave out")
     parser.add_argument("--rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
-    parser.add_argument("--columns", nargs="*", type=int, default=[1000], help=f"at {WIDE_ROWS:,} rows")
+    parser.add_argument("--wide", dest="rows", action="store_const", const=[], help="only the wide table")
+    parser.add_argument(
+        "--columns", type=int, default=1000, help=f"at {WIDE_ROWS:,} rows; 0 for no wide table"
+    )
     parser.add_argument("--memory-limit", default="4GB")
     parser.add_argument("--patience", type=int, default=60, help="seconds to wait for one measurement")
-    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
+    parser.add_argument(
+        "--cpu",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
+        help="CPU time, for a busy machine",
+    )
     options = parser.parse_args()
+    if 0 < options.columns < 20:
+        parser.error("--columns is 0, or at least 20")
 
-    def chosen(case, globs):
-        return any(fnmatch(text, glob) for glob in globs for text in (title(case), *case))
+    def chosen(*titles):
+        only, skip = (
+            any(fnmatch(t, glob) for glob in globs for t in titles) for globs in (options.only, options.skip)
+        )
+        return only and not skip
 
-    cases = [case for case in CASES if chosen(case, options.only) and not chosen(case, options.skip)]
-    sizes = {f"{rows:,} rows": (rows, 1) for rows in options.rows}
-    sizes |= {f"{columns:,} columns": (WIDE_ROWS, columns) for columns in options.columns}
-    lines = [[label(case)] for case in cases]
+    cases = [case for case in CASES if chosen(title(case), *case)]
+    loads = [title for title in wide_loads(1) if chosen(title)]
+    labels = list(map(label, cases))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for size in sizes.values():
-            for line, cells in zip(lines, pool.submit(one_size, cases, *size, options).result(), strict=True):
-                line += cells
-    print_table(["Step", *(text for size in sizes for text in (f"{size} (s)", "Peak (GB)"))], lines)
+        if long := [pool.submit(one_size, cases, [], rows, 1, options).result() for rows in options.rows]:
+            header = [text for rows in options.rows for text in (f"{rows:,} rows (s)", "Peak (GB)")]
+            print_table(
+                ["Step", *header],
+                [[title, *chain(*cells)] for title, *cells in zip(labels, *long, strict=True)],
+            )
+        if options.columns:
+            narrow, wide = (
+                pool.submit(one_size, cases, loads, WIDE_ROWS, columns, options).result()
+                for columns in (options.columns // 10, options.columns)
+            )
+            if print_shares([*labels, *loads], narrow, wide, options.columns) > MOST_SHARES:
+                sys.exit(f"a step takes over {MOST_SHARES} times its share")
 
 
 if __name__ == "__main__":
