@@ -1,12 +1,11 @@
 """The DuckDB engine: an in-memory database that spills to a scratch folder, and reads and writes Parquet."""
 
-import glob
 import logging
 import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
@@ -17,6 +16,7 @@ import duckdb
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
+from prepline.engines.parquet import POSITION, exact, scan
 from prepline.engines.spark.types import carried, restored
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
@@ -211,11 +211,5 @@ def write_file(rows: Relation, file: Path) -> None:
 
 def read_folder(folder: Path, types: Mapping[str, str]) -> Sql:
     """DuckDB's query for the rows in the folder, with their original types."""
-    return sql(
-        "SELECT {columns} FROM {files}", columns=restored(types), files=read_files(parquet_files(folder))
-    )
-
-
-def read_files(files: Sequence[Path]) -> Sql:
-    paths = [glob.escape(str(file)) for file in files]
-    return sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)
+    files = scan(list(map(exact, parquet_files(folder))), POSITION in types)
+    return sql("SELECT {columns} FROM {files}", columns=restored(types), files=files)

@@ -8,6 +8,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.engines import Relation
 from prepline.errors import DataError, QueryError, UsageError, suggest
+from prepline.execution.batch import Difference
 from prepline.names import ORDER, PARTITION, REASON, ROW, SOURCE, TRACKING
 from prepline.plain import fingerprint
 from prepline.privacy import is_known_sensitive
@@ -15,7 +16,7 @@ from prepline.sources import Reading
 from prepline.sources.files import files_version
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import QUERY
-from prepline.sql import Sql, sql
+from prepline.sql import FALSE, Sql, sql
 from prepline.state.catalog import JoinedSources, PipelineCatalog, catalog_of_run
 from prepline.state.context import state_address
 from prepline.user_sql import Input
@@ -48,6 +49,16 @@ class Origins:
 
     def fingerprint(self) -> str:
         return fingerprint(list(map(self.version, self.sources.inputs.spec.tables[self.table].origins)))
+
+    def difference(self, origin: str, version: str | None) -> Difference | None:
+        """How a table's rows differ from those of that version, if that is known."""
+        inputs = self.sources.inputs
+        if origin == QUERY or inputs.spec.maker(origin, self.table) != origin:
+            return None
+        built = inputs.context.tables[origin]
+        if built.version == version:
+            return Difference(self.read(origin).rows.where(FALSE))
+        return built.difference if built.earlier_version == version else None
 
     def read(self, origin: str) -> Reading:
         inputs = self.sources.inputs
@@ -87,15 +98,21 @@ def query_of(catalog: PipelineCatalog, table: str) -> Sql:
     return _Query(catalog, table).statement()
 
 
+def order_matters(spec: PipelineSpec, table: str) -> bool:
+    """Whether anything may depend on the order in which the table's query gives its rows."""
+    declared = spec.tables[table]
+    return bool(
+        any(declared.steps()) or declared.split or declared.load != "replace" or spec.feeds_others(table)
+    )
+
+
 class _Query:
     """It runs in DuckDB, whichever engine runs the steps, so that it means the same everywhere."""
 
     def __init__(self, catalog: PipelineCatalog, table: str) -> None:
         spec, declared = catalog.spec, catalog.spec.tables[table]
         self.catalog, self.text, self.tree = catalog, declared.sql or "", spec.dag.tables[table].query
-        self.order_matters = bool(
-            any(declared.steps()) or declared.split or declared.load != "replace" or spec.feeds_others(table)
-        )
+        self.order_matters = order_matters(spec, table)
         self.keeps_order = user_sql.keeps_order(self.tree)
         self.shows_source = SOURCE in user_sql.names_in(self.tree)
         self.inputs: dict[Input, Sql] = {}
@@ -163,4 +180,4 @@ def unknown_column(error: QueryError) -> str | None:
 
 def _numbered(stored: Relation) -> Relation:
     position = "row_number() OVER ()" if "rowid" in map(str.lower, stored.types) else "rowid"
-    return stored.with_columns({ORDER: Sql(position)})
+    return stored.with_columns({ORDER: Sql(position)}, {ORDER: "BIGINT"})
