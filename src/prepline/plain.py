@@ -11,14 +11,14 @@ from typing import Any
 
 def plain(value: Any) -> Any:
     """What JSON cannot hold exactly (dates, decimals, infinities) becomes text that the engine casts back."""
-    if value is None or isinstance(value, bool | int | str):
-        return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else repr(float(value))
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, (list, tuple)):
+        return list(map(plain, value))
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import Fitted, relation
 
+from prepline.execution import changes
 from prepline.outputs.samples import draw_sample
 from prepline.spec.summary import Sample
 from prepline.stats.distributions import sample_distance
@@ -27,6 +28,19 @@ def test_many_models_fill_as_one_does(method, engine):
     assert many.rows["c3"] == one.rows["c3"]
     assert many.reports[0].counts["c3"] == one.reports[0].counts["c3"]
     assert many.rows.keys() == one.rows.keys()
+
+
+@pytest.mark.parametrize("method", ["previous", "nearest"])
+def test_slow_columns_that_are_stored_apart_stay_in_their_rows(method, engine, monkeypatch):
+    data = noise(6, 60)
+    rows = {"w": data["c0"]} | {c: [None if x > 1 else x for x in xs] for c, xs in data.items()}
+    step = Impute(columns="c*", method=method, **{"using" if method == "nearest" else "order_by": ["w"]})
+    at_once = Fitted(step, rows, engine)
+    monkeypatch.setattr(changes, "_SLOW_AT_ONCE", 2)
+    apart = Fitted(step, rows, engine)
+    assert apart.rows == at_once.rows
+    assert apart.data.rows.types == at_once.data.rows.types
+    assert apart.reports[0].counts == at_once.reports[0].counts
 
 
 def test_backward_selection_among_many_columns(engine):

@@ -7,7 +7,7 @@ from itertools import count
 from prepline.columns import Column, Kind
 from prepline.engines import Relation
 from prepline.errors import DataError
-from prepline.names import OWN, REASON, distinct_names
+from prepline.names import ORDER, OWN, REASON, distinct_names
 from prepline.redaction import redactor
 from prepline.sql import Sql, any_of, case, cast, expr, name, sql
 from prepline.stats.asks import answer
@@ -191,11 +191,25 @@ def _materialize_slow(rows: Relation, change: Change) -> tuple[Relation, Change]
     """Store the slow expressions' values, so that counting and writing do not both compute them."""
     spare = distinct_names((f"_new_{column}" for column in change.slow), [*rows.types, *change.columns])
     places = dict(zip(change.slow, spare, strict=True))
-    stored, waiting = rows, [(place, change.columns[column]) for column, place in places.items()]
-    for start in range(0, len(waiting), _SLOW_AT_ONCE):
-        stored = stored.with_columns(dict(waiting[start : start + _SLOW_AT_ONCE])).store()
+    waiting = [(place, change.columns[column]) for column, place in places.items()]
+    first, *others = (dict(waiting[i : i + _SLOW_AT_ONCE]) for i in range(0, len(waiting), _SLOW_AT_ONCE))
+    stored = whole = _stored(rows, rows.columns, first)
+    # The other batches are stored alone and joined, as a copy of all columns for each would take quadratic time.
+    for batch in others:
+        values = _stored(whole, [ORDER], batch)
+        same_row = sql("{left} = {right}", left=name("l", ORDER), right=name("r", ORDER))
+        stored = stored.looking_up(values, same_row, list(batch), all_found=True)
+    stored = stored.store()
     columns = change.columns | {column: name(place) for column, place in places.items()}
     return stored, replace(change, columns=columns, drop=[*change.drop, *spare], per_value=[], costly=False)
+
+
+def _stored(rows: Relation, kept: Sequence[str], computed: Mapping[str, Sql]) -> Relation:
+    """The types are read from the table, as asking for them beforehand would plan each expression twice."""
+    layout = {**{column: name(column) for column in kept}, **computed}
+    table = rows.project(layout, dict.fromkeys(layout, "")).store()
+    found = rows.engine.table(table.sql).types
+    return replace(table, types={**found, **{column: rows.types[column] for column in kept}})
 
 
 def _once_per_value(rows: Relation, change: Change) -> Change:

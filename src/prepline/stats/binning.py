@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 from itertools import accumulate
 
@@ -115,7 +116,7 @@ def between(low: float, high: float, share: Fraction = Fraction(1, 2)) -> float:
 
 
 def as_written(value: float) -> Fraction:
-    return Fraction(repr(float(value)))
+    return Fraction(Decimal(repr(float(value))))
 
 
 def _gap_near(run: Run, place: Fraction, wanted_below: Fraction, depth: float) -> tuple[float, float]:

@@ -9,9 +9,10 @@ sums over the table, and a table with few distinct rows is taken exactly. Groupi
 are slow, so a large table is first thinned in the same way by a hash of its numbers alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import TYPE_CHECKING
 
 from prepline.engines import Relation
 from prepline.names import ORDER
@@ -20,6 +21,9 @@ from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, query_arrow
 from prepline.stats.random import RANDOM_BITS, seeded_hash, with_random
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 SIZE = 50_000
 _MOST_CELLS = 5_000_000
 _PRIME = 2**31 - 1
@@ -27,17 +31,8 @@ _PRIME = 2**31 - 1
 _WORTH_THINNING, _THINNED = 6, 2
 
 _ALL = "(SELECT {items}, 1e0 AS share FROM {rows} WHERE {where})"
-_THIN = f"""(SELECT {{columns}}, drawn.share FROM (SELECT {{columns}}, {{blend}} AS h FROM {_ALL}) AS r JOIN (
-    SELECT h, greatest(weight, bar) / weight AS share FROM (
-        SELECT h, weight, priority,
-            CASE WHEN count(*) OVER () = {{blends}} THEN min(priority) OVER () ELSE 0e0 END AS bar
-        FROM (
-            SELECT h, weight, {{first_priority}} AS priority FROM (
-                SELECT {{blend}} AS h, CAST(count(*) AS DOUBLE) AS weight FROM {_ALL} GROUP BY 1
-            ) ORDER BY priority DESC, h LIMIT {{blends}}
-        )
-    ) WHERE priority > bar
-) AS drawn ON r.h = drawn.h)"""
+_WHOLE = f"""SELECT {{columns}}, CAST(count(*) AS DOUBLE) AS weight FROM {_ALL}
+GROUP BY {{columns}} ORDER BY {{columns}}"""
 
 
 def bernoulli_sample(rows: Relation, size: int, count: int, seed: object, by: str = ORDER) -> Relation:
@@ -75,28 +70,14 @@ def sample(
     columns = names([*figures, *texts])
     size = min(size, _MOST_CELLS // len(columns))
     count, *magnitudes = yield from aggregate(sql("count(*)"), *(sql("max(abs({x}))", x=x) for x in numbers))
-    random = Random(seed)
-    blend = blended(dict(zip(names(figures), magnitudes, strict=True)), random)
-    of_texts = [expr("{random} >> 3", random=seeded_hash(names(texts), random.random()))] if texts else []
-    source = _THIN if numbers and count > _WORTH_THINNING * size else _ALL
-    table = yield from query_arrow(
-        f"""SELECT * FROM (
-            SELECT {{columns}}, weight, {{priority}} AS priority FROM (
-                SELECT {{columns}}, count(*) * min(share) AS weight, {{digest}} AS h
-                FROM {source} GROUP BY {{columns}}
-            ) ORDER BY priority DESC, {{columns}} LIMIT {{most}}
-        ) ORDER BY {{columns}}""",
-        columns=columns,
-        items=aliased(figures | texts),
-        where=where,
+    parts = {"columns": columns, "items": aliased(figures | texts), "where": where}
+    if count <= size:
         # When all rows are taken, no random number is needed, and it is the slowest part to plan.
-        digest=total([blend, *of_texts]) if count > size else 0,
-        priority=_priority(random) if count > size else 0,
-        most=size + 1,
-        blend=blend,
-        first_priority=_priority(random),
-        blends=_THINNED * size + 1,
-    )
+        table = yield from query_arrow(_WHOLE, **parts)
+    else:
+        table = yield from _drawn(
+            parts, dict(zip(names(figures), magnitudes, strict=True)), names(texts), count, size, seed
+        )
     exact, floor = table.num_rows <= size, 0.0
     if not exact:
         priorities = table["priority"].to_numpy()
@@ -112,12 +93,54 @@ def sample(
     )
 
 
-def _priority(random: Random) -> Sql:
-    """The `weight` divided by a uniform number in (0, 1] that is derived from the hash `h`."""
-    mixed = expr("(h % {p} * {by} + (h >> 31)) % {p}", p=_PRIME, by=random.randrange(1, _PRIME))
-    for _ in range(2):
-        mixed = expr("({h} * {h} + {more}) % {p}", h=mixed, p=_PRIME, more=random.randrange(1, _PRIME))
-    return expr("weight * {p} / ({mixed} + 1)", p=_PRIME, mixed=mixed)
+def _drawn(
+    parts: Mapping[str, object],
+    magnitudes: dict[Sql, float | None],
+    texts: Sequence[Sql],
+    count: int,
+    size: int,
+    seed: int,
+) -> Learning["pa.Table"]:
+    """The distinct rows of the highest priority, one more than `size`."""
+    random = Random(seed)
+    blend = blended(magnitudes, random)
+    of_texts = [expr("{random} >> 3", random=seeded_hash(texts, random.random()))] if texts else []
+    mixing, first_mixing = ([random.randrange(1, _PRIME) for _ in range(3)] for _ in range(2))
+    source = _thinned(first_mixing) if magnitudes and count > _WORTH_THINNING * size else _ALL
+    distinct = f"""SELECT {{columns}}, count(*) * min(share) AS weight, {{digest}} AS h
+        FROM {source} GROUP BY {{columns}}"""
+    return query_arrow(
+        f"""SELECT {{columns}}, weight, priority FROM (
+            {_with_priority(distinct, "{columns}", mixing)} ORDER BY priority DESC, {{columns}} LIMIT {{most}}
+        ) ORDER BY {{columns}}""",
+        digest=total([blend, *of_texts]),
+        most=size + 1,
+        blend=blend,
+        blends=_THINNED * size + 1,
+        **parts,
+    )
+
+
+def _thinned(mixing: Sequence[int]) -> str:
+    blends = f"SELECT {{blend}} AS h, CAST(count(*) AS DOUBLE) AS weight FROM {_ALL} GROUP BY 1"
+    return f"""(SELECT {{columns}}, drawn.share FROM (SELECT {{columns}}, {{blend}} AS h FROM {_ALL}) AS r JOIN (
+        SELECT h, greatest(weight, bar) / weight AS share FROM (
+            SELECT h, weight, priority,
+                CASE WHEN count(*) OVER () = {{blends}} THEN min(priority) OVER () ELSE 0e0 END AS bar
+            FROM ({_with_priority(blends, "h", mixing)} ORDER BY priority DESC, h LIMIT {{blends}})
+        ) WHERE priority > bar
+    ) AS drawn ON r.h = drawn.h)"""
+
+
+def _with_priority(query: str, kept: str, mixing: Sequence[int]) -> str:
+    """The priority is the `weight` divided by a uniform number in (0, 1] that is derived from the hash `h`."""
+    factor, first, second = mixing
+    return f"""SELECT {kept}, weight, weight * {_PRIME} / ((twice * twice + {second}) % {_PRIME} + 1) AS priority
+    FROM (
+        SELECT {kept}, weight, (once * once + {first}) % {_PRIME} AS twice FROM (
+            SELECT {kept}, weight, (h % {_PRIME} * {factor} + (h >> 31)) % {_PRIME} AS once FROM ({query})
+        )
+    )"""
 
 
 def blended(magnitudes: dict[Sql, float | None], random: Random) -> Sql:

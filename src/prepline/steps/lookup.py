@@ -15,13 +15,14 @@ from typing import Any
 
 from prepline.columns import Column, Kind
 from prepline.plain import plain
-from prepline.sql import Sql, aliased, all_of, case, cast, expr, fits_a_subquery, name, sql
+from prepline.sql import Sql, aliased, all_of, case, cast, expr, fits_a_subquery, literal, name, sql
 
 # A column, or an expression that gives text.
 Key = Column | Sql
 
 _MOST_BRANCHES = 50
 _MOST_SEARCHED = 2_000
+_LITERAL_TYPES = {str: "VARCHAR", float: "DOUBLE"}
 _PRIVATE_USE = range(0xE000, 0x110000)
 
 
@@ -32,7 +33,7 @@ def lookup(
     table = list(entries)
     typed = [_typed(key, (entry[index] for entry in table)) for index, key in enumerate(keys)]
     if len(table) <= _MOST_BRANCHES:
-        branches = [(_equals(typed, entry[:-1]), _constant(entry[-1], value_type)) for entry in table]
+        branches = [(_equals(typed, entry[:-1]), constant(entry[-1], value_type)) for entry in table]
         return case(branches, cast(None, value_type) if otherwise is None else otherwise)
     short = len(keys) == 1 and len(table) <= _MOST_SEARCHED and _sorts_alike(typed, table, 0)
     joins = not short and all(fits_a_subquery(x) for x, _ in typed)
@@ -51,8 +52,14 @@ def is_among(keys: Sequence[Key], entries: Iterable[Sequence[Any]]) -> Sql:
 
 def packed_list(values: Iterable[Any], type_name: str) -> Sql:
     """At least one plain value as a constant list."""
-    cells = [_cell(value) for value in values]
+    cells = list(map(_cell, values))
     separator = next(_unused_separators(cells))
+    if all(cells):
+        # Without nulls no lambda is needed, which is slow to plan.
+        text = separator.join([cell[1:] for cell in cells])
+        return cast(
+            sql("string_split({text}, {separator})", text=text, separator=separator), f"{type_name}[]"
+        )
     return sql(
         "list_transform(string_split({text}, {separator}), lambda _cell: {value})",
         text=separator.join(cells),
@@ -79,7 +86,7 @@ def _packed_table(types: dict[str, str], rows: Iterable[Sequence[Any]]) -> Sql:
 
 
 def _cell(value: Any) -> str:
-    if type(value) in (str, int):
+    if type(value) in (str, float, int):
         return f"={value}"
     return "" if value is None else f"={plain(value)}"
 
@@ -123,7 +130,7 @@ def _searched(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], v
         half = bisect_left(entries, middle, key=key) or bisect_right(entries, middle, key=key)
         if len(entries) <= longest or half == len(entries):
             return listed(entries)
-        below = sql("{x} < {limit}", x=x, limit=_constant(key(entries[half]), key_type))
+        below = sql("{x} < {limit}", x=x, limit=constant(key(entries[half]), key_type))
         return case([(below, search(entries[:half]))], search(entries[half:]))
 
     nulls = [entry for entry in table if key(entry) is None]
@@ -145,19 +152,16 @@ def _typed(key: Key, values: Iterable[Any]) -> tuple[Sql, str]:
     return key.value, key.type
 
 
-def _constant(value: Any, type_name: str) -> Sql:
-    return (
-        sql("{text}", text=value)
-        if type_name == "VARCHAR" and isinstance(value, str)
-        else cast(value, type_name)
-    )
+def constant(value: Any, type_name: str) -> Sql:
+    return literal(value) if _LITERAL_TYPES.get(type(value)) == type_name else cast(value, type_name)
 
 
 def _equals(keys: Sequence[tuple[Sql, str]], values: Sequence[Any]) -> Sql:
-    return all_of(
-        sql("{x} IS NULL" if value is None else "{x} = {value}", x=x, value=_constant(value, type_name))
+    tests = [
+        sql("{x} IS NULL" if value is None else "{x} = {value}", x=x, value=constant(value, type_name))
         for (x, type_name), value in zip(keys, values, strict=True)
-    )
+    ]
+    return tests[0] if len(tests) == 1 else all_of(tests)
 
 
 def _joined(keys: Sequence[tuple[Sql, str]], table: Sequence[Sequence[Any]], value_type: str) -> Sql:

@@ -23,6 +23,7 @@ from prepline.privacy import examples
 from prepline.sql import Sql, all_of, case, cast, sql
 from prepline.stats.asks import Learning, query
 from prepline.steps.base import Change, ColumnStep, Learned
+from prepline.steps.cleaning.predictors import category
 from prepline.steps.lookup import is_among, lookup, packed_list
 from prepline.steps.scope import Scope
 
@@ -86,7 +87,7 @@ class FixSpelling(ColumnStep):
         return {"corrections": corrections, "right": found.right and list(found.right.items())}
 
     def rewrite(self, column: Column, learned: Learned, scope: Scope) -> Change:
-        x, corrections = cast(column.sql, "VARCHAR"), learned["corrections"]
+        x, corrections = category(column), learned["corrections"]
         fixes = [lookup([x], corrections, "VARCHAR")]
         counts = {}
         if right := learned["right"]:

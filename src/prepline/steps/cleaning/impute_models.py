@@ -27,7 +27,7 @@ from prepline.steps.cleaning.predictors import (
     learn_line,
     on_line,
 )
-from prepline.steps.lookup import lookup, packed_list
+from prepline.steps.lookup import constant, lookup, packed_list
 from prepline.steps.scope import Scope
 
 _BINS = 10
@@ -125,7 +125,7 @@ def likeliest_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
     ranked = [sql("struct_pack(s := -{s}, i := {i})", s=score, i=i) for i, score in enumerate(scores, 1)]
     return sql(
         "list_extract([{values}], struct_extract(least({ranked}), 'i'))",
-        values=[cast(known["value"], value_type) for known in learned["classes"]],
+        values=[constant(known["value"], value_type) for known in learned["classes"]],
         ranked=ranked,
     )
 
@@ -181,11 +181,10 @@ def learn_nearest(examples: Examples, columns: int) -> Learned:
 def nearest_value(learned: Learned, missing: Sql, value_type: str, scope: Scope) -> Sql:
     using = columns_named(learned["using"], scope)
     types = [*("DOUBLE" if column.kind in MEASURED else "VARCHAR" for column in using), value_type]
-    examples = sql(
-        "list_zip({each})", each=list(map(packed_list, zip(*learned["examples"], strict=True), types))
-    )
+    by_column = list(zip(*learned["examples"], strict=True))
+    examples = sql("list_zip({each})", each=list(map(packed_list, by_column, types)))
     *theirs, value = (sql("struct_extract(_example, {i})", i=i + 1) for i in range(len(types)))
-    distance = _distance(using, theirs, learned["scales"])
+    distance = _distance(using, theirs, learned["scales"], [None in values for values in by_column[:-1]])
     # Of examples that are equally near, the least value counts.
     scored = sql("struct_pack(d := coalesce({d}, {far}), v := {v})", d=distance, far=math.inf, v=value)
     if learned["joined"] and fits_a_subquery(scored) and fits_a_subquery(missing):
@@ -196,20 +195,25 @@ def nearest_value(learned: Learned, missing: Sql, value_type: str, scope: Scope)
     return case([(any_of(column.is_present for column in using), found)])
 
 
-def _distance(using: Sequence[Column], theirs: Sequence[Sql], scales: Sequence[float]) -> Sql:
+def _distance(
+    using: Sequence[Column], theirs: Sequence[Sql], scales: Sequence[float], with_nulls: Sequence[bool]
+) -> Sql:
     """The mean, over the predictors that both rows have, of the squared difference in z-scores.
 
     Two different categories are 2 apart, as two random z-scores are on average.
     """
-    terms = []
-    for column, other, scale in zip_longest(using, theirs, scales):
+    terms, known = [], []
+    for column, other, scale, has_nulls in zip_longest(using, theirs, scales, with_nulls):
+        x = position(column) if column.kind in MEASURED else category(column)
+        both = "{x} IS NOT NULL AND {other} IS NOT NULL" if has_nulls else "{x} IS NOT NULL"
+        known.append(sql(both, x=x, other=other))
         if column.kind in MEASURED:
-            step = expr("({x} - {other}) / {scale}", x=position(column), other=other, scale=scale)
+            step = expr("({x} - {other}) / {scale}", x=x, other=other, scale=scale)
             terms.append(expr("{step} * {step}", step=step))
         else:
-            terms.append(expr("2 * CAST({x} <> {other} AS DOUBLE)", x=category(column), other=other))
+            terms.append(expr("2 * CAST({x} <> {other} AS DOUBLE)", x=x, other=other))
     squares = total(sql("coalesce({term}, 0)", term=term) for term in terms)
-    shared = total(cast(sql("{term} IS NOT NULL", term=term), "INTEGER") for term in terms)
+    shared = total(cast(condition, "INTEGER") for condition in known)
     return expr("{squares} / nullif({shared}, 0)", squares=squares, shared=shared)
 
 
@@ -257,19 +261,23 @@ def learn_tree(examples: Examples, *, classes: bool, seed: int, among: int = 1) 
 
 def tree_value(learned: Learned, value_type: str, scope: Scope) -> Sql:
     columns = columns_named(learned["using"], scope)
+    numbers = list(map(position, columns))
+
+    def test(node: Learned) -> Sql:
+        place = node["predictor"]
+        x = numbers[place]
+        if "level" in node:
+            x = cast(sql("{x} = {level}", x=category(columns[place]), level=node["level"]), "DOUBLE")
+        return sql("{x} >= {cut}" if node["gaps"] else "{x} < {cut}", x=x, cut=float(node["below"]))
 
     def value(node: Learned) -> Sql:
-        if "value" in node:
-            return cast(node["value"], value_type)
-        column = columns[node["predictor"]]
-        cut, branches = float(node["below"]), [value(node["then"]), value(node["else"])]
-        if "level" in node:
-            x = cast(sql("{x} = {level}", x=category(column), level=node["level"]), "DOUBLE")
-        else:
-            x = position(column)
-        # A null fails either test, and so takes the ELSE.
-        test = sql("{x} >= {cut}" if node["gaps"] else "{x} < {cut}", x=x, cut=cut)
-        return case([(test, branches[node["gaps"]])], branches[not node["gaps"]])
+        # A null fails either test, and so goes on to the next. One CASE is planned faster than nested ones.
+        branches = []
+        while "value" not in node:
+            passing, failing = ("else", "then") if node["gaps"] else ("then", "else")
+            branches.append((test(node), value(node[passing])))
+            node = node[failing]
+        return case(branches, constant(node["value"], value_type))
 
     return value(learned["tree"])
 

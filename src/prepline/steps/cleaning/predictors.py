@@ -35,7 +35,7 @@ def columns_named(columns: Iterable[Sequence[str]], scope: Scope) -> list[Column
 
 
 def category(column: Column) -> Sql:
-    return cast(column.value, "VARCHAR")
+    return column.sql if column.type == "VARCHAR" else cast(column.value, "VARCHAR")
 
 
 def by_kind(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
