@@ -349,3 +349,86 @@ def test_a_misleading_name_is_refused_with_the_format(read, tmp_path):
     assert read(path="data.csv", format="json").rows == {"a": [1, 3], "b": [2, 4]}
     with pytest.raises(DataError, match="`format: xlsx`"):
         read((tmp_path / saved(tmp_path, [["a"], [1]])).read_bytes())
+
+
+YEARS = "Belgium,1.5,2.5\nGermany (until 1990),4.2,5.5\nCzechia,3.3,1.9\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("TIME,2019,2020\nGEO (Labels),,\n" + YEARS, [2]),
+        ("SEX (Labels),Males,Females\nGEO (Labels),,\n" + YEARS, [2]),
+        (
+            "TIME,,2019,2020\nGEO (Codes),GEO (Labels),,\nBE,Belgium,1,2\nDE,Germany,3,4\nCZ,Czechia,5,6\n",
+            [2],
+        ),
+        ("TIME,2019,2020\nGEO (Labels),,\n" + YEARS + ",,\nSpecial value,,\n:,not available,\n", [2, 7, 8]),
+    ],
+)
+def test_a_second_header_row_that_names_the_row_labels_is_set_aside(either, text, rows):
+    result = either(text)
+    assert (len(result.lines), aside(result)) == (3, rows)
+
+
+@pytest.mark.parametrize(
+    "top", ["Country,2019,2020\nCongo (Kinshasa),,", "COUNTRY,2019,2020\nUSA,,", "Area,2019,2020\nEU (27),,"]
+)
+def test_a_first_row_without_values_is_data(either, top):
+    assert either(f"{top}\n{YEARS}").lines == [2, 3, 4, 5]
+
+
+def towns(count):
+    return "".join(f"Town {'abc'[n % 3]},{n * 7 % 50},{n}.5\n" for n in range(count))
+
+
+@pytest.mark.parametrize(("first", "second"), [(3, 1), (2, 80), (90, 90), (300, 3)])
+def test_a_second_table_right_under_the_first_is_refused(either, first, second):
+    text, start = HEADER + towns(first) + "item,stock,cost\n" + towns(second), first + 2
+    with pytest.raises(DataError, match=f"two tables, from row 1 and from row {start}. .*`header: {start}`"):
+        either(text)
+    upper, lower = either(text, header=1), either(text, header=start)
+    assert (len(upper.lines), list(upper.rows), aside(upper)) == (first, list(TABLE), [start])
+    assert (len(lower.lines), list(lower.rows)) == (second, ["item", "stock", "cost"])
+    assert len(either(text, range=f"1:{start + second}").lines) == first + 1 + second
+
+
+def test_a_second_table_may_differ_only_in_what_its_columns_hold(either):
+    with pytest.raises(DataError, match="two tables, from row 1 and from row 5"):
+        either(PLAIN + "Item,Since,Maker\nNut,2024-01-01,Acme\nBolt,2024-01-02,Zenit\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN + "Wick,unknown,pending\n" + BODY,
+        PLAIN.title() + "Wick,Unknown,Unknown\n" + BODY,
+        PLAIN.lower() + "wick,unknown,pending\n" + BODY + "looe,7,pending\n",
+        "Town,Qty\nAyr,1\nEly,2\nWick,Unknown\nRye,3\nLooe,4\n",
+    ],
+)
+def test_remarks_in_place_of_all_values_start_no_table(either, text):
+    assert len(either(text).lines) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        "Bank of Ayr\nAccount,DE12\nOwner,Max\nFrom,2024-01-01\nTo,2024-01-31\nBalance,120.00\n",
+        "Account,12345\nOpening,100.00\nClosing,96.50\nLimit,500\nFrom,2024-01-01\n",
+    ],
+)
+def test_a_table_of_one_row_is_found_under_a_longer_preamble(either, preamble, gap):
+    result = either(preamble + gap + "Date,Text,Amount,Balance\n2024-01-05,Coffee,-3.50,96.50\n")
+    assert result.rows == {
+        "date": [date(2024, 1, 5)],
+        "text": ["Coffee"],
+        "amount": [-3.5],
+        "balance": [96.5],
+    }
+
+
+def test_a_table_of_two_columns_is_no_preamble(either):
+    with pytest.raises(DataError, match="two tables"):
+        either("town,qty\nAyr,1\nEly,2\nRye,3\nWick,4\nLooe,5\n\nDate,Text,Amount\n2024-01-05,Coffee,-3.50\n")

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from prepline.sources.cells import is_value, is_word, kind_of_cell
-from prepline.sources.formats.layout import Layout, Row, Shape, two_tables
+from prepline.sources.formats.layout import Layout, Row, Shape, adjoining_header, style_of, two_tables
 from prepline.sources.parts import FileJob
 
 TAIL_ROWS = 50
@@ -37,6 +37,9 @@ def data_end(
 
     Unless these are all rows, `body` reads the table again from its first one.
     """
+    if header := adjoining_header(layout, tail):
+        leave_out(job, file, layout, NextTable(header, header))
+        tail = tail[: tail.index(header)]
     footer = find_footer(layout, tail, whole=body is None)
     rows = tail[: len(tail) - len(footer)]
     doubt = doubt_about_last(layout, rows)
@@ -334,16 +337,12 @@ def _is_other_text(layout: Layout, row: Row, below: Sequence[Row]) -> bool:
         return False
     if any({each.cell(n) for each in sample} & {each.cell(n) for each in (row, *below)} for n in columns):
         return False
-    usual = [{_style(each.cell(n)) for each in sample} for n in columns]
-    unusual = [n for n in columns if _style(row.cell(n)) not in usual[n]]
+    usual = [{style_of(each.cell(n)) for each in sample} for n in columns]
+    unusual = [n for n in columns if style_of(row.cell(n)) not in usual[n]]
     as_header = len(unusual) > 1 and all(
-        _style(row.cell(n)) == _style(layout.header.cell(n)) for n in columns
+        style_of(row.cell(n)) == style_of(layout.header.cell(n)) for n in columns
     )
-    return as_header or any(usual[n].isdisjoint(_style(each.cell(n)) for each in below) for n in columns)
-
-
-def _style(cell: str) -> tuple[bool, ...]:
-    return cell[:1].islower(), cell.isupper(), "@" in cell, any(map(str.isdigit, cell))
+    return as_header or any(usual[n].isdisjoint(style_of(each.cell(n)) for each in below) for n in columns)
 
 
 def leave_out(job: FileJob, file: int, layout: Layout, other: NextTable) -> None:

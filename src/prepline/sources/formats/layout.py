@@ -7,7 +7,7 @@ words in place of those values. `footer` holds the rows below against the same s
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, islice, pairwise, takewhile
 from statistics import median_high
@@ -137,6 +137,10 @@ def _flavour(cell: str) -> str:
     return "year" if _YEAR.fullmatch(cell) else kind_of_cell(cell)
 
 
+def style_of(cell: str) -> tuple[bool, ...]:
+    return cell[:1].islower(), cell.isupper(), "@" in cell, any(map(str.isdigit, cell))
+
+
 def _are_rising_years(cells: list[str]) -> bool:
     return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
 
@@ -201,6 +205,8 @@ class Layout:
     doubt: str | None = None
     first_rows: list[Row] = field(default_factory=list)
     """Some rows of data, from above any blank row."""
+    next_header: Row | None = None
+    """That of a table which follows without a blank row. Its words count as `names`, so that readers stop at it."""
 
     @property
     def named_width(self) -> int:
@@ -213,7 +219,8 @@ class Layout:
         """The words of the header that are not also values, as they would be if the file had no header."""
         cells = set(filter(is_word, self.header.cells)) if self.header else set()
         reordered = (row for row in self.shape.sample if not cells <= set(row.cells) and not row.apart)
-        return cells - {cell for row in reordered for cell in row.cells}
+        following = set(filter(None, self.next_header.cells)) if self.next_header else set()
+        return (cells - {cell for row in reordered for cell in row.cells}) | following
 
     @cached_property
     def top_rows(self) -> list[Row]:
@@ -248,10 +255,14 @@ class Layout:
 def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:
     """`rows` are the first ones that are not blank."""
     check_columns(max(len(row.cells) for row in rows[:2]))
-    if not isinstance(source.header, bool) and source.header:
-        layout = _at_stated_row(rows, source.header)
-    else:
-        layout = _around_longest_block(rows, source)
+    stated = 0 if isinstance(source.header, bool) else source.header
+    layout = _at_stated_row(rows, stated) if stated else _around_longest_block(rows, source)
+    below = [row for row in rows if row.number >= layout.first_row]
+    if not source.last_row and (other := adjoining_header(layout, below)):
+        if not stated:
+            raise two_tables(layout.header or below[0], other)
+        rows = rows[: rows.index(other)]
+        layout = replace(_at_stated_row(rows, stated), next_header=other)
     body = [row for row in rows if row.number >= layout.first_row]
     layout.first_rows = [*body[:1], *takewhile(lambda row: not row.apart, body[1:_SAMPLE_ROWS])]
     if source.names:
@@ -263,6 +274,52 @@ def two_tables(first: Row, second: Row) -> DataError:
     return DataError(
         f"there are two tables, from row {first.number:,} and from row {second.number:,}. Choose one with "
         f"`header: {first.number}` or `header: {second.number}`, or name its rows with `range`."
+    )
+
+
+def adjoining_header(layout: Layout, rows: Sequence[Row]) -> Row | None:
+    """The header of a table of the same width that starts among these rows, with no blank row above it."""
+    for index, row in enumerate(rows[2:-1] if layout.shape.typed else (), 2):
+        if any(map(is_value, row.cells)) or row.apart or row.is_remark or layout.repeats_top(row):
+            continue
+        names = row.cells[: row.extent]
+        above = [other for other in rows[max(0, index - _SAMPLE_ROWS) : index] if _has_values(other)]
+        below = list(takewhile(_has_values, rows[index + 1 : index + 1 + _SAMPLE_ROWS]))
+        fits = len(set(filter(is_word, names))) == len(names) >= max(2, layout.named_width)
+        if (
+            fits
+            and len(above) > 1
+            and below
+            and not below[0].apart
+            and _stands_between_tables(layout, above, row, below)
+        ):
+            return row
+    return None
+
+
+def _has_values(row: Row) -> bool:
+    return bool(_value_columns(row))
+
+
+def _stands_between_tables(layout: Layout, above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
+    """Words in place of values may also be remarks, so it takes a second sign: the columns hold other types
+    below the row, or it is written as the first header is."""
+    upper, lower = Shape(above), Shape(below)
+    clean = not (any(map(upper.words, above)) or any(map(lower.words, below)))
+    if not (clean and upper.typed and lower.typed and len(row.cells) == upper.width == lower.width):
+        return False
+    for column in range(upper.width):
+        before, after = ({kind_of_cell(r.cell(column)) for r in rows} - {"null"} for rows in (above, below))
+        if before and after and before.isdisjoint(after) and len(below) > 1:
+            return True
+    header, columns = layout.header, range(row.extent)
+    if not header or any(style_of(row.cell(n))[:2] != style_of(header.cell(n))[:2] for n in columns):
+        return False
+    # One word among values is mostly a remark, unless the row's labels are unlike the others too.
+    return len(lower.words(row)) > 1 or any(
+        all(style_of(row.cell(n)) != style_of(other.cell(n)) for other in (*above, *below))
+        for n in columns
+        if n not in lower.typed and above[-1].cell(n)
     )
 
 
@@ -278,7 +335,7 @@ def _at_stated_row(rows: Sequence[Row], number: int) -> Layout:
 
 def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
     block = _longest_block(rows)
-    shape = Shape(block)
+    shape = Shape(_under_preamble(rows, block) or block)
     top = 0 if source.header is False else _top_row(shape, rows)
     while top + 1 < len(rows) and _is_title(shape, rows[top], rows[top + 1], source):
         top += 1
@@ -305,6 +362,19 @@ def _around_longest_block(rows: Sequence[Row], source: FileSource) -> Layout:
     if other := _table_among(layout.titles, shape):
         raise two_tables(other, rows[top])
     return layout
+
+
+def _under_preamble(rows: Sequence[Row], longest: Sequence[Row]) -> list[Row] | None:
+    """The first row of a wider table, if the longest block is only lines of a name and a value above that."""
+    names = [row.cell(0) for row in longest]
+    if Shape(longest).filled > 2 or len(set(filter(is_word, names))) < len(names):
+        return None
+    for index, (header, row) in enumerate(pairwise(rows[:_SAMPLE_ROWS])):
+        below = header.number > longest[-1].number and not row.apart and len(_value_columns(row)) > 1
+        if below and header.filled >= row.filled > 2 and all(map(is_word, filter(None, header.cells))):
+            shape = Shape([row])
+            return [row] if shape.fits(header) and not _table_among(rows[:index], shape) else None
+    return None
 
 
 def _top_row(shape: Shape, rows: Sequence[Row]) -> int:
@@ -428,7 +498,11 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
             named.append(row)
         elif shape.is_balance(row):
             set_aside.append((row, "note"))
-        elif _continues_units(shape, row, set_aside) or _numbers_columns(shape, row, body[index + 1 :]):
+        elif (
+            _continues_units(shape, row, set_aside)
+            or _numbers_columns(shape, row, body[index + 1 :])
+            or _names_dimension(shape, named[0], row, body[index + 1 :])
+        ):
             set_aside.append((row, "units or second header row"))
         elif len(row.cells) > len(header.cells) or not _is_no_data(shape, row, body[index + 1 :]):
             break
@@ -462,6 +536,20 @@ def _names_row_labels(shape: Shape, named: Sequence[Row], row: Row, below: Seque
     unnamed = not any(_joined(named)[: row.extent]) and len(row.cells) == len(named[0].cells)
     alone = not any(other.extent <= row.extent for other in below[:_SAMPLE_ROWS])
     return unnamed and alone and bool(shape.typed) and not shape.values(row)
+
+
+def _names_dimension(shape: Shape, header: Row, row: Row, below: Sequence[Row]) -> bool:
+    """In a cross table, the header's first cell may name the columns' dimension, and the row under it that of
+    the rows, as `TIME` and `GEO (Labels)` do. A row of data may lack its values too, so it is not enough that
+    this row has none: it is in capitals as that cell is, with a remark in brackets, and no label below is."""
+
+    def is_name(cell: str) -> bool:
+        return cell.partition(" ")[0].isupper() and bool(_BRACKETED.search(cell))
+
+    labels, below = row.cells[: row.extent], below[:_SAMPLE_ROWS]
+    if not (shape.typed and row.extent <= shape.typed[0] and header.cell(0).partition(" ")[0].isupper()):
+        return False
+    return all(map(is_name, labels)) and not any(is_name(other.cell(0)) for other in below)
 
 
 def _continues_units(shape: Shape, row: Row, set_aside: Sequence[tuple[Row, str]]) -> bool:
