@@ -45,10 +45,12 @@ class Table:
     quarantines: bool = False
     refers_to: str | None = None
     on_fail: str = "block"
+    joins: str | None = None
+    """The table from whose row with the id `k` it adds the size of `v`."""
 
     @property
     def inputs(self):
-        return [*self.origins, *([self.refers_to] if self.on_fail == "quarantine" else [])]
+        return [*self.origins, *filter(None, [self.on_fail == "quarantine" and self.refers_to, self.joins])]
 
     @property
     def follows_a_cursor(self):
@@ -70,6 +72,10 @@ class Table:
             reference = {"column": "k", "to": f"{self.refers_to}.id"}
             expect["integrate"].append({"references": reference, "on_fail": self.on_fail})
         limits = {"max_quarantined": 1, "allow_empty": True, "publish": self.publish}
+        if self.joins:
+            join = {"with": self.joins, "on": {"k": "id"}, "columns": ["v"], "prefix": "their_"}
+            total = {"v": "v + abs(coalesce(their_v, 0))"}
+            origin["integrate"] = [{"join": join}, {"derive": total}, {"drop": {"columns": ["their_v"]}}]
         return origin | OPTIONS[self.load] | limits | {"expect": expect}
 
     def as_read(self, known):
@@ -87,6 +93,8 @@ class Table:
     def rows(self, known):
         """From the rows of its inputs, by name."""
         rows = {id: row for id, row in self.as_read(known).items() if id % 7 or not self.quarantines}
+        if self.joins:
+            rows = {id: (k, v + abs(known[self.joins].get(k, (0, 0))[1])) for id, (k, v) in rows.items()}
         if self.on_fail == "quarantine":
             return {id: (k, v) for id, (k, v) in rows.items() if k in known[self.refers_to]}
         return rows
@@ -109,6 +117,8 @@ def random_tables(chance):
         table.gate = chance.choice([None, "extract", "clean", "integrate"])
         if chance.random() < 0.4:
             table.refers_to, table.on_fail = "t0", chance.choice(["block", "block", "quarantine"])
+        if chance.random() < 0.4:
+            table.joins, changes[name] = chance.choice(list(tables)), max(changes[name], CHANGES)
         changes[name] = SHRINKS if table.on_fail == "quarantine" else changes[name]
         tables[name] = table
     return tables

@@ -50,9 +50,7 @@ def join(other, key, columns, **options):
 
 def random_tables(chance):
     def options():
-        return chance.choice(
-            [{}, {}, {"how": "inner"}, {"unmatched": "quarantine"}, {"unmatched": "ignore"}, {}, {}]
-        )
+        return chance.choice([{}, {}, {"how": "inner"}, {"unmatched": "quarantine"}])
 
     customers = chance.choice(
         [
@@ -81,7 +79,12 @@ def random_tables(chance):
         {"check": {"where": "sum(tier) % 7 <> 0"}},
         {"check": {"where": "amount < 3 + (SELECT count(*) FROM shops)"}},
     ]
-    filters = [[], [], [{"filter": {"where": "tier IS DISTINCT FROM 2"}}]]
+    cleaning = [
+        {"filter": {"where": "tier IS DISTINCT FROM 2"}},
+        {"impute": {"columns": ["tier"], "method": "mode"}},
+        join("shops", {"tier": "shop"}, ["note"], prefix="late_", **options()),
+    ]
+    cleaning = [step for step in cleaning if chance.random() < 0.3]
     tables = {
         "shops": {"from": "shops"},
         "customers": {
@@ -97,11 +100,12 @@ def random_tables(chance):
             "load": load,
             **key,
             "integrate": steps,
-            "clean": chance.choice(filters),
+            "clean": cleaning,
+            **chance.choice([{}, {}, {}, {"split": {"test": 0.3}}]),
             "expect": {"clean": chance.sample(checks, chance.randint(0, 2))},
         },
     }
-    # The first child's rows are those of the second, and a key must be unique and present in both.
+    # A child can have `line` for its key only if that is unique in its parent.
     for name, parent in [("child", "lines"), ("grandchild", "child")][: chance.randint(1, 2)]:
         child = chance.choice([c for c in CHILDREN if key or ("load" in c and c.get("key") != ["line"])])
         tables[name] = {"from": parent, **child}
@@ -109,6 +113,8 @@ def random_tables(chance):
             tables[name]["integrate"] = [{"dedupe": {"by": ["line"], "keep": "last"}}]
         elif chance.random() < 0.3:
             tables[name]["integrate"] = [join("orders", "order_id", ["note"], prefix=f"{name}_")]
+        if child.get("load") == "merge" and name == "grandchild" and chance.random() < 0.3:
+            tables[name]["from"] = ["lines", "child"]
         key = key if child.get("key") == ["line"] or "load" not in child else {}
     return {name: table | {"max_quarantined": 1, "allow_empty": True} for name, table in tables.items()}
 
@@ -244,9 +250,13 @@ def test_a_patched_warehouse_equals_a_rebuilt_one(tmp_path, seed):
     sources, tables = Sources(tmp_path, chance), random_tables(chance)
     cubes = {"totals": cube(chance.choice(list(tables)[3:]), "tier")}
     spec = {"sources": sources.declaration(), "tables": tables, "cubes": cubes}
-    print(*(f"{name}: {json.dumps(table)}" for name, table in tables.items()), cubes, sep="\n")
-    patched, rebuilt = (Twin(tmp_path, spec, rebuilds=rebuilds) for rebuilds in (False, True))
-    complete = False
+    in_parquet = chance.random() < 0.5
+    print(
+        f"{in_parquet=}", *(f"{name}: {json.dumps(table)}" for name, table in tables.items()), cubes, sep="\n"
+    )
+    patched = Twin(tmp_path, spec | ({"storage": "parquet"} if in_parquet else {}), rebuilds=False)
+    rebuilt = Twin(tmp_path, spec, rebuilds=True)
+    complete, patches = False, Counter()
     for night in range(NIGHTS + 1):
         for _ in range(chance.randint(1, 3) if night else 0):
             sources.change()
@@ -259,7 +269,13 @@ def test_a_patched_warehouse_equals_a_rebuilt_one(tmp_path, seed):
         assert "difference" not in [table.details.get("way") for table in expected.tables.values()]
         assert outcome(report) == outcome(expected), expected.error
         assert patched.contents() == rebuilt.contents()
+        patches.update(name for name, way in ways.items() if way == "difference")
+        if complete and report.status == expected.status == "published" and chance.random() < 0.15:
+            print("rollback")
+            for twin in (patched, rebuilt):
+                Pipeline.from_file(twin.file).rollback()
         complete = complete or report.ok
+    assert MORE or patches.keys() >= tables.keys() - {"shops"}
     shutil.rmtree(tmp_path)
 
 
