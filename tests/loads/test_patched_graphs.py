@@ -19,7 +19,7 @@ from prepline import Pipeline
 
 MORE = int(os.environ.get("PREPLINE_SEQUENCES", 0))
 FIRST_SEED = int(os.environ.get("PREPLINE_SEED", date.today().toordinal() * 10_000 if MORE else 0))
-NIGHTS = 8 if MORE else 3
+NIGHTS = 8 if MORE else 4
 HEADERS = {
     "regions": "code,region",
     "shops": "shop,city,note",
@@ -153,7 +153,8 @@ class Sources:
             before = self.rows[name].get(key, fresh)
             rows[key] = [self.chance.choice(pair) for pair in zip(before, fresh, strict=True)]
         self.rows[name] |= rows
-        self.write(name, rows)
+        unreadable = name == "lines" and self.chance.random() < 0.3
+        self.write(name, rows, [("no number", [1, 1, 1])] * unreadable)
 
     def write(self, name, rows, extra=()):
         file, rows = ("all", self.rows[name]) if name in SNAPSHOTS else (f"{next(self.serial):03}", rows)
@@ -258,7 +259,10 @@ def test_a_patched_warehouse_equals_a_rebuilt_one(tmp_path, seed):
     rebuilt = Twin(tmp_path, spec, rebuilds=True)
     complete, patches = False, Counter()
     for night in range(NIGHTS + 1):
-        for _ in range(chance.randint(1, 3) if night else 0):
+        if night == 1:
+            for name in HEADERS:
+                sources.put(name, [1, len(sources.rows[name]) + 1])
+        for _ in range(chance.randint(1, 3) if night > 1 else 0):
             sources.change()
         options = {"keep_going": True}
         if complete and chance.random() < 0.15:
@@ -329,8 +333,9 @@ def test_a_table_that_missed_a_version_of_a_joined_one_is_rebuilt(sales):
 
 
 def test_a_query_still_reads_the_rows_in_their_order(sales):
+    sales.spec["tables"]["narrow"] = {"sql": "SELECT id, city FROM t"}
     sales.spec["tables"]["first"] = {
-        "sql": "SELECT id, city FROM t",
+        "sql": "SELECT * FROM narrow",
         "integrate": [{"dedupe": {"by": "city"}}],
     }
     sales.run()
