@@ -279,7 +279,7 @@ def test_a_patched_warehouse_equals_a_rebuilt_one(tmp_path, seed):
             for twin in (patched, rebuilt):
                 Pipeline.from_file(twin.file).rollback()
         complete = complete or report.ok
-    assert MORE or patches.keys() >= tables.keys() - {"shops"}
+    assert MORE or patches.keys() >= {"customers", "orders", "lines", "child"}
     shutil.rmtree(tmp_path)
 
 
@@ -318,6 +318,10 @@ def test_only_the_rows_that_a_joined_change_affects_are_transformed(sales):
     sales.write("customers.csv", "customer,city,note", "0,Linz,a", "1,Bern,not brought", "2,Graz,a")
     assert patched_rows(sales.run()) == 4
     assert sales.rows("id", "t WHERE city = 'Linz'") == [(0,), (1,), (6,), (7,)]
+
+    sales.add("customers.csv", "3,Wien,a")
+    assert patched_rows(sales.run()) == 0
+    sales.run("unchanged")
 
     sales.add("customers.csv", "2,Wien,a")
     assert "several rows for the same key" in sales.run("blocked").error

@@ -69,6 +69,7 @@ class TableWriter:
             self.draft.patch(address, rows if added.count() else None, removed, self.execution.data.key)
         self._patch_quarantine(difference.removed)
         # Even if no row differs, the table has a new version, which a rollback must take back.
+        self.draft.file.start()
         self.draft.objects.touch(self.owner)
         return Difference(added, removed)
 
