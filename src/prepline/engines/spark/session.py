@@ -18,6 +18,7 @@ from prepline.errors import PreplineError, QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
 
 if TYPE_CHECKING:
+    from pyspark import SparkConf
     from pyspark.sql import SparkSession
 
 # The translation depends on these properties, so `config` may not change them.
@@ -31,18 +32,36 @@ FIXED = {
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
 }
+# These give way to `config`, to spark-defaults.conf, and to a Spark that already runs.
 TUNING = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     # Its cost grows faster than the width of a query, and generated SQL gains little from it.
     "spark.sql.constraintPropagation.enabled": "false",
+    # With it, an executor that compiles a query asks the driver for each class name that it tries.
+    "spark.sql.artifact.isolation.enabled": "false",
+    # Spark describes the plan again after each stage, even with its web UI off.
+    "spark.sql.ui.explainMode": "simple",
+    # Each sort and each aggregation starts by clearing a page, which is otherwise up to 64 MB.
+    "spark.buffer.pageSize": "4m",
+    # Every executor is equally near to the shared folder.
+    "spark.locality.wait": "0",
 }
+# The stack is for deeply nested queries. Without room for Spark's classes, loading them causes collections.
+_JAVA = "-Xss16m -XX:MetaspaceSize=256m"
+# Planning runs much code a few times each, so Java's optimizing compiler costs more than it saves.
+_JAVA_FOR_PLANNING = f"{_JAVA} -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+# At 100 times Java's thresholds, that compiler still gets the code that runs for each row, and little else.
+_JAVA_FOR_ROWS = (
+    f"{_JAVA} -XX:Tier4InvocationThreshold=500000 -XX:Tier4MinInvocationThreshold=60000"
+    " -XX:Tier4CompileThreshold=1500000 -XX:Tier4BackEdgeThreshold=4000000"
+)
 DEFAULTS = {
     "spark.app.name": "prepline",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.memory": "2g",
-    "spark.driver.defaultJavaOptions": "-Xss16m",
-    "spark.executor.defaultJavaOptions": "-Xss16m",
+    "spark.driver.defaultJavaOptions": _JAVA_FOR_PLANNING,
+    "spark.executor.defaultJavaOptions": _JAVA_FOR_ROWS,
     "spark.log.level": "ERROR",
     # Spark keeps the plans of past queries for its web UI, even when that is off.
     "spark.sql.ui.retainedExecutions": "10",
@@ -64,6 +83,10 @@ def is_local(master: str) -> bool:
     return master.startswith("local")
 
 
+def _driver_executes(master: str) -> bool:
+    return master.partition("[")[0] == "local"
+
+
 def check_installed() -> None:
     if find_spec("pyspark") is None:
         raise PreplineError("the Spark engine is not installed. Install it: pip install 'prepline[spark]'")
@@ -79,7 +102,7 @@ def check_installed() -> None:
 def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Iterator["SparkSession"]:
     """If the process already runs Spark, this is a new session of it, and Spark is left running."""
     from py4j.protocol import Py4JError
-    from pyspark import SparkContext
+    from pyspark import SparkConf, SparkContext
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
@@ -89,17 +112,19 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if running := SparkContext._active_spark_context:
         session = SparkSession(running).newSession()
-        for key, value in {**TUNING, **config, **FIXED}.items():
+        for key, value in {**_tuning(running.getConf()), **config, **FIXED}.items():
             if session.conf.isModifiable(key):
                 session.conf.set(key, value)
         yield session
         return
     own = {"spark.local.dir": str(folder / "local"), **LOOPBACK} if is_local(master) else {}
     own |= {"spark.master": master, "spark.sql.warehouse.dir": str(folder / "tables")}
-    settings = {**DEFAULTS, **TUNING, **own, **config, **FIXED}
+    if _driver_executes(master):
+        own["spark.driver.defaultJavaOptions"] = _JAVA_FOR_ROWS
+    settings = {**DEFAULTS, **own, **config, **FIXED}
     with _environment(master), _java(settings, folder):
         on_interrupt = signal.getsignal(signal.SIGINT)
-        session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        session = SparkSession.builder.config(map={**_tuning(SparkConf()), **settings}).getOrCreate()
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             # PySpark's handler would outlive its session.
             signal.signal(signal.SIGINT, on_interrupt)
@@ -111,6 +136,10 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
             # Java may have died, and the run's own outcome matters more.
             with suppress(Py4JError, ConnectionError):
                 session.stop()
+
+
+def _tuning(given: "SparkConf") -> dict[str, str]:
+    return {key: value for key, value in TUNING.items() if not given.contains(key)}
 
 
 @contextmanager
