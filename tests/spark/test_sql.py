@@ -44,7 +44,7 @@ EXPRESSIONS = {
         i / j; x / y; -1 / y; y / 0; i // j; i % j; y % 2; y // 2; d / 3; d * d; d + 0.005; f * 2; f = 0.1;
         u // 2; -d; 2 ** j; i >> 1; abs(j) << 2; i & 5; xor(i, 3); j + 1.5; y * 0.1; abs(d); sign(y); floor(x);
         floor(y); ceil(y); round(y); round(d, 1); sqrt(abs(y)); ln(abs(y) + 1); greatest(i, y, NULL);
-        least(d, j); 1e-320 * y""",
+        least(d, j); 1e-320 * y; floor(i); floor(u); bit_count(i); bit_count(j); CAST(1 AS BIGINT) << (i & 31)""",
     "casts": """
         y::INTEGER; d::INTEGER; x::VARCHAR; f::VARCHAR; d::VARCHAR; ts::VARCHAR; day::VARCHAR; tz::VARCHAR;
         b::INTEGER; b::VARCHAR; j::BOOLEAN; TRY_CAST(s AS INTEGER); TRY_CAST(i AS INTEGER);
@@ -67,7 +67,10 @@ EXPRESSIONS = {
         b AND NULL; NOT b; b IS NOT TRUE; i IS DISTINCT FROM j; j IN (1, NULL); j NOT IN (1, 2);
         y BETWEEN 0 AND d; j NOT BETWEEN 1 AND 2; x = x; x > 1e308; isnan(x); isfinite(x); isinf(x);
         CASE j WHEN 2 THEN d ELSE 0.125 END; if(b, s, 'no'); coalesce(i, y); nullif(j, 2);
-        CASE WHEN s = '1.6' THEN s::DOUBLE END; NULL; b = 1; j IS NOT NULL""",
+        CASE WHEN s = '1.6' THEN s::DOUBLE END; NULL; b = 1; j IS NOT NULL;
+        s IN (SELECT unnest(['', 'aXa'])); x NOT IN (SELECT unnest([1, -2])); j IN (SELECT unnest([1, NULL]));
+        list_contains(['', '1.6'], s); list_contains([2, -3], j); list_contains([2, NULL], j);
+        list_contains([1], d); u IN (SELECT unnest([-1, 5]))""",
     "nested": """
         l; l[1]; len(l); list_transform(l, lambda v: v + j); [v * 2 FOR v IN l]; o; struct_extract(o, 'a'); o.a;
         o['b c']; {'k': s}; [j, 1]; map([1], [s]); j IN (SELECT unnest([1, 3]));

@@ -1,15 +1,18 @@
 """What runs in an executor's Python process: DuckDB, on one batch of rows at a time."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from secrets import token_hex
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from prepline.engines.duck import DuckEngine
-from prepline.engines.spark.types import carrier, restored
-from prepline.sql import Sql, cast, sql
+from prepline.engines.spark.types import carried, carrier, restored
+from prepline.sql import Sql, cast, name, sql
 
 
 @cache
@@ -34,3 +37,39 @@ def evaluator(expression: str, inputs: Sequence[str], result: str) -> Callable[.
         return engine.arrow(query).column(0).combine_chunks()
 
     return evaluate
+
+
+def over_batch(table: str, given: Mapping[str, str], query: Sql, types: Mapping[str, str]) -> Sql:
+    """The query with its result's `types`, where `table` is a batch from Spark with the `given` columns."""
+    return sql(
+        "WITH {table} AS (SELECT {given} FROM batch) SELECT {columns} FROM ({query})",
+        table=name(table),
+        given=restored(given),
+        columns=carried(types),
+        query=query,
+    )
+
+
+def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
+    """Writes a partition, or what the query makes of each batch, and gives the partition's number and file."""
+
+    def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from pyspark import TaskContext
+
+        # Under a new name, as an attempt that Spark gave up may still be writing.
+        file, output = folder / token_hex(10), None
+        with ExitStack() as closing:
+            for batch in batches:
+                rows = pa.Table.from_batches([batch])
+                if query:
+                    executors_engine().connection.register("batch", rows)
+                    rows = executors_engine().arrow(Sql(query))
+                if rows.num_rows:
+                    output = output or closing.enter_context(
+                        pq.ParquetWriter(file, rows.schema, store_schema=False)
+                    )
+                    output.write_table(rows)
+        if output and (task := TaskContext.get()):
+            yield pa.record_batch({"part": [task.partitionId()], "file": [file.name]})
+
+    return write

@@ -16,17 +16,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prepline.engines.base import ComputeEngine, Relation
-from prepline.engines.duck import DuckEngine, parquet_files, write_file
-from prepline.engines.spark.embedded import evaluator
+from prepline.engines.duck import DuckEngine, parquet_files, read_folder, write_file
+from prepline.engines.spark.embedded import evaluator, over_batch, writer
 from prepline.engines.spark.queries import Translator, conformed
-from prepline.engines.spark.scope import Catalog
+from prepline.engines.spark.scope import Catalog, Known, nulls
 from prepline.engines.spark.session import spark_session, translated
+from prepline.engines.spark.shapes import reads_no_rows, row_wise_layers, tables_in
 from prepline.engines.spark.types import restored, schema, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger("prepline.sql")
 Task = TypeVar("Task")
@@ -57,7 +58,8 @@ class SparkEngine(ComputeEngine):
         self._catalog = Catalog(self._twin, cache(self._shipped), cache(self._embedded))
         self._translator = Translator(self._catalog)
         self._numbers = count()
-        self._unregistered: dict[str, Path] = {}
+        self._folders: dict[str, Path] = {}
+        self._registered: set[str] = set()
         self._unused: list[Path] = []
         # Tables never change, and even a count costs Spark a tenth of a second.
         self._answers: dict[str, list[tuple[Any, ...]]] = {}
@@ -71,17 +73,21 @@ class SparkEngine(ComputeEngine):
         return self._twin.describe(query)
 
     def fetch(self, query: Sql) -> list[tuple[Any, ...]]:
-        if query.text in self._answers:
-            return list(self._answers[query.text])
-        rows = self._brought_here(query).fetch()
+        short = self._translator.shortened(query.text)
+        counted = self._catalog.tables.get(short.removeprefix("SELECT count(*) FROM ").strip('"'))
+        if counted and counted.size is not None:
+            return [(counted.size,)]
+        if short in self._answers:
+            return list(self._answers[short])
+        rows = self._brought_here(query, short).fetch()
         if len(rows) <= _ROWS_WORTH_REMEMBERING:
-            self._answers[query.text] = list(rows)
+            self._answers[short] = list(rows)
         return rows
 
     def arrow(self, query: Sql) -> pa.Table:
-        return (
-            self._brought_here(query).arrow().rename_columns([column for column, _ in self._columns(query)])
-        )
+        short = self._translator.shortened(query.text)
+        columns = [column for column, _ in self._catalog.columns(short)]
+        return self._brought_here(query, short).arrow().rename_columns(columns)
 
     def store(self, query: Sql) -> Sql:
         folder = self.new_folder()
@@ -105,22 +111,44 @@ class SparkEngine(ComputeEngine):
     def export(self, rows: Relation, duck: ComputeEngine) -> Relation:
         if rows.engine is not self:
             return rows
-        folder = self.new_folder()
-        return duck.read_parquet(
-            folder, self.write_parquet(sql("SELECT * FROM {rows}", rows=rows.sql), folder)
-        )
+        folder, query = self.new_folder(), sql("SELECT * FROM {rows}", rows=rows.sql)
+        top = self._translator.translate(self._translator.shortened(query.text))
+        if not top.size:
+            return duck.read_parquet(folder, self.write_parquet(query, folder))
+        # Every row of a stored table comes here, so the executors would only copy it.
+        table, stored = row_wise_layers(top, self._catalog)[-1]
+        template = "WITH {table} AS ({files}) {query}"
+        files = read_folder(self._folders[table], stored.types)
+        query = sql(template, table=name(table), files=files, query=query)
+        return duck.read_parquet(folder, self._twin.write_parquet(query, folder))
 
     def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
-        types = self.describe(query)
-        with self._running(query):
-            self.session.sql(conformed(self.translate(query), types.items())).write.parquet(str(folder))
-        return types
+        short = self._translator.shortened(query.text)
+        if reads_no_rows(short, self._catalog):
+            return self._twin.write_parquet(Sql(short), folder)
+        top = self._translator.translate(short)
+        # Only the files of the attempts that Spark accepted leave this folder.
+        attempts = folder / "_attempts"
+        attempts.mkdir(parents=True)
+        if top.size != 0:
+            with self._running(query):
+                given, row_wise = self._divided(top)
+                frame = self._frame(given.spark, given.types)
+                written = frame.mapInArrow(writer(attempts, row_wise), "part long, file string").collect()
+            for part, file in written:
+                (attempts / file).rename(folder / f"part-{part}.parquet")
+        shutil.rmtree(attempts, ignore_errors=True)
+        if not parquet_files(folder):
+            write_file(
+                self._twin.query("SELECT {nulls} WHERE FALSE", nulls=nulls(top.types)),
+                folder / "rows.parquet",
+            )
+        return dict(top.types)
 
     def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
-        table = self._catalog.add(types)
-        self._unregistered[table] = folder
         size = sum(pq.read_metadata(file).num_rows for file in parquet_files(folder))
-        self._answers[sql("SELECT count(*) FROM {table}", table=name(table)).text] = [(size,)]
+        table = self._catalog.add_table(types, size)
+        self._folders[table] = folder
         return Relation(self, name(table), types, stored=True)
 
     def scratch_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
@@ -148,23 +176,41 @@ class SparkEngine(ComputeEngine):
             slices = min(len(tasks), 8 * context.defaultParallelism)
             return context.parallelize(tasks, slices).map(work).collect() if tasks else []
 
-    def translate(self, query: Sql) -> str:
-        """Spark's SQL for the query, with every table that it reads made known to Spark."""
-        text = self._translator.translate(query.text)
-        for table in [table for table in self._unregistered if table in text]:
+    def _divided(self, top: Known) -> tuple[Known, str | None]:
+        """What Spark computes of a query that is written, and DuckDB's query that finishes each batch of that.
+
+        Each expression that needs DuckDB sends its inputs to Python and waits for the result. Rows that are
+        written go there anyway, so the projections and filters that hold several such expressions run there.
+        """
+        layers = row_wise_layers(top, self._catalog)
+        above = [top, *(layer for _, layer in layers)][: len(layers)]
+        while above and not above[-1].embedded:
+            above.pop()
+        if sum(layer.embedded for layer in above) < 2:
+            return top, None
+        *between, (table, given) = layers[: len(above)]
+        query = Sql(top.query)
+        if between:
+            named = [sql("{t} AS ({q})", t=name(t), q=Sql(layer.query)) for t, layer in reversed(between)]
+            query = sql("WITH {named} {query}", named=named, query=query)
+        return given, over_batch(table, given.types, query, top.types).text
+
+    def _frame(self, source: str, types: Mapping[str, str]) -> "DataFrame":
+        """`source` is what stands after FROM in Spark's SQL."""
+        for table in tables_in(source) & self._folders.keys() - self._registered:
             # Hadoop takes every path for a glob.
-            path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._unregistered.pop(table)))
+            path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._folders[table]))
             frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)
             frame.createOrReplaceTempView(table)
-        return text
+            self._registered.add(table)
+        return self.session.sql(conformed(source, types.items()))
 
-    def _columns(self, query: Sql) -> list[tuple[str, str]]:
-        return self._catalog.columns(self._translator.shortened(query.text))
-
-    def _brought_here(self, query: Sql) -> Relation:
-        types = {f"c{number}": found for number, (_, found) in enumerate(self._columns(query))}
+    def _brought_here(self, query: Sql, short: str) -> Relation:
+        if reads_no_rows(short, self._catalog):
+            return self._twin.query("{query}", query=Sql(short))
+        types = {f"c{number}": found for number, (_, found) in enumerate(self._catalog.columns(short))}
         with self._running(query):
-            table = self.session.sql(conformed(self.translate(query), types.items())).toArrow()
+            table = self._frame(self._translator.translate(short).spark, types).toArrow()
         return self._twin.from_arrow(table).query("SELECT {columns} FROM {rows}", columns=restored(types))
 
     def _shipped(self, query: str) -> str:

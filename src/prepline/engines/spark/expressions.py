@@ -38,6 +38,8 @@ _FUNCTIONS = {
     ("isfinite", "f"): "(abs({0}) < DOUBLE('Infinity'))",
     # Spark's own floor gives a BIGINT, and so loses large values and NaN.
     ("floor", "f"): "IF(rint({0}) > {0}, rint({0}) - 1, rint({0}))",
+    ("floor", "i"): "{0}",
+    ("bit_count", "i"): "bit_count({0})",
     ("xor", "ii"): "({0} ^ {1})",
     ("length", "t"): "length({0})",
     ("strlen", "t"): "octet_length({0})",
@@ -50,6 +52,10 @@ _FUNCTIONS = {
     **{(part, "[Ds]"): f"{part}({{0}})" for part in ("year", "quarter", "month", "day")},
 }
 _CHOOSING = ("coalesce", "ifnull", "nullif", "least", "greatest")
+# On narrower types, these count the bits of a negative number differently.
+_ONLY_ON_BIGINT = ("xor", "bit_count")
+# Finding the type of each member of a longer list would take more time than calling DuckDB.
+_MOST_MEMBERS = 100
 _CLOCK: dict[type, str] = {exp.CurrentDate: "current_date()", exp.CurrentTimestamp: "current_timestamp()"}
 _LETTERS = {"VARCHAR": "t", "BOOLEAN": "b", "DATE": "D", "TIMESTAMP": "s", ZONED: "z", UNTYPED: "n"}
 # From each type, those to which both engines cast alike.
@@ -93,7 +99,7 @@ class Expressions:
     def embedded(self, text: str, values: Sequence[tuple[str, str]], result: str) -> str:
         """`values` are Spark's expressions for `_0`, `_1`, …, each with its type."""
         arguments, types = zip(*(values or [("0", "INTEGER")]), strict=True)
-        return f"{self.scope.catalog.embed(text, types, result)}({', '.join(arguments)})"
+        return f"{self.scope.catalog.function_for(text, types, result)}({', '.join(arguments)})"
 
     def letters(self, nodes: Sequence[exp.Expr]) -> str:
         return "".join(letter(self.scope.type_of(node)) for node in nodes)
@@ -163,8 +169,13 @@ class Expressions:
         if isinstance(node, exp.Between) and clauses(node) == {"this", "low", "high"}:
             x, low, high = self._alike([node.this, node.args["low"], node.args["high"]])
             return f"({x} >= {low} AND {x} <= {high})"
+        if isinstance(node, exp.In) and clauses(node) == {"this", "query"}:
+            return self._among(node.this, _constants(_unnested(node.args["query"])))
         _require(isinstance(node, exp.In) and clauses(node) == {"this", "expressions"})
-        x, *members = self._alike([node.this, *node.expressions])
+        return self._among(node.this, node.expressions)
+
+    def _among(self, value: exp.Expr, listed: Sequence[exp.Expr]) -> str:
+        x, *members = self._alike([value, *listed])
         return f"({x} IN ({', '.join(members)}))"
 
     def _conditions(self, nodes: Sequence[exp.Expr]) -> list[str]:
@@ -210,9 +221,12 @@ class Expressions:
             return f"{function}({', '.join(self._alike(arguments))})"
         if function == "map_extract_value":
             return self._map_value(*arguments)
+        if function == "list_contains" and len(arguments) == 2:
+            return self._among(arguments[1], _constants(arguments[0]))
         for (known, pattern), template in _FUNCTIONS.items():
             if known == function and re.fullmatch(pattern, self.letters(arguments)):
-                _require(function != "xor" or self.scope.type_of(node) == "BIGINT")
+                typed = node if function == "xor" else arguments[0]
+                _require(function not in _ONLY_ON_BIGINT or self.scope.type_of(typed) == "BIGINT")
                 values = self._all(arguments)
                 return spark_cast(template.format(*values, all=", ".join(values)), self.scope.type_of(node))
         raise Foreign
@@ -228,6 +242,8 @@ class Expressions:
     def _operation(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Neg) and self.letters([node.this]) in ("i", "f", "d"):
             return f"(- {self._native(node.this)})"
+        if isinstance(node, exp.BitwiseLeftShift):
+            return self._one_bit(node)
         _require(isinstance(node, (*ARITHMETIC, *_OPERATORS, exp.BitwiseRightShift, exp.DPipe)))
         operands = [node.this, node.expression]
         letters = self.letters(operands)
@@ -245,6 +261,13 @@ class Expressions:
             for x, operand in zip(self._all(operands), operands, strict=True)
         )
         return self._on_one_type(node, a, b, result)
+
+    def _one_bit(self, node: exp.Expr) -> str:
+        """Only a shift that cannot overflow, as Spark would not notice."""
+        places = node.expression.unnest()
+        _require(printed(node.this) == "CAST(1 AS BIGINT)" and self.scope.type_of(node) == "BIGINT")
+        _require(isinstance(places, exp.BitwiseAnd) and printed(places.expression) == "31")
+        return f"shiftleft(1L, INT({self._native(places)}))"
 
     def _on_one_type(self, node: exp.Expr, a: str, b: str, result: str) -> str:
         constant = float(node.expression.to_py()) if node.expression.is_number else None
@@ -265,6 +288,24 @@ class Expressions:
 def _require(condition: object) -> None:
     if not condition:
         raise Foreign
+
+
+def _unnested(subquery: exp.Expr) -> exp.Expr:
+    """The list in `(SELECT unnest(list))`."""
+    select = subquery.this
+    _require(clauses(subquery) == {"this"} and isinstance(select, exp.Select))
+    _require(clauses(select) == {"expressions"} and len(select.expressions) == 1)
+    call = select.expressions[0]
+    _require(function_name(call) == "unnest" and len(call.expressions) == 1)
+    return call.expressions[0]
+
+
+def _constants(listed: exp.Expr) -> list[exp.Expr]:
+    """The members of a list of strings or of whole numbers, none of which is null."""
+    members = listed.expressions if isinstance(listed, exp.Array) else []
+    _require(0 < len(members) <= _MOST_MEMBERS)
+    _require(all(x.is_string for x in members) or all(x.is_int for x in members))
+    return members
 
 
 def _as_boolean(node: exp.Expr) -> exp.Expr:

@@ -7,7 +7,8 @@ from sqlglot import exp
 from prepline.engines.spark.aggregates import aggregate, ordering
 from prepline.engines.spark.expressions import Expressions
 from prepline.engines.spark.limits import refuse_untranslatable
-from prepline.engines.spark.scope import TABLE_PREFIX, Catalog, Scope, reads_spark, standalone
+from prepline.engines.spark.scope import TABLE_PREFIX, Catalog, Known, Scope, reads_spark, standalone
+from prepline.engines.spark.shapes import known_size, row_wise_source
 from prepline.engines.spark.syntax import (
     Untranslatable,
     clauses,
@@ -33,8 +34,13 @@ class Translator:
         self.catalog = catalog
         self._stand_ins: dict[str, str] = {}
 
-    def translate(self, text: str) -> str:
-        return self._written(self.shortened(text))
+    def translate(self, short: str) -> Known:
+        """`short` is what `shortened` gave."""
+        catalog, before = self.catalog, self.catalog.embedded
+        refuse_untranslatable(tree := parse(short))
+        size, source = known_size(tree, catalog), row_wise_source(tree, catalog)
+        spark = f"({_query(tree, catalog, None)})"
+        return Known(dict(catalog.columns(short)), spark, size, short, source, catalog.embedded - before)
 
     def shortened(self, text: str) -> str:
         """With stand-ins for the nested queries that need nothing around them."""
@@ -44,20 +50,16 @@ class Translator:
             position = end + 1
         return "".join([*pieces, text[position:]])
 
-    def _written(self, text: str) -> str:
-        refuse_untranslatable(tree := parse(text))
-        return _query(tree, self.catalog, None)
-
     def _stand_in(self, query: str) -> str:
         if TABLE_PREFIX not in query:
             return f"({query})"
         if query not in self._stand_ins:
             short = self.shortened(query)
             try:
-                columns = self.catalog.columns(short)
+                self.catalog.columns(short)
             except QueryError:
                 return f"({short})"
-            self._stand_ins[query] = self.catalog.add(dict(columns), self._written(short))
+            self._stand_ins[query] = self.catalog.add(self.translate(short))
         return self._stand_ins[query]
 
 

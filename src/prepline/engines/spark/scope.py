@@ -23,6 +23,14 @@ class Known:
     types: Mapping[str, str]
     spark: str
     """What stands for it after FROM."""
+    size: int | None = None
+    """The number of its rows, if that is known without running anything."""
+    query: str = ""
+    """For a stand-in, DuckDB's query."""
+    source: str | None = None
+    """The table that this query only projects and filters."""
+    embedded: int = 0
+    """How many of the query's own expressions need DuckDB."""
 
 
 @dataclass
@@ -35,16 +43,27 @@ class Catalog:
     embed: Callable[[str, tuple[str, ...], str], str]
     """Names a Spark function for a DuckDB expression, given the types of its inputs and its result."""
     tables: dict[str, Known] = field(default_factory=dict)
+    embedded: int = 0
+    """How many expressions have needed DuckDB so far."""
     _described: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
-    def add(self, types: Mapping[str, str], query: str | None = None) -> str:
-        """A table, or with Spark's `query` a stand-in for that."""
+    def add_table(self, types: Mapping[str, str], size: int) -> str:
+        table = self.add(Known(types, "", size))
+        self.tables[table] = Known(types, table, size)
+        return table
+
+    def add(self, known: Known) -> str:
+        """Gives the name that stands in for it."""
         # With the final `_`, no name is the start of another.
         table = f"{TABLE_PREFIX}{len(self.tables)}_"
         template = "CREATE VIEW {table} AS SELECT {nulls} WHERE FALSE"
-        self.twin.execute(sql(template, table=name(table), nulls=_nulls(types)))
-        self.tables[table] = Known(types, f"({query})" if query else table)
+        self.twin.execute(sql(template, table=name(table), nulls=nulls(known.types)))
+        self.tables[table] = known
         return table
+
+    def function_for(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
+        self.embedded += 1
+        return self.embed(expression, inputs, result)
 
     def columns(self, query: str) -> list[tuple[str, str]]:
         """Each with its type. Names may repeat."""
@@ -54,8 +73,8 @@ class Catalog:
         return self._described[query]
 
     def result_type(self, expression: str, inputs: Sequence[str]) -> str:
-        nulls = _nulls({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
-        return self.columns(sql("SELECT {x} FROM (SELECT {nulls})", x=Sql(expression), nulls=nulls).text)[0][
+        values = nulls({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
+        return self.columns(sql("SELECT {x} FROM (SELECT {nulls})", x=Sql(expression), nulls=values).text)[0][
             1
         ]
 
@@ -70,7 +89,7 @@ class Catalog:
         return frozenset({function for (function,) in self.twin.fetch(query)} | _AGGREGATE_MACROS)
 
 
-def _nulls(types: Mapping[str, str]) -> list[Sql]:
+def nulls(types: Mapping[str, str]) -> list[Sql]:
     return aliased({column: cast(None, castable(type_name)) for column, type_name in types.items()})
 
 
