@@ -1,7 +1,6 @@
 """The Spark engine. Its stored tables are Parquet folders, which outlive any executor."""
 
 import logging
-import re
 import shutil
 import time
 import weakref
@@ -18,11 +17,12 @@ import pyarrow.parquet as pq
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine, parquet_files, read_folder, write_file
 from prepline.engines.spark.embedded import evaluator, over_batch, writer
+from prepline.engines.spark.folders import load_folder
 from prepline.engines.spark.queries import Translator, conformed
 from prepline.engines.spark.scope import Catalog, Known, nulls
 from prepline.engines.spark.session import spark_session, translated
 from prepline.engines.spark.shapes import reads_no_rows, row_wise_layers, tables_in
-from prepline.engines.spark.types import restored, schema, spark_type
+from prepline.engines.spark.types import restored, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
@@ -74,9 +74,8 @@ class SparkEngine(ComputeEngine):
 
     def fetch(self, query: Sql) -> list[tuple[Any, ...]]:
         short = self._translator.shortened(query.text)
-        counted = self._catalog.tables.get(short.removeprefix("SELECT count(*) FROM ").strip('"'))
-        if counted and counted.size is not None:
-            return [(counted.size,)]
+        if (size := self.size_of(Sql(short.removeprefix("SELECT count(*) FROM ")))) is not None:
+            return [(size,)]
         if short in self._answers:
             return list(self._answers[short])
         rows = self._brought_here(query, short).fetch()
@@ -92,6 +91,10 @@ class SparkEngine(ComputeEngine):
     def store(self, query: Sql) -> Sql:
         folder = self.new_folder()
         return self.scratch_table(folder, self.write_parquet(query, folder)).sql
+
+    def size_of(self, table: Sql) -> int | None:
+        known = self._catalog.tables.get(table.text.strip('"'))
+        return known.size if known else None
 
     def from_arrow(self, data: pa.Table) -> Relation:
         return self.adopt(self._twin.from_arrow(data))
@@ -149,13 +152,13 @@ class SparkEngine(ComputeEngine):
         size = sum(pq.read_metadata(file).num_rows for file in parquet_files(folder))
         table = self._catalog.add_table(types, size)
         self._folders[table] = folder
-        return Relation(self, name(table), types, stored=True)
+        return Relation(self, name(table), types, stored=True, size=size)
 
     def scratch_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
         """The folder is removed once no fragment holds the table's name."""
         table, lease = self.read_parquet(folder, types), _Lease()
         weakref.finalize(lease, self.discard, folder)
-        return Relation(self, Sql(table.sql.text, frozenset({lease})), types, stored=True)
+        return Relation(self, Sql(table.sql.text, frozenset({lease})), types, stored=True, size=table.size)
 
     def discard(self, folder: Path) -> None:
         # The collector may call in the middle of a query, so the folder is removed later.
@@ -198,9 +201,7 @@ class SparkEngine(ComputeEngine):
     def _frame(self, source: str, types: Mapping[str, str]) -> "DataFrame":
         """`source` is what stands after FROM in Spark's SQL."""
         for table in tables_in(source) & self._folders.keys() - self._registered:
-            # Hadoop takes every path for a glob.
-            path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._folders[table]))
-            frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)
+            frame = load_folder(self.session, self._folders[table], self._catalog.tables[table].types)
             frame.createOrReplaceTempView(table)
             self._registered.add(table)
         return self.session.sql(conformed(source, types.items()))

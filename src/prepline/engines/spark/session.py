@@ -42,12 +42,13 @@ TUNING = {
     # Spark describes the plan again after each stage, even with its web UI off.
     "spark.sql.ui.explainMode": "simple",
     # Each sort and each aggregation starts by clearing a page, which is otherwise up to 64 MB.
-    "spark.buffer.pageSize": "4m",
+    "spark.buffer.pageSize": "2m",
     # Every executor is equally near to the shared folder.
     "spark.locality.wait": "0",
 }
-# The stack is for deeply nested queries. Without room for Spark's classes, loading them causes collections.
-_JAVA = "-Xss16m -XX:MetaspaceSize=256m"
+# The stack is for deeply nested queries. With less room for classes, or with regions that are too small for
+# Spark's pages and Parquet's buffers, Java collects the whole heap again and again.
+_JAVA = "-Xss16m -XX:MetaspaceSize=256m -XX:G1HeapRegionSize=16m"
 # Planning runs much code a few times each, so Java's optimizing compiler costs more than it saves.
 _JAVA_FOR_PLANNING = f"{_JAVA} -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 # At 100 times Java's thresholds, that compiler still gets the code that runs for each row, and little else.
