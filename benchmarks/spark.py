@@ -1,11 +1,15 @@
 """The benchmark job on DuckDB and on Spark, with the memory that Spark's driver takes.
 
 python benchmarks/spark.py --rows 1000000 10000000 --master "local-cluster[2,1,2048]"
+
+With `--against ../earlier/src`, another checkout of prepline runs the job on Spark too, straight afterwards.
 """
 
 import argparse
+import compileall
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,11 +22,15 @@ import psutil
 from harness import PREPLINE, print_table, run_process
 
 
-def run_on_spark(pipeline):
+def run_on_spark(pipeline, source=None):
     """Seconds, and the peak GB of the driver's Python and of its Java. A local master's Java also executes."""
+    # Spark hands the driver's environment on to local executors, so they import the same code.
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
     started, peaks = time.perf_counter(), [0, 0]
     with tempfile.TemporaryFile("w+") as said:
-        driver = psutil.Popen([PREPLINE, "run", pipeline, "--direct"], stdout=said, stderr=subprocess.STDOUT)
+        driver = psutil.Popen(
+            [PREPLINE, "run", pipeline, "--direct"], stdout=said, stderr=subprocess.STDOUT, env=environment
+        )
         while driver.poll() is None:
             with suppress(psutil.Error):
                 now = [driver.memory_info().rss, sum(java.memory_info().rss for java in driver.children())]
@@ -40,15 +48,31 @@ def compare(rows, options):
         engine = {
             "spark": {"master": options.master, "config": {"spark.driver.memory": options.driver_memory}}
         }
-        on_spark = Path(scratch, "on_spark.yaml")
-        on_spark.write_text(f"engine: {json.dumps(engine)}\n{pipeline.read_text()}")
         duck = run_process(PREPLINE, "run", pipeline, "--direct")
-        measured = run_on_spark(on_spark)
-        ours, theirs = (job.statistics(file.with_suffix(".duckdb")) for file in (on_spark, pipeline))
-    # Both engines draw the same split, so nothing is left to chance.
-    if wrong := [name for name in ours if not math.isclose(ours[name], theirs[name], rel_tol=1e-9)]:
-        sys.exit(f"the engines disagree on {wrong}")
+        theirs = job.statistics(pipeline.with_suffix(".duckdb"))
+
+        def checked_run(title, source=None):
+            file = Path(scratch, f"{title}.yaml")
+            file.write_text(f"engine: {json.dumps(engine)}\n{pipeline.read_text()}")
+            measured, ours = run_on_spark(file, source), job.statistics(file.with_suffix(".duckdb"))
+            # Both engines draw the same split, so nothing is left to chance.
+            if wrong := [name for name in ours if not math.isclose(ours[name], theirs[name], rel_tol=1e-9)]:
+                sys.exit(f"{file.name} and DuckDB disagree on {wrong}")
+            return measured
+
+        measured = checked_run("on_spark")
+        if options.against:
+            seconds, *_ = checked_run("other_checkout", options.against)
+            measured = (*measured, seconds, measured[0] / seconds)
     return f"{rows:,}", duck.seconds, *measured
+
+
+def checkout(path):
+    source = Path(path).resolve()
+    if not (source / "prepline" / "__init__.py").exists():
+        raise argparse.ArgumentTypeError(f"{source} holds no prepline. Give the `src` of a checkout.")
+    compileall.compile_dir(source, quiet=1)
+    return source
 
 
 if __name__ == "__main__":
@@ -56,6 +80,8 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
     parser.add_argument("--master", default="local-cluster[2,1,2048]")
     parser.add_argument("--driver-memory", default="1g", help="Java grows to about this, whatever it needs")
+    parser.add_argument("--against", type=checkout, help="the `src` of another checkout of prepline")
     options = parser.parse_args()
     header = ["Rows", "DuckDB, seconds", "Spark, seconds", "Driver's Python, GB", "Driver's Java, GB"]
+    header += ["Other checkout, seconds", "Ratio"] if options.against else []
     print_table(header, [compare(rows, options) for rows in options.rows])

@@ -137,6 +137,39 @@ def test_every_type_survives_being_stored(both):
     assert not differences(ours.fetch(), theirs.fetch())
 
 
+def test_a_filter_finds_a_stored_nan(both):
+    stored = (rows.query("SELECT x, {{'x': x}} AS o FROM {rows} WHERE NOT isinf(x)").store() for rows in both)
+    for rows in stored:
+        assert rows.where(sql("x > 1e301")).count() == rows.where(sql("o.x > 1e301")).count() == 1
+
+
+def test_layers_that_need_duckdb_are_stored_alike(both):
+    def stored(rows):
+        rows = rows.with_columns({"k": sql("upper(s)"), "later": sql("ts + INTERVAL 1 MONTH")})
+        rows = rows.where(sql("k IS NULL OR k NOT LIKE 'A%'")).with_columns({"s": sql("left(k, 2) || j")})
+        return rows.store().in_order().fetch()
+
+    assert not differences(*map(stored, both))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT j + 1 AS k FROM {rows}",
+        "SELECT unnest(l) AS k FROM {rows}",
+        "SELECT max(j) AS k FROM {none}",
+        "SELECT count(*) AS k FROM {rows} WHERE FALSE GROUP BY ALL",
+        "SELECT j AS k, count(*) AS n FROM {none} GROUP BY j",
+        "SELECT b.j AS k FROM {none} AS a RIGHT JOIN {rows} AS b ON a.j = b.j",
+        "SELECT j AS k FROM {none} UNION ALL SELECT 1",
+        "SELECT j AS k FROM {none} UNION ALL SELECT j FROM {rows} LIMIT 3",
+    ],
+)
+def test_counts_agree_where_the_form_of_a_query_may_tell_them(query, both):
+    ours, theirs = (rows.query(query, none=rows.where(sql("FALSE")).sql) for rows in both)
+    assert ours.count() == ours.store().count() == theirs.count()
+
+
 FORMULAS = st.recursive(
     st.sampled_from(["j", "y", "d", "f", "2", "0.5", "(-3)", "1e-1"]),
     lambda inner: (

@@ -14,6 +14,9 @@ from prepline.engines.duck import DuckEngine
 from prepline.engines.spark.types import carried, carrier, restored
 from prepline.sql import Sql, cast, name, sql
 
+# Values that hardly repeat soon fill this, and are then written plainly.
+_DICTIONARY_BYTES = 2**17
+
 
 @cache
 def executors_engine() -> DuckEngine:
@@ -65,11 +68,17 @@ def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch
                     executors_engine().connection.register("batch", rows)
                     rows = executors_engine().arrow(Sql(query))
                 if rows.num_rows:
-                    output = output or closing.enter_context(
-                        pq.ParquetWriter(file, rows.schema, store_schema=False)
-                    )
+                    output = output or closing.enter_context(_new_file(file, rows.schema))
                     output.write_table(rows)
         if output and (task := TaskContext.get()):
             yield pa.record_batch({"part": [task.partitionId()], "file": [file.name]})
 
     return write
+
+
+def _new_file(file: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # Arrow's statistics leave NaN out, so a filter on floats would skip rows. A dot may name a nested float.
+    ranged = [x.name for x in schema if not pa.types.is_floating(x.type) and "." not in x.name]
+    return pq.ParquetWriter(
+        file, schema, store_schema=False, write_statistics=ranged, dictionary_pagesize_limit=_DICTIONARY_BYTES
+    )

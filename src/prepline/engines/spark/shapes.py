@@ -48,8 +48,9 @@ def known_size(query: exp.Expr, catalog: Catalog) -> int | None:
 def row_wise_layers(top: Known, catalog: Catalog) -> list[tuple[str, Known]]:
     """From the top down, the name and the definition of each table that the one above only projects and filters."""
     layers = []
-    while top.source:
-        layers.append((top.source, top := catalog.tables[top.source]))
+    while source := top.source:
+        top = catalog.tables[source]
+        layers.append((source, top))
     return layers
 
 
