@@ -170,6 +170,17 @@ def test_counts_agree_where_the_form_of_a_query_may_tell_them(query, both):
     assert ours.count() == ours.store().count() == theirs.count()
 
 
+def test_collected_rows_agree_alone_and_beside_others(both):
+    def results(rows):
+        few = rows.where(sql("j > 1")).store()
+        rows.engine.collect(few.sql)
+        groups = few.query("SELECT j, max(ns) AS ns FROM {rows} GROUP BY j").store()
+        template = "SELECT r._order, g.ns FROM {rows} AS r JOIN {groups} AS g ON r.j = g.j ORDER BY 1"
+        return [few.in_order().fetch(), *(each.fetch(template, groups=groups.sql) for each in (few, rows))]
+
+    assert not differences(*map(results, both))
+
+
 FORMULAS = st.recursive(
     st.sampled_from(["j", "y", "d", "f", "2", "0.5", "(-3)", "1e-1"]),
     lambda inner: (

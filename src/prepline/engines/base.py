@@ -47,6 +47,9 @@ class Engine(ABC):
         """As `store`, for many rows that many scans will read. `varied` names text that hardly repeats."""
         return self.store(query)
 
+    def collect(self, table: Sql) -> None:  # noqa: B027
+        """A hint for a scratch table of bounded size: a cluster's driver may run the queries on it by itself."""
+
     def takes_flags(self, table: Sql) -> bool:
         """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False

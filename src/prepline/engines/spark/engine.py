@@ -19,9 +19,9 @@ from prepline.engines.duck import DuckEngine, parquet_files, read_folder, write_
 from prepline.engines.spark.embedded import evaluator, over_batch, writer
 from prepline.engines.spark.folders import load_folder
 from prepline.engines.spark.queries import Translator, conformed
-from prepline.engines.spark.scope import Catalog, Known, nulls
+from prepline.engines.spark.scope import Catalog, Known, nulls, tables_in
 from prepline.engines.spark.session import spark_session, translated
-from prepline.engines.spark.shapes import reads_no_rows, row_wise_layers, tables_in
+from prepline.engines.spark.shapes import row_wise_layers
 from prepline.engines.spark.types import restored, spark_type
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
@@ -90,7 +90,14 @@ class SparkEngine(ComputeEngine):
 
     def store(self, query: Sql) -> Sql:
         folder = self.new_folder()
-        return self.scratch_table(folder, self.write_parquet(query, folder)).sql
+        table = self.scratch_table(folder, self.write_parquet(query, folder)).sql
+        if self._catalog.twins_suffice(self._translator.shortened(query.text)):
+            self.collect(table)
+        return table
+
+    def collect(self, table: Sql) -> None:
+        if folder := self._folders.get(key := table.text.strip('"')):
+            self._catalog.fill_twin(key, read_folder(folder, self._catalog.tables[key].types))
 
     def size_of(self, table: Sql) -> int | None:
         known = self._catalog.tables.get(table.text.strip('"'))
@@ -114,20 +121,14 @@ class SparkEngine(ComputeEngine):
     def export(self, rows: Relation, duck: ComputeEngine) -> Relation:
         if rows.engine is not self:
             return rows
-        folder, query = self.new_folder(), sql("SELECT * FROM {rows}", rows=rows.sql)
-        top = self._translator.translate(self._translator.shortened(query.text))
-        if not top.size:
-            return duck.read_parquet(folder, self.write_parquet(query, folder))
-        # Every row of a stored table comes here, so the executors would only copy it.
-        table, stored = row_wise_layers(top, self._catalog)[-1]
-        template = "WITH {table} AS ({files}) {query}"
-        files = read_folder(self._folders[table], stored.types)
-        query = sql(template, table=name(table), files=files, query=query)
-        return duck.read_parquet(folder, self._twin.write_parquet(query, folder))
+        folder = self.new_folder()
+        return duck.read_parquet(
+            folder, self.write_parquet(sql("SELECT * FROM {rows}", rows=rows.sql), folder)
+        )
 
     def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
         short = self._translator.shortened(query.text)
-        if reads_no_rows(short, self._catalog):
+        if self._catalog.twins_suffice(short):
             return self._twin.write_parquet(Sql(short), folder)
         top = self._translator.translate(short)
         # Only the files of the attempts that Spark accepted leave this folder.
@@ -207,7 +208,7 @@ class SparkEngine(ComputeEngine):
         return self.session.sql(conformed(source, types.items()))
 
     def _brought_here(self, query: Sql, short: str) -> Relation:
-        if reads_no_rows(short, self._catalog):
+        if self._catalog.twins_suffice(short):
             return self._twin.query("{query}", query=Sql(short))
         types = {f"c{number}": found for number, (_, found) in enumerate(self._catalog.columns(short))}
         with self._running(query):

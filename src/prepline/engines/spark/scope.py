@@ -1,5 +1,6 @@
 """The names and types that a translation knows: of Spark's tables, and inside one SELECT."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from prepline.engines.spark.types import UNTYPED, castable
 from prepline.sql import Sql, aliased, cast, name, sql
 
 TABLE_PREFIX = "prepline_rows_"
+_TABLE = re.compile(rf"{TABLE_PREFIX}\d+_")
 _AGGREGATE_MACROS = {"geomean", "geometric_mean", "wavg", "weighted_avg"}
 # What may stand around an aggregate's call, and belongs to it.
 WRAPPERS = (exp.Window, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
@@ -35,7 +37,7 @@ class Known:
 
 @dataclass
 class Catalog:
-    """Keeps an empty twin of each Spark table in a DuckDB, which works out the types of queries."""
+    """Keeps a twin of each Spark table in a DuckDB, which works out the types of queries. Most twins are empty."""
 
     twin: DuckEngine
     ship: Callable[[str], str]
@@ -45,6 +47,8 @@ class Catalog:
     tables: dict[str, Known] = field(default_factory=dict)
     embedded: int = 0
     """How many expressions have needed DuckDB so far."""
+    _exact: set[str] = field(default_factory=set)
+    """The tables whose twins have all their rows."""
     _described: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
     def add_table(self, types: Mapping[str, str], size: int) -> str:
@@ -59,7 +63,19 @@ class Catalog:
         template = "CREATE VIEW {table} AS SELECT {nulls} WHERE FALSE"
         self.twin.execute(sql(template, table=name(table), nulls=nulls(known.types)))
         self.tables[table] = known
+        if known.size == 0:
+            self._exact.add(table)
+        elif known.query and self.twins_suffice(known.query):
+            self.fill_twin(table, Sql(known.query))
         return table
+
+    def fill_twin(self, table: str, rows: Sql) -> None:
+        self.twin.execute(sql("CREATE OR REPLACE VIEW {table} AS {rows}", table=name(table), rows=rows))
+        self._exact.add(table)
+
+    def twins_suffice(self, query: str) -> bool:
+        """Whether the driver's DuckDB has all the rows that the query reads."""
+        return tables_in(query) <= self._exact
 
     def function_for(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
         self.embedded += 1
@@ -87,6 +103,11 @@ class Catalog:
     def aggregates(self) -> frozenset[str]:
         query = sql("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
         return frozenset({function for (function,) in self.twin.fetch(query)} | _AGGREGATE_MACROS)
+
+
+def tables_in(text: str) -> set[str]:
+    """A string that looks like a table's name counts too."""
+    return set(_TABLE.findall(text))
 
 
 def nulls(types: Mapping[str, str]) -> list[Sql]:

@@ -1,24 +1,11 @@
 """What the form of a query tells about its rows, so that Spark need not run it, or not all of it."""
 
-import re
-
 from sqlglot import exp
 
-from prepline.engines.spark.scope import TABLE_PREFIX, Catalog, Known, Scope, reads_spark
+from prepline.engines.spark.scope import Catalog, Known, Scope, reads_spark
 from prepline.engines.spark.syntax import clauses, function_name
 
-_TABLE = re.compile(rf"{TABLE_PREFIX}\d+_")
 _CLOCK = (exp.CurrentDate, exp.CurrentTimestamp)
-
-
-def tables_in(text: str) -> set[str]:
-    """A string that looks like a table's name counts too."""
-    return set(_TABLE.findall(text))
-
-
-def reads_no_rows(text: str, catalog: Catalog) -> bool:
-    """If so, the empty twins of its tables give the query's result."""
-    return all(table in catalog.tables and catalog.tables[table].size == 0 for table in tables_in(text))
 
 
 def row_wise_source(query: exp.Expr, catalog: Catalog) -> str | None:

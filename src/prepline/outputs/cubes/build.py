@@ -98,7 +98,9 @@ def build(bound: BoundCube, scope: Scope) -> BuiltCube:
     else:
         chosen = _Selector(cube, built, hierarchies).choose(lattice)
     for levels in sorted(chosen, key=len, reverse=True):
-        built.build(levels)
+        if (cells := built.build(levels)).count() <= cube.max_rows:
+            # Such a cuboid goes into the warehouse's file, so it passes through the driver in any case.
+            cells.engine.collect(cells.sql)
     # The choice used estimated sizes, so the real ones are checked against `max_rows`.
     running = accumulate(built.sizes[levels] for levels in chosen)
     chosen = [levels for levels, used in zip(chosen, running, strict=True) if used <= cube.max_rows]
@@ -324,6 +326,7 @@ def _updated(
     for cuboid in finest_first:
         if result.parent(cuboid.levels) is None:
             result.keep(frozenset(cuboid.levels), with_changes(cuboid))
+            result.rows.engine.collect(result.build(frozenset(cuboid.levels)).sql)
         else:
             result.build(frozenset(cuboid.levels))
     # The last release's totals were checked then, so only those of the changed rows are checked against rows.

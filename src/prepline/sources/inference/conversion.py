@@ -90,6 +90,7 @@ def _survey_first_rows(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[st
     wanted = names(spec.column for spec in columns)
     first = "WHERE _order < {size}" if places(rows) else "LIMIT {size}"
     sample = rows.query("SELECT {wanted} FROM {rows} " + first, wanted=wanted, size=size).store()
+    sample.engine.collect(sample.sql)
     return survey(sample, columns, whole=sample.count() < size)
 
 
