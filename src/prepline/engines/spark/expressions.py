@@ -233,8 +233,9 @@ class Expressions:
 
     def _map_value(self, mapping: exp.Expr, key: exp.Expr) -> str:
         """Only of a map that is written out as two lists."""
-        lists = mapping.expressions if function_name(mapping) == "map" else []
-        _require(len(lists) == 2 and all(isinstance(each, exp.Array) and each.expressions for each in lists))
+        _require(isinstance(mapping, exp.Map))
+        lists = [mapping.args["keys"], mapping.args["values"]]
+        _require(all(isinstance(each, exp.Array) and each.expressions for each in lists))
         x, *keys = self._alike([key, *lists[0].expressions])
         values = self._alike(lists[1].expressions)
         return f"try_element_at(map_from_arrays(array({', '.join(keys)}), array({', '.join(values)})), {x})"

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING
 
 from prepline.errors import PreplineError, QueryError
@@ -129,6 +130,8 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             # PySpark's handler would outlive its session.
             signal.signal(signal.SIGINT, on_interrupt)
+        warming = Thread(target=_warm_up, args=[session], daemon=True)
+        warming.start()
         try:
             if is_local(master) and "spark.sql.shuffle.partitions" not in config:
                 session.conf.set("spark.sql.shuffle.partitions", 4 * session.sparkContext.defaultParallelism)
@@ -137,6 +140,17 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
             # Java may have died, and the run's own outcome matters more.
             with suppress(Py4JError, ConnectionError):
                 session.stop()
+            warming.join(_SECONDS_TO_END)
+
+
+def _warm_up(session: "SparkSession") -> None:
+    """Java takes seconds to load what a first query needs. It can do so while the first source is read."""
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+
+    # The run's own queries report whatever is wrong with Spark.
+    with suppress(Py4JError, PySparkException, ConnectionError):
+        session.sql("SELECT id FROM range(0, 2, 1, 1) JOIN range(0, 1, 1, 1) USING (id) GROUP BY id").count()
 
 
 def _tuning(given: "SparkConf") -> dict[str, str]:
