@@ -1,17 +1,20 @@
 """SQL that a plain translation gets wrong gives DuckDB's answer on Spark."""
 
 import math
+import random
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from spark_support import differences
 from support import relation
 
-from prepline.engines.duck import DuckEngine
+from prepline.engines.duck import DuckEngine, parquet_files
+from prepline.engines.ordering import selection
 from prepline.errors import QueryError
 from prepline.privacy import hiding
 from prepline.sql import Sql, aliased, sql
@@ -179,6 +182,36 @@ def test_collected_rows_agree_alone_and_beside_others(both):
         return [few.in_order().fetch(), *(each.fetch(template, groups=groups.sql) for each in (few, rows))]
 
     assert not differences(*map(results, both))
+
+
+@pytest.mark.parametrize(
+    ("disorder", "last", "key", "in_ranges"),
+    [
+        (0, 600, "k", True),
+        (30, 600, "k", True),
+        (600, 600, "k", False),
+        (0, None, "k", False),
+        (0, 600, "-k", False),
+    ],
+)
+def test_sorted_rows_are_written_in_their_order(disorder, last, key, in_ranges, spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("prepline.engines.spark.writing.RANGE_BYTES", 4000)
+    draw = random.Random(1)
+    keys = [*sorted((n // 2 for n in range(599)), key=lambda n: n + draw.uniform(0, disorder)), last]
+    (tmp_path / "in").mkdir()
+    for number, part in enumerate([keys[400:], keys[:400]]):
+        table = pa.table({"k": part, "v": part})
+        pq.write_table(table, tmp_path / "in" / f"{number}.parquet", row_group_size=25)
+    rows = spark.read_parquet(tmp_path / "in", {"k": "BIGINT", "v": "BIGINT"})
+    rows = rows.project({"_order": Sql(key), "k": sql("v * 2")}).where(sql("k IS DISTINCT FROM 14"))
+    spark.write_parquet(selection(rows, ["k"], in_order=True), tmp_path / "out")
+    files = parquet_files(tmp_path / "out")
+    expected = sorted((2 * k for k in keys if k not in (7, None)), reverse=key == "-k")
+    assert [k for file in files for k in pq.read_table(file)["k"].to_pylist()] == expected + [None] * (
+        not last
+    )
+    # These tests' Spark sorts into one partition.
+    assert (len(files) > 1) == in_ranges
 
 
 FORMULAS = st.recursive(

@@ -1,7 +1,7 @@
 """What runs in an executor's Python process: DuckDB, on one batch of rows at a time."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -10,9 +10,9 @@ from secrets import token_hex
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prepline.engines.duck import DuckEngine
-from prepline.engines.spark.types import carried, carrier, restored
-from prepline.sql import Sql, cast, name, sql
+from prepline.engines.duck import DuckEngine, write_file
+from prepline.engines.spark.types import carrier, restored
+from prepline.sql import Sql, cast, sql
 
 # Values that hardly repeat soon fill this, and are then written plainly.
 _DICTIONARY_BYTES = 2**17
@@ -42,15 +42,11 @@ def evaluator(expression: str, inputs: Sequence[str], result: str) -> Callable[.
     return evaluate
 
 
-def over_batch(table: str, given: Mapping[str, str], query: Sql, types: Mapping[str, str]) -> Sql:
-    """The query with its result's `types`, where `table` is a batch from Spark with the `given` columns."""
-    return sql(
-        "WITH {table} AS (SELECT {given} FROM batch) SELECT {columns} FROM ({query})",
-        table=name(table),
-        given=restored(given),
-        columns=carried(types),
-        query=query,
-    )
+def write_query(task: tuple[str, Path]) -> str:
+    """Runs a query that reads its own files, and names the file in the folder that has its rows."""
+    query, folder = task
+    write_file(executors_engine().query("{query}", query=Sql(query)), file := _attempt(folder))
+    return file.name
 
 
 def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
@@ -59,8 +55,7 @@ def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pyspark import TaskContext
 
-        # Under a new name, as an attempt that Spark gave up may still be writing.
-        file, output = folder / token_hex(10), None
+        file, output = _attempt(folder), None
         with ExitStack() as closing:
             for batch in batches:
                 rows = pa.Table.from_batches([batch])
@@ -74,6 +69,11 @@ def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch
             yield pa.record_batch({"part": [task.partitionId()], "file": [file.name]})
 
     return write
+
+
+def _attempt(folder: Path) -> Path:
+    """A new name, as an attempt that Spark gave up may still be writing."""
+    return folder / token_hex(10)
 
 
 def _new_file(file: Path, schema: pa.Schema) -> pq.ParquetWriter:

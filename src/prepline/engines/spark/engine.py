@@ -16,13 +16,13 @@ import pyarrow.parquet as pq
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.duck import DuckEngine, parquet_files, read_folder, write_file
-from prepline.engines.spark.embedded import evaluator, over_batch, writer
+from prepline.engines.spark.embedded import evaluator, write_query, writer
 from prepline.engines.spark.folders import load_folder
 from prepline.engines.spark.queries import Translator, conformed
 from prepline.engines.spark.scope import Catalog, Known, nulls, tables_in
 from prepline.engines.spark.session import spark_session, translated
-from prepline.engines.spark.shapes import row_wise_layers
 from prepline.engines.spark.types import restored, spark_type
+from prepline.engines.spark.writing import divided, sorted_ranges
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
@@ -134,13 +134,8 @@ class SparkEngine(ComputeEngine):
         # Only the files of the attempts that Spark accepted leave this folder.
         attempts = folder / "_attempts"
         attempts.mkdir(parents=True)
-        if top.size != 0:
-            with self._running(query):
-                given, row_wise = self._divided(top)
-                frame = self._frame(given.spark, given.types)
-                written = frame.mapInArrow(writer(attempts, row_wise), "part long, file string").collect()
-            for part, file in written:
-                (attempts / file).rename(folder / f"part-{part}.parquet")
+        for number, file in enumerate([] if top.size == 0 else self._written(query, top, attempts)):
+            (attempts / file).rename(folder / f"{number}.parquet")
         shutil.rmtree(attempts, ignore_errors=True)
         if not parquet_files(folder):
             write_file(
@@ -180,24 +175,17 @@ class SparkEngine(ComputeEngine):
             slices = min(len(tasks), 8 * context.defaultParallelism)
             return context.parallelize(tasks, slices).map(work).collect() if tasks else []
 
-    def _divided(self, top: Known) -> tuple[Known, str | None]:
-        """What Spark computes of a query that is written, and DuckDB's query that finishes each batch of that.
-
-        Each expression that needs DuckDB sends its inputs to Python and waits for the result. Rows that are
-        written go there anyway, so the projections and filters that hold several such expressions run there.
-        """
-        layers = row_wise_layers(top, self._catalog)
-        above = [top, *(layer for _, layer in layers)][: len(layers)]
-        while above and not above[-1].embedded:
-            above.pop()
-        if sum(layer.embedded for layer in above) < 2:
-            return top, None
-        *between, (table, given) = layers[: len(above)]
-        query = Sql(top.query)
-        if between:
-            named = [sql("{t} AS ({q})", t=name(t), q=Sql(layer.query)) for t, layer in reversed(between)]
-            query = sql("WITH {named} {query}", named=named, query=query)
-        return given, over_batch(table, given.types, query, top.types).text
+    def _written(self, query: Sql, top: Known, folder: Path) -> list[str]:
+        """The names of the files that the executors wrote there, in the order of their rows."""
+        with translated(self._config.values()):
+            cores = self.session.sparkContext.defaultParallelism
+        if ranges := sorted_ranges(top, self._catalog, self._folders, cores):
+            return self.on_executors(write_query, [(each, folder) for each in ranges])
+        given, row_wise = divided(top, self._catalog)
+        with self._running(query):
+            frame = self._frame(given.spark, given.types)
+            parts = frame.mapInArrow(writer(folder, row_wise), "part long, file string").collect()
+        return [file for _, file in sorted(parts)]
 
     def _frame(self, source: str, types: Mapping[str, str]) -> "DataFrame":
         """`source` is what stands after FROM in Spark's SQL."""
