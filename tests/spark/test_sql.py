@@ -1,17 +1,20 @@
 """SQL that a plain translation gets wrong gives DuckDB's answer on Spark."""
 
 import math
+import random
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from spark_support import differences
 from support import relation
 
-from prepline.engines.duck import DuckEngine
+from prepline.engines.duck import DuckEngine, parquet_files
+from prepline.engines.ordering import selection
 from prepline.errors import QueryError
 from prepline.privacy import hiding
 from prepline.sql import Sql, aliased, sql
@@ -44,7 +47,7 @@ EXPRESSIONS = {
         i / j; x / y; -1 / y; y / 0; i // j; i % j; y % 2; y // 2; d / 3; d * d; d + 0.005; f * 2; f = 0.1;
         u // 2; -d; 2 ** j; i >> 1; abs(j) << 2; i & 5; xor(i, 3); j + 1.5; y * 0.1; abs(d); sign(y); floor(x);
         floor(y); ceil(y); round(y); round(d, 1); sqrt(abs(y)); ln(abs(y) + 1); greatest(i, y, NULL);
-        least(d, j); 1e-320 * y""",
+        least(d, j); 1e-320 * y; floor(i); floor(u); bit_count(i); bit_count(j); CAST(1 AS BIGINT) << (i & 31)""",
     "casts": """
         y::INTEGER; d::INTEGER; x::VARCHAR; f::VARCHAR; d::VARCHAR; ts::VARCHAR; day::VARCHAR; tz::VARCHAR;
         b::INTEGER; b::VARCHAR; j::BOOLEAN; TRY_CAST(s AS INTEGER); TRY_CAST(i AS INTEGER);
@@ -67,7 +70,10 @@ EXPRESSIONS = {
         b AND NULL; NOT b; b IS NOT TRUE; i IS DISTINCT FROM j; j IN (1, NULL); j NOT IN (1, 2);
         y BETWEEN 0 AND d; j NOT BETWEEN 1 AND 2; x = x; x > 1e308; isnan(x); isfinite(x); isinf(x);
         CASE j WHEN 2 THEN d ELSE 0.125 END; if(b, s, 'no'); coalesce(i, y); nullif(j, 2);
-        CASE WHEN s = '1.6' THEN s::DOUBLE END; NULL; b = 1; j IS NOT NULL""",
+        CASE WHEN s = '1.6' THEN s::DOUBLE END; NULL; b = 1; j IS NOT NULL;
+        s IN (SELECT unnest(['', 'aXa'])); x NOT IN (SELECT unnest([1, -2])); j IN (SELECT unnest([1, NULL]));
+        list_contains(['', '1.6'], s); list_contains([2, -3], j); list_contains([2, NULL], j);
+        list_contains([1], d); u IN (SELECT unnest([-1, 5]))""",
     "nested": """
         l; l[1]; len(l); list_transform(l, lambda v: v + j); [v * 2 FOR v IN l]; o; struct_extract(o, 'a'); o.a;
         o['b c']; {'k': s}; [j, 1]; map([1], [s]); j IN (SELECT unnest([1, 3]));
@@ -132,6 +138,80 @@ def test_every_type_survives_being_stored(both):
     ours, theirs = (rows.where(sql("TRUE")).store().in_order() for rows in both)
     assert ours.arrow().schema == theirs.arrow().schema
     assert not differences(ours.fetch(), theirs.fetch())
+
+
+def test_a_filter_finds_a_stored_nan(both):
+    stored = (rows.query("SELECT x, {{'x': x}} AS o FROM {rows} WHERE NOT isinf(x)").store() for rows in both)
+    for rows in stored:
+        assert rows.where(sql("x > 1e301")).count() == rows.where(sql("o.x > 1e301")).count() == 1
+
+
+def test_layers_that_need_duckdb_are_stored_alike(both):
+    def stored(rows):
+        rows = rows.with_columns({"k": sql("upper(s)"), "later": sql("ts + INTERVAL 1 MONTH")})
+        rows = rows.where(sql("k IS NULL OR k NOT LIKE 'A%'")).with_columns({"s": sql("left(k, 2) || j")})
+        return rows.store().in_order().fetch()
+
+    assert not differences(*map(stored, both))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT j + 1 AS k FROM {rows}",
+        "SELECT unnest(l) AS k FROM {rows}",
+        "SELECT max(j) AS k FROM {none}",
+        "SELECT count(*) AS k FROM {rows} WHERE FALSE GROUP BY ALL",
+        "SELECT j AS k, count(*) AS n FROM {none} GROUP BY j",
+        "SELECT b.j AS k FROM {none} AS a RIGHT JOIN {rows} AS b ON a.j = b.j",
+        "SELECT j AS k FROM {none} UNION ALL SELECT 1",
+        "SELECT j AS k FROM {none} UNION ALL SELECT j FROM {rows} LIMIT 3",
+    ],
+)
+def test_counts_agree_where_the_form_of_a_query_may_tell_them(query, both):
+    ours, theirs = (rows.query(query, none=rows.where(sql("FALSE")).sql) for rows in both)
+    assert ours.count() == ours.store().count() == theirs.count()
+
+
+def test_collected_rows_agree_alone_and_beside_others(both):
+    def results(rows):
+        few = rows.where(sql("j > 1")).store()
+        rows.engine.collect(few.sql)
+        groups = few.query("SELECT j, max(ns) AS ns FROM {rows} GROUP BY j").store()
+        template = "SELECT r._order, g.ns FROM {rows} AS r JOIN {groups} AS g ON r.j = g.j ORDER BY 1"
+        return [few.in_order().fetch(), *(each.fetch(template, groups=groups.sql) for each in (few, rows))]
+
+    assert not differences(*map(results, both))
+
+
+@pytest.mark.parametrize(
+    ("disorder", "last", "key", "in_ranges"),
+    [
+        (0, 600, "k", True),
+        (30, 600, "k", True),
+        (600, 600, "k", False),
+        (0, None, "k", False),
+        (0, 600, "-k", False),
+    ],
+)
+def test_sorted_rows_are_written_in_their_order(disorder, last, key, in_ranges, spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("prepline.engines.spark.writing.RANGE_BYTES", 4000)
+    draw = random.Random(1)
+    keys = [*sorted((n // 2 for n in range(599)), key=lambda n: n + draw.uniform(0, disorder)), last]
+    (tmp_path / "in").mkdir()
+    for number, part in enumerate([keys[400:], keys[:400]]):
+        table = pa.table({"k": part, "v": part})
+        pq.write_table(table, tmp_path / "in" / f"{number}.parquet", row_group_size=25)
+    rows = spark.read_parquet(tmp_path / "in", {"k": "BIGINT", "v": "BIGINT"})
+    rows = rows.project({"_order": Sql(key), "k": sql("v * 2")}).where(sql("k IS DISTINCT FROM 14"))
+    spark.write_parquet(selection(rows, ["k"], in_order=True), tmp_path / "out")
+    files = parquet_files(tmp_path / "out")
+    expected = sorted((2 * k for k in keys if k not in (7, None)), reverse=key == "-k")
+    assert [k for file in files for k in pq.read_table(file)["k"].to_pylist()] == expected + [None] * (
+        not last
+    )
+    # These tests' Spark sorts into one partition.
+    assert (len(files) > 1) == in_ranges
 
 
 FORMULAS = st.recursive(
