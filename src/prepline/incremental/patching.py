@@ -17,7 +17,6 @@ from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import Table
 from prepline.sql import FALSE
 from prepline.state.context import Context, state_address
-from prepline.state.origins import order_matters
 from prepline.state.tables import TableState
 from prepline.user_sql import keeps_order, looks_across_rows
 from prepline.warehouse.release import Address
@@ -80,11 +79,8 @@ def plan(name: str, batch: Batch, joined: JoinedChanges | None, replay: Replay) 
 
 
 def is_read_in_order(spec: PipelineSpec, name: str) -> bool:
-    """Whether a query depends on the order of the table's rows. A patch puts its rows last."""
-    return any(
-        name in node.queried() and keeps_order(node.query) and order_matters(spec, reader)
-        for reader, node in spec.dag.tables.items()
-    )
+    """Whether a query passes on the order of the table's rows. A patch puts its rows last."""
+    return any(name in node.queried() and keeps_order(node.query) for node in spec.dag.tables.values())
 
 
 def _by_whole_keys(table: Table, rows: Relation, difference: Difference) -> Difference | None:

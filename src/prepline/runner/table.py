@@ -224,9 +224,11 @@ class TableBuild:
             checks = self.result.stage.checks
             if self._cache.is_stale or any(check.verdict == "error" for check in checks):
                 return False
-            self.result = self.result.with_stage(
-                checks=patching.without_empty_warnings(checks, self._execution.data.rows)
-            )
+            checks = patching.without_empty_warnings(checks, self._execution.data.rows)
+            if extract.load is None and any(check.verdict != "pass" for check in checks):
+                # Under `replace`, a verdict is about all rows.
+                return False
+            self.result = self.result.with_stage(checks=checks)
         self._enforce()
         self._limit_quarantine()
         return True

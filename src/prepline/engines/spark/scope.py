@@ -1,5 +1,6 @@
 """The names and types that a translation knows: of Spark's tables, and inside one SELECT."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from prepline.engines.spark.types import UNTYPED, castable
 from prepline.sql import Sql, aliased, cast, name, sql
 
 TABLE_PREFIX = "prepline_rows_"
+_TABLE = re.compile(rf"{TABLE_PREFIX}\d+_")
 _AGGREGATE_MACROS = {"geomean", "geometric_mean", "wavg", "weighted_avg"}
 # What may stand around an aggregate's call, and belongs to it.
 WRAPPERS = (exp.Window, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
@@ -23,11 +25,19 @@ class Known:
     types: Mapping[str, str]
     spark: str
     """What stands for it after FROM."""
+    size: int | None = None
+    """The number of its rows, if that is known without running anything."""
+    query: str = ""
+    """For a stand-in, DuckDB's query."""
+    source: str | None = None
+    """The table that this query only projects and filters."""
+    embedded: int = 0
+    """How many of the query's own expressions need DuckDB."""
 
 
 @dataclass
 class Catalog:
-    """Keeps an empty twin of each Spark table in a DuckDB, which works out the types of queries."""
+    """Keeps a twin of each Spark table in a DuckDB, which works out the types of queries. Most twins are empty."""
 
     twin: DuckEngine
     ship: Callable[[str], str]
@@ -35,16 +45,41 @@ class Catalog:
     embed: Callable[[str, tuple[str, ...], str], str]
     """Names a Spark function for a DuckDB expression, given the types of its inputs and its result."""
     tables: dict[str, Known] = field(default_factory=dict)
+    embedded: int = 0
+    """How many expressions have needed DuckDB so far."""
+    _exact: set[str] = field(default_factory=set)
+    """The tables whose twins have all their rows."""
     _described: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
-    def add(self, types: Mapping[str, str], query: str | None = None) -> str:
-        """A table, or with Spark's `query` a stand-in for that."""
+    def add_table(self, types: Mapping[str, str], size: int) -> str:
+        table = self.add(Known(types, "", size))
+        self.tables[table] = Known(types, table, size)
+        return table
+
+    def add(self, known: Known) -> str:
+        """Gives the name that stands in for it."""
         # With the final `_`, no name is the start of another.
         table = f"{TABLE_PREFIX}{len(self.tables)}_"
         template = "CREATE VIEW {table} AS SELECT {nulls} WHERE FALSE"
-        self.twin.execute(sql(template, table=name(table), nulls=_nulls(types)))
-        self.tables[table] = Known(types, f"({query})" if query else table)
+        self.twin.execute(sql(template, table=name(table), nulls=nulls(known.types)))
+        self.tables[table] = known
+        if known.size == 0:
+            self._exact.add(table)
+        elif known.query and self.twins_suffice(known.query):
+            self.fill_twin(table, Sql(known.query))
         return table
+
+    def fill_twin(self, table: str, rows: Sql) -> None:
+        self.twin.execute(sql("CREATE OR REPLACE VIEW {table} AS {rows}", table=name(table), rows=rows))
+        self._exact.add(table)
+
+    def twins_suffice(self, query: str) -> bool:
+        """Whether the driver's DuckDB has all the rows that the query reads."""
+        return tables_in(query) <= self._exact
+
+    def function_for(self, expression: str, inputs: tuple[str, ...], result: str) -> str:
+        self.embedded += 1
+        return self.embed(expression, inputs, result)
 
     def columns(self, query: str) -> list[tuple[str, str]]:
         """Each with its type. Names may repeat."""
@@ -54,8 +89,8 @@ class Catalog:
         return self._described[query]
 
     def result_type(self, expression: str, inputs: Sequence[str]) -> str:
-        nulls = _nulls({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
-        return self.columns(sql("SELECT {x} FROM (SELECT {nulls})", x=Sql(expression), nulls=nulls).text)[0][
+        values = nulls({f"_{number}": type_name for number, type_name in enumerate(inputs)}) or [Sql("0")]
+        return self.columns(sql("SELECT {x} FROM (SELECT {nulls})", x=Sql(expression), nulls=values).text)[0][
             1
         ]
 
@@ -70,7 +105,12 @@ class Catalog:
         return frozenset({function for (function,) in self.twin.fetch(query)} | _AGGREGATE_MACROS)
 
 
-def _nulls(types: Mapping[str, str]) -> list[Sql]:
+def tables_in(text: str) -> set[str]:
+    """A string that looks like a table's name counts too."""
+    return set(_TABLE.findall(text))
+
+
+def nulls(types: Mapping[str, str]) -> list[Sql]:
     return aliased({column: cast(None, castable(type_name)) for column, type_name in types.items()})
 
 
