@@ -133,7 +133,9 @@ def spark_session(master: str, config: Mapping[str, str], folder: Path) -> Itera
         warming = Thread(target=_warm_up, args=[session], daemon=True)
         warming.start()
         try:
-            if is_local(master) and "spark.sql.shuffle.partitions" not in config:
+            if is_local(master) and not session.sparkContext.getConf().contains(
+                "spark.sql.shuffle.partitions"
+            ):
                 session.conf.set("spark.sql.shuffle.partitions", 4 * session.sparkContext.defaultParallelism)
             yield session
         finally:
