@@ -14,10 +14,14 @@ from prepline.model import SomeNames
 from prepline.names import ENTITY, ORDER, OWN, REASON, VALID_FROM, distinct_names, find
 from prepline.privacy import examples
 from prepline.sql import FALSE, Sql, aliased, all_of, case, cast, literal, name, names, sql, try_cast
+from prepline.stats.asks import answer
+from prepline.stats.repeats import any_repeats
 from prepline.steps import effects
 from prepline.steps.base import Learned, Outcome, TableStep
 from prepline.steps.integration.as_of import TIME, Timeline, compared_times, feeds_a_split, refuse_untracked
 from prepline.steps.scope import Scope
+
+_EXTENT = ("count", "min", "max")
 
 
 @dataclass(frozen=True)
@@ -57,19 +61,34 @@ class Pairing:
         whole = all(self.other.column(key).is_whole for key in self.keys)
         return whole and can_flag(rows) and self.other.count() <= rows.count()
 
-    def covers(self, rows: Relation) -> bool:
-        """A cheap proof that each row has one match: the other keys are consecutive, and span all of ours."""
+    def needed_by(self, rows: Relation) -> Relation:
+        """The rows of `other` that have one of these rows' keys."""
+        return self.other.query(
+            "SELECT r.* FROM {rows} AS r SEMI JOIN {ours} AS l ON {condition}",
+            ours=rows.project(self.keys).sql,
+            condition=all_of(sql("{l} = {r}", l=name("l", key), r=name("r", key)) for key in self.keys),
+        )
+
+    def matches_once(self, rows: Relation) -> bool:
+        """A cheap proof that each row has one match. It fails also for repeated keys that no row has."""
+        keys = [self.other.column(key) for key in self.keys]
+        if answer(any_repeats(keys, all_of(sql("{x} IS NOT NULL", x=key.sql) for key in keys)), self.other):
+            return False
+        template = "SELECT 1 FROM {rows} AS l ANTI JOIN {other} AS r ON {condition} LIMIT 1"
+        other = self.other.select(self.keys).sql
+        return self._spans(rows) or not rows.fetch(template, other=other, condition=self.condition)
+
+    def _spans(self, rows: Relation) -> bool:
+        """True if the other keys, which must be unique, are consecutive numbers that span all of ours."""
         [(key, x), *more] = self.keys.items()
         if more or not self.other.column(key).is_whole or not rows.column(self.columns[0]).is_whole:
             return False
-        ends = [sql("count(*) - count({x})", x=x), sql("min({x})", x=x), sql("max({x})", x=x)]
-        [(count, distinct, first, last)] = self.other.fetch(
-            "SELECT count({key}), count(DISTINCT {key}), min({key}), max({key}) FROM {rows}", key=name(key)
-        )
-        if not count or not count == distinct == last - first + 1:
+        count, first, last = self.other.aggregate([sql(f"{f}({{x}})", x=name(key)) for f in _EXTENT])
+        if not count or count != last - first + 1:
             return False
-        nulls, low, high = rows.aggregate(ends)
-        return not nulls and low is not None and first <= low and high <= last
+        *ends, total = rows.aggregate([*(sql(f"{f}({{x}})", x=x) for f in _EXTENT), sql("count(*)")])
+        present, low, high = ends
+        return present == total > 0 and first <= low and high <= last
 
     def irregular(self, rows: Relation) -> Relation:
         """The keys with no match or with several, and their counts of `_rows` and `_partners`."""
@@ -152,18 +171,20 @@ class Join(TableStep):
         return [self.with_]
 
     def run(self, rows: Relation, scope: Scope, learned: Learned) -> Outcome:
-        # The times are read twice, and one such as now() must be the same both times.
-        rows = rows.store() if self.as_of else rows
+        # These rows are read twice, and a time such as now() must be the same both times.
+        rows = rows.store() if self.as_of or scope.some_rows else rows
         return self.run_with(self.pairing(rows, scope), rows, scope)
 
     def run_with(self, pairing: Pairing, rows: Relation, scope: Scope) -> Outcome:
-        irregular = pairing.irregular(rows.where(FALSE) if pairing.covers(rows) else rows)
-        unmatched, added = irregular.aggregate(
-            [
-                sql("coalesce(sum(CASE WHEN _partners = 0 THEN _rows END), 0)"),
-                sql("coalesce(sum(CASE WHEN _partners > 1 THEN _rows * (_partners - 1) END), 0)"),
-            ]
-        )
+        irregular, unmatched, added = rows.where(FALSE), 0, 0
+        if not pairing.matches_once(rows):
+            irregular = pairing.irregular(rows)
+            unmatched, added = irregular.aggregate(
+                [
+                    sql("coalesce(sum(CASE WHEN _partners = 0 THEN _rows END), 0)"),
+                    sql("coalesce(sum(CASE WHEN _partners > 1 THEN _rows * (_partners - 1) END), 0)"),
+                ]
+            )
         if added and not self.many:
             keys = _some_keys(irregular.where(sql("_partners > 1")), pairing.columns)
             raise Blocked(
@@ -183,6 +204,7 @@ class Join(TableStep):
             )
         else:
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
+            joined = joined if drops or renumber else replace(joined, size=rows.size)
         details = {
             "with": self.with_,
             "keys": pairing.columns[:-1] if self.as_of else pairing.columns,
@@ -222,8 +244,10 @@ class Join(TableStep):
         columns = list(dict.fromkeys(column.name for column in here))
         if self.as_of:
             return self._at_times(rows, Pairing(columns, ours, other, list(brought)), theirs | brought, scope)
-        other = other.project(theirs | brought)
-        return Pairing(columns, ours, other.store() if other.costly else other, list(brought))
+        pairing = Pairing(columns, ours, other.project(theirs | brought), list(brought))
+        # An increment must not cost a pass over all of the other table in each query.
+        other = pairing.needed_by(rows) if scope.some_rows else pairing.other
+        return replace(pairing, other=other.store() if other.costly else other)
 
     def _at_times(self, rows: Relation, by_key: Pairing, taken: dict[str, Sql], scope: Scope) -> Pairing:
         """Makes the time one more key. `taken` are the other table's keys and the columns to bring."""
@@ -233,7 +257,10 @@ class Join(TableStep):
         if is_history and feeds_a_split(scope):
             brought = [taken[new] for new in by_key.brought]
             refuse_untracked(self.with_, [c for c in other.types if name(c) in brought], other, scope)
-        timeline = Timeline.of(rows, by_key.keys, time, other.project(taken | bounds))
+        by_key = replace(by_key, other=other.project(taken | bounds))
+        timeline = Timeline.of(
+            rows, by_key.keys, time, by_key.needed_by(rows) if scope.some_rows else by_key.other
+        )
         early = is_history and not feeds_a_split(scope)
         pairing = Pairing(
             list(dict.fromkeys([*by_key.columns, column])),
