@@ -21,11 +21,16 @@ def test_the_difference_gives_the_table_of_a_rebuild(tmp_path, case):
         tmp_path, "*.parquet", load="merge", key=KEY, target=TARGET, split={"test": 0.3}, clean=[step]
     )
     p.spec["sources"]["regions"] = "regions.csv"
+    p.table["expect"] = {"extract": [{"check": "id < (SELECT 1000 * count(*) FROM regions)"}]}
     p.write("regions.csv", "name,capital", "Illinois,Springfield", "Wisconsin,Madison")
     p.write("corrections.csv", "id,column,value", "0,amount,12.5", "290,amount,1")
     pq.write_table(orders(300), tmp_path / "a.parquet")
     p.run()
     p.run(None)
+    # No row has this key, so the steps get none.
+    p.add("regions.csv", "Ohio,Columbus")
+    report = p.run()
+    assert (report.tables["t"].details["way"], report.warnings) == ("difference", [])
     pq.write_table(orders(340, seed=1).slice(280), tmp_path / "b.parquet")
 
     def outcome(way):

@@ -39,6 +39,17 @@ def test_a_misspelt_target_or_sensitive_column_is_named(tmp_path):
     assert ["'zipp'" in message for _, message in column_errors(made.pipeline)] == [True]
 
 
+def test_check_keeps_many_files_apart_and_reports_them_in_order(tmp_path):
+    files = {f"s{n}_csv": f"id,c{n}\n1,{n}\n2,x\n" for n in range(12) if n not in (3, 8)}
+    sources = "".join(f"  s{n}: s{n}.csv\n" for n in range(12))
+    queries = {n: f"SELECT c{n} FROM s{n}" for n in range(12)} | {5: "SELECT c6 FROM s5"}
+    tables = "".join(f"  t{n}: {{sql: {query}}}\n" for n, query in queries.items())
+    made = Project(tmp_path, f"sources:\n{sources}tables:\n{tables}", **files)
+    errors = column_errors(made.pipeline)
+    assert [place[1] for place, _ in errors] == ["s3", "s8", "t5"]
+    assert "s8.csv" in errors[1][1] and errors[2][1].endswith("Choose from: id, c5.")
+
+
 def test_columns_that_are_renamed_made_or_dropped_are_known(tmp_path):
     steps = "clean: [{derive: {big: qty > 2}}, {rename: {big: large}}, {drop: {columns: code}}]"
     source = "{path: orders.csv, rename: {zip: code}}"

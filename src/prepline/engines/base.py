@@ -47,6 +47,9 @@ class Engine(ABC):
         """As `store`, for many rows that many scans will read. `varied` names text that hardly repeats."""
         return self.store(query)
 
+    def collect(self, table: Sql) -> None:  # noqa: B027
+        """A hint for a scratch table of bounded size: a cluster's driver may run the queries on it by itself."""
+
     def takes_flags(self, table: Sql) -> bool:
         """True for a scratch table so large that adding a column to it is cheaper than a copy."""
         return False
@@ -79,7 +82,7 @@ class ComputeEngine(Engine):
 
     @abstractmethod
     def read_parquet(self, folder: Path, types: Mapping[str, str]) -> "Relation":
-        """The rows that either engine wrote there with these types."""
+        """The rows that either engine wrote there with these types. `POSITION` may be among them."""
 
     def adopt(self, rows: "Relation") -> "Relation":
         """Rows of the run's DuckDB, as a relation of this engine."""

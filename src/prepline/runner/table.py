@@ -17,13 +17,15 @@ from prepline.execution.splitting import balance
 from prepline.execution.stages import Gate, stages_of
 from prepline.incremental import patching
 from prepline.incremental.drift import keep_reference, measure_drift
+from prepline.incremental.joined import JoinedInputs
 from prepline.incremental.load import IncrementalLoad
+from prepline.incremental.lookups import keys_as_read
 from prepline.incremental.replay import Replay
-from prepline.incremental.versions import history_rows
 from prepline.names import FOLD, SPLIT
 from prepline.outputs.snapshots import take_snapshot
 from prepline.report import CheckReport, StepReport
 from prepline.runner import lint
+from prepline.runner.histories import write_history
 from prepline.runner.results import BuildResult, Ledger
 from prepline.runner.writing import TableWriter
 from prepline.spec.run_lineage import TableLineage
@@ -40,8 +42,8 @@ class Extract:
     """The result of the extract stage, from which the other stages start."""
 
     batch: Batch
-    difference: Difference | None
-    """The source rows that were added and removed. None if all rows are to be transformed."""
+    patch: patching.Patch | None
+    """None if all rows are to be transformed."""
     patchable: bool
     load: IncrementalLoad | None
     state: TableState
@@ -51,21 +53,30 @@ class Extract:
     result: BuildResult
     """The result before any row is transformed. A full rebuild starts again from it."""
 
+    @property
+    def difference(self) -> Difference | None:
+        return self.patch.difference if self.patch else None
+
 
 class TableBuild:
     """An incremental load transforms only the changed rows if it can, and else all. The table is the same."""
 
     def __init__(self, name: str, inputs: Inputs) -> None:
         self.name, self.inputs, self.context = name, inputs, inputs.context
-        self.table, self.warn = inputs.spec.tables[name], self.context.warner(f"table {name}")
+        self.table, self._has_warned = inputs.spec.tables[name], False
         self.result = BuildResult()
         self._store = StateStore(name, inputs)
         self._joined = JoinedSources(inputs, self.table.max_quarantined)
+        self._lookups = JoinedInputs(name, inputs, self._store.earlier)
         self._origins = Origins(name, self._joined)
         self._extract: Extract
         self._cache: patching.CheckColumnCache
         self._writer: TableWriter
         self._split = SplitState()
+
+    def warn(self, message: str) -> None:
+        self._has_warned = True
+        self.context.warner(f"table {self.name}")(message)
 
     def perform(self, stage: str) -> None:
         if stage == "extract":
@@ -76,7 +87,7 @@ class TableBuild:
         if not self._advance(stage):
             # The changed rows are not enough after all, so the stages so far are repeated with all rows.
             reached = [done.name for done in self.result.stages]
-            self._extract, self.result = replace(self._extract, difference=None), self._extract.result
+            self._extract, self.result = replace(self._extract, patch=None), self._extract.result
             for again in reached:
                 self._advance(again)
 
@@ -112,23 +123,39 @@ class TableBuild:
             state = state.having(origins=self._origins.fingerprint())
             if not same_inputs or state.origins != store.earlier.origins:
                 readings = {origin: self._origins.read(origin) for origin in table.origins}
-                batch = full_batch(readings, self.warn)
+                batch = replace(full_batch(readings, self.warn), difference=self._difference_of_parent())
         self._check(freshness_checks(self.name, self.inputs, state))
         if batch is None or (same_inputs and not batch.changed):
             self._leave_unchanged(store.earlier.having(load=state.load))
             return
         self.inputs.read_joined(self.name)
+        state = state.having(subquery_columns=catalog_of_run(self._joined, self.name).subquery_columns())
+        self.context.lineage.observe_inputs(self.name, state.subquery_columns)
+        self.context.lineage.require_no_leak(self.name)
         state = self._check_volume(batch, state)
-        may_patch = same_inputs and store.earlier.row_by_row and store.earlier.learned_from
+        patchable = patching.may_be_patched(self.context, self.name, batch.rows)
         self._extract = Extract(
             batch=batch,
-            difference=patching.difference_to_transform(table, batch) if may_patch else None,
-            patchable=patching.may_be_patched(table, batch.rows),
+            patch=self._plan_patch(batch, state) if patchable else None,
+            patchable=patchable,
             load=load,
             state=state,
             learned=store.reusable_learned(state),
             result=self.result,
         )
+
+    def _difference_of_parent(self) -> Difference | None:
+        [parent, *others] = self.table.origins
+        return None if others else self._origins.difference(parent, self._store.earlier.parents.get(parent))
+
+    def _plan_patch(self, batch: Batch, state: TableState) -> patching.Patch | None:
+        if (batch.changed and batch.difference is None) or not self._store.may_patch(state):
+            return None
+        # The steps report a joined source's unreadable rows, so this catalog must not do it before them.
+        catalog = replace(catalog_of_run(self._joined, self.name), source=lambda n: self.inputs.whole(n).rows)
+        target, _ = self._store.initial_target(batch.rows)
+        replay = Replay(self.table, target, self._store.earlier_learned(), catalog)
+        return patching.plan(self.name, batch, self._lookups.changes(state), replay)
 
     def _leave_unchanged(self, state: TableState) -> None:
         self._store.save_unchanged(state)
@@ -174,7 +201,7 @@ class TableBuild:
             sources=batch.sources,
             execution=Execution(data, quarantined=[rejected] if rejected else []),
         )
-        if self._extract.load:
+        if self._extract.load or self._extract.patchable:
             self.result = self.result.with_details(way="difference" if difference else "rebuild")
 
     def _transform(self) -> bool:
@@ -197,9 +224,11 @@ class TableBuild:
             checks = self.result.stage.checks
             if self._cache.is_stale or any(check.verdict == "error" for check in checks):
                 return False
-            self.result = self.result.with_stage(
-                checks=patching.without_empty_warnings(checks, self._execution.data.rows)
-            )
+            checks = patching.without_empty_warnings(checks, self._execution.data.rows)
+            if extract.load is None and any(check.verdict != "pass" for check in checks):
+                # Under `replace`, a verdict is about all rows.
+                return False
+            self.result = self.result.with_stage(checks=checks)
         self._enforce()
         self._limit_quarantine()
         return True
@@ -223,16 +252,16 @@ class TableBuild:
         return self._extract.patchable and not self._split.grouped
 
     def _write(self) -> bool:
-        extract, execution, published = self._extract, self._execution, None
+        extract, execution, published, history = self._extract, self._execution, None, None
         writer = self._writer = TableWriter(self.context, self.name, execution, extract.batch.rows)
         replay = self._replay()
         with execution.data.blaming():
-            if extract.difference is None:
+            if extract.patch is None:
                 writer.write_whole(extract.load.unwritten if extract.load else {})
-            elif published := writer.patch(extract.difference):
+            elif published := writer.patch(extract.patch.difference):
                 self._cache.patch()
                 rest = patching.ledger_of_the_rest(
-                    self._store.earlier, extract.difference, writer.vanished, replay
+                    self._store.earlier, extract.patch, writer.vanished, replay
                 )
                 self._carry_over(rest, writer.quarantined)
             else:
@@ -242,13 +271,17 @@ class TableBuild:
                 before = self._store.earlier.ledger.get("kept", 0)
                 self._check([not_emptied_check("the table", before, self.result.ledger.kept)])
             self._check_inputs(self._joined.counts)
+            if extract.load and self.table.load == "history":
+                history = write_history(extract.load, writer, replay, extract.patch)
             if extract.load:
-                self._finish_load(extract.load, writer, replay)
+                self._follow_drift(replay)
         self._enforce()
         kept = [*(extract.load.tables() if extract.load else []), *self._split.tables, *self._cache.rows]
-        writer.drop_leftovers(kept)
         state = self._final_state()
-        self._store.save(state, execution.data.learned, extract.batch.rows, published)
+        if state.row_by_row:
+            kept += self._lookups.keep_sources(state, patched=extract.patch is not None)
+        writer.drop_leftovers(kept)
+        self._store.save(state, execution.data.learned, extract.batch.rows, published, history)
         self.result = replace(self.result, state=state)
         return True
 
@@ -257,10 +290,8 @@ class TableBuild:
         target, _ = self._store.initial_target(self._extract.batch.rows)
         return Replay(self.table, target, self._execution.data.learned, catalog)
 
-    def _finish_load(self, load: IncrementalLoad, writer: TableWriter, replay: Replay) -> None:
+    def _follow_drift(self, replay: Replay) -> None:
         batch = self._extract.batch
-        if self.table.load == "history":
-            writer.write_beside("history", history_rows(load.versions(), replay, load.log.ids))
         if self._extract.learned is None:
             keep_reference(self.context, self.name, batch.rows, replay)
         elif drift := measure_drift(self.context, self.name, batch.new, replay):
@@ -270,6 +301,8 @@ class TableBuild:
         extract, execution, ledger = self._extract, self._execution, self.result.ledger
         data, split = execution.data, self._split
         steps = zip(data.learned, (step for stage in self.result.stages for step in stage.steps), strict=True)
+        # A patch reports on its own rows alone, but under `replace` every run reports on all of them.
+        must_report = extract.load is None and (self._has_warned or ledger.quarantined)
         return extract.state.having(
             ledger=asdict(ledger),
             duplicates=ledger.merged - extract.batch.replaced,
@@ -284,7 +317,9 @@ class TableBuild:
             trained=list(split.trained),
             learned_from=ledger.kept if extract.learned is None else self._store.earlier.learned_from,
             row_by_row=self._patchable
+            and not must_report
             and patching.rows_are_traceable(self.table, execution, extract.batch.rows),
+            keys_as_read=keys_as_read(self.table, execution, extract.batch.rows.types),
         )
 
     def _keep_snapshot(self) -> None:

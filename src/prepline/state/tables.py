@@ -27,6 +27,8 @@ class TableState(Record):
     """Under `load: replace`, a fingerprint of the versions of the inputs in `from`."""
     parents: dict[str, str] = {}
     """The version of each table that it read."""
+    joined: dict[str, str] = {}
+    """The version of each table and source that its steps and checks read."""
     ledger: dict[str, int] = {}
     duplicates: int = 0
     """The part of `merged` that steps account for."""
@@ -36,6 +38,8 @@ class TableState(Record):
     target: str | None = None
     from_target: list[str] = []
     sensitive: list[str] = []
+    subquery_columns: dict[str, list[str]] = {}
+    """The columns of the inputs that its subqueries read, for the lineage of runs that do not build it."""
     joins: list[StepReport] = []
     """The reports of the steps that read other tables."""
     split: str = ""
@@ -47,6 +51,8 @@ class TableState(Record):
     """How many rows there were when the steps last learned."""
     row_by_row: bool = False
     """Whether each published row depends only on the staged rows with its key, so that a load can patch it."""
+    keys_as_read: list[str] = []
+    """The columns that it joins by and that no step changes."""
     load: dict[str, Any] = {}
     """Files, cursors and counts of an incremental load."""
 
@@ -58,8 +64,9 @@ def migrated_state(stored: Mapping[str, Any], spec: PipelineSpec) -> TableState:
     """Salts the fingerprints that were stored without a salt, so that nothing is read or learned again."""
     state = TableState.model_validate(stored)
     load = deepcopy(state.load)
-    places = {format_1_place_of(source): place_of(source) for source in spec.sources.values()}
-    for origin in load.get("origins", {}).values():
+    origins = load.get("origins", {}).values()
+    places = {format_1_place_of(source): place_of(source) for source in spec.sources.values() if origins}
+    for origin in origins:
         origin["options"] = origin["options"] and salted(origin["options"])
         origin["place"] = places.get(origin["place"]) or salted(origin["place"])
     return state.having(

@@ -20,10 +20,12 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
                 f"nothing has been published to {session.warehouse.path} by {draft.pipeline} yet."
             )
         wanted, path = _chosen(draft, to, undo)
-        earlier = Release(draft.engine, path, "_earlier")
+        earlier = Release(draft.engine, path, "_earlier", draft.warehouse)
         identities = [draft.pipeline.identity, *reversed(draft.history.own.former)]
         if not (objects := _own_objects(draft, earlier, identities)):
             raise WarehouseError(f"release {wanted} has no table of {draft.pipeline}. Choose a later one.")
+        for address in objects:
+            earlier.check_files(address)
         _restore_objects(draft, earlier, objects)
         owners = {owned.owner for owned in objects.values() if not owned.of_source}
         for owner, title in earlier.titles():

@@ -1,7 +1,6 @@
 """The Spark engine. Its stored tables are Parquet folders, which outlive any executor."""
 
 import logging
-import re
 import shutil
 import time
 import weakref
@@ -16,17 +15,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prepline.engines.base import ComputeEngine, Relation
-from prepline.engines.duck import DuckEngine, parquet_files, write_file
-from prepline.engines.spark.embedded import evaluator
+from prepline.engines.duck import DuckEngine, parquet_files, read_folder, write_file
+from prepline.engines.spark.embedded import evaluator, write_query, writer
+from prepline.engines.spark.folders import load_folder
 from prepline.engines.spark.queries import Translator, conformed
-from prepline.engines.spark.scope import Catalog
+from prepline.engines.spark.scope import Catalog, Known, nulls, tables_in
 from prepline.engines.spark.session import spark_session, translated
-from prepline.engines.spark.types import restored, schema, spark_type
+from prepline.engines.spark.types import restored, spark_type
+from prepline.engines.spark.writing import divided, sorted_ranges
 from prepline.privacy import HIDDEN, sensitive_columns
 from prepline.sql import Sql, name, sql
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger("prepline.sql")
 Task = TypeVar("Task")
@@ -57,7 +58,8 @@ class SparkEngine(ComputeEngine):
         self._catalog = Catalog(self._twin, cache(self._shipped), cache(self._embedded))
         self._translator = Translator(self._catalog)
         self._numbers = count()
-        self._unregistered: dict[str, Path] = {}
+        self._folders: dict[str, Path] = {}
+        self._registered: set[str] = set()
         self._unused: list[Path] = []
         # Tables never change, and even a count costs Spark a tenth of a second.
         self._answers: dict[str, list[tuple[Any, ...]]] = {}
@@ -71,21 +73,35 @@ class SparkEngine(ComputeEngine):
         return self._twin.describe(query)
 
     def fetch(self, query: Sql) -> list[tuple[Any, ...]]:
-        if query.text in self._answers:
-            return list(self._answers[query.text])
-        rows = self._brought_here(query).fetch()
+        short = self._translator.shortened(query.text)
+        if (size := self.size_of(Sql(short.removeprefix("SELECT count(*) FROM ")))) is not None:
+            return [(size,)]
+        if short in self._answers:
+            return list(self._answers[short])
+        rows = self._brought_here(query, short).fetch()
         if len(rows) <= _ROWS_WORTH_REMEMBERING:
-            self._answers[query.text] = list(rows)
+            self._answers[short] = list(rows)
         return rows
 
     def arrow(self, query: Sql) -> pa.Table:
-        return (
-            self._brought_here(query).arrow().rename_columns([column for column, _ in self._columns(query)])
-        )
+        short = self._translator.shortened(query.text)
+        columns = [column for column, _ in self._catalog.columns(short)]
+        return self._brought_here(query, short).arrow().rename_columns(columns)
 
     def store(self, query: Sql) -> Sql:
         folder = self.new_folder()
-        return self.scratch_table(folder, self.write_parquet(query, folder)).sql
+        table = self.scratch_table(folder, self.write_parquet(query, folder)).sql
+        if self._catalog.twins_suffice(self._translator.shortened(query.text)):
+            self.collect(table)
+        return table
+
+    def collect(self, table: Sql) -> None:
+        if folder := self._folders.get(key := table.text.strip('"')):
+            self._catalog.fill_twin(key, read_folder(folder, self._catalog.tables[key].types))
+
+    def size_of(self, table: Sql) -> int | None:
+        known = self._catalog.tables.get(table.text.strip('"'))
+        return known.size if known else None
 
     def from_arrow(self, data: pa.Table) -> Relation:
         return self.adopt(self._twin.from_arrow(data))
@@ -111,23 +127,34 @@ class SparkEngine(ComputeEngine):
         )
 
     def write_parquet(self, query: Sql, folder: Path) -> dict[str, str]:
-        types = self.describe(query)
-        with self._running(query):
-            self.session.sql(conformed(self.translate(query), types.items())).write.parquet(str(folder))
-        return types
+        short = self._translator.shortened(query.text)
+        if self._catalog.twins_suffice(short):
+            return self._twin.write_parquet(Sql(short), folder)
+        top = self._translator.translate(short)
+        # Only the files of the attempts that Spark accepted leave this folder.
+        attempts = folder / "_attempts"
+        attempts.mkdir(parents=True)
+        for number, file in enumerate([] if top.size == 0 else self._written(query, top, attempts)):
+            (attempts / file).rename(folder / f"{number}.parquet")
+        shutil.rmtree(attempts, ignore_errors=True)
+        if not parquet_files(folder):
+            write_file(
+                self._twin.query("SELECT {nulls} WHERE FALSE", nulls=nulls(top.types)),
+                folder / "rows.parquet",
+            )
+        return dict(top.types)
 
     def read_parquet(self, folder: Path, types: Mapping[str, str]) -> Relation:
-        table = self._catalog.add(types)
-        self._unregistered[table] = folder
         size = sum(pq.read_metadata(file).num_rows for file in parquet_files(folder))
-        self._answers[sql("SELECT count(*) FROM {table}", table=name(table)).text] = [(size,)]
-        return Relation(self, name(table), types, stored=True)
+        table = self._catalog.add_table(types, size)
+        self._folders[table] = folder
+        return Relation(self, name(table), types, stored=True, size=size)
 
     def scratch_table(self, folder: Path, types: Mapping[str, str]) -> Relation:
         """The folder is removed once no fragment holds the table's name."""
         table, lease = self.read_parquet(folder, types), _Lease()
         weakref.finalize(lease, self.discard, folder)
-        return Relation(self, Sql(table.sql.text, frozenset({lease})), types, stored=True)
+        return Relation(self, Sql(table.sql.text, frozenset({lease})), types, stored=True, size=table.size)
 
     def discard(self, folder: Path) -> None:
         # The collector may call in the middle of a query, so the folder is removed later.
@@ -148,23 +175,32 @@ class SparkEngine(ComputeEngine):
             slices = min(len(tasks), 8 * context.defaultParallelism)
             return context.parallelize(tasks, slices).map(work).collect() if tasks else []
 
-    def translate(self, query: Sql) -> str:
-        """Spark's SQL for the query, with every table that it reads made known to Spark."""
-        text = self._translator.translate(query.text)
-        for table in [table for table in self._unregistered if table in text]:
-            # Hadoop takes every path for a glob.
-            path = re.sub(r"[\\*?{}\[\]]", r"\\\g<0>", str(self._unregistered.pop(table)))
-            frame = self.session.read.schema(schema(self._catalog.tables[table].types)).parquet(path)
-            frame.createOrReplaceTempView(table)
-        return text
-
-    def _columns(self, query: Sql) -> list[tuple[str, str]]:
-        return self._catalog.columns(self._translator.shortened(query.text))
-
-    def _brought_here(self, query: Sql) -> Relation:
-        types = {f"c{number}": found for number, (_, found) in enumerate(self._columns(query))}
+    def _written(self, query: Sql, top: Known, folder: Path) -> list[str]:
+        """The names of the files that the executors wrote there, in the order of their rows."""
+        with translated(self._config.values()):
+            cores = self.session.sparkContext.defaultParallelism
+        if ranges := sorted_ranges(top, self._catalog, self._folders, cores):
+            return self.on_executors(write_query, [(each, folder) for each in ranges])
+        given, row_wise = divided(top, self._catalog)
         with self._running(query):
-            table = self.session.sql(conformed(self.translate(query), types.items())).toArrow()
+            frame = self._frame(given.spark, given.types)
+            parts = frame.mapInArrow(writer(folder, row_wise), "part long, file string").collect()
+        return [file for _, file in sorted(parts)]
+
+    def _frame(self, source: str, types: Mapping[str, str]) -> "DataFrame":
+        """`source` is what stands after FROM in Spark's SQL."""
+        for table in tables_in(source) & self._folders.keys() - self._registered:
+            frame = load_folder(self.session, self._folders[table], self._catalog.tables[table].types)
+            frame.createOrReplaceTempView(table)
+            self._registered.add(table)
+        return self.session.sql(conformed(source, types.items()))
+
+    def _brought_here(self, query: Sql, short: str) -> Relation:
+        if self._catalog.twins_suffice(short):
+            return self._twin.query("{query}", query=Sql(short))
+        types = {f"c{number}": found for number, (_, found) in enumerate(self._catalog.columns(short))}
+        with self._running(query):
+            table = self._frame(self._translator.translate(short).spark, types).toArrow()
         return self._twin.from_arrow(table).query("SELECT {columns} FROM {rows}", columns=restored(types))
 
     def _shipped(self, query: str) -> str:

@@ -90,6 +90,7 @@ def _survey_first_rows(rows: Relation, columns: Sequence[ColumnSpec]) -> dict[st
     wanted = names(spec.column for spec in columns)
     first = "WHERE _order < {size}" if places(rows) else "LIMIT {size}"
     sample = rows.query("SELECT {wanted} FROM {rows} " + first, wanted=wanted, size=size).store()
+    sample.engine.collect(sample.sql)
     return survey(sample, columns, whole=sample.count() < size)
 
 
@@ -211,7 +212,9 @@ def _cast_and_store(
     loose = [key for key, column in zip(keys, results, strict=True) if column in (varied or ())]
     table = rows.engine.store(query) if varied is None else rows.engine.store_packed(query, loose)
     index = {} if places(rows) else {INDEX: Sql("rowid")}
-    return rows.engine.table(table).project(dict(zip(results, names(keys), strict=True)) | index)
+    held = rows.engine.table(table)
+    types = dict(zip(results, held.types.values(), strict=True)) | dict.fromkeys(index, "BIGINT")
+    return held.project(dict(zip(results, names(keys), strict=True)) | index, types)
 
 
 def _uncast(rows: Relation, spec: ColumnSpec) -> Sql:
