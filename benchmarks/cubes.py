@@ -86,12 +86,12 @@ def compare_query(pipeline, release, cube, by, where, template):
     def direct():
         return release.query(template.format(AGGREGATES))
 
-    first = best_of(1, plain)
+    first, their_first = best_of(1, plain), best_of(1, direct)
     for ours, theirs in zip(plain().to_numpy(), direct().to_numpy(), strict=True):
         assert all(a == b or math.isclose(a, b, rel_tol=1e-9) for a, b in zip(ours, theirs, strict=True))
-    ours, theirs = best_of(20, plain), best_of(3, direct)
+    ours, theirs = best_of(5, plain), best_of(5, direct)
     label = ", ".join(by) + (f" where {where}" if where else "")
-    return [label, first * 1000, ours * 1000, theirs * 1000, theirs / ours]
+    return [label, first * 1000, their_first / first, ours * 1000, theirs / ours]
 
 
 def compare_builds(engine, rows):
@@ -126,7 +126,8 @@ def compare_queries(folder, memory_limit):
         release.query("SELECT 1")  # imports pandas
         queries = [compare_query(pipeline, release, *query) for query in QUERIES]
     print_table(
-        ["`pipeline.cube`", "First call, ms", "Later calls, ms", "On the table, ms", "Times as fast"], queries
+        ["`pipeline.cube`", "First call, ms", "Against the table's", "Later calls, ms", "Times as fast"],
+        queries,
     )
     cuboids, stored = len(wide.details["cuboids"]), wide.details["stored_rows"]
     assert stored <= budget.max_rows

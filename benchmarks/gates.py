@@ -2,12 +2,12 @@
 
 python benchmarks/gates.py [--rows 5000000] [--columns 500]
 
-Each side has its rows in memory and its libraries imported before the clock starts.
+Each side has its rows in memory and its libraries imported before the clock starts. Each runs once untimed,
+and the better of two more tries counts.
 """
 
 import argparse
 import math
-import time
 from pathlib import Path
 
 from harness import best_of, print_table
@@ -16,6 +16,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.expectations import run_gate, warm_up
 from prepline.spec.gate import Check
 
+TRIES = 2
 ORDERS = """SELECT i + 1 AS order_id, 1 + hash(i, 1) % 200000 AS customer_id,
     CAST('2023-01-01' AS TIMESTAMP_NS) + to_days(CAST(hash(i, 2) % 730 AS INTEGER)) AS ordered_at,
     ['toys', 'books', 'garden', 'food', 'tools', 'music'][CAST(1 + hash(i, 3) % 6 AS INTEGER)] AS category,
@@ -76,16 +77,15 @@ def on_pandas(rows, checks):
         for number, (kind, given) in enumerate(checks)
     ]
     suite = gx.ExpectationSuite("gate", expectations)
-    started = time.perf_counter()
     results = batch.validate(suite, result_format="BASIC").results
-    seconds = time.perf_counter() - started
+    seconds = best_of(TRIES, lambda: batch.validate(suite, result_format="BASIC"))
     return seconds, sorted(results, key=lambda result: result.expectation_config.meta["number"])
 
 
 def compare(label, rows, checks):
     gate = [Check.model_validate({f"expect_{kind}": given}) for kind, given in checks]
     reports = run_gate(rows, gate, root=Path()).reports
-    ours = best_of(3, lambda: run_gate(rows, gate, root=Path()))
+    ours = best_of(TRIES, lambda: run_gate(rows, gate, root=Path()))
     theirs, results = on_pandas(rows, checks)
     for report, result in zip(reports, results, strict=True):
         assert report.result["success"] == result.success, report.description

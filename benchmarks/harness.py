@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 import psutil
 
 import prepline
@@ -16,6 +17,22 @@ import prepline
 PREPLINE = str(Path(sys.executable).with_name("prepline"))
 # As an installed package is, and as the peers are.
 compileall.compile_dir(Path(prepline.__file__).parent, quiet=1)
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_HOME": str(Path(tempfile.gettempdir()) / "prepline-peer-prefect"),
+}
+
+
+def own_environment(name, packages):
+    """The folder of the programs in an environment of their own, which has the same DuckDB."""
+    folder = Path(tempfile.gettempdir()) / f"prepline-peer-{name}"
+    subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True)
+    install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", folder]
+    subprocess.run([*install, *packages, f"duckdb=={duckdb.__version__}"], check=True)
+    return folder / "bin"
 
 
 @dataclass

@@ -6,39 +6,22 @@ python benchmarks/load.py --rows 150 5000000 20000000 --peers pandas dbt polars 
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import duckdb
 import job
-from harness import PREPLINE, print_table, run_process
+from harness import PREPLINE, QUIET, own_environment, print_table, run_process
 
 PEERS = Path(__file__).parent / "peers"
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "GX_ANALYTICS_ENABLED": "false",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
-# These need an environment of their own, with the same DuckDB.
 OWN_PACKAGES = {"dbt": ["dbt-duckdb", "dbt-core<1.12"], "polars": ["polars", "pyarrow"]}
 
 
 def peer_command(peer, folder):
-    programs = Path(sys.executable).parent
-    if peer in OWN_PACKAGES:
-        environment = Path(tempfile.gettempdir()) / f"prepline-peer-{peer}"
-        packages = [*OWN_PACKAGES[peer], f"duckdb=={duckdb.__version__}"]
-        subprocess.run(
-            ["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, environment], check=True
-        )
-        subprocess.run(
-            ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", environment, *packages], check=True
-        )
-        programs = environment / "bin"
+    programs = (
+        own_environment(peer, OWN_PACKAGES[peer]) if peer in OWN_PACKAGES else Path(sys.executable).parent
+    )
     if peer == "pandas":
         # Great Expectations imports PySpark where it finds it, which this peer's user would not have.
         start = "import runpy, sys; sys.modules['pyspark'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
@@ -51,16 +34,14 @@ def peer_command(peer, folder):
 
 def measure(command, warehouse):
     """One run, with the statistics of its table and the seconds that reading all of that takes."""
-    environment = {
-        **os.environ,
-        **QUIET,
-        "PREFECT_HOME": str(Path(tempfile.gettempdir()) / "prepline-peer-prefect"),
-    }
     # No run should pay for the writes of the one before, or find its memory still mapped.
     os.sync()
     time.sleep(3 if (warehouse.parent / "orders.csv").stat().st_size > 1e8 else 0)
-    run = run_process(*command, cwd=warehouse.parent, env=environment)
-    found = job.statistics(warehouse), job.seconds_to_read(warehouse), warehouse.stat().st_size / 1e6
+    run = run_process(*command, cwd=warehouse.parent, env=os.environ | QUIET)
+    storage = warehouse.with_suffix(".tables")
+    size = sum(file.stat().st_size for file in (warehouse, *storage.rglob("*.parquet")))
+    found = job.statistics(warehouse), job.seconds_to_read(warehouse), size / 1e6
+    shutil.rmtree(storage, ignore_errors=True)
     warehouse.unlink()
     shutil.rmtree(f"{warehouse}.prepline", ignore_errors=True)
     return run, *found
@@ -73,10 +54,11 @@ def compare(rows, options):
         versions = {"prepline": ([PREPLINE, "run", pipeline], "job")}
         if options.direct:
             versions["prepline --direct"] = ([PREPLINE, "run", pipeline, "--direct"], "job")
-        if options.memory_limit:
-            limited = folder / "limited.yaml"
-            limited.write_text(f"memory_limit: {options.memory_limit}\n{pipeline.read_text()}")
-            versions[f"prepline, {options.memory_limit} limit"] = ([PREPLINE, "run", limited], "limited")
+        settings = {"storage": "storage: storage.tables"} if options.storage else {}
+        settings |= {"limited": f"memory_limit: {options.memory_limit}"} if options.memory_limit else {}
+        for stem, setting in settings.items():
+            (folder / f"{stem}.yaml").write_text(f"{setting}\n{pipeline.read_text()}")
+            versions[f"prepline, {stem}"] = ([PREPLINE, "run", f"{stem}.yaml"], stem)
         versions |= {peer: (peer_command(peer, folder), peer) for peer in options.peers}
         runs = {name: [] for name in versions}
         # In turns, so that a slow minute of the machine is nobody's alone.
@@ -99,9 +81,10 @@ if __name__ == "__main__":
     )
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--direct", action="store_true", help="also time prepline without Prefect")
+    parser.add_argument("--storage", action="store_true", help="also time prepline with Parquet files")
     parser.add_argument("--memory-limit", help="also time prepline under this limit")
     options = parser.parse_args()
     lines = [line for rows in options.rows for line in compare(rows, options)]
     print_table(
-        ["Rows", "Version", "Seconds", "Against prepline", "Peak GB", "File, MB", "Reading it, s"], lines
+        ["Rows", "Version", "Seconds", "Against prepline", "Peak GB", "Files, MB", "Reading it, s"], lines
     )

@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 import duckdb
-from harness import PREPLINE, print_table, run_process
-from load import QUIET, peer_command
+from harness import PREPLINE, QUIET, print_table, run_process
+from load import peer_command
 
 ROWS = 2000
 KINDS = ["new", "open", "paid", "lost"]
@@ -92,8 +92,7 @@ def compare(count, files, repeats, *, only_check):
             "prepline": [PREPLINE, "check" if only_check else "run", "many.yaml"],
             "dbt": [dbt[0], "parse", "--quiet"] if only_check else dbt,
         }
-        home = str(Path(tempfile.gettempdir()) / "prepline-peer-prefect")
-        environment, seconds = {**os.environ, **QUIET, "PREFECT_HOME": home}, {name: [] for name in versions}
+        environment, seconds = os.environ | QUIET, {name: [] for name in versions}
         # Both start without a warehouse. dbt keeps what it parsed for a run, and not when parsing is the job.
         for _ in range(repeats):
             for warehouse in folder.glob("*.duckdb"):

@@ -1,1 +1,1 @@
-{% macro new_files(table) %}read_csv('data/{{ table }}/{{ table }}.{{ var("part", "*") }}.csv'){% endmacro %}
+{% macro new_files(table) %}read_csv('data/{{ table }}/{{ table }}.{{ env_var("TPCH_PART", "*") }}.csv'){% endmacro %}
