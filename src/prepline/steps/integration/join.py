@@ -202,6 +202,10 @@ class Join(TableStep):
             joined = rows.looking_up(
                 other, pairing.condition, pairing.brought, all_found=inner, cost=other.count()
             )
+        elif not (drops or renumber or scope.any_rows):
+            # Until these rows are stored, a query that reads none of the new columns is spared the join.
+            joined = rows.looking_up(pairing.other, pairing.condition, pairing.brought, all_found=inner)
+            joined = replace(joined, costly=True)
         else:
             joined = self._joined(rows, pairing, inner=inner, renumber=renumber)
             joined = joined if drops or renumber else replace(joined, size=rows.size)
