@@ -1,5 +1,6 @@
 """What runs in an executor's Python process: DuckDB, on one batch of rows at a time."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -21,6 +22,8 @@ _DICTIONARY_BYTES = 2**17
 @cache
 def executors_engine() -> DuckEngine:
     """Spark starts a process for each core, and clears the folder when it has ended them."""
+    # Spark collects garbage after each task, which would walk through all imported modules every time.
+    gc.freeze()
     return DuckEngine(threads=1, scratch=Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0]))
 
 
@@ -55,13 +58,13 @@ def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pyspark import TaskContext
 
-        file, output = _attempt(folder), None
+        engine, file, output = executors_engine(), _attempt(folder), None
         with ExitStack() as closing:
             for batch in batches:
                 rows = pa.Table.from_batches([batch])
                 if query:
-                    executors_engine().connection.register("batch", rows)
-                    rows = executors_engine().arrow(Sql(query))
+                    engine.connection.register("batch", rows)
+                    rows = engine.arrow(Sql(query))
                 if rows.num_rows:
                     output = output or closing.enter_context(_new_file(file, rows.schema))
                     output.write_table(rows)
