@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CHUNK_SIZE = 2**18
 """So much is sorted line by line around a line that is not regular."""
 # RE2 builds its automaton anew for each call, so one call takes many chunks.
-_CHUNKS_AT_ONCE = 32
+_CHUNKS_AT_ONCE = 16
 _LINES_TO_LEARN_FROM = 20
 _THREADS = 4
 
@@ -51,7 +51,7 @@ Learner = Callable[[list[bytes]], LinePattern]
 
 def is_large(size: int) -> bool:
     """Fewer bytes are sorted line by line sooner than Arrow is imported."""
-    return size >= _CHUNKS_AT_ONCE * CHUNK_SIZE
+    return size >= 2 * _CHUNKS_AT_ONCE * CHUNK_SIZE
 
 
 def trust(job: FileJob, path: Path) -> bool:
@@ -74,8 +74,7 @@ def scan(chunks: Sequence[Chunk], line_end: str, learn: Learner) -> Iterator[Chu
     """The chunks with their `lines`. `learn` sees lines in their order, so threads change nothing."""
     if not chunks:
         return
-    first = chunks[0]._replace(stop=min(chunks[0].stop, chunks[0].start + CHUNK_SIZE // 16), last=False)
-    pattern = learn(_read(first, line_end).splitlines(keepends=True)[:-1] if first.teaches else [])
+    pattern = _taught([_read(first, line_end) for first in chunks[:1] if first.teaches], learn([]), learn)
     groups = list(_grouped(chunks))
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(groups), _THREADS):
