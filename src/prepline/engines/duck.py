@@ -1,13 +1,13 @@
 """The DuckDB engine: an in-memory database that spills to a scratch folder, and reads and writes Parquet."""
 
-import glob
 import logging
 import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ import duckdb
 
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
+from prepline.engines.parquet import POSITION, exact, scan
 from prepline.engines.spark.types import carried, restored
 from prepline.errors import QueryError
 from prepline.privacy import HIDDEN, sensitive_columns
@@ -59,6 +60,15 @@ class DuckEngine(ComputeEngine):
         self._unused: list[Callable[[], object]] = []
         # The machine's time zone must never shape a result.
         self.execute(sql("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false"))
+
+    def for_another_thread(self) -> "DuckEngine":
+        """An engine with its own connection to the same scratch tables. It is closed with this one."""
+        other = copy(self)
+        other._packed, other._unused = self._packed, []
+        other.connection = self.connection.cursor()
+        connections.add(other.connection)
+        other.execute(sql("SET enable_progress_bar = false"))
+        return other
 
     def execute(self, statement: Sql) -> None:
         with _logged(statement):
@@ -211,11 +221,5 @@ def write_file(rows: Relation, file: Path) -> None:
 
 def read_folder(folder: Path, types: Mapping[str, str]) -> Sql:
     """DuckDB's query for the rows in the folder, with their original types."""
-    return sql(
-        "SELECT {columns} FROM {files}", columns=restored(types), files=read_files(parquet_files(folder))
-    )
-
-
-def read_files(files: Sequence[Path]) -> Sql:
-    paths = [glob.escape(str(file)) for file in files]
-    return sql("read_parquet([{paths}], hive_partitioning = false)", paths=paths)
+    files = scan(list(map(exact, parquet_files(folder))), POSITION in types)
+    return sql("SELECT {columns} FROM {files}", columns=restored(types), files=files)
