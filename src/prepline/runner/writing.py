@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from prepline.engines import Relation
+from prepline.engines.stacking import conformed
 from prepline.errors import DataError
 from prepline.execution import Execution
 from prepline.execution.batch import Difference
@@ -10,7 +11,7 @@ from prepline.execution.dataset import with_values_as_read
 from prepline.execution.matching import among, without
 from prepline.execution.quarantine import quarantine_table
 from prepline.names import ORDER
-from prepline.sql import Sql, sql
+from prepline.sql import FALSE, Sql, sql
 from prepline.state.context import Context, state_address
 from prepline.warehouse.release import Address
 
@@ -19,7 +20,7 @@ class TableWriter:
     def __init__(self, context: Context, name: str, execution: Execution, as_read: Relation) -> None:
         self.draft, self.name, self.execution, self.as_read = context.draft, name, execution, as_read
         self.owner, self._address = f"table:{name}", context.spec.address(name)
-        self._spec = context.spec
+        self._spec, self._quarantine = context.spec, Address("quarantine", name)
         # Tables that are built from this one also need its tracking columns, which are not published.
         self._tracked = [state_address(name, "tracked")] if context.spec.feeds_others(name) else []
         self.written = {self._address, *self._tracked}
@@ -63,10 +64,13 @@ class TableWriter:
             table = self.draft.table(next(iter(self._tracked), self._address))
             removed = among(table, difference.removed, list(self.execution.data.key)).store()
             self.vanished += difference.removed.count() - removed.count()
-            removed = removed if removed.count() else None
+            removed = _if_any(removed)
         for address, rows in {self._address: added.in_order(), **dict.fromkeys(self._tracked, added)}.items():
             self.draft.patch(address, rows if added.count() else None, removed, self.execution.data.key)
-        self._write_quarantine([*self.execution.quarantined, self._still_quarantined(difference)])
+        self._patch_quarantine(difference.removed)
+        # Even if no row differs, the table has a new version, which a rollback must take back.
+        self.draft.file.start()
+        self.draft.objects.touch(self.owner)
         return Difference(added, removed)
 
     def earlier_beside(self, title: str) -> Relation | None:
@@ -80,9 +84,8 @@ class TableWriter:
         table, added = self.draft.table(self._beside(title)), rows.store().drop([ORDER])
         if list(added.types.items()) != list(table.types.items()):
             return None
-        found = among(table, keys, keys.columns).store()
-        removed = found if found.count() else None
-        self.draft.patch(self._beside(title), added if added.count() else None, removed, keys.columns)
+        removed = _if_any(among(table, keys, keys.columns).store())
+        self.draft.patch(self._beside(title), _if_any(added), removed, keys.columns)
         return Difference(added, removed)
 
     def _beside(self, title: str) -> Address:
@@ -128,16 +131,28 @@ class TableWriter:
         return self.draft.write(self.owner, address, rows, columns, in_order)
 
     def _write_quarantine(self, parts: Sequence[Relation]) -> None:
-        rows = quarantine_table(parts, self.as_read)
-        self.quarantined = self._write(Address("quarantine", self.name), rows, in_order=True)
+        self.quarantined = self._write(self._quarantine, quarantine_table(parts, self.as_read), in_order=True)
 
-    def _still_quarantined(self, difference: Difference) -> Relation:
-        """Rows that could not be read have no `_order`, and come again with each batch."""
-        earlier = self.draft.earlier(Address("quarantine", self.name))
+    def _patch_quarantine(self, removed: Relation | None) -> None:
+        """Rows that could not be read have no `_order`, and all of them come again with each batch."""
+        earlier, transformed = self.draft.earlier(self._quarantine), sql("_order IS NOT NULL")
         assert earlier
-        transformed = earlier.where(sql("_order IS NOT NULL"))
-        if difference.removed is None:
-            return transformed
-        staying = among(transformed, difference.removed, [ORDER], absent=True).store()
-        self.vanished -= transformed.count() - staying.count()
-        return staying
+        gone = (among(earlier, removed, [ORDER]) if removed else earlier.where(FALSE)).store()
+        self.vanished -= gone.count()
+        parts = [*self.execution.quarantined, without(earlier.where(transformed), gone)]
+        if dict(quarantine_table(parts, self.as_read).types) == dict(earlier.types):
+            added = conformed(quarantine_table(self.execution.quarantined, self.as_read), earlier.types)
+            unreadable = earlier.where(sql("_order IS NULL")).store()
+            new = among(added, unreadable, earlier.columns, absent=True).store()
+            returned = among(unreadable, added, earlier.columns).count()
+            # Without an `_order`, a row that is no longer there cannot be deleted.
+            if unreadable.count() == returned == added.count() - new.count():
+                self.written.add(self._quarantine)
+                self.draft.patch(self._quarantine, _if_any(new), _if_any(gone), [ORDER])
+                self.quarantined = self.draft.table(self._quarantine)
+                return
+        self._write_quarantine(parts)
+
+
+def _if_any(rows: Relation) -> Relation | None:
+    return rows if rows.count() else None
