@@ -1,10 +1,12 @@
+import os
+
 import pyarrow as pa
 import pytest
-from projects import OneTable
+from projects import OneTable, Project
 from pydantic import ValidationError
 
 from prepline.plain import fingerprint
-from prepline.sources import AllOptions, Connector, Source, connect, connectors, parse_source
+from prepline.sources import AllOptions, Connector, Source, connect, connectors, files, parse_source
 from prepline.sources.parts import Span, typed_part
 
 
@@ -100,3 +102,18 @@ def test_a_version_of_files_follows_their_content(tmp_path):
         return connect(parse_source("*.csv"), tmp_path).version()
 
     assert version("x\n1\n") == version("x\n1\n") != version("x\n2\n")
+
+
+@pytest.mark.parametrize("tick", [-1, 3600])
+def test_a_file_is_hashed_again_unless_it_was_old_and_is_untouched(tmp_path, monkeypatch, tick):
+    hashed, file = [], tmp_path / "a.csv"
+    monkeypatch.setattr(files, "_LONGEST_TICK", tick)
+    monkeypatch.setattr(files, "content_digest", lambda path: hashed.append(path) or path.read_text())
+    project = Project(tmp_path, "sources: {a: a.csv}\ntables: {t: {from: a}}", a_csv="x\n1\n")
+    statuses = [project.run().status for _ in range(3)]
+    assert statuses == ["published", "unchanged", "unchanged"]
+    assert len(hashed) == (1 if tick < 0 else 3)
+    before = file.stat()
+    file.write_text("x\n2\n")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (project.run().status, project.rows("SELECT x FROM t")) == ("published", [(2,)])

@@ -24,6 +24,7 @@ KINDS = [
     ["2024-02-29 23:59:59", "2001-01-01T00:00:00"],
     ["true", "FALSE", "True", "na", ""],
     ["Köln", "à", 'say "so"', "a, b; c", "東京", "x", "NA", ""],
+    [" a", "b  ", "c d"],
     ["25/04/2024", "01/02/2023"],
 ]
 STRAYS = [
@@ -52,7 +53,7 @@ STRAYS = [
         "t",
         "wahr",
     ),
-    *(" 1", "1 ", "x\xa0", "\u3000x", " ", "\ufeffx", "a\nb", "a\r\nb", "\\", "٣", "\0"),
+    *(" 1", "1 ", "x\xa0", "\u3000x", " \u2003x", " ", "\ufeffx", "a\nb", "a\r\nb", "\\", "٣", "\0"),
 ]
 LINES = [
     "",
@@ -60,6 +61,7 @@ LINES = [
     " {gaps}",
     "{header}",
     "\ufeff{header}",
+    "# note{gaps}",
     "1",
     "{row}{gap}",
     "{row}{gap}9",
@@ -118,6 +120,23 @@ def test_a_prescan_changes_nothing_but_the_speed(read, file, most_forms, sample)
             patch.setattr("prepline.sources.formats.line_pattern._MOST_FORMS", most_forms)
             patch.setattr("prepline.sources.formats.line_pattern._FEW_FORMS", 2)
         assert outcome(read, *file) == careful
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_clean_and_dirty_files_keep_their_order_and_positions(read, tmp_path, monkeypatch, end):
+    monkeypatch.setattr(prescan, "CHUNK_SIZE", 100)
+    monkeypatch.setattr("prepline.sources.assembly._LONG_SPAN", 1)
+    odd, expected = ["", "a,1,2", "# note,", "town,n", "", ",", ""], []
+    for number in range(40):
+        lines, size = ["town,n"], 3 if number % 9 == 8 else 90
+        for row in range(size):
+            lines += filter(None, [odd[number % 7]] if row == number * 3 % size > 0 else [])
+            lines.append(f" x{row},{len(expected)}")
+            expected.append((f"{number:02}.csv", len(lines)))
+        (tmp_path / f"{number:02}.csv").write_bytes(("\n" if number % 5 == 4 else end).join(lines).encode())
+    result = read(path="*.csv")
+    assert (result.places, result.rows["n"]) == (expected, list(range(len(expected))))
+    assert {town[0] for town in result.rows["town"]} == {"x"}
 
 
 VALUES = [

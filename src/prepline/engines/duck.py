@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from prepline.columns import Kind, kind_of
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
 from prepline.engines.parquet import POSITION, exact, scan
@@ -103,15 +104,20 @@ class DuckEngine(ComputeEngine):
         return self._filled(table, sql("CREATE TABLE {table} AS {query}", table=table, query=query))
 
     def store_packed(self, query: Sql, varied: Collection[str] = ()) -> Sql:
-        """Compressed, in a file. Text that repeats gets a dictionary, on which later queries work."""
+        """In a file. Text that repeats gets a dictionary, on which later queries work.
+
+        Compressing numbers or other text would cost more time than the later scans gain.
+        """
         self._drop_unused()
-        table = name(self._packed, "main", f"scratch_{next(self._numbers)}")
-        self.create(table, self.describe(query), varied, "uncompressed")
+        table, types = name(self._packed, "main", f"scratch_{next(self._numbers)}"), self.describe(query)
+        plain = [c for c, kind in types.items() if kind_of(kind) in (Kind.NUMBER, Kind.TIME)]
+        texts = {c: "uncompressed" if c in varied else "dict_fsst" for c in types if types[c] == "VARCHAR"}
+        self.create(table, types, dict.fromkeys(plain, "uncompressed") | texts)
         return self._filled(table, sql("INSERT INTO {table} {query}", table=table, query=query))
 
-    def create(self, table: Sql, types: Mapping[str, str], texts: Collection[str], compression: str) -> None:
-        """An empty table, in which those of the `texts` that are text have that compression."""
-        chosen = {c: f"VARCHAR USING COMPRESSION {compression}" for c in texts if types[c] == "VARCHAR"}
+    def create(self, table: Sql, types: Mapping[str, str], compressions: Mapping[str, str]) -> None:
+        """An empty table. DuckDB chooses the compression of the other columns."""
+        chosen = {c: f"{types[c]} USING COMPRESSION {method}" for c, method in compressions.items()}
         columns = [sql("{x} {type}", x=name(c), type=Sql(kind)) for c, kind in {**types, **chosen}.items()]
         self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
 

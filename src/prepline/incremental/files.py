@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from prepline.incremental.state import Content, LoadState, Partition
-from prepline.sources.files import Stamp, changed_while_read, content_digest, stamp
+from prepline.sources.files import Stamp, changed_while_read, content_digest, for_each_file, stamp
 
 _CHUNK = 1 << 20
 
@@ -26,7 +26,9 @@ class FileInventory:
         gone_first = sorted(self.before.items(), key=lambda item: not item[1].gone)
         self._named = {partition.file: number for number, partition in gone_first}
         """For each name, the last partition that had it."""
-        self._match([self._describe(file, stamps[path]) for file, path in self.paths.items()])
+        self._match(
+            for_each_file(lambda file: self._describe(file, stamps[self.paths[file]]), list(self.paths))
+        )
 
     def changed(self) -> set[int]:
         """The partitions that are new, or whose content has changed."""

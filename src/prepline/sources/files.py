@@ -4,11 +4,13 @@ import glob
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from prepline.errors import DataError, PassingFault, PreplineError, suggest
 from prepline.plain import fingerprint
@@ -17,6 +19,10 @@ from prepline.sources.parts import partition_folders
 # A file must be unchanged for this long, or its writer may only be between two writes.
 QUIET_SECONDS = 0.5
 _CHUNK = 1 << 20
+_THREADS = 4
+_LONGEST_TICK = 2
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Stamp(NamedTuple):
@@ -75,10 +81,41 @@ def content_digest(path: Path, size: int | None = None) -> str:
     return digest.hexdigest()
 
 
-def files_version(paths: Sequence[Path]) -> str:
+def files_version(paths: Sequence[Path], digests: "Digests | None" = None) -> str:
     """By content, so that a file which was only touched or copied counts as unchanged."""
     present = [path for path in paths if path.is_file()]
-    return fingerprint([(path.name, content_digest(path), *partition_folders(path)) for path in present])
+    found = zip(present, for_each_file(digests.of if digests else content_digest, present), strict=True)
+    return fingerprint([(path.name, digest, *partition_folders(path)) for path, digest in found])
+
+
+def for_each_file(work: Callable[[T], R], files: Sequence[T]) -> list[R]:
+    """In threads, as hashing leaves the interpreter free."""
+    if len(files) < 2:
+        return list(map(work, files))
+    # A few long tasks, as each small file is hashed sooner than a task is handed over.
+    size = -(-len(files) // _THREADS)
+    shares = [files[start : start + size] for start in range(0, len(files), size)]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(chain.from_iterable(pool.map(lambda share: list(map(work, share)), shares)))
+
+
+class Digests:
+    """Spares hashing a file again while its size and times are as in an earlier run."""
+
+    def __init__(self, earlier: Mapping[str, str]) -> None:
+        self._earlier = earlier
+        self.reusable: dict[str, str] = {}
+        """For the next run. The keys leave out paths, which may hold the values of variables."""
+
+    def of(self, path: Path) -> str:
+        now, found = time.time(), path.stat()
+        key = f"{found.st_dev} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        digest = self._earlier.get(key) or content_digest(path)
+        # A write within the same tick of the file system's clock would leave the times as they are.
+        # A file system that has no inodes gives 0, which tells no files apart.
+        if found.st_ino and now - max(found.st_mtime, found.st_ctime) > _LONGEST_TICK:
+            self.reusable[key] = digest
+        return digest
 
 
 @contextmanager

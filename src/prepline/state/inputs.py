@@ -15,7 +15,7 @@ from prepline.execution.checks import freshness_check
 from prepline.names import normalise
 from prepline.report import CheckReport
 from prepline.sources import Connector, Reading, Snapshots, connect
-from prepline.sources.files import Stamp, unchanged
+from prepline.sources.files import Digests, Stamp, unchanged
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import sql
 from prepline.state.context import Context, Range
@@ -139,8 +139,16 @@ class Inputs:
             return self.context.tables[maker].version
         if name not in self._versions:
             connector = self._connector(name)
+            documents, key = (
+                self.context.draft.documents,
+                (f"source:{name}", f"digests for {self.spec.identity}"),
+            )
+            earlier = documents.earlier(*key) or {}
+            digests = Digests(earlier)
             with self.reading(name):
-                version = connector.version()
+                version = connector.version(digests)
+            if digests.reusable != earlier:
+                documents.put(*key, digests.reusable or None)
             self._versions[name] = version or self.whole(name).version()
         return self._versions[name]
 

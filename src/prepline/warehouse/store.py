@@ -89,7 +89,8 @@ class DuckStore(Store):
         first, *others = selections(rows, columns, in_order)
         if long := _long_texts(rows, columns):
             # DuckDB's own choice of compression takes up to seven times as long, and is no smaller.
-            self._duck.create(table, self._duck.describe(first), long, "zstd")
+            types = self._duck.describe(first)
+            self._duck.create(table, types, dict.fromkeys(long, "zstd"))
         template = "INSERT INTO {table} {query}" if long else "CREATE TABLE {table} AS {query}"
         self._file.execute(template, table=table, query=first)
         for query in others:

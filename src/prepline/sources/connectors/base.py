@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from prepline.errors import QueryError, at
 from prepline.sources.assembly import assemble
 from prepline.sources.connectors.catalog import CatalogTable
-from prepline.sources.files import Stamp, unchanged
+from prepline.sources.files import Digests, Stamp, unchanged
 from prepline.sources.options import Options, Source, scheme_of
 from prepline.sources.parts import InPlaceReadFailed, Job, Part, Reading
 
@@ -109,7 +109,7 @@ class Connector(ABC, Generic[S]):
         """Equal for the sources on one database, and None for other sources."""
         return None
 
-    def version(self) -> str | None:
+    def version(self, digests: Digests | None = None) -> str | None:
         """Changes whenever the rows may have. None if only the rows can tell; see `Reading.version`."""
         return None
 

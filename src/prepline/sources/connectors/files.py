@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from prepline.errors import DataError, UsageError, listing
 from prepline.sources.connectors.base import Connector
-from prepline.sources.files import Stamp, files_version, matching_files, stamps_of, writers_own_part
+from prepline.sources.files import Digests, Stamp, files_version, matching_files, stamps_of, writers_own_part
 from prepline.sources.formats import DELIMITED, PARQUET, Format, format_of
 from prepline.sources.options import FileSource, Options
 from prepline.sources.parts import FileJob, Part
@@ -45,8 +45,8 @@ class FileConnector(Connector[FileSource]):
     def files(self) -> dict[Path, Stamp]:
         return stamps_of(path for path, left_out in self._matches.items() if not left_out)
 
-    def version(self) -> str:
-        return files_version(list(self.files))
+    def version(self, digests: Digests | None = None) -> str:
+        return files_version(list(self.files), digests)
 
     def parts(self, job: FileJob) -> list[Part]:
         unusual = sorted({part for part in self._matches.values() if part and not _WRITERS_OWN.match(part)})

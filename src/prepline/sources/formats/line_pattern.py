@@ -56,8 +56,12 @@ class Columns:
             self._forms[index] = widened(old, cells - {"", *NULL_WORDS}, self._possible)
             if "" in cells or self._forms[index] is Form.ANY:
                 self._filled.discard(index)
-        barred = self._barred(form) if form and not (self._filled and self._is_unlike_header(form)) else None
-        return LinePattern(self._line(bool(form and form.dialect.backslash)) + line_end, barred)
+        line = self._line(bool(form and form.dialect.backslash)) + line_end
+        if not form:
+            return LinePattern(line)
+        # A second pattern takes a second pass, and mostly the forms rule out all that it would.
+        needless = self._filled and self._rule_out(form.top_lines)
+        return LinePattern(line, None if needless else self._barred(form), b"# ")
 
     def _cells(self, line: bytes) -> list[str]:
         """With any space around them, which `Dialect.record` may drop."""
@@ -89,10 +93,16 @@ class Columns:
         quoted = text(r"\\") if backslash else text("", '|""')
         return f'{text(self._delimiter)}|"{quoted}"'
 
-    def _is_unlike_header(self, layout: TextLayout) -> bool:
-        return not layout.top_lines or any(
+    def _rule_out(self, top_lines: Sequence[bytes]) -> bool:
+        """Whether the forms take neither a title nor the header, even with its names in another order."""
+        *titles, header = [self._cells(line) for line in top_lines] or [[]]
+        full = (cells for cells in titles if len(cells) >= len(self._forms) and cells[min(self._filled)])
+        return not header or all(map(self._misfits, [header, *full]))
+
+    def _misfits(self, cells: Sequence[str]) -> bool:
+        return any(
             form and form.pattern and cell not in ("", *NULL_WORDS) and not form.fits(cell)
-            for form, cell in zip(self._forms, self._cells(layout.top_lines[-1]), strict=False)
+            for form, cell in zip(self._forms, cells, strict=False)
         )
 
     def _barred(self, form: TextLayout) -> str:

@@ -43,6 +43,8 @@ class LinePattern(NamedTuple):
     """The pattern that every line matches, with its end."""
     barred: str | None = None
     """A pattern that is found nowhere."""
+    comment: bytes = b""
+    """No line starts with it. This is much quicker to look for than a pattern."""
 
 
 Learner = Callable[[list[bytes]], LinePattern]
@@ -121,7 +123,7 @@ def _matched(chunks: Sequence[Chunk], line_end: str, pattern: LinePattern) -> li
         return []
     texts, counts = [], []
     for data in (_read(chunk, line_end) for chunk in chunks):
-        text = as_text(data)
+        text = None if _starts_a_line(pattern.comment, data) else as_text(data)
         texts.append(text or as_text(b""))
         counts.append(int(np.count_nonzero(_line_feeds(data))) if text else 0)
     joined = pa.concat_arrays(texts)
@@ -132,6 +134,10 @@ def _matched(chunks: Sequence[Chunk], line_end: str, pattern: LinePattern) -> li
         chunk._replace(lines=count) if count and regular else chunk
         for chunk, count, regular in zip(chunks, counts, holds.to_pylist(), strict=True)
     ]
+
+
+def _starts_a_line(start: bytes, data: bytes) -> bool:
+    return bool(start) and start[:1] in data and (data.startswith(start) or b"\n" + start in data)
 
 
 def as_text(data: bytes | pa.Buffer) -> pa.Array | None:
