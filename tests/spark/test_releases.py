@@ -6,6 +6,12 @@ import pytest
 from projects import Project, ledger
 from spark_support import contents, differences, running_spark
 
+from prepline.engines.spark.engine import SparkEngine
+from prepline.sql import Sql
+from prepline.warehouse.draft import ParquetStorage
+from prepline.warehouse.objects import Address, Claim
+from prepline.warehouse.session import Session
+
 pytestmark = pytest.mark.spark
 
 PLAIN = """
@@ -124,6 +130,26 @@ def test_loads_and_sides_hold_from_run_to_run_and_across_engines(tmp_path):
             )
         assert not differences(*found)
     assert not ours.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")
+
+
+def test_both_engines_delete_the_same_rows_of_several_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("prepline.engines.ordering._ROWS_SORTED_AT_ONCE", 20)
+    claim = Claim(tmp_path / "w.duckdb", None, "p", "p", frozenset({"table:t"}))
+    # Spark cannot read the second table's files, because DuckDB stores a UUID as that.
+    tables = {Address("main", "t"): "range::VARCHAR", Address("main", "u"): "uuid()"}
+    for cluster, gone in ((None, None), (SparkEngine, [3, 41]), (None, [25]), (SparkEngine, [59])):
+        session = Session(claim, keep_releases=1, keep_runs=1)
+        with session.open(parquet=ParquetStorage(tmp_path / "lake", cluster)) as draft:
+            for address, value in tables.items():
+                rows = draft.engine.query(f"SELECT range AS _order, {value} AS v FROM range(60)").store()
+                if gone:
+                    draft.patch(address, None, rows.where(Sql(f"_order IN {gone}")), ["_order"])
+                else:
+                    draft.write("table:t", address, rows, in_order=True)
+            found = [sorted(draft.table(address).fetch()) for address in tables]
+            assert found == [sorted(draft.in_duckdb(address).fetch()) for address in tables]
+            session.publish(draft, draft.previous_id)
+    assert [set(range(60)) - dict(rows).keys() for rows in found] == [{3, 25, 41, 59}] * 2
 
 
 def test_entity_ids_hold_when_spark_takes_over(tmp_path):

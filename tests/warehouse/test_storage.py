@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 
+import duckdb
 import pytest
 from projects import OneTable
 
@@ -122,6 +123,31 @@ def test_a_damaged_file_is_named_and_the_release_stands(tmp_path, cause):
         file.write_bytes(content)
     project.run()
     assert project.rows() == [(1, 1), (2, 2)]
+
+
+def test_a_replaced_table_is_rebuilt_from_its_source_and_never_from_its_own_files(tmp_path):
+    project = OneTable(tmp_path, "**/*.parquet")
+    project.spec["storage"] = "lake"
+    duckdb.sql("SELECT 1 AS id, 2 AS v").write_parquet(str(tmp_path / "in.parquet"))
+    project.run()
+    project.run("unchanged")
+    shutil.rmtree(tmp_path / "lake")
+    assert "is missing" in project.run().warnings[0]
+    assert project.rows() == [(1, 2)]
+
+
+def test_a_warehouse_from_a_backup_keeps_the_files_that_it_reads(tmp_path):
+    project = project_in(tmp_path, "lake")
+    load(project, 1)
+    backup = project.warehouse.read_bytes()
+    project.spec["tables"]["u"] = {"from": "s"}
+    project.run()
+    project.spec["tables"]["u"]["key"] = ["id"]
+    project.run()
+    shutil.rmtree(tmp_path / "w.duckdb.prepline" / "releases")
+    project.warehouse.write_bytes(backup)
+    project.run("passed", dry_run=True)
+    assert project.rows() == [(1, 1)]
 
 
 def test_files_have_the_permissions_of_the_warehouse(tmp_path):

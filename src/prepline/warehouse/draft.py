@@ -52,6 +52,10 @@ class Draft:
         self.objects = ObjectCatalog(self.file, self.documents, claim)
         self.damage = {at: damage for at, table in self.objects.parquet.items() if (damage := table.damage())}
         """What is wrong with the Parquet files of the last release, for each table that cannot be read."""
+        if self.previous_id:
+            # The file may have been restored from a backup, whose release the record no longer lists.
+            read = (file.parent.name for table in self.objects.parquet.values() for file, _ in table.files())
+            self._folders.hold(self.previous_id, read)
         self.history = DraftHistory(self.file, claim, {self.objects[at].owner for at in self.damage})
         self.storage = parquet.folder if parquet else None
         """The folder of the tables' Parquet files, if they are not in the DuckDB file."""

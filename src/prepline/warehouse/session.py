@@ -40,6 +40,8 @@ class Session:
                 draft = Draft(engine, self.warehouse, self._claim, closing, parquet)
                 self._own_runs = RunFilter(self._claim, draft.history.own.former)
                 self.log.close_killed(self.report.run_id, draft.previous_id)
+                if lost := [damage for at, damage in draft.damage.items() if at in draft.objects.claimed]:
+                    self.report.warn(f"a Parquet file of the last release is damaged: {lost[0]}.")
                 yield draft
 
     def publish(self, draft: Draft, parent: str | None, status: Status = "published") -> None:

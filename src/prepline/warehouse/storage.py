@@ -97,13 +97,14 @@ class ParquetFolders:
     def are_any(self) -> bool:
         return bool(self._readers)
 
-    def hold(self, release: str, views: Iterable[str]) -> None:
-        """Keep the folders that the release's views name. The names are random, so none matches by accident."""
-        named = {word for text in views for word in re.findall(r"[\w-]+", text)}
-        for folder, releases in self._readers.items():
-            if folder.name in named:
-                releases.append(release)
-        self._save()
+    def hold(self, release: str, texts: Iterable[str]) -> None:
+        """Keep the folders that the texts name, such as its views. No random name matches by accident."""
+        named = {word for text in texts for word in re.findall(r"[\w-]+", text)}
+        new = [ids for folder, ids in self._readers.items() if folder.name in named and release not in ids]
+        for releases in new:
+            releases.append(release)
+        if new:
+            self._save()
 
     def remove_unused(self, current: str | None) -> None:
         """Remove what no release reads that is current, kept or open. If that fails, a later run retries."""
@@ -175,7 +176,9 @@ class ParquetFolders:
         self._moved |= dict.fromkeys([*earlier, str(root)], Place.of(now, self._warehouse))
 
     def _root_name(self, token: str) -> str:
-        return re.sub(r"[^\w-]+", "_", self._path.stem, flags=re.ASCII)[:40] + f"-{token}"
+        """A source's glob passes over a folder whose name starts with `_`, and so never reads these files."""
+        stem = re.sub(r"[^\w-]+", "_", self._path.stem, flags=re.ASCII)[:40]
+        return f"_{stem}-{token}"
 
     def _save(self) -> None:
         record = {
