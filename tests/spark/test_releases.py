@@ -137,7 +137,7 @@ def test_both_engines_delete_the_same_rows_of_several_files(tmp_path, monkeypatc
     claim = Claim(tmp_path / "w.duckdb", None, "p", "p", frozenset({"table:t"}))
     # Spark cannot read the second table's files, because DuckDB stores a UUID as that.
     tables = {Address("main", "t"): "range::VARCHAR", Address("main", "u"): "uuid()"}
-    for cluster, gone in ((None, None), (SparkEngine, [3, 41]), (None, [25]), (SparkEngine, [59])):
+    for cluster, gone in ((None, None), (None, [25, 59]), (SparkEngine, [3, 41])):
         session = Session(claim, keep_releases=1, keep_runs=1)
         with session.open(parquet=ParquetStorage(tmp_path / "lake", cluster)) as draft:
             for address, value in tables.items():

@@ -13,7 +13,10 @@ from prepline.engines.spark.types import carrier
 from prepline.sql import Sql, aliased, cast, name, sql
 
 POSITION = "_prepline position"
-"""A row's place in a folder: its file's number in the high bits, and its number in that file in the others."""
+"""A row's place in a folder: its file's number in the high bits, and its number in that file in the others.
+
+An engine works it out whenever it reads a folder, so no column of this name may be stored.
+"""
 ROW_BITS = 40
 # A stored column of such a name would hide the one from which an engine tells a row's position.
 RESERVED = frozenset({"file_index", "file_row_number", "_metadata"})

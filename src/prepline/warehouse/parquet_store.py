@@ -19,7 +19,7 @@ from prepline.warehouse.catalog import ObjectCatalog
 from prepline.warehouse.draft_file import DraftFile
 from prepline.warehouse.folder import copy_access, flush
 from prepline.warehouse.objects import Address
-from prepline.warehouse.parquet_table import DELETED, PART, ParquetTable, Part, compaction_groups
+from prepline.warehouse.parquet_table import DELETED, PART, PART_ROW, ParquetTable, Part, compaction_groups
 from prepline.warehouse.storage import ParquetFolders, Place
 from prepline.warehouse.store import DuckStore, Store, same_key
 
@@ -143,7 +143,7 @@ class ParquetStore(Store):
 
     def _positioned(self, table: ParquetTable) -> Relation:
         query = table.query(partial(self._scan, table.root), positions=True)
-        types = {**table.types, PART: "INTEGER", POSITION: "BIGINT"}
+        types = {**table.types, PART: "INTEGER", PART_ROW: "BIGINT"}
         return Relation(self._compute, sql("({query})", query=query), types)
 
     def _scan(self, root: Path, part: Part, types: Mapping[str, str], positions: bool) -> Sql:
@@ -153,8 +153,11 @@ class ParquetStore(Store):
         files = scan([exact(root / part.folder / file) for file in part.files], positions)
         if self._on_duckdb:
             return files
-        values = {column: cast(name(column), kind) for column, kind in wanted.items()}
-        return self._compute.adopt(Relation(self._file.engine, files, wanted).project(values, wanted)).sql
+        # DuckDB copies the rows into the types that Spark has.
+        copied = {column: PART_ROW if column == POSITION else column for column in wanted}
+        values = {copied[column]: cast(name(column), kind) for column, kind in wanted.items()}
+        rows = self._compute.adopt(Relation(self._file.engine, files, wanted).project(values))
+        return rows.project({column: name(copy) for column, copy in copied.items()}).sql
 
     def _new_parts(self, rows: Relation, columns: Sequence[str], in_order: bool = False) -> list[Part]:
         """One part, or none if there are no rows."""
@@ -198,7 +201,7 @@ class ParquetStore(Store):
         found = self._positioned(table).query(
             template,
             part=name(PART),
-            position=name(POSITION),
+            position=name(PART_ROW),
             gone=gone.sql,
             matches=same_key("t", "gone", key),
         )
@@ -227,7 +230,7 @@ class ParquetStore(Store):
         # The join with the deletions would mix the rows, and so widen each row group's range of keys.
         template = "SELECT {columns} FROM {rows} ORDER BY {order}"
         rows = self._positioned(table).query(
-            template, columns=names(table.types), order=names([PART, POSITION])
+            template, columns=names(table.types), order=names([PART, PART_ROW])
         )
         return self._new_parts(rows, list(table.types))
 

@@ -12,7 +12,8 @@ from prepline.warehouse.storage import Place, variable_for
 
 DELETED = {"position": "BIGINT"}
 """The columns of a part's deletions."""
-PART = "_prepline part"
+PART, PART_ROW = "_prepline part", "_prepline row"
+"""A row's part, and its `POSITION` there under a name that may be stored."""
 _MERGE_RATIO = 3
 _MOST_DELETED = 0.2
 
@@ -105,7 +106,7 @@ class ParquetTable:
         stored = {column: part.stored_as.get(column, column) for column in self.types}
         values = {column: cast(name("t", stored[column]), kind) for column, kind in self.types.items()}
         if positions:
-            values |= {PART: cast(number, "INTEGER"), POSITION: name("t", POSITION)}
+            values |= {PART: cast(number, "INTEGER"), PART_ROW: name("t", POSITION)}
         types = {stored[column]: kind for column, kind in self.types.items()}
         rows = files(part, types, positions or bool(part.deletions))
         select = sql("SELECT {values} FROM {rows} AS t", values=aliased(values), rows=rows)
