@@ -2,6 +2,7 @@
 
 import os
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 from projects import OneTable, entries
@@ -41,3 +42,21 @@ def test_the_difference_gives_the_table_of_a_rebuild(tmp_path, case):
     patched = outcome("difference")
     p.table["max_quarantined"] = 0.99
     assert outcome("rebuild") == patched
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES if "PREPLINE_COURSES" in os.environ else ONE_OF_EACH[1::2], ids=title)
+def test_staged_rows_that_share_the_tables_files_are_the_rows_as_read(tmp_path, case):
+    step = {"select": {"columns": ["id", "label", "city"]}} if "select" in case else case
+    gate = {"extract": [{"check": "id % 50 > 0", "on_fail": "quarantine"}]}
+    p = OneTable(tmp_path, "*.parquet", load="append", target=TARGET, clean=[step], expect=gate)
+    p.spec |= {"storage": "tables"}
+    p.spec["sources"]["regions"] = "regions.csv"
+    p.write("regions.csv", "name,capital", "Illinois,Springfield", "Wisconsin,Madison")
+    p.write("corrections.csv", "id,column,value", "1,amount,12.5")
+    p.table |= {"key": KEY} if not step_of(case).reshapes else {}
+    pq.write_table(given := orders(120), tmp_path / "a.parquet")
+    p.run()
+    columns = ", ".join(f'"{column}"' for column in given.column_names)
+    staged = p.query(f'SELECT {columns} FROM _prepline."t/rows" ORDER BY _order')
+    assert repr(staged) == repr(duckdb.sql("FROM given").fetchall())
