@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CHUNK_SIZE = 2**18
 """So much is sorted line by line around a line that is not regular."""
 # RE2 builds its automaton anew for each call, so one call takes many chunks.
-_CHUNKS_AT_ONCE = 32
+_CHUNKS_AT_ONCE = 16
 _LINES_TO_LEARN_FROM = 20
 _THREADS = 4
 
@@ -43,6 +43,8 @@ class LinePattern(NamedTuple):
     """The pattern that every line matches, with its end."""
     barred: str | None = None
     """A pattern that is found nowhere."""
+    comment: bytes = b""
+    """No line starts with it. This is much quicker to look for than a pattern."""
 
 
 Learner = Callable[[list[bytes]], LinePattern]
@@ -51,7 +53,7 @@ Learner = Callable[[list[bytes]], LinePattern]
 
 def is_large(size: int) -> bool:
     """Fewer bytes are sorted line by line sooner than Arrow is imported."""
-    return size >= _CHUNKS_AT_ONCE * CHUNK_SIZE
+    return size >= 2 * _CHUNKS_AT_ONCE * CHUNK_SIZE
 
 
 def trust(job: FileJob, path: Path) -> bool:
@@ -74,8 +76,7 @@ def scan(chunks: Sequence[Chunk], line_end: str, learn: Learner) -> Iterator[Chu
     """The chunks with their `lines`. `learn` sees lines in their order, so threads change nothing."""
     if not chunks:
         return
-    first = chunks[0]._replace(stop=min(chunks[0].stop, chunks[0].start + CHUNK_SIZE // 16), last=False)
-    pattern = learn(_read(first, line_end).splitlines(keepends=True)[:-1] if first.teaches else [])
+    pattern = _taught([_read(first, line_end) for first in chunks[:1] if first.teaches], learn([]), learn)
     groups = list(_grouped(chunks))
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(groups), _THREADS):
@@ -122,7 +123,7 @@ def _matched(chunks: Sequence[Chunk], line_end: str, pattern: LinePattern) -> li
         return []
     texts, counts = [], []
     for data in (_read(chunk, line_end) for chunk in chunks):
-        text = as_text(data)
+        text = None if _starts_a_line(pattern.comment, data) else as_text(data)
         texts.append(text or as_text(b""))
         counts.append(int(np.count_nonzero(_line_feeds(data))) if text else 0)
     joined = pa.concat_arrays(texts)
@@ -133,6 +134,10 @@ def _matched(chunks: Sequence[Chunk], line_end: str, pattern: LinePattern) -> li
         chunk._replace(lines=count) if count and regular else chunk
         for chunk, count, regular in zip(chunks, counts, holds.to_pylist(), strict=True)
     ]
+
+
+def _starts_a_line(start: bytes, data: bytes) -> bool:
+    return bool(start) and start[:1] in data and (data.startswith(start) or b"\n" + start in data)
 
 
 def as_text(data: bytes | pa.Buffer) -> pa.Array | None:
