@@ -52,7 +52,9 @@ def write_query(task: tuple[str, Path]) -> str:
     return file.name
 
 
-def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
+def writer(
+    folder: Path, columns: Sequence[str], query: str | None
+) -> Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
     """Writes a partition, or what the query makes of each batch, and gives the partition's number and file."""
 
     def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -61,7 +63,7 @@ def writer(folder: Path, query: str | None) -> Callable[[Iterator[pa.RecordBatch
         engine, file, output = executors_engine(), _attempt(folder), None
         with ExitStack() as closing:
             for batch in batches:
-                rows = pa.Table.from_batches([batch])
+                rows = pa.Table.from_batches([batch]).rename_columns(columns)
                 if query:
                     engine.connection.register("batch", rows)
                     rows = engine.arrow(Sql(query))

@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from itertools import count
@@ -183,8 +183,11 @@ class SparkEngine(ComputeEngine):
             return self.on_executors(write_query, [(each, folder) for each in ranges])
         given, row_wise = divided(top, self._catalog)
         with self._running(query):
-            frame = self._frame(given.spark, given.types)
-            parts = frame.mapInArrow(writer(folder, row_wise), "part long, file string").collect()
+            # mapInArrow would parse the dots and backticks in a column's name.
+            frame = self._frame(given.spark, _numbered(given.types.values()))
+            parts = frame.mapInArrow(
+                writer(folder, list(given.types), row_wise), "part long, file string"
+            ).collect()
         return [file for _, file in sorted(parts)]
 
     def _frame(self, source: str, types: Mapping[str, str]) -> "DataFrame":
@@ -198,7 +201,7 @@ class SparkEngine(ComputeEngine):
     def _brought_here(self, query: Sql, short: str) -> Relation:
         if self._catalog.twins_suffice(short):
             return self._twin.query("{query}", query=Sql(short))
-        types = {f"c{number}": found for number, (_, found) in enumerate(self._catalog.columns(short))}
+        types = _numbered(found for _, found in self._catalog.columns(short))
         with self._running(query):
             table = self._frame(self._translator.translate(short).spark, types).toArrow()
         return self._twin.from_arrow(table).query("SELECT {columns} FROM {rows}", columns=restored(types))
@@ -226,3 +229,7 @@ class SparkEngine(ComputeEngine):
             time.perf_counter() - started,
             HIDDEN if sensitive_columns() else query,
         )
+
+
+def _numbered(types: Iterable[str]) -> dict[str, str]:
+    return {f"c{number}": type_name for number, type_name in enumerate(types)}
