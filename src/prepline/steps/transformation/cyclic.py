@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from prepline.columns import Column, Kind
+from prepline.columns import FLOAT_TYPES, Column, Kind
 from prepline.errors import suggest
-from prepline.sql import Sql, all_of, case, cast, expr, sql
+from prepline.sql import Sql, all_of, case, expr, sql
 from prepline.stats.asks import Learning
 from prepline.stats.quantiles import extent
 from prepline.steps import effects
@@ -97,9 +97,16 @@ class Cyclic(ColumnStep):
             counts = {(column.name, "unseen"): is_unlisted(column, self.order)}
         else:
             x, counts = _number(column), {}
+        placed = sql("{x} IS NOT NULL", x=x)
+        if floating := column.type in FLOAT_TYPES and not self.order:
+            # DuckDB gives all expressions that name a column exactly twice one hash, and then compares each
+            # with each. With the test for null it is named three times.
+            x = column.double
+            placed = sql("{x} IS NOT NULL AND isfinite({x})", x=column.sql)
         if self.peaks:
-            values = [self._membership(x, *around) for around in self._slopes()]
+            values = [case([(placed, self._membership(x, *around))]) for around in self._slopes()]
         else:
+            x = case([(placed, x)]) if floating else x
             angle = expr("{x} / {period} * {turn}", x=self._past(x, 0), period=self._period, turn=math.tau)
             values = [sql("sin({angle})", angle=angle), sql("cos({angle})", angle=angle)]
         return Change(
@@ -157,8 +164,7 @@ class Cyclic(ColumnStep):
         past = self._past(x, peak)
         falling = sql("1 - {past} / {fall}", past=past, fall=fall)
         rising = sql("1 - ({period} - {past}) / {rise}", period=self._period, past=past, rise=rise)
-        share = sql("greatest({falling}, {rising}, 0)", falling=falling, rising=rising)
-        return case([(sql("{x} IS NULL", x=x), cast(None, "DOUBLE"))], share)
+        return sql("greatest({falling}, {rising}, 0)", falling=falling, rising=rising)
 
     def _position(self, parts: list[Sql]) -> Sql:
         if not self.peaks:
