@@ -175,7 +175,7 @@ def measure(case, rows, options):
 def one_size(cases, loads, count, copies, options):
     """Seconds and peak for each case, and then for each load."""
     # An import must not count as the time of the step that first needs it.
-    for module in ["sklearn.cluster", "sklearn.tree", *["great_expectations"] * bool(loads)]:
+    for module in ("sklearn.cluster", "sklearn.tree"):
         import_module(module)
     cells = []
     with (
@@ -203,6 +203,9 @@ def one_size(cases, loads, count, copies, options):
             sized, copied = widened(case, copies) if copies > 1 else (case, None)
             too_long = "match" in case and count > MOST_MATCHED
             note(label(case), *(["", ""] if too_long else measure(sized, table(copied), options)))
+        if loads:
+            # The first load of a process imports what the others need.
+            time_load(wide_loads(1)["load-gate"], load(engine, count), options.clock)
         for kind in loads:
             note(kind, time_load(wide_loads(copies)[kind], table("amount"), options.clock), "")
     return cells
