@@ -149,3 +149,9 @@ def test_sensitive_values_of_the_outer_row_are_hidden(tmp_path, run_and_search, 
     report, shown = run_and_search(project)
     assert report.ok
     assert shown == {}
+
+
+def test_a_condition_on_the_outer_row_does_not_keep_test_rows_out_of_a_subquery(tmp_path):
+    query = "SELECT *, (SELECT avg(o.y) FROM s AS o WHERE {}.id < 4) AS f FROM s"
+    querying(tmp_path, query.format("o")).run()
+    assert "would leak into" in refusal(querying(tmp_path, query.format("s")))

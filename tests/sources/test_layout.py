@@ -385,17 +385,25 @@ def towns(count):
 @pytest.mark.parametrize(("first", "second"), [(3, 1), (2, 80), (90, 90), (300, 3)])
 def test_a_second_table_right_under_the_first_is_refused(either, first, second):
     text, start = HEADER + towns(first) + "item,stock,cost\n" + towns(second), first + 2
-    with pytest.raises(DataError, match=f"two tables, from row 1 and from row {start}. .*`header: {start}`"):
-        either(text)
-    upper, lower = either(text, header=1), either(text, header=start)
-    assert (len(upper.lines), list(upper.rows), aside(upper)) == (first, list(TABLE), [start])
+    for stated in ({}, {"header": 1}):
+        with pytest.raises(DataError, match=f"row {start} may be the header .*`1:{start - 1}` or `{start}:`"):
+            either(text, **stated)
+    upper, lower = either(text, range=f"1:{start - 1}"), either(text, range=f"{start}:")
+    assert (len(upper.lines), list(upper.rows)) == (first, list(TABLE))
     assert (len(lower.lines), list(lower.rows)) == (second, ["item", "stock", "cost"])
-    assert len(either(text, range=f"1:{start + second}").lines) == first + 1 + second
+    assert len(either(text, range="1:").lines) == first + 1 + second
+
+
+def test_a_row_of_words_is_quarantined_where_the_types_are_declared(either):
+    text = HEADER + towns(5) + "wick,unknown,pending\n" + towns(5)
+    assert either(text, types={list(TABLE)[1]: "BIGINT"}).lines == [*range(2, 7), *range(8, 13)]
 
 
 def test_a_second_table_may_differ_only_in_what_its_columns_hold(either):
+    text = PLAIN + "Item,Since,Maker\nNut,2024-01-01,Acme\nBolt,2024-01-02,Zenit\n"
     with pytest.raises(DataError, match="two tables, from row 1 and from row 5"):
-        either(PLAIN + "Item,Since,Maker\nNut,2024-01-01,Acme\nBolt,2024-01-02,Zenit\n")
+        either(text)
+    assert (either(text, header=1).lines, either(text, header=5).lines) == ([2, 3, 4], [6, 7])
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,11 @@ class Job(Generic[S_co]):
     """In place of `malformed`, where the executors read the files."""
 
     @property
+    def knows_types(self) -> bool:
+        """Whether a word among numbers is quarantined, and does not turn its column into text."""
+        return bool(self.schema.get("columns") or self.source.types)
+
+    @property
     def cursor_bounds(self) -> list[tuple[Sql, object]]:
         """`since` and `until`, where given, each with its comparison."""
         ends = ((">=", self.since), ("<=", self.until))

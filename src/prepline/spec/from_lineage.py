@@ -13,7 +13,7 @@ from prepline.privacy import EVERY_COLUMN
 from prepline.spec.column_lineage import NO_ROWS, Column, OtherRows, Read, Rows, Site, Tracer, selection
 from prepline.spec.conditions import Condition
 from prepline.spec.name_lineage import tables_in_reach
-from prepline.spec.sql_lineage import conjuncts
+from prepline.spec.sql_lineage import conditions_on, conjuncts, may_be_of
 
 
 class FromClause:
@@ -43,7 +43,7 @@ class FromClause:
         ours, theirs = [here for here, _ in keys], [there for _, there in keys]
         for named in (column for condition in on for column in condition.find_all(exp.Column)):
             ours += self._meant_by(named)
-            theirs += self._tracer.find(other, named.name) if _may_be_of(named, table) else []
+            theirs += self._tracer.find(other, named.name) if may_be_of(named, table) else []
         matching = [
             *selection(other, across, where),
             *(Read(column, "selection", across, where) for column in theirs),
@@ -78,7 +78,7 @@ class FromClause:
             if isinstance(test, exp.EQ) and type(test.left) is type(test.right) is exp.Column:
                 pairs += [(test.left, test.right), (test.right, test.left)]
         for here, there in pairs:
-            if _may_be_of(there, join.this):
+            if may_be_of(there, join.this):
                 yield from (
                     (a, b) for a in self._meant_by(here) for b in self._tracer.find(other, there.name)
                 )
@@ -101,15 +101,10 @@ class FromClause:
         return self._tracer.column(first.name, reads, self._place, assumed=first.assumed)
 
     def _known_of(self, table: Any, rows: Rows, conditions: Sequence[Any]) -> tuple[Condition, ...]:
-        own = (c for c in conditions if all(_may_be_of(column, table) for column in c.find_all(exp.Column)))
-        return self._tracer.conditions(rows, own)
+        return self._tracer.conditions(rows, conditions_on(table, conditions))
 
     def _meant_by(self, column: Any) -> list[Column]:
         """Among the tables so far. In `a.b`, `a` is one of them, or else a column with fields."""
         if side := self.sides.get(column.table.lower()):
             return self._tracer.find(side, column.name)
         return self._tracer.find(self.rows, column.parts[0].name)
-
-
-def _may_be_of(column: Any, table: Any) -> bool:
-    return column.table.lower() in ("", table.alias_or_name.lower())

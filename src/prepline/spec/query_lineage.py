@@ -343,9 +343,9 @@ class _SelectTracer:
             if not rest or first.lower() not in self.sides or tables_in_reach(part, None) is None:
                 return part
             key = f"{first.lower()}.{self.tracer.name(rest[0])}"
-            return exp.column(
-                key if len(self.sides) > 1 and key in self.scope.columns else rest[0], quoted=True
-            )
+            # In a subquery, the bare name would mean the subquery's own column.
+            qualified = (len(self.sides) > 1 or part.parent_select) and key in self.scope.columns
+            return exp.column(key if qualified else rest[0], quoted=True)
 
         return _text(self._with_windows(node).transform(renamed))
 

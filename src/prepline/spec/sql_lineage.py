@@ -1,6 +1,6 @@
 """Which columns an SQL expression reads, and in which rows: its own, a window's or a subquery's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -125,6 +125,15 @@ def conjuncts(condition: Any) -> list[Any]:
     return [condition]
 
 
+def conditions_on(table: Any, conditions: Iterable[Any]) -> tuple[Any, ...]:
+    """Those that name no column of another table, such as the outer row's."""
+    return tuple(c for c in conditions if all(may_be_of(column, table) for column in c.find_all(exp.Column)))
+
+
+def may_be_of(column: Any, table: Any) -> bool:
+    return column.table.lower() in ("", table.alias_or_name.lower())
+
+
 def without_casts(node: Any) -> Any:
     while isinstance(node, exp.Cast | exp.Paren):
         node = node.this
@@ -200,12 +209,12 @@ def _conditions_for(child: Any, parent: Any) -> list[Any]:
 
 def _subquery(query: Any) -> Subquery:
     where = query.args.get("where")
-    plain = where and len(list(query.find_all(exp.Table, exp.Select))) == 2
+    plain = where and query.find(exp.Table) and len(list(query.find_all(exp.Table, exp.Select))) == 2
     return Subquery(
         text=f"({query.sql('duckdb')})",
         inputs=tuple(user_sql.inputs_of(query)),
         aggregates=query.find(exp.AggFunc) is not None,
-        where=tuple(conjuncts(where.this)) if plain else (),
+        where=conditions_on(query.find(exp.Table), conjuncts(where.this)) if plain else (),
         filters=query.find(exp.Where) is not None,
     )
 

@@ -113,7 +113,11 @@ class Reader:
         if not rows:
             hint = " Check `header` and `range`." if line > 1 else ""
             raise DataError(f"there are no values from line {line:,} on.{hint}")
-        layout = find_layout(_with_plain_header(rows, dialect, head, [each for _, each in records]), source)
+        layout = find_layout(
+            _with_plain_header(rows, dialect, head, [each for _, each in records]),
+            source,
+            types_known=self.job.knows_types,
+        )
         if (error := records[0][1].error) and layout.header is rows[0]:
             raise DataError(f"the header in line {rows[0].number} cannot be read: {error}.")
         if dialect.delimiter == NONE and (other := re.search("[,;\t|]", layout.headers[0])):

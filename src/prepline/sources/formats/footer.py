@@ -37,7 +37,7 @@ def data_end(
 
     Unless these are all rows, `body` reads the table again from its first one.
     """
-    if header := adjoining_header(layout, tail):
+    if header := adjoining_header(layout, tail, job.source, job.knows_types):
         leave_out(job, file, layout, NextTable(header, header))
         tail = tail[: tail.index(header)]
     footer = find_footer(layout, tail, whole=body is None)

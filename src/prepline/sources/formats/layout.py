@@ -252,13 +252,13 @@ class Layout:
             job.warn(f"{job.labels[file]} {self.doubt}")
 
 
-def find_layout(rows: Sequence[Row], source: FileSource) -> Layout:
+def find_layout(rows: Sequence[Row], source: FileSource, *, types_known: bool) -> Layout:
     """`rows` are the first ones that are not blank."""
     check_columns(max(len(row.cells) for row in rows[:2]))
     stated = 0 if isinstance(source.header, bool) else source.header
     layout = _at_stated_row(rows, stated) if stated else _around_longest_block(rows, source)
     below = [row for row in rows if row.number >= layout.first_row]
-    if not source.last_row and (other := adjoining_header(layout, below)):
+    if not source.last_row and (other := adjoining_header(layout, below, source, types_known)):
         if not stated:
             raise two_tables(layout.header or below[0], other)
         rows = rows[: rows.index(other)]
@@ -277,8 +277,14 @@ def two_tables(first: Row, second: Row) -> DataError:
     )
 
 
-def adjoining_header(layout: Layout, rows: Sequence[Row]) -> Row | None:
-    """The header of a table of the same width that starts among these rows, with no blank row above it."""
+def adjoining_header(
+    layout: Layout, rows: Sequence[Row], source: FileSource, types_known: bool
+) -> Row | None:
+    """The header of a table of the same width that starts among these rows, with no blank row above it.
+
+    Words in place of values may also be remarks, so it takes other types below the row. A row that is only written
+    as a header is could be either. It is refused, unless `range` or the columns' known types decide about it.
+    """
     for index, row in enumerate(rows[2:-1] if layout.shape.typed else (), 2):
         if any(map(is_value, row.cells)) or row.apart or row.is_remark or layout.repeats_top(row):
             continue
@@ -286,14 +292,18 @@ def adjoining_header(layout: Layout, rows: Sequence[Row]) -> Row | None:
         above = [other for other in rows[max(0, index - _SAMPLE_ROWS) : index] if _has_values(other)]
         below = list(takewhile(_has_values, rows[index + 1 : index + 1 + _SAMPLE_ROWS]))
         fits = len(set(filter(is_word, names))) == len(names) >= max(2, layout.named_width)
-        if (
-            fits
-            and len(above) > 1
-            and below
-            and not below[0].apart
-            and _stands_between_tables(layout, above, row, below)
-        ):
+        if not (fits and len(above) > 1 and below and not below[0].apart and _are_tables(above, row, below)):
+            continue
+        if _types_differ(above, below):
             return row
+        # A header that shares names with the first, or stands under a title, is found by those signs.
+        undecided = _has_values(rows[index - 1]) and layout.names.isdisjoint(names) and not types_known
+        if undecided and not source.range and _is_written_as_header(layout, above, row, below):
+            first = layout.header.number if layout.header else layout.first_row
+            raise DataError(
+                f"row {row.number:,} may be the header of a second table. Name the rows with `range`: "
+                f"`{first}:{row.number - 1}` or `{row.number}:` for either table, or `{first}:` if they are one."
+            )
     return None
 
 
@@ -301,17 +311,22 @@ def _has_values(row: Row) -> bool:
     return bool(_value_columns(row))
 
 
-def _stands_between_tables(layout: Layout, above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
-    """Words in place of values may also be remarks, so it takes a second sign: the columns hold other types
-    below the row, or it is written as the first header is."""
+def _are_tables(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
     upper, lower = Shape(above), Shape(below)
     clean = not (any(map(upper.words, above)) or any(map(lower.words, below)))
-    if not (clean and upper.typed and lower.typed and len(row.cells) == upper.width == lower.width):
-        return False
-    for column in range(upper.width):
+    return bool(clean and upper.typed and lower.typed and len(row.cells) == upper.width == lower.width)
+
+
+def _types_differ(above: Sequence[Row], below: Sequence[Row]) -> bool:
+    for column in range(Shape(above).width if len(below) > 1 else 0):
         before, after = ({kind_of_cell(r.cell(column)) for r in rows} - {"null"} for rows in (above, below))
-        if before and after and before.isdisjoint(after) and len(below) > 1:
+        if before and after and before.isdisjoint(after):
             return True
+    return False
+
+
+def _is_written_as_header(layout: Layout, above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
+    lower = Shape(below)
     header, columns = layout.header, range(row.extent)
     if not header or any(style_of(row.cell(n))[:2] != style_of(header.cell(n))[:2] for n in columns):
         return False

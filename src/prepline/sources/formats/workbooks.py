@@ -94,7 +94,7 @@ def _layout(job: FileJob, file: int, head: list[Row]) -> Layout:
     if source.range and source.header is not True and source.header and source.header < head[0].number:
         # Before the range, `header` can only be meant to count within it.
         source = source.model_copy(update={"header": head[0].number + source.header - 1})
-    layout = find_layout(head, source)
+    layout = find_layout(head, source, types_known=job.knows_types)
     layout.report(job, file)
     return layout
 
