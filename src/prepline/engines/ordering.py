@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from prepline.engines.base import Relation
 from prepline.engines.layers import LookedUp, downwards
-from prepline.sql import TRUE, Sql, all_of, names, sql
+from prepline.sql import Sql, names, sql
 
 # Four of DuckDB's row groups. Sorting so few rows costs little beside writing them.
 _ROWS_SORTED_AT_ONCE = 4 * 122_880
@@ -30,10 +31,12 @@ def _ranges(rows: Relation) -> list[Relation]:
     size = max([_ROWS_SORTED_AT_ONCE, *looked_up])
     if rows.costly or (rows.size is not None and rows.size <= size):
         return [rows]
-    count, low, high = rows.aggregate([sql("count(*)"), sql("min(_order)"), sql("max(_order)")])
-    parts = min(math.ceil(count / size), _MOST_RANGES)
-    bounds = [low + (high - low) * part // parts for part in range(1, parts)] if low is not None else []
-    # Rows that could not be read have no `_order`, and come last.
-    above = [TRUE, *(sql("(_order >= {x} OR _order IS NULL)", x=x) for x in bounds)]
-    below = [*(sql("_order < {x}", x=x) for x in bounds), TRUE]
-    return [rows.where(all_of(pair)) for pair in zip(above, below, strict=True)]
+    total, count, low, high = rows.aggregate(
+        [sql("count(*)"), *(sql(f"{f}(_order)") for f in ("count", "min", "max"))]
+    )
+    if (parts := min(math.ceil(count / size), _MOST_RANGES)) < 2:
+        return [rows]
+    bounds = [low + (high + 1 - low) * part // parts for part in range(parts + 1)]
+    # An engine passes a plain range on to the other side of a join, so nulls get a query of their own.
+    ranges = [sql("_order >= {a} AND _order < {b}", a=a, b=b) for a, b in pairwise(bounds)]
+    return [rows.where(condition) for condition in ranges + [sql("_order IS NULL")] * (count < total)]
