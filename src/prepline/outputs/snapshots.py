@@ -22,7 +22,7 @@ from prepline.stats.distributions import (
     share_an_axis,
     text_bins,
 )
-from prepline.stats.sampling import bernoulli_sample
+from prepline.stats.sampling import systematic_sample
 
 # Sampling this many cells costs far less than starting a run. Beyond that, one cell in 250 is sampled.
 _CELLS_PER_RUN = 36_000
@@ -55,8 +55,8 @@ def take_snapshot(
     allowed = _CELLS_PER_RUN // len(spec.tables) // width + counts[0] // _CELLS_LOADED_PER_CELL
     size = min(max(allowed, _LEAST_ROWS), _MOST_ROWS)
     changed = [column for column in before.data_columns if column not in same]
-    old = fetch_columns(bernoulli_sample(before, size, counts[0], spec.seed), changed)
-    new = fetch_columns(bernoulli_sample(after, size, counts[1], spec.seed), after.data_columns)
+    old = fetch_columns(systematic_sample(before, size, counts[0]), changed)
+    new = fetch_columns(systematic_sample(after, size, counts[1]), after.data_columns)
     earlier_columns = (earlier or {}).get("columns", ())
     known = {column["name"]: column for column in earlier_columns if column["name"] not in key}
     columns = [

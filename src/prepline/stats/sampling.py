@@ -1,6 +1,7 @@
 """Seeded row samples of bounded size, for statistics and models.
 
-`bernoulli_sample` draws by an id column and stays in the engine. `sample` draws by the rows' values and comes
+`bernoulli_sample` and `systematic_sample` draw by an id column and stay in the engine.
+`sample` draws by the rows' values and comes
 into Python, so that a fitted model does not depend on the order of the rows.
 
 Equal rows cannot be told apart by value, so `sample` draws each distinct row once, with its count as a weight.
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from prepline.engines import Relation
 from prepline.names import ORDER
-from prepline.sql import TRUE, Sql, aliased, cast, expr, names, sql, total
+from prepline.sql import TRUE, Sql, aliased, cast, expr, name, names, sql, total
 from prepline.stats import Array
 from prepline.stats.asks import Learning, aggregate, query_arrow
 from prepline.stats.random import RANDOM_BITS, seeded_hash, with_random
@@ -41,6 +42,18 @@ def bernoulli_sample(rows: Relation, size: int, count: int, seed: object, by: st
         return rows
     chosen = sql("_random_key < {limit}", limit=2**RANDOM_BITS * size // count)
     return with_random(rows, [by], seed).where(chosen).select(rows.columns)
+
+
+def systematic_sample(rows: Relation, size: int, count: int) -> Relation:
+    """About `size` of the `count` rows, spread evenly over `_order`.
+
+    Steps of the golden ratio follow no period in the rows. The condition is simple enough for an engine to test
+    it before it reads or computes any other column.
+    """
+    if count <= size:
+        return rows
+    template = "(((CAST({order} AS BIGINT) & 2147483647) * 2654435769) & 4294967295) < {limit}"
+    return rows.where(sql(template, order=name(ORDER), limit=2**32 * size // count))
 
 
 @dataclass(frozen=True)
