@@ -1,8 +1,7 @@
 """Seeded row samples of bounded size, for statistics and models.
 
-`bernoulli_sample` and `systematic_sample` draw by an id column and stay in the engine.
-`sample` draws by the rows' values and comes
-into Python, so that a fitted model does not depend on the order of the rows.
+`bernoulli_sample` and `systematic_sample` draw by an id column and stay in the engine. `sample` draws by the rows'
+values and comes into Python, so that a fitted model does not depend on the order of the rows.
 
 Equal rows cannot be told apart by value, so `sample` draws each distinct row once, with its count as a weight.
 This is priority sampling (Duffield, Lund and Thorup): weighted sums over the sample are unbiased estimates of
