@@ -102,7 +102,8 @@ class VersionLog(StagingTable):
         self.new_entries = new
         # A retracted entry may have had an id, which must not pass to a new entry with its `_order`.
         logged = max(logged, self.ids.last_entry())
-        ordering = [*filter(None, [cursor]), name(ORDER)]
+        # Entries of different keys may have the same `_order` here, and their ids must not depend on the scan.
+        ordering = [*filter(None, [cursor]), name(ORDER), *map(name, key)]
         self.patch(
             new.with_columns({ORDER: sql("{n} + row_number() OVER (ORDER BY {by})", n=logged, by=ordering)})
         )
