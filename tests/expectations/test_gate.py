@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 from datetime import UTC, date, datetime, time
@@ -378,7 +379,8 @@ def test_data_docs_show_every_check_with_values_as_text(tmp_path, caplog):
     (page,) = (path.read_text() for path in tmp_path.glob("validations/**/*.html"))
     assert "staff.clean" in index.read_text()
     assert all(text in page for text in ("email is unique", "the key is unique", "&lt;i&gt;a&lt;/i&gt;"))
-    assert not any(text in page + index.read_text() for text in ("<i>", "dataContextId", "1234"))
+    # The digits may also be part of a time or an id.
+    assert not re.search(r"<i>|dataContextId|\b1234\b", page + index.read_text())
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
