@@ -380,7 +380,7 @@ def test_data_docs_show_every_check_with_values_as_text(tmp_path, caplog):
     assert "staff.clean" in index.read_text()
     assert all(text in page for text in ("email is unique", "the key is unique", "&lt;i&gt;a&lt;/i&gt;"))
     # The digits may also be part of a time or an id.
-    assert not re.search(r"<i>|dataContextId|\b1234\b", page + index.read_text())
+    assert not re.search(r"<i>|dataContextId|\b[789]1,?234\b", page + index.read_text())
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
