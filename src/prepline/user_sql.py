@@ -186,6 +186,12 @@ def may_select(query: Any, *columns: str) -> bool:
     return (unnamed and excluded.isdisjoint(columns)) or not set(columns).isdisjoint(query.named_selects)
 
 
+def has_collation(query: Any) -> bool:
+    from sqlglot import exp
+
+    return query.find(exp.Collate) is not None
+
+
 def has_pivot(query: Any) -> bool:
     from sqlglot import exp
 

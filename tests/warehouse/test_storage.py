@@ -165,6 +165,9 @@ def test_a_reader_keeps_the_files_of_a_release_that_is_no_longer_kept(tmp_path):
     program = """if True:
         import duckdb, sys
         connection = duckdb.connect(sys.argv[1], read_only=True)
+        if sys.platform == "linux":
+            # Closing another handle takes DuckDB's lock away.
+            open(sys.argv[1]).close()
         input("open\\n")
         print(connection.sql("SELECT v FROM t").fetchall())"""
     command = [sys.executable, "-c", program, project.warehouse]
@@ -192,3 +195,30 @@ def test_a_bad_storage_is_refused(tmp_path, settings, message):
     project.spec |= settings
     with pytest.raises(PreplineError, match=message):
         project.pipeline().run(direct=True)
+
+
+def test_export_does_not_overwrite_a_stored_file(tmp_path):
+    project = project_in(tmp_path, "lake")
+    load(project, 1)
+    with pytest.raises(PreplineError, match="in the warehouse's own folder"):
+        project.pipeline().export("t", out=min(files_in(tmp_path)))
+    assert project.query("SELECT v FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [
+        ("v COLLATE NOCASE", "'x' a collation"),
+        ("row(1, v)", "'x' fields without names"),
+        ("v COLLATE NOCASE = 'A'", None),
+    ],
+)
+def test_a_query_gives_only_what_each_store_can_hold(tmp_path, value, error):
+    project = OneTable(tmp_path, sql=f"SELECT v, {value} AS x FROM s")
+    del project.table["from"]
+    project.write("in/1.csv", "id,v", "1,a")
+    if error:
+        assert error in project.run("failed").error
+    else:
+        project.run()
+        assert project.query("SELECT x FROM t") == [(True,)]

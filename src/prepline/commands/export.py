@@ -20,6 +20,7 @@ from prepline.spec.document import local_path
 from prepline.spec.pipeline import PipelineSpec
 from prepline.sql import case, cast, name, sql
 from prepline.warehouse.folder import Warehouse
+from prepline.warehouse.storage import own_folders
 
 _CODECS = {
     "parquet": ("zstd", "snappy", "gzip", "brotli", "lz4", "none"),
@@ -106,7 +107,7 @@ def refuse_overwriting(spec: PipelineSpec, out: Path, data: Path | None = None) 
     """`data` is a further file that the command reads."""
     if out.is_dir():
         raise UsageError(f"{out} is a folder. Name a file in it.")
-    if out.resolve().is_relative_to(Warehouse(spec.warehouse_path).folder):
+    if any(map(out.resolve().is_relative_to, own_folders(Warehouse(spec.warehouse_path)))):
         raise UsageError(f"{out} is in the warehouse's own folder. Name another file.")
     if not out.exists():
         return

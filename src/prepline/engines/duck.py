@@ -121,6 +121,19 @@ class DuckEngine(ComputeEngine):
         columns = [sql("{x} {type}", x=name(c), type=Sql(kind)) for c, kind in {**types, **chosen}.items()]
         self.execute(sql("CREATE TABLE {table} ({columns})", table=table, columns=columns))
 
+    def collated_columns(self, rows: Relation) -> list[str]:
+        """Only the definition of a table shows them."""
+        from sqlglot import exp, parse_one
+
+        texts = {column: name(column) for column, kind in rows.types.items() if kind == "VARCHAR"}
+        if not texts:
+            return []
+        table = self.store(sql("SELECT * FROM {rows} LIMIT 0", rows=rows.project(texts).sql))
+        template = "SELECT sql FROM duckdb_tables() WHERE database_name = 'memory' AND table_name = {table}"
+        [(text,)] = self.fetch(sql(template, table=exp.to_table(table.text, dialect="duckdb").name))
+        columns = parse_one(text, dialect="duckdb").find_all(exp.ColumnDef)
+        return [column.name for column in columns if column.find(exp.CollateColumnConstraint)]
+
     def takes_flags(self, table: Sql) -> bool:
         return self._sizes.get(table, -1) >= ROWS_WORTH_FLAGGING
 

@@ -133,7 +133,20 @@ class _Query:
             raise self._located(error) from error
         if taken := {*TRACKING, PARTITION, REASON}.intersection(map(str.lower, rows.types)):
             raise DataError(f"its query gives {min(taken)}, a column of prepline's own. Choose another name.")
+        self._refuse_unstorable(rows)
         return _numbered(rows)
+
+    def _refuse_unstorable(self, rows: Relation) -> None:
+        """A table must mean the same in the DuckDB file, in Parquet files and on Spark."""
+        if unnamed := [column for column, kind in rows.types.items() if "TUPLE(" in kind]:
+            raise DataError(
+                f"its query gives {unnamed[0]!r} fields without names. Write `{{'a': x, 'b': y}}`."
+            )
+        if user_sql.has_collation(self.tree) and (collated := self.catalog.engine.collated_columns(rows)):
+            raise DataError(
+                f"its query gives {collated[0]!r} a collation, which a table does not keep. Use `lower(…)`, or "
+                "write COLLATE where the values are compared."
+            )
 
     def _bind(self, read: Input) -> Sql:
         if read.kind != "table":

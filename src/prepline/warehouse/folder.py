@@ -183,6 +183,12 @@ def _has_a_reader(path: Path) -> bool:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             return error.errno in (errno.EACCES, errno.EAGAIN)
+        try:
+            # A process loses its lock when it closes any of its connections. Linux gives no lease on an open file.
+            if sys.platform == "linux":
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN
     return False
 
 

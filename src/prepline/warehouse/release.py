@@ -82,7 +82,7 @@ class Release:
             raise WarehouseError(
                 f"{'.'.join(address)} cannot be read, because {damage}. Restore the file from a backup, or set "
                 "`storage` to where it is now and run. Otherwise roll back to a release that does not need it, "
-                "or run the table once with `load: replace`."
+                "or run the table once with `load: replace`, which keeps only the rows that its sources still have."
             )
 
     def titles(self) -> list[tuple[str, str]]:

@@ -42,6 +42,11 @@ def locate(places: Iterable[Place], warehouse: Warehouse) -> dict[Place, Path]:
     return located
 
 
+def own_folders(warehouse: Warehouse) -> list[Path]:
+    """The folder beside the warehouse, and those that it has written under `storage`."""
+    return [warehouse.folder, *map(Path, _read_record(warehouse).get("roots", ()))]
+
+
 def variable_for(root: Path | str) -> str:
     """The DuckDB variable that tells views where a folder is now."""
     return f"prepline_{fingerprint(str(root))}"
