@@ -207,9 +207,9 @@ def _materialize_slow(rows: Relation, change: Change) -> tuple[Relation, Change]
 def _stored(rows: Relation, kept: Sequence[str], computed: Mapping[str, Sql]) -> Relation:
     """The types are read from the table, as asking for them beforehand would plan each expression twice."""
     layout = {**{column: name(column) for column in kept}, **computed}
-    table = rows.project(layout, dict.fromkeys(layout, "")).store()
-    found = rows.engine.table(table.sql).types
-    return replace(table, types={**found, **{column: rows.types[column] for column in kept}})
+    untyped = rows.project(layout, dict.fromkeys(layout, ""))
+    table = rows.engine.table(rows.engine.store(sql("SELECT * FROM {rows}", rows=untyped.sql)))
+    return replace(table, types={**table.types, **{column: rows.types[column] for column in kept}})
 
 
 def _once_per_value(rows: Relation, change: Change) -> Change:
