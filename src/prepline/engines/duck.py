@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from prepline.columns import Kind, kind_of
 from prepline.engines.base import ComputeEngine, Relation
 from prepline.engines.interrupts import connections
 from prepline.engines.parquet import POSITION, exact, scan
@@ -51,6 +50,8 @@ class DuckEngine(ComputeEngine):
             "temp_directory": str(self.scratch / "spill"),
             "memory_limit": memory_limit,
             "threads": threads,
+            # A row group is compressed while it is still in the processor's cache.
+            "write_buffer_row_group_count": 1,
         }
         config: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
         with _translated():
@@ -104,15 +105,11 @@ class DuckEngine(ComputeEngine):
         return self._filled(table, sql("CREATE TABLE {table} AS {query}", table=table, query=query))
 
     def store_packed(self, query: Sql, varied: Collection[str] = ()) -> Sql:
-        """In a file. Text that repeats gets a dictionary, on which later queries work.
-
-        Compressing numbers or other text would cost more time than the later scans gain.
-        """
+        """Compressed, in a file. Text that repeats gets a dictionary, on which later queries work."""
         self._drop_unused()
         table, types = name(self._packed, "main", f"scratch_{next(self._numbers)}"), self.describe(query)
-        plain = [c for c, kind in types.items() if kind_of(kind) in (Kind.NUMBER, Kind.TIME)]
         texts = {c: "uncompressed" if c in varied else "dict_fsst" for c in types if types[c] == "VARCHAR"}
-        self.create(table, types, dict.fromkeys(plain, "uncompressed") | texts)
+        self.create(table, types, texts)
         return self._filled(table, sql("INSERT INTO {table} {query}", table=table, query=query))
 
     def create(self, table: Sql, types: Mapping[str, str], compressions: Mapping[str, str]) -> None:

@@ -8,8 +8,8 @@ from prepline.engines.base import Relation
 from prepline.engines.layers import LookedUp, downwards
 from prepline.sql import Sql, names, sql
 
-# Four of DuckDB's row groups. Sorting so few rows costs little beside writing them.
-_ROWS_SORTED_AT_ONCE = 4 * 122_880
+# Sixteen of DuckDB's row groups. With fewer, threads stand idle at the end of each range.
+_ROWS_SORTED_AT_ONCE = 16 * 122_880
 # Each range may cost a scan of `_order`.
 _MOST_RANGES = 64
 

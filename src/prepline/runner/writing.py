@@ -31,8 +31,8 @@ class TableWriter:
         return self.draft.table(self._address)
 
     def numbered(self, planned: Relation) -> Relation:
-        """The finished rows with an `_order`. Costly ones are read back, so that the steps need not run again."""
-        if not planned.costly or self.draft.storage or "rowid" in map(str.lower, planned.types):
+        """The finished rows with an `_order`. DuckDB reads them back, so that the steps need not run again."""
+        if self.draft.storage or "rowid" in map(str.lower, planned.types):
             return planned
         return self.published().with_columns({ORDER: Sql("rowid")}, {ORDER: "BIGINT"})
 
