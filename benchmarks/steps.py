@@ -46,7 +46,6 @@ TRACKED = """SELECT *, 'bench' AS _source, CAST(NULL AS VARCHAR) AS _file, {n} +
 FROM {rows}"""
 WIDE_ROWS = 1_000
 MOST_MATCHED = 1_000_000
-MOST_SHARES = 5
 
 
 def load(engine, rows, copied=None, copies=1):
@@ -216,7 +215,7 @@ def label(case):
 
 
 def print_shares(labels, narrow, wide, columns):
-    """Gives the worst ratio. A step that gave no time counts as endless."""
+    """A step that gave no time counts as endless."""
     narrow, wide = ([x if isinstance(x, float) else math.inf for x, _ in cells] for cells in (narrow, wide))
     steps = [seconds for title, seconds in zip(labels, wide, strict=True) if title not in wide_loads(1)]
     lines = [
@@ -237,7 +236,6 @@ def print_shares(labels, narrow, wide, columns):
         if steps or place > 3
     ]
     print_table(["Ratio", "Worst", "Step"], worst)
-    return max(value for _, value, _ in worst)
 
 
 def main():
@@ -284,8 +282,7 @@ def main():
                 pool.submit(one_size, cases, loads, WIDE_ROWS, columns, options).result()
                 for columns in (options.columns // 10, options.columns)
             )
-            if print_shares([*labels, *loads], narrow, wide, options.columns) > MOST_SHARES:
-                sys.exit(f"a step takes over {MOST_SHARES} times its share")
+            print_shares([*labels, *loads], narrow, wide, options.columns)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def run(line):
     print(output, flush=True)
     lines = []
     for table in (block.splitlines() for block in output.split("\n\n") if block.startswith("|")):
-        titles, _, *rows = (row.strip("| ").split(" | ") for row in table)
+        titles, _, *rows = (row[2:-2].split(" | ") for row in table)
         lines += [dict(zip(titles, row, strict=True)) for row in rows]
     return lines
 

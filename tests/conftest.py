@@ -8,7 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from prepline.engines.duck import DuckEngine
 
+pytest_plugins = ["postgres", "mariadb", "web"]
+
 os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    RUNTIME__DLTHUB_TELEMETRY="false",
     DO_NOT_TRACK="1",
     GX_ANALYTICS_ENABLED="false",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",

@@ -200,6 +200,9 @@ def _completed(part):
     elif "joins" in part:
         cube = {"from": "t", "dimensions": {"d": ["d"]}, "measures": {"n": "count(*)"}, **part}
         part = {"cubes": {"c": cube}}
+    elif "deliver" in part:
+        named = (name for delivery in part["deliver"].values() for name in delivery["tables"])
+        part = {"tables": {name.replace("*", "t"): {"from": "s"} for name in named}, **part}
     sources = part.get("sources", {})
     tables = part.get("tables", {"t": {"from": list(sources) or "s"}})
     named = re.findall(r'"(?:from|with)": (\[.*?\]|".*?")', json.dumps(tables | part.get("cubes", {})))

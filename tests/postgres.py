@@ -1,4 +1,4 @@
-"""A real PostgreSQL server for tests. Import the fixture: `from postgres import postgres  # noqa: F401`."""
+"""A real PostgreSQL server for tests."""
 
 import os
 import shutil

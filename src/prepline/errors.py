@@ -70,6 +70,11 @@ class AlreadyServed(PreplineError):
 class PassingFault(PreplineError):
     """A transient error, which may be gone on a retry, such as a database that does not answer."""
 
+    def __init__(self, message: str, *, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """The seconds for which a server has asked to be left alone."""
+
 
 class QueryError(PreplineError):
     """The engine refused a query, or failed while running it."""

@@ -1,8 +1,12 @@
-"""Keeps the garbage collector out of long imports."""
+"""Imports: of a project's own files, and without the garbage collector."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 
 
 @contextmanager
@@ -20,3 +24,12 @@ def without_collecting(*, freeze: bool = False) -> Iterator[None]:
             gc.freeze()
         if collecting:
             gc.enable()
+
+
+def module_from_file(path: Path, name: str) -> ModuleType:
+    """Runs the file, as it is now. Cached bytecode would miss an edit that was made within the same second."""
+    found = spec_from_file_location(name, path)
+    assert found
+    module = sys.modules[name] = module_from_spec(found)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

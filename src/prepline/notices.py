@@ -6,8 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, date
-from email.utils import parsedate_to_datetime
+from datetime import date
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +15,11 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from prepline.errors import listing
+from prepline.remote.failures import LONGEST_WAIT_SECONDS, retry_after
 from prepline.report import LEDGER, Record, RunReport
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.folder import Warehouse
-from prepline.warehouse.records import RunLog
+from prepline.warehouse.records import DIED, RunLog
 
 MOST_QUEUED = 20
 _LONGEST_ERROR = 2500
@@ -28,6 +28,7 @@ _HEADLINES = {
     "blocked": "was blocked",
     "failed": "failed",
     "partial": "failed in part",
+    "undelivered": "was published, but not delivered",
     "late": "is late",
     "recovered": "has recovered",
 }
@@ -35,7 +36,6 @@ _HEADLINES = {
 _REFUSED = (400, 413, 422)
 ANSWER_SECONDS = 5
 RETRY_DELAYS = (0.5, 2)
-MOST_WAIT_SECONDS = 60
 
 
 class _State(Record):
@@ -125,7 +125,10 @@ class Notifier:
         if report.run_id not in state.announced:
             state.announced = [*state.announced, report.run_id][-MOST_QUEUED:]
             state.alarm = report.run_id
-            state.add(self._notice(report.status, report.error, report))
+            if report.is_complete:
+                state.add(self._notice("undelivered", report.error or DIED, report))
+            else:
+                state.add(self._notice(report.status, report.error, report))
 
     def _notice(
         self, event: str, error: str | None, report: RunReport | None, prefect_url: str | None = None
@@ -145,18 +148,21 @@ class Notifier:
             (error or "")[:_LONGEST_ERROR],
             link,
         ]
-        tables = report.tables if report else {}
+        tables, deliveries = (report.tables, report.deliveries) if report else ({}, {})
         return {
             "text": html.escape("\n".join(filter(None, lines)), quote=False),
             "mrkdwn": False,
             "unfurl_links": False,
             "unfurl_media": False,
-            "event": "failed" if event == "partial" else event,
+            "event": "failed" if event in ("partial", "undelivered") else event,
             "status": report.status if report else event,
             "pipeline": self._spec.name,
             "run_id": report.run_id if report else None,
             "prefect_url": link,
             **left_out,
+            **(
+                {"deliveries": {name: each.status for name, each in deliveries.items()}} if deliveries else {}
+            ),
             "tables": {name: table.model_dump(include=set(LEDGER)) for name, table in tables.items()},
         }
 
@@ -215,7 +221,7 @@ def _post(address: str, body: dict[str, Any]) -> _Failure | None:
     for delay in (0, *RETRY_DELAYS):
         pause = max(delay, asked)
         waited += pause
-        if waited > MOST_WAIT_SECONDS:
+        if waited > LONGEST_WAIT_SECONDS:
             break
         time.sleep(pause)
         try:
@@ -226,7 +232,7 @@ def _post(address: str, body: dict[str, Any]) -> _Failure | None:
                 failure = _Failure(f"it answered with status {error.code}", error.code)
             if error.code < 500 and error.code != 429:
                 break
-            asked = _seconds(error.headers.get("Retry-After", ""))
+            asked = retry_after(error.headers.get("Retry-After", ""))
         except (OSError, HTTPException, ValueError) as error:
             reason = getattr(error, "reason", error)
             failure, asked = _Failure(f"it did not answer ({type(reason).__name__})"), 0
@@ -234,16 +240,6 @@ def _post(address: str, body: dict[str, Any]) -> _Failure | None:
                 # The notice may have arrived anyway, and retrying would hold up the command.
                 break
     return failure
-
-
-def _seconds(retry_after: str) -> float:
-    """The header holds a number of seconds or an HTTP date."""
-    if retry_after.strip().isdecimal():
-        return float(retry_after)
-    with suppress(ValueError, OverflowError):
-        until = parsedate_to_datetime(retry_after)
-        return until.replace(tzinfo=until.tzinfo or UTC).timestamp() - time.time()
-    return 0
 
 
 def _request(address: str, body: dict[str, Any]) -> Request:

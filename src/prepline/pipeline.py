@@ -11,6 +11,7 @@ from prepline.commands.apply import apply_steps
 from prepline.commands.as_sql import steps_as_sql
 from prepline.commands.export import Exported, write_for
 from prepline.commands.published import published, table_rows
+from prepline.delivery.catching_up import Deliveries
 from prepline.errors import PreplineError
 from prepline.reader import Names, Reader, as_frame, cube_in_file
 from prepline.report import RunReport
@@ -183,11 +184,13 @@ class Pipeline(PipelineSpec):
         with published(self, warnings.warn) as release:
             return explain_row(release, table, key)
 
-    def rollback(self, *, to: str | None = None, undo: bool = False) -> str:
-        """Returns the id of the release that is restored."""
-        return roll_back(
-            Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs), to=to, undo=undo
-        )
+    def rollback(self, *, to: str | None = None, undo: bool = False, warn: Warn = warnings.warn) -> str:
+        """Returns the id of the release that is restored. A delivery that fails stays pending, with a warning."""
+        session = Session(self.claim, keep_releases=self.keep.releases, keep_runs=self.keep.runs)
+        restored = roll_back(session, to=to, undo=undo, deliver=Deliveries.of(self).send_after_rollback)
+        for warning in session.report.warnings if session.report.undelivered else ():
+            warn(warning)
+        return restored
 
 
 def _listed(names: Names) -> list[str]:

@@ -97,6 +97,17 @@ class OutputReport(Record):
     details: dict[str, Any] = {}
 
 
+class DeliveryReport(Record):
+    status: Literal["pending", "delivered", "unchanged", "failed"] = "pending"
+    place: str = ""
+    sent: dict[str, int] = {}
+    """The rows of each table that was sent."""
+    unchanged: list[str] = []
+    """The tables that the destination had already."""
+    seconds: float = 0
+    error: str | None = None
+
+
 def run_id_at(start: datetime) -> str:
     """Ids sort by time."""
     return f"{start:%Y%m%d-%H%M%S-%f}-{token_hex(2)}"
@@ -123,6 +134,7 @@ class RunReport(Record):
     """Those that `--select` left out."""
     nothing_new: bool = False
     """Whether a `partial` run made no release, because all that passed was unchanged."""
+    deliveries: dict[str, DeliveryReport] = {}
     prefect_url: str | None = None
     sensitive: list[str] = []
     """The columns listed as `sensitive`, and those derived from them."""
@@ -136,7 +148,18 @@ class RunReport(Record):
 
     @property
     def ok(self) -> bool:
+        return self.is_complete and not self.undelivered
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every table passed, whatever became of the deliveries."""
         return self.status in ("published", "unchanged", "passed")
+
+    @property
+    def undelivered(self) -> list[str]:
+        return [
+            name for name, delivery in self.deliveries.items() if delivery.status in ("pending", "failed")
+        ]
 
     def left_out(self) -> dict[str, list[str]]:
         """The names that are `failed`, `skipped` and `stale`, under those words."""
@@ -177,6 +200,9 @@ class RunReport(Record):
 
     def record_output(self, output: OutputReport) -> None:
         self.outputs[f"{output.kind}:{output.name}"] = output
+
+    def record_delivery(self, name: str, delivery: DeliveryReport) -> None:
+        self.deliveries[name] = delivery
 
     def restart_clock(self) -> None:
         """The id holds the start time, so it changes too."""

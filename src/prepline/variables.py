@@ -110,6 +110,11 @@ def in_sql(text: Any) -> Any:
     return text._as_sql
 
 
+def values_in(text: Any) -> list[Value]:
+    """Those from `vars`."""
+    return [part.value for part in text.parts if part.value is not None] if isinstance(text, Filled) else []
+
+
 def as_used(settings: Any) -> Any:
     """The settings after validation, which has shown which of their texts are SQL."""
     return map_texts(settings, lambda text: (isinstance(text, Filled) and text._as_sql) or text)

@@ -1,5 +1,6 @@
 """Every example in the README and under docs/ runs as it is printed."""
 
+import json
 import random
 import re
 import shutil
@@ -12,6 +13,7 @@ import pytest
 import typer
 from guides import IN_CI, PAGES, SHORTENED, Reader, blocks, prose
 from support import ROOT, public_data
+from web import Site, serving
 
 from prepline.cli import COMMANDS, build_app
 
@@ -19,7 +21,9 @@ MARKS = {
     **dict.fromkeys(
         ["README.md", "commands.md", "prefect.md", "scheduling.md", "training.md"], pytest.mark.slow
     ),
-    **dict.fromkeys(["dashboard.md", "gates.md", "matching.md", "warehouse.md"], pytest.mark.slow),
+    **dict.fromkeys(
+        ["connectors.md", "dashboard.md", "gates.md", "matching.md", "warehouse.md"], pytest.mark.slow
+    ),
     "spark.md": pytest.mark.spark,
 }
 
@@ -52,6 +56,33 @@ def commands(reader):
     table = f"sales: {{from: orders, key: [id], {steps}}}"
     reader.write("pipeline.yaml", f"sources: {{orders: orders.csv}}\ntables: {{{table}}}")
     reader.prepline("run", "pipeline.yaml", "--direct")
+    yield
+
+
+def connectors(reader):
+    items = [{"id": n, "updated_at": f"2024-01-0{n}T00:00:00"} for n in (1, 2, 3)]
+    with serving(Site()) as site:
+        site.files = {
+            "orders": json.dumps({"items": items[:2], "next": "/more"}),
+            "more": json.dumps({"items": items[2:], "next": None}),
+        }
+        for name in ("SHOP_URL", "S3_URL"):
+            reader.setenv(name, site.url)
+        reader.setenv("SHOP_TOKEN", "unused")
+        reader.setenv("ERP_URL", "mysql://127.0.0.1/unused")
+        yield
+        assert reader.enter("prepline query pipeline.yaml 'SELECT sum(id) FROM orders'").split()[-1] == "6"
+        reader.prepline("run", "pipeline.yaml", "--direct")
+        assert "updated_since=2024-01-02T23" in site.requests[-2][1]
+        site.files["tickets"] = json.dumps(items)
+        shown = reader.prepline(
+            "preview", "tasks/desk.py:tickets", "--set", f"args={{base_url: '{site.url}'}}"
+        )
+        assert "2024-01-03" in shown
+
+
+def deliveries(reader):
+    reader.setenv("BI_URL", "postgresql://127.0.0.1/unused")
     yield
 
 
@@ -106,7 +137,9 @@ def writing_steps(reader):
 PREPARED = {
     "README.md": readme,
     "commands.md": commands,
+    "connectors.md": connectors,
     "dashboard.md": loaded,
+    "deliveries.md": deliveries,
     "loads.md": loads,
     "matching.md": loaded,
     "pipeline.md": pipeline,

@@ -16,7 +16,6 @@ from flow_support import (
     started,
     until,
 )
-from postgres import postgres  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

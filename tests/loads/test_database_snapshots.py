@@ -1,13 +1,11 @@
 """A run reads one database in one snapshot. Its `progress` callback writes between two reads."""
 
-# ruff: noqa: F811
-
 from uuid import uuid4
 
 import duckdb
 import pytest
 from adbc_driver_postgresql import dbapi
-from postgres import PASSWORD, postgres  # noqa: F401
+from postgres import PASSWORD
 from projects import OneTable
 
 from prepline.errors import DataError

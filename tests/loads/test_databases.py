@@ -4,7 +4,6 @@ import shutil
 
 import duckdb
 import pytest
-from postgres import postgres  # noqa: F401
 from projects import OneTable, entries
 
 
@@ -131,7 +130,7 @@ def test_an_unreadable_row_comes_back_once_it_is_mended(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):  # noqa: F811
+def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):
     monkeypatch.setattr("prepline.runner.run.RETRY_DELAYS", (0,))
     view = "CREATE OR REPLACE VIEW numbers AS SELECT id FROM generate_series(1, {}) AS id WHERE {}".format
     p = OneTable(tmp_path, {"url": postgres.url, "table": "numbers", "cursor": "id"}, load="append")

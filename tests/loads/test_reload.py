@@ -4,7 +4,6 @@ from datetime import date, datetime
 
 import duckdb
 import pytest
-from postgres import postgres  # noqa: F401
 from projects import OneTable, command
 
 from prepline.errors import UsageError

@@ -3,7 +3,6 @@
 import chinook
 import duckdb
 import pytest
-from postgres import new_database, postgres  # noqa: F401
 from projects import command
 from ruamel.yaml import YAML
 
@@ -154,7 +153,7 @@ def _as_psql(cell):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("database", [chinook.generated, chinook.published])
-def test_five_nights(database, new_database, tmp_path, monkeypatch):  # noqa: F811
+def test_five_nights(database, new_database, tmp_path, monkeypatch):
     server = new_database()
     keys, references = chinook.copy(database(), server)
     monkeypatch.setenv("PREPLINE_SOURCE_URL", server.url)

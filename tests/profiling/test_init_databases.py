@@ -7,7 +7,7 @@ import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from postgres import PASSWORD, new_database, postgres  # noqa: F401
+from postgres import PASSWORD
 from projects import command
 
 from prepline import Pipeline
@@ -203,7 +203,7 @@ GRANT SELECT (id) ON pay TO {user}
 
 
 @pytest.mark.slow
-def test_postgres_for_a_user_who_may_read_only_some(tmp_path, new_database, monkeypatch):  # noqa: F811
+def test_postgres_for_a_user_who_may_read_only_some(tmp_path, new_database, monkeypatch):
     server = new_database()
     server.psql(SERVER.format(user=server.database, password=PASSWORD))
     monkeypatch.setenv("PREPLINE_SOURCE_URL", url := server.url_of(server.database))
@@ -238,7 +238,7 @@ def test_postgres_for_a_user_who_may_read_only_some(tmp_path, new_database, monk
 
 
 @pytest.mark.slow
-def test_errors_name_their_cause_without_the_password(tmp_path, new_database):  # noqa: F811
+def test_errors_name_their_cause_without_the_password(tmp_path, new_database):
     url = new_database().url
     for wrong, cause in [
         (url, "has no table"),

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from postgres import PASSWORD, postgres  # noqa: F401
+from postgres import PASSWORD
 from projects import OneTable
 
 from prepline.errors import PreplineError
@@ -244,7 +244,7 @@ def test_credentials_are_no_part_of_a_place():
 
 
 @pytest.mark.slow
-def test_changed_credentials_reload_nothing_and_are_stored_nowhere(tmp_path, monkeypatch, postgres):  # noqa: F811
+def test_changed_credentials_reload_nothing_and_are_stored_nowhere(tmp_path, monkeypatch, postgres):
     postgres.execute(
         "CREATE TABLE rotated AS SELECT 1 AS id",
         "CREATE USER reader PASSWORD 'n3w-Pw'",

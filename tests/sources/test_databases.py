@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import duckdb
 import pytest
-from postgres import PASSWORD, free_port, postgres  # noqa: F401
+from postgres import PASSWORD, free_port
 from pydantic import ValidationError
 
 from prepline import Pipeline
@@ -77,7 +77,7 @@ def test_sqlite_columns_of_mixed_types(read, tmp_path):
 
 
 @pytest.mark.slow
-def test_postgres_infinite_times_stay_apart_from_the_last_day(tmp_path, postgres):  # noqa: F811
+def test_postgres_infinite_times_stay_apart_from_the_last_day(tmp_path, postgres):
     query = """SELECT x::date AS d, x::timestamp AS t, x::timestamptz AS z
         FROM unnest(ARRAY['-infinity', '9999-12-31', 'infinity', NULL]) AS x"""
     sources = {"s": {"url": postgres.url, "query": query}}
@@ -96,7 +96,7 @@ def test_a_table_of_another_schema_needs_its_schema(read, tmp_path):
 
 
 @pytest.mark.slow
-def test_only_an_unreachable_server_is_worth_a_retry(read, postgres):  # noqa: F811
+def test_only_an_unreachable_server_is_worth_a_retry(read, postgres):
     with pytest.raises(DataError, match="authentication failed") as wrong:
         read(url=postgres.url.replace(PASSWORD, "wr@ng/pass%word"), table="t")
     with pytest.raises(PassingFault, match="does not answer") as closed:

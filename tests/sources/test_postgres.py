@@ -1,13 +1,11 @@
 """Sessions, names, privileges and errors on a real PostgreSQL server."""
 
-# ruff: noqa: F811
-
 import re
 from datetime import UTC, date, datetime
 
 import pytest
 from adbc_driver_postgresql import dbapi
-from postgres import PASSWORD, new_database, postgres, server  # noqa: F401
+from postgres import PASSWORD
 from projects import OneTable
 
 from prepline.errors import DataError, PassingFault

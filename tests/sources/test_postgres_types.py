@@ -1,12 +1,9 @@
 """Every type in `pg_type`, alone, in an array and under a domain, against what `psql` prints."""
 
-# ruff: noqa: F811
-
 import re
 
 import duckdb
 import pytest
-from postgres import postgres, server  # noqa: F401
 
 from prepline.sources import connect, parse_source
 

@@ -219,7 +219,7 @@ def test_each_column_gets_the_narrowest_form(tmp_path, monkeypatch, shared_engin
     rows = ['1,1,"2024-01-01",Köln,x,x,true\r\n'] * 200
     rows[100] = 'NA,"2.5",,"a, ""b""", x,\tx,\r\n'
     (path := tmp_path / "a.csv").write_bytes("".join(["a,b,c,d,e,f,g\r\n", *rows, last]).encode())
-    [part] = read_delimited(Job(parse_source("a.csv"), shared_engine, tmp_path, tmp_path, [path]), [0])
+    [part] = read_delimited(Job(parse_source("a.csv"), shared_engine, str, tmp_path, [path]), [0])
     assert part.forms == [Form.WHOLE, Form.UNPADDED, Form.DAY, Form.TIDY, Form.PADDED, Form.ANY, Form.TRUTH]
     assert (part.spans, part.rows.count()) == ([(0, 2, 200)], 200)
     assert ("a.csv" in part.rows.sql.text) == (not last)

@@ -29,6 +29,7 @@ COMMANDS = {
     "explain": "learned",
     "runs": "history",
     "rollback": "history",
+    "deliver": "history",
     "serve": "run",
     "schema": "project",
     "preview": "data",

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prepline.cli.options import File, Format, RowFormat, Variables, overrides_of, written_path
-from prepline.errors import UsageError
+from prepline.errors import PreplineError, UsageError
 
 if TYPE_CHECKING:
-    from prepline.report import RunReport
+    from prepline.report import DeliveryReport, RunReport
 
 _LONGEST_NOTE = 80
 DEFAULT_PORT = 8350
@@ -51,7 +51,7 @@ def runs(
 
 def _rows_kept(report: "RunReport") -> int | None:
     """Of a partial run, those of the tables that it published."""
-    if not (report.ok or report.status == "partial"):
+    if not (report.is_complete or report.status == "partial"):
         return None
     held_back = {*report.failed, *report.skipped}
     return sum(table.kept for name, table in report.tables.items() if name not in held_back)
@@ -65,6 +65,7 @@ def rollback(
 ) -> None:
     """Take back the pipeline's last change. The tables of users and of other pipelines stay."""
     from prepline.cli.output import warn
+    from prepline.delivery.catching_up import Deliveries
     from prepline.spec.document import Document
     from prepline.spec.pipeline import Keep, claim_in
     from prepline.warehouse.rollback import roll_back
@@ -74,13 +75,47 @@ def rollback(
     document = Document.read(file, overrides_of(variables))
     keep = Keep.model_validate(document.values(["keep"])[0].get("keep") or {})
     session = Session(claim_in(document), keep_releases=keep.releases, keep_runs=keep.runs)
-    restored = roll_back(session, to=to, undo=undo)
+
+    def send(report: "RunReport") -> None:
+        if "deliver" in document.tree:
+            try:
+                Deliveries.in_document(document).send_after_rollback(report)
+            except UsageError as error:
+                report.warn(f"the deliveries stay pending until `prepline deliver` or the next run: {error}")
+
+    restored = roll_back(session, to=to, undo=undo, deliver=send)
     for warning in session.report.warnings[1:]:
         warn(warning)
     print(
         f"{session.warehouse.path} now holds release {restored} of {session.report.pipeline}. "
         "`rollback --undo` reverses this."
     )
+    _print_deliveries(session.report.deliveries)
+
+
+def deliver(file: File, variables: Variables = None) -> None:
+    """Send the release to each destination that lacks it. No source is read."""
+    from prepline.cli.output import say, warn
+    from prepline.delivery.catching_up import Deliveries
+    from prepline.spec.document import Document
+    from prepline.warehouse.folder import Warehouse
+
+    deliveries = Deliveries.in_document(Document.read(file, overrides_of(variables)))
+    if not (deliveries.valid or deliveries.invalid):
+        raise UsageError(f"{file} has no `deliver`. Add one, such as {{lake: {{path: marts}}}}.")
+    with Warehouse(deliveries.claim.warehouse).locked(lambda: say("waiting for a run to end")):
+        reports = deliveries.send(warn)
+    _print_deliveries(reports)
+    if causes := [report.error for report in reports.values() if report.error]:
+        raise PreplineError("\n".join(causes))
+
+
+def _print_deliveries(reports: "dict[str, DeliveryReport]") -> None:
+    from prepline.cli.output import printable
+    from prepline.cli.run_summary import delivery_line
+
+    for name, report in reports.items():
+        print(printable(delivery_line(name, report)))
 
 
 def _first_words(error: str | None) -> str | None:

@@ -148,7 +148,7 @@ def _log_delay(work: str | None) -> None:
     """A log gets no line for a task, only for what holds the run up: a wait for the lock, or a retry."""
     from prepline.runner.run import OUTPUT_STAGES, TABLE_STAGES
 
-    if work and work.partition(" ")[0] not in (*TABLE_STAGES, *OUTPUT_STAGES, "publish"):
+    if work and work.partition(" ")[0] not in (*TABLE_STAGES, *OUTPUT_STAGES, "publish", "deliver"):
         say(work)
 
 

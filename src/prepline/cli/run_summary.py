@@ -6,7 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prepline.cli.output import table_text
 from prepline.errors import counted
-from prepline.report import LEDGER, CheckReport, OutputReport, RunReport, StageReport, TableReport
+from prepline.report import (
+    LEDGER,
+    CheckReport,
+    DeliveryReport,
+    OutputReport,
+    RunReport,
+    StageReport,
+    TableReport,
+)
 
 _MOST_TABLES_IN_DETAIL = 8
 _WIDTH = 100
@@ -31,11 +39,20 @@ def summary(report: RunReport) -> str:
     # The worst comes last, where the eye is when the command ends.
     left_out = [_listed(word, names) for word, names in reversed(report.left_out().items())]
     parts.append(_lines(_listed("not selected", report.unselected, 1), *left_out))
+    parts.append(_lines(*(delivery_line(*each) for each in report.deliveries.items())))
     ending = (_NOTHING_NEW if report.nothing_new else _ENDINGS[report.status]).format(
         warehouse=report.warehouse
     )
     parts.append(_lines(f"{ending} ({report.seconds:.1f} s, run {report.run_id}).", report.prefect_url or ""))
     return "\n\n".join(filter(None, parts))
+
+
+def delivery_line(name: str, delivery: DeliveryReport) -> str:
+    if delivery.status == "delivered":
+        sent = f"{counted(len(delivery.sent), 'table')}, {counted(sum(delivery.sent.values()), 'row')}"
+        unchanged = f"; {len(delivery.unchanged):,} unchanged" * bool(delivery.unchanged)
+        return f"delivery {name}: sent {sent}{unchanged} ({delivery.place})"
+    return f"delivery {name}: {delivery.status}"
 
 
 def merged_warnings(warnings: Sequence[str]) -> list[str]:
@@ -53,7 +70,9 @@ def merged_warnings(warnings: Sequence[str]) -> list[str]:
 
 
 def _in_detail(report: RunReport) -> Iterator[str]:
-    yield from (_table(name, table) for name, table in report.tables.items() if table.read or report.ok)
+    yield from (
+        _table(name, table) for name, table in report.tables.items() if table.read or report.is_complete
+    )
     if outputs := [(o.name, o.kind, o.table, o.rows, _gate(o.checks)) for o in report.outputs.values()]:
         yield table_text(["output", "kind", "from", "rows", "gate"], outputs)
 

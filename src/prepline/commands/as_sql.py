@@ -173,7 +173,8 @@ def _recording_catalog(published: Published, table: str, recorder: _Recorder) ->
 def _plain_reader(published: Published, origin: str, rows: Relation) -> Sql | None:
     """DuckDB's own reading of the source's files, if that gives just the rows that prepline reads."""
     spec, data = published.spec, rows.select(rows.data_columns)
-    files = [str(path) for path in connect(spec.sources[origin], spec.folder).files]
+    connector = connect(spec.sources[origin], spec.folder)
+    files = [] if connector.cache_groups else list(map(str, connector.files))
     templates = [
         "read_parquet([{files}]) AS t ({columns})",
         "read_csv([{files}], types = [{types}]) AS t ({columns})",

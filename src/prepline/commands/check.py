@@ -14,6 +14,7 @@ from itertools import takewhile
 from typing import Any
 
 from prepline import user_sql
+from prepline.delivery import require_libraries
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import DataError, NameClash, PreplineError, QueryError, UnknownColumn, UsageError
@@ -81,7 +82,15 @@ def column_errors(spec: PipelineSpec) -> list[PlacedError]:
                 (("sensitive",), error) for error in unknown_sensitive(spec, trial.seen, lineage.sensitive)
             ]
         errors = [(place, redactor().message(message)) for place, message in trial.errors]
-        return [*ambiguous_schemas(spec), *errors]
+        return [*ambiguous_schemas(spec), *errors, *_missing_libraries(spec)]
+
+
+def _missing_libraries(spec: PipelineSpec) -> Iterator[PlacedError]:
+    for name, delivery in spec.deliver.items():
+        try:
+            require_libraries(delivery)
+        except PreplineError as error:
+            yield ("deliver", name), str(error)
 
 
 @dataclass
@@ -120,7 +129,7 @@ class _Trial:
                 self._try_source(name, first_rows)
 
     def _read_source(self, name: str, schema: Any, snapshots: Snapshots, engine: DuckEngine) -> Relation:
-        connector = connect(self.spec.sources[name], self.spec.folder, snapshots)
+        connector = connect(self.spec.sources[name], self.spec.folder, snapshots, self.spec.cache())
         keys = key_columns(self.spec, name)
         reading = connector.read(engine, name=name, warn=_quiet, schema=schema, keys=keys, head=_FIRST_ROWS)
         # Only stored rows can be read through another connection.

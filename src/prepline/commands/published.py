@@ -101,9 +101,9 @@ class Published:
         return stored_schema(self.release, self.spec, source) if source in self.spec.sources else None
 
     def read(self, name: str, source: Source, *, schema: Any = None, head: int | None = None) -> Reading:
-        engine, root = self.release.engine, self.spec.folder
+        connector = connect(source, self.spec.folder, cache=self.spec.cache())
         warn = self.warn if head is None else lambda message: None
-        return connect(source, root).read(engine, name=name, warn=warn, schema=schema, head=head)
+        return connector.read(self.release.engine, name=name, warn=warn, schema=schema, head=head)
 
     def source(self, name: str) -> Reading:
         """One of the pipeline's sources as it is today."""
@@ -257,10 +257,11 @@ def _read_whole(published: Published, table: str) -> list[str]:
 
 
 def _version(published: Published, origin: str, reader: str) -> str | None:
-    if maker := published.spec.maker(origin, reader):
+    spec = published.spec
+    if maker := spec.maker(origin, reader):
         return published.state(maker).version
     try:
-        version = connect(published.spec.sources[origin], published.spec.folder).version()
+        version = connect(spec.sources[origin], spec.folder, cache=spec.cache()).version()
     except DataError:
         return None
     return version or published.source(origin).version()

@@ -53,6 +53,7 @@ class History:
             {
                 "id": head.run_id,
                 "status": head.status,
+                "undelivered": head.undelivered,
                 "some_tables": bool(head.unselected),
                 "started_at": head.started_at.isoformat(),
                 "seconds": round(head.seconds, 3),

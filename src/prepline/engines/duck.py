@@ -99,6 +99,11 @@ class DuckEngine(ComputeEngine):
             while batch := result.fetchmany(size):
                 yield batch
 
+    def arrow_batches(self, query: Sql, size: int) -> Iterator["pa.RecordBatch"]:
+        """As `batches`."""
+        with _logged(query):
+            yield from self.connection.sql(query.text).to_arrow_reader(size)
+
     def store(self, query: Sql) -> Sql:
         self._drop_unused()
         table = name("memory", "main", f"scratch_{next(self._numbers)}")

@@ -1,7 +1,7 @@
 """How DuckDB writes a table's rows to Parquet files and reads them, so that every value comes back exactly."""
 
 import glob
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -26,20 +26,29 @@ _IN_PARQUET = {"UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT", "UUID", "TIME", "
 
 @cache
 def stored_type(type_name: str) -> str:
+    return with_leaves(type_name, _stored_leaf)
+
+
+def _stored_leaf(type_name: str) -> str:
     if type_name in _IN_PARQUET:
         return type_name
-    if type_name in ("HUGEINT", "UHUGEINT"):
-        # They have up to 39 digits, and Parquet's widest decimal has 38.
-        return "VARCHAR"
+    # They have up to 39 digits, and Parquet's widest decimal has 38.
+    return "VARCHAR" if type_name in ("HUGEINT", "UHUGEINT") else carrier(type_name)
+
+
+def with_leaves(type_name: str, change: Callable[[str], str]) -> str:
+    """The type with `change` applied to each type in it that is not nested. An array becomes a list."""
     if type_name.endswith("]"):
-        return f"{stored_type(type_name.rpartition('[')[0])}[]"
+        return f"{with_leaves(type_name.rpartition('[')[0], change)}[]"
     kind = type_name.partition("(")[0]
     if kind not in ("STRUCT", "MAP", "UNION"):
-        return carrier(type_name)
+        return change(type_name)
     # A union's first child is its tag.
     children = duckdb.sqltype(type_name).children[kind == "UNION" :]
     labels = ["" if kind == "MAP" else f"{name(field)} " for field, _ in children]
-    inner = (label + stored_type(str(child)) for label, (_, child) in zip(labels, children, strict=True))
+    inner = (
+        label + with_leaves(str(child), change) for label, (_, child) in zip(labels, children, strict=True)
+    )
     return f"{kind}({', '.join(inner)})"
 
 

@@ -40,6 +40,7 @@ def ledger_page(report: RunReport) -> str:
         f"Not selected: {_names(report.unselected)}" if report.unselected else "",
         _table(["table", *LEDGER], ledgers),
         _table(["output", "kind", "from", "rows"], outputs),
+        _table(["delivery", "status"], [(name, each.status) for name, each in report.deliveries.items()]),
         _table(["warning"], [[warning] for warning in report.warnings]),
     ]
     return "\n\n".join(filter(None, parts))

@@ -116,7 +116,7 @@ class ServedPipeline:
         """Its latest good runs of all tables. A run of a few says nothing about how long a load takes."""
         runs = RunLog(Warehouse(self.spec.warehouse_path)).heads()
         loads = [run for run in runs if run.identity == self.spec.identity and not run.unselected]
-        return [run for run in loads if run.ok or run.status == "partial"][-_RECENT_RUNS:]
+        return [run for run in loads if run.is_complete or run.status == "partial"][-_RECENT_RUNS:]
 
     def recent_runs(self) -> list[RunReport]:
         return RunLog(Warehouse(self.spec.warehouse_path)).heads(_RECENT_RUNS)

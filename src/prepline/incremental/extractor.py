@@ -157,9 +157,9 @@ class Extractor:
         return self.context.reloads_input_of(self.spec.maker(origin, self.table) or self.table)
 
     def _from_files(self, origin: str, edited: bool) -> Increment | None:
-        stamps = self.inputs.files(origin)
+        paths, stamps = self.inputs.files_by_label(origin), self.inputs.files(origin)
         with self.inputs.reading(origin):
-            found = FileInventory(origin, stamps, self.spec.folder, self.state, self.staging.files_of(origin))
+            found = FileInventory(origin, paths, stamps, self.state, self.staging.files_of(origin))
         full_read, changed = edited or self.full_read, found.changed()
         partitions = {
             file: number for number, file in found.present.items() if full_read or number in changed

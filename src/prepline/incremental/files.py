@@ -1,6 +1,5 @@
 """Classifies a source's files as known, grown, renamed, rewritten or new."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,10 +14,14 @@ class FileInventory:
     """Matches each file with one of the `known` partitions or with a new one, and updates the state."""
 
     def __init__(
-        self, origin: str, stamps: Mapping[Path, Stamp], root: Path, state: LoadState, known: Iterable[int]
+        self,
+        origin: str,
+        paths: Mapping[str, Path],
+        stamps: Mapping[Path, Stamp],
+        state: LoadState,
+        known: Iterable[int],
     ) -> None:
-        self.origin, self.state = origin, state
-        self.paths = {Path(os.path.relpath(path, root)).as_posix(): path for path in stamps}
+        self.origin, self.paths, self.state = origin, paths, state
         self.before = {number: state.partitions[number] for number in known}
         self.present: dict[int, str] = {}
         """The present file of each partition."""

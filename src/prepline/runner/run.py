@@ -1,4 +1,4 @@
-"""One load: its tasks, in order, between taking the lock and publishing."""
+"""One load: its tasks, in order, from taking the lock to publishing and delivering."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from prepline.delivery import deliver
 from prepline.engines.interrupts import Cancellation, interruptible
 from prepline.errors import (
     DataError,
@@ -21,7 +22,7 @@ from prepline.execution.stages import STAGES
 from prepline.notices import Notifier
 from prepline.privacy import sensitive_columns
 from prepline.redaction import redacting_errors
-from prepline.report import RunReport
+from prepline.report import DeliveryReport, RunReport
 from prepline.runner.declaration import refuse_what_spark_cannot_run
 from prepline.runner.outputs import OutputBuild, OutputKind
 from prepline.runner.partial import LeftOut, selected
@@ -48,7 +49,7 @@ RETRY_DELAYS = (1, 3, 8)
 class Task(NamedTuple):
     stage: str
     name: str = ""
-    """The table, cube, sample or summary."""
+    """The table, cube, sample, summary or delivery."""
 
     def __str__(self) -> str:
         return f"{self.stage} {self.name}".strip()
@@ -87,6 +88,7 @@ class Run:
         self.cancellation = Cancellation()
         self._tables: dict[str, TableBuild] = {}
         self._error: Exception | None = None
+        self._retry_at = 0.0
 
     @property
     def draft(self) -> Draft:
@@ -95,7 +97,12 @@ class Run:
 
     def units(self) -> list[Task]:
         """The run's tasks, in the order in which they must be performed."""
-        return [*(task for node in self._selected for task in self._tasks_of(node)), Task("publish")]
+        building = (task for node in self._selected for task in self._tasks_of(node))
+        return [*building, Task("publish"), *(Task("deliver", name) for name in self._deliveries)]
+
+    @property
+    def _deliveries(self) -> list[str]:
+        return [] if self.options.dry_run else list(self.spec.deliver)
 
     def _tasks_of(self, node: Node) -> list[Task]:
         if not isinstance(node, TableNode):
@@ -138,9 +145,9 @@ class Run:
             yield self
             if self.report.status == "running":
                 raise PreplineError(f"the run was left before `{self._waiting[0]}`, so nothing is published.")
-            if self.report.status == "partial":
-                # A flow that calls the tasks itself must fail too.
-                raise self._left_out.error()
+            # A flow that calls the tasks itself may end with `publish`, and must fail as any other does.
+            self._deliver_all(partial(_perform_with_retries, self))
+            self._raise_failures()
 
     def perform_all(self, perform: Callable[[Task], None]) -> None:
         """Calls `perform` for each task. After a failure, it goes on with all that does not depend on it."""
@@ -157,14 +164,32 @@ class Run:
             References(self._inputs, self._left_out).check_once()
             raise self._left_out.error()
         perform(task)
-        if self._left_out.errors:
-            error = self._left_out.error()
-            # The exit status of a partial run is 1, whatever kind of error it had.
-            raise (
-                error
-                if isinstance(error, DataError)
-                else PreplineError(error_text(error), getattr(error, "without_rows", None))
-            )
+        self._deliver_all(perform)
+        self._raise_failures()
+
+    def _deliver_all(self, perform: Callable[[Task], None]) -> None:
+        """One that fails holds up no other."""
+        while self._waiting:
+            self._error = None
+            try:
+                perform(self._waiting[0])
+            except Exception:
+                if self._error is None or isinstance(self._error, RunCancelled):
+                    raise
+                del self._waiting[0]
+
+    def _raise_failures(self) -> None:
+        """For a run that has published. Its exit status is 1, whatever kind of error it had."""
+        causes = [delivery.error for delivery in self.report.deliveries.values() if delivery.error]
+        if not (causes or self._left_out.errors):
+            return
+        error = self._left_out.error() if self._left_out.errors else None
+        if isinstance(error, DataError) and not causes:
+            raise error
+        message = "\n".join([*map(error_text, filter(None, [error])), *causes])
+        self.report.end(self.report.status, message)
+        without_rows = getattr(error, "without_rows", None)
+        raise PreplineError(message, without_rows and "\n".join([without_rows, *causes]))
 
     def _give_up(self, task: Task, error: Exception) -> None:
         self._left_out.hold_back(self.node_of(task), error)
@@ -175,7 +200,9 @@ class Run:
                 if node not in self._left_out and self._reads_later(node, self._inputs.unreachable):
                     self._left_out.skip(node)
         self._waiting = [
-            t for t in self._waiting if t.stage == "publish" or self.node_of(t) not in self._left_out
+            t
+            for t in self._waiting
+            if t.stage in ("publish", "deliver") or self.node_of(t) not in self._left_out
         ]
 
     def _reads_later(self, node: Node, source: str | None) -> bool:
@@ -187,11 +214,22 @@ class Run:
         except Exception as error:
             # Prefect is given a copy without the failing rows.
             self._error = error
+            self._retry_at = time.monotonic() + (error.retry_after if isinstance(error, PassingFault) else 0)
+            if task.stage == "deliver" and task in self._waiting[:1]:
+                self._record_failed_delivery(task.name, error)
             raise
+
+    def _record_failed_delivery(self, name: str, error: Exception) -> None:
+        cause = str(error) if isinstance(error, PreplineError) else f"delivery {name}: {error_text(error)}"
+        place = self.spec.deliver[name].place
+        self.report.record_delivery(name, DeliveryReport(status="failed", place=place, error=cause))
 
     def _perform(self, task: Task) -> None:
         if task not in self._waiting[:1]:
             raise UsageError(f"`{task}` is out of order. The order is: {', '.join(map(str, self._waiting))}.")
+        if (wait := self._retry_at - time.monotonic()) > 0:
+            self.options.progress(f"waiting {wait:.0f} s more, as the server has asked")
+            time.sleep(wait)
         self.options.progress(str(task))
         table = task.name if task.stage in TABLE_STAGES else None
         with self._lineage.hiding(table), _hiding_third_party_messages(task), redacting_errors():
@@ -199,11 +237,34 @@ class Run:
             if task.stage == "publish":
                 # Once it has begun, publishing is not cancelled.
                 publish(self._inputs, self.session, self._left_out, keep_going=self.options.keep_going)
+                self._announce_deliveries()
+            elif task.stage == "deliver":
+                self._deliver(task.name)
             else:
                 with self.cancellation.scope(), interruptible(self._context.engine.connection.interrupt):
                     self._build(task)
         self._inputs.release_snapshots(self._read_later())
         del self._waiting[0]
+
+    def _announce_deliveries(self) -> None:
+        """If the process is killed during one, its record still shows what was left to do."""
+        for name in self._deliveries:
+            self.report.record_delivery(name, DeliveryReport(place=self.spec.deliver[name].place))
+        if self._deliveries:
+            self.session.save_record()
+
+    def _deliver(self, name: str) -> None:
+        spec, report = self.spec, self.report
+        sent = deliver(
+            name,
+            spec.deliver[name],
+            spec.claim,
+            root=spec.folder,
+            sensitive=self._lineage.sensitive,
+            warn=report.warn,
+            memory_limit=spec.memory_limit,
+        )
+        report.record_delivery(name, sent)
 
     def _build(self, task: Task) -> None:
         if kind := OUTPUT_STAGES.get(task.stage):

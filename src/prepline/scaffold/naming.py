@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from prepline.names import distinct_names, normalise
+from prepline.remote.credentials import is_credential
 from prepline.scaffold.yaml_text import Variable
 from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.options import Options, Source
@@ -21,7 +22,23 @@ def portable_sources(
     sources: Mapping[str, tuple[Options, Source]], folder: Path, warn: Callable[[str], None]
 ) -> dict[str, dict[str, Any]]:
     secrets = _secrets(sources.values(), warn)
-    return {name: _portable(*source, folder, secrets) for name, source in sources.items()}
+    portable = {name: _portable(*source, folder, secrets) for name, source in sources.items()}
+    for options in portable.values():
+        for key in options.keys() & {"storage_options", "args"}:
+            options[key] = _with_variables(options[key], warn)
+    return portable
+
+
+def _with_variables(options: Any, warn: Callable[[str], None]) -> Any:
+    """In place of credentials."""
+    if not isinstance(options, Mapping):
+        return options
+    variables = {key: Variable(f"PREPLINE_{normalise(key).upper()}") for key in options if is_credential(key)}
+    for key, variable in variables.items():
+        warn(
+            f"no credential is written to a file. Before a run, set {variable.name} to the value of `{key}`."
+        )
+    return {key: variables.get(key) or _with_variables(value, warn) for key, value in options.items()}
 
 
 def _secrets(sources: Iterable[tuple[Options, Source]], warn: Callable[[str], None]) -> dict[str, Variable]:

@@ -18,6 +18,7 @@ from prepline.profiling import ColumnProfile, Profile, profile_rows
 from prepline.profiling.keys import is_named_as_id
 from prepline.scaffold.databases import DeclaredTable, declared_tables, link
 from prepline.scaffold.naming import portable_sources, table_name
+from prepline.sources.archives import without_codec
 from prepline.sources.discovery import (
     FoundTable,
     catalog_of,
@@ -191,7 +192,7 @@ def _stem(table: FoundTable) -> str:
     """A table, query or sheet gives its own name, and a file gives its stem."""
     if not table.source.has_files or table.title != Path(table.source.place).name:
         return table.title
-    path = Path(table.source.place.removesuffix(".gz").replace(NUMBERED, "*"))
+    path = Path(without_codec(table.source.place).replace(NUMBERED, "*"))
     return path.stem if normalise(path.stem) else path.parent.name
 
 

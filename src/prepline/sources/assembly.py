@@ -305,7 +305,8 @@ def _located_by_join(
     job: Job[Source], stored: Relation, spans: Sequence[Span], orders: dict[Span, int]
 ) -> Relation:
     spool = Spool(job, 4)
-    spool.write_rows((job.labels[span.file], span.row, span.size, orders[span]) for span in spans)
+    labels: Sequence[str | None] = job.labels or [None]
+    spool.write_rows((labels[span.file], span.row, span.size, orders[span]) for span in spans)
     places = spool.rows().query(
         "SELECT c0 AS {file}, CAST(c1 AS BIGINT) + n AS {row}, CAST(c3 AS BIGINT) + n AS {order} "
         "FROM (SELECT *, unnest(range(CAST(c2 AS BIGINT))) AS n FROM {rows})",

@@ -34,7 +34,8 @@ class FoundTable:
     @property
     def title(self) -> str:
         options = self.options
-        place = Path(options["path"]).name if "path" in options else "query"
+        place = Path(self.source.place).name if "path" in options else "query"
+        place = self.source.place.rpartition(":")[2] if "python" in options else place
         return str(options.get("table") or options.get("sheet") or place)
 
 

@@ -73,7 +73,7 @@ class PieceReader:
     """Runs on an executor."""
 
     source: FileSource
-    root: Path
+    labels: Sequence[str]
     folder: Path
     """Shared with the driver."""
     sensitive: frozenset[str]
@@ -82,7 +82,14 @@ class PieceReader:
     def read(self, piece: Piece) -> PieceResult:
         engine, found = executors_engine(), PieceResult(piece, end=piece.stop or 0)
         with tempfile.TemporaryDirectory(dir=engine.scratch) as folder, hiding(self.sensitive):
-            job = Job(self.source, engine, self.root, Path(folder), [piece.path], schema=self.schema)
+            job = Job(
+                self.source,
+                engine,
+                lambda path: self.labels[piece.file],
+                Path(folder),
+                [piece.path],
+                schema=self.schema,
+            )
             try:
                 self._keep(job, _text(job, found) if piece.form else _parquet(job, piece), found)
             except PreplineError as error:
@@ -195,7 +202,7 @@ def read_on_executors(
 ) -> list[Part]:
     folder = spark.new_folder(made=True)
     cut = sorted([*_text_pieces(job, texts, folder), *_parquet_pieces(job, parquets)], key=lambda p: p.file)
-    reader = PieceReader(job.source, job.root, folder, sensitive_columns(), job.schema)
+    reader = PieceReader(job.source, job.labels, folder, sensitive_columns(), job.schema)
     results, shifts = _read_pieces(
         [replace(piece, number=number) for number, piece in enumerate(cut)],
         lambda pieces: spark.on_executors(reader.read, pieces),

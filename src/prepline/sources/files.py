@@ -38,6 +38,8 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
         path = root / Path(pattern).expanduser()
         if path.is_file():
             return [path]
+        if (path / "_delta_log").is_dir():
+            raise DataError(f"{pattern} is a Delta table. Add `format: delta`.")
         if path.is_dir():
             raise DataError(f"{pattern} is a folder. Name its files with a glob, such as {pattern}/*.csv")
         if not glob.has_magic(pattern):
@@ -48,10 +50,14 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
 
 
 def writers_own_part(path: Path, pattern: str, root: Path) -> str | None:
+    asked = Path(pattern).expanduser()
+    return writers_own_name((path if asked.is_absolute() else path.relative_to(root)).parts, asked.parts)
+
+
+def writers_own_name(parts: Sequence[str], pattern: Sequence[str]) -> str | None:
     """A folder or file such as `_temporary`, which a writer keeps for itself, unless the pattern asks for it."""
-    parts = Path(pattern).expanduser().parts
-    asked = [part for part in parts if part.startswith("_")]
-    for part in (path if Path(*parts).is_absolute() else path.relative_to(root)).parts:
+    asked = [part for part in pattern if part.startswith("_")]
+    for part in parts:
         # `_day=1` is a partition.
         if (
             part.startswith("_")

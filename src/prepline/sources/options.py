@@ -13,12 +13,15 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
+    field_serializer,
     field_validator,
     model_serializer,
     model_validator,
 )
 
 from prepline.model import Listed, Model, SomeNames
+from prepline.remote.credentials import displayed, unsigned
+from prepline.remote.location import check_address
 from prepline.user_sql import TypeName
 
 _UNITS = {
@@ -48,7 +51,7 @@ Duration = Annotated[
     timedelta, Field(ge=timedelta(0)), BeforeValidator(_duration, json_schema_input_type=str)
 ]
 Markers = Listed[int | float | str]
-FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "xlsm", "xlsb", "xls", "ods"]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "xlsm", "xlsb", "xls", "ods", "delta"]
 Options = Mapping[str, Any]
 """A source's options before they are validated."""
 
@@ -154,10 +157,14 @@ class FileSource(Source):
     has_files = True
     layout_options = ("format", "sheet", "range", "records", "header", "names", "delimiter", "encoding")
 
-    path: str = Field(min_length=1)
-    """A file or glob: JSON, JSON Lines, Parquet, xlsx, or else delimited text. Text may be gzipped."""
+    path: str = Field(min_length=1, repr=False)
+    """A file or glob, here or at an address such as `s3://…`: JSON, Parquet, xlsx, or else delimited text."""
+    storage_options: dict[str, Any] = Field(default={}, repr=False, exclude=True)
+    """For the file system of a remote `path`, such as its `endpoint_url` and its credentials."""
+    member: str | None = Field(default=None, min_length=1)
+    """The files to read in a zip archive: a name or a glob."""
     format: FileFormat | None = None
-    """What the files are read as, where their names mislead."""
+    """What the files are read as, where their names mislead. `delta` reads a Delta table."""
     sheet: int | str | None = None
     """The sheet of a workbook, by name or by number from 1."""
     range: str | None = None
@@ -174,8 +181,16 @@ class FileSource(Source):
     """The text encoding, such as `utf-8` or `cp1252`."""
 
     @property
+    def is_remote(self) -> bool:
+        return "://" in self.path
+
+    @property
     def place(self) -> str:
-        return self.path
+        return displayed(self.path)
+
+    @property
+    def address(self) -> str:
+        return unsigned(self.path)
 
     @property
     def first_row(self) -> int:
@@ -188,21 +203,31 @@ class FileSource(Source):
 
     @property
     def selection(self) -> list[object]:
-        return [None, None, self.sheet, self.records]
+        return [self.member, None, self.sheet, self.records]
 
     @property
     def learning_place(self) -> str:
-        return self.path
+        return self.address
 
-    def with_local_path(self, change: Callable[[str], str]) -> str:
-        return change(self.path)
+    def with_local_path(self, change: Callable[[str], str]) -> str | None:
+        return None if self.is_remote else change(self.path)
 
     @field_validator("path", mode="before")
     @classmethod
-    def _path_is_local(cls, value: Any) -> Any:
-        if isinstance(value, str) and "://" in value:
-            raise ValueError("`path` is a file on this machine. A database goes under `url`")
+    def _path_names_files(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            check_address(value)
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_serializer("path")
+    def _path_to_show(self, path: str) -> str:
+        return self.place
+
+    @model_validator(mode="after")
+    def _options_have_a_file_system(self) -> Self:
+        if self.storage_options and not self.is_remote:
+            raise ValueError("`storage_options` belong to a remote `path`, such as `s3://bucket/orders.csv`")
+        return self
 
     @field_validator("range")
     @classmethod
@@ -231,8 +256,3 @@ class FileSource(Source):
         except LookupError:
             raise ValueError(f"{encoding!r} is not an encoding. Common ones are utf-8 and cp1252") from None
         return encoding and codecs.lookup(encoding).name
-
-
-def scheme_of(url: str) -> str:
-    """Without the driver that SQLAlchemy's addresses add, as in `postgresql+psycopg`."""
-    return url.partition("://")[0].partition("+")[0].lower()

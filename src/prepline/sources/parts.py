@@ -4,7 +4,7 @@ import csv
 import glob
 import io
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -112,7 +112,7 @@ class Job(Generic[S_co]):
 
     source: S_co
     engine: "DuckEngine"
-    root: Path
+    label_of: Callable[[Path], str]
     folder: Path
     """For files that are needed only until the rows are stored."""
     files: Sequence[Path] = ()
@@ -153,9 +153,6 @@ class Job(Generic[S_co]):
     @cached_property
     def labels(self) -> list[str]:
         return list(map(self.label_of, self.files))
-
-    def label_of(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self.root)).as_posix()
 
     @cached_property
     def malformed(self) -> "Spool":

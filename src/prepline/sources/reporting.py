@@ -55,6 +55,8 @@ def name_absent_columns(
 ) -> None:
     """Files of a glob may lack columns by design, or because a name is written in two ways."""
     columns = dict.fromkeys(c for rows in named for c in rows.columns if c not in naming.unnamed)
+    if not job.files:
+        return
     absent = {
         job.labels[part.spans[0].file]: lacking
         for part, rows in zip(parts, named, strict=True)

@@ -1,14 +1,13 @@
 """From a pipeline file to its models, with all its errors at once."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from prepline.imports import module_from_file
 from prepline.plain import fingerprint
 from prepline.redaction import Redactor
 from prepline.spec.document import Document, SpecError, described
@@ -16,7 +15,7 @@ from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.gate import Check
 from prepline.spec.graph import Graph
 from prepline.spec.pipeline import PipelineSpec
-from prepline.spec.references import reference_errors, sources_in_own_warehouse
+from prepline.spec.references import delivery_errors, reference_errors, sources_in_own_warehouse
 from prepline.steps.registry import built_in_modules, steps_in
 from prepline.variables import filled_in
 
@@ -40,7 +39,7 @@ def load(
         spec = None
         errors += [f for f in _field_errors(error) if not any(f[0] == place[: len(f[0])] for place in unset)]
     if spec and trusts_checks(spec):
-        errors += [*reference_errors(spec.dag), *sources_in_own_warehouse(spec)]
+        errors += [*reference_errors(spec.dag), *sources_in_own_warehouse(spec), *delivery_errors(spec)]
     else:
         errors += _wider_errors(spec or data, spec.dag if spec else Graph.of(data, root), root, check_errors)
     # A query that could not be read or filled in has no further errors.
@@ -73,15 +72,11 @@ def import_plugins(paths: Sequence[Any], root: Path) -> list[PlacedError]:
 def _import_plugin(path: Path) -> str | None:
     if not path.is_file() or path.suffix != ".py":
         return f"is not a Python file in {path.parent}."
-    found = spec_from_file_location(f"prepline_plugin_{fingerprint(str(path))}", path)
-    assert found
-    module = sys.modules[found.name] = module_from_spec(found)
     try:
-        # Compiled from the text each time: cached bytecode misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        module = module_from_file(path, f"prepline_plugin_{fingerprint(str(path))}")
     except Exception as error:  # noqa: BLE001 - a plugin is the user's code, and may raise anything
         return f"cannot be imported: {type(error).__name__}: {error}"
-    own = {name for name, cls in steps_in(vars(module)).items() if cls.__module__ == found.name}
+    own = {name for name, cls in steps_in(vars(module)).items() if cls.__module__ == module.__name__}
     if taken := own & built_in_modules().keys():
         return f"defines the step {min(taken)!r}, which is built in. Rename its class."
     return None
@@ -118,7 +113,8 @@ def _names_a_type(part: str | int) -> bool:
 
 def _wider_errors(pipeline: Any, graph: Graph, root: Path, check_errors: CheckErrors) -> list[PlacedError]:
     errors = list(reference_errors(graph))
-    errors += sources_in_own_warehouse(pipeline) if isinstance(pipeline, PipelineSpec) else []
+    if isinstance(pipeline, PipelineSpec):
+        errors += [*sources_in_own_warehouse(pipeline), *delivery_errors(pipeline)]
     for table in graph.tables.values():
         for place, check in table.checks:
             errors += [((*place, *inner), message) for inner, message in check_errors(check, root)]

@@ -19,7 +19,9 @@ from pydantic.json_schema import models_json_schema
 from prepline.errors import UsageError
 from prepline.model import Model, Names
 from prepline.sources import AnySource
+from prepline.sources.cache import FileCache
 from prepline.spec.cube import Cube
+from prepline.spec.delivery import Delivery
 from prepline.spec.document import (
     Document,
     SpecError,
@@ -79,6 +81,8 @@ class PipelineSpec(Model):
     cubes: dict[str, Cube] = Field(default_factory=dict)
     samples: dict[str, Sample] = Field(default_factory=dict)
     summaries: dict[str, Summary] = Field(default_factory=dict)
+    deliver: dict[str, Delivery] = Field(default_factory=dict)
+    """Where the tables are sent after each release."""
 
     _document: Document | None = PrivateAttr(default=None)
     _file: Path | None = PrivateAttr(default=None)
@@ -105,7 +109,7 @@ class PipelineSpec(Model):
         spec._document = document
         return spec
 
-    @field_validator(*OUTPUT_SECTIONS.values(), mode="before")
+    @field_validator(*OUTPUT_SECTIONS.values(), "deliver", mode="before")
     @classmethod
     def _may_be_blank(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -185,6 +189,10 @@ class PipelineSpec(Model):
     def own_file(self, ending: str) -> Path:
         """In the folder beside the warehouse, which other pipelines may share."""
         return Warehouse(self.warehouse_path).own_file(self.claim.pipeline, ending)
+
+    def cache(self, *, for_a_run: bool = False) -> FileCache:
+        """Of its remote files and unpacked members."""
+        return FileCache(self.own_file("cache"), self.warehouse_path if for_a_run else None)
 
     def outputs(self, kind: str) -> dict[str, Any]:
         return getattr(self, OUTPUT_SECTIONS[kind])

@@ -7,6 +7,7 @@ from prepline.errors import suggest
 from prepline.names import OWN, SOURCE
 from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
+from prepline.spec.delivery import is_match, shared_folders
 from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.graph import Graph, Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
@@ -54,6 +55,24 @@ def sources_in_own_warehouse(spec: PipelineSpec) -> Iterator[PlacedError]:
                 f"it reads {own[0]!r} from this pipeline's own warehouse, so it would get the rows of the last "
                 f"release and not those of this run. Declare a table with `sql` instead, which may name {own[0]!r}.",
             )
+
+
+def delivery_errors(spec: PipelineSpec) -> Iterator[PlacedError]:
+    tables = (node for name, node in spec.dag.tables.items() if spec.tables[name].publish)
+    published = [*(name for node in tables for name in node.publishes()), *spec.samples, *spec.summaries]
+    for title, delivery in spec.deliver.items():
+        for index, pattern in enumerate(delivery.tables):
+            # Which tables stand beside a summary is known only once it is built.
+            beside = any(pattern.lower().startswith(f"{summary.lower()}_") for summary in spec.summaries)
+            if not (beside or any(is_match(name, pattern) for name in published)):
+                advice = suggest(pattern, published)
+                if pattern in spec.cubes:
+                    advice = (
+                        "A cube is not delivered. Deliver its table, or a table with `sql` that sums it up."
+                    )
+                yield ("deliver", title, "tables", index), f"no published table matches {pattern!r}. {advice}"
+    for first, second in shared_folders(spec.deliver):
+        yield ("deliver", second, "path"), f"the delivery {first!r} has the same `path`. Give each its own."
 
 
 def ambiguous_schemas(spec: PipelineSpec) -> Iterator[PlacedError]:

@@ -42,16 +42,23 @@ class Inputs:
         self._connectors: dict[str, Connector[Any]] = {}
         nodes = [*self.spec.dag.tables.values(), *self.spec.dag.outputs.values()]
         self._snapshots = Snapshots(self._snapshot_keys(name for node in nodes for name in node.inputs()))
+        self._cache = self.spec.cache(for_a_run=True)
+        declared = (connect(source, self.spec.folder) for source in self.spec.sources.values())
+        self._cache.keep_only_groups({group for connector in declared for group in connector.cache_groups})
         self._sizes: dict[tuple[str, Path], list[int]] = defaultdict(list)
 
     def files(self, name: str) -> dict[Path, Stamp]:
         return self._connector(name).files
 
+    def files_by_label(self, name: str) -> dict[str, Path]:
+        connector = self._connector(name)
+        return {connector.label_of(path): path for path in connector.files}
+
     def _connector(self, name: str) -> Connector[Any]:
         """One for the whole run, so that a source's files are listed once."""
         if name not in self._connectors:
-            connector = connect(self.spec.sources[name], self.spec.folder, self._snapshots)
-            with at(f"source {name}"):
+            connector = connect(self.spec.sources[name], self.spec.folder, self._snapshots, self._cache)
+            with self.reading(name):
                 for path, stamp in connector.files.items():
                     self._sizes[name, path].append(stamp.size)
             self._connectors[name] = connector

@@ -103,7 +103,7 @@ def _cursor(spec: PipelineSpec, name: str, draft: Draft) -> Column:
     columns, cursor = (schema or {}).get("columns", {}), source.cursor or ""
     if (found := find(cursor, columns)) and "type" in columns[found] and not find(cursor, source.types):
         return Column(found, columns[found]["type"])
-    reading = connect(source, spec.folder).read(
+    reading = connect(source, spec.folder, cache=spec.cache()).read(
         draft.engine, name=name, warn=lambda message: None, schema=schema, head=_ROWS_TO_INFER_A_TYPE
     )
     with at("cursor"):

@@ -23,7 +23,7 @@ def secrets_of(spec: PipelineSpec) -> list[Filled]:
         texts += [text for check in table.checks() for text in variables_of(check) if text != check.suite]
         texts += variables_of(table, "sql")
         texts += variables_of(table.split, "test_where") if table.split else []
-    texts += [text for source in spec.sources.values() for text in variables_of(source, "query")]
+    texts += [text for source in spec.sources.values() for text in variables_of(source, "query", "args")]
     texts += [text for cube in spec.cubes.values() for text in variables_of(cube, "measures")]
     return [*texts, *variables_of(spec, "engine", "notify")]
 

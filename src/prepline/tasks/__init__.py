@@ -17,6 +17,7 @@ os.environ.update(
 __all__ = [
     "aggregate",
     "clean",
+    "deliver",
     "extract",
     "integrate",
     "perform",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from prepline.tasks.stages import (
         aggregate,
         clean,
+        deliver,
         extract,
         integrate,
         perform,

@@ -19,6 +19,10 @@ def log_lines(run: Run, task: Task) -> Iterator[str]:
         if report.status != "running":
             yield f"{report.status}{', with nothing new' if report.nothing_new else ''}: {report.warehouse}"
         yield from (f"{word}: {', '.join(names)}" for word, names in report.left_out().items() if names)
+    elif task.stage == "deliver":
+        if delivery := report.deliveries.get(task.name):
+            yield f"{delivery.status}: {delivery.place}"
+            yield from (f"{table}: {counted(rows, 'row')}" for table, rows in delivery.sent.items())
     elif kind := OUTPUT_STAGES.get(task.stage):
         if output := report.outputs.get(f"{kind}:{task.name}"):
             yield f"{counted(output.rows, 'row')}{', unchanged' if output.details.get('unchanged') else ''}"

@@ -31,6 +31,7 @@ class TaskRuns:
         """Of the tasks that failed, as Prefect got them: without failing rows."""
         self._with_rows: dict[PreplineError, PreplineError] = {}
         self._last_states: dict[Node, prefect.State[Any]] = {}
+        self._published: list[prefect.State[Any]] = []
         self._merged: dict[Task, list[Task]] = {}
         for unit in run.units():
             if not (merging and self._is_idle(unit)):
@@ -45,8 +46,10 @@ class TaskRuns:
             for state in self._upstream(task)
         ]
         state = _TASKS[task.stage](task.name, wait_for=upstream, return_state=True)
-        if task in self._merged and task.stage != "publish":
+        if task in self._merged and task.stage not in ("publish", "deliver"):
             self._last_states[self.run.node_of(task)] = state
+        if task.stage == "publish":
+            self._published = [state]
         state.result()
 
     def perform(self, task: Task) -> None:
@@ -81,6 +84,8 @@ class TaskRuns:
         if task.stage == "publish":
             read = {graph.tables[parent] for node in states for parent in graph.parents(node)}
             return [state for node, state in states.items() if node not in read]
+        if task.stage == "deliver":
+            return self._published
         if task not in self._merged:
             return []
         node = self.run.node_of(task)
@@ -168,3 +173,4 @@ aggregate = _stage("aggregate", "Build a cube.")
 sample = _stage("sample", "Draw a sample.")
 summarize = _stage("summarize", "Build a summary.")
 publish = _stage("publish", "Make the draft the release, all at once.")
+deliver = _stage("deliver", "Send the tables of the release to PostgreSQL or to Parquet files.")

@@ -73,9 +73,9 @@ class Warehouse:
         aside.replace(path)
 
     def share_access(self) -> None:
-        """Earlier releases and records follow the file's permissions, which may have changed since."""
-        for pattern in ("releases/*", "runs/*.json", "notes.json"):
-            for path in self.folder.glob(pattern):
+        """Earlier releases, records and downloads follow the file's permissions, which may have changed since."""
+        for pattern in ("releases/*", "runs/*.json", "notes.json", "*.cache/**/*"):
+            for path in filter(Path.is_file, self.folder.glob(pattern)):
                 # Only its owner may change a file.
                 with suppress(OSError):
                     copy_access(self.path, path)

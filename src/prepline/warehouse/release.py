@@ -189,11 +189,13 @@ class Release:
 
 
 @contextmanager
-def open_release(path: Path, memory_limit: str | None = None) -> Iterator[Release]:
+def open_release(
+    path: Path, memory_limit: str | None = None, scratch: Path | None = None
+) -> Iterator[Release]:
     """The release as it is now, as the current database of a new engine."""
     if not path.exists():
         raise WarehouseError(f"nothing has been published to {path} yet. Run the pipeline first.")
-    with DuckEngine(memory_limit=memory_limit) as engine:
+    with DuckEngine(memory_limit=memory_limit, scratch=scratch) as engine:
         release = Release(engine, path, "_release")
         engine.execute(sql("USE {catalog}", catalog=name(release.catalog)))
         try:

@@ -1,9 +1,10 @@
 """Returning one pipeline to an earlier release. What users and other pipelines have in the file stays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from prepline.errors import listing
+from prepline.report import RunReport
 from prepline.warehouse.draft import Draft
 from prepline.warehouse.folder import WarehouseError
 from prepline.warehouse.history import History
@@ -12,8 +13,17 @@ from prepline.warehouse.release import Release
 from prepline.warehouse.session import Session
 
 
-def roll_back(session: Session, *, to: str | None = None, undo: bool = False) -> str:
-    """Publish an earlier release's tables and state again, and give its id. `undo` reverses a rollback."""
+def roll_back(
+    session: Session,
+    *,
+    to: str | None = None,
+    undo: bool = False,
+    deliver: Callable[[RunReport], None] = lambda report: None,
+) -> str:
+    """Publish an earlier release's tables and state again, and give its id. `undo` reverses a rollback.
+
+    `deliver` is called while the lock is still held.
+    """
     with session.open() as draft:
         if not draft.objects.claimed:
             raise WarehouseError(
@@ -35,6 +45,7 @@ def roll_back(session: Session, *, to: str | None = None, undo: bool = False) ->
         session.report.warn(f"returned from release {draft.previous_id} to {wanted}.")
         draft.history.restore_trust(owners, earlier)
         session.publish(draft, History.of(earlier).latest(identities).parent, "rolled_back")
+        deliver(session.report)
     return wanted
 
 

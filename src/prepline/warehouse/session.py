@@ -58,6 +58,11 @@ class Session:
                 "member. Add the user to the group, and set the file's group and mode again."
             )
 
+    def save_record(self) -> None:
+        """After publishing, when a full disk must not fail the run."""
+        with suppress(OSError):
+            self.log.save(self.report)
+
     @contextmanager
     def _recording_errors(self) -> Iterator[None]:
         try:

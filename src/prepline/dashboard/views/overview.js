@@ -52,6 +52,13 @@ function judgement(data) {
       stopped: attempt,
     };
   }
+  if (attempt?.undelivered.length)
+    return {
+      ...STATUSES.partial,
+      title: "The release is not delivered",
+      text: [`Readers of ${attempt.undelivered.join(", ")} may see an earlier one. Send it with `, command(data, "deliver")],
+      stopped: attempt,
+    };
   if (data.release_error)
     return {
       tone: "warn",

@@ -1,5 +1,6 @@
 """The base of all connectors: from a declared source to typed rows."""
 
+import os
 import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from prepline.errors import QueryError, at
+from prepline.remote.location import scheme_of
 from prepline.sources.assembly import assemble
+from prepline.sources.cache import FileCache
 from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.files import Digests, Stamp, unchanged
-from prepline.sources.options import Options, Source, scheme_of
+from prepline.sources.options import Options, Source
 from prepline.sources.parts import InPlaceReadFailed, Job, Part, Reading
 
 if TYPE_CHECKING:
@@ -67,12 +70,14 @@ class Connector(ABC, Generic[S]):
     schemes: ClassVar[tuple[str, ...]] = ()
     """The URL schemes that it reads. With none, it takes any location under its model's `key`."""
     url_prefix: ClassVar[str] = ""
-    """How such a URL starts, as messages show it."""
+    """For a database in one file, what stands before its path in a URL."""
     signature: ClassVar[bytes] = b""
-    """For a database in one file, a pattern that matches its first 16 bytes."""
+    """For such a database, a pattern that matches its first 16 bytes."""
 
-    def __init__(self, source: S, root: Path, snapshots: Snapshots | None = None) -> None:
-        self.source, self.root = source, root
+    def __init__(
+        self, source: S, root: Path, snapshots: Snapshots | None = None, cache: FileCache | None = None
+    ) -> None:
+        self.source, self.root, self.cache = source, root, cache or FileCache()
         self.snapshots = snapshots or Snapshots()
         self.owns_snapshots = snapshots is None
 
@@ -99,6 +104,19 @@ class Connector(ABC, Generic[S]):
     def files(self) -> dict[Path, Stamp]:
         """The source's files as they were when first listed, so that what is read is what was compared."""
         return {}
+
+    def first_files(self) -> list[Path]:
+        """Those to look at if only the first rows are wanted."""
+        return list(self.files)
+
+    def label_of(self, path: Path) -> str:
+        """What `_file`, messages and the state call one of its files."""
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    @property
+    def cache_groups(self) -> list[str]:
+        """Where it keeps copies in the `cache`."""
+        return []
 
     def local_files(self) -> list[Path]:
         """All that it reads on this machine, which no command may overwrite."""
@@ -137,14 +155,14 @@ class Connector(ABC, Generic[S]):
         `schema` is that of an earlier reading, whose types and formats then hold. With `spark`, the rows end up
         there. It is a transient error if a file has changed since it was listed, unless it is known to be `growing`.
         """
-        paths = files or list(self.files)
+        paths = files or (list(self.files) if head is None else self.first_files())
 
         def attempt(*, may_trust: bool) -> tuple[Reading, Job[S]]:
             with tempfile.TemporaryDirectory(dir=engine.scratch) as folder:
                 job = Job(
                     self.source,
                     engine,
-                    self.root,
+                    self.label_of,
                     Path(folder),
                     paths,
                     head,

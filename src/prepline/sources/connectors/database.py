@@ -12,10 +12,11 @@ from urllib.parse import unquote
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from prepline.errors import DataError, at, listing, suggest
+from prepline.remote.location import scheme_of
 from prepline.sources.connectors.base import Connector
-from prepline.sources.connectors.catalog import CatalogTable, labels
+from prepline.sources.connectors.catalog import CatalogTable, TableId, labels
 from prepline.sources.naming import Naming
-from prepline.sources.options import Options, Source, scheme_of
+from prepline.sources.options import Options, Source
 from prepline.sources.parts import Job, Part
 from prepline.sql import Sql, name, sql
 from prepline.user_sql import Query
@@ -76,7 +77,7 @@ class DatabaseSource(Source):
     key = "url"
 
     url: str = Field(repr=False)
-    """`sqlite:///file`, `duckdb:///file` or `postgresql://user:password@host/database`."""
+    """`sqlite:///file`, `duckdb:///file`, `postgresql://user:password@host/database`, or any URL of SQLAlchemy's."""
     table: str | None = None
     """The table or view to read from `url`, as `name` or `schema.name`."""
     query: Query | None = None
@@ -232,21 +233,25 @@ def _path_in(url: str) -> str:
 
 
 def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
-    """What stands after FROM.
+    """What stands after FROM. `tables` is as for `chosen_table`."""
+    return Sql(f"({query_text(job.source.query)})") if job.source.query else name(*chosen_table(job, tables))
 
-    `tables` gives each table's schema and name, and whether the schema is on the search path, in that path's order.
-    """
-    if job.source.query:
-        # The line break ends a trailing comment.
-        return Sql(f"({job.source.query.strip().rstrip(';')}\n)")
+
+def query_text(query: str) -> str:
+    """Fit to be a subquery. The line break ends a trailing comment."""
+    return f"{query.strip().rstrip(';')}\n"
+
+
+def chosen_table(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> TableId:
+    """`tables` gives each table's schema and name, and whether the schema is on the search path, in that order."""
     wanted, paths = (job.source.table or "").replace('"', ""), list(tables)
     for schema, table, _ in paths if '"' in (job.source.table or "") else ():
         if job.source.table == name(schema, table).text:
-            return name(schema, table)
+            return schema, table
     for same in (str, str.lower):
         for schema, table, on_path in paths:
             if same(wanted) == same(f"{schema}.{table}") or (on_path and same(wanted) == same(table)):
-                return name(schema, table)
+                return schema, table
     known = [table if on_path else f"{schema}.{table}" for schema, table, on_path in paths]
     if elsewhere := [f"{schema}.{table}" for schema, table, _ in paths if table.lower() == wanted.lower()]:
         raise DataError(
@@ -255,7 +260,7 @@ def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
     raise DataError(f"there is no table {wanted!r}. {suggest(wanted, known)}")
 
 
-def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[str | None]:
+def wanted_types(job: Job[Source], headers: Sequence[str]) -> list[str | None]:
     """For each header, the type that `types` declares, or else the one that an earlier release has."""
     naming = Naming(job.source.rename, job.schema)
     columns = naming.names(headers)
@@ -263,7 +268,7 @@ def wanted_types(job: DatabaseJob, headers: Sequence[str]) -> list[str | None]:
     return [declared.get(column) or naming.known_before.get(column, {}).get("type") for column in columns]
 
 
-def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
+def wanted_positions(job: Job[Source], headers: Sequence[str]) -> list[int]:
     """The columns to fetch. All of them if `columns` is wrong, which is reported later."""
     naming = Naming(job.source.rename, job.schema)
     columns = naming.names(headers)
@@ -275,7 +280,7 @@ def wanted_positions(job: DatabaseJob, headers: Sequence[str]) -> list[int]:
     return [position for position, column in enumerate(columns) if column in chosen]
 
 
-def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
+def cursor_position(job: Job[Source], headers: Sequence[str]) -> int | None:
     """The column to filter by, unless the database would not see its values as prepline does."""
     source = job.source
     if not job.cursor_bounds or source.cursor is None or source.date_format or source.missing:
@@ -287,7 +292,7 @@ def cursor_position(job: DatabaseJob, headers: Sequence[str]) -> int | None:
     return columns.index(cursor) if cursor in columns and cursor not in declared else None
 
 
-def cursor_bounds(job: DatabaseJob) -> list[tuple[Sql, object]]:
+def cursor_bounds(job: Job[Source]) -> list[tuple[Sql, object]]:
     """With times that have no zone, and are wide enough for a database that keeps local times."""
     margin = timedelta(days=1 if job.source.timezone else 0)
     bounds = []

@@ -2,9 +2,10 @@
 
 import errno
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from prepline.errors import DataError, UsageError, listing
 from prepline.sources.connectors.base import Connector
@@ -23,6 +24,8 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 class FileConnector(Connector[FileSource]):
     options = FileSource
+    is_on_every_machine: ClassVar[bool] = True
+    """Whether Spark's executors may be asked to read the files."""
 
     @classmethod
     def tables(cls, options: Options, engine: "DuckEngine", root: Path) -> list[Options]:
@@ -36,30 +39,37 @@ class FileConnector(Connector[FileSource]):
         return [{**options, "sheet": sheet} for sheet in sheets] if len(sheets) > 1 else [options]
 
     @cached_property
-    def _matches(self) -> dict[Path, str | None]:
+    def _local_matches(self) -> dict[Path, str | None]:
         """Each file that the path matches, with the name for which it is left out."""
         paths = matching_files(self.source.path, self.root)
         return {path: writers_own_part(path, self.source.path, self.root) for path in paths}
 
     @cached_property
     def files(self) -> dict[Path, Stamp]:
-        return stamps_of(path for path, left_out in self._matches.items() if not left_out)
+        return stamps_of(self._paths())
+
+    def _paths(self) -> list[Path]:
+        return [path for path, left_out in self._local_matches.items() if not left_out]
+
+    def _left_out(self) -> list[str | None]:
+        return list(self._local_matches.values())
 
     def version(self, digests: Digests | None = None) -> str:
         return files_version(list(self.files), digests)
 
     def parts(self, job: FileJob) -> list[Part]:
-        unusual = sorted({part for part in self._matches.values() if part and not _WRITERS_OWN.match(part)})
+        unusual = sorted({part for part in self._left_out() if part and not _WRITERS_OWN.match(part)})
         note = (
             f"Names that start with `_` are left out, here {listing(unusual)}. To read those, write the `_` in "
             "`path`."
         ) * bool(unusual)
         if not job.files:
-            raise DataError(f"no file matches {self.source.path} in {self.root}. {note}".strip())
+            folder = "" if self.source.is_remote else f" in {self.root}"
+            raise DataError(f"no file matches {self.source.place}{folder}. {note}".strip())
         if note:
             job.warn(note)
         try:
-            return _read_by_format(job)
+            return _read_by_format(job, self.is_on_every_machine)
         except OSError as error:
             if error.errno in _NO_ROOM:
                 raise DataError(
@@ -70,18 +80,35 @@ class FileConnector(Connector[FileSource]):
             ) from None
 
 
-def _read_by_format(job: FileJob) -> list[Part]:
+def _read_by_format(job: FileJob, is_on_every_machine: bool) -> list[Part]:
     by_format: dict[Format, list[int]] = {}
     for file, path in enumerate(job.files):
         by_format.setdefault(format_of(path, job.source.format), []).append(file)
     if len(by_format) == 1:
         _check_options(job, next(iter(by_format)))
-    if job.spark and by_format.keys() <= {DELIMITED, PARQUET}:
+    if PARQUET in by_format:
+        _refuse_replaced_files(job.files[file] for file in by_format[PARQUET])
+    if job.spark and is_on_every_machine and by_format.keys() <= {DELIMITED, PARQUET}:
         from prepline.sources.distributed import is_large, read_on_executors
 
         if is_large(job):
             return read_on_executors(job, job.spark, by_format.get(DELIMITED, []), by_format.get(PARQUET, []))
     return [part for file_format, files in by_format.items() for part in file_format.read(job, files)]
+
+
+def _refuse_replaced_files(paths: Iterable[Path]) -> None:
+    """A Delta table keeps the files that an update or a delete has replaced."""
+    for folder in {
+        folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)
+    }:
+        for entry in folder.glob("_delta_log/0*"):
+            if ".checkpoint." in entry.name or (
+                entry.suffix == ".json" and b'{"remove":' in entry.read_bytes()
+            ):
+                raise DataError(
+                    f"{folder} is a Delta table, whose files may hold rows that were deleted or changed since. "
+                    "Give that folder as `path`, with `format: delta`."
+                )
 
 
 def _check_options(job: FileJob, file_format: Format) -> None:

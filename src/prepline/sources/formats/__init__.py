@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from prepline.sources.archives import COMPRESSED_SUFFIXES, without_codec
 from prepline.sources.formats.delimited import read_delimited
 from prepline.sources.formats.encoding import first_bytes
 from prepline.sources.formats.json import read_json
@@ -46,7 +47,7 @@ FORMATS = (PARQUET, WORKBOOK, JSON, DELIMITED)
 
 def format_of(path: Path, stated: str | None = None) -> Format:
     """The `stated` one, or the first whose suffix or signature the file has. Any other is delimited text."""
-    suffix = f".{stated}" if stated else PurePath(path.name.lower().removesuffix(".gz")).suffix
+    suffix = f".{stated}" if stated else PurePath(without_codec(path.name.lower())).suffix
     if suffix == ".xls" and not stated and not _is_binary(path):
         # Many sites give their text and HTML downloads this name, so that Excel opens them.
         return DELIMITED
@@ -66,4 +67,4 @@ def _is_binary(path: Path) -> bool:
 def is_plain_text(file: str) -> bool:
     """By its name alone. Only such a file can be read while its last line is half written."""
     binary = (suffix for each in FORMATS if each.binary for suffix in each.suffixes)
-    return not file.lower().endswith((*binary, ".gz"))
+    return not file.lower().endswith((*binary, *COMPRESSED_SUFFIXES))

@@ -1,26 +1,22 @@
-"""From the bytes of a text file, perhaps gzipped, to a file in UTF-8."""
+"""From the bytes of a text file, perhaps compressed, to a file in UTF-8."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from prepline.charsets import Encoding, encoding_of
 from prepline.errors import DataError
+from prepline.sources.archives import codec_of, decompressed
 from prepline.sources.parts import FileJob
 
 CHUNK = 2**20
 _MOST_FILES_LISTED = 100
 _REMEDY = "Name its `encoding`, or save it as UTF-8."
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive. Unpack it first or, if it is a workbook, set `format: xlsx`",
+    b"PK\x03\x04": "a zip archive. Name its files with `member` or, if it is a workbook, set `format: xlsx`",
     b"\xd0\xcf\x11\xe0": "an Office document. If it is a workbook, set `format: xls`",
-    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
-    b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",
     b"SQLite format 3": "a SQLite database. Name it by a `url`, as in sqlite:///file, and give a `table`",
     b"%PDF": "a PDF document, not a table",
 }
@@ -40,8 +36,8 @@ class TextFile:
 def text_file(job: FileJob, path: Path, *, whole: bool = False) -> TextFile:
     most = None if job.head is None or whole else max(4 * CHUNK, job.head * 1024)
     label = job.label_of(path)
-    if first_bytes(path, 2) == b"\x1f\x8b":
-        path = _written(job, _unzipped(path, most))
+    if codec := codec_of(first_bytes(path, 7)):
+        path = _written(job, decompressed(path, codec, most))
     start = first_bytes(path, 4096)
     for signature, kind in _NOT_TEXT.items():
         if start.startswith(signature):
@@ -97,15 +93,6 @@ def _beyond_ascii(path: Path, most: int | None) -> bytes:
             if most and file.tell() >= most:
                 break
     return sample[:100_000]
-
-
-def _unzipped(path: Path, most: int | None) -> Iterator[bytes]:
-    try:
-        with gzip.open(path) as file:
-            while (most is None or file.tell() < most) and (chunk := file.read(CHUNK)):
-                yield chunk
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise DataError(f"the gzip file is cut off or damaged ({error}). Fetch it again.") from None
 
 
 def _recoded(path: Path, encoding: str, most: int | None) -> Iterator[bytes]:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import groupby, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from prepline.engines import Relation
 from prepline.engines.stacking import stack
 from prepline.errors import DataError, at, listing
 from prepline.privacy import add_sensitive, is_known_sensitive
+from prepline.sources.archives import without_codec
 from prepline.sources.cells import Form
 from prepline.sources.formats.encoding import TextFile, first_bytes, text_file
 from prepline.sources.formats.json_pattern import Records, readable
@@ -27,7 +29,8 @@ from prepline.sources.formats.json_records import (
     too_deep,
 )
 from prepline.sources.formats.prescan import trust
-from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Part, Span, Spool, exact_path, extend
+from prepline.sources.options import Source
+from prepline.sources.parts import LONGEST_RECORD, FileJob, Holds, Job, Part, Span, Spool, exact_path, extend
 from prepline.sql import Sql, aliased, cast, name, names, sql
 
 _BATCH_CELLS = 200_000
@@ -47,7 +50,7 @@ class _InPlace(NamedTuple):
 
 
 class RecordTable:
-    def __init__(self, job: FileJob) -> None:
+    def __init__(self, job: Job[Source]) -> None:
         self.job = job
         self._keys = Keys(job.source.decimal)
         self._in_place: list[_InPlace] = []
@@ -212,11 +215,23 @@ def read_json(job: FileJob, files: Sequence[int]) -> list[Part]:
     return table.parts()
 
 
+def read_written_lines(job: Job[Source], path: Path) -> list[Part]:
+    """From a scratch file that has one JSON object in each line."""
+    table, text = RecordTable(job), TextFile(path, 0, "utf-8", whole=True)
+    try:
+        if not table.add_in_place(0, text, lines=True):
+            for first, lines in line_batches(text):
+                table.add_lines(0, first, lines)
+    except RecursionError:
+        raise too_deep() from None
+    return table.parts()
+
+
 def _read(job: FileJob, file: int, table: RecordTable) -> None:
     text, records = text_file(job, job.files[file], whole=True), job.source.records
     path = None if records is None else [key for key in re.split(r"[./]|\[\*?\]", records.lstrip("$")) if key]
     file_name = f".{job.source.format}" if job.source.format else job.files[file].name.lower()
-    named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", file_name))
+    named_so = without_codec(file_name).endswith((".jsonl", ".ndjson"))
     one_a_line = is_one_record_a_line(text, named_so=named_so)
     is_bare = one_a_line or first_bytes(text.path, 100).lstrip().startswith(b"[")
     if is_bare and not path and table.add_in_place(file, text, lines=one_a_line):

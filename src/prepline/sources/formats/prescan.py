@@ -12,7 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from prepline.sources.parts import LONGEST_RECORD, FileJob
+from prepline.sources.options import Source
+from prepline.sources.parts import LONGEST_RECORD, Job
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,7 +57,7 @@ def is_large(size: int) -> bool:
     return size >= 2 * _CHUNKS_AT_ONCE * CHUNK_SIZE
 
 
-def trust(job: FileJob, path: Path) -> bool:
+def trust(job: Job[Source], path: Path) -> bool:
     """Whether a scan of the file is worth trying, and may be relied on."""
     if trusting := job.may_trust and is_large(path.stat().st_size):
         job.rely_on(path)

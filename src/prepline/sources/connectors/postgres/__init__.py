@@ -130,7 +130,6 @@ def _checksum(rows: Relation) -> object:
 
 class PostgresConnector(DatabaseConnector):
     schemes = ("postgresql", "postgres")
-    url_prefix = "postgresql://"
     has_search_path = True
 
     @classmethod

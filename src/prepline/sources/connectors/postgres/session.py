@@ -27,22 +27,30 @@ def connect(url: str) -> Any:
     from adbc_driver_postgresql import dbapi
 
     try:
-        return dbapi.connect(_driver_url(url), autocommit=True)
+        return dbapi.connect(driver_url(url), autocommit=True)
     except dbapi.Error as error:
-        message = str(error).partition("Failed to connect: ")[2] or str(error)
-        text = _without_passwords(message, url)
-        tried = re.match(r"connection to server|could not translate host", message)
-        if tried and not _REFUSED_LOGIN.search(message):
-            raise PassingFault(
-                f"the database does not answer: {text}. Check `url`, and that the server runs."
-            ) from None
-        if not tried and ServerUrl.parse(url).passwords:
-            # libpq quotes the part of a URL that it cannot parse, which may be a piece of the password.
-            text = re.sub(r'".*"', '"***"', text)
-        raise DataError(f"PostgreSQL says: {text}. Check `url`.") from None
+        raise login_error(str(error).partition("Failed to connect: ")[2] or str(error), url) from None
 
 
-def _driver_url(url: str) -> str:
+def login_error(message: str, url: str) -> PreplineError:
+    """From libpq's message."""
+    text = _without_passwords(message, url)
+    tried = re.search(
+        r"connection to server|could not translate host|failed to resolve|timeout expired", message
+    )
+    if tried and not _REFUSED_LOGIN.search(message):
+        return PassingFault(f"the database does not answer: {text}. Check `url`, and that the server runs.")
+    if not tried and ServerUrl.parse(url).passwords:
+        # libpq quotes the part of a URL that it cannot parse, which may be a piece of the password.
+        text = re.sub(r'".*"', '"***"', text)
+    return DataError(f"PostgreSQL says: {text}. Check `url`.")
+
+
+def is_transient_state(state: str) -> bool:
+    return bool(_TRANSIENT_STATE.fullmatch(state))
+
+
+def driver_url(url: str) -> str:
     parts = ServerUrl.parse(url)
     # People leave these unescaped in passwords, and libpq would take a part of one for the host.
     login = re.sub(r"[@/?# ]|%(?![0-9A-Fa-f]{2})", lambda found: quote(found[0], safe=""), parts.login)
@@ -108,7 +116,7 @@ def query_error(error: Exception, url: str, connection_lost: bool) -> PreplineEr
     text, state = server_message(error, url), getattr(error, "sqlstate", None) or ""
     if connection_lost:
         return PassingFault(f"the database does not answer: {text}. Check `url`, and that the server runs.")
-    if _TRANSIENT_STATE.fullmatch(state):
+    if is_transient_state(state):
         return PassingFault(f"PostgreSQL says: {text} (SQLSTATE {state}).")
     return DataError(f"PostgreSQL says: {text}. Check `url`, and `table` or `query`.")
 

@@ -1,0 +1,1 @@
+"""What sources and deliveries on other machines share: fsspec, transient errors and hidden credentials."""
