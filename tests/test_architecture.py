@@ -13,6 +13,7 @@ LIBRARY = Path(prepline.__file__).parent
 MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update"}
 # These belong to pandas, Prefect, scikit-learn and the standard library, and only share a name with one of ours.
 THIRD_PARTY = {
+    "sys.path",
     "result.columns",
     "result.index",
     "flow_run.name",

@@ -192,8 +192,9 @@ def _is_dlt(value: object) -> bool:
 def _importing_from(folders: Iterable[Path]) -> Iterator[None]:
     """They come last, so that a project's `email.py` or `tasks` hides no library."""
     added = [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]
-    sys.path += added
+    sys.path.extend(added)
     try:
         yield
     finally:
-        sys.path[:] = [folder for folder in sys.path if folder not in added]
+        for folder in added:
+            sys.path.remove(folder)
