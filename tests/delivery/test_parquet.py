@@ -1,4 +1,5 @@
 import json
+import shutil
 from datetime import timedelta
 from decimal import Decimal
 
@@ -80,6 +81,31 @@ def test_a_pipeline_that_gets_a_name_keeps_its_delivery(project, lake):
     assert manifest(lake)["pipeline"] == "name:shop"
 
 
+def test_a_project_of_the_same_layout_is_another_but_one_that_moved_is_not(project, lake, tmp_path_factory):
+    project.spec["deliver"]["lake"]["path"] = str(shared := tmp_path_factory.mktemp("shared"))
+    project.run()
+    moved = OneTable(shutil.copytree(project.folder, tmp_path_factory.mktemp("moved"), dirs_exist_ok=True))
+    moved.spec = project.spec
+    moved.add("t.csv", "3,c,2024")
+    assert moved.run().ok
+    project.warehouse.unlink()
+    assert "of another warehouse, and is left as it is" in project.run().error
+    assert len(delivered(shared)) == 3
+
+
+def test_a_name_keeps_a_delivery_when_the_warehouse_is_built_anew(project, lake):
+    project.spec["name"] = "shop"
+    project.run()
+    project.warehouse.unlink()
+    assert project.run().ok
+
+
+def test_no_source_may_load_the_delivered_files(project, lake):
+    project.source["path"] = "**/*.parquet"
+    with pytest.raises(UsageError, match="'s' would load the delivered files again"):
+        project.pipeline()
+
+
 def test_partitions_read_back_with_other_tools(project, lake):
     project.spec["deliver"]["lake"]["partition_by"] = ["Year"]
     project.run()
@@ -134,6 +160,8 @@ def test_a_table_with_sensitive_columns_goes_only_by_name(project, lake):
     project.spec["deliver"]["lake"]["tables"] = ["d*", "DIM_U"]
     project.run("unchanged")
     assert set(manifest(lake)["tables"]) == {"dim_u"}
+    project.spec["deliver"]["lake"]["partition_by"] = ["email"]
+    assert "would put its values in paths" in project.run("unchanged").error
 
 
 def test_a_rollback_does_not_send_what_has_become_sensitive(project, lake):
@@ -143,6 +171,8 @@ def test_a_rollback_does_not_send_what_has_become_sensitive(project, lake):
     project.run()
     assert command("rollback", project.file).returncode == 0
     assert set(manifest(lake)["tables"]) == {"t"}
+    assert command("deliver", project.file).returncode == 0
+    assert {path.parent.name for path in lake.rglob("*.parquet")} == {"t"}
 
 
 def test_a_failed_delivery_fails_the_run_but_not_the_release_or_other_deliveries(project, lake, site):
@@ -202,7 +232,7 @@ def test_a_rollback_is_delivered_or_stays_pending(project, lake, monkeypatch):
     ("deliver", "message"),
     [
         ({"a": {"path": "x", "tables": ["dim_v"]}}, "Did you mean 'dim_u'"),
-        ({"a": {"path": "x"}, "b": {"path": "x/"}}, "the same `path`"),
+        ({"a": {"path": "x"}, "b": {"path": "./x/"}}, "the same `path`"),
         ({"a": {"tables": "t"}}, "either a `url` or a `path`"),
         ({"a": {"url": "mysql://me:s3cret@host/db"}}, "starts with `postgresql://`"),
         ({"a": {"path": "https://host/x"}}, "over HTTP"),

@@ -159,12 +159,25 @@ def test_a_reader_is_neither_blocked_nor_shown_an_empty_table(project, bi):
 def test_a_table_that_prepline_did_not_make_is_left_alone(project, bi):
     project.run()
     bi.execute("DROP TABLE marts.t", "CREATE TABLE marts.t AS SELECT 9 AS id, 'mine' AS v")
-    assert "marts.t was made by someone else, and is left as it is" in project.run("unchanged").error
+    assert "marts.t was not made by prepline, and is left as it is" in project.run("unchanged").error
     assert delivered(bi) == [(9, "mine")]
     bi.execute("DROP TABLE marts.t")
     assert project.run("unchanged").deliveries["bi"].sent == {"t": 2}
-    project.spec |= {"name": "another", "warehouse": "another.duckdb"}
-    assert "made by the pipeline p.yaml" in project.run().error
+    project.spec["warehouse"] = "another.duckdb"
+    project.add("t.csv", "3,c,2024")
+    assert "delivered by the pipeline p.yaml of another warehouse" in project.run().error
+    assert len(delivered(bi)) == 2
+    assert command("deliver", project.file, "--take-over").returncode == 0
+    assert (len(delivered(bi)), project.run("unchanged").ok) == (3, True)
+
+
+@pytest.mark.parametrize("damage", ["TRUNCATE marts.t", "ALTER TABLE marts.t DROP v"])
+def test_a_table_that_was_damaged_is_sent_again(project, bi, damage):
+    project.run()
+    bi.execute(damage)
+    assert project.run("unchanged").deliveries["bi"].sent == {"t": 2}
+    assert delivered(bi) == project.rows()
+    assert project.run("unchanged").deliveries["bi"].sent == {}
 
 
 def test_a_rollback_is_delivered_and_a_dropped_table_is_pointed_out(project, bi):

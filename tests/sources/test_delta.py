@@ -7,7 +7,7 @@ from deltalake import DeltaTable, write_deltalake
 from projects import OneTable
 from web import S3_KEY, S3_SECRET
 
-from prepline.errors import DataError
+from prepline.errors import DataError, UsageError
 
 
 def rows(*ids, v="a"):
@@ -29,6 +29,8 @@ def test_the_log_decides_which_rows_there_are(tmp_path, read, configuration):
         read(path="lake/*.parquet")
     with pytest.raises(DataError, match=r"is a Delta table.*`format: delta`"):
         read(path="lake")
+    with pytest.raises(UsageError, match="would be overwritten"):
+        project.pipeline().export("t", next((tmp_path / "lake").glob("*.parquet")))
 
 
 def test_types_partitions_and_added_columns(tmp_path, read):

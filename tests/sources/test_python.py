@@ -225,6 +225,40 @@ def test_an_error_shows_no_secret(read):
     assert "*** is wrong for https://***@host/a?***" in str(raised.value)
 
 
+def test_an_exit_is_a_failure(tmp_path):
+    project = OneTable(tmp_path, {"python": "a.py:rows"})
+    project.write("a.py", "import sys", "def rows():", "    yield {'id': 1}", "    sys.exit(0)")
+    project.pipeline()
+    result = command("run", project.file, "--direct")
+    assert (result.returncode, "in line 4 of a.py, after 1 row, it raised SystemExit" in result.stderr) == (
+        1,
+        True,
+    )
+
+
+def test_a_function_may_ask_for_a_retry_without_showing_a_sensitive_value(tmp_path):
+    project = OneTable(tmp_path, {"python": "a.py:rows"}, sensitive=["email"])
+    project.write(
+        "a.py", "from prepline.errors import PassingFault", "def rows():", "    raise PassingFault('a@b.c')"
+    )
+    messages = []
+    assert "a@b.c" not in project.run("failed", progress=messages.append).error + str(messages)
+    assert sum("Trying again" in message for message in messages) == 3
+
+
+def test_another_key_is_another_source(tmp_path):
+    project = OneTable(
+        tmp_path, {"python": "a.py:rows", "args": {"key": "A"}, "cursor": "id"}, load="merge", key=["id", "v"]
+    )
+    project.write(
+        "a.py", "def rows(key, since):", "    return [{'id': n, 'v': key} for n in range(since or 0, 3)]"
+    )
+    project.run()
+    project.source["args"]["key"] = "B"
+    project.run()
+    assert len(project.rows()) == 6
+
+
 def test_what_a_function_prints_stays_out_of_the_result(shop):
     shop.pipeline()
     result = command("run", shop.file, "--direct", "--json")

@@ -216,6 +216,13 @@ class TestS3:
         project.run()
         assert project.rows("id") == [(4,)]
 
+    def test_keys_with_two_slashes_are_not_passed_over(self, read, bucket):
+        for number, key in enumerate(["k/a.csv", "k//b.csv", "k/2024//c.csv", "k///deep/d.csv", "k//e.txt"]):
+            bucket.put(key, f"n\n{number}\n".encode())
+        for pattern, numbers in [("k/*.csv", [0, 1]), ("k/**/*.csv", [0, 1, 2, 3]), ("k/*/*.csv", [2, 3])]:
+            found = read(path=f"s3://{bucket.name}/{pattern}", storage_options=bucket.options)
+            assert sorted(found.rows["n"]) == numbers
+
     def test_a_missing_bucket_or_object_is_named(self, read, bucket):
         for path in (
             "s3://no-such-bucket/in/*.csv",

@@ -60,7 +60,9 @@ VALUES = [
 ]
 
 
-@pytest.mark.parametrize("rows", [{"table": "Every"}, {"query": "SELECT * FROM every -- all of it\n;"}])
+@pytest.mark.parametrize(
+    "rows", [{"table": "Every"}, {"query": "SELECT * FROM every -- all of it\n; -- really"}]
+)
 def test_each_value_comes_exactly(shop, read, rows):
     shop.execute(
         f"CREATE TABLE every ({', '.join(f'c{n} {each[0]} NULL' for n, each in enumerate(VALUES))})",

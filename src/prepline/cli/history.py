@@ -93,7 +93,13 @@ def rollback(
     _print_deliveries(session.report.deliveries)
 
 
-def deliver(file: File, variables: Variables = None) -> None:
+def deliver(
+    file: File,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Replace what another pipeline or warehouse has delivered.")
+    ] = False,
+    variables: Variables = None,
+) -> None:
     """Send the release to each destination that lacks it. No source is read."""
     from prepline.cli.output import say, warn
     from prepline.delivery.catching_up import Deliveries
@@ -104,7 +110,7 @@ def deliver(file: File, variables: Variables = None) -> None:
     if not (deliveries.valid or deliveries.invalid):
         raise UsageError(f"{file} has no `deliver`. Add one, such as {{lake: {{path: marts}}}}.")
     with Warehouse(deliveries.claim.warehouse).locked(lambda: say("waiting for a run to end")):
-        reports = deliveries.send(warn)
+        reports = deliveries.send(warn, take_over=take_over)
     _print_deliveries(reports)
     if causes := [report.error for report in reports.values() if report.error]:
         raise PreplineError("\n".join(causes))

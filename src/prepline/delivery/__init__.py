@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from prepline import extras
+from prepline.delivery.owners import Owner
 from prepline.delivery.tables import Shipment, shipment_for
 from prepline.errors import at
 from prepline.privacy import hiding
@@ -35,13 +36,15 @@ def deliver(
     sensitive: Collection[str],
     warn: Callable[[str], None],
     memory_limit: str | None = None,
+    take_over: bool = False,
 ) -> DeliveryReport:
     """Call it under the warehouse's lock, so that deliveries come in the order of their releases."""
     started, scratch = time.perf_counter(), Warehouse(claim.warehouse).scratch
     with at(f"delivery {name}"), open_release(claim.warehouse, memory_limit, scratch) as release:
         require_libraries(delivery)
+        owner = Owner.of(claim, release, take_over=take_over)
         shipment = shipment_for(
-            name, delivery, release, claim, sensitive, lambda text: warn(f"delivery {name}: {text}")
+            name, delivery, release, claim, owner, sensitive, lambda text: warn(f"delivery {name}: {text}")
         )
         with hiding(shipment.sensitive):
             sent = _send(shipment, root)

@@ -57,7 +57,7 @@ class Deliveries:
         valid = {name: delivery for name, delivery in valid.items() if name not in invalid}
         return cls(claim_in(document), values["root"], sensitive, valid, invalid)
 
-    def send(self, warn: Callable[[str], None]) -> dict[str, DeliveryReport]:
+    def send(self, warn: Callable[[str], None], *, take_over: bool = False) -> dict[str, DeliveryReport]:
         """Under the warehouse's lock. Each is tried once, and stays pending if it fails."""
         reports = {
             name: DeliveryReport(error=f"delivery {name}: {cause}") for name, cause in self.invalid.items()
@@ -66,7 +66,13 @@ class Deliveries:
         for name, delivery in self.valid.items():
             try:
                 reports[name] = deliver(
-                    name, delivery, self.claim, root=self.root, sensitive=sensitive, warn=warn
+                    name,
+                    delivery,
+                    self.claim,
+                    root=self.root,
+                    sensitive=sensitive,
+                    warn=warn,
+                    take_over=take_over,
                 )
             except PreplineError as error:
                 reports[name] = DeliveryReport(place=delivery.place, error=str(error))

@@ -32,12 +32,11 @@ class Folder:
         found = {}
         with suppress(ValueError):
             found = json.loads(text)
-        maker = found.get("pipeline") if isinstance(found, dict) and "prepline_format" in found else None
-        if maker not in self._shipment.identities:
-            by = f"the pipeline {maker.partition(':')[2]}" if maker else "someone else"
-            raise DataError(
-                f"{self._location.displayed}/{file} was written by {by}, and is left as it is. Choose another `path`."
-            )
+        found = found if isinstance(found, dict) and "prepline_format" in found else {}
+        what = f"{self._location.displayed}/{file}"
+        self._shipment.owner.check(
+            what, found.get("pipeline"), found.get("warehouse"), "Choose another `path`."
+        )
         if found["prepline_format"] > FORMAT:
             raise DataError(
                 f"{self._location.displayed}/{file} was written by a newer prepline. Upgrade prepline."
@@ -50,7 +49,8 @@ class Folder:
 
     def write(self, file: str, **content: object) -> None:
         """A reader finds the old content or the new."""
-        heading = {"prepline_format": FORMAT, "pipeline": self._shipment.identities[0]}
+        owner = self._shipment.owner
+        heading = {"prepline_format": FORMAT, "pipeline": owner.pipeline, "warehouse": owner.warehouse}
         text, path = json.dumps(heading | content, indent=1).encode(), self._path(file)
         with self._location.reporting_errors():
             fs = self._location.fs

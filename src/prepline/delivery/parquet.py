@@ -11,6 +11,7 @@ from prepline.engines.parquet import with_leaves
 from prepline.errors import DataError, at, listing
 from prepline.names import find
 from prepline.plain import fingerprint
+from prepline.privacy import is_sensitive
 from prepline.sql import Sql, cast, count_where, name, names, sql, try_cast
 
 MANIFEST = "_manifest.json"
@@ -34,18 +35,28 @@ def send_as_parquet(shipment: Shipment, root: Path) -> dict[str, int]:
                 entry, local[table.name] = _written(shipment, table, partitions[table.name])
             entry["version"] = version
         entries[table.name] = entry | {"description": table.comment, "comments": dict(table.comments)}
-    if entries == before and manifest.get("pipeline") == shipment.identities[0]:
+    known, owner = set(record.get("files", ())), shipment.owner
+    if entries == before and (manifest.get("pipeline"), manifest.get("warehouse")) == (
+        owner.pipeline,
+        owner.warehouse,
+    ):
+        # A table may have left because it became sensitive, so its files do not wait for the next change.
+        _remove(folder, known, {file for file in known if any(file.startswith(f"{t}/") for t in entries)})
         return {}
     # A reader may still be working from the last manifest, so its files stay for one more delivery.
-    kept, known = _files(entries.values()) | _files(before.values()), set(record.get("files", ()))
+    kept = _files(entries.values()) | _files(before.values())
     folder.write(RECORD, files=sorted(known | kept))
     folder.upload({file: path for files in local.values() for file, path in files.items()})
     folder.write(
         MANIFEST, release=shipment.release, delivered_at=datetime.now(UTC).isoformat(), tables=entries
     )
+    _remove(folder, known, kept)
+    return {table: entries[table]["rows"] for table in local}
+
+
+def _remove(folder: Folder, known: set[str], kept: set[str]) -> None:
     if known - kept and folder.remove(sorted(known - kept)):
         folder.write(RECORD, files=sorted(kept))
-    return {table: entries[table]["rows"] for table in local}
 
 
 def _files(entries: Iterable[Json]) -> set[str]:
@@ -57,6 +68,10 @@ def _partitions(shipment: Shipment) -> dict[str, list[str]]:
     for table in shipment.tables:
         columns = [column for spelling in wanted if (column := find(spelling, table.rows.types))]
         found[table.name] = columns if len(columns) == len(wanted) else []
+    if hidden := [column for columns in found.values() for column in columns if is_sensitive(column)]:
+        raise DataError(
+            f"{hidden[0]!r} is `sensitive`, and `partition_by` would put its values in paths. Choose another."
+        )
     if wanted and found and not any(found.values()):
         raise DataError(f"none of its tables has all the columns of `partition_by`: {listing(wanted)}.")
     return found

@@ -30,19 +30,24 @@ _SETTINGS = """SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_se
     SET LOCAL lock_timeout = '30s'; SET LOCAL IntervalStyle = postgres; SET LOCAL row_security = off"""
 # A `regclass` follows its table through a dump and a restore, and does not pass to another table of that name.
 _CREATE_RECORD = """CREATE TABLE {record} (name text PRIMARY KEY, relation regclass NOT NULL, pipeline text NOT NULL,
-    delivery text NOT NULL, version text NOT NULL, columns jsonb NOT NULL, comments jsonb NOT NULL,
-    release text NOT NULL, delivered_at timestamptz NOT NULL)"""
-_READ_RECORD = """SELECT relname, pipeline, delivery, version, columns, comments
-    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    warehouse text NOT NULL, delivery text NOT NULL, version text NOT NULL, layout text NOT NULL,
+    columns jsonb NOT NULL, comments jsonb NOT NULL, release text NOT NULL, delivered_at timestamptz NOT NULL)"""
+# It changes if someone truncates the table or alters its columns, and the table is then sent again.
+_LAYOUT = """md5(concat(relfilenode, (SELECT array_agg((attname, atttypid, atttypmod) ORDER BY attnum)
+    FROM pg_attribute WHERE attrelid = pg_class.oid)))"""
+_READ_RECORD = """SELECT relname, pipeline, warehouse, delivery, CASE WHEN layout = {layout} THEN version END,
+    columns, comments FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     LEFT JOIN {record} ON relation = pg_class.oid AND name = relname WHERE nspname = {schema}"""
 _WRITE_RECORD = """DELETE FROM {record} WHERE name = {name}; INSERT INTO {record}
-    VALUES ({name}, {relation}::regclass, {pipeline}, {delivery}, {version}, {columns}, {comments}, {release}, now())"""
+    SELECT {name}, oid, {pipeline}, {warehouse}, {delivery}, {version}, {layout}, {columns}, {comments}, {release},
+    now() FROM pg_class WHERE oid = {relation}::regclass"""
 _COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = {relation}::regclass AND attnum > 0 AND NOT attisdropped"""
 _REMEDIES = {
     "2BP01": "Drop or change that view; the next run then delivers.",
     "0A000": "Drop that view; the next run then delivers, and the view can be made again.",
     "42501": "Let this user own the tables, and create in their schema.",
+    "22P02": "JSON has no NaN and no infinity. Replace them in a step, or take the column apart.",
     "22021": "PostgreSQL's text cannot hold a NUL character. Remove it in a step.",
 }
 
@@ -52,6 +57,7 @@ class _Present(NamedTuple):
 
     name: str
     pipeline: str | None
+    warehouse: str | None
     delivery: str | None
     version: str | None
     columns: list[str]
@@ -77,30 +83,31 @@ class _Schema:
         self._record = Identifier(self._name, RECORD)
 
     def update(self) -> dict[str, int]:
-        shipment, sent = self._shipment, {}
+        shipment, owner, sent = self._shipment, self._shipment.owner, {}
         _check_names(
             [self._name, *(name for table in shipment.tables for name in (table.name, *table.rows.types))]
         )
         present = self._open()
         for table in shipment.tables:
-            if table.name in present and (owner := present[table.name].pipeline) not in shipment.identities:
-                maker = f"the pipeline {owner.partition(':')[2]}" if owner else "someone else"
-                raise DataError(
-                    f"{self._name}.{table.name} was made by {maker}, and is left as it is. Choose another "
-                    "`schema`, leave the table out of `tables`, or drop it there."
-                )
+            if found := present.get(table.name):
+                remedy = "Choose another `schema`, leave the table out of `tables`, or drop it there."
+                owner.check(f"{self._name}.{table.name}", found.pipeline, found.warehouse, remedy)
         for table in shipment.tables:
             before, comments = present.get(table.name), {"": table.comment or "", **table.comments}
             with at(f"table {table.name}"), _reporting_errors():
                 if before is None or before.version != table.version:
                     sent[table.name] = self._replace(table, before)
-                elif (before.pipeline, before.comments) == (shipment.identities[0], comments):
+                elif (before.pipeline, before.warehouse, before.comments) == (
+                    owner.pipeline,
+                    owner.warehouse,
+                    comments,
+                ):
                     continue
                 self._comment(table, comments, before.comments if before else {})
                 self._note(table, comments)
         wanted = {table.name for table in shipment.tables}
         own = (
-            p for p in present.values() if p.pipeline in shipment.identities and p.delivery == shipment.name
+            p for p in present.values() if owner.owns(p.pipeline, p.warehouse) and p.delivery == shipment.name
         )
         if stale := sorted(each.name for each in own if each.name not in wanted):
             shipment.warn(
@@ -120,7 +127,9 @@ class _Schema:
             self._execute("CREATE SCHEMA {schema}", schema=Identifier(self._name))
         if self._execute("SELECT to_regclass({name})", name=self._record.as_string()).fetchall() == [(None,)]:
             self._execute(_CREATE_RECORD, record=self._record)
-        found = self._execute(_READ_RECORD, record=self._record, schema=self._name).fetchall()
+        found = self._execute(
+            _READ_RECORD, record=self._record, schema=self._name, layout=SQL(_LAYOUT)
+        ).fetchall()
         return {row[0]: _Present(*row) for row in found}
 
     def _replace(self, table: DeliveredTable, before: _Present | None) -> int:
@@ -176,7 +185,9 @@ class _Schema:
             record=self._record,
             name=table.name,
             relation=Identifier(self._name, table.name).as_string(),
-            pipeline=self._shipment.identities[0],
+            pipeline=self._shipment.owner.pipeline,
+            warehouse=self._shipment.owner.warehouse,
+            layout=SQL(_LAYOUT),
             delivery=self._shipment.name,
             version=table.version,
             columns=json.dumps(table.rows.columns),

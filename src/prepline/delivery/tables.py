@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from prepline.delivery.owners import Owner
 from prepline.engines import Relation
 from prepline.engines.duck import DuckEngine
 from prepline.errors import listing
@@ -11,7 +12,6 @@ from prepline.names import comparable_name, find
 from prepline.plain import fingerprint
 from prepline.privacy import matches
 from prepline.spec.delivery import Delivery, is_match
-from prepline.warehouse.history import History
 from prepline.warehouse.objects import Address, Claim
 from prepline.warehouse.release import Release
 
@@ -36,8 +36,7 @@ class Shipment:
     engine: DuckEngine
     release: str
     tables: Sequence[DeliveredTable]
-    identities: Sequence[str]
-    """The pipeline's own, then those that it had before it was named or moved."""
+    owner: Owner
     sensitive: Collection[str]
     warn: Callable[[str], None]
 
@@ -47,6 +46,7 @@ def shipment_for(
     delivery: Delivery,
     release: Release,
     claim: Claim,
+    owner: Owner,
     declared_sensitive: Collection[str],
     warn: Callable[[str], None],
 ) -> Shipment:
@@ -55,10 +55,10 @@ def shipment_for(
         for address, owned in claim.objects_among(release.objects).items()
         if address.schema == "main" and not owned.of_source
     }
-    states = {owner: release.document(owner, "memory") or {} for owner in set(own.values())}
+    states = {maker: release.document(maker, "memory") or {} for maker in set(own.values())}
     sensitive = {*map(comparable_name, declared_sensitive)}
     sensitive.update(*(state.get("sensitive", ()) for state in states.values()))
-    tables = {t: _table(release, t, owner, states[owner]) for t, owner in own.items() if delivery.matches(t)}
+    tables = {t: _table(release, t, maker, states[maker]) for t, maker in own.items() if delivery.matches(t)}
     if absent := [pattern for pattern in delivery.tables if not any(is_match(t, pattern) for t in own)]:
         warn(f"the release has no table for {listing(absent)}.")
     withheld = [
@@ -70,10 +70,8 @@ def shipment_for(
         warn(
             f"left out for `sensitive` columns: {listing(withheld, 25)}. To send one, list its name in `tables`."
         )
-    former = History.of(release).hand_over(claim, release).former
     chosen = [table for title, table in sorted(tables.items()) if title not in withheld]
-    identities = [claim.pipeline.identity, *former]
-    return Shipment(name, delivery, release.engine, release.run_id or "", chosen, identities, sensitive, warn)
+    return Shipment(name, delivery, release.engine, release.run_id or "", chosen, owner, sensitive, warn)
 
 
 def _table(release: Release, name: str, owner: str, state: Mapping[str, Any]) -> DeliveredTable:

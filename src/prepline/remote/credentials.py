@@ -6,11 +6,15 @@ from typing import Any
 from urllib.parse import unquote
 
 _CREDENTIAL = re.compile(
-    r".*(token|secret|password|passwd|passphrase|signature|credentials?|expires|(api|access|account|private)key(id)?)"
-    r"|sig|key|auth|authorization|cookie|pwd|policy|hmac|keypairid|googleaccessid|connectionstring|x(amz|goog|oss).*"
+    r".*(token|secret|password|passwd|passphrase|signature|credentials?|(api|access|account|private)key(id)?)"
+    r"|sig|authorization|cookie|pwd|hmac|x(amz|goog|oss).*"
 )
-# The other parameters of Azure's shared access signature.
-_BESIDE_SIG = re.compile(r"s[eptvri]|spr|sip|srt|ss|sk\w+")
+# These may also choose the data, so a change in one counts as an edit.
+_PERHAPS_A_CREDENTIAL = re.compile("key|auth|connectionstring")
+# The other parameters of a signed URL: those of CloudFront, S3 and Google, then Azure's.
+_BESIDE_A_SIGNATURE = re.compile(
+    r"(?i)expires|policy|key-pair-id|googleaccessid|s[eptvri]|spr|sip|srt|ss|sk\w+"
+)
 _NAMES_A_PLACE = re.compile("(?i)endpoint|region|host|port|^account_name$|^user(name)?$")
 _LOGIN = re.compile(r"""://[^\s/@]*:[^\s'"]*@""")
 _QUERY = re.compile(r"""\?[^\s'"]*=[^\s'"]*""")
@@ -19,6 +23,10 @@ _SHORTEST_SECRET = 4
 
 def is_credential(name: str) -> bool:
     return bool(_CREDENTIAL.fullmatch(re.sub("[^a-z]", "", name.lower())))
+
+
+def may_be_credential(name: str) -> bool:
+    return is_credential(name) or bool(_PERHAPS_A_CREDENTIAL.fullmatch(re.sub("[^a-z]", "", name.lower())))
 
 
 def is_http(address: str) -> bool:
@@ -35,11 +43,11 @@ def displayed(address: str) -> str:
 def unsigned(address: str) -> str:
     """As `displayed`, with the parameters that choose the data. It stays the same when a URL is signed again."""
     pairs = {pair: unquote(pair.partition("=")[0]) for pair in _parts(address)[3].split("&") if pair}
-    is_azure = "sig" in pairs.values()
+    is_signed = not {"sig", "signature"}.isdisjoint(map(str.lower, pairs.values()))
     kept = [
         p
         for p, name in pairs.items()
-        if not (is_credential(name) or (is_azure and _BESIDE_SIG.fullmatch(name)))
+        if not (is_credential(name) or (is_signed and _BESIDE_A_SIGNATURE.fullmatch(name)))
     ]
     return f"{displayed(address)}?{'&'.join(kept)}".removesuffix("?")
 
@@ -55,7 +63,7 @@ def secrets_in(address: str, storage_options: Mapping[str, Any]) -> list[str]:
 def credentials_in(options: Any) -> Iterator[str]:
     """The texts under a name such as `token`, at any depth."""
     for name, value in options.items() if isinstance(options, Mapping) else ():
-        yield from _texts(value) if is_credential(str(name)) else credentials_in(value)
+        yield from _texts(value) if may_be_credential(str(name)) else credentials_in(value)
 
 
 def without_credentials(options: Any) -> Any:

@@ -46,6 +46,10 @@ def list_objects(location: Location) -> list[RemoteObject]:
                 raise DataError(f"{folder} is a folder. Name its files with a glob, such as {folder}/*.csv")
             return [_described(location.path, location.displayed, info)]
         parts = location.path.split("/")
+        if "" in parts[1:] and not is_http(location.address):
+            raise DataError(
+                f"{location.displayed} has an empty name. Write one `/`, which also matches keys with two."
+            )
         fixed = next(index for index, part in enumerate(parts) if glob.has_magic(part))
         base = "/".join(parts[:fixed]) or "/"
         shown_base = location.displayed.rsplit("/", len(parts) - fixed)[0]
@@ -95,7 +99,12 @@ def _listing(location: Location, folder: str) -> list[Info]:
     entries = location.fs.ls(f"{folder}/" if is_http(location.address) or not folder else folder, detail=True)
     # An index page also links to other places, and a store may list the folder's own marker.
     below = re.compile(re.escape(folder.lstrip("/")) + ("/?" if not folder else "/") + r"(\./)?[^/]+/?")
-    return [entry for entry in entries if below.fullmatch(entry["name"].lstrip("/"))]
+    return [e for e in entries if below.fullmatch(e["name"].lstrip("/")) or _has_no_name(location, e, folder)]
+
+
+def _has_no_name(location: Location, entry: Info, folder: str) -> bool:
+    """The keys of a store may hold `//`, which it lists as a folder that cannot be opened."""
+    return entry["type"] == "directory" and entry["name"] == f"{folder}/" and not is_http(location.address)
 
 
 def _matches(
@@ -107,11 +116,17 @@ def _matches(
     if pattern == "**":
         yield from _matches(location, entries, rest or ["*"], above)
     for entry in entries:
+        if entry["name"].endswith("/") and _has_no_name(location, entry, entry["name"][:-1]):
+            for key, info in location.fs.find(entry["name"], detail=True).items():
+                names = key.removeprefix(entry["name"]).split("/")
+                if not names[0] and names[-1] and matches_glob(list(filter(None, names)), patterns):
+                    yield (*above, *names), info
+            continue
         name = entry["name"].rstrip("/").rpartition("/")[2]
         if is_http(location.address) and ("?" in name or "#" in name):
             continue
         name = unquote(name) if is_http(location.address) else name
-        if not fnmatchcase(name, pattern) or is_hidden(name, pattern):
+        if not fnmatchcase(name, pattern) or _is_hidden(name, pattern):
             continue
         is_folder, below = entry["type"] == "directory", patterns if pattern == "**" else rest
         if is_folder and below:
@@ -120,7 +135,18 @@ def _matches(
             yield (*above, name), entry
 
 
-def is_hidden(name: str, pattern: str) -> bool:
+def matches_glob(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Both are split at their slashes."""
+    if not (names and patterns):
+        return not names and list(patterns) in ([], ["**"])
+    if patterns[0] == "**" and matches_glob(names, patterns[1:]):
+        return True
+    if _is_hidden(names[0], patterns[0]) or not fnmatchcase(names[0], patterns[0]):
+        return False
+    return matches_glob(names[1:], patterns if patterns[0] == "**" else patterns[1:])
+
+
+def _is_hidden(name: str, pattern: str) -> bool:
     """As in a local glob. Excel keeps `~$name.xlsx` beside a workbook while it is open."""
     return (name.startswith(".") and not pattern.startswith(".")) or name.startswith("~$")
 

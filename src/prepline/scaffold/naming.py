@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from prepline.names import distinct_names, normalise
-from prepline.remote.credentials import is_credential
+from prepline.remote.credentials import may_be_credential
 from prepline.scaffold.yaml_text import Variable
 from prepline.sources.connectors.catalog import CatalogTable
 from prepline.sources.options import Options, Source
@@ -33,7 +33,9 @@ def _with_variables(options: Any, warn: Callable[[str], None]) -> Any:
     """In place of credentials."""
     if not isinstance(options, Mapping):
         return options
-    variables = {key: Variable(f"PREPLINE_{normalise(key).upper()}") for key in options if is_credential(key)}
+    variables = {
+        key: Variable(f"PREPLINE_{normalise(key).upper()}") for key in options if may_be_credential(key)
+    }
     for key, variable in variables.items():
         warn(
             f"no credential is written to a file. Before a run, set {variable.name} to the value of `{key}`."

@@ -8,12 +8,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from prepline.errors import DataError, listing, suggest
-from prepline.remote.objects import is_hidden
+from prepline.remote.objects import matches_glob
 
 # Real tables shrink to between a third and a fiftieth.
 GREATEST_RATIO, ALWAYS_UNPACKED = 500, 2**30
@@ -81,7 +80,7 @@ class Archive:
             raise DataError(f"the archive has over {MOST_MEMBERS:,} members, which is the limit. Split it.")
         named = [(info.filename.replace("\\", "/"), info) for info in infos]
         files = [(name, info) for name, info in named if not name.endswith("/")]
-        visible = [name for name, _ in files if _matches(name.split("/"), ["**"])]
+        visible = [name for name, _ in files if _matches(name, ["**"])]
         if pattern is None and len(visible) != 1:
             raise DataError(
                 f"the archive has {len(visible):,} files{': ' * bool(visible)}{listing(visible)}. Choose with "
@@ -90,7 +89,7 @@ class Archive:
         wanted = pattern or visible[0]
         patterns = wanted.split("/") if "/" in wanted else ["**", wanted]
         chosen = [each for each in files if each[0] == wanted]
-        chosen = chosen or [(name, info) for name, info in files if _matches(name.split("/"), patterns)]
+        chosen = chosen or [(name, info) for name, info in files if _matches(name, patterns)]
         if not chosen:
             raise DataError(f"no member matches {wanted}. {suggest(wanted, visible)}")
         if len(found := dict(sorted(chosen, key=lambda each: each[0]))) < len(chosen):
@@ -124,16 +123,10 @@ def open_archive(path: Path) -> Iterator[Archive]:
         ) from None
 
 
-def _matches(names: list[str], patterns: list[str]) -> bool:
-    if not (names and patterns):
-        return not names and patterns in ([], ["**"])
-    if patterns[0] == "**" and _matches(names, patterns[1:]):
-        return True
-    # macOS adds a folder with each file's attributes.
-    hidden = (is_hidden(names[0], patterns[0]) and names[0] not in (".", "..")) or names[0] == "__MACOSX"
-    if hidden or not fnmatchcase(names[0], patterns[0]):
-        return False
-    return _matches(names[1:], patterns if patterns[0] == "**" else patterns[1:])
+def _matches(member: str, patterns: list[str]) -> bool:
+    """macOS adds a folder with each file's attributes."""
+    names = [name for name in member.split("/") if name not in ("", ".", "..")]
+    return "__MACOSX" not in names and matches_glob(names, patterns)
 
 
 def _check_size(unpacked: int, packed: int) -> None:

@@ -39,7 +39,9 @@ def matching_files(pattern: str, root: Path) -> list[Path]:
         if path.is_file():
             return [path]
         if (path / "_delta_log").is_dir():
-            raise DataError(f"{pattern} is a Delta table. Add `format: delta`.")
+            raise DataError(
+                f"{pattern} is a Delta table. Add `format: delta`, or in a command `--set format=delta`."
+            )
         if path.is_dir():
             raise DataError(f"{pattern} is a folder. Name its files with a glob, such as {pattern}/*.csv")
         if not glob.has_magic(pattern):

@@ -1,7 +1,9 @@
 """Where the tables of a release are sent once it is published."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
@@ -9,7 +11,9 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from prepline.model import Model, Names, SomeNames
 from prepline.remote.credentials import displayed, is_http
 from prepline.remote.location import check_address, scheme_of
+from prepline.remote.objects import matches_glob
 from prepline.sources.connectors.database import ServerUrl
+from prepline.sources.options import FileSource, Source
 
 
 class Delivery(Model):
@@ -76,10 +80,35 @@ def is_match(table: str, pattern: str) -> bool:
     return table.lower() == pattern.lower() or fnmatchcase(table.lower(), pattern.lower())
 
 
-def shared_folders(deliveries: Mapping[str, Delivery]) -> Iterable[tuple[str, str]]:
-    """Pairs of deliveries that would overwrite each other's manifest."""
-    first: dict[str, str] = {}
+def overlaps(
+    deliveries: Mapping[str, Delivery], sources: Mapping[str, Source], tables: Sequence[str], root: Path
+) -> Iterator[tuple[str, str]]:
+    """The deliveries whose `path` another has too, or whose files a source would load. Each with the cause."""
+    first: dict[object, str] = {}
+    globs = {
+        name: _place(s.path, s.storage_options, root)
+        for name, s in sources.items()
+        if isinstance(s, FileSource)
+    }
     for name, delivery in deliveries.items():
-        folder = f"{delivery.place.rstrip('/')} {delivery.storage_options.get('endpoint_url')}"
-        if delivery.path and first.setdefault(folder, name) != name:
-            yield first[folder], name
+        if not delivery.path:
+            continue
+        server, folder = _place(delivery.path, delivery.storage_options, root)
+        if (other := first.setdefault((server, *folder), name)) != name:
+            yield name, f"the delivery {other!r} has the same `path`. Give each its own."
+        layouts = ([], [f"{column}=0" for column in delivery.partition_by])
+        files = [
+            [*folder, t, *layout, "0.parquet"] for t in filter(delivery.matches, tables) for layout in layouts
+        ]
+        for source, (there, pattern) in globs.items():
+            if there == server and any(matches_glob(file, pattern) for file in files):
+                yield (
+                    name,
+                    f"the source {source!r} would load the delivered files again. Choose a `path` outside it.",
+                )
+
+
+def _place(path: str, storage_options: Mapping[str, Any], root: Path) -> tuple[object, list[str]]:
+    """The server, if one is named, and the parts of the path."""
+    whole = displayed(path) if "://" in path else os.path.realpath(root / Path(path).expanduser())
+    return storage_options.get("endpoint_url"), list(filter(None, whole.split("/")))

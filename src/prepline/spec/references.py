@@ -7,7 +7,7 @@ from prepline.errors import suggest
 from prepline.names import OWN, SOURCE
 from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
-from prepline.spec.delivery import is_match, shared_folders
+from prepline.spec.delivery import is_match, overlaps
 from prepline.spec.filling import Line, Place, PlacedError
 from prepline.spec.graph import Graph, Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
@@ -71,8 +71,8 @@ def delivery_errors(spec: PipelineSpec) -> Iterator[PlacedError]:
                         "A cube is not delivered. Deliver its table, or a table with `sql` that sums it up."
                     )
                 yield ("deliver", title, "tables", index), f"no published table matches {pattern!r}. {advice}"
-    for first, second in shared_folders(spec.deliver):
-        yield ("deliver", second, "path"), f"the delivery {first!r} has the same `path`. Give each its own."
+    for title, cause in overlaps(spec.deliver, spec.sources, published, spec.folder) if spec.deliver else ():
+        yield ("deliver", title, "path"), cause
 
 
 def ambiguous_schemas(spec: PipelineSpec) -> Iterator[PlacedError]:

@@ -15,7 +15,7 @@ from prepline.warehouse.folder import Warehouse, WarehouseError
 from prepline.warehouse.history import HISTORY, DraftHistory
 from prepline.warehouse.objects import Address, Claim, Owned
 from prepline.warehouse.parquet_store import ParquetStore
-from prepline.warehouse.release import WAREHOUSE_FORMAT, Release, view_title
+from prepline.warehouse.release import WAREHOUSE_FORMAT, WAREHOUSE_ID, Release, view_title
 from prepline.warehouse.storage import ParquetFolders
 from prepline.warehouse.store import DuckStore, Store
 
@@ -155,6 +155,7 @@ class Draft:
         """`parent` is the release that a rollback of this one returns to. False if the file lost its group."""
         if self.objects.changed():
             self.history.record_change(run_id, parent if self.objects.claimed else None, rollback)
+        self.documents.put(*WAREHOUSE_ID, (self.previous and self.previous.warehouse_id) or run_id)
         self.documents.put(*HISTORY, self.history.finish(run_id, keep, rollback))
         for owner in {owned.owner for at, owned in self.objects.items() if at not in self.objects.foreign}:
             if self.objects.touched(owner):

@@ -23,6 +23,8 @@ from prepline.warehouse.storage import Place, locate, variable_for
 
 WAREHOUSE_FORMAT = 2
 OWN_SCHEMA = "_prepline"
+WAREHOUSE_ID = ("release", "warehouse id")
+"""The owner and title of its document."""
 _FILES_OF = "files of "
 _Key = tuple[str, str]
 
@@ -103,6 +105,11 @@ class Release:
             title=title,
         )
         return json.loads(found[0][0]) if found else None
+
+    @property
+    def warehouse_id(self) -> str | None:
+        """The same in all its releases, wherever the file is moved: the id of the first that had one."""
+        return self.document(*WAREHOUSE_ID) or self.run_id
 
     def learned(self, table: str) -> dict[str, Any]:
         if (found := self.document(f"table:{table}", "learned")) is None:

@@ -239,6 +239,13 @@ def selection(job: DatabaseJob, tables: Iterable[tuple[str, str, bool]]) -> Sql:
 
 def query_text(query: str) -> str:
     """Fit to be a subquery. The line break ends a trailing comment."""
+    from sqlglot import TokenType, tokenize
+    from sqlglot.errors import TokenError
+
+    with suppress(TokenError):
+        # A comment may follow the semicolon.
+        ends = (token for token in tokenize(query)[-1:] if token.token_type is TokenType.SEMICOLON)
+        query = next((query[: token.start] for token in ends), query)
     return f"{query.strip().rstrip(';')}\n"
 
 

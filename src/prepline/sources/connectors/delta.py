@@ -57,6 +57,13 @@ class DeltaConnector(Connector[DeltaSource]):
     def accepts(cls, options: Options) -> bool:
         return super().accepts(options) and options.get("format") == "delta"
 
+    def local_files(self) -> list[Path]:
+        return (
+            []
+            if self.source.is_remote
+            else list((self.root / Path(self.source.path).expanduser()).rglob("*"))
+        )
+
     def version(self, digests: Digests | None = None) -> str:
         with self._reporting_errors():
             return fingerprint([self._table.metadata().id, self._table.version()])

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema, field_serializer, field_validator
 
-from prepline.errors import DataError, PreplineError, UsageError, at, counted, suggest
+from prepline.errors import DataError, PassingFault, PreplineError, UsageError, at, counted, suggest
 from prepline.imports import module_from_file
 from prepline.plain import fingerprint
 from prepline.privacy import sensitive_columns
@@ -28,6 +28,7 @@ from prepline.sources.parts import Job, Part
 
 _REFERENCE = re.compile(r"(?P<module>.+\.py|\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
 _LONGEST_CAUSE = 1_000
+_LIBRARY = Path(__file__).parents[2]
 
 
 class PythonSource(Source):
@@ -128,20 +129,22 @@ class PythonConnector(Connector[PythonSource]):
     def _reporting_errors(self, rows: Callable[[], int]) -> Iterator[None]:
         try:
             yield
-        except PreplineError:
-            raise
-        except Exception as error:  # noqa: BLE001 - the user's code may raise anything
+        except (Exception, SystemExit) as error:
+            # prepline's own errors pass, and so does the exit with which it answers SIGTERM.
+            origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            if isinstance(error, PreplineError | SystemExit) and origin.is_relative_to(_LIBRARY):
+                raise
             details = redactor().error(scrubbed(str(error), credentials_in(self.source.args)))
             if sensitive_columns():
                 status = http_status(error)
                 details = f"status {status}" if status else "its message may quote a `sensitive` value"
             cause = f"{type(error).__name__}: {' '.join(details.split())[:_LONGEST_CAUSE].rstrip('.')}"
             message = f"{self._line_of(error)}after {counted(rows(), 'row')}, it raised {cause}."
-            if is_transient(error):
+            if isinstance(error, PassingFault) or is_transient(error):
                 raise transient_error(error, message) from None
             raise DataError(f"{message} None of those rows is loaded.") from None
 
-    def _line_of(self, error: Exception) -> str:
+    def _line_of(self, error: BaseException) -> str:
         """The last that ran in the project's own code. A library may have wrapped the error."""
         for cause in (error.__cause__, error):
             for frame in reversed(traceback.extract_tb(cause.__traceback__) if cause else []):
