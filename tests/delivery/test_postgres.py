@@ -134,7 +134,7 @@ def test_all_tables_change_together_or_not_at_all(project, bi):
     assert delivered(bi, "SELECT count(*) FROM marts.dim_u") == [(1,)]
     bi.execute("DROP VIEW marts.years")
     assert project.run("unchanged").deliveries["bi"].sent == {"dim_u": 2, "t": 2}
-    assert delivered(bi, "SELECT * FROM marts.t ORDER BY 1") == [(1, "a"), (2, "b")]
+    assert delivered(bi, "SELECT * FROM marts.t ORDER BY 1") == [(1, "a", "s"), (2, "b", "s")]
 
 
 def test_a_type_that_widens_follows(project, bi):

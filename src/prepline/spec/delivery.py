@@ -96,7 +96,7 @@ def overlaps(
         server, folder = _place(delivery.path, delivery.storage_options, root)
         if (other := first.setdefault((server, *folder), name)) != name:
             yield name, f"the delivery {other!r} has the same `path`. Give each its own."
-        layouts = ([], [f"{column}=0" for column in delivery.partition_by])
+        layouts: list[list[str]] = [[], [f"{column}=0" for column in delivery.partition_by]]
         files = [
             [*folder, t, *layout, "0.parquet"] for t in filter(delivery.matches, tables) for layout in layouts
         ]

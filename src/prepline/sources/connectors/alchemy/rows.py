@@ -29,7 +29,7 @@ def read(job: DatabaseJob, connection: sa.Connection) -> Part:
     source = selection(job, connection)
     headers = headers_of(connection, source)
     wanted = [headers[position] for position in database.wanted_positions(job, headers)]
-    query: sa.Select[Any] = sa.select(*map(sa.column, wanted)).select_from(source)
+    query: Any = sa.select(*map(sa.column, wanted)).select_from(source)
     if (position := database.cursor_position(job, headers)) is not None:
         query = query.where(*_new(job, connection, source, sa.column(headers[position])))
     buffer = FrameBuffer(job)

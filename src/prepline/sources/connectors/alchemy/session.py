@@ -82,7 +82,8 @@ class Session:
     def _translated(self, error: Exception) -> PreplineError:
         if isinstance(error, ImportError):
             return UsageError(
-                f"the driver for `{self._url.scheme}://` is not installed ({error}). Install it, or name another in `url`."
+                f"the driver for `{self._url.scheme}://` is not installed ({error}). "
+                "Install it, or name another in `url`."
             )
         # SQLAlchemy's own text adds the statement and its parameters.
         cause: BaseException = getattr(error, "orig", None) or error
