@@ -238,3 +238,19 @@ def test_tables_that_are_held_back_or_not_selected_keep_their_last_real_state(pa
         "facts Not selected Stale",
         "total Not selected Stale",
     ]
+
+
+def test_a_failed_delivery_shows_until_it_is_made_up_for(page, shop):
+    shop.rows("orders.csv", {"id": [1, 2]})
+    shop.declare(deliver={"lake": {"path": "lake"}})
+    obstacle = shop.folder / "lake"
+    obstacle.write_text("a file where the folder belongs")
+    assert prepline("run", shop.file, "--direct").status != 0
+    main = show(page, shop.page().as_uri(), "overview")
+    expect(main).to_contain_text(re.compile("The release is not delivered.*Readers of lake", re.DOTALL))
+    obstacle.unlink()
+    assert prepline("deliver", shop.file).status == 0
+    shop.page()
+    page.reload()
+    expect(main).to_contain_text("orders")
+    expect(main).not_to_contain_text("not delivered")

@@ -110,7 +110,7 @@ def deliver(
     if not (deliveries.valid or deliveries.invalid):
         raise UsageError(f"{file} has no `deliver`. Add one, such as {{lake: {{path: marts}}}}.")
     with Warehouse(deliveries.claim.warehouse).locked(lambda: say("waiting for a run to end")):
-        reports = deliveries.send(warn, take_over=take_over)
+        reports = deliveries.send_on_request(warn, take_over=take_over)
     _print_deliveries(reports)
     if causes := [report.error for report in reports.values() if report.error]:
         raise PreplineError("\n".join(causes))

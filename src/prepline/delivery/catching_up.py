@@ -78,6 +78,18 @@ class Deliveries:
                 reports[name] = DeliveryReport(place=delivery.place, error=str(error))
         return reports
 
+    def send_on_request(self, warn: Callable[[str], None], *, take_over: bool) -> dict[str, DeliveryReport]:
+        """Also updates the record of the run that left them undelivered, which the dashboard goes by."""
+        reports = self.send(warn, take_over=take_over)
+        log = RunLog(Warehouse(self.claim.warehouse))
+        delivering = [run.run_id for run in log.heads(own=RunFilter.read(self.claim)) if run.deliveries]
+        for run in log.read(delivering[-1:]):
+            for name in run.undelivered:
+                if name in reports and not reports[name].error:
+                    run.record_delivery(name, reports[name])
+            log.save(run)
+        return reports
+
     def _sensitive_in_last_run(self) -> list[str]:
         """With the derived columns. A release that is restored may be from before any was declared."""
         runs = RunLog(Warehouse(self.claim.warehouse)).heads(own=RunFilter.read(self.claim))
