@@ -111,6 +111,7 @@ def test_the_benchmark_job_agrees_although_an_executor_is_killed(tmp_path, monke
     assert as_read[0].equals(as_read[1])
 
 
+@pytest.mark.long
 def test_the_retail_project_agrees(tmp_path):
     for engine in ("spark", "duckdb"):
         for folder in ("data", "expectations", "flows", "tasks", "warehouse/models"):
