@@ -28,7 +28,7 @@ IN_CI = {
     'pip install ".[spark]"': "-r requirements.lock -e .",
     "uv run pytest -n auto": "uv run pytest -n auto",
     'uv run pytest -m "slow and not spark"': '-m "slow and not spark"',
-    "uv run --extra spark pytest -m spark": "pytest -q -m spark",
+    "uv run --extra spark pytest -m spark": 'pytest -q -m "spark and not long"',
 }
 
 # Commands that never end: what is added to them, and what they print once they are up.

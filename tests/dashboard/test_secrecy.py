@@ -5,6 +5,8 @@ import re
 import pytest
 from dashboard_support import prepline
 
+pytestmark = pytest.mark.slow
+
 ROWS = range(60)
 # Every secret word holds the marker, and every secret number lies just above 7,719,000.
 MARKER = re.compile(r"(?i)zqx|(?<![\d.])7,?719,?\d{3}(?!\d)|7\.719\d*e")
@@ -252,7 +254,6 @@ def test_other_columns_are_shown(shop):
     assert list(learned["columns"]) == ["age"] and learned["columns"]["age"]["value"] == 20
 
 
-@pytest.mark.slow
 def test_data_docs_show_no_value(shop):
     people(shop, [], TABLES["gates"])
     shop.run()

@@ -14,6 +14,8 @@ from web import S3_SECRET, assert_nowhere
 
 from prepline.errors import PreplineError, UsageError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lake(project):
@@ -246,7 +248,6 @@ def test_a_wrong_delivery_is_refused_before_the_run(project, deliver, message):
     assert "s3cret" not in str(raised.value)
 
 
-@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     st.lists(st.sampled_from(["row", "edit", "rollback", "undo", "nothing", "store"]), min_size=3, max_size=7)
@@ -279,7 +280,6 @@ def test_after_any_nights_the_delivery_equals_the_release(tmp_path_factory, nigh
             assert delivered(project.folder / "lake", table, columns) == project.rows(columns, table)
 
 
-@pytest.mark.slow
 def test_on_s3_a_failure_at_any_request_leaves_a_whole_delivery(project, bucket, tmp_path):
     project.spec["deliver"] = {"lake": {"path": f"s3://{bucket.name}/m", "storage_options": bucket.options}}
 

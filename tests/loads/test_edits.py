@@ -3,6 +3,8 @@
 import pytest
 from projects import OneTable, entries
 
+pytestmark = pytest.mark.slow
+
 
 def test_quarantined_rows_come_back_by_the_rule_the_source_or_a_correction(tmp_path):
     rule = {"check": {"where": "v < 10"}, "on_fail": "quarantine"}

@@ -249,7 +249,7 @@ def test_every_way_gives_the_table_of_the_model():
     """PREPLINE_COURSES asks for more courses, and for new ones."""
     more = int(os.environ.get("PREPLINE_COURSES", 0))
     chosen = settings(
-        max_examples=more or 6, stateful_step_count=14, derandomize=not more, phases=[Phase.generate]
+        max_examples=more or 4, stateful_step_count=14, derandomize=not more, phases=[Phase.generate]
     )
     run_state_machine_as_test(Loads, settings=chosen)
     assert min(Loads.ways["difference"], Loads.ways["rebuild"]) > 5

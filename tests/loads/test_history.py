@@ -1,7 +1,10 @@
 """Snapshots, deletes and versions."""
 
 import duckdb
+import pytest
 from projects import OneTable, entries
+
+pytestmark = pytest.mark.slow
 
 OPEN = "id, v, _valid_to IS NULL"
 

@@ -6,6 +6,8 @@ import pytest
 
 from prepline.errors import UsageError
 
+pytestmark = pytest.mark.slow
+
 STAR = """
     tables:
       customers: {from: crm, key: customer_id}

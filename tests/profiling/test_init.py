@@ -19,6 +19,8 @@ from prepline.scaffold import write_project
 from prepline.scaffold.starter import PIPELINE, starter_project
 from prepline.scaffold.yaml_text import comment, flow
 
+pytestmark = pytest.mark.slow
+
 SUGGESTION = re.compile(r"(?m)^( +)# (?=- |\w+_cube: )")
 
 
@@ -115,7 +117,6 @@ def dirty_orders():
     return pd.concat([frame, frame.tail(1)])
 
 
-@pytest.mark.slow
 def test_nothing_is_lost_until_a_suggestion_is_switched_on_and_each_works(tmp_path):
     frame = dirty_orders()
     frame.to_csv(tmp_path / "orders.csv", index=False)
@@ -236,7 +237,6 @@ def test_the_command_overwrites_nothing_and_its_project_can_move(tmp_path):
     assert "retail" not in (project / "flows" / "nightly.py").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "target"),
     [
@@ -253,7 +253,6 @@ def test_public_tables_run_unedited_and_with_all_suggestions(tmp_path, files, ta
     assert run(switch_on(file)).status == "published"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "measure"),
     [

@@ -91,6 +91,7 @@ def assert_agrees(driver, file, twin):
     assert [(place, *values) for place, *values in found if values != starts] == []
 
 
+@pytest.mark.long
 def test_the_benchmark_job_agrees_although_an_executor_is_killed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import job

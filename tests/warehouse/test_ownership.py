@@ -10,6 +10,8 @@ from prepline import Pipeline
 from prepline.dashboard.content import gather
 from prepline.dashboard.project import Project
 
+pytestmark = pytest.mark.slow
+
 
 def project(root, folder, table, **options):
     """`<folder>/pipeline.yaml`, which loads one table into `w.duckdb` in the folder above."""

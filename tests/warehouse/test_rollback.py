@@ -10,6 +10,8 @@ from projects import OneTable
 
 from prepline.errors import PreplineError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def one(tmp_path):

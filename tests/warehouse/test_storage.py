@@ -11,6 +11,8 @@ from projects import OneTable
 
 from prepline.errors import PreplineError
 
+pytestmark = pytest.mark.slow
+
 
 def project_in(folder, storage):
     folder.mkdir(exist_ok=True)
