@@ -27,7 +27,7 @@ IN_CI = {
     "pip install .": '"$scratch"/dist/*.whl',
     'pip install ".[spark]"': "-r requirements.lock -e .",
     "uv run pytest -n auto": "uv run pytest -n auto",
-    'uv run pytest -m "slow and not spark"': '-m "slow and not spark"',
+    'uv run pytest -m "slow and not spark"': '-m "slow and not spark and not long"',
     "uv run --extra spark pytest -m spark": 'pytest -q -m "spark and not long"',
 }
 

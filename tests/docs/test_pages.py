@@ -24,7 +24,7 @@ MARKS = {
     **dict.fromkeys(
         ["connectors.md", "dashboard.md", "gates.md", "matching.md", "warehouse.md"], pytest.mark.slow
     ),
-    "spark.md": pytest.mark.spark,
+    "spark.md": [pytest.mark.spark, pytest.mark.long],
 }
 
 

@@ -114,6 +114,7 @@ def test_ticks_load_new_files_and_survive_kills(tmp_path, webhook):
     assert recorded("SELECT paused FROM deployment") == [1]
 
 
+@pytest.mark.long
 def test_runs_from_the_ui_take_turns_can_be_cancelled_and_outlast_the_server(tmp_path, webhook, monkeypatch):
     port = free_port()
     slow = obedient_project(tmp_path, schedule=NEVER)

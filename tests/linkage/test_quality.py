@@ -30,6 +30,7 @@ def public_f1(rows, fields):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
+@pytest.mark.long
 def test_public_sets(name):
     folder, load, fields = SETS[name]
     rows, chance = load(public_data(folder)), random.Random(0)

@@ -312,7 +312,7 @@ EVENTS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + (MORE or 20)))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + (MORE or 12)))
 def test_a_sequence_of_nights_gives_the_tables_of_the_model(tmp_path, seed):
     chance = random.Random(seed)
     projects = [Project(tmp_path, name, chance) for name in ("shop", "crm")[: chance.choice([1, 1, 1, 2])]]

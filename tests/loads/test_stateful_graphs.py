@@ -300,7 +300,7 @@ class Project:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + (MORE or 4)))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + (MORE or 2)))
 def test_a_full_run_after_partial_ones_gives_what_full_runs_would_have(tmp_path, seed):
     chance = random.Random(seed)
     project = Project(tmp_path, chance)

@@ -152,7 +152,9 @@ def _as_psql(cell):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("database", [chinook.generated, chinook.published])
+@pytest.mark.parametrize(
+    "database", [chinook.generated, pytest.param(chinook.published, marks=pytest.mark.long)]
+)
 def test_five_nights(database, new_database, tmp_path, monkeypatch):
     server = new_database()
     keys, references = chinook.copy(database(), server)

@@ -247,6 +247,7 @@ def test_the_command_overwrites_nothing_and_its_project_can_move(tmp_path):
         (["raha_hospital/dirty.csv", "country_codes/country-codes.csv"], None),
     ],
 )
+@pytest.mark.long
 def test_public_tables_run_unedited_and_with_all_suggestions(tmp_path, files, target):
     file = init(tmp_path, *map(public_data, files), target=target)
     publish(file)
