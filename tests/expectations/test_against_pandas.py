@@ -24,7 +24,7 @@ from great_expectations.validator.validator import Validator  # noqa: E402
 from prepline.expectations.gx import in_pandas  # noqa: E402
 from prepline.expectations.gx.regexes import for_engine  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 WHOLE = st.integers(-3, 6) | st.sampled_from([31, 32, -33, 2**40])
 FRACTIONS = st.sampled_from([-2.5, -0.0, 0.0, 0.125, 1.0, 2.0, 3.75, 40.0])

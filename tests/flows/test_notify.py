@@ -18,6 +18,8 @@ from flow_support import (
 from prepline import Pipeline, notices
 from prepline.errors import UsageError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
@@ -123,7 +125,6 @@ def test_each_killed_run_is_announced_once_by_the_next_even_if_that_is_killed_to
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-@pytest.mark.slow
 def test_a_notice_waits_as_long_as_the_webhook_asks(tmp_path, webhook, as_date):
     due = int(time.time()) + 3
     webhook.statuses, webhook.retry_after = [429], formatdate(due, usegmt=True) if as_date else "1"
@@ -181,7 +182,6 @@ def test_two_files_of_one_name_and_warehouse_do_not_clear_each_other_s_alarm(tmp
     ("right", "wrong"),
     [("from: orders", "from: odrers"), ("key: id}", "key: [id"), ("w.duckdb", "${UNSET}"), ("w.duckdb", "[")],
 )
-@pytest.mark.slow
 def test_a_broken_file_is_announced_and_so_is_its_recovery(tmp_path, webhook, right, wrong):
     file = project(tmp_path)
     text = (

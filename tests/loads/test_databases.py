@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from projects import OneTable, entries
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def database(request, tmp_path):
@@ -28,7 +30,6 @@ def database(request, tmp_path):
 
 
 @pytest.mark.parametrize("how", [{"load": "append"}, {"load": "history", "key": ["id"]}], ids=str)
-@pytest.mark.slow
 def test_late_simultaneous_undated_and_future_rows_are_loaded_once(database, how):
     p, execute = database({"lookback": "2h"}, **how)
     arriving = ["'2024-05-01 11:00:00'", "'2024-05-01 12:00:00'", "NULL", "'2999-01-01 00:00:00'"]
@@ -129,7 +130,6 @@ def test_an_unreadable_row_comes_back_once_it_is_mended(tmp_path):
     assert entries(p.run(refit=True)) == {"read": 4, "kept": 4}
 
 
-@pytest.mark.slow
 def test_a_database_that_goes_away_in_the_middle_loses_no_row(tmp_path, postgres, monkeypatch):
     monkeypatch.setattr("prepline.runner.run.RETRY_DELAYS", (0,))
     view = "CREATE OR REPLACE VIEW numbers AS SELECT id FROM generate_series(1, {}) AS id WHERE {}".format
@@ -208,7 +208,6 @@ def test_rows_that_left_and_came_without_a_key_or_a_cursor_are_ambiguous(tmp_pat
     ],
 )
 @pytest.mark.parametrize("how", [{}, {"load": "merge", "key": ["id"]}], ids=str)
-@pytest.mark.slow
 def test_any_change_of_a_value_is_noticed(tmp_path, how, kind, before, after):
     p = OneTable(tmp_path, {"url": "duckdb:///s.db", "table": "x"}, **how)
     for value in (before, after):

@@ -7,6 +7,8 @@ import duckdb
 import pytest
 from projects import OneTable, entries
 
+pytestmark = pytest.mark.slow
+
 KEYED = pytest.mark.parametrize("load", ["append", "merge", "history"])
 
 
@@ -36,7 +38,6 @@ def test_renamed_touched_grown_and_archived_files_add_each_row_once(tmp_path, ho
 
 
 @pytest.mark.parametrize("archive", [False, True])
-@pytest.mark.slow
 def test_a_value_that_returns_is_merged(tmp_path, archive):
     p = OneTable(tmp_path, load="history", key=["id"])
     nights = [["A,10", "B,5"], ["A,12", "B,5"], ["A,10", "B,5", "C,7"], ["A,12", "B,6"], ["A,10", "B,5"]]
@@ -83,7 +84,6 @@ A = ["1,a", "2,b", "3,c", "4,d"]
         ([], A, 0),
     ],
 )
-@pytest.mark.slow
 def test_files_that_overlap_block_until_the_source_says_what_that_means(
     tmp_path, first, second, shared, together
 ):
@@ -189,7 +189,6 @@ def test_partition_folders_tell_equal_files_apart(tmp_path):
         'id,v\n1,"a"\n2,"b"\n3,"c, d"\n4,e\n',
     ],
 )
-@pytest.mark.slow
 def test_a_half_written_line_gives_way_to_the_whole_one(tmp_path, load, text):
     whole = OneTable(tmp_path, "whole.csv", name="whole")
     whole.spec["warehouse"], whole.warehouse = "whole.duckdb", tmp_path / "whole.duckdb"

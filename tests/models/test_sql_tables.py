@@ -10,6 +10,8 @@ from prepline.commands.check import column_errors
 from prepline.errors import UsageError
 from prepline.spec.document import Document
 
+pytestmark = pytest.mark.slow
+
 QUERIES = [
     "SELECT * FROM orders WHERE status = 'paid';",
     "from Orders select day, sum(total) AS amount group by all -- by day",

@@ -19,6 +19,8 @@ from prepline.expectations import build_data_docs
 from prepline.sources import parse_source
 from prepline.state.fingerprints import place_of
 
+pytestmark = pytest.mark.slow
+
 SALT = "tr0ub4dor-9"
 HASH = {"derive": {"h": "sha256('${SALT}' || email)"}}
 PLUGIN = '''
@@ -108,7 +110,6 @@ def test_the_value_is_neither_stored_nor_shown(tmp_path, caplog):
     st.text("abXY019-_/+=. ", min_size=1, max_size=70).map("k{}9z".format).filter(lambda text: len(text) > 5)
 )
 @settings(max_examples=12)
-@pytest.mark.slow
 def test_no_value_shows_in_a_result_or_in_an_error(tmp_path_factory, value):
     project = people(tmp_path_factory.mktemp("p"), expect={"transform": [{"check": "h <> '${SALT}'"}]})
     with patch.dict(os.environ, SALT=value):
@@ -243,7 +244,6 @@ def test_credentials_are_no_part_of_a_place():
     assert len({place(url) for url in ("h/db", "g/db", "h/other", "h/db?port=1")}) == 4
 
 
-@pytest.mark.slow
 def test_changed_credentials_reload_nothing_and_are_stored_nowhere(tmp_path, monkeypatch, postgres):
     postgres.execute(
         "CREATE TABLE rotated AS SELECT 1 AS id",

@@ -11,6 +11,8 @@ from projects import OneTable
 
 from prepline.errors import PreplineError
 
+pytestmark = pytest.mark.slow
+
 MINE = """CREATE SCHEMA mine; CREATE TABLE mine.notes (n INTEGER PRIMARY KEY); INSERT INTO mine.notes VALUES (7);
     CREATE VIEW ids AS SELECT id FROM t; CREATE MACRO twice(x) AS 2 * x; CREATE SEQUENCE c.numbers"""
 
@@ -172,7 +174,6 @@ def test_a_rollback_can_be_undone_repeated_and_aimed(p):
     assert len(p.rows()) == 3
 
 
-@pytest.mark.slow
 def test_releases_records_and_the_file_stay_bounded(tmp_path):
     p = OneTable(tmp_path, "a.csv", load="merge", key=["id"])
     p.spec["keep"], sizes = {"releases": 2, "runs": 3}, []

@@ -17,6 +17,8 @@ from prepline.errors import Blocked
 from prepline.warehouse.folder import Warehouse
 from prepline.warehouse.records import RunLog
 
+pytestmark = pytest.mark.slow
+
 
 def test_format_1_is_read_and_loaded_into(tmp_path):
     shutil.copytree(Path(__file__).with_name("format_1"), tmp_path, dirs_exist_ok=True)
