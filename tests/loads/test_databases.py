@@ -9,7 +9,7 @@ from projects import OneTable, entries
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+@pytest.fixture(params=["sqlite", "postgres"])
 def database(request, tmp_path):
     """Makes a project over a table `events` of one row, and gives it with a way to run statements there."""
 
