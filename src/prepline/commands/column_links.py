@@ -14,8 +14,9 @@ from prepline.commands.published import Published
 from prepline.incremental.versions import HISTORY_COLUMNS
 from prepline.names import SOURCE, comparable_name, find
 from prepline.spec.column_lineage import Column, Read, Rows
-from prepline.spec.graph import Graph, Node
+from prepline.spec.graph import Graph
 from prepline.spec.lineage import Lineage
+from prepline.spec.nodes import Node
 from prepline.spec.sql_lineage import conjuncts
 
 Pairs = dict[str, str]

@@ -9,7 +9,8 @@ from prepline.commands.column_links import ColumnLinks, Named, columns_meant
 from prepline.commands.offline import released_types
 from prepline.errors import UsageError, listing, suggest
 from prepline.names import comparable_name
-from prepline.spec.graph import Graph, Node, spelled
+from prepline.spec.graph import Graph
+from prepline.spec.nodes import Node, spelled
 from prepline.spec.pipeline import PipelineSpec
 
 REFERENCES = "references"

@@ -27,7 +27,7 @@ from prepline.runner.partial import selected
 from prepline.sources import Reading
 from prepline.spec.document import Document, SpecError, described
 from prepline.spec.filling import Place, PlacedError
-from prepline.spec.graph import spelled
+from prepline.spec.nodes import spelled
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.table import GATES, QUERY, Gates, Table, UnitTest
 from prepline.sql import all_of

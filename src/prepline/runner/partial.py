@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from prepline.errors import Blocked, PreplineError, UsageError, counted, error_text, listing, suggest
-from prepline.spec.graph import Graph, Node
+from prepline.spec.graph import Graph
+from prepline.spec.nodes import Node
 from prepline.state.inputs import Inputs
 from prepline.state.store import StateStore
 

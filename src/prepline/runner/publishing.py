@@ -11,7 +11,7 @@ from prepline.runner import lint
 from prepline.runner.declaration import record_valid_checks
 from prepline.runner.partial import LeftOut
 from prepline.spec.gate import Reference
-from prepline.spec.graph import TableNode
+from prepline.spec.nodes import TableNode
 from prepline.state import ownership
 from prepline.state.catalog import JoinedSources, catalog_of_run
 from prepline.state.inputs import Inputs

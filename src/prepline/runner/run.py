@@ -29,7 +29,7 @@ from prepline.runner.partial import LeftOut, selected
 from prepline.runner.publishing import References, publish
 from prepline.runner.table import TableBuild
 from prepline.spec.engine import Spark, chosen_spark, folder_in
-from prepline.spec.graph import Node, TableNode
+from prepline.spec.nodes import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
 from prepline.state import ownership, reloading

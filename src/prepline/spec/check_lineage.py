@@ -15,7 +15,7 @@ from typing import Any
 from prepline import user_sql
 from prepline.errors import UsageError
 from prepline.spec.gate import Check
-from prepline.spec.graph import as_subquery
+from prepline.spec.nodes import as_subquery
 from prepline.spec.row_conditions import NULL_TESTS, PandasQuery, as_sql
 from prepline.spec.sql_lineage import trace
 from prepline.sql import name

@@ -22,7 +22,8 @@ from prepline.spec.column_lineage import (
     with_label,
 )
 from prepline.spec.filling import Place
-from prepline.spec.graph import Graph, Node, TableNode, spelled
+from prepline.spec.graph import Graph
+from prepline.spec.nodes import Node, TableNode, spelled
 from prepline.spec.query_lineage import trace_query
 from prepline.spec.table import GATES
 from prepline.steps.base import Step

@@ -9,7 +9,8 @@ from prepline.sources import connect
 from prepline.sources.connectors.database import DatabaseFileSource
 from prepline.spec.delivery import is_match, overlaps
 from prepline.spec.filling import Line, Place, PlacedError
-from prepline.spec.graph import Graph, Node, TableNode
+from prepline.spec.graph import Graph
+from prepline.spec.nodes import Node, TableNode
 from prepline.spec.pipeline import PipelineSpec
 from prepline.warehouse.release import OWN_SCHEMA
 

@@ -11,7 +11,7 @@ from prepline.errors import Blocked, DataError, QueryError, at, counted
 from prepline.execution.quarantine import quarantine_table, too_many
 from prepline.sources import Reading, connect, parse_source
 from prepline.spec.document import local_path
-from prepline.spec.graph import spelled
+from prepline.spec.nodes import spelled
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import state_address
 from prepline.state.inputs import Inputs

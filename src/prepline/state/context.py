@@ -8,7 +8,7 @@ from prepline.engines.duck import DuckEngine
 from prepline.errors import UsageError
 from prepline.execution.batch import Difference
 from prepline.report import RunReport, StepReport
-from prepline.spec.graph import Node
+from prepline.spec.nodes import Node
 from prepline.spec.pipeline import PipelineSpec
 from prepline.spec.run_lineage import RunLineage
 from prepline.warehouse.draft import Draft

@@ -10,7 +10,7 @@ from prepline.columns import Column, Kind
 from prepline.errors import UsageError, at, suggest
 from prepline.names import find
 from prepline.sources import connect
-from prepline.spec.graph import Node
+from prepline.spec.nodes import Node
 from prepline.spec.pipeline import PipelineSpec
 from prepline.state.context import Range
 from prepline.state.inputs import stored_schema

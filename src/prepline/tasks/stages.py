@@ -14,7 +14,7 @@ from prefect.utilities.annotations import opaque
 
 from prepline.errors import PassingFault, PreplineError, UsageError
 from prepline.runner.run import RETRY_DELAYS, Run, Task
-from prepline.spec.graph import Node
+from prepline.spec.nodes import Node
 from prepline.spec.table import STEP_STAGES
 from prepline.tasks.logs import log_lines
 

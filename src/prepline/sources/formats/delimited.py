@@ -22,8 +22,9 @@ from prepline.sources.formats.dialect import (
 )
 from prepline.sources.formats.encoding import CHUNK, TextFile, text_file
 from prepline.sources.formats.footer import TAIL_ROWS, name_doubts
-from prepline.sources.formats.layout import HEAD_ROWS, Row, Shape, find_layout
+from prepline.sources.formats.layout import HEAD_ROWS, find_layout
 from prepline.sources.formats.lines import WRONG_LAYOUT, TextLayout, numbered, whole_lines
+from prepline.sources.formats.shapes import Row, Shape
 from prepline.sources.naming import first_release_type
 from prepline.sources.parts import FileJob, Part
 

@@ -7,7 +7,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from prepline.sources.cells import is_value, is_word, kind_of_cell
-from prepline.sources.formats.layout import Layout, Row, Shape, adjoining_header, style_of, two_tables
+from prepline.sources.formats.layout import Layout, adjoining_header, style_of, two_tables
+from prepline.sources.formats.shapes import Row, Shape
 from prepline.sources.parts import FileJob
 
 TAIL_ROWS = 50

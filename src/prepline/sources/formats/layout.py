@@ -10,139 +10,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, islice, pairwise, takewhile
-from statistics import median_high
-from typing import NamedTuple
 
 from prepline.errors import DataError
 from prepline.names import normalise
 from prepline.sources.cells import is_value, is_word, kind_of_cell
+from prepline.sources.formats.shapes import HEADER_ROWS, SAMPLE_ROWS, Row, Shape
 from prepline.sources.options import FileSource
 from prepline.sources.parts import FileJob, check_columns
 
 HEAD_ROWS = 200
-_SAMPLE_ROWS, _SAMPLE_COLUMNS, _HEADER_ROWS = 20, 40, 6
+_SAMPLE_COLUMNS = 40
 _LONGEST_UNIT = 30
 _DASHES = re.compile(r"(:?[-–—=][-–—=+: ]*)?")
-_YEAR = re.compile(r"(1[89]|20|21)\d\d")
 _BRACKETED = re.compile(r"[(\[（].*[)\]）]")
 _SYMBOL = re.compile(r"[^\W\d]{1,4}[23]?|.{0,3}[%$€£¥°‰].{0,3}|\w{1,5}/\w{1,5}")
 
 
-class Row(NamedTuple):
-    number: int
-    cells: list[str]
-    """Without space around them."""
-    apart: bool = False
-    """Whether a blank row stands right above."""
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
-
-    @property
-    def extent(self) -> int:
-        """The position of the last value."""
-        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
-
-    @property
-    def is_comment(self) -> bool:
-        """`#` alone may name a column, and `#1` may be a value."""
-        first = self.cell(0)
-        return first.startswith(("# ", "#\t", "##")) or (first == "#" and self.filled == 1)
-
-    @property
-    def is_remark(self) -> bool:
-        """A comment, or a line such as `Account:,123`."""
-        return self.is_comment or self.cell(0).endswith(":")
-
-    def cell(self, index: int) -> str:
-        return self.cells[index] if index < len(self.cells) else ""
-
-
-class Shape:
-    """What the rows of a block have in common."""
-
-    def __init__(self, block: Sequence[Row]) -> None:
-        self.width = len(block[-1].cells)
-        # Titles come first and fill few cells, so the fuller and later rows say best what the columns hold.
-        self.filled = median_high(row.filled for row in block)
-        full = [row for row in block if row.filled >= self.filled]
-        self.sample = full[min(len(full) // 2, _HEADER_ROWS) :][:_SAMPLE_ROWS]
-        padded = ((row.cells + [""] * self.width)[: self.width] for row in self.sample)
-        columns = (list(map(kind_of_cell, column)) for column in zip(*padded, strict=True))
-        self.typed = [
-            index
-            for index, kinds in enumerate(columns)
-            if kinds.count("word") * 2 < len(kinds) - kinds.count("null")
-        ]
-        """The columns that mostly hold values."""
-
-    def values(self, row: Row) -> list[str]:
-        return [row.cell(index) for index in self.typed if is_value(row.cell(index))]
-
-    def words(self, row: Row) -> list[str]:
-        """Those that stand where the block has values."""
-        return [row.cell(index) for index in self.typed if is_word(row.cell(index))]
-
-    def is_balance(self, row: Row) -> bool:
-        """A thin row of a label and amounts, whose label stands where the table has dates."""
-        words = [index for index, cell in enumerate(row.cells) if is_word(cell)]
-        if not words or row.filled >= self.filled or not any(map(is_value, row.cells)):
-            return False
-        if any(row.cells[: words[0]]) or row.cells[words[0]].islower():
-            # A remark in a row of data, such as `pending`.
-            return False
-        dated = all(kind_of_cell(other.cell(words[0])) == "datetime" for other in self.sample)
-        return dated and (len(words) == 1 or len(row.cells) < self.width - 1)
-
-    def fits(self, row: Row) -> bool:
-        """A header may lack a name for the row labels, and either side may end in a delimiter."""
-        return len(row.cells) >= self.width - 1 and row.extent <= self.width
-
-    def is_named_by(self, row: Row) -> bool:
-        """Whether the row has words in place of the values, or else years or dates, as wide tables do."""
-        values = {index: row.cell(index) for index in self.typed if is_value(row.cell(index))}
-        if not values:
-            return bool(self.words(row))
-        others = (other for other in self.sample if other is not row)
-        periods = len(values) > 1 and all(_flavour(cell) in ("year", "datetime") for cell in values.values())
-        return periods and not any(
-            all(_flavour(other.cell(index)) == _flavour(cell) for index, cell in values.items())
-            for other in others
-        )
-
-    def holds_data(self, row: Row) -> bool:
-        if any(_flavour(row.cell(index)) == "number" for index in self.typed):
-            return True
-        return bool(self.values(row)) and not self.is_named_by(row)
-
-    def may_be_headed_by(self, row: Row) -> bool:
-        """For the top row, it is enough that it is unlike the others."""
-        values = {index: row.cell(index) for index in self.typed if is_value(row.cell(index))}
-        if not values or self.words(row) or self.is_named_by(row):
-            return True
-        counting, labels = [str(number) for number in range(len(values) + 1)], list(values.values())
-        if len(labels) > 2 and (labels == counting[:-1] or (labels == counting[1:] and 0 not in values)):
-            return True
-        others = (self.values(other) for other in self.sample if other is not row)
-        if _are_rising_years(labels) and not any(map(_are_rising_years, others)):
-            return True
-        return all(
-            _flavour(cell) not in {_flavour(other.cell(index)) for other in self.sample}
-            for index, cell in values.items()
-        )
-
-
-def _flavour(cell: str) -> str:
-    return "year" if _YEAR.fullmatch(cell) else kind_of_cell(cell)
-
-
 def style_of(cell: str) -> tuple[bool, ...]:
     return cell[:1].islower(), cell.isupper(), "@" in cell, any(map(str.isdigit, cell))
-
-
-def _are_rising_years(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
 
 
 def _longest_block(rows: Sequence[Row]) -> list[Row]:
@@ -226,7 +111,7 @@ class Layout:
     def top_rows(self) -> list[Row]:
         """What each page of a report repeats. In a single column of text, the name may also be a value."""
         return (
-            [*self.titles[-_HEADER_ROWS:], *self.header_rows]
+            [*self.titles[-HEADER_ROWS:], *self.header_rows]
             if self.shape.typed or len(self.headers) > 1
             else []
         )
@@ -264,7 +149,7 @@ def find_layout(rows: Sequence[Row], source: FileSource, *, types_known: bool) -
         rows = rows[: rows.index(other)]
         layout = replace(_at_stated_row(rows, stated), next_header=other)
     body = [row for row in rows if row.number >= layout.first_row]
-    layout.first_rows = [*body[:1], *takewhile(lambda row: not row.apart, body[1:_SAMPLE_ROWS])]
+    layout.first_rows = [*body[:1], *takewhile(lambda row: not row.apart, body[1:SAMPLE_ROWS])]
     if source.names:
         _rename(layout, source.names, body)
     return layout
@@ -289,8 +174,8 @@ def adjoining_header(
         if any(map(is_value, row.cells)) or row.apart or row.is_remark or layout.repeats_top(row):
             continue
         names = row.cells[: row.extent]
-        above = [other for other in rows[max(0, index - _SAMPLE_ROWS) : index] if _has_values(other)]
-        below = list(takewhile(_has_values, rows[index + 1 : index + 1 + _SAMPLE_ROWS]))
+        above = [other for other in rows[max(0, index - SAMPLE_ROWS) : index] if _has_values(other)]
+        below = list(takewhile(_has_values, rows[index + 1 : index + 1 + SAMPLE_ROWS]))
         fits = len(set(filter(is_word, names))) == len(names) >= max(2, layout.named_width)
         if not (fits and len(above) > 1 and below and not below[0].apart and _are_tables(above, row, below)):
             continue
@@ -384,7 +269,7 @@ def _under_preamble(rows: Sequence[Row], longest: Sequence[Row]) -> list[Row] | 
     names = [row.cell(0) for row in longest]
     if Shape(longest).filled > 2 or len(set(filter(is_word, names))) < len(names):
         return None
-    for index, (header, row) in enumerate(pairwise(rows[:_SAMPLE_ROWS])):
+    for index, (header, row) in enumerate(pairwise(rows[:SAMPLE_ROWS])):
         below = header.number > longest[-1].number and not row.apart and len(_value_columns(row)) > 1
         if below and header.filled >= row.filled > 2 and all(map(is_word, filter(None, header.cells))):
             shape = Shape([row])
@@ -442,7 +327,7 @@ def _is_unusual(shape: Shape, row: Row) -> bool:
 
 def _stands_out(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
     """Unlike a row with remarks in place of values, a header has different words, and the rows under it have none."""
-    words, block = shape.words(row), takewhile(lambda other: not other.apart, below[:_SAMPLE_ROWS])
+    words, block = shape.words(row), takewhile(lambda other: not other.apart, below[:SAMPLE_ROWS])
     dirty = sum(bool(shape.words(other)) for other in block if other.filled >= shape.filled)
     return len(set(words)) > min(1, len(words) - 1) and dirty < 2
 
@@ -500,13 +385,13 @@ def _under(shape: Shape, rows: Sequence[Row], top: int, *, joining: bool) -> Lay
     """The header around the row at `top`: names that span columns, names under them, units and dashes."""
     header, body = rows[top], rows[top + 1 :]
     named, set_aside = [header], []
-    for row in reversed(rows[max(0, top - _HEADER_ROWS) : top] if joining else []):
+    for row in reversed(rows[max(0, top - HEADER_ROWS) : top] if joining else []):
         spans = row.extent > 1 and len(row.cells) == len(header.cells) and not row.is_comment
         deep = len(named) > 1 and not row.cell(0)
         if named[0].apart or not spans or not (deep or _completes(named, [row, *named])):
             break
         named.insert(0, row)
-    for index, row in enumerate(body[: 2 * _HEADER_ROWS]):
+    for index, row in enumerate(body[: 2 * HEADER_ROWS]):
         if _is_rule(shape, row):
             set_aside.append((row, "dashes under the header"))
         elif len(named) > 1 and not set_aside and _names_row_labels(shape, named, row, body[index + 1 :]):
@@ -549,7 +434,7 @@ def _numbers_columns(shape: Shape, row: Row, below: Sequence[Row]) -> bool:
 def _names_row_labels(shape: Shape, named: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
     """Under a deep header, pandas gives them a row of their own. The heading of a section is one of several."""
     unnamed = not any(_joined(named)[: row.extent]) and len(row.cells) == len(named[0].cells)
-    alone = not any(other.extent <= row.extent for other in below[:_SAMPLE_ROWS])
+    alone = not any(other.extent <= row.extent for other in below[:SAMPLE_ROWS])
     return unnamed and alone and bool(shape.typed) and not shape.values(row)
 
 
@@ -561,7 +446,7 @@ def _names_dimension(shape: Shape, header: Row, row: Row, below: Sequence[Row]) 
     def is_name(cell: str) -> bool:
         return cell.partition(" ")[0].isupper() and bool(_BRACKETED.search(cell))
 
-    labels, below = row.cells[: row.extent], below[:_SAMPLE_ROWS]
+    labels, below = row.cells[: row.extent], below[:SAMPLE_ROWS]
     if not (shape.typed and row.extent <= shape.typed[0] and header.cell(0).partition(" ")[0].isupper()):
         return False
     return all(map(is_name, labels)) and not any(is_name(other.cell(0)) for other in below)

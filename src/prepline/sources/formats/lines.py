@@ -23,8 +23,9 @@ from prepline.sources.formats.footer import (
     may_start_table,
     next_table,
 )
-from prepline.sources.formats.layout import Layout, Row
+from prepline.sources.formats.layout import Layout
 from prepline.sources.formats.prescan import Chunk
+from prepline.sources.formats.shapes import Row
 from prepline.sources.parts import LONGEST_RECORD, FileJob, Spool, too_long
 
 MALFORMED = "malformed line"

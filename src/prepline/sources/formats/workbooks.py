@@ -23,8 +23,9 @@ from prepline.sources.formats.footer import (
     name_doubts,
     next_table,
 )
-from prepline.sources.formats.layout import HEAD_ROWS, Layout, Row, find_layout
+from prepline.sources.formats.layout import HEAD_ROWS, Layout, find_layout
 from prepline.sources.formats.line_pattern import spooled_part
+from prepline.sources.formats.shapes import Row
 from prepline.sources.formats.xlsx import SheetNotes, column_letters, column_number, inspect_sheet, padded
 from prepline.sources.naming import first_release_types
 from prepline.sources.parts import LARGEST_WORKBOOK, FileJob, Holds, Part, Spool
