@@ -10,6 +10,8 @@ from prepline.privacy import HIDDEN, sensitive_columns
 # chardet rates a few ordinary words higher than this, and lone symbols such as `£`, which it misreads, lower.
 _SURE = 0.06
 _WINDOWS_1252 = "cp1252"
+# Few files are in these, and chardet would take symbols in Windows-1252 for their letters.
+_RARE = [f"iso8859-{part}" for part in (3, 4, 10, 14, 15, 16)]
 
 
 class Encoding(NamedTuple):
@@ -27,7 +29,10 @@ def encoding_of(sample: bytes, remedy: str) -> Encoding:
     # Cells in ASCII say nothing, and would lower the confidence in proportion to their number.
     cells = b" ".join(cell for cell in re.split(rb'[\t\r\n,;"]', sample) if not cell.isascii())
     found = chardet.detect(
-        sample if 0 in sample else cells, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
+        sample if 0 in sample else cells,
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+        exclude_encodings=_RARE,
+        prefer_superset=True,
     )
     if found["encoding"] is None:
         raise DataError(f"this is not text, Parquet or a workbook. If it is text: {remedy}")
