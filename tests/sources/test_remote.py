@@ -73,6 +73,22 @@ def test_a_url_that_is_signed_again_is_the_same_file(tmp_path, site):
     assert_nowhere(SIGNATURE, tmp_path, first, project.pipeline(), project.pipeline().model_dump())
 
 
+@pytest.mark.parametrize("name", ["a.csv", "*.csv"])
+def test_a_token_in_the_path_is_shown_nowhere_and_may_change(tmp_path, site, monkeypatch, name):
+    project = OneTable(tmp_path, f"{site.url}/${{FEED_TOKEN}}/{name}", load="append", max_quarantined=0.5)
+    text, reports = "id,v\n1,a\n2,b\n3,c,d,e\n4,f\n", []
+    for token, more in ((SIGNATURE, ""), (f"{SIGNATURE}2", "5,g\n")):
+        site.files = {f"{token}/a.csv": text + more}
+        monkeypatch.setenv("FEED_TOKEN", token)
+        reports.append(project.run())
+    assert project.rows() == [(1, "a"), (2, "b"), (4, "f"), (5, "g")]
+    site.fail(*[403] * 20)
+    reports.append(project.run("failed"))
+    assert f"{site.url}/${{FEED_TOKEN}}/{name}" in reports[-1].error
+    assert command("dashboard", project.file, "--out", tmp_path / "page.html").returncode == 0
+    assert_nowhere(SIGNATURE, tmp_path, *reports, project.pipeline())
+
+
 def test_a_glob_follows_index_pages(read, site):
     site.files = {"in/a.csv": "n\n1\n", "in/old/b.csv": "n\n2\n", "in/c.txt": "n\n3\n", "in/_d.csv": "n\n4\n"}
     assert read(path=f"{site.url}/in/*.csv").rows == {"n": [1]}

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from prepline.variables import Filled, Span, names_in, spliced
+
 _CREDENTIAL = re.compile(
     r".*(token|secret|password|passwd|passphrase|signature|credentials?|(api|access|account|private)key(id)?)"
     r"|sig|authorization|cookie|pwd|hmac|x(amz|goog|oss).*"
@@ -34,8 +36,11 @@ def is_http(address: str) -> bool:
 
 
 def displayed(address: str) -> str:
-    """Without its password and, for HTTP, without its user and its query, since either may be a token."""
-    scheme, login, location, _ = _parts(address)
+    """Without its password and, for HTTP, without its user and its query, since either may be a token.
+
+    A variable such as `${TOKEN}` stands in place of its value.
+    """
+    scheme, login, location, _ = _parts(spliced(address, _tokens_in_path(address)))
     user = "" if is_http(address) else login.partition(":")[0]
     return f"{scheme}://{user}{'@' * bool(user)}{location}" if scheme else address
 
@@ -55,7 +60,8 @@ def unsigned(address: str) -> str:
 def secrets_in(address: str, storage_options: Mapping[str, Any]) -> list[str]:
     _, login, _, query = _parts(address)
     values = [pair.partition("=")[2] for pair in query.split("&")]
-    written = [login, login.partition(":")[2], query, *values]
+    tokens = [address[span.start : span.end] for span in _tokens_in_path(address)]
+    written = [login, login.partition(":")[2], query, *values, *tokens]
     options = (value for name, value in storage_options.items() if not _NAMES_A_PLACE.search(name))
     return [*written, *map(unquote, written), *_texts(list(options))]
 
@@ -79,6 +85,18 @@ def scrubbed(message: str, secrets: Iterable[str] = ()) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "***")
     return message
+
+
+def _tokens_in_path(address: str) -> list[Span]:
+    """Of an HTTP address, as far as the names of its variables tell."""
+    if not (isinstance(address, Filled) and is_http(address)):
+        return []
+    end = len(address.partition("?")[0])
+    start = end - len(_parts(address)[2].partition("/")[2])
+    within = (span for span in address.references if start <= span.start and span.end <= end)
+    named = ((span, name) for span in within for name in names_in(span.text)[:1])
+    # A default is left out, because it would be the token.
+    return [span._replace(text=f"${{{name}}}") for span, name in named if is_credential(name)]
 
 
 def _parts(address: str) -> tuple[str, str, str, str]:

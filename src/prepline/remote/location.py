@@ -44,12 +44,17 @@ def check_address(address: str) -> None:
         )
 
 
+def _with_lower_scheme(address: str) -> str:
+    scheme, separator, rest = address.partition("://")
+    return f"{scheme.lower()}://{rest}" if separator else address
+
+
 class Location:
     def __init__(self, address: str, storage_options: Mapping[str, Any] | None = None) -> None:
-        scheme, separator, rest = address.partition("://")
-        self.address = f"{scheme.lower()}://{rest}" if separator else address
-        self.displayed = displayed(self.address)
+        self.address = _with_lower_scheme(address)
+        self.displayed = _with_lower_scheme(displayed(address))
         self._options = dict(storage_options or {})
+        self._secrets = secrets_in(address, self._options)
 
     @property
     def fs(self) -> Any:
@@ -108,7 +113,7 @@ class Location:
         status, names = http_status(error), {type(cause).__name__ for cause in causes(error)}
         # fsspec reports any failure of HTTP as a missing file, and keeps the real one as its cause.
         inner = error.__cause__ if is_http(self.address) and error.__cause__ else error
-        details = scrubbed(f"{type(inner).__name__}: {inner}", secrets_in(self.address, self._options))
+        details = scrubbed(f"{type(inner).__name__}: {inner}", self._secrets)
         cause = details[:_LONGEST_CAUSE].rstrip(".: ")
         if status:
             cause = f"status {status}" if is_http(self.address) else f"status {status}, {cause}"

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from prepline.model import Listed, Model, SomeNames
+from prepline.model import Listed, Model, SomeNames, variables_of
 from prepline.remote.credentials import displayed, unsigned
 from prepline.remote.location import check_address
 from prepline.user_sql import TypeName
@@ -185,12 +185,17 @@ class FileSource(Source):
         return "://" in self.path
 
     @property
+    def given_path(self) -> str:
+        """`path`, which still knows the variables that it came from."""
+        return next(iter(variables_of(self, "path")), self.path)
+
+    @property
     def place(self) -> str:
-        return displayed(self.path)
+        return displayed(self.given_path)
 
     @property
     def address(self) -> str:
-        return unsigned(self.path)
+        return unsigned(self.given_path)
 
     @property
     def first_row(self) -> int:

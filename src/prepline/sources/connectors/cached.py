@@ -59,7 +59,7 @@ class CachedFileConnector(FileConnector):
 
     @cached_property
     def _location(self) -> Location:
-        return Location(self.source.path, self.source.storage_options)
+        return Location(self.source.given_path, self.source.storage_options)
 
     @cached_property
     def _remote_matches(self) -> dict[RemoteObject, str | None]:

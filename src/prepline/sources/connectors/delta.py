@@ -98,7 +98,10 @@ class DeltaConnector(Connector[DeltaSource]):
         except PreplineError:
             raise
         except Exception as error:  # noqa: BLE001 - it raises its own errors, Arrow's and plain ones
-            place, secrets = self.source.place, secrets_in(self.source.path, self.source.storage_options)
+            place, secrets = (
+                self.source.place,
+                secrets_in(self.source.given_path, self.source.storage_options),
+            )
             cause = " ".join(re.sub(r"\x1b\[\d*m|↳", "", scrubbed(str(error), secrets)).split())[:600]
             if type(error).__name__ == "TableNotFoundError":
                 raise DataError(
